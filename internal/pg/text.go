@@ -1,0 +1,42 @@
+package pg
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// Ident quotes a name, or the parts of a qualified one.
+func Ident(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
+
+// Idents quotes each name and joins them with commas.
+func Idents(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = Ident(name)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+// Literal quotes text for statements that take no parameters. It relies on the
+// pinned standard_conforming_strings.
+func Literal(s string) string { return "'" + strings.ReplaceAll(s, "'", "''") + "'" }
+
+// Code returns the SQLSTATE in err, or "" if the server did not send it.
+func Code(err error) string {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return server.Code
+	}
+	return ""
+}
+
+// Explain returns err's text with the server's detail, which often names the
+// key or the dependent object. It may hold row data.
+func Explain(err error) string {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && server.Detail != "" {
+		return err.Error() + ": " + strings.TrimSuffix(strings.ReplaceAll(server.Detail, "\n", "; "), ".")
+	}
+	return err.Error()
+}

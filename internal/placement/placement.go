@@ -1,0 +1,156 @@
+// Package placement owns the meaning of the placement map: which role a table
+// has in a database, and where it flows. It does no I/O.
+package placement
+
+import (
+	"slices"
+	"strings"
+)
+
+// Rule is one [[tables]] entry.
+type Rule struct {
+	Match    []string `toml:"match" json:"match"`
+	Exclude  []string `toml:"exclude" json:"exclude,omitempty"`
+	Primary  string   `toml:"primary" json:"primary"`
+	Replicas []string `toml:"replicas" json:"replicas"`
+}
+
+// Map is a node's rules, in file order.
+type Map []Rule
+
+// Table is what rules can see of a table.
+type Table struct {
+	// Path is "schema.table", then the same for each partitioned table above it.
+	Path []string `json:"path"`
+	// Shy marks the tables that wildcards pass over.
+	Shy bool `json:"shy,omitempty"`
+}
+
+// Named is a table known by its name alone.
+func Named(name string) Table { return Table{Path: []string{name}} }
+
+// IsWildcard reports whether a pattern can match more than one name.
+func IsWildcard(pattern string) bool { return strings.Contains(pattern, "*") }
+
+// Matches reports whether name fits pattern, in which * stands for any text.
+func Matches(pattern, name string) bool {
+	head, pattern, wild := strings.Cut(pattern, "*")
+	name, ok := strings.CutPrefix(name, head)
+	if !ok || !wild {
+		return ok && name == ""
+	}
+	for {
+		head, pattern, wild = strings.Cut(pattern, "*")
+		if !wild {
+			return strings.HasSuffix(name, head)
+		}
+		if _, name, ok = strings.Cut(name, head); !ok {
+			return false
+		}
+	}
+}
+
+// Involves reports whether the rule gives the database any role.
+func (r Rule) Involves(database string) bool {
+	return r.Primary == database || slices.Contains(r.Replicas, database)
+}
+
+// strength is 0 if the rule misses t, 1 for a wildcard, and more for an exact
+// name, the more the nearer that name is to t itself. The SQL function
+// satchel.is_primary ranks rules the same way.
+func (r Rule) strength(t Table) int {
+	fits := func(pattern string) bool {
+		return slices.ContainsFunc(t.Path, func(name string) bool { return Matches(pattern, name) })
+	}
+	if slices.ContainsFunc(r.Exclude, fits) {
+		return 0
+	}
+	for depth, name := range t.Path {
+		if !IsWildcard(name) && slices.Contains(r.Match, name) {
+			return 1 + len(t.Path) - depth
+		}
+	}
+	if !t.Shy && slices.ContainsFunc(r.Match, fits) {
+		return 1
+	}
+	return 0
+}
+
+// Role is what the strongest rules say of one table in one database. Wildcards
+// can make it both a primary and a replica, or give it several origins: then the
+// database that has the table of its own is the primary, and two are a conflict.
+type Role struct {
+	Primary  bool
+	Replicas []string // where it is sent, if Primary
+	Origins  []string // where it may come from
+	Exact    bool     // decided by name, not by wildcard
+}
+
+// Role returns the role of t in a database.
+func (m Map) Role(database string, t Table) Role {
+	var role Role
+	best := 1
+	for _, rule := range m {
+		if !rule.Involves(database) {
+			continue
+		}
+		strength := rule.strength(t)
+		if strength < best {
+			continue
+		}
+		if strength > best {
+			best, role = strength, Role{Exact: true}
+		}
+		if rule.Primary == database {
+			role.Primary = true
+			role.Replicas = append(role.Replicas, rule.Replicas...)
+		} else {
+			role.Origins = append(role.Origins, rule.Primary)
+		}
+	}
+	role.Replicas, role.Origins = sortedSet(role.Replicas), sortedSet(role.Origins)
+	return role
+}
+
+// Flows reports whether this map sends t from origin to replica.
+func (m Map) Flows(origin, replica string, t Table) bool {
+	return slices.Contains(m.Role(origin, t).Replicas, replica) &&
+		slices.Contains(m.Role(replica, t).Origins, origin)
+}
+
+// For returns the rules that give any of the databases a role.
+func (m Map) For(databases ...string) Map {
+	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return !slices.ContainsFunc(databases, r.Involves) })
+}
+
+// IsOrigin reports whether any rule makes the database a primary.
+func (m Map) IsOrigin(database string) bool {
+	return slices.ContainsFunc(m, func(r Rule) bool { return r.Primary == database })
+}
+
+// Origins lists the databases that stream to replica, sorted.
+func (m Map) Origins(replica string) []string {
+	var origins []string
+	for _, rule := range m {
+		if slices.Contains(rule.Replicas, replica) {
+			origins = append(origins, rule.Primary)
+		}
+	}
+	return sortedSet(origins)
+}
+
+// Replicas lists the databases that origin streams to, sorted.
+func (m Map) Replicas(origin string) []string {
+	var replicas []string
+	for _, rule := range m {
+		if rule.Primary == origin {
+			replicas = append(replicas, rule.Replicas...)
+		}
+	}
+	return sortedSet(replicas)
+}
+
+func sortedSet(names []string) []string {
+	slices.Sort(names)
+	return slices.Compact(names)
+}

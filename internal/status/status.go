@@ -1,0 +1,130 @@
+// Package status owns the report that `satchel status`, the dashboard and the
+// metrics all show. Its JSON form is part of the public contract.
+package status
+
+import "time"
+
+// Report is the whole cluster as one node sees it.
+type Report struct {
+	Node      string     `json:"node"`
+	Version   string     `json:"version"`
+	Members   []Member   `json:"members"`
+	Databases []Database `json:"databases"`
+	Streams   []Stream   `json:"streams"`
+	// Tables is filled only on request, as it is large.
+	Tables     []Table `json:"tables,omitempty"`
+	RaftLeader string  `json:"raft_leader"`
+	// Disagreements has one sentence for each way in which two nodes' maps differ.
+	Disagreements []string `json:"disagreements"`
+	// Problems has the faults that belong to no one database or stream.
+	Problems []string `json:"problems"`
+}
+
+// MemberState is what gossip knows of a node.
+type MemberState string
+
+// The states of a member.
+const (
+	Alive MemberState = "alive"
+	Dead  MemberState = "dead"
+)
+
+// Member is one node.
+type Member struct {
+	Name      string      `json:"name"`
+	State     MemberState `json:"state"`
+	Address   string      `json:"address"`
+	LastSeen  time.Time   `json:"last_seen"`
+	Databases []string    `json:"databases"`
+}
+
+// Database is one database beside a node that could be asked.
+type Database struct {
+	Name string `json:"name"`
+	Node string `json:"node"`
+	// Error says why the database is not being served, and the remedy.
+	Error string `json:"error"`
+	// QueueBytes is what its queue holds for replicas.
+	QueueBytes int64 `json:"queue_bytes"`
+	// SlotBytes is the WAL that its replication slot keeps.
+	SlotBytes int64 `json:"slot_bytes"`
+}
+
+// StreamState is how a stream is doing.
+type StreamState string
+
+// The states of a stream.
+const (
+	Copying   StreamState = "copying"
+	Streaming StreamState = "streaming"
+	Offline   StreamState = "offline"
+	Blocked   StreamState = "blocked"
+)
+
+// NeverCurrent is the staleness of a copy that is not known to have ever been current.
+const NeverCurrent = 100 * 365 * 24 * time.Hour
+
+// Stream is one origin database to one replica database.
+type Stream struct {
+	Origin  string      `json:"origin"`
+	Replica string      `json:"replica"`
+	State   StreamState `json:"state"`
+	// Error is the cause and the remedy in full. It may quote row data.
+	Error string `json:"error"`
+	// Cause and Remedy say the same without row data, for the dashboard.
+	Cause  string `json:"cause,omitempty"`
+	Remedy string `json:"remedy,omitempty"`
+	// LatencySeconds and CommitAgeSeconds are 0 until a transaction has been applied.
+	LatencySeconds   float64 `json:"latency_seconds"`
+	CommitAgeSeconds float64 `json:"commit_age_seconds"`
+	StalenessSeconds float64 `json:"staleness_seconds"`
+	// QueuedBytes is what the origin's queue holds beyond this replica's position.
+	QueuedBytes int64     `json:"queued_bytes"`
+	Copy        *Progress `json:"copy,omitempty"`
+}
+
+// Troubled reports whether the stream needs attention.
+func (s Stream) Troubled() bool { return s.State == Offline || s.State == Blocked }
+
+// Progress is how far a long job has come. Total is 0 while it is unknown.
+type Progress struct {
+	// Step says what is being done, such as "receiving hr to finance".
+	Step  string `json:"step"`
+	Done  int64  `json:"done"`
+	Total int64  `json:"total"`
+}
+
+// Role is a table's role in one database.
+type Role string
+
+// The roles of a table.
+const (
+	Primary Role = "primary"
+	Replica Role = "replica"
+	Unique  Role = "unique"
+)
+
+// Table is one table in one database.
+type Table struct {
+	Name     string `json:"name"`
+	Database string `json:"database"`
+	Role     Role   `json:"role"`
+	Origin   string `json:"origin,omitempty"`
+}
+
+// Lock is one held key.
+type Lock struct {
+	Key     string    `json:"key"`
+	Token   int64     `json:"token"`
+	Holder  Claimer   `json:"holder"`
+	Waiters []Claimer `json:"waiters"`
+}
+
+// Claimer is a transaction that holds a key or waits for it.
+type Claimer struct {
+	Node     string    `json:"node"`
+	Database string    `json:"database"`
+	XID      uint64    `json:"xid"`
+	PID      int32     `json:"pid"`
+	Since    time.Time `json:"since"`
+}
