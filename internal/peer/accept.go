@@ -1,0 +1,165 @@
+package peer
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// maxStrangers bounds the connections that have not yet proved the secret.
+const maxStrangers = 256
+
+func (p *Port) accept() {
+	config := serverTrust(p.trust)
+	for p.ctx.Err() == nil {
+		raw, err := p.socket.Accept()
+		if err == nil {
+			p.lobby.enter(raw)
+			p.tasks.Go(func() { p.admit(raw, config) })
+			continue
+		}
+		select {
+		case <-p.ctx.Done():
+		case <-time.After(100 * time.Millisecond): // out of descriptors, most likely
+			if p.refusals.allow(netip.Addr{}, time.Now()) {
+				p.log.Warn("cannot accept peers", "error", err)
+			}
+		}
+	}
+}
+
+// admit authenticates a connection and hands it to its protocol's listener.
+func (p *Port) admit(raw net.Conn, config *tls.Config) {
+	ctx, cancel := context.WithTimeout(p.ctx, handshakeTimeout)
+	defer cancel()
+	secured := tls.Server(raw, config)
+	err := handshake(ctx, secured)
+	p.lobby.leave(raw)
+	if err != nil {
+		p.logRefusal(raw.RemoteAddr(), err)
+		_ = raw.Close()
+		return
+	}
+	p.mu.Lock()
+	l := p.listeners[Protocol(secured.ConnectionState().NegotiatedProtocol)]
+	p.mu.Unlock()
+	if c := p.adopt(secured); l == nil || !l.offer(ctx, c) {
+		_ = c.Close()
+	}
+}
+
+func (p *Port) logRefusal(from net.Addr, err error) {
+	for _, mundane := range []error{io.EOF, net.ErrClosed, context.Canceled, syscall.ECONNRESET, syscall.EPIPE} {
+		if errors.Is(err, mundane) {
+			return // a port probe, or a peer that gave up
+		}
+	}
+	// A node with another secret sees our key first, and sends an alert.
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+		err = ErrSecret
+	}
+	if p.refusals.allow(AddrPort(from).Addr(), time.Now()) {
+		p.log.Warn("refused a connection", "from", from.String(), "error", err)
+	}
+}
+
+// lobby holds the connections in their handshake. When it is full the oldest
+// goes, so that idle strangers cannot keep peers out.
+type lobby struct {
+	mu      sync.Mutex
+	waiting []net.Conn
+}
+
+func (l *lobby) enter(c net.Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.waiting) == maxStrangers {
+		_ = l.waiting[0].Close()
+		l.waiting = slices.Delete(l.waiting, 0, 1)
+	}
+	l.waiting = append(l.waiting, c)
+}
+
+func (l *lobby) leave(c net.Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i := slices.Index(l.waiting, c); i >= 0 {
+		l.waiting = slices.Delete(l.waiting, i, i+1)
+	}
+}
+
+// throttle allows a log line a minute for each of a few hosts.
+type throttle struct {
+	mu    sync.Mutex
+	since time.Time
+	hosts []netip.Addr
+}
+
+func (t *throttle) allow(host netip.Addr, now time.Time) bool {
+	const maxHosts = 16
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if now.Sub(t.since) >= time.Minute {
+		t.since, t.hosts = now, nil
+	}
+	if len(t.hosts) == maxHosts || slices.Contains(t.hosts, host) {
+		return false
+	}
+	t.hosts = append(t.hosts, host)
+	return true
+}
+
+// Listener yields the authenticated connections of one protocol. Closing it
+// leaves the port open, and a later call starts afresh. While a protocol has no
+// listener, its connections are dropped.
+func (p *Port) Listener(protocol Protocol) net.Listener {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l := p.listeners[protocol]
+	if l == nil || l.ctx.Err() != nil {
+		l = &listener{addr: p.socket.Addr(), conns: make(chan net.Conn)}
+		l.ctx, l.cancel = context.WithCancel(p.ctx)
+		p.listeners[protocol] = l
+	}
+	return l
+}
+
+type listener struct {
+	addr   net.Addr
+	conns  chan net.Conn
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+func (l *listener) offer(ctx context.Context, c net.Conn) bool {
+	select {
+	case l.conns <- c:
+		return true
+	case <-l.ctx.Done():
+	case <-ctx.Done():
+	}
+	return false
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	select {
+	case c := <-l.conns:
+		return c, nil
+	case <-l.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *listener) Close() error {
+	l.cancel()
+	return nil
+}
+
+func (l *listener) Addr() net.Addr { return l.addr }
