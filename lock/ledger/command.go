@@ -1,0 +1,124 @@
+// Package ledger is the state that the voters agree on: each key's holder, its
+// queue, and how far earlier holders wrote. It has no clock and does no I/O.
+//
+// A command whose outcome was lost is sent again, and the first copy may still
+// arrive later. So no command that a node repeats can take a key from a
+// transaction that was told it holds it, however late or often it is applied.
+package ledger
+
+import (
+	"fmt"
+	"time"
+
+	"satchel/internal/change"
+)
+
+// Version is the format of commands and snapshots.
+const Version = 1
+
+// MaxKeysPerTxn bounds what one transaction can make every voter remember.
+const MaxKeysPerTxn = 10_000
+
+// Txn identifies one top-level transaction. The ID alone would not do, as
+// PostgreSQL hands it out again after a crash.
+type Txn struct {
+	Node     string `json:"node"`
+	Database string `json:"db"`
+	XID      uint64 `json:"xid"`
+	PID      int32  `json:"pid"`
+	// Began is the transaction's start by its server's clock, in Unix microseconds.
+	Began int64 `json:"began"`
+}
+
+func (t Txn) String() string {
+	return fmt.Sprintf("transaction %d (pid %d) of database %s at node %s", t.XID, t.PID, t.Database, t.Node)
+}
+
+// Ticket identifies one attempt of a transaction to take a key. A transaction's
+// later attempts have larger numbers.
+type Ticket struct {
+	Txn     Txn    `json:"txn"`
+	Key     string `json:"key"`
+	Attempt uint64 `json:"attempt"`
+}
+
+// Command is one Raft entry. Exactly one field is set.
+type Command struct {
+	// Open begins a leader's term. The first one ever founds the ledger.
+	Open     bool      `json:"open,omitempty"`
+	Acquire  *Acquire  `json:"acquire,omitempty"`
+	Withdraw *Withdraw `json:"withdraw,omitempty"`
+	Release  *Release  `json:"release,omitempty"`
+	Settle   Positions `json:"settle,omitempty"`
+	Break    *Break    `json:"break,omitempty"`
+	// Forget names a node whose claims and positions are dropped.
+	Forget string `json:"forget,omitempty"`
+}
+
+// Positions has one position for each origin database. As Command.Settle it
+// says what all replicas have acknowledged.
+type Positions map[string]change.Position
+
+// Acquire takes a key, or joins its queue unless Try is set.
+type Acquire struct {
+	Ticket
+	Try bool `json:"try,omitempty"`
+}
+
+// Withdraw undoes an attempt whose transaction was never told that it holds the key.
+type Withdraw struct {
+	Ticket
+	// Term, if set, voids the command in any other Raft term. A leader knows what
+	// it has told only while it leads.
+	Term uint64 `json:"term,omitempty"`
+}
+
+// Release frees every key of a transaction that has ended.
+type Release struct {
+	Txn Txn `json:"txn"`
+	// At is at or after its commit, or zero if there is nothing to wait for.
+	At change.Position `json:"at,omitzero"`
+}
+
+// Break takes a key from a site that cannot answer.
+type Break struct {
+	Key string `json:"key"`
+	// Token is that of the holder that the operator saw, or 0 if there was none.
+	// Any other holder keeps the key.
+	Token int64 `json:"token"`
+	// Silent lists the nodes whose claims on the key are dropped, and whose
+	// writes its next holders no longer wait for.
+	Silent []string `json:"silent"`
+}
+
+// Stamp is what Raft says about an entry.
+type Stamp struct {
+	Index, Term uint64
+	Time        time.Time
+}
+
+// Verdict is where an attempt stands.
+type Verdict string
+
+// The verdicts.
+const (
+	Granted Verdict = "granted"
+	Queued  Verdict = "queued"
+	// Busy answers a Try for a key that another transaction holds.
+	Busy     Verdict = "busy"
+	Deadlock Verdict = "deadlock"
+	TooMany  Verdict = "too many"
+	// Gone means that the attempt was withdrawn, or replaced by a later one.
+	Gone Verdict = "gone"
+)
+
+// Outcome is a verdict with what goes with it.
+type Outcome struct {
+	Verdict Verdict `json:"verdict"`
+	// Token and After are set when Granted. The new holder must not read before
+	// its replicas have reached After.
+	Token int64     `json:"token,omitempty"`
+	After Positions `json:"after,omitempty"`
+	// Holder is set when Queued, Busy or Deadlock.
+	Holder Txn `json:"holder,omitzero"`
+}

@@ -1,0 +1,230 @@
+package ledger
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// Claim is a transaction's place in a key's queue.
+type Claim struct {
+	Txn     Txn       `json:"txn"`
+	Attempt uint64    `json:"attempt"`
+	Since   time.Time `json:"since"`
+	// Token is 0 while the claim waits.
+	Token int64 `json:"token,omitempty"`
+	// Kept is set when a second attempt finds the key already held. The first may
+	// have been answered, so from then on no withdrawal frees the key.
+	Kept bool `json:"kept,omitempty"`
+}
+
+// Ledger is the whole state. It is not safe for concurrent use.
+type Ledger struct {
+	// founded is when the ledger began, in Unix microseconds. A token is this plus
+	// a Raft index, so tokens keep growing even if a cluster is founded anew.
+	founded int64
+	// queues has each held key's claims in order of arrival; the first holds it.
+	queues  map[string][]Claim
+	origins map[string]*origin
+	// parties is an index of queues.
+	parties map[Txn]*party
+
+	stamp Stamp
+	moved []Txn
+}
+
+// party is what one transaction holds and waits for. Being a single thread, it
+// waits for at most one key.
+type party struct {
+	held    map[string]struct{}
+	waiting bool
+	wanted  string
+}
+
+// New returns an empty ledger.
+func New() *Ledger {
+	return &Ledger{queues: map[string][]Claim{}, origins: map[string]*origin{}, parties: map[Txn]*party{}}
+}
+
+// Apply runs one command. It returns the verdict if that was an Acquire, and the
+// transactions whose wait it ended; the slice is valid until the next call.
+func (l *Ledger) Apply(stamp Stamp, c Command) (verdict Outcome, moved []Txn) {
+	l.stamp, l.moved = stamp, l.moved[:0]
+	switch {
+	case c.Open && l.founded == 0:
+		l.founded = max(stamp.Time.UnixMicro(), 1)
+	case c.Acquire != nil:
+		verdict = l.acquire(*c.Acquire)
+	case c.Withdraw != nil:
+		l.withdraw(*c.Withdraw)
+	case c.Release != nil:
+		l.release(*c.Release)
+	case c.Settle != nil:
+		l.settle(c.Settle)
+	case c.Break != nil:
+		l.breakKey(*c.Break)
+	case c.Forget != "":
+		l.forget(c.Forget)
+	}
+	return verdict, l.moved
+}
+
+func (l *Ledger) acquire(a Acquire) Outcome {
+	if p := l.parties[a.Txn]; p != nil && p.waiting && p.wanted != a.Key {
+		if l.find(p.wanted, a.Txn).Attempt > a.Attempt {
+			return Outcome{Verdict: Gone}
+		}
+		l.remove(p.wanted, a.Txn)
+	}
+	if own := l.find(a.Key, a.Txn); own != nil {
+		if a.Attempt > own.Attempt {
+			own.Attempt, own.Kept = a.Attempt, own.Token != 0
+		}
+		if own.Token != 0 || !a.Try || a.Attempt < own.Attempt {
+			return l.Look(a.Ticket)
+		}
+		l.remove(a.Key, a.Txn)
+	}
+	queue := l.queues[a.Key]
+	switch p := l.parties[a.Txn]; {
+	case p != nil && len(p.held) >= MaxKeysPerTxn:
+		return Outcome{Verdict: TooMany}
+	case len(queue) > 0 && a.Try:
+		return Outcome{Verdict: Busy, Holder: queue[0].Txn}
+	case len(queue) > 0 && l.dependsOn(queue[0].Txn, a.Txn):
+		return Outcome{Verdict: Deadlock, Holder: queue[0].Txn}
+	}
+	l.queues[a.Key] = append(queue, Claim{Txn: a.Txn, Attempt: a.Attempt, Since: l.stamp.Time})
+	if len(queue) == 0 {
+		l.grant(a.Key)
+	} else {
+		l.index(a.Key, a.Txn, false)
+	}
+	return l.Look(a.Ticket)
+}
+
+// dependsOn reports whether from waits for to, through any chain of holders.
+// Those ahead in a queue need no look: they wait for the same holder. The walk
+// ends because no cycle is ever let in.
+func (l *Ledger) dependsOn(from, to Txn) bool {
+	for from != to {
+		p := l.parties[from]
+		if !p.waiting {
+			return false
+		}
+		from = l.queues[p.wanted][0].Txn
+	}
+	return true
+}
+
+func (l *Ledger) withdraw(w Withdraw) {
+	if w.Term != 0 && w.Term != l.stamp.Term {
+		return
+	}
+	if own := l.find(w.Key, w.Txn); own != nil && own.Attempt == w.Attempt && !own.Kept {
+		l.remove(w.Key, w.Txn)
+	}
+}
+
+func (l *Ledger) release(r Release) {
+	p := l.parties[r.Txn]
+	if p == nil {
+		return
+	}
+	if p.waiting {
+		l.remove(p.wanted, r.Txn)
+	}
+	if !r.At.IsZero() && len(p.held) > 0 {
+		l.record(r, maps.Keys(p.held))
+	}
+	for key := range p.held {
+		l.remove(key, r.Txn)
+	}
+}
+
+func (l *Ledger) breakKey(b Break) {
+	queue := l.queues[b.Key]
+	if len(queue) > 0 && queue[0].Token != b.Token {
+		return
+	}
+	for _, o := range l.origins {
+		if slices.Contains(b.Silent, o.Node) {
+			o.waive(b.Key)
+		}
+	}
+	l.expel(b.Key, b.Silent)
+}
+
+func (l *Ledger) forget(node string) {
+	maps.DeleteFunc(l.origins, func(_ string, o *origin) bool { return o.Node == node })
+	for key := range l.queues {
+		l.expel(key, []string{node})
+	}
+}
+
+// expel drops the nodes' claims on a key, the holder's last, so that the key
+// passes to none of them.
+func (l *Ledger) expel(key string, nodes []string) {
+	for _, c := range slices.Backward(slices.Clone(l.queues[key])) {
+		if slices.Contains(nodes, c.Txn.Node) {
+			l.remove(key, c.Txn)
+		}
+	}
+}
+
+func (l *Ledger) find(key string, txn Txn) *Claim {
+	queue := l.queues[key]
+	for i := range queue {
+		if queue[i].Txn == txn {
+			return &queue[i]
+		}
+	}
+	return nil
+}
+
+// remove drops a claim that exists, and passes the key on if it held it.
+func (l *Ledger) remove(key string, txn Txn) {
+	p := l.parties[txn]
+	_, held := p.held[key]
+	if held {
+		delete(p.held, key)
+	} else {
+		p.waiting, p.wanted = false, ""
+		l.moved = append(l.moved, txn)
+	}
+	if len(p.held) == 0 && !p.waiting {
+		delete(l.parties, txn)
+	}
+	queue := slices.DeleteFunc(l.queues[key], func(c Claim) bool { return c.Txn == txn })
+	if len(queue) == 0 {
+		delete(l.queues, key)
+		return
+	}
+	l.queues[key] = queue
+	if held {
+		l.grant(key)
+		l.moved = append(l.moved, queue[0].Txn)
+	}
+}
+
+func (l *Ledger) grant(key string) {
+	first := &l.queues[key][0]
+	first.Token, first.Since = l.TokenAt(l.stamp.Index), l.stamp.Time
+	l.index(key, first.Txn, true)
+}
+
+func (l *Ledger) index(key string, txn Txn, holds bool) {
+	p := l.parties[txn]
+	if p == nil {
+		p = &party{held: map[string]struct{}{}}
+		l.parties[txn] = p
+	}
+	if !holds {
+		p.waiting, p.wanted = true, key
+		return
+	}
+	p.held[key] = struct{}{}
+	if p.wanted == key {
+		p.waiting, p.wanted = false, ""
+	}
+}

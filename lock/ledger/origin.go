@@ -1,0 +1,142 @@
+package ledger
+
+import (
+	"hash/fnv"
+	"iter"
+	"maps"
+	"slices"
+
+	"satchel/internal/change"
+)
+
+const (
+	// maxMarks is how many keys of one origin keep a position of their own.
+	maxMarks    = 4096
+	bucketCount = 1024
+)
+
+// origin remembers how far one database's earlier holders wrote. A key's next
+// holder waits for the latest of its mark, its bucket and the floor, so moving a
+// position to a coarser level can add waiting but never lose any.
+type origin struct {
+	Node string `json:"node"`
+	// Marks is by the key's hash, and has what some replica still lacks.
+	Marks map[uint64]change.Position `json:"marks"`
+	// Buckets takes the older marks when a replica stays away for long.
+	Buckets map[uint64]change.Position `json:"buckets"`
+	// Floor covers what every replica acknowledged. It holds back only a replica
+	// that was restored or added since.
+	Floor change.Position `json:"floor"`
+}
+
+func hash(key string) uint64 {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(key)) // a hash takes every write
+	return h.Sum64()
+}
+
+func later(p, q change.Position) change.Position {
+	if p.Before(q) {
+		return q
+	}
+	return p
+}
+
+func (o *origin) position(key uint64) change.Position {
+	return later(o.Floor, later(o.Buckets[key%bucketCount], o.Marks[key]))
+}
+
+// waive gives up on what the origin wrote under a key. Its bucket stays, as
+// other keys depend on that.
+func (o *origin) waive(key string) { delete(o.Marks, hash(key)) }
+
+// fold moves the older half of the marks into buckets. Those are the likeliest
+// to have reached the replicas that are online, which then wait for nothing more.
+func (o *origin) fold() {
+	median := slices.SortedFunc(maps.Values(o.Marks), change.Position.Compare)[len(o.Marks)/2]
+	for key, at := range o.Marks {
+		if !median.Before(at) {
+			o.Buckets[key%bucketCount] = later(o.Buckets[key%bucketCount], at)
+			delete(o.Marks, key)
+		}
+	}
+}
+
+func (l *Ledger) record(r Release, keys iter.Seq[string]) {
+	o := l.origins[r.Txn.Database]
+	if o == nil {
+		o = &origin{Marks: map[uint64]change.Position{}, Buckets: map[uint64]change.Position{}}
+		l.origins[r.Txn.Database] = o
+	}
+	o.Node = r.Txn.Node
+	// Without the time, positions that compare equal are equal, and the order in
+	// which a map yields them cannot make voters differ.
+	at := change.Position{Epoch: r.At.Epoch, LSN: r.At.LSN}
+	for key := range keys {
+		o.Marks[hash(key)] = later(o.Marks[hash(key)], at)
+	}
+	for len(o.Marks) > maxMarks {
+		o.fold()
+	}
+}
+
+func (l *Ledger) after(key string) Positions {
+	after, h := Positions{}, hash(key)
+	for name, o := range l.origins {
+		if at := o.position(h); !at.IsZero() {
+			after[name] = at
+		}
+	}
+	return after
+}
+
+func (o *origin) levels() []map[uint64]change.Position {
+	return []map[uint64]change.Position{o.Marks, o.Buckets}
+}
+
+func (l *Ledger) settle(acknowledged Positions) {
+	for name, through := range acknowledged {
+		o := l.origins[name]
+		if o == nil {
+			continue
+		}
+		for _, level := range o.levels() {
+			for key, at := range level {
+				if !through.Before(at) {
+					o.Floor = later(o.Floor, at)
+					delete(level, key)
+				}
+			}
+		}
+	}
+}
+
+// CanSettle reports whether a Settle command would change anything.
+func (l *Ledger) CanSettle(acknowledged Positions) bool {
+	for name, through := range acknowledged {
+		o := l.origins[name]
+		if o == nil {
+			continue
+		}
+		for _, level := range o.levels() {
+			for _, at := range level {
+				if !through.Before(at) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// Writers lists the nodes whose writes under a key some replica may still lack.
+func (l *Ledger) Writers(key string) []string {
+	var nodes []string
+	for _, o := range l.origins {
+		if _, marked := o.Marks[hash(key)]; marked {
+			nodes = append(nodes, o.Node)
+		}
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}
