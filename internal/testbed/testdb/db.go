@@ -85,14 +85,14 @@ func (db *DB) Exec(sql string, args ...any) {
 }
 
 // Fails runs SQL that must fail with a SQLSTATE, and returns the server's error.
-func (db *DB) Fails(sqlstate, sql string, args ...any) *pgconn.PgError {
+func (db *DB) Fails(sqlstate, sql string, args ...any) pgconn.PgError {
 	db.t.Helper()
 	err := db.Try(sql, args...)
 	server, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || server.Code != sqlstate {
 		db.t.Fatalf("%s: %s: want SQLSTATE %s, got %v", db.Name, sql, sqlstate, err)
 	}
-	return server
+	return *server
 }
 
 // SQLState returns the code in err, or "" if no server sent it.
