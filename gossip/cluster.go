@@ -1,0 +1,251 @@
+// Package gossip owns membership: which nodes are alive, where they are, and
+// which databases each hosts. Memberlist detects failures; each node's card
+// travels over the peer port and is remembered across restarts.
+package gossip
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"satchel/internal/peer"
+)
+
+// Options is what Start needs. Only Advertise and Join may be empty.
+type Options struct {
+	Port      *peer.Port
+	Listen    string
+	Advertise string
+	DataDir   string
+	Join      []string
+	Secret    []byte
+	Card      Card
+	Log       *slog.Logger
+}
+
+// Cluster is this node's view of the others. It is safe for concurrent use.
+type Cluster struct {
+	self instance
+	port *peer.Port
+	list *memberlist.Memberlist
+	log  *slog.Logger
+	path string
+	wake chan struct{}
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	tasks   sync.WaitGroup
+	closing sync.Once
+	saving  sync.Mutex // taken before mu
+
+	mu      sync.Mutex
+	roster  *roster
+	digest  string // of this node's card
+	join    []string
+	doors   map[string]*door
+	changed chan struct{}
+	unsaved bool
+}
+
+// Start begins to gossip and returns without waiting for any peer. A port takes
+// one cluster in its life.
+func Start(o Options) (*Cluster, error) {
+	path := filepath.Join(o.DataDir, memoryFile)
+	past, err := loadMemory(path)
+	if err != nil {
+		return nil, err
+	}
+	address := o.Advertise
+	if address == "" {
+		peers := slices.Clone(o.Join)
+		for _, member := range past.Members {
+			peers = append(peers, member.Address)
+		}
+		address = ownAddress(o.Port.Addr(), peers)
+	}
+	c := &Cluster{
+		self: newInstance(o.Card.Name, address), port: o.Port, log: o.Log, path: path, wake: make(chan struct{}, 1),
+		digest: o.Card.digest(), join: o.Join, doors: map[string]*door{}, changed: make(chan struct{}),
+	}
+	c.roster = newRoster(c.self, o.Card, past)
+	if err := c.startMemberlist(o); err != nil {
+		return nil, err
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	peer.Serve(o.Port, cardPath, c.greet)
+	c.tasks.Go(c.tend)
+	c.log.Info("gossip started", "advertise", address)
+	return c, nil
+}
+
+// Close tells the peers that this node is going down, and stops. It comes before
+// the port's Close. The node stays a member, a dead one, until it is forgotten.
+func (c *Cluster) Close() {
+	c.closing.Do(func() {
+		c.cancel()
+		_ = c.list.Leave(300 * time.Millisecond) // peers that miss it find out by probing
+		_ = c.list.Shutdown()
+		c.tasks.Wait()
+		c.mu.Lock()
+		c.unsaved = len(c.roster.members) > 0 || c.unsaved
+		c.mu.Unlock()
+		c.saveOrLog()
+	})
+}
+
+// Members lists every known node by name: this one, and dead ones too.
+func (c *Cluster) Members() []Member {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.roster.list(time.Now())
+}
+
+// Member looks a node up by name. Unlike Members, it gives this node the address
+// at which it reaches itself.
+func (c *Cluster) Member(name string) (Member, bool) {
+	for _, member := range c.Members() {
+		if member.Name == name {
+			return c.dialable(member), true
+		}
+	}
+	return Member{}, false
+}
+
+// Host returns the node that hosts a database: the live one, or else the one
+// seen last. It fails if none is known, or if two live nodes claim it.
+func (c *Cluster) Host(database string) (Member, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	member, err := c.roster.host(database, time.Now())
+	return c.dialable(member), err
+}
+
+func (c *Cluster) dialable(member Member) Member {
+	if member.Name == c.self.name() {
+		member.Address = c.port.Self()
+	}
+	return member
+}
+
+// Problems has a sentence, with its remedy, for each node name or database name
+// that two live nodes claim, and for each peer with another secret or version.
+func (c *Cluster) Problems() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	problems := append(c.roster.problems(time.Now()), c.refusals()...)
+	slices.Sort(problems)
+	return slices.Compact(problems)
+}
+
+// Changed returns a channel that is closed at the next change of members, their
+// cards or their addresses. Take it before reading what it guards.
+func (c *Cluster) Changed() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.changed
+}
+
+// SetCard replaces this node's card, all but its name.
+func (c *Cluster) SetCard(card Card) {
+	card.Name = c.self.name()
+	digest := card.digest()
+	c.update(func(r *roster) bool {
+		if digest == c.digest {
+			return false
+		}
+		r.card, c.digest = card, digest
+		for who := range r.sightings {
+			c.door(who.address()).due = true
+		}
+		return true
+	})
+	_ = c.list.UpdateNode(time.Millisecond) // the broadcast goes on after this time-out
+	c.nudge()
+}
+
+// SetJoin replaces the addresses that are tried until a live node answers at each.
+func (c *Cluster) SetJoin(addresses []string) {
+	c.mu.Lock()
+	c.join = addresses
+	c.mu.Unlock()
+	c.nudge()
+}
+
+// Forget drops a dead node from this node's view. Gossip never speaks of dead
+// nodes, so only the node itself can bring it back. Forgetting twice is no
+// error; a name that was never seen gives ErrUnknownNode.
+func (c *Cluster) Forget(name string) error {
+	// Just after a start, even live peers are still listed as dead.
+	if member, known := c.Member(name); known && !member.Alive {
+		ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
+		defer cancel()
+		if reply, err := c.ask(ctx, member.Address); err == nil && reply.Card.Name == name {
+			return errAlive(member)
+		}
+	}
+	var err error
+	c.update(func(r *roster) bool {
+		err = r.forget(name)
+		return err == nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.save()
+}
+
+// update changes the roster under the lock, and announces what follows from it.
+// The function reports whether it made a change that settling will not find.
+func (c *Cluster) update(change func(*roster) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	news := change(c.roster)
+	moved, rivalry := c.roster.settle(time.Now())
+	for _, member := range moved {
+		if member.Alive {
+			c.log.Info("peer is alive", "peer", member.Name, "address", member.Address)
+		} else {
+			c.log.Warn("peer is down", "peer", member.Name, "address", member.Address)
+		}
+	}
+	if rivalry {
+		for name := range c.roster.rivals {
+			c.log.Error("two nodes share a name", "error", c.roster.rivalry(name))
+		}
+	}
+	if news || rivalry || len(moved) > 0 {
+		close(c.changed)
+		c.changed, c.unsaved = make(chan struct{}), true
+	}
+}
+
+func (c *Cluster) save() error {
+	c.saving.Lock()
+	defer c.saving.Unlock()
+	c.mu.Lock()
+	if !c.unsaved {
+		c.mu.Unlock()
+		return nil
+	}
+	c.unsaved = false // after a failure, the next change or refresh tries again
+	m := memory{Members: c.roster.list(time.Now()), Forgotten: slices.Sorted(maps.Keys(c.roster.forgotten))}
+	c.mu.Unlock()
+	m.Members = slices.DeleteFunc(m.Members, func(member Member) bool { return member.Name == c.self.name() })
+	if err := m.save(c.path); err != nil {
+		return fmt.Errorf("remember the peers: %w", err)
+	}
+	return nil
+}
+
+func (c *Cluster) saveOrLog() {
+	if err := c.save(); err != nil {
+		c.log.Warn("cannot write to data_dir", "error", err)
+	}
+}

@@ -1,0 +1,69 @@
+package gossip
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"satchel/internal/peer"
+)
+
+// startMemberlist tunes the WAN profile to see a failure in 10 to 15 seconds. A
+// wrong verdict is cheap here: it frees no lock and drops no data.
+func (c *Cluster) startMemberlist(o Options) error {
+	key, err := peer.DeriveKey(o.Secret, "gossip")
+	if err != nil {
+		return err
+	}
+	link, err := newTransport(o.Port)
+	if err != nil {
+		return peer.ListenError("listen", o.Listen, err)
+	}
+	config := memberlist.DefaultWANConfig()
+	config.Name, config.Transport, config.SecretKey = string(c.self), link, key
+	config.RequireNodeNames = true
+	config.Delegate, config.Events = delegate{c}, delegate{c}
+	config.Logger = slog.NewLogLogger(c.log.Handler(), slog.LevelDebug)
+	config.TCPTimeout = 10 * time.Second
+	config.ProbeInterval, config.ProbeTimeout = 2*time.Second, 800*time.Millisecond
+	config.SuspicionMult, config.SuspicionMaxTimeoutMult, config.AwarenessMaxMultiplier = 3, 2, 2
+	config.GossipInterval, config.PushPullInterval = 250*time.Millisecond, 15*time.Second
+	config.EnableCompression = false // the messages are tiny, and each would cost a fresh dictionary
+	if c.list, err = memberlist.Create(config); err != nil {
+		_ = link.Shutdown()
+	}
+	return err
+}
+
+// delegate runs under memberlist's lock, so the cluster's lock must never be
+// held while calling memberlist.
+type delegate struct{ c *Cluster }
+
+func (d delegate) NodeMeta(int) []byte {
+	d.c.mu.Lock()
+	defer d.c.mu.Unlock()
+	return []byte(d.c.digest)
+}
+
+func (d delegate) NotifyJoin(node *memberlist.Node) { d.NotifyUpdate(node) }
+
+func (d delegate) NotifyUpdate(node *memberlist.Node) {
+	d.c.update(func(r *roster) bool {
+		r.gossiped(instance(node.Name), string(node.Meta))
+		return false
+	})
+	d.c.nudge()
+}
+
+func (d delegate) NotifyLeave(node *memberlist.Node) {
+	d.c.update(func(r *roster) bool {
+		delete(r.sightings, instance(node.Name))
+		return false
+	})
+}
+
+func (delegate) NotifyMsg([]byte)                {}
+func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
+func (delegate) LocalState(bool) []byte          { return nil }
+func (delegate) MergeRemoteState([]byte, bool)   {}
