@@ -1,0 +1,106 @@
+package cli
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"satchel/internal/config"
+)
+
+// starter has a verb for the name and one for data_dir.
+//
+//go:embed starter.toml
+var starter string
+
+func keygenCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "keygen",
+		Usage: "print a new cluster secret",
+		Description: "Every node of a cluster holds the same secret, in a file that others cannot read:\n" +
+			"  (umask 077; satchel keygen > cluster.secret)",
+		Action: func(c *cli.Context) error {
+			_, err := fmt.Fprintln(c.App.Writer, config.NewSecret())
+			return err
+		},
+	}
+}
+
+func initCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "init",
+		Usage: "write a starter file and a secret",
+		Description: "Writes a commented configuration file, and cluster.secret beside it. It overwrites nothing:\n" +
+			"to join an existing cluster, put that cluster's secret there first.",
+		Flags: []cli.Flag{&cli.StringFlag{
+			Name: "config", Aliases: []string{"c"}, Value: localFile, TakesFile: true, Usage: "the `FILE` to write",
+		}},
+		Action: func(c *cli.Context) error {
+			if c.String("config") == "" {
+				return usagef(c, "-c needs a file's name")
+			}
+			return initialize(c.App.Writer, c.String("config"))
+		},
+	}
+}
+
+func initialize(out io.Writer, path string) error {
+	folder, err := filepath.Abs(filepath.Dir(path))
+	if err == nil {
+		err = os.MkdirAll(folder, 0o755)
+	}
+	if err != nil {
+		return err
+	}
+	dataDir := "data"
+	if strings.HasPrefix(folder+"/", "/etc/") {
+		dataDir = config.DefaultDataDir
+	}
+	err = createPrivate(path, fmt.Sprintf(starter, hostName(), dataDir))
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s already exists and was left as it is; edit it, or name another file with -c", path)
+	}
+	if err != nil {
+		return err
+	}
+	say(out, "Wrote %s.", path)
+	secret := filepath.Join(filepath.Dir(path), config.DefaultSecretFile)
+	switch err := createPrivate(secret, config.NewSecret()+"\n"); {
+	case errors.Is(err, fs.ErrExist):
+		say(out, "Kept the secret in %s.", secret)
+	case err != nil:
+		return err
+	default:
+		say(out, "Wrote %s. Every node of the cluster needs this same secret.", secret)
+	}
+	say(out, "Next, add your databases and tables to the file, then run `satchel check`.")
+	return nil
+}
+
+// createPrivate writes a new file for its owner alone; even the configuration may come to hold passwords.
+func createPrivate(path, text string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(text)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		_ = os.Remove(path) // or a second try would keep half a file
+	}
+	return err
+}
+
+func hostName() string {
+	host, _ := os.Hostname()
+	if name, _, _ := strings.Cut(host, "."); config.ValidName(name) {
+		return name
+	}
+	return "site"
+}
