@@ -120,7 +120,7 @@ func (s *Server) keepHistory(ctx context.Context) {
 		now := time.Now()
 		report, err := s.currentReport()
 		if err == nil {
-			err = s.history.record(now, report.Streams)
+			err = s.history.record(now, report)
 		}
 		if err != nil && !failing && ctx.Err() == nil {
 			s.log.Warn("the dashboard's history will have a gap", "error", err)

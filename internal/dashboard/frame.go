@@ -41,6 +41,22 @@ func streamID(origin, replica string) uint64 {
 	return hash.Sum64()
 }
 
+// pointsOf takes a sample. A queue's size is known only if its origin was asked.
+func pointsOf(report status.Report) []point {
+	asked := map[string]bool{}
+	for _, database := range report.Databases {
+		asked[database.Name] = true
+	}
+	points := make([]point, len(report.Streams))
+	for i, stream := range report.Streams {
+		points[i] = newPoint(stream)
+		if !asked[stream.Origin] && stream.QueuedBytes == 0 {
+			points[i].figures[queued] = unknown
+		}
+	}
+	return points
+}
+
 func newPoint(s status.Stream) point {
 	p := point{
 		stream:  streamID(s.Origin, s.Replica),

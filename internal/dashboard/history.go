@@ -99,14 +99,11 @@ func survive(err *error, panicOnFault bool) {
 func (h *history) close() error { return h.db.Close() }
 
 // record folds one sample into every tier.
-func (h *history) record(now time.Time, streams []status.Stream) (err error) {
+func (h *history) record(now time.Time, report status.Report) (err error) {
 	defer survive(&err, debug.SetPanicOnFault(true))
-	if len(streams) == 0 {
+	points := pointsOf(report)
+	if len(points) == 0 {
 		return nil
-	}
-	points := make([]point, len(streams))
-	for i, stream := range streams {
-		points[i] = newPoint(stream)
 	}
 	return h.db.Update(func(tx *bolt.Tx) error {
 		for _, r := range tiers {

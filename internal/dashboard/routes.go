@@ -4,6 +4,7 @@ import (
 	"embed"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -76,6 +77,10 @@ func serveFile(w http.ResponseWriter, r *http.Request) {
 	name := path.Join("web", r.URL.Path)
 	if name == "web" {
 		name = "web/index.html"
+	}
+	if info, err := fs.Stat(web, name); err != nil || info.IsDir() {
+		http.NotFound(w, r)
+		return
 	}
 	http.ServeFileFS(w, r, web, name)
 }

@@ -1,0 +1,89 @@
+// Turns the node's report into what the panels show. No markup here.
+import { bytes, count, duration, number } from './ui.js';
+
+// A stream that runs but is staler than this is shown as behind.
+const behindAfter = 10;
+// The node reports a century for a copy that was never current.
+const neverAfter = 50 * 365 * 86400;
+
+// The tones, worst first: a stream's state, with streaming split by staleness.
+export const tones = ['blocked', 'offline', 'behind', 'copying', 'streaming'];
+const rank = (item) => tones.indexOf(item.tone);
+const byName = new Intl.Collator('en', { numeric: true }).compare;
+
+export const streamID = (origin, replica) => JSON.stringify([origin, replica]);
+export const stalenessText = (seconds) => (seconds >= neverAfter ? 'unknown' : duration(seconds));
+
+// describeStream takes the databases that answered, as only those know their queues.
+function describeStream(s, served) {
+  const applied = s.latency_seconds !== 0 || s.commit_age_seconds !== 0;
+  return {
+    ...s,
+    id: streamID(s.origin, s.replica),
+    tone: s.state === 'streaming' && s.staleness_seconds > behindAfter ? 'behind' : s.state,
+    latency: applied ? duration(s.latency_seconds) : '–',
+    commitAge: applied ? duration(s.commit_age_seconds) : '–',
+    queued: served.has(s.origin) || s.queued_bytes > 0 ? bytes(s.queued_bytes) : '–',
+    staleness: stalenessText(s.staleness_seconds),
+  };
+}
+
+// sitesOf gives each member its databases. Those that only a stream names belong
+// to a node that has not been met, and go into a site of their own.
+function sitesOf(report, streams) {
+  const details = new Map((report.databases ?? []).map((d) => [d.name, d]));
+  const placed = new Set();
+  const place = (names) => [...new Set(names)].filter((name) => !placed.has(name)).sort(byName).map((name) => {
+    placed.add(name);
+    return details.get(name) ?? { name };
+  });
+  const sites = (report.members ?? []).toSorted((a, b) => byName(a.name, b.name)).map((m) => ({
+    ...m, alive: m.state === 'alive', leader: m.name === report.raft_leader, databases: place(m.databases ?? []),
+  }));
+  const strays = place(streams.flatMap((s) => [s.origin, s.replica]));
+  return strays.length ? [...sites, { name: 'not yet seen', stray: true, databases: strays }] : sites;
+}
+
+// troublesOf lists what needs attention, worst first. Streams with the same
+// cause share an entry, so that one outage reads as one.
+function troublesOf(report, sites, streams) {
+  const groups = new Map();
+  for (const s of streams.filter((s) => s.state === 'blocked' || s.state === 'offline')) {
+    const key = JSON.stringify([s.state, s.cause, s.remedy]);
+    const cause = s.cause || 'Run `satchel status` for the cause.';
+    if (!groups.has(key)) groups.set(key, { tone: s.state, label: s.state, cause, remedy: s.remedy, streams: [] });
+    groups.get(key).streams.push(s);
+  }
+  return [
+    ...(report.databases ?? []).filter((d) => d.error).map((d) => ({ tone: 'blocked', label: 'database', subject: d.name, cause: d.error })),
+    ...(report.problems ?? []).map((cause) => ({ tone: 'blocked', label: 'fault', cause })),
+    ...sites.filter((s) => !s.alive && !s.stray).map((s) => ({ tone: 'offline', label: 'site down', subject: s.name, site: s })),
+    ...groups.values(),
+    ...(report.disagreements ?? []).map((cause) => ({ tone: 'behind', label: 'maps differ', cause })),
+  ].sort((a, b) => rank(a) - rank(b));
+}
+
+function verdictOf(streams, troubles) {
+  const total = streams.length;
+  const tally = tones.map((tone) => [tone, streams.filter((s) => s.tone === tone).length]).filter(([, n]) => n > 0);
+  const late = tally.filter(([tone]) => tone !== 'streaming');
+  if (late.length) {
+    const parts = late.map(([tone, n]) => `${number(n)} ${tone}`);
+    const n = late.reduce((sum, [, n]) => sum + n, 0);
+    const text = total === 1 ? 'The stream is not current' : `${number(n)} of ${count(total, 'stream')} ${n === 1 ? 'is' : 'are'} not current`;
+    return { tone: late[0][0], text, detail: parts.join(', ') };
+  }
+  const text = total === 0 ? 'No streams' : total === 1 ? 'The stream is current' : `All ${count(total, 'stream')} are current`;
+  if (troubles.length) return { tone: troubles[0].tone, text, detail: `but see the ${count(troubles.length, 'other problem')} below` };
+  if (total === 0) return { tone: 'idle', text, detail: 'No rule of the placement map has replicas.' };
+  return { tone: 'streaming', text, detail: 'Nothing needs your attention.' };
+}
+
+export function describe(report) {
+  const served = new Set((report.databases ?? []).map((d) => d.name));
+  const streams = (report.streams ?? []).map((s) => describeStream(s, served))
+    .sort((a, b) => rank(a) - rank(b) || byName(a.origin, b.origin) || byName(a.replica, b.replica));
+  const sites = sitesOf(report, streams);
+  const troubles = troublesOf(report, sites, streams);
+  return { now: report.now, leader: report.raft_leader, streams, sites, troubles, verdict: verdictOf(streams, troubles) };
+}

@@ -1,0 +1,126 @@
+// Sites and streams as a picture: cards and arrows while those can be told
+// apart, and beyond that a grid of origins by replicas.
+import { html, Empty, Measured, Name, Panel } from './ui.js';
+import { streamID, tones } from './cluster.js';
+
+const mostCardDatabases = 12;
+const mostArrows = 30;
+const card = { head: 30, row: 42, gap: 22 };
+
+const tooltip = (s) => `${s.origin} → ${s.replica}\n${s.tone}, staleness ${s.staleness}`;
+const siteTone = (site) => (site.alive ? 'streaming' : 'offline');
+
+// layOut stacks the sites in two columns that face each other, so that no arrow
+// passes under a card. It returns each site's box and each database's anchor.
+function layOut(sites, width) {
+  const cardWidth = Math.min(160, width * 0.32);
+  const heightOf = (site) => card.head + card.row * site.databases.length;
+  const columns = [{ x: 0, side: 1, sites: [], height: 0 }, { x: width - cardWidth, side: -1, sites: [], height: 0 }];
+  for (const site of sites) {
+    const column = columns[columns[1].height < columns[0].height ? 1 : 0];
+    column.sites.push(site);
+    column.height += heightOf(site);
+  }
+  const height = Math.max(220, ...columns.map((c) => c.height + card.gap * (c.sites.length - 1)));
+  const boxes = [];
+  const anchors = new Map();
+  for (const { x, side, sites, height: used } of columns) {
+    const spare = height - used;
+    let y = sites.length === 1 ? spare / 2 : 0;
+    for (const site of sites) {
+      boxes.push({ site, style: { left: `${x}px`, top: `${y}px`, width: `${cardWidth}px` } });
+      site.databases.forEach(({ name }, i) =>
+        anchors.set(name, { x: side > 0 ? cardWidth : x, y: y + card.head + card.row * (i + 0.5), side, ends: [] }));
+      y += heightOf(site) + spare / (sites.length - 1);
+    }
+  }
+  return { boxes, anchors, height, middle: width - 2 * cardWidth };
+}
+
+// arrows spreads the ends that meet at one database along its edge, in an order
+// that keeps them from crossing there.
+function arrows(streams, { anchors, height, middle }) {
+  const lines = streams.toSorted((a, b) => (a.id < b.id ? -1 : 1)).map((stream) => {
+    const [a, b] = [anchors.get(stream.origin), anchors.get(stream.replica)];
+    const end = (here, there, i) => {
+      const down = there.y - here.y;
+      const loops = here.side === there.side;
+      const point = { x: here.x, side: here.side, order: loops ? Math.sign(down) * (3 * height - Math.abs(down)) : down, tie: loops ? Math.sign(down) * i : i };
+      here.ends.push(point);
+      return point;
+    };
+    const turn = stream.origin < stream.replica ? 1 : -1;
+    return { stream, from: end(a, b, turn), to: end(b, a, turn) };
+  });
+  for (const { y, ends } of anchors.values()) {
+    const pitch = Math.min(10, (card.row - 6) / ends.length);
+    ends.sort((a, b) => a.order - b.order || a.tie - b.tie).forEach((end, i) => (end.y = y + pitch * (i - (ends.length - 1) / 2)));
+  }
+  return lines.map(({ stream, from, to }) => {
+    const reach = from.side === to.side ? middle * (0.12 + (0.35 * Math.abs(to.y - from.y)) / height) : middle / 2;
+    const neck = to.x + to.side * 9;
+    return {
+      stream,
+      line: `M${from.x},${from.y} C${from.x + from.side * reach},${from.y} ${to.x + to.side * reach},${to.y} ${neck},${to.y}`,
+      head: `M${to.x + to.side},${to.y} L${neck},${to.y - 4} V${to.y + 4} Z`,
+    };
+  });
+}
+
+const Card = ({ site, style }) => html`
+  <div class="site ${siteTone(site)}" style=${style}>
+    <div class="site-name" style=${{ height: `${card.head}px` }}><i class="dot"></i><${Name} of=${site.name} />${!site.alive && !site.stray && html`<em>down</em>`}</div>
+    ${site.databases.map((d) => html`<div class="database ${d.error ? 'blocked' : ''}" style=${{ height: `${card.row}px` }}><${Name} of=${d.name} /></div>`)}
+  </div>`;
+
+function Cards({ cluster, chosen, choose, width }) {
+  const layout = layOut(cluster.sites, width);
+  return html`
+    <div class="cards">
+      <svg width=${width} height=${layout.height} role="img" aria-label="Streams between databases, as in the list of streams">
+        ${arrows(cluster.streams, layout).map(({ stream, line, head }) => html`
+          <g key=${stream.id} class="stream ${stream.tone} ${stream.id === chosen ? 'chosen' : ''}" onClick=${() => choose(stream)}>
+            <title>${tooltip(stream)}</title>
+            <path class="halo" d=${line} /><path class="line" d=${line} /><path class="head" d=${head} />
+          </g>`)}
+      </svg>
+      ${layout.boxes.map((box) => html`<${Card} ...${box} />`)}
+    </div>`;
+}
+
+function Grid({ cluster, chosen, choose }) {
+  const streams = new Map(cluster.streams.map((s) => [s.id, s]));
+  const sites = cluster.sites.filter((site) => site.databases.length);
+  const databases = sites.flatMap((site) => site.databases.map(({ name }, i) => ({ name, site, first: i === 0 })));
+  const cell = (origin, replica) => {
+    const s = streams.get(streamID(origin.name, replica.name));
+    return html`<td class=${replica.first ? 'first' : ''}>
+      ${s && html`<i class="stream ${s.tone} ${s.id === chosen ? 'chosen' : ''}" title=${tooltip(s)} onClick=${() => choose(s)}></i>`}</td>`;
+  };
+  return html`
+    <div class="scroll"><table class="grid">
+      <tr><td colspan="2" class="corner">from ↓ to →</td>${databases.map((d) => html`<th scope="col" class=${d.first ? 'first' : ''}><${Name} of=${d.name} /></th>`)}</tr>
+      ${databases.map((origin) => html`
+        <tr class=${origin.first ? 'first' : ''}>
+          ${origin.first && html`<th rowspan=${origin.site.databases.length} class="site-label ${siteTone(origin.site)}"><i class="dot"></i> <${Name} of=${origin.site.name} /></th>`}
+          <th scope="row"><${Name} of=${origin.name} /></th>
+          ${databases.map((replica) => cell(origin, replica))}
+        </tr>`)}
+    </table></div>`;
+}
+
+export function Picture(props) {
+  const { sites, streams } = props.cluster;
+  const databases = sites.flatMap((s) => s.databases).length;
+  const small = Math.max(databases, sites.length) <= mostCardDatabases && streams.length <= mostArrows;
+  const legend = html`<ul class="legend">${tones.toReversed().filter((tone) => streams.some((s) => s.tone === tone))
+    .map((tone) => html`<li class=${tone}><i class="dot"></i>${tone}</li>`)}</ul>`;
+  return html`
+    <${Panel} id="picture" title="Sites and streams" tools=${legend}>
+      <div class="body">
+        ${sites.length === 0 ? html`<${Empty}>No site is known yet.<//>`
+          : small ? html`<${Measured}>${(width) => html`<${Cards} ...${props} width=${width} />`}<//>`
+          : html`<${Grid} ...${props} />`}
+      </div>
+    <//>`;
+}

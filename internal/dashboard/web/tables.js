@@ -1,0 +1,60 @@
+// The matrix of tables by databases.
+import { html, Component, Choice, Empty, Name, Panel, Search, count, matcher, paged } from './ui.js';
+import { Feed } from './feed.js';
+
+// A cell is one of these, or for a replica the index of its origin.
+const [absent, primary, unique] = [-1, -2, -3];
+const mostWideColumns = 8;
+
+const filters = [['all', 'All'], ['replicated', 'Replicated'], ['unique', 'Unique']];
+const passes = (filter, cells) =>
+  filter === 'all' || cells.some((cell) => (filter === 'unique' ? cell === unique : cell === primary || cell >= 0));
+
+function Cell({ cell, databases, column, wide }) {
+  if (cell === absent) return html`<td></td>`;
+  const role = cell === primary ? 'primary' : cell === unique ? 'unique' : 'replica';
+  const text = role === 'replica' ? `replica of ${databases[cell]}` : role;
+  return html`<td><bdi class="role ${role}" title="${databases[column]}: ${text}">${wide ? text : role[0].toUpperCase()}</bdi></td>`;
+}
+
+export class Tables extends Component {
+  matrix({ value, error }) {
+    const { query = '', filter = 'all', page = 0 } = this.state;
+    if (!value) return html`<${Empty}>${error ?? 'Asking…'}<//>`;
+    const databases = value.databases ?? [];
+    const wide = databases.length <= mostWideColumns;
+    const matches = matcher(query);
+    const found = (value.rows ?? []).filter((row) => passes(filter, row.cells) && matches(row.name));
+    const [shown, pager] = paged(found, 20, page, (page) => this.setState({ page }));
+    const silent = new Set(this.props.sites.flatMap((site) => site.databases.filter((d) => !site.alive || d.error).map((d) => d.name)));
+    return html`
+      <div class="scroll"><table class="list matrix ${wide ? '' : 'dense'}">
+        <thead><tr><th>${count(found.length, 'table')}</th>${databases.map((name) => html`<th class=${silent.has(name) ? 'silent' : ''}><${Name} of=${name} /></th>`)}</tr></thead>
+        <tbody>${shown.map((row) => html`
+          <tr key=${row.name}>
+            <th scope="row"><${Name} of=${row.name} /></th>
+            ${row.cells.map((cell, column) => html`<${Cell} cell=${cell} databases=${databases} column=${column} wide=${wide} />`)}
+          </tr>`)}
+        </tbody>
+      </table></div>
+      ${shown.length === 0 && html`<${Empty}>No table matches.<//>`}
+      <div class="foot">
+        <ul class="legend">
+          <li><span class="role primary">P</span>primary: written here</li>
+          <li><span class="role replica">R</span>replica: read-only copy</li>
+          <li><span class="role unique">U</span>unique: not replicated</li>
+          ${silent.size > 0 && html`<li><span class="silent">name</span>cannot be asked now</li>`}
+        </ul>
+        ${pager}
+      </div>`;
+  }
+
+  render({ sites }, { query = '', filter = 'all' }) {
+    const tools = html`
+      <${Choice} label="Show" options=${filters} value=${filter} onChange=${(filter) => this.setState({ filter, page: 0 })} />
+      <${Search} label="Find a table" value=${query} onChange=${(query) => this.setState({ query, page: 0 })} />`;
+    // Listing tables reads every catalog, so a large cluster is asked seldom.
+    const every = sites.flatMap((site) => site.databases).length > mostWideColumns ? 60000 : 5000;
+    return html`<${Panel} id="tables" title="Tables" tools=${tools}><${Feed} url="api/tables" every=${every}>${(feed) => this.matrix(feed)}<//><//>`;
+  }
+}

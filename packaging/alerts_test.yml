@@ -1,0 +1,22 @@
+# Run with: promtool test rules packaging/alerts_test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: only a stream that is offline or behind counts as stale
+    interval: 1m
+    input_series:
+      - {series: 'satchel_stream_staleness_seconds{origin="hr",replica="idle"}', values: 1+0x20}
+      - {series: 'satchel_stream_commit_age_seconds{origin="hr",replica="idle"}', values: 0+60x20}
+      - {series: 'satchel_stream_staleness_seconds{origin="hr",replica="cut"}', values: 0+60x20}
+      - {series: 'satchel_stream_state{origin="hr",replica="cut",state="copying"}', values: 0+0x20}
+      - {series: 'satchel_stream_state{origin="hr",replica="cut",state="blocked"}', values: 0+0x20}
+      - {series: 'satchel_stream_staleness_seconds{origin="hr",replica="new"}', values: 3153600000+0x20}
+      - {series: 'satchel_stream_state{origin="hr",replica="new",state="copying"}', values: 1+0x20}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: SatchelCopyStale}
+      - eval_time: 15m
+        alertname: SatchelCopyStale
+        exp_alerts:
+          - exp_labels: {severity: warning, origin: hr, replica: cut}
+            exp_annotations:
+              summary: "cut's copy of hr may be 15m 0s old"
+              description: "The stream is offline or behind. It catches up by itself once the link and both nodes are up."
