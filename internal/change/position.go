@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Position is a point in one origin database's history, just after a commit.
@@ -45,4 +46,11 @@ func ParsePosition(s string) (Position, error) {
 		return Position{}, fmt.Errorf("%.60q is not a position", s)
 	}
 	return Position{Epoch: epoch, LSN: lsn}, nil
+}
+
+// Heartbeat ties a position to a moment: At includes every commit before Asked.
+type Heartbeat struct {
+	At Position
+	// Asked is by the origin node's monotonic clock.
+	Asked time.Time
 }

@@ -2,6 +2,8 @@ package pg
 
 import (
 	"errors"
+	"io"
+	"net"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -39,4 +41,37 @@ func Explain(err error) string {
 		return err.Error() + ": " + strings.TrimSuffix(strings.ReplaceAll(server.Detail, "\n", "; "), ".")
 	}
 	return err.Error()
+}
+
+// Hint returns the server's hint in err, if any.
+func Hint(err error) string {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return server.Hint
+	}
+	return ""
+}
+
+// The SQLSTATEs that Satchel acts on.
+const (
+	ForeignKeyViolation  = "23503"
+	UniqueViolation      = "23505"
+	ExclusionViolation   = "23P01"
+	ReadOnly             = "25006"
+	SerializationFailure = "40001"
+	Deadlock             = "40P01"
+	UndefinedTable       = "42P01"
+	LockNotAvailable     = "55P03"
+)
+
+// Unreachable reports whether err says that the server is gone or going, rather
+// than that it refused a statement.
+func Unreachable(err error) bool {
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		return true
+	}
+	if code := Code(err); code != "" {
+		return strings.HasPrefix(code, "08") || strings.HasPrefix(code, "57P")
+	}
+	_, network := errors.AsType[*net.OpError](err)
+	return network || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed)
 }

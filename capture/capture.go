@@ -1,0 +1,137 @@
+// Package capture owns the logical decoding of one origin database into its
+// queue: the slot, the epochs, and the markers that tell how far it has come.
+package capture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"satchel/internal/change"
+	"satchel/internal/pg"
+)
+
+// Queue is where commits go; see package store.
+type Queue interface {
+	Head() (head change.Position, through uint64)
+	Durable() (uint64, <-chan struct{})
+	Append(ctx context.Context, c change.Chunk) error
+	Advance(lsn uint64)
+	Abandon() error
+	Restart(at change.Position) error
+}
+
+// Options are what a Capture needs.
+type Options struct {
+	URL   string
+	Queue Queue
+	Log   *slog.Logger
+	// Publish brings the publication and every description up to date. It is
+	// called at the start of an epoch, before the slot is made.
+	Publish func(ctx context.Context, conn *pgx.Conn) error
+}
+
+// Capture decodes one database.
+type Capture struct {
+	Options
+	marks *marker
+
+	mu       sync.Mutex
+	onCommit func(xid uint32, at change.Position)
+	// outdated is the latest epoch that is known not to be this database's history.
+	outdated uint64
+	stop     context.CancelCauseFunc
+}
+
+// New returns a Capture that has not started.
+func New(o Options) *Capture {
+	return &Capture{Options: o, marks: newMarker()}
+}
+
+// ErrRewound ends a run that found the database to be an earlier state of itself.
+// The next run starts a new epoch.
+var ErrRewound = errors.New("the database was restored to an earlier state")
+
+// Run decodes until ctx ends or something fails, and may then be called again.
+// It calls ready once the queue is known to be this database's history. It uses
+// conn, but leaves it open.
+func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	c.mu.Lock()
+	c.stop = stop
+	c.mu.Unlock()
+
+	start, err := c.resume(ctx, conn)
+	if err != nil {
+		return err
+	}
+	source, err := openSource(ctx, c.URL, start)
+	if err != nil {
+		return fmt.Errorf("starting logical decoding: %w", err)
+	}
+	group, running := errgroup.WithContext(ctx)
+	c.marks.start()
+	d := newDecoder(running, c, start, ready)
+	group.Go(func() error { return source.confirm(running, c.Queue) })
+	group.Go(func() error { return source.read(d) })
+	group.Go(func() error { return c.marks.run(running, conn) })
+	err = group.Wait()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	} else if errors.Is(err, ErrRewound) {
+		c.Outdate(start.head.Epoch)
+	}
+	return err
+}
+
+// Outdate starts an epoch later than the given one, unless one has begun. It is
+// for a position of that epoch which is not in this database's history.
+func (c *Capture) Outdate(epoch uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if head, _ := c.Queue.Head(); epoch >= head.Epoch && epoch > c.outdated {
+		c.outdated = epoch
+		if c.stop != nil {
+			c.stop(ErrRewound)
+		}
+	}
+}
+
+// OnCommit names the function to call for each commit that emitted a
+// transactional message with the prefix "satchel.lock". It must not block.
+func (c *Capture) OnCommit(f func(xid uint32, at change.Position)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onCommit = f
+}
+
+func (c *Capture) committed(xid uint32, at change.Position) {
+	c.mu.Lock()
+	f := c.onCommit
+	c.mu.Unlock()
+	if f != nil {
+		f(xid, at)
+	}
+}
+
+// Snapshot opens a read-only transaction that sees exactly the commits up to the
+// returned LSN. It waits for the write transactions that are open on the server.
+// The caller closes the connection.
+func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, uint64, error) {
+	conn, err := pg.Connect(ctx, c.URL, "copy", nil)
+	if err != nil {
+		return nil, 0, err
+	}
+	lsn, err := importSnapshot(ctx, c.URL, conn)
+	if err != nil {
+		pg.Close(conn)
+		return nil, 0, err
+	}
+	return conn, lsn, nil
+}

@@ -1,0 +1,231 @@
+package capture
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pglogrepl"
+
+	"satchel/internal/catalog"
+	"satchel/internal/change"
+)
+
+var errGarbled = errors.New("cannot read a message from PostgreSQL")
+
+// decoder turns pgoutput's messages into chunks.
+type decoder struct {
+	capture *Capture
+	start   start
+	builder *change.Builder
+	ready   func() // nil once the queue's head has been found in the log
+
+	fingerprints map[uint32]uint32
+	body         []byte
+
+	txn     change.Transaction
+	open    bool
+	known   bool // the queue has this transaction already
+	mark    string
+	hasLock bool
+	notices []notice // commits to announce once they can be read
+}
+
+type notice struct {
+	at      change.Position
+	xid     uint32
+	mark    string
+	hasLock bool
+}
+
+func newDecoder(ctx context.Context, c *Capture, s start, ready func()) *decoder {
+	d := &decoder{capture: c, start: s, ready: ready, fingerprints: map[uint32]uint32{}}
+	d.builder = change.NewBuilder(s.head, func(chunk change.Chunk) error {
+		if err := c.Queue.Append(ctx, chunk); err != nil {
+			return err
+		}
+		d.announce(chunk.Last)
+		return nil
+	})
+	// A head that the slot has passed, or that is no commit, cannot come again.
+	if s.confirmed >= s.head.LSN || s.head.Time == 0 {
+		d.found()
+	}
+	return d
+}
+
+func (d *decoder) found() {
+	d.ready()
+	d.ready = nil
+}
+
+func (d *decoder) announce(through change.Position) {
+	for len(d.notices) > 0 && !through.Before(d.notices[0].at) {
+		n := d.notices[0]
+		d.notices = d.notices[1:]
+		if n.hasLock {
+			d.capture.committed(n.xid, n.at)
+		}
+		if n.mark != "" {
+			d.capture.marks.arrived(n.mark, n.at)
+		}
+	}
+}
+
+// idle is called before each wait for the server: nothing waits to fill a chunk.
+func (d *decoder) idle() error { return d.builder.Flush() }
+
+// caughtUp hears that the server has sent every commit up to lsn.
+func (d *decoder) caughtUp(lsn uint64) error {
+	if d.open || d.ready != nil {
+		return nil
+	}
+	if err := d.builder.Flush(); err != nil {
+		return err
+	}
+	d.capture.Queue.Advance(lsn)
+	return nil
+}
+
+func (d *decoder) message(m []byte) error {
+	kind, body := pglogrepl.MessageType(m[0]), m[1:]
+	switch kind {
+	case pglogrepl.MessageTypeBegin:
+		return d.begin(body)
+	case pglogrepl.MessageTypeCommit:
+		return d.commit(body)
+	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
+		if d.known {
+			return nil
+		}
+		return d.row(change.Kind(kind), body)
+	case pglogrepl.MessageTypeRelation, pglogrepl.MessageTypeTruncate, pglogrepl.MessageTypeMessage:
+		parsed, err := pglogrepl.Parse(m)
+		if err != nil {
+			return fmt.Errorf("%w: %w", errGarbled, err)
+		}
+		return d.rare(parsed)
+	default:
+		return nil
+	}
+}
+
+func (d *decoder) begin(body []byte) error {
+	if len(body) < 20 {
+		return errGarbled
+	}
+	d.txn = change.Transaction{
+		CommitStart: binary.BigEndian.Uint64(body),
+		Time:        int64(binary.BigEndian.Uint64(body[8:])) + postgresEpoch,
+		XID:         binary.BigEndian.Uint32(body[16:]),
+	}
+	d.open, d.known, d.mark, d.hasLock = true, d.txn.CommitStart < d.start.head.LSN, "", false
+	if d.known {
+		return nil
+	} else if d.ready != nil {
+		return ErrRewound // the log went past the queue's last commit without it
+	}
+	d.builder.Begin(d.txn)
+	return nil
+}
+
+func (d *decoder) commit(body []byte) error {
+	if len(body) < 17 {
+		return errGarbled
+	}
+	d.open = false
+	at := change.Position{Epoch: d.start.head.Epoch, LSN: binary.BigEndian.Uint64(body[9:]), Time: d.txn.Time}
+	if d.known {
+		if d.ready != nil && at == d.start.head {
+			d.found()
+		}
+		return nil
+	}
+	if d.hasLock || d.mark != "" {
+		d.notices = append(d.notices, notice{at, d.txn.XID, d.mark, d.hasLock})
+	}
+	return d.builder.Commit(at.LSN)
+}
+
+func (d *decoder) rare(message pglogrepl.Message) error {
+	switch m := message.(type) {
+	case *pglogrepl.RelationMessage:
+		var fingerprint catalog.Fingerprint
+		for _, column := range m.Columns {
+			fingerprint = fingerprint.With(column.Name, column.Flags&1 != 0)
+		}
+		d.fingerprints[m.RelationID] = uint32(fingerprint)
+	case *pglogrepl.TruncateMessage:
+		for _, oid := range m.RelationIDs {
+			if d.known || oid == d.start.feed {
+				continue
+			}
+			if err := d.builder.Change(oid, d.fingerprints[oid], change.Record{Kind: change.Truncate}); err != nil {
+				return err
+			}
+		}
+	case *pglogrepl.LogicalDecodingMessage:
+		// Any role can emit these, so they only ever draw attention to a commit.
+		if m.Transactional && m.Prefix == markPrefix && len(m.Content) < 64 {
+			d.mark = string(m.Content)
+		}
+		d.hasLock = d.hasLock || m.Transactional && m.Prefix == "satchel.lock"
+	}
+	return nil
+}
+
+// row copies a row change without building its values: this is the hot path.
+func (d *decoder) row(kind change.Kind, body []byte) error {
+	if len(body) < 5 {
+		return errGarbled
+	}
+	oid, rest := binary.BigEndian.Uint32(body), body[4:]
+	d.body = d.body[:0]
+	if kind == change.Update && rest[0] == 'N' {
+		d.body = change.AppendWidth(d.body, 0)
+	}
+	for len(rest) > 0 {
+		var err error
+		if d.body, rest, err = appendTuple(d.body, rest[1:]); err != nil {
+			return err
+		}
+	}
+	record := change.Record{Kind: kind, Body: d.body}
+	if cap(d.body) > bufferSize {
+		d.body = nil
+	}
+	if oid != d.start.feed {
+		return d.builder.Change(oid, d.fingerprints[oid], record)
+	}
+	const entryColumn = 1
+	_, row, _, err := record.Rows(nil)
+	if err != nil || len(row) <= entryColumn || row[entryColumn].State != change.Text {
+		return err
+	}
+	return d.builder.Describe(row[entryColumn].Text)
+}
+
+func appendTuple(out, in []byte) (grown, rest []byte, err error) {
+	if len(in) < 2 {
+		return nil, nil, errGarbled
+	}
+	width := int(binary.BigEndian.Uint16(in))
+	out, in = change.AppendWidth(out, width), in[2:]
+	for range width {
+		var value change.Value
+		switch {
+		case len(in) >= 1 && in[0] == pglogrepl.TupleDataTypeNull:
+			in = in[1:]
+		case len(in) >= 1 && in[0] == pglogrepl.TupleDataTypeToast:
+			value.State, in = change.Unchanged, in[1:]
+		case len(in) >= 5 && in[0] == pglogrepl.TupleDataTypeText && int(binary.BigEndian.Uint32(in[1:])) <= len(in)-5:
+			end := 5 + int(binary.BigEndian.Uint32(in[1:]))
+			value, in = change.Value{State: change.Text, Text: in[5:end]}, in[end:]
+		default:
+			return nil, nil, errGarbled
+		}
+		out = value.Append(out)
+	}
+	return out, in, nil
+}

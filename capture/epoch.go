@@ -1,0 +1,107 @@
+package capture
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/change"
+	"satchel/internal/schema"
+)
+
+// history is what the database says of its own past.
+type history struct {
+	epoch     uint64
+	sameOne   bool // the epoch began in this very database, with its publication
+	slot      string
+	hasSlot   bool // and the slot is usable
+	confirmed uint64
+	flushed   uint64
+	feed      uint32 // the table of descriptions
+}
+
+func readHistory(ctx context.Context, conn *pgx.Conn) (h history, err error) {
+	err = conn.QueryRow(ctx, `
+		SELECT coalesce(d.epoch, 0), satchel_private.is_origin(), n.name, coalesce(s.wal_status <> 'lost' AND s.confirmed_flush_lsn IS NOT NULL, false),
+		       coalesce(s.confirmed_flush_lsn - '0/0', 0)::bigint, (pg_current_wal_flush_lsn() - '0/0')::bigint,
+		       'satchel_private.published'::regclass::oid
+		FROM satchel_private.database d, `+schema.SlotName+` AS n(name)
+		LEFT JOIN pg_replication_slots s ON s.slot_name = n.name AND s.database = current_database()`,
+	).Scan(&h.epoch, &h.sameOne, &h.slot, &h.hasSlot, &h.confirmed, &h.flushed, &h.feed)
+	return h, err
+}
+
+// broken says why the queue, which ends at head, cannot go on in the database's
+// epoch. It is empty if it can.
+func (h history) broken(head change.Position, outdated uint64) string {
+	switch {
+	case h.epoch == 0:
+		return "the database is new as an origin"
+	case !h.sameOne:
+		return "the database was upgraded, or restored from a dump"
+	case !h.hasSlot:
+		return "the replication slot is gone"
+	case h.epoch <= outdated, h.epoch < head.Epoch, h.epoch == head.Epoch && h.flushed < head.LSN:
+		return ErrRewound.Error()
+	}
+	return ""
+}
+
+// start is where a run begins.
+type start struct {
+	history
+	head change.Position
+}
+
+// resume makes the slot and the queue agree, in a new epoch if it must.
+func (c *Capture) resume(ctx context.Context, conn *pgx.Conn) (start, error) {
+	if err := c.Queue.Abandon(); err != nil {
+		return start{}, err
+	}
+	h, err := readHistory(ctx, conn)
+	if err != nil {
+		return start{}, err
+	}
+	head, through := c.Queue.Head()
+	c.mu.Lock()
+	outdated := c.outdated
+	c.mu.Unlock()
+	if reason := h.broken(head, outdated); reason != "" {
+		// The clock keeps epochs rising even when every record of the last one is lost.
+		epoch := max(h.epoch+1, head.Epoch+1, outdated+1, uint64(time.Now().UnixMilli()))
+		c.Log.Info("starting a new epoch", "reason", reason, "epoch", epoch)
+		if err := c.beginEpoch(ctx, conn, epoch); err != nil {
+			return start{}, err
+		}
+		if h, err = readHistory(ctx, conn); err != nil {
+			return start{}, err
+		}
+	}
+	if h.epoch != head.Epoch || h.confirmed > through {
+		head = change.Position{Epoch: h.epoch, LSN: h.confirmed}
+		if err := c.Queue.Restart(head); err != nil {
+			return start{}, err
+		}
+	}
+	return start{h, head}, nil
+}
+
+// beginEpoch makes the slot last: cut short anywhere, it is simply done again.
+func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
+	if err := schema.DropSlot(ctx, conn); err != nil {
+		return err
+	}
+	if err := schema.BeginEpoch(ctx, conn, epoch); err != nil {
+		return err
+	}
+	if err := c.Publish(ctx, conn); err != nil {
+		return err
+	}
+	c.Log.Info("creating the replication slot, which waits for open write transactions")
+	if _, err := conn.Exec(ctx, `SELECT FROM pg_create_logical_replication_slot(`+schema.SlotName+`, 'pgoutput')`); err != nil {
+		return fmt.Errorf("creating the replication slot: %w", err)
+	}
+	return nil
+}

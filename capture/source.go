@@ -1,0 +1,216 @@
+package capture
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"satchel/internal/pg"
+)
+
+const (
+	// The server is asked for a sign of life at every status, and given up after silence.
+	statusEvery = 5 * time.Second
+	silence     = 90 * time.Second
+	bufferSize  = 256 << 10
+)
+
+// source is a replication connection. It is read without the driver, whose cost
+// per message is as much as all the rest of capture.
+type source struct {
+	conn  net.Conn
+	in    *bufio.Reader
+	asked chan struct{} // the server wants a status now
+}
+
+func connectForReplication(ctx context.Context, url string) (*pgconn.PgConn, error) {
+	config, err := pg.Config(url, "capture", pg.Settings{"replication": "database", "wal_sender_timeout": "60s"})
+	if err != nil {
+		return nil, err
+	}
+	return pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
+}
+
+// openSource starts at the slot's own position, even if the queue is further,
+// so that the decoder can check that the queue's last commit is still there.
+func openSource(ctx context.Context, url string, s start) (*source, error) {
+	conn, err := connectForReplication(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	// The driver would read on past the answer, so the command is sent after the hijack.
+	err = conn.SyncConn(ctx)
+	var raw *pgconn.HijackedConn
+	if err == nil {
+		raw, err = conn.Hijack()
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close(ctx))
+	}
+	command := &pgproto3.Query{String: fmt.Sprintf(
+		`START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names 'satchel', messages 'true')`, s.slot, pglogrepl.LSN(s.confirmed))}
+	src := &source{conn: raw.Conn, in: bufio.NewReaderSize(raw.Conn, bufferSize), asked: make(chan struct{}, 1)}
+	if err := src.send(command); err != nil {
+		return nil, errors.Join(err, raw.Conn.Close())
+	}
+	return src, nil
+}
+
+func (s *source) send(message pgproto3.FrontendMessage) error {
+	encoded, err := message.Encode(nil)
+	if err == nil {
+		_, err = s.conn.Write(encoded)
+	}
+	return err
+}
+
+// confirm tells the server what the queue has on disk. It goes on while the reader
+// is held up, as the server would hang up otherwise, and closes the connection at the end.
+func (s *source) confirm(ctx context.Context, queue Queue) error {
+	defer context.AfterFunc(ctx, func() { _ = s.conn.SetDeadline(time.Now()) })()
+	defer func() { _ = s.conn.Close() }() // the slot's state does not depend on how
+	ticker := time.NewTicker(statusEvery)
+	defer ticker.Stop()
+	_, moved := queue.Durable()
+	for {
+		wantReply := byte(0)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-moved:
+		case <-s.asked:
+			// A server that is shutting down asks again at once, until all is confirmed.
+			select {
+			case <-moved:
+			case <-time.After(20 * time.Millisecond):
+			}
+		case <-ticker.C:
+			wantReply = 1
+		}
+		var durable uint64
+		durable, moved = queue.Durable()
+		status := []byte{pglogrepl.StandbyStatusUpdateByteID}
+		for _, field := range []uint64{durable, durable, durable, uint64(time.Now().UnixMicro() - postgresEpoch)} {
+			status = binary.BigEndian.AppendUint64(status, field)
+		}
+		if s.send(&pgproto3.CopyData{Data: append(status, wantReply)}) != nil {
+			<-ctx.Done() // the reader fails too, and knows why
+			return nil
+		}
+	}
+}
+
+// postgresEpoch is the year 2000 in Unix microseconds.
+const postgresEpoch = 946684800 * 1e6
+
+// read hands the stream to the decoder until it fails.
+func (s *source) read(d *decoder) error {
+	var large []byte
+	for {
+		if s.in.Buffered() < 5 {
+			if err := d.idle(); err != nil {
+				return err
+			}
+			if err := s.conn.SetReadDeadline(time.Now().Add(silence)); err != nil {
+				return err
+			}
+		}
+		header, err := s.in.Peek(5)
+		if err != nil {
+			return lost(err)
+		}
+		kind, size := header[0], 1+int(binary.BigEndian.Uint32(header[1:]))
+		if size > s.in.Buffered() {
+			if err := s.conn.SetReadDeadline(time.Now().Add(silence)); err != nil {
+				return err
+			}
+		}
+		var message []byte
+		if size <= bufferSize {
+			large = nil
+			if message, err = s.in.Peek(size); err == nil {
+				_, err = s.in.Discard(size)
+			}
+		} else {
+			large = slices.Grow(large[:0], size)[:size]
+			_, err = io.ReadFull(s.in, large)
+			message = large
+		}
+		if err != nil || size < 5 {
+			return lost(err)
+		}
+		if err := s.handle(d, kind, message[5:]); err != nil {
+			return err
+		}
+	}
+}
+
+func lost(err error) error {
+	return fmt.Errorf("the replication connection ended: %w", errors.Join(pgconn.ErrConnClosed, err))
+}
+
+func (s *source) handle(d *decoder, kind byte, body []byte) error {
+	const xLogHeader = 25
+	switch {
+	case kind == 'd' && len(body) > xLogHeader && body[0] == pglogrepl.XLogDataByteID:
+		return d.message(body[xLogHeader:])
+	case kind == 'd' && len(body) > 0 && body[0] == pglogrepl.PrimaryKeepaliveMessageByteID:
+		keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(body[1:])
+		if err != nil {
+			return err
+		}
+		if keepalive.ReplyRequested {
+			select {
+			case s.asked <- struct{}{}:
+			default:
+			}
+		}
+		return d.caughtUp(uint64(keepalive.ServerWALEnd))
+	case kind == 'E':
+		var response pgproto3.ErrorResponse
+		if err := response.Decode(body); err != nil {
+			return err
+		}
+		return pgconn.ErrorResponseToPgError(&response)
+	case kind == 'c', kind == 'C':
+		return lost(errors.New("the server is shutting down"))
+	}
+	return nil
+}
+
+// importSnapshot borrows the snapshot of a temporary slot, which is the one kind
+// whose place in the log PostgreSQL knows exactly.
+func importSnapshot(ctx context.Context, url string, into *pgx.Conn) (uint64, error) {
+	conn, err := connectForReplication(ctx, url)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = conn.Close(ctx) }() // the slot goes with the connection, however that ends
+	slot, err := pglogrepl.CreateReplicationSlot(ctx, conn, "satchel_copy_"+strings.ToLower(rand.Text()), "pgoutput",
+		pglogrepl.CreateReplicationSlotOptions{Temporary: true, Mode: pglogrepl.LogicalReplication, SnapshotAction: "EXPORT_SNAPSHOT"})
+	if err != nil {
+		return 0, err
+	}
+	lsn, err := pglogrepl.ParseLSN(slot.ConsistentPoint)
+	if err != nil {
+		return 0, err
+	}
+	if _, err = into.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT `+pg.Literal(slot.SnapshotName)); err != nil {
+		return 0, err
+	}
+	// Dropped now, the slot is certain to be free for the next snapshot.
+	return uint64(lsn), pglogrepl.DropReplicationSlot(ctx, conn, slot.SlotName, pglogrepl.DropReplicationSlotOptions{})
+}

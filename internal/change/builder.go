@@ -1,0 +1,111 @@
+package change
+
+import "slices"
+
+// Builder cuts a stream of transactions into chunks.
+type Builder struct {
+	emit func(Chunk) error
+
+	chunk   Chunk // the header of the chunk under way
+	records []byte
+
+	txn       Transaction
+	txnStart  int // where the open transaction starts in records
+	txnTables []uint32
+	txnSchema bool
+	table     [2]uint32 // the last Table record of the transaction
+}
+
+// NewBuilder starts a chain of chunks after a position.
+func NewBuilder(after Position, emit func(Chunk) error) *Builder {
+	return &Builder{emit: emit, chunk: Chunk{After: after, Last: after}}
+}
+
+// Begin opens a transaction.
+func (b *Builder) Begin(t Transaction) {
+	b.txn, b.txnStart, b.txnTables, b.txnSchema, b.table = t, len(b.records), b.txnTables[:0], false, [2]uint32{}
+	b.records = AppendBegin(b.records, t)
+}
+
+// Change adds a row or a truncate of the given table.
+func (b *Builder) Change(oid, fingerprint uint32, r Record) error {
+	if table := [2]uint32{oid, fingerprint}; table != b.table {
+		b.table, b.records = table, AppendTable(b.records, oid, fingerprint)
+		if !slices.Contains(b.txnTables, oid) {
+			b.txnTables = append(b.txnTables, oid)
+		}
+	}
+	return b.add(r)
+}
+
+// Describe adds a table's description.
+func (b *Builder) Describe(entry []byte) error {
+	b.txnSchema, b.table = true, [2]uint32{}
+	return b.add(Record{Describe, entry})
+}
+
+func (b *Builder) add(r Record) error {
+	b.records = r.Append(b.records)
+	if len(b.records)-b.txnStart < ChunkSize {
+		return nil
+	}
+	if err := b.isolate(); err != nil {
+		return err
+	}
+	b.absorb()
+	b.chunk.Open = true
+	return b.seal(len(b.records))
+}
+
+// Commit closes the transaction, whose commit record ends at lsn.
+func (b *Builder) Commit(lsn uint64) error {
+	alone := b.txnSchema || b.chunk.Part > 0
+	if alone {
+		if err := b.isolate(); err != nil {
+			return err
+		}
+	}
+	b.absorb()
+	b.records = AppendCommit(b.records, b.txn, lsn)
+	b.chunk.Last = Position{Epoch: b.chunk.After.Epoch, LSN: lsn, Time: b.txn.Time}
+	b.txnStart = len(b.records)
+	if alone || len(b.records) >= ChunkSize {
+		return b.seal(len(b.records))
+	}
+	return nil
+}
+
+// Flush emits the transactions that have committed.
+func (b *Builder) Flush() error { return b.isolate() }
+
+// isolate emits what precedes the open transaction.
+func (b *Builder) isolate() error {
+	if b.txnStart == 0 {
+		return nil
+	}
+	return b.seal(b.txnStart)
+}
+
+// absorb moves what is known of the open transaction into the chunk's header.
+func (b *Builder) absorb() {
+	for _, oid := range b.txnTables {
+		if !slices.Contains(b.chunk.Tables, oid) {
+			b.chunk.Tables = append(b.chunk.Tables, oid)
+		}
+	}
+	b.chunk.Schema = b.chunk.Schema || b.txnSchema
+	// Each part names its own tables, so that it can be filtered by itself.
+	b.txnTables, b.txnSchema, b.table = b.txnTables[:0], false, [2]uint32{}
+}
+
+func (b *Builder) seal(n int) error {
+	chunk := b.chunk.With(b.records[:n])
+	if rest := b.records[n:]; cap(b.records) > maxPacked {
+		b.records = slices.Clone(rest) // let go of a huge row's space
+	} else {
+		b.records = append(b.records[:0], rest...)
+	}
+	end := chunk.End()
+	b.chunk, b.txnStart = Chunk{After: end.After, Last: end.After, Part: end.Part}, 0
+	return b.emit(chunk)
+}

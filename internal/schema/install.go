@@ -1,0 +1,100 @@
+// Package schema owns what Satchel keeps in a database: it installs and removes
+// the satchel schemas, and keeps the rules, publication and guards there in line
+// with the map.
+package schema
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/pg"
+	"satchel/internal/status"
+)
+
+// Version is the format of the satchel schemas.
+const Version = 1
+
+//go:embed sql/*.sql
+var files embed.FS
+
+// Installed reports whether the database has been prepared. It refuses one that
+// was prepared under another name or by an unknown version.
+func Installed(ctx context.Context, db pg.Querier, name string) (bool, error) {
+	var present bool
+	if err := db.QueryRow(ctx, `SELECT to_regclass('satchel_private.database') IS NOT NULL`).Scan(&present); err != nil || !present {
+		return false, err
+	}
+	var known string
+	var version int
+	err := db.QueryRow(ctx, `SELECT name, version FROM satchel_private.database`).Scan(&known, &version)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows): // restored from a dump without data
+		return false, nil
+	case err != nil:
+		return false, err
+	case version != Version:
+		return true, &status.Fault{
+			Cause:  fmt.Sprintf("the satchel schema in database %q has version %d, and this Satchel knows version %d", name, version, Version),
+			Remedy: "run the release that prepared it, or a later one",
+		}
+	case name != "" && known != name:
+		return true, &status.Fault{
+			Cause:  fmt.Sprintf("the database that [databases] calls %q was prepared as %q", name, known),
+			Remedy: "correct its name or connection string; if it is a copy that should start afresh, run `satchel remove` with a file that lists only this database",
+		}
+	}
+	return true, nil
+}
+
+// Install creates or updates the satchel schemas.
+func Install(ctx context.Context, conn *pgx.Conn, name string) error {
+	installed, err := Installed(ctx, conn, name)
+	if err != nil {
+		return err
+	}
+	paths, err := fs.Glob(files, "sql/*.sql")
+	if err != nil {
+		return err
+	}
+	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		if err := refuseSquatters(ctx, tx); err != nil {
+			return err
+		}
+		for _, path := range paths {
+			sql, err := files.ReadFile(path)
+			if err != nil {
+				return err
+			}
+			if _, err := tx.Exec(ctx, string(sql)); err != nil {
+				return fmt.Errorf("installing %s: %w", path, err)
+			}
+		}
+		if !installed {
+			_, err = tx.Exec(ctx, `INSERT INTO satchel_private.database (name, version) VALUES ($1, $2)`, name, Version)
+		}
+		return err
+	})
+}
+
+// refuseSquatters stops an install into a schema whose owner could swap Satchel's
+// functions for its own.
+func refuseSquatters(ctx context.Context, db pg.Querier) error {
+	var schema, owner string
+	err := db.QueryRow(ctx, `
+		SELECT nspname, rolname FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner
+		WHERE nspname IN ('satchel', 'satchel_private') AND NOT rolsuper LIMIT 1`).Scan(&schema, &owner)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return &status.Fault{
+		Cause:  fmt.Sprintf("schema %s belongs to the role %q, which is not a superuser", schema, owner),
+		Remedy: "rename or drop that schema; Satchel needs the name for itself",
+	}
+}

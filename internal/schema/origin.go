@@ -1,0 +1,64 @@
+package schema
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/pg"
+)
+
+// SlotName is an SQL expression for the name of the current database's slot.
+const SlotName = `(SELECT 'satchel_' || oid FROM pg_database WHERE datname = current_database())`
+
+// DropSlot drops the database's slot, if it has one.
+func DropSlot(ctx context.Context, db pg.Querier) error {
+	_, err := db.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = `+SlotName)
+	return err
+}
+
+// BeginEpoch makes the database an origin in a new epoch. Its descriptions are
+// void until Reconcile has renewed them all: their numbers may be another database's.
+func BeginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
+	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `
+			DO $$ BEGIN
+				IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = 'satchel') THEN
+					CREATE PUBLICATION satchel FOR TABLE satchel_private.published;
+				END IF;
+				-- From 18 on, a table with REPLICA IDENTITY FULL refuses updates without this.
+				IF current_setting('server_version_num')::int >= 180000 THEN
+					EXECUTE 'ALTER PUBLICATION satchel SET (publish_generated_columns = stored)';
+				END IF;
+			END $$;
+			UPDATE satchel_private.published SET entry = '{}'`)
+		if err != nil {
+			return err
+		}
+		_, err = tx.Exec(ctx, `
+			UPDATE satchel_private.database
+			SET epoch = $1, system = (SELECT system_identifier FROM pg_control_system()),
+			    oid = (SELECT oid FROM pg_database WHERE datname = current_database())`, epoch)
+		return err
+	})
+}
+
+// Retire ends the database's time as an origin, once it publishes no table. A
+// slot that nobody reads would keep WAL for ever.
+func Retire(ctx context.Context, conn *pgx.Conn) error {
+	if err := DropSlot(ctx, conn); err != nil {
+		return err
+	}
+	_, err := conn.Exec(ctx, `
+		UPDATE satchel_private.database SET system = NULL, oid = NULL WHERE oid IS NOT NULL;
+		SET LOCAL client_min_messages = error;
+		DROP PUBLICATION IF EXISTS satchel`)
+	return err
+}
+
+// SlotBytes returns how much WAL the database's slot keeps.
+func SlotBytes(ctx context.Context, db pg.Querier) (n int64, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT coalesce(max(pg_current_wal_lsn() - restart_lsn), 0)::bigint FROM pg_replication_slots WHERE slot_name = `+SlotName).Scan(&n)
+	return n, err
+}

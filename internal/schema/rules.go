@@ -1,0 +1,173 @@
+package schema
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/pg"
+	"satchel/internal/placement"
+	"satchel/internal/status"
+)
+
+// Local is a table of this database, with the role that it has now.
+type Local struct {
+	OID       uint32
+	Table     placement.Table
+	Logged    bool
+	Published bool
+	// Origin is set for a replica.
+	Origin string
+}
+
+// Tables lists the tables that rules can apply to.
+func Tables(ctx context.Context, db pg.Querier) ([]Local, error) {
+	rows, _ := db.Query(ctx, `
+		SELECT t.rel, satchel_private.path(t.rel), satchel_private.is_shy(t.rel), t.logged, p.rel IS NOT NULL, coalesce(r.origin, '')
+		FROM satchel_private.user_table t
+		LEFT JOIN satchel_private.published p ON p.rel = t.rel
+		LEFT JOIN satchel_private.replica r ON r.rel = t.rel
+		ORDER BY t.rel`)
+	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t Local, err error) {
+		err = row.Scan(&t.OID, &t.Table.Path, &t.Table.Shy, &t.Logged, &t.Published, &t.Origin)
+		return t, err
+	})
+	// A table that is dropped during the query has no path.
+	return slices.DeleteFunc(tables, func(t Local) bool { return len(t.Table.Path) == 0 }), err
+}
+
+// CheckMap refuses a map that the database's tables rule out.
+func CheckMap(ctx context.Context, db pg.Querier, name string, next placement.Map) error {
+	var last placement.Map
+	if err := db.QueryRow(ctx, `SELECT map FROM satchel_private.database`).Scan(&last); err != nil {
+		return err
+	}
+	tables, err := Tables(ctx, db)
+	if err != nil {
+		return err
+	}
+	for _, t := range tables {
+		if err := t.check(name, last, next); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t Local) check(database string, last, next placement.Map) error {
+	role := next.Role(database, t.Table)
+	moved := func(from, to string) error {
+		return &status.Fault{
+			Cause: fmt.Sprintf("the map changes the primary of %s from %q to %q in place, which could give it two writers", t.Table.Path[0], from, to),
+			Remedy: "put the old rule back; then stop writes to the table, run `satchel wait` at its replicas, take its rule out everywhere " +
+				"(exclude it from wildcards), set its sequences at the new primary, and put the new rule in",
+		}
+	}
+	switch {
+	case t.Origin != "" && !slices.Contains(role.Origins, t.Origin):
+		if role.Primary {
+			return moved(t.Origin, database)
+		} else if len(role.Origins) > 0 {
+			return moved(t.Origin, role.Origins[0])
+		}
+	case t.Published && !role.Primary:
+		// An overlap of wildcards that is merely being settled moves nothing.
+		before := last.Role(database, t.Table).Origins
+		for _, origin := range role.Origins {
+			if !slices.Contains(before, origin) {
+				return moved(database, origin)
+			}
+		}
+	case !t.Logged && role.Primary && role.Exact:
+		return &status.Fault{
+			Cause:  fmt.Sprintf("the map names %s, which is unlogged in %q and so cannot be replicated", t.Table.Path[0], database),
+			Remedy: "run ALTER TABLE ... SET LOGGED on it, or take it out of the map",
+		}
+	}
+	return nil
+}
+
+// StoreMap makes the map the one that event triggers go by.
+func StoreMap(ctx context.Context, conn *pgx.Conn, name string, m placement.Map) error {
+	m = append(placement.Map{}, m.For(name)...)
+	batch := &pgx.Batch{}
+	batch.Queue(`UPDATE satchel_private.database SET map = $1`, m)
+	batch.Queue(`DELETE FROM satchel_private.rule`)
+	for _, rule := range m {
+		names := slices.DeleteFunc(append([]string{}, rule.Match...), placement.IsWildcard)
+		wildcards := slices.DeleteFunc(slices.Clone(rule.Match), func(p string) bool { return !placement.IsWildcard(p) })
+		batch.Queue(`INSERT INTO satchel_private.rule VALUES ($1, $2, $3, $4)`, rule.Primary == name, names, like(wildcards), like(rule.Exclude))
+	}
+	return conn.SendBatch(ctx, batch).Close()
+}
+
+func like(patterns []string) []string {
+	escape := strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`, `*`, `%`)
+	likes := make([]string, len(patterns))
+	for i, pattern := range patterns {
+		likes[i] = escape.Replace(pattern)
+	}
+	return likes
+}
+
+// Reconcile publishes, guards and releases tables until they match the stored
+// map, which must be m. Each table takes a short lock of its own; one that is
+// busy is passed over and named in the error, so the caller should try again.
+// With all, it also describes afresh the tables that are already published.
+func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map, all bool) error {
+	tables, err := Tables(ctx, conn)
+	if err != nil {
+		return err
+	}
+	var first error
+	for _, t := range tables {
+		sql := t.step(name, m, all)
+		if sql == "" {
+			continue
+		}
+		// Waiting for a lock stalls everyone who queues behind the request.
+		_, err := conn.Exec(ctx, `SET LOCAL lock_timeout = '250ms'; SET LOCAL synchronous_commit = off; `+sql)
+		if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
+			return err
+		} else if err != nil && first == nil {
+			first = t.fault(err)
+		}
+	}
+	return first
+}
+
+// step returns the SQL that gives the table its role, or "" if it has it.
+func (t Local) step(database string, m placement.Map, all bool) string {
+	role := m.Role(database, t.Table)
+	refresh := fmt.Sprintf(`SELECT satchel_private.refresh('{%d}') WHERE satchel_private.is_origin();`, t.OID)
+	guard := func(origin string) string {
+		return fmt.Sprintf(`SELECT satchel_private.guard(%d, %s);`, t.OID, pg.Literal(origin))
+	}
+	switch {
+	case t.Origin != "" && !slices.Contains(role.Origins, t.Origin):
+		return fmt.Sprintf(`SELECT satchel_private.unguard(%d);`, t.OID)
+	case t.Origin != "":
+		return guard(t.Origin)
+	case t.Published && !role.Primary:
+		return fmt.Sprintf(`SELECT satchel_private.unpublish(%d, satchel_private.next_version());`, t.OID)
+	case role.Primary && t.Logged && (all || !t.Published):
+		return refresh
+	case !role.Primary && role.Exact:
+		// A wildcard may also match this database's own tables, so those wait for the origin's word.
+		return guard(role.Origins[0])
+	}
+	return ""
+}
+
+func (t Local) fault(err error) error {
+	fault := &status.Fault{Cause: "cannot give " + t.Table.Path[0] + " its role", Detail: pg.Explain(err), Remedy: "mend what PostgreSQL names; Satchel keeps trying", Err: err}
+	if hint := pg.Hint(err); hint != "" {
+		fault.Remedy = hint
+	} else if pg.Code(err) == pg.LockNotAvailable {
+		fault.Remedy = "let the transaction that uses it end (see pg_locks); Satchel keeps trying"
+	}
+	return fault
+}

@@ -1,0 +1,99 @@
+-- Every file in this folder runs at each start of the node, so each statement
+-- must be harmless to repeat.
+
+-- What applications call.
+CREATE SCHEMA IF NOT EXISTS satchel;
+GRANT USAGE ON SCHEMA satchel TO PUBLIC;
+
+-- What nobody but a superuser can name.
+CREATE SCHEMA IF NOT EXISTS satchel_private;
+
+-- One row: who this database is. The epoch, system and oid are set while it is
+-- an origin; a restored dump has another system or oid, and lies dormant.
+CREATE TABLE IF NOT EXISTS satchel_private.database (
+    name    text PRIMARY KEY,
+    version int NOT NULL,
+    map     jsonb NOT NULL DEFAULT '[]',
+    epoch   bigint,
+    system  bigint,
+    oid     oid
+);
+
+-- The rules that concern this database, as LIKE patterns, so that tables find
+-- their role while the node is down.
+CREATE TABLE IF NOT EXISTS satchel_private.rule (
+    is_primary boolean NOT NULL,
+    names      text[] NOT NULL,
+    wildcards  text[] NOT NULL,
+    excluded   text[] NOT NULL
+);
+
+-- The tables that are primary here. This table is published with them, so that
+-- descriptions reach replicas in order with the rows.
+CREATE TABLE IF NOT EXISTS satchel_private.published (
+    rel      regclass PRIMARY KEY,
+    entry    jsonb NOT NULL,
+    uses     oid[] NOT NULL, -- the objects whose change can alter the description
+    acl      text NOT NULL,
+    identity "char"          -- the replica identity that FULL stands in for
+);
+
+-- The tables that are replicas here. While not live, one is guarded but receives nothing.
+CREATE TABLE IF NOT EXISTS satchel_private.replica (
+    rel    regclass PRIMARY KEY,
+    origin text NOT NULL,
+    live   boolean NOT NULL DEFAULT false,
+    held   jsonb
+);
+
+-- One row per origin. The position is written in the same transaction as the
+-- data, which makes delivery exactly-once. The rows change every second: the
+-- low fill factor lets PostgreSQL reuse their space without a vacuum.
+CREATE TABLE IF NOT EXISTS satchel_private.stream (
+    origin       text PRIMARY KEY,
+    batch        bigint NOT NULL DEFAULT 0, -- counts commits, to fence off a second applier
+    epoch        bigint NOT NULL DEFAULT 0,
+    lsn          bigint NOT NULL DEFAULT 0,
+    commit_time  bigint NOT NULL DEFAULT 0,
+    state        text NOT NULL DEFAULT 'copying',
+    latency      interval,
+    committed_at timestamptz, -- of the last transaction applied, by this server's clock
+    fresh_at     timestamptz, -- the copy holds all that was committed before this
+    seen_at      timestamptz NOT NULL DEFAULT now()
+) WITH (fillfactor = 20);
+
+-- The sum of n counts schema changes. Each adds a row, so that they never wait for each other.
+CREATE TABLE IF NOT EXISTS satchel_private.ddl (n bigint NOT NULL);
+
+-- Holds a row, which only its own transaction ever sees, while Satchel's own
+-- DDL runs inside an event trigger. A setting could be forged by any role.
+CREATE UNLOGGED TABLE IF NOT EXISTS satchel_private.nested ();
+
+CREATE OR REPLACE FUNCTION satchel_private.ensure_role(role name) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = role) THEN
+        EXECUTE format('CREATE ROLE %I NOLOGIN', role);
+    END IF;
+EXCEPTION WHEN unique_violation OR duplicate_object THEN
+    NULL; -- another database on this server was faster
+END $$;
+
+SELECT satchel_private.ensure_role('satchel_user');
+
+-- Inside a SECURITY DEFINER function, current_user no longer tells.
+CREATE OR REPLACE FUNCTION satchel_private.caller() RETURNS name
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(nullif(current_setting('role'), 'none')::name, session_user)
+$$;
+
+-- A check and not a GRANT, so that a dump restores on a server without the role.
+CREATE OR REPLACE FUNCTION satchel_private.require_user() RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF pg_has_role(satchel_private.caller(), to_regrole('satchel_user')::oid, 'USAGE') IS NOT TRUE THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'permission denied: this call needs the role satchel_user',
+            HINT = format('Run GRANT satchel_user TO %I.', satchel_private.caller());
+    END IF;
+END $$;

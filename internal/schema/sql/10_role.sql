@@ -1,0 +1,58 @@
+-- Which role the rules give a table. Package placement says the same in Go.
+
+-- The table's name, then the names of the partitioned tables above it.
+CREATE OR REPLACE FUNCTION satchel_private.path(rel oid) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT n.nspname || '.' || c.relname
+        FROM (SELECT rel, 0 UNION ALL
+              SELECT a, depth FROM pg_partition_ancestors(rel) WITH ORDINALITY AS p(a, depth) WHERE a <> rel
+             ) AS p(a, depth)
+        JOIN pg_class c ON c.oid = p.a
+        JOIN pg_namespace n ON n.oid = c.relnamespace
+        ORDER BY depth);
+END $$;
+
+-- Whether wildcards pass over the table: it belongs to an extension, or is a
+-- migration tool's record of what ran in this one database.
+CREATE OR REPLACE FUNCTION satchel_private.is_shy(rel oid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = rel AND deptype = 'e')
+        OR EXISTS (SELECT FROM pg_class WHERE oid = rel AND lower(relname) IN (
+            'flyway_schema_history', 'schema_version', 'databasechangelog', 'databasechangeloglock',
+            'databasechangeloghistory', 'django_migrations', 'schema_migrations', 'ar_internal_metadata',
+            'alembic_version', '_prisma_migrations', 'knex_migrations', 'knex_migrations_lock',
+            'sequelizemeta', 'goose_db_version', 'gorp_migrations', '__efmigrationshistory',
+            '__diesel_schema_migrations', '_sqlx_migrations', 'doctrine_migration_versions', 'phinxlog',
+            'pgmigrations', 'atlas_schema_revisions', '__drizzle_migrations', 'typeorm_metadata'));
+END $$;
+
+-- The tables that rules can apply to.
+CREATE OR REPLACE VIEW satchel_private.user_table AS
+SELECT c.oid AS rel, c.relpersistence = 'p' AS logged
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
+  AND n.nspname NOT IN ('satchel', 'satchel_private', 'pg_catalog', 'information_schema');
+
+-- True for a primary, false for a replica, NULL for a unique table.
+CREATE OR REPLACE FUNCTION satchel_private.is_primary(target oid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    path text[];
+BEGIN
+    IF EXISTS (SELECT FROM satchel_private.replica WHERE rel = target) THEN
+        RETURN false;
+    ELSIF NOT EXISTS (SELECT FROM satchel_private.user_table WHERE rel = target AND logged) THEN
+        RETURN NULL;
+    END IF;
+    path := satchel_private.path(target);
+    RETURN (
+        SELECT r.is_primary
+        FROM satchel_private.rule r, unnest(path) WITH ORDINALITY AS p(name, depth)
+        WHERE (p.name = ANY (r.names) OR p.name LIKE ANY (r.wildcards) AND NOT satchel_private.is_shy(target))
+          AND NOT EXISTS (SELECT FROM unnest(path) AS q(name) WHERE q.name LIKE ANY (r.excluded))
+        ORDER BY CASE WHEN p.name = ANY (r.names) THEN p.depth END NULLS LAST, r.is_primary DESC
+        LIMIT 1);
+END $$;

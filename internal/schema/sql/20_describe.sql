@@ -1,0 +1,218 @@
+-- Table descriptions, in the JSON form that package catalog reads.
+
+-- The functions that a stored expression calls. pg_depend leaves out the built-in ones.
+CREATE OR REPLACE FUNCTION satchel_private.functions_in(tree text) RETURNS SETOF oid
+LANGUAGE sql IMMUTABLE ROWS 2 AS $$
+    SELECT m[1]::oid FROM regexp_matches(tree, ':(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') AS m
+$$;
+
+-- Whether a function of PostgreSQL or an extension can do no harm with the
+-- node's rights, whatever its arguments.
+CREATE OR REPLACE FUNCTION satchel_private.is_harmless(f pg_proc) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT f.provolatile = 'i' OR f.oid < 16384 AND f.proname IN (
+        'now', 'clock_timestamp', 'statement_timestamp', 'transaction_timestamp', 'gen_random_uuid',
+        'uuidv4', 'uuidv7', 'random', 'date', 'timestamp', 'timestamptz', 'timestamptz_pl_interval')
+$$;
+
+-- Whether an expression may be carried to a replica: it calls only harmless
+-- functions that come with PostgreSQL or an extension.
+CREATE OR REPLACE FUNCTION satchel_private.is_plain(tree text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN tree IS NULL OR NOT EXISTS (
+        SELECT FROM satchel_private.functions_in(tree) AS used(oid) JOIN pg_proc f USING (oid)
+        WHERE NOT satchel_private.is_harmless(f) OR f.oid >= 16384 AND NOT EXISTS (
+            SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = f.oid AND deptype = 'e'));
+END $$;
+
+-- The types outside PostgreSQL's own that the given ones are built from, themselves
+-- included. A type's depth is greater than that of any type which uses it.
+CREATE OR REPLACE FUNCTION satchel_private.types_under(roots oid[]) RETURNS TABLE (type oid, depth int)
+LANGUAGE plpgsql STABLE ROWS 2 AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE used(oid, depth) AS (
+        SELECT r, 0 FROM unnest(roots) AS r WHERE r >= 16384
+        UNION
+        SELECT part.oid, used.depth + 1
+        FROM used, LATERAL (SELECT * FROM pg_type WHERE oid = used.oid OFFSET 0) t, LATERAL (
+            VALUES (t.typelem), (t.typbasetype)
+            UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+            UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid
+            UNION ALL SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid) AS part(oid)
+        WHERE part.oid >= 16384)
+    SELECT used.oid, max(used.depth) FROM used GROUP BY 1;
+END $$;
+
+CREATE OR REPLACE FUNCTION satchel_private.collation_name(id oid) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT id::regcollation::text WHERE id NOT IN (0, 100)
+$$;
+
+CREATE OR REPLACE FUNCTION satchel_private.describe_columns(rel oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(jsonb_build_object(
+            'num', a.attnum, 'name', a.attname,
+            'type', format_type(a.atttypid, a.atttypmod), 'type_oid', a.atttypid::bigint, 'type_mod', a.atttypmod,
+            'collation', satchel_private.collation_name(a.attcollation),
+            'not_null', nullif(a.attnotnull, false),
+            'identity', nullif(a.attidentity::text, ''), 'generated', nullif(a.attgenerated::text, ''),
+            'default', pg_get_expr(d.adbin, rel),
+            'has_code', CASE WHEN d.adbin IS NOT NULL THEN NOT satchel_private.is_plain(d.adbin::text) END,
+            'sequence', CASE WHEN d.adbin IS NOT NULL THEN (
+                SELECT s.relname FROM pg_depend o JOIN pg_class s ON s.oid = o.objid AND s.relkind = 'S'
+                WHERE o.refclassid = 'pg_class'::regclass AND o.refobjid = rel AND o.refobjsubid = a.attnum
+                  AND o.classid = 'pg_class'::regclass AND o.deptype = 'a' LIMIT 1) END,
+            'missing', CASE WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '') END
+        ) ORDER BY a.attnum)
+        FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = rel AND d.adnum = a.attnum
+        WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped);
+END $$;
+
+-- The CHECK constraints of a table, or of a domain.
+CREATE OR REPLACE FUNCTION satchel_private.describe_checks(rel oid, domain oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(jsonb_build_object(
+            'oid', oid::bigint, 'name', conname,
+            'definition', regexp_replace(pg_get_constraintdef(oid), ' NOT VALID$', ''),
+            'carried', convalidated AND satchel_private.is_plain(conbin::text)
+        ) ORDER BY conname)
+        FROM pg_constraint WHERE conrelid = rel AND contypid = domain AND contype = 'c');
+END $$;
+
+CREATE OR REPLACE FUNCTION satchel_private.describe_indexes(rel oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(jsonb_build_object(
+            'oid', c.oid::bigint, 'name', c.relname, 'unique', i.indisunique,
+            'constraint', k.oid IS NOT NULL, 'is_key', i.indisprimary OR i.indisreplident,
+            'inherited', c.relispartition,
+            'definition', coalesce(pg_get_constraintdef(k.oid), substr(pg_get_indexdef(c.oid), 1 + length(
+                format('CREATE %sINDEX %I ON %s%s ', CASE WHEN i.indisunique THEN 'UNIQUE ' END,
+                       c.relname, CASE c.relkind WHEN 'I' THEN 'ONLY ' END, rel::regclass)))),
+            'carried', satchel_private.is_plain(i.indexprs::text) AND satchel_private.is_plain(i.indpred::text)
+        ) ORDER BY c.relname)
+        FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+        LEFT JOIN pg_constraint k ON k.conrelid = rel AND k.conindid = c.oid AND k.contype IN ('p', 'u', 'x')
+        WHERE i.indrelid = rel AND i.indisvalid);
+END $$;
+
+-- The table by itself: what both ends of a stream need to know of it.
+CREATE OR REPLACE FUNCTION satchel_private.outline(rel oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'oid', rel::bigint, 'schema', n.nspname, 'name', c.relname,
+            'partition_by', CASE c.relkind WHEN 'p' THEN pg_get_partkeydef(rel) END,
+            'partition_code', (SELECT NOT satchel_private.is_plain(partexprs::text) FROM pg_partitioned_table WHERE partrelid = rel),
+            'bound', pg_get_expr(c.relpartbound, rel),
+            'inherits', (SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = rel),
+            'row_security', c.relrowsecurity,
+            'columns', satchel_private.describe_columns(rel),
+            'indexes', satchel_private.describe_indexes(rel),
+            'checks', satchel_private.describe_checks(rel, 0),
+            'foreign_keys', (
+                SELECT jsonb_agg(jsonb_build_object(
+                    'name', conname, 'columns', conkey, 'parent', confrelid::bigint, 'parent_columns', confkey,
+                    'valid', convalidated, 'match_full', confmatchtype = 'f', 'inherited', conparentid <> 0) ORDER BY conname)
+                FROM pg_constraint WHERE conrelid = rel AND contype = 'f'))
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = rel);
+END $$;
+
+CREATE OR REPLACE FUNCTION satchel_private.describe_types(rel oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(jsonb_build_object(
+            'oid', t.oid::bigint, 'schema', n.nspname, 'name', t.typname, 'kind', t.typtype::text,
+            'labels', (SELECT jsonb_agg(jsonb_build_object('oid', oid::bigint, 'name', enumlabel) ORDER BY enumsortorder)
+                       FROM pg_enum WHERE enumtypid = t.oid),
+            'base', CASE t.typtype WHEN 'd' THEN format_type(t.typbasetype, t.typtypmod) WHEN 'r' THEN format_type(r.rngsubtype, NULL) END,
+            'collation', satchel_private.collation_name(coalesce(r.rngcollation, t.typcollation)),
+            'multirange', r.rngmultitypid::regtype::text,
+            'not_null', t.typnotnull,
+            'checks', satchel_private.describe_checks(0, t.oid),
+            'columns', satchel_private.describe_columns(t.typrelid),
+            'relation', t.typrelid::bigint
+        ) ORDER BY used.depth DESC, t.oid)
+        FROM satchel_private.types_under(ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0)) used
+        JOIN pg_type t ON t.oid = used.type
+        JOIN pg_namespace n ON n.oid = t.typnamespace
+        LEFT JOIN pg_range r ON r.rngtypid = t.oid
+        WHERE (t.typtype IN ('e', 'd', 'r') OR EXISTS (SELECT FROM pg_class WHERE oid = t.typrelid AND relkind = 'c'))
+          AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e'));
+END $$;
+
+-- The extensions that the table's types, and the parts of it that are carried, come from.
+CREATE OR REPLACE FUNCTION satchel_private.describe_extensions(rel oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        WITH part(class, oid) AS (
+            SELECT 'pg_class'::regclass, indexrelid FROM pg_index WHERE indrelid = rel
+            UNION ALL SELECT 'pg_constraint'::regclass, oid FROM pg_constraint WHERE conrelid = rel AND satchel_private.is_plain(conbin::text)
+            UNION ALL SELECT 'pg_attrdef'::regclass, oid FROM pg_attrdef WHERE adrelid = rel AND satchel_private.is_plain(adbin::text)
+        ), needed(class, oid) AS (
+            SELECT d.refclassid, d.refobjid FROM part, LATERAL (
+                SELECT * FROM pg_depend WHERE classid = part.class AND objid = part.oid AND deptype = 'n' OFFSET 0) d
+            WHERE d.refclassid <> 'pg_class'::regclass
+            UNION ALL
+            SELECT 'pg_type'::regclass::oid, type
+            FROM satchel_private.types_under(ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0)))
+        SELECT jsonb_agg(DISTINCT jsonb_build_object('name', e.extname, 'schema', e.extnamespace::regnamespace::text))
+        FROM needed, LATERAL (
+            SELECT refobjid FROM pg_depend WHERE classid = needed.class AND objid = needed.oid AND deptype = 'e' OFFSET 0) d
+        JOIN pg_extension e ON e.oid = d.refobjid);
+END $$;
+
+-- The roles that hold a privilege; the empty name stands for PUBLIC.
+CREATE OR REPLACE FUNCTION satchel_private.grantees(acl aclitem[], privilege text) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(DISTINCT CASE grantee WHEN 0 THEN '' ELSE pg_get_userbyid(grantee) END)
+        FROM aclexplode(acl) WHERE privilege_type = privilege);
+END $$;
+
+-- The columns that identify a row in the log, or NULL if the table's replica
+-- identity, which may be given, has no index that can. A generated column
+-- cannot, as the log leaves it out.
+CREATE OR REPLACE FUNCTION satchel_private.key_of(rel oid, identity "char") RETURNS int2[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT key FROM pg_index i, LATERAL (SELECT ARRAY(SELECT unnest((i.indkey::int2[])[0:i.indnkeyatts - 1]) ORDER BY 1)) AS k(key)
+        WHERE i.indrelid = rel AND i.indisvalid AND i.indimmediate AND i.indisunique
+          AND CASE identity WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END
+          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attnum = ANY (key) AND attgenerated <> ''));
+END $$;
+
+-- All that a replica needs to create the table and to follow it. The settings
+-- fix the text of constants, whichever session's DDL leads here.
+CREATE OR REPLACE FUNCTION satchel_private.describe(rel oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO,YMD' SET IntervalStyle = postgres SET TimeZone = 'UTC'
+SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C'
+SET standard_conforming_strings = on SET quote_all_identifiers = off
+AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_strip_nulls(satchel_private.outline(rel) || jsonb_build_object(
+            'path', satchel_private.path(rel), 'shy', satchel_private.is_shy(rel),
+            'key', satchel_private.key_of(rel, c.relreplident), 'full', c.relreplident = 'f',
+            'sends_generated', current_setting('server_version_num')::int >= 180000,
+            'types', satchel_private.describe_types(rel),
+            'extensions', satchel_private.describe_extensions(rel),
+            'readers', satchel_private.grantees(coalesce(c.relacl, acldefault('r', c.relowner)), 'SELECT'),
+            'schema_users', satchel_private.grantees(coalesce(n.nspacl, acldefault('n', n.nspowner)), 'USAGE'),
+            'parents', (SELECT jsonb_agg(satchel_private.outline(a) ORDER BY depth)
+                        FROM pg_partition_ancestors(rel) WITH ORDINALITY AS p(a, depth) WHERE a <> rel)))
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = rel);
+END $$;

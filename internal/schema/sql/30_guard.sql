@@ -1,0 +1,44 @@
+-- Refuses writes to replica tables. The applier's sessions run in replica mode, where these triggers sleep.
+
+CREATE OR REPLACE FUNCTION satchel_private.refuse_write() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE read_only_sql_transaction USING
+        MESSAGE = format('cannot write to %I.%I: it is a replica, and its primary is database "%s"', TG_TABLE_SCHEMA, TG_TABLE_NAME, TG_ARGV[0]),
+        HINT = format('Send the write to "%s".', TG_ARGV[0]), SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME;
+END $$;
+
+-- The statement trigger answers before any constraint can, but must let a
+-- foreign key's cascade that touches no row pass, and never sees a write through
+-- a parent table. The row trigger catches those. It fires AFTER because even a
+-- sleeping BEFORE trigger slows the applier; only partitions, which are usually
+-- written through their parent, pay that price.
+CREATE OR REPLACE FUNCTION satchel_private.guard(target regclass, origin text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    t pg_class := (SELECT c FROM pg_class c WHERE oid = target);
+    action text := format('EXECUTE FUNCTION satchel_private.refuse_write(%L)', origin);
+BEGIN
+    INSERT INTO satchel_private.replica VALUES (target, origin) ON CONFLICT DO NOTHING;
+    -- A partitioned table has no rows of its own, and may have a partition that is primary here.
+    IF t.relkind = 'p' OR 3 = (
+        SELECT count(*) FROM pg_trigger
+        WHERE tgrelid = target AND tgfoid = 'satchel_private.refuse_write'::regproc AND tgenabled = 'O') THEN
+        RETURN;
+    END IF;
+    EXECUTE format('CREATE OR REPLACE TRIGGER satchel_guard BEFORE INSERT OR UPDATE OR DELETE ON %s WHEN (pg_trigger_depth() = 0) %s', target, action);
+    EXECUTE format('CREATE OR REPLACE TRIGGER satchel_guard_truncate BEFORE TRUNCATE ON %s %s', target, action);
+    EXECUTE format('CREATE OR REPLACE TRIGGER satchel_guard_row %s INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW %s',
+                   CASE WHEN t.relispartition THEN 'BEFORE' ELSE 'AFTER' END, target, action);
+END $$;
+
+CREATE OR REPLACE FUNCTION satchel_private.unguard(target regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    guard name;
+BEGIN
+    FOR guard IN SELECT tgname FROM pg_trigger WHERE tgrelid = target AND tgfoid = 'satchel_private.refuse_write'::regproc LOOP
+        EXECUTE format('DROP TRIGGER %I ON %s', guard, target);
+    END LOOP;
+    DELETE FROM satchel_private.replica WHERE rel = target;
+END $$;

@@ -1,0 +1,116 @@
+-- Keeps other roles' code from running with the node's rights.
+
+-- Whether reading or writing the table, or using the extra types with it, can run
+-- code that a role other than a superuser owns or chose.
+CREATE OR REPLACE FUNCTION satchel_private.has_code(rel oid, extra_types oid[]) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    trusted boolean := (SELECT rolsuper FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner WHERE c.oid = rel);
+    triggers oid[] := ARRAY(SELECT tgfoid FROM pg_trigger WHERE tgrelid = rel AND tgenabled IN ('R', 'A'));
+    types oid[];
+    trees text;
+BEGIN
+    IF NOT trusted AND (triggers <> '{}' OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel AND ev_enabled IN ('R', 'A'))) THEN
+        RETURN true;
+    END IF;
+    SELECT string_agg(tree, ' ') INTO trees FROM (
+        SELECT conbin::text FROM pg_constraint WHERE conrelid = rel
+        UNION ALL SELECT unnest(ARRAY[indexprs::text, indpred::text]) FROM pg_index WHERE indrelid = rel
+        UNION ALL SELECT adbin::text FROM pg_attrdef WHERE adrelid = rel
+        UNION ALL SELECT tgqual::text FROM pg_trigger WHERE tgrelid = rel AND tgenabled IN ('R', 'A')
+        UNION ALL SELECT ev_action::text FROM pg_rewrite WHERE ev_class = rel
+        UNION ALL SELECT stxexprs::text FROM pg_statistic_ext WHERE stxrelid = rel
+        UNION ALL SELECT partexprs::text FROM pg_partitioned_table WHERE partrelid IN (SELECT pg_partition_ancestors(rel))) AS t(tree);
+    types := ARRAY(SELECT type FROM satchel_private.types_under(extra_types
+        || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0)
+        || ARRAY(SELECT m[1]::oid FROM regexp_matches(trees, ':\w*result\w*type (\d+)', 'g') AS m)));
+    -- The owner of a domain or composite type can add a check to it at any moment, without locking the table.
+    IF EXISTS (SELECT FROM pg_type t JOIN pg_roles r ON r.oid = t.typowner WHERE t.oid = ANY (types) AND t.typtype IN ('d', 'c') AND NOT r.rolsuper) THEN
+        RETURN true;
+    END IF;
+    SELECT concat_ws(' ', trees, string_agg(conbin::text, ' ')) INTO trees FROM pg_constraint WHERE contypid = ANY (types);
+    RETURN EXISTS (
+        SELECT FROM pg_proc f JOIN pg_roles r ON r.oid = f.proowner
+        WHERE f.oid = ANY (triggers
+                || ARRAY(SELECT satchel_private.functions_in(trees))
+                || ARRAY(SELECT castfunc FROM pg_cast WHERE casttarget = ANY (types) OR castsource = ANY (types))
+                || ARRAY(SELECT rngsubdiff::oid FROM pg_range WHERE rngtypid = ANY (types)))
+          AND NOT (r.rolsuper AND (trusted OR satchel_private.is_harmless(f) OR f.oid = 'nextval(regclass)'::regprocedure)));
+END $$;
+
+-- Returns the name of a function that runs a statement as the table's owner.
+-- SET ROLE would not do, as the code could RESET ROLE; inside a SECURITY DEFINER
+-- function it cannot. The owner cannot alter that function, as it cannot name it.
+-- A superuser's table passes to a role that has no rights but over such tables.
+CREATE OR REPLACE FUNCTION satchel_private.owner_runner(rel regclass) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    owner pg_roles := (SELECT r FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner WHERE c.oid = rel);
+    schema regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = rel);
+    runner text;
+BEGIN
+    IF owner.rolsuper THEN
+        PERFORM satchel_private.ensure_role('satchel_owner');
+        EXECUTE format('ALTER TABLE %s OWNER TO satchel_owner', rel);
+        SELECT * INTO owner FROM pg_roles WHERE rolname = 'satchel_owner';
+    END IF;
+    IF owner.rolname = 'satchel_owner' THEN
+        FOR schema IN
+            SELECT schema UNION
+            SELECT t.typnamespace FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid WHERE a.attrelid = rel
+        LOOP
+            CONTINUE WHEN has_schema_privilege(owner.oid, schema, 'USAGE');
+            EXECUTE format('GRANT USAGE ON SCHEMA %s TO satchel_owner', schema);
+        END LOOP;
+    END IF;
+    runner := 'as_' || md5(owner.rolname);
+    IF NOT EXISTS (SELECT FROM pg_proc WHERE proname = runner::name AND pronamespace = 'satchel_private'::regnamespace AND proowner = owner.oid) THEN
+        -- Deferred triggers must fire in here, not at COMMIT with the node's rights.
+        EXECUTE format($create$
+            CREATE OR REPLACE FUNCTION satchel_private.%1$I(statement text, data text[], returns_rows boolean) RETURNS SETOF text[]
+            LANGUAGE plpgsql SECURITY DEFINER AS $body$
+            BEGIN
+                IF returns_rows THEN RETURN QUERY EXECUTE statement USING data; ELSE EXECUTE statement; END IF;
+                SET CONSTRAINTS ALL IMMEDIATE;
+            END $body$;
+            REVOKE ALL ON FUNCTION satchel_private.%1$I FROM PUBLIC;
+            ALTER FUNCTION satchel_private.%1$I OWNER TO %2$I$create$, runner, owner.rolname);
+    END IF;
+    RETURN runner;
+END $$;
+
+-- The runner for a table that has code, or NULL if the node can use it directly.
+CREATE OR REPLACE FUNCTION satchel_private.runner(rel regclass, extra_types oid[] DEFAULT '{}') RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (
+        WITH RECURSIVE family(member) AS (
+            SELECT rel::oid UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = member)
+        SELECT FROM family WHERE satchel_private.has_code(member, extra_types)) THEN
+        RETURN satchel_private.owner_runner(rel);
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Runs a statement through a runner, then clears what the code may have left in
+-- the session to run later: settings, held cursors and prepared statements.
+-- With as_origin, ordinary triggers and foreign keys fire, as for an application.
+CREATE OR REPLACE FUNCTION satchel_private.run(runner text, statement text, data text[], returns_rows boolean, as_origin boolean DEFAULT false)
+RETURNS SETOF text[] LANGUAGE plpgsql AS $$
+DECLARE
+    patience text := current_setting('lock_timeout');
+BEGIN
+    IF as_origin THEN
+        SET LOCAL session_replication_role = origin;
+    END IF;
+    -- Triggers expect the usual path; Satchel's own statements qualify every name.
+    SET LOCAL search_path = pg_catalog, public, pg_temp;
+    RETURN QUERY EXECUTE format('SELECT * FROM satchel_private.%I($1, $2, $3)', runner) USING statement, data, returns_rows;
+    RESET ALL;
+    EXECUTE 'CLOSE ALL';
+    PERFORM set_config('lock_timeout', patience, true);
+    PERFORM set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) <> '0';
+    IF EXISTS (SELECT FROM pg_prepared_statements WHERE from_sql) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'code on a replica table ran PREPARE, which Satchel does not allow';
+    END IF;
+END $$;

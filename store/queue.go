@@ -1,0 +1,202 @@
+// Package store owns the queue of one origin database: a chain of chunks in a
+// bbolt file, which replicas read at their own pace.
+//
+// A chunk can be read as soon as it is appended, and reaches the disk a moment
+// later. That is safe because PostgreSQL has it on disk and keeps it there until
+// Durable has passed it: after a crash the same transactions are decoded again.
+package store
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"satchel/internal/change"
+)
+
+const (
+	// The tail is written once it is this old or this large, and holds capture up at maxTail.
+	flushEvery = 500 * time.Millisecond
+	flushSize  = 2 << 20
+	maxTail    = 16 << 20
+)
+
+// Queue is safe for concurrent use, by one appender and any number of readers.
+type Queue struct {
+	log   *slog.Logger
+	limit func(size int64) int64
+	kick  chan struct{}
+
+	// writing serialises changes to the file, and is taken before mu.
+	writing sync.Mutex
+	file    *file
+
+	mu        sync.Mutex
+	tail      []change.Chunk // not yet in the file
+	tailSize  int
+	head      change.Position // the last commit, or where the queue began
+	floor     change.Position // the earliest position that can be read from
+	through   uint64          // the log up to here holds no commit after head
+	durable   uint64          // through, as the file has it
+	acks      map[string]change.Position
+	replicas  []string
+	size      int64
+	attempt   int // counts Abandon calls, whose parts must not be mixed
+	changed   chan struct{}
+	flushed   chan struct{}
+	flushErr  error
+	dropUntil change.Position // set on finding damage
+}
+
+// Open opens or creates a queue. Given the queue's size, limit returns the size
+// that it may have; beyond that the replicas furthest behind are cut loose.
+func Open(path string, limit func(size int64) int64, log *slog.Logger) (*Queue, error) {
+	f, err := openFile(path)
+	if err != nil {
+		return nil, err
+	}
+	s := f.state
+	q := &Queue{
+		log: log, limit: limit, kick: make(chan struct{}, 1), file: f,
+		head: s.Head, floor: s.Floor, through: s.Through, durable: s.Through, size: s.Size, acks: s.clone().Acks,
+		changed: make(chan struct{}), flushed: make(chan struct{}),
+	}
+	for replica := range q.acks {
+		q.replicas = append(q.replicas, replica)
+	}
+	return q, nil
+}
+
+// Run writes and trims until ctx ends.
+func (q *Queue) Run(ctx context.Context) {
+	ticker := time.NewTicker(flushEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-q.kick:
+		}
+		if q.Flush() != nil {
+			select { // do not spin on a full disk
+			case <-ctx.Done():
+			case <-ticker.C:
+			}
+		}
+	}
+}
+
+// Close writes what is left. The queue must be out of use.
+func (q *Queue) Close() error {
+	if err := q.Flush(); err != nil {
+		q.log.Warn("the end of the queue was not saved, and will be decoded again", "error", err)
+	}
+	return q.file.close()
+}
+
+// Head returns the last commit, and the LSN up to which no other follows it.
+func (q *Queue) Head() (head change.Position, through uint64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.head, q.through
+}
+
+// Durable returns the LSN up to which PostgreSQL may forget its log, and a
+// channel that is closed when that may have moved.
+func (q *Queue) Durable() (uint64, <-chan struct{}) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.durable, q.flushed
+}
+
+// Append adds the next chunk of the chain. It waits while the disk is behind.
+func (q *Queue) Append(ctx context.Context, c change.Chunk) error {
+	q.mu.Lock()
+	for q.tailSize >= maxTail {
+		flushed := q.flushed
+		q.mu.Unlock()
+		select {
+		case <-flushed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		q.mu.Lock()
+	}
+	defer q.mu.Unlock()
+	q.tail, q.tailSize = append(q.tail, c), q.tailSize+c.Size()
+	q.head, q.through = c.Last, max(q.through, c.Last.LSN)
+	signal(&q.changed)
+	if q.tailSize >= flushSize {
+		select {
+		case q.kick <- struct{}{}:
+		default:
+		}
+	}
+	return nil
+}
+
+// Advance notes that every commit up to lsn has been appended.
+func (q *Queue) Advance(lsn uint64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.through = max(q.through, lsn)
+}
+
+// Abandon drops the parts of a transaction whose end never came. It must precede
+// each new run of Append calls.
+func (q *Queue) Abandon() error {
+	q.writing.Lock()
+	defer q.writing.Unlock()
+	q.mu.Lock()
+	q.attempt++
+	head := q.head
+	for len(q.tail) > 0 && q.tail[len(q.tail)-1].After == head {
+		q.tailSize -= q.tail[len(q.tail)-1].Size()
+		q.tail = slices.Clip(q.tail[:len(q.tail)-1]) // readers may hold the old slice
+	}
+	signal(&q.changed)
+	q.mu.Unlock()
+	return q.file.dropFrom(head)
+}
+
+// Restart continues the queue from a position that does not follow its head. In a
+// new epoch the old chunks stay for the replicas that are still to read them. In
+// the same epoch there is a gap, so they are of no use.
+func (q *Queue) Restart(at change.Position) error {
+	if err := q.Flush(); err != nil {
+		return err
+	}
+	q.writing.Lock()
+	defer q.writing.Unlock()
+	head, _ := q.Head()
+	err := q.file.update(func(w *writer) error {
+		w.Head, w.Through = at, at.LSN
+		if head.Epoch == at.Epoch {
+			return w.trim(at, 0)
+		}
+		return w.trim(change.Position{}, 0)
+	})
+	if err != nil {
+		return err
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.head, q.through, q.durable, q.floor, q.size = at, at.LSN, at.LSN, q.file.state.Floor, q.file.state.Size
+	signal(&q.changed)
+	return nil
+}
+
+// Usage returns the bytes in the queue, and why it cannot be written, if so.
+func (q *Queue) Usage() (int64, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.size + int64(q.tailSize), q.flushErr
+}
+
+func signal(waiters *chan struct{}) {
+	close(*waiters)
+	*waiters = make(chan struct{})
+}

@@ -1,0 +1,158 @@
+package store
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	bolt "go.etcd.io/bbolt"
+
+	"satchel/internal/change"
+)
+
+// writer is one transaction on the file.
+type writer struct {
+	state
+	chunks *bolt.Bucket
+}
+
+// update changes the file and its state together, or neither.
+func (f *file) update(change func(*writer) error) error {
+	w := writer{state: f.state.clone()}
+	err := survive(func() error {
+		return f.db.Update(func(tx *bolt.Tx) error {
+			meta, err := tx.CreateBucketIfNotExists(metaBucket)
+			if err != nil {
+				return err
+			}
+			if w.chunks, err = tx.CreateBucketIfNotExists(chunkBucket); err != nil {
+				return err
+			}
+			w.chunks.FillPercent = 1 // keys only ever grow
+			if err := change(&w); err != nil {
+				return err
+			}
+			encoded, err := json.Marshal(w.state)
+			if err != nil {
+				return err
+			}
+			return meta.Put(stateKey, encoded)
+		})
+	})
+	if errors.Is(err, errBroken) {
+		return unusable(f.path, err)
+	} else if err == nil {
+		f.state = w.state
+	}
+	return err
+}
+
+func (w *writer) append(chunks []change.Chunk) error {
+	for _, c := range chunks {
+		value := c.Append(binary.BigEndian.AppendUint64(make([]byte, 0, c.Size()+32), uint64(w.Total)))
+		if err := w.chunks.Put(key(c.Start()), value); err != nil {
+			return err
+		}
+		w.Total, w.Size = w.Total+weight(c), w.Size+int64(len(value))
+	}
+	return nil
+}
+
+// trim drops the chunks that end at or before done, and then, if limit is not 0,
+// more until the queue fits it. It drops only whole transactions, and never the
+// one that is still being written.
+func (w *writer) trim(done change.Position, limit int64) error {
+	cursor := w.chunks.Cursor()
+	var doomed [][]byte
+	w.Floor = w.Head
+	for k, v := cursor.First(); k != nil; {
+		start, size := keyPosition(k), int64(0)
+		var keys [][]byte
+		for ; k != nil && keyPosition(k) == start; k, v = cursor.Next() {
+			keys, size = append(keys, k), size+int64(len(v))
+		}
+		end := w.Head
+		if k != nil {
+			end = keyPosition(k)
+		}
+		if !start.Before(w.Head) || done.Before(end) && (limit == 0 || w.Size <= limit) {
+			w.Floor = start
+			break
+		}
+		doomed, w.Size = append(doomed, keys...), w.Size-size
+	}
+	for _, k := range doomed {
+		if err := w.chunks.Delete(k); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// dropFrom drops the chunks that start at or after a position.
+func (f *file) dropFrom(at change.Position) error {
+	start := key(change.Cursor{After: at})
+	var found bool
+	err := f.view(func(tx *bolt.Tx) error {
+		k, _ := tx.Bucket(chunkBucket).Cursor().Seek(start)
+		found = k != nil
+		return nil
+	})
+	if err != nil || !found {
+		return err
+	}
+	return f.update(func(w *writer) error {
+		var doomed [][]byte
+		cursor := w.chunks.Cursor()
+		for k, v := cursor.Seek(start); k != nil; k, v = cursor.Next() {
+			if doomed = append(doomed, k); len(doomed) == 1 && len(v) >= 8 {
+				w.Total = int64(binary.BigEndian.Uint64(v))
+			}
+			w.Size -= int64(len(v))
+		}
+		for _, k := range doomed {
+			if err := w.chunks.Delete(k); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// A bbolt file never shrinks, so one that is mostly empty is replaced by a copy.
+// Capture waits meanwhile, so that is done only while there is little to copy.
+const minShrink, maxCopied = 4 << 20, 64 << 20
+
+func (f *file) shrink() error {
+	info, err := os.Stat(f.path)
+	if err != nil || info.Size() < minShrink || f.state.Size > min(maxCopied, info.Size()/16) {
+		return err
+	}
+	temporary := f.path + ".new"
+	if err := os.Remove(temporary); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	small, err := openBolt(temporary)
+	if err != nil {
+		return err
+	}
+	if err = survive(func() error { return bolt.Compact(small, f.db, 8<<20) }); err == nil {
+		err = os.Rename(temporary, f.path)
+	}
+	if err != nil {
+		return errors.Join(err, small.Close(), os.Remove(temporary))
+	}
+	f.swap.Lock()
+	large := f.db
+	f.db = small
+	f.swap.Unlock()
+	// Were the rename lost in a crash, so would be all that is written from now on.
+	folder, err := os.Open(filepath.Dir(f.path))
+	if err != nil {
+		return errors.Join(err, large.Close())
+	}
+	return errors.Join(folder.Sync(), folder.Close(), large.Close())
+}
