@@ -14,7 +14,7 @@ func (l *Ledger) Founded() int64 { return l.founded }
 
 // TokenAt returns the token of a grant made by the entry at a Raft index.
 func (l *Ledger) TokenAt(index uint64) int64 {
-	return l.founded + int64(index) //nolint:gosec // a log does not reach 2^62 entries
+	return l.founded + int64(index)
 }
 
 // Look says where an attempt stands.

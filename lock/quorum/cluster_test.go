@@ -1,0 +1,187 @@
+package quorum
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"satchel/internal/change"
+	"satchel/internal/peer"
+	"satchel/internal/testbed/faultnet"
+	"satchel/internal/testbed/testdb"
+	"satchel/lock/ledger"
+)
+
+const quickElection = 300 * time.Millisecond
+
+// cluster is nodes in one process, on real ports behind links that can fail.
+type cluster struct {
+	t       *testing.T
+	network *faultnet.Network
+	nodes   map[string]*node
+	serial  atomic.Uint64
+}
+
+type node struct {
+	c             *cluster
+	name, dir     string
+	front, listen netip.AddrPort
+	port          *peer.Port
+	q             atomic.Pointer[Quorum]
+	// experienced stands for what a database remembers.
+	experienced atomic.Bool
+
+	mu     sync.Mutex
+	voters []string
+}
+
+func newCluster(t *testing.T, voters []string, others ...string) *cluster {
+	t.Parallel()
+	c := &cluster{t: t, network: faultnet.New(), nodes: map[string]*node{}}
+	t.Cleanup(c.network.Close)
+	for i, name := range slices.Concat(voters, others) {
+		address := func() netip.AddrPort {
+			port, err := testdb.Workspace(t).Port()
+			testdb.Must(t, err)
+			return netip.MustParseAddrPort(fmt.Sprintf("127.0.0.%d:%d", 11+i, port))
+		}
+		n := &node{c: c, name: name, dir: t.TempDir(), front: address(), listen: address(), voters: voters}
+		testdb.Must(t, c.network.Add(name, n.front, n.listen))
+		c.nodes[name] = n
+	}
+	t.Cleanup(func() {
+		for _, n := range c.nodes {
+			n.kill()
+		}
+	})
+	return c
+}
+
+func (c *cluster) members() []Member {
+	var members []Member
+	for _, n := range c.nodes {
+		n.mu.Lock()
+		members = append(members, Member{Name: n.name, Address: n.front.String(), Alive: n.q.Load() != nil, Voters: n.voters})
+		n.mu.Unlock()
+	}
+	return members
+}
+
+func (c *cluster) start(names ...string) {
+	for _, name := range names {
+		n, log := c.nodes[name], slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name)
+		var err error
+		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), log)
+		testdb.Must(c.t, err)
+		n.q.Store(Start(Options{Name: name, Dir: n.dir, Port: n.port, Voters: n.voters, Members: c.members,
+			Virgin: func() bool { return !n.experienced.Load() }, Log: log, ElectionTimeout: quickElection}))
+	}
+}
+
+// kill closes the port first, so that the node cannot hand over.
+func (n *node) kill() {
+	if q := n.q.Swap(nil); q != nil {
+		n.port.Close()
+		q.Close()
+	}
+}
+
+func (n *node) wipe() {
+	n.kill()
+	n.experienced.Store(true)
+	testdb.Must(n.c.t, os.RemoveAll(n.dir))
+}
+
+func (n *node) setVoters(voters ...string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.voters = voters
+	if q := n.q.Load(); q != nil {
+		q.SetVoters(voters)
+	}
+}
+
+func (c *cluster) eachLink(of string, f func(*faultnet.Link)) {
+	for other := range c.nodes {
+		if other != of {
+			f(c.network.Link(of, other))
+		}
+	}
+}
+
+func (c *cluster) leader() (leader *node) {
+	c.t.Helper()
+	testdb.Eventually(c.t, func() error {
+		for _, n := range c.nodes {
+			if q := n.q.Load(); q != nil && q.standing().Founded != 0 {
+				leader = n
+				return nil
+			}
+		}
+		return errNotLeader
+	})
+	return leader
+}
+
+// awaitVoters waits until exactly these nodes, with the disks they have now, are members.
+func (c *cluster) awaitVoters(want ...string) {
+	c.t.Helper()
+	testdb.Eventually(c.t, func() error {
+		members := servers(c.leader().q.Load().voter.Load().raft)
+		present := func(s raft.Server) bool {
+			q := c.nodes[nameOf(s.ID)].q.Load()
+			return s.Suffrage == raft.Voter && (q == nil || q.standing().ID == s.ID && q.standing().LastIndex > 0)
+		}
+		if !slices.Equal(slices.Sorted(slices.Values(names(members))), want) ||
+			slices.ContainsFunc(members, func(s raft.Server) bool { return !present(s) }) {
+			return fmt.Errorf("the members are %v, want %v", members, want)
+		}
+		return nil
+	})
+}
+
+func (n *node) ticket(key string) ledger.Ticket {
+	serial := n.c.serial.Add(1)
+	return ledger.Ticket{Txn: ledger.Txn{Node: n.name, Database: n.name, XID: serial}, Key: key, Attempt: serial}
+}
+
+func (n *node) claim(ctx context.Context, a ledger.Acquire) (ledger.Outcome, error) {
+	return n.q.Load().Claim(ctx, a, func(ledger.Txn) {})
+}
+
+// expect makes one attempt, which does not wait for a holder.
+func (n *node) expect(key string, want ledger.Verdict) (ledger.Ticket, ledger.Outcome) {
+	n.c.t.Helper()
+	ticket := n.ticket(key)
+	got, err := n.claim(testdb.Context(n.c.t), ledger.Acquire{Ticket: ticket, Try: true})
+	if err != nil || got.Verdict != want {
+		n.c.t.Fatalf("%s asking for %q: %v, %v; want %s", n.name, key, got, err, want)
+	}
+	return ticket, got
+}
+
+func (n *node) release(txn ledger.Txn, lsn uint64) {
+	release := &ledger.Release{Txn: txn, At: change.Position{Epoch: 1, LSN: lsn}}
+	testdb.Must(n.c.t, n.q.Load().Submit(testdb.Context(n.c.t), ledger.Command{Release: release}))
+}
+
+// refusal returns why a claim fails that is given time for several elections.
+func (n *node) refusal() string {
+	n.c.t.Helper()
+	ctx, cancel := context.WithTimeout(n.c.t.Context(), 6*quickElection)
+	defer cancel()
+	got, err := n.claim(ctx, ledger.Acquire{Ticket: n.ticket("refused"), Try: true})
+	if err == nil {
+		n.c.t.Fatalf("%s got an answer: %v", n.name, got)
+	}
+	return err.Error()
+}

@@ -1,0 +1,118 @@
+package quorum
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// entrance is how a voter without state gets some.
+type entrance int
+
+const (
+	stay entrance = iota
+	// found writes the same first configuration as every other founder.
+	found
+	// join waits, under a new ID, to be added by the leader.
+	join
+)
+
+// chooseEntrance decides from what the nodes that answered say, this one
+// included. To stay it gives the reason.
+//
+// A majority that lost its disks looks like a majority that is new. So unless
+// all are sure that they are new, founding needs every voter to say that it has
+// no state either.
+func chooseEntrance(voters []string, heard answers) (entrance, string) {
+	virgin := true
+	for _, s := range heard {
+		if s.Elected {
+			return join, ""
+		}
+		virgin = virgin && s.Virgin
+	}
+	for _, name := range slices.Sorted(maps.Keys(heard)) {
+		if other := heard[name].Voters; len(other) > 0 && !slices.Equal(other, voters) {
+			return stay, fmt.Sprintf("the voters cannot begin: this node's file lists %s, and that of %s lists %s; make them the same",
+				list(voters), name, list(other))
+		}
+	}
+	silent := heard.silent(voters)
+	switch {
+	case len(silent) == 0, virgin && 2*len(silent) < len(voters):
+		return found, ""
+	case 2*len(silent) < len(voters):
+		return stay, fmt.Sprintf("this voter has no lock state, and %s may have it; start that node, or take it out of voters if it is gone for good", list(silent))
+	}
+	return stay, ""
+}
+
+func list(names []string) string { return strings.Join(names, ", ") }
+
+// form looks for an entrance whenever this node is listed as a voter and has no state.
+func (q *Quorum) form(ctx context.Context) {
+	began, pace := time.Now(), q.o.ElectionTimeout/15
+	for pause(ctx, pace) {
+		voters, v := q.Voters(), q.voter.Load()
+		if !slices.Contains(voters, q.o.Name) || v != nil && v.raft.LastIndex() > 0 {
+			q.setObstacle("")
+			pace = q.o.ElectionTimeout / 3
+			continue
+		}
+		pace = min(pace+pace/20, q.o.ElectionTimeout/3)
+		asked := slices.Clone(voters)
+		for _, m := range q.o.Members() {
+			if m.Alive {
+				asked = append(asked, m.Name)
+			}
+		}
+		heard := q.survey(ctx, asked, func(s standing) bool { return s.Elected })
+		how, obstacle := chooseEntrance(voters, heard)
+		if len(heard) == 1 && time.Since(began) < q.o.ElectionTimeout/2 || ctx.Err() != nil {
+			continue // gossip may be about to bring news of a cluster
+		}
+		if err := q.enter(how, voters); err != nil {
+			obstacle = err.Error()
+		}
+		q.setObstacle(obstacle)
+	}
+}
+
+func (q *Quorum) enter(how entrance, voters []string) error {
+	if how == stay {
+		return nil
+	}
+	id := raft.ServerID(q.o.Name)
+	if how == join {
+		id += raft.ServerID(suffixMark + rand.Text()[:10])
+	}
+	v := q.voter.Load()
+	if v != nil && v.raft.LastIndex() > 0 {
+		return nil // a leader got in first
+	}
+	if v != nil && how == found && v.id != id {
+		// The cluster that it waited to join has lost its state as well.
+		q.voter.Store(nil)
+		v.close()
+	}
+	if q.voter.Load() == nil {
+		if err := q.open(id); err != nil {
+			return err
+		}
+	}
+	if how == join {
+		return nil
+	}
+	var first raft.Configuration
+	for _, name := range voters {
+		first.Servers = append(first.Servers, raft.Server{ID: raft.ServerID(name), Address: raft.ServerAddress(name)})
+	}
+	q.o.Log.Info("founding the lock cluster", "voters", list(voters))
+	return q.voter.Load().raft.BootstrapCluster(first).Error()
+}

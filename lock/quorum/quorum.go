@@ -1,0 +1,169 @@
+// Package quorum keeps the ledger on the voters, with Raft, and carries every
+// node's requests to their leader. It founds the cluster from the configured
+// names and keeps its membership in step with them.
+//
+// Only the leader answers, so a node that does not vote stores nothing, and no
+// request waits for a follower to learn of a commit.
+package quorum
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"satchel/internal/peer"
+)
+
+const (
+	// defaultElectionTimeout leaves room for several round trips between continents.
+	defaultElectionTimeout = 1500 * time.Millisecond
+	requestPath            = "/lock/1/request"
+	standingPath           = "/lock/1/standing"
+)
+
+// Member is a node that gossip knows of.
+type Member struct {
+	Name, Address string
+	Alive         bool
+	// Voters is the list in that node's own file.
+	Voters []string
+}
+
+// Options is what Start needs.
+type Options struct {
+	Name string
+	// Dir is made when the node first votes.
+	Dir     string
+	Port    *peer.Port
+	Voters  []string
+	Members func() []Member
+	// Virgin reports whether this node is sure, from evidence kept outside Dir,
+	// that it has never been part of a cluster.
+	Virgin func() bool
+	Log    *slog.Logger
+	// ElectionTimeout scales every other interval. Zero suits a WAN.
+	ElectionTimeout time.Duration
+}
+
+// Quorum is one node's part in the cluster.
+type Quorum struct {
+	o      Options
+	stream *stream
+	voters atomic.Pointer[[]string]
+	// voter is nil until the node has Raft state, or expects to be given some.
+	voter atomic.Pointer[voter]
+
+	// searching admits one search for the leader at a time.
+	searching chan struct{}
+
+	mu sync.Mutex
+	// leader is where the latest answer came from, unless a call there failed since.
+	leader string
+	// silent has the voters that the latest search did not hear from.
+	silent []string
+	// obstacle says why this node cannot vote or found the cluster yet.
+	obstacle string
+
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+}
+
+// Start serves the port until Close. State that cannot be opened is reported by
+// Problems and only costs the node its vote.
+func Start(o Options) *Quorum {
+	o.ElectionTimeout = cmp.Or(o.ElectionTimeout, defaultElectionTimeout)
+	ctx, stop := context.WithCancel(context.Background())
+	q := &Quorum{o: o, stop: stop, searching: make(chan struct{}, 1)}
+	q.SetVoters(o.Voters)
+	q.stream = newStream(o.Port, q.address)
+	err := q.resume()
+	peer.Serve(o.Port, requestPath, q.serve)
+	if err != nil {
+		// It must not tell others that it has no state, so it tells them nothing.
+		q.setObstacle(err.Error())
+		return q
+	}
+	peer.Serve(o.Port, standingPath, func(context.Context, struct{}) (standing, error) { return q.standing(), nil })
+	q.tasks.Go(func() { q.form(ctx) })
+	return q
+}
+
+// Close hands the lead to another voter, if this one has it, and stops.
+func (q *Quorum) Close() {
+	q.stop()
+	q.tasks.Wait()
+	if v := q.voter.Load(); v != nil {
+		q.handOver(v)
+		v.close()
+	}
+	q.stream.close()
+}
+
+// SetVoters takes up an edited file.
+func (q *Quorum) SetVoters(names []string) {
+	sorted := slices.Sorted(slices.Values(names))
+	q.voters.Store(&sorted)
+}
+
+// Voters returns the configured names, sorted.
+func (q *Quorum) Voters() []string { return *q.voters.Load() }
+
+// Leader names the leader, or is empty while this node knows of none.
+func (q *Quorum) Leader() string {
+	if v := q.voter.Load(); v != nil {
+		if _, id := v.raft.LeaderWithID(); id != "" {
+			return nameOf(id)
+		}
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.leader
+}
+
+// Problems has a sentence for each fault that an operator should know of.
+func (q *Quorum) Problems() []string {
+	q.mu.Lock()
+	problems := []string{q.obstacle}
+	q.mu.Unlock()
+	if v := q.voter.Load(); v != nil {
+		if err := v.machine.failure(); err != nil {
+			problems = append(problems, err.Error())
+		}
+		if r := v.reign.Load(); r != nil {
+			problems = append(problems, r.remarks.Load().rival, r.remarks.Load().membership)
+		}
+	}
+	return slices.DeleteFunc(problems, func(p string) bool { return p == "" })
+}
+
+func (q *Quorum) setObstacle(text string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.obstacle = text
+}
+
+var errUnknownNode = errors.New("gossip has not met that node")
+
+func (q *Quorum) address(name string) (string, error) {
+	for _, m := range q.o.Members() {
+		if m.Name == name {
+			return m.Address, nil
+		}
+	}
+	return "", errUnknownNode
+}
+
+// pause reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,116 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"satchel/lock/ledger"
+)
+
+// request is what a node asks of the leader. Exactly one field is set.
+type request struct {
+	Claim   *claim          `json:"claim,omitempty"`
+	Command *ledger.Command `json:"command,omitempty"`
+	Report  *report         `json:"report,omitempty"`
+	List    bool            `json:"list,omitempty"`
+	Inspect *string         `json:"inspect,omitempty"`
+	Forget  string          `json:"forget,omitempty"`
+}
+
+type claim struct {
+	ledger.Acquire
+	// Enter is false once the attempt is known to be queued, which spares an entry.
+	Enter    bool          `json:"enter,omitempty"`
+	Patience time.Duration `json:"patience"`
+}
+
+type report struct {
+	Node         string           `json:"node"`
+	Acknowledged ledger.Positions `json:"acknowledged"`
+}
+
+type reply struct {
+	// Refusal is an error that asking again would not mend.
+	Refusal string                    `json:"refusal,omitempty"`
+	Outcome ledger.Outcome            `json:"outcome,omitzero"`
+	Txns    []ledger.Txn              `json:"txns,omitempty"`
+	Founded int64                     `json:"founded,omitempty"`
+	Queues  map[string][]ledger.Claim `json:"queues,omitempty"`
+	Writers []string                  `json:"writers,omitempty"`
+}
+
+var errNotLeader = errors.New("that node does not lead")
+
+func (q *Quorum) serve(ctx context.Context, req request) (res reply, err error) {
+	v := q.voter.Load()
+	if v == nil {
+		return res, errNotLeader
+	}
+	r := v.reign.Load()
+	switch {
+	case r == nil:
+		err = errNotLeader
+	case req.Claim != nil:
+		if res.Refusal = r.remarks.Load().rival; res.Refusal == "" {
+			res.Outcome, err = r.claim(ctx, *req.Claim)
+		}
+	case req.Command != nil:
+		_, err = r.apply(ctx, *req.Command)
+	case req.Report != nil:
+		return r.report(ctx, *req.Report)
+	case req.Forget != "":
+		return q.forget(ctx, r, req.Forget)
+	default:
+		return r.list(ctx, req.Inspect)
+	}
+	return res, err
+}
+
+func (r *reign) report(ctx context.Context, from report) (res reply, err error) {
+	var settles bool
+	r.voter.machine.read(func(l *ledger.Ledger) { settles = l.CanSettle(from.Acknowledged) })
+	if settles {
+		_, err = r.apply(ctx, ledger.Command{Settle: from.Acknowledged})
+	}
+	r.voter.machine.read(func(l *ledger.Ledger) { res.Txns, res.Founded = l.Txns(from.Node), l.Founded() })
+	return res, err
+}
+
+// list reads one key, or all of them.
+func (r *reign) list(ctx context.Context, only *string) (reply, error) {
+	// A committed entry shows that no other leader has a newer state.
+	if _, err := r.apply(ctx, ledger.Command{}); err != nil {
+		return reply{}, err
+	}
+	res := reply{Queues: map[string][]ledger.Claim{}}
+	r.voter.machine.read(func(l *ledger.Ledger) {
+		if only != nil {
+			res.Queues[*only], res.Writers = l.Queue(*only), l.Writers(*only)
+			return
+		}
+		for key, queue := range l.Queues() {
+			res.Queues[key] = slices.Clone(queue)
+		}
+	})
+	return res, nil
+}
+
+func (q *Quorum) forget(ctx context.Context, r *reign, name string) (reply, error) {
+	if _, answered := q.survey(ctx, []string{name}, nil)[name]; answered {
+		return reply{Refusal: fmt.Sprintf("node %s is running, and its transactions may hold locks; stop it for good first", name)}, nil
+	}
+	if _, err := r.apply(ctx, ledger.Command{Forget: name}); err != nil {
+		return reply{}, err
+	}
+	for _, s := range servers(r.voter.raft) {
+		if nameOf(s.ID) == name {
+			if err := (move{dismiss, s.ID}).make(r.voter.raft); err != nil {
+				return reply{}, err
+			}
+		}
+	}
+	return reply{}, nil
+}

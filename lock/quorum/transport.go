@@ -1,0 +1,166 @@
+package quorum
+
+import (
+	"context"
+	"crypto/sha256"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"satchel/internal/peer"
+)
+
+const ioTimeout = 5 * time.Second
+
+// A voter's Raft ID, which is also its Raft address, is its name, followed by a
+// random suffix unless it is a founder. So a node that lost its disk returns as
+// another voter, and cannot go back on what the old one voted for or stored.
+const suffixMark = "#"
+
+func nameOf(id raft.ServerID) string {
+	name, _, _ := strings.Cut(string(id), suffixMark)
+	return name
+}
+
+// stream carries Raft over the peer port. A connection opens with a digest of
+// the ID it is meant for, which Raft itself does not check.
+type stream struct {
+	port     *peer.Port
+	resolve  func(name string) (string, error)
+	listener net.Listener
+	current  atomic.Pointer[layer]
+	tasks    sync.WaitGroup
+}
+
+func newStream(port *peer.Port, resolve func(string) (string, error)) *stream {
+	s := &stream{port: port, resolve: resolve, listener: port.Listener(peer.Raft)}
+	s.tasks.Go(func() {
+		for {
+			conn, err := s.listener.Accept()
+			if err != nil {
+				return
+			}
+			s.tasks.Go(func() { s.admit(conn) })
+		}
+	})
+	return s
+}
+
+func (s *stream) admit(conn net.Conn) {
+	var meantFor [sha256.Size]byte
+	_ = conn.SetReadDeadline(time.Now().Add(ioTimeout)) // the read reports a broken connection
+	_, err := io.ReadFull(conn, meantFor[:])
+	_ = conn.SetReadDeadline(time.Time{})
+	if l := s.current.Load(); err == nil && l != nil && meantFor == sha256.Sum256([]byte(l.id)) {
+		select {
+		case l.accepted <- l.own(conn):
+			return
+		case <-l.ctx.Done():
+		}
+	}
+	_ = conn.Close()
+}
+
+func (s *stream) close() {
+	_ = s.listener.Close()
+	s.tasks.Wait()
+}
+
+// layer is the stream as one voter sees it.
+type layer struct {
+	stream   *stream
+	id       raft.ServerID
+	accepted chan net.Conn
+	ctx      context.Context // Raft's interface passes none
+	cancel   context.CancelFunc
+}
+
+func (s *stream) layerFor(id raft.ServerID) *layer {
+	l := &layer{stream: s, id: id, accepted: make(chan net.Conn)}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	s.current.Store(l)
+	return l
+}
+
+func (l *layer) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.accepted:
+		return conn, nil
+	case <-l.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *layer) Dial(target raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	address, err := l.stream.resolve(nameOf(raft.ServerID(target)))
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(l.ctx, timeout)
+	defer cancel()
+	conn, err := l.stream.port.Dial(ctx, peer.Raft, address)
+	if err != nil {
+		return nil, err
+	}
+	meantFor := sha256.Sum256([]byte(target))
+	if _, err := conn.Write(meantFor[:]); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return l.own(conn), nil
+}
+
+func (l *layer) Close() error   { l.cancel(); return nil }
+func (l *layer) Addr() net.Addr { return idAddr(l.id) }
+
+// own makes conn end with the layer, so that a silent peer cannot delay a stop.
+func (l *layer) own(conn net.Conn) net.Conn {
+	return &ownedConn{conn, context.AfterFunc(l.ctx, func() { _ = conn.Close() })}
+}
+
+type ownedConn struct {
+	net.Conn
+	disown func() bool
+}
+
+func (c *ownedConn) Close() error {
+	c.disown()
+	return c.Conn.Close()
+}
+
+type idAddr raft.ServerID
+
+func (idAddr) Network() string  { return "satchel" }
+func (a idAddr) String() string { return string(a) }
+
+// steadyTransport retries at an even pace. Raft's own back-off grows to ten
+// seconds, for which a voter that is back would not count towards the quorum.
+type steadyTransport struct {
+	*raft.NetworkTransport
+	layer *layer
+	pace  time.Duration
+	raft  atomic.Pointer[raft.Raft]
+}
+
+func (t *steadyTransport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	for {
+		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		if err == nil || !pause(t.layer.ctx, t.pace) || !t.stillWanted(id, request.Term) {
+			return err
+		}
+	}
+}
+
+func (t *steadyTransport) stillWanted(id raft.ServerID, term uint64) bool {
+	r := t.raft.Load()
+	return r != nil && r.State() == raft.Leader && r.CurrentTerm() == term &&
+		slices.ContainsFunc(servers(r), func(s raft.Server) bool { return s.ID == id })
+}
+
+func servers(r *raft.Raft) []raft.Server { return r.GetConfiguration().Configuration().Servers }
