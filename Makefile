@@ -20,7 +20,7 @@ demo: build
 	./satchel demo
 
 test:
-	@scripts/need postgresql chromium pgbouncer
+	@scripts/need postgresql chromium pgbouncer faketime
 	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m $(TESTFLAGS) ./...
 
 # SEED=0 picks a seed and prints it.

@@ -99,6 +99,10 @@ func TestPageFollowsTheCluster(t *testing.T) {
 			t.Errorf("the line for %s covers %.2f of the hour, of which 0.75 was measured", figure, share)
 		}
 	}
+	page.Hover("[data-field=staleness_seconds] .u-over")
+	page.Await("[data-field=staleness_seconds] figcaption", "streaming", "800 ms")
+	page.Click("#history button[value='24h']")
+	page.Await("#history .foot", "worst sample in 2 min")
 	inEveryLook(t, page)
 
 	source.change(func() { source.err = errors.New("the node is stopping") })
@@ -162,4 +166,17 @@ func TestPageOfAnEmptyCluster(t *testing.T) {
 	page.Await("h1", "No streams")
 	page.Await("#locks", "No lock is held")
 	page.Await("#tables", "0 tables")
+}
+
+func TestPageWritesFiguresForPeople(t *testing.T) {
+	page := open(t, start(t, &fakeSource{}, t.TempDir()))
+	for call, want := range map[string]string{
+		"duration(0)": "0 s", "duration(0.00042)": "0.4 ms", "duration(0.9996)": "1 s", "duration(9.96)": "10 s",
+		"duration(59.7)": "1 min", "duration(3599.6)": "1 h", "duration(3725)": "1 h 2 min", "duration(3 * 86400 + 7200)": "3 d 2 h",
+		"bytes(0)": "0 B", "bytes(999)": "999 B", "bytes(999999)": "1 MB", "bytes(2.54e9)": "2.5 GB",
+	} {
+		if got := browsertest.Eval[string](page, "import('./ui.js').then((ui) => ui."+call+")"); got != want {
+			t.Errorf("%s is %q, want %q", call, got, want)
+		}
+	}
 }

@@ -1,14 +1,12 @@
 // Package browsertest drives the dashboard in headless Chromium, for tests. It
-// runs the chromium on PATH, or the program that CHROMIUM names.
+// runs the Chromium or Chrome that is installed, and fails without one.
 package browsertest
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -31,12 +29,7 @@ type Page struct {
 // page throws an exception or breaks its content policy.
 func Open(t *testing.T, url string) *Page {
 	t.Helper()
-	program, err := exec.LookPath(cmp.Or(os.Getenv("CHROMIUM"), "chromium"))
-	if err != nil {
-		t.Fatalf("%v: install Chromium, or set CHROMIUM to its path", err)
-	}
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(program),
 		chromedp.DisableGPU,
 		chromedp.WSURLReadTimeout(patience),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
@@ -80,10 +73,10 @@ func run[T any](p *Page, action chromedp.Action[T]) T {
 	return result
 }
 
-// Eval returns the value of a JavaScript expression.
+// Eval returns the value of a JavaScript expression, or of the promise that it is.
 func Eval[T any](p *Page, expression string) T {
 	p.t.Helper()
-	return run(p, chromedp.Evaluate[T](expression))
+	return run(p, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
 }
 
 // Texts returns the text of each element that matches a CSS selector.
@@ -129,6 +122,14 @@ func (p *Page) Click(selector string) {
 	run(p, chromedp.Click(chromedp.CSS(selector)))
 }
 
+// Hover moves the mouse to the middle of an element.
+func (p *Page) Hover(selector string) {
+	p.t.Helper()
+	run(p, chromedp.ScrollIntoView(chromedp.CSS(selector)))
+	box := run(p, chromedp.Dimensions(chromedp.CSS(selector))).Content
+	run(p, chromedp.MouseEvent(chromedp.MouseMoved, (box[0]+box[4])/2, (box[1]+box[5])/2))
+}
+
 // Type presses keys in a field.
 func (p *Page) Type(selector, keys string) {
 	p.t.Helper()
@@ -160,7 +161,7 @@ func (p *Page) Scheme(scheme string) {
 func (p *Page) Screenshot(name string) {
 	p.t.Helper()
 	// Graphs follow a change of size a frame or two later.
-	run(p, chromedp.Evaluate[bool](`(async () => { for (let i = 0; i < 4; i++) await new Promise(requestAnimationFrame); return true })()`, chromedp.EvalAwaitPromise))
+	Eval[bool](p, `(async () => { for (let i = 0; i < 4; i++) await new Promise(requestAnimationFrame); return true })()`)
 	if err := os.WriteFile(filepath.Join(p.t.ArtifactDir(), name+".png"), run(p, chromedp.FullScreenshot(100)), 0o600); err != nil {
 		p.t.Fatal(err)
 	}
