@@ -37,6 +37,7 @@ func commands(build Build) []*cli.Command {
 		resyncCommand(),
 		locksCommand(),
 		forgetCommand(),
+		planCommand(),
 		demoCommand(),
 	}
 }

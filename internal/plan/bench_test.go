@@ -53,7 +53,7 @@ func printBoth(b *testing.B, usage *Usage) {
 	b.Helper()
 	p := Elect(usage)
 	rules, _ := p.Rules()
-	if _, err := TOML(rules); err != nil || strings.Count(p.Report(), "\n") < benchTables {
-		b.Fatalf("planned %d tables: %v", len(p.Places), err)
+	if strings.Count(TOML(rules)+p.Report(), "\n") < benchTables {
+		b.Fatalf("planned %d tables", len(p.Places))
 	}
 }

@@ -19,7 +19,7 @@ func readMatrix(s *sheet, applications []Application) (*Usage, error) {
 	}
 	if columns.at(colTable) < 0 {
 		// The corner of a matrix is often blank, or in the team's own language.
-		first := slices.IndexFunc(others, func(position int) bool { return s.unread([]int{position}) != nil })
+		first := slices.IndexFunc(others, func(position int) bool { return s.filled[position] })
 		if first < 0 {
 			return nil, s.header.errorf("no column holds the tables' names; head one with the word table")
 		}
@@ -78,8 +78,11 @@ func applicationColumns(header row, applications []Application) (map[int]Applica
 // checkUnclaimed refuses a column of marks that no --app names: leaving an
 // application out would give a wrong plan that looks right.
 func checkUnclaimed(s *sheet, positions []int) error {
-	for _, position := range positions {
-		for _, r := range s.rows {
+	for _, r := range s.rows {
+		for _, position := range positions {
+			if position >= len(r.cells) {
+				break
+			}
 			if reads, writes, _ := access(r.cell(position)); reads || writes {
 				return r.errorf("column %s has marks but no database; give it one with --app APPLICATION=DATABASE", s.columnName(position))
 			}

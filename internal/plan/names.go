@@ -82,16 +82,19 @@ func checkDatabase(name string) error {
 // isPrivate reports whether every database keeps such a table for itself.
 func isPrivate(name string) bool {
 	schema, table, _ := strings.Cut(name, ".")
-	return slices.Contains([]string{"satchel", "pg_catalog", "information_schema"}, schema) ||
+	return slices.Contains([]string{"satchel", "satchel_private", "pg_catalog", "information_schema"}, schema) ||
 		slices.Contains(historyTables, strings.ToLower(table))
 }
 
-// historyTables are where migration tools record what they ran.
+// historyTables are where migration tools record what they ran. A node's
+// wildcards must pass over each of them, since no rule excludes them.
 var historyTables = []string{
 	"flyway_schema_history", "schema_version", "databasechangelog", "databasechangeloglock",
-	"django_migrations", "schema_migrations", "ar_internal_metadata", "alembic_version",
-	"__efmigrationshistory", "_prisma_migrations", "knex_migrations", "knex_migrations_lock",
-	"goose_db_version", "sequelizemeta", "doctrine_migration_versions", "_sqlx_migrations",
+	"databasechangeloghistory", "django_migrations", "schema_migrations", "ar_internal_metadata",
+	"alembic_version", "_prisma_migrations", "knex_migrations", "knex_migrations_lock",
+	"sequelizemeta", "goose_db_version", "gorp_migrations", "__efmigrationshistory",
+	"__diesel_schema_migrations", "_sqlx_migrations", "doctrine_migration_versions", "phinxlog",
+	"pgmigrations", "atlas_schema_revisions", "__drizzle_migrations", "typeorm_metadata",
 }
 
 // splitOutsideQuotes splits text at separators that are not within SQL quotes.
@@ -118,7 +121,7 @@ type spelling struct {
 }
 
 func (s spellings) add(name string, line int) error {
-	key := fold(name)
+	key := strings.TrimRight(fold(name), ".")
 	first, seen := s[key]
 	if !seen {
 		s[key] = spelling{name, line}

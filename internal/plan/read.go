@@ -114,7 +114,7 @@ func newLayout(header row, wanted []string, taken func(position int) bool) (l la
 // heading does not go unnoticed.
 func (s *sheet) unread(positions []int) (names []string) {
 	for _, position := range positions {
-		if slices.ContainsFunc(s.rows, func(r row) bool { return r.cell(position) != "" }) {
+		if s.filled[position] {
 			names = append(names, s.columnName(position))
 		}
 	}

@@ -60,6 +60,7 @@ func TestFilesAsSpreadsheetsSaveThem(t *testing.T) {
 		"padding":          strings.NewReplacer("\n", ",,\n").Replace,
 		"row numbers":      func(s string) string { return "#," + strings.ReplaceAll(strings.TrimSpace(s), "\n", "\n7,") },
 		"decomposed":       norm.NFD.String,
+		"n/a":              strings.NewReplacer(",,\n", ",None,n/a\n").Replace,
 		"repeated":         func(s string) string { return s + s },
 		"schema sometimes": strings.NewReplacer("\nperson", "\npublic.person").Replace,
 		"utf-16": func(s string) string {
@@ -191,6 +192,9 @@ func TestAmbiguousListsAreRefused(t *testing.T) {
 		"t,B,b,1,x":                      "a mark here but a count on line 3",
 		"T,B,b,1,1":                      `is spelled "public.t" on line 3`,
 		"u,a,a,1,1":                      `is spelled "A" on line 3`,
+		"u,B,a.,1,1":                     `is spelled "a" on line 3`,
+		"u,A,a,1,1,t(id)":                "matches no table's row",
+		"u,A,a,1,1,order items":          "matches no table's row",
 		"u,B,A,1,1":                      `is spelled "a" on line 3`,
 		"u,A,a,1,1,T":                    `references: "public.T" is spelled`,
 		"s.u,A,a,1,1,t\ns.t,A,a,1,1":     "could be public.t or s.t",
@@ -247,6 +251,8 @@ func TestLimits(t *testing.T) {
 	}
 	refused(t, strings.Repeat("\n", MaxFileBytes+1), nil, 0, "limit of 32 MiB")
 	refused(t, header+strings.Repeat(",", maxLineBytes+1), nil, 2, "limit of 64 KiB")
+	refused(t, "table"+strings.Repeat(",", maxColumns), nil, 1, "limit of 2000 columns")
+	refused(t, header+strings.Repeat("t\n", maxRows+1), nil, maxRows+2, "limit of 1000000 rows")
 	refused(t, rows(MaxTables+1, "t%d,,,,\n"), nil, MaxTables+2, "limit of 100000 tables")
 	refused(t, rows(MaxDatabases+1, "t,A%[1]d,d%[1]d,1,0\n"), nil, MaxDatabases+2, "limit of 200 databases")
 }

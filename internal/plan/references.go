@@ -3,6 +3,8 @@ package plan
 import (
 	"fmt"
 	"maps"
+	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -53,24 +55,33 @@ func (c referenceCell) fault(err error) error {
 	return &LineError{c.line, fmt.Errorf("references: %w", err)}
 }
 
+// plainName is what SQL accepts without quotes.
+var plainName = regexp.MustCompile(`^([\pL_][\pL\pM\pN_$]*\.?)+$`)
+
 // splitReferences splits a cell at commas, semicolons, bars and line breaks, and
-// at spaces too unless they are part of a listed table's name.
+// at spaces too unless they are part of a listed table's name. A table without a
+// row must be named beyond doubt, or a remark in the cell would become tables.
 func splitReferences(text string, listed map[string]*Table) (names []tableName, err error) {
 	for _, part := range splitOutsideQuotes(text, func(r rune) bool { return strings.ContainsRune(",;|\n", r) }) {
 		if name, err := parseTable(part); err == nil && listed[name.String()] != nil {
 			names = append(names, name)
 			continue
 		}
-		for _, word := range splitOutsideQuotes(part, unicode.IsSpace) {
-			if word == "" {
-				continue
-			}
-			if plainNumber.MatchString(word) {
-				return nil, fmt.Errorf("%s is a number, not a table; if a count on this row contains a comma, put quotes around it", quote(word))
-			}
+		if isUnstated(fold(part)) {
+			continue
+		}
+		if plainNumber.MatchString(part) {
+			return nil, fmt.Errorf("%s is a number, not a table; if a count on this row contains a comma, put quotes around it", quote(part))
+		}
+		words := slices.DeleteFunc(splitOutsideQuotes(part, unicode.IsSpace), func(word string) bool { return word == "" })
+		for _, word := range words {
 			name, err := parseTable(word)
 			if err != nil {
 				return nil, err
+			}
+			plain := plainName.MatchString(word) && (len(words) == 1 || name.schema != "")
+			if !plain && !name.quoted && listed[name.String()] == nil {
+				return nil, fmt.Errorf("%s matches no table's row; write only tables' names, with ; between them, and give an unusual name a row of its own", quote(part))
 			}
 			names = append(names, name)
 		}

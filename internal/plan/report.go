@@ -135,8 +135,27 @@ func (l Latency) String() string {
 
 // printable keeps a catalog name from breaking a line or steering the terminal.
 func printable(text string) string {
-	if strings.ContainsFunc(text, unicode.IsControl) {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
 		return strconv.Quote(text)
 	}
 	return text
+}
+
+// Advice says what someone who sees only the rules would miss, or returns "".
+func (p *Plan) Advice() string {
+	var common, arbitrary, moved int
+	for _, place := range p.Places {
+		common += one(len(place.Replicas) > 0)
+		arbitrary += one(place.Step.Arbitrary())
+	}
+	for _, redirect := range p.Redirects() {
+		moved += len(redirect.Tables)
+	}
+	switch {
+	case common == 0:
+		return "no table is needed in two databases, so there are no rules"
+	case arbitrary+moved > 0:
+		return fmt.Sprintf("run without --toml to see the arbitrary choices (%d) and the writes that must move (%d)", arbitrary, moved)
+	}
+	return ""
 }

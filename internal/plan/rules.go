@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/pelletier/go-toml/v2"
+	"unicode"
 
 	"satchel/internal/placement"
 )
@@ -72,31 +71,44 @@ func (p *Plan) shorten(tables []string, schemas map[string][]string) (match, exc
 	return match, exclude
 }
 
-// TOML returns rules as the [[tables]] entries of a configuration file.
-func TOML(rules placement.Map) (string, error) {
-	// Long lists get a name on each line, which keeps a later edit's diff small.
-	const longestInline = 4
-	type entry struct {
-		Match   []string `toml:"match"`
-		Exclude []string `toml:"exclude,omitempty"`
-	}
-	type route struct {
-		Primary  string   `toml:"primary"`
-		Replicas []string `toml:"replicas"`
-	}
-	var out strings.Builder
+// TOML returns rules as [[tables]] entries, in the style of the example configuration.
+func TOML(rules placement.Map) string {
+	entries := make([]string, len(rules))
 	for i, rule := range rules {
-		if i > 0 {
-			out.WriteString("\n")
+		entries[i] = "[[tables]]\n" + tomlList("match", rule.Match)
+		if len(rule.Exclude) > 0 {
+			entries[i] += tomlList("exclude", rule.Exclude)
 		}
-		out.WriteString("[[tables]]\n")
-		long := len(rule.Match) > longestInline || len(rule.Exclude) > longestInline
-		if err := toml.NewEncoder(&out).SetArraysMultiline(long).Encode(entry{rule.Match, rule.Exclude}); err != nil {
-			return "", fmt.Errorf("writing the rules: %w", err)
-		}
-		if err := toml.NewEncoder(&out).Encode(route{rule.Primary, rule.Replicas}); err != nil {
-			return "", fmt.Errorf("writing the rules: %w", err)
+		entries[i] += "primary = " + tomlString(rule.Primary) + "\n" + tomlList("replicas", rule.Replicas)
+	}
+	return strings.Join(entries, "\n")
+}
+
+// tomlList gives a long list a line for each name, which keeps a later edit's diff small.
+func tomlList(key string, names []string) string {
+	const widest = 100
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = tomlString(name)
+	}
+	if line := key + " = [" + strings.Join(quoted, ", ") + "]\n"; len(line) <= widest {
+		return line
+	}
+	return key + " = [\n  " + strings.Join(quoted, ",\n  ") + ",\n]\n"
+}
+
+// tomlString uses only the escapes that every TOML version has, which Go's quoting does not.
+func tomlString(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		switch {
+		case r == '"' || r == '\\':
+			out.WriteString(`\` + string(r))
+		case unicode.IsGraphic(r):
+			out.WriteRune(r)
+		default:
+			fmt.Fprintf(&out, `\U%08X`, r)
 		}
 	}
-	return out.String(), nil
+	return `"` + out.String() + `"`
 }

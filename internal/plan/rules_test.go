@@ -18,10 +18,7 @@ import (
 func loadRules(t *testing.T, p *Plan) placement.Map {
 	t.Helper()
 	rules, _ := p.Rules()
-	text, err := TOML(rules)
-	if err != nil {
-		t.Fatal(err)
-	}
+	text := TOML(rules)
 	path := filepath.Join(t.TempDir(), "satchel.toml")
 	node := fmt.Sprintf("name = 'n'\n[databases]\n%q = 'postgres:///x'\n", append(p.Usage.Databases, "x")[0])
 	if err := os.WriteFile(path, []byte(node+text), 0o600); err != nil {
@@ -94,8 +91,13 @@ func TestWildcardsOnlyWhereEveryTableIsKnown(t *testing.T) {
 }
 
 func TestOddNamesSurviveTOML(t *testing.T) {
-	p := Elect(read(t, header+shared(`o'brien`, `we"ird`, `back\slash`, `ação`, `a#b]`, `x = 'y'`)))
+	usage := read(t, header+shared(`o'brien`, `we"ird`, `back\slash`, `ação`, `a#b]`, `x = 'y'`, "t"))
+	usage.Tables["public.only\na\x7fcatalog\x1b[0m\tcan"] = usage.Tables["public.t"]
+	p := Elect(usage)
 	agrees(t, p, loadRules(t, p))
+	if report := p.Report(); !strings.Contains(report, `"public.only\na\x7fcatalog\x1b[0m\tcan"`) {
+		t.Errorf("control characters are not spelled out:\n%s", report)
+	}
 }
 
 func TestAStarInANameNeverBecomesAWildcard(t *testing.T) {

@@ -19,6 +19,8 @@ import (
 const (
 	MaxFileBytes = 32 << 20
 	maxLineBytes = 64 << 10
+	maxRows      = 1_000_000
+	maxColumns   = 2_000
 	// maxTitleRows is how far down the header may be.
 	maxTitleRows = 50
 )
@@ -55,6 +57,7 @@ type sheet struct {
 	separator rune
 	header    row
 	rows      []row
+	filled    []bool // for each column, whether any row has something in it
 }
 
 // readText returns the input with composed accents and \n for every line end.
@@ -107,7 +110,11 @@ func findHeader(text string, score func(row) int) (separator rune, header row) {
 
 // readSheet reads the rows below the header.
 func readSheet(text string, separator rune, header row) (*sheet, error) {
-	s := &sheet{separator: separator, header: header}
+	width := len(header.cells)
+	if width > maxColumns {
+		return nil, header.errorf("more than the limit of %d columns", maxColumns)
+	}
+	s := &sheet{separator: separator, header: header, filled: make([]bool, width)}
 	for r, err := range records(text, separator) {
 		switch {
 		case r.line <= header.line:
@@ -115,21 +122,21 @@ func readSheet(text string, separator rune, header row) (*sheet, error) {
 			return nil, r.errorf("a quoted cell does not end at a separator; close its quote, and double any quote inside it")
 		case slices.EqualFunc(r.cells, header.cells, strings.EqualFold):
 			// Printed pages and joined exports repeat the header.
+		// An unquoted r,w or 1,200 pushes the later cells along, even when the last
+		// is empty, so between commas no surplus can pass for padding.
+		case len(r.cells) > width && (separator == ',' || !blank(r.cells[width:])):
+			return nil, r.errorf("%d cells where the header has %d; put quotes around a cell that contains %q", len(r.cells), width, separator)
+		case len(s.rows) == maxRows:
+			return nil, r.errorf("more than the limit of %d rows", maxRows)
 		default:
 			s.rows = append(s.rows, r)
+			for position, cell := range r.cells[:min(width, len(r.cells))] {
+				s.filled[position] = s.filled[position] || cell != ""
+			}
 		}
 	}
 	if len(s.rows) == 0 {
 		return nil, header.errorf("the header has no rows below it")
-	}
-	width := len(header.cells)
-	for _, r := range s.rows {
-		// An unquoted r,w or 1,200 pushes the later cells along, even when the last
-		// is empty, so between commas no surplus can pass for padding.
-		shifted := separator == ',' && len(r.cells) > width
-		if shifted || !blank(r.cells[min(width, len(r.cells)):]) {
-			return nil, r.errorf("%d cells where the header has %d; put quotes around a cell that contains %q", len(r.cells), width, separator)
-		}
 	}
 	return s, nil
 }

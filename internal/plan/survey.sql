@@ -29,10 +29,7 @@ SELECT coalesce(lineage.path, ARRAY[c.name]) AS path,
        pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid) AS writes,
        c.relkind = 'r' AND (c.reltuples > 0 OR pg_stat_get_live_tuples(c.oid) > 0) AS filled,
        EXISTS (SELECT FROM pg_subscription_rel s WHERE s.srrelid = c.oid)
-       OR EXISTS (SELECT FROM pg_trigger t
-                  JOIN pg_proc f ON f.oid = t.tgfoid
-                  JOIN pg_namespace n ON n.oid = f.pronamespace
-                  WHERE t.tgrelid = c.oid AND n.nspname = 'satchel' AND f.proname = 'guard') AS replica,
+       OR EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = c.oid AND t.tgname = 'satchel_guard') AS replica,
        (SELECT coalesce(string_agg(quote_ident(a.attname) || ' ' || format_type(a.atttypid, NULL), ',' ORDER BY a.attname), '')
         FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped) AS columns,
        coalesce(parents.names, '{}') AS "references"

@@ -2,6 +2,8 @@ package plan
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -141,5 +143,26 @@ func TestSurveyRefusesWhatWouldMislead(t *testing.T) {
 		if _, err := Survey(t.Context(), sources); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %s", err, cause)
 		}
+	}
+}
+
+func TestSurveyDoesNotCountASubscriptionsWrites(t *testing.T) {
+	t.Parallel()
+	server := testdb.NewServer(t, localpg.Options{})
+	a, b := server.Database("a"), server.Database("b")
+	work(b, `CREATE TABLE t AS SELECT 1 AS n; CREATE PUBLICATION p FOR TABLE t`)
+	work(a, `CREATE TABLE t AS SELECT generate_series(1, 9) AS n;
+		CREATE SUBSCRIPTION s CONNECTION '`+b.URL+`' PUBLICATION p WITH (enabled = false, create_slot = false)`)
+	expect(t, roles(survey(t, a, b)), "t: a=R b=P")
+}
+
+func TestSurveyRefusesAStandby(t *testing.T) {
+	t.Parallel()
+	server := testdb.NewServer(t, localpg.Options{})
+	db := server.Database("a")
+	testdb.Must(t, os.WriteFile(filepath.Join(server.DataDir(), "standby.signal"), nil, 0o666)) //nolint:gosec // the server may run as another user
+	server.Restart()
+	if _, err := Survey(t.Context(), []Source{{"a", db.URL}}); err == nil || !strings.Contains(err.Error(), "is a standby") {
+		t.Errorf("got %v", err)
 	}
 }

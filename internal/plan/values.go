@@ -23,6 +23,11 @@ func isNothing(cell string) bool {
 	return slices.Contains([]string{"", "-", "--", "–", "—", "−"}, cell)
 }
 
+// isUnstated is isNothing for the optional columns, where n/a cannot hide a count.
+func isUnstated(cell string) bool {
+	return isNothing(cell) || slices.Contains([]string{"n/a", "none", "null"}, cell)
+}
+
 var (
 	plainNumber = regexp.MustCompile(`^\d+([.,]\d+)?(e[+-]?\d{1,2})?$`)
 	// groupedNumber captures the whole part, its separator and the fraction.
@@ -138,7 +143,7 @@ var (
 func (n numbers) latency(raw, headingUnit string) (Latency, error) {
 	const longest = 1e9 // seconds; about 30 years
 	cell := clockTime.ReplaceAllString(fold(raw), "${1}h${2}m${3}s")
-	if isNothing(cell) {
+	if isUnstated(cell) {
 		return Latency{}, nil
 	}
 	latency := Latency{Stated: true}
