@@ -27,7 +27,7 @@ func (c *Cluster) startMemberlist(o Options) error {
 	config.Logger = slog.NewLogLogger(c.log.Handler(), slog.LevelDebug)
 	config.TCPTimeout = 10 * time.Second
 	config.ProbeInterval, config.ProbeTimeout = 2*time.Second, 800*time.Millisecond
-	config.SuspicionMult, config.SuspicionMaxTimeoutMult, config.AwarenessMaxMultiplier = 3, 2, 2
+	config.SuspicionMult, config.SuspicionMaxTimeoutMult, config.AwarenessMaxMultiplier = 3, 1, 1
 	config.GossipInterval, config.PushPullInterval = 250*time.Millisecond, 15*time.Second
 	config.EnableCompression = false // the messages are tiny, and each would cost a fresh dictionary
 	if c.list, err = memberlist.Create(config); err != nil {

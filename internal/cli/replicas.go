@@ -21,26 +21,27 @@ func waitCommand() *cli.Command {
 			"Exit 1 at the time-out, naming the streams that are behind.",
 		Flags: []cli.Flag{
 			configFlag(),
-			&cli.DurationFlag{Name: "timeout", Value: time.Minute, DefaultText: "60s", Usage: "give up after this `TIME`, such as 90s or 2h; 0 waits without limit"},
+			&cli.StringFlag{Name: "timeout", Value: "60s", Usage: "give up after this `TIME`, such as 90s or 2h; 0 waits without limit"},
 		},
-		Before: func(c *cli.Context) error {
-			if c.Duration("timeout") < 0 {
-				return usagef(c, "--timeout cannot be negative")
+		Action: func(c *cli.Context) error {
+			timeout, err := time.ParseDuration(c.String("timeout"))
+			if err != nil || timeout < 0 {
+				return usagef(c, "--timeout %q is not a length of time; give a number and a unit, such as 90s or 2h", c.String("timeout"))
 			}
-			return nil
-		},
-		Action: withNode(func(c *cli.Context, node control.Node) error {
-			ctx := c.Context
-			if timeout := c.Duration("timeout"); timeout > 0 {
+			if timeout > 0 {
 				var cancel context.CancelFunc
-				ctx, cancel = context.WithTimeout(ctx, timeout)
+				c.Context, cancel = context.WithTimeout(c.Context, timeout)
 				defer cancel()
 			}
-			watch, wipe := showProgress(c.App.ErrWriter)
-			defer wipe()
-			return node.Wait(ctx, watch)
-		}),
+			return withNode(wait)(c)
+		},
 	}
+}
+
+func wait(c *cli.Context, node control.Node) error {
+	watch, wipe := showProgress(c.App.ErrWriter)
+	defer wipe()
+	return node.Wait(c.Context, watch)
 }
 
 func verifyCommand() *cli.Command {

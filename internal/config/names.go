@@ -36,9 +36,11 @@ func nearest(word string, known []string) string {
 var (
 	separators = strings.NewReplacer("_", "", "-", "", ".", "")
 	numbers    = regexp.MustCompile(`\pN+`)
-	// serial is what tells the members of a family apart: campus2, site-b, db_ii.
-	serial = regexp.MustCompile(`\pN+|(^|[_.-])\pL{1,2}([_.-]|$)`)
+	words      = regexp.MustCompile(`\pL{3,}`)
 )
+
+// stem leaves out what tells the members of a family apart: campus2, site-b, db_ii.
+func stem(name string) string { return strings.Join(words.FindAllString(name, -1), " ") }
 
 // likelyTypo reports whether two names differ by a slip of the hand. The names
 // of other sites cannot be looked up here, so it must stay quiet about families
@@ -54,7 +56,7 @@ func likelyTypo(a, b string) bool {
 	if len(a) > len(b) {
 		a, b = b, a
 	}
-	if len(b) < 5 || serial.ReplaceAllString(a, "") == serial.ReplaceAllString(b, "") {
+	if len(b) < 5 || stem(a) == stem(b) {
 		return false
 	}
 	i := 0
