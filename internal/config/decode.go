@@ -102,8 +102,11 @@ func syntaxMistake(text []byte, err error) mistake {
 		m.line, _ = syntax.Position()
 	}
 	remedy := `write key = "text" or key = ["a", "b"], with straight quotes, and each key once`
-	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+	switch {
+	case !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0:
 		remedy = "save the file as UTF-8"
+	case bytes.ContainsRune(text, '\u00a0'):
+		remedy = "retype any no-break spaces, which come with text pasted from a page, and " + remedy
 	}
 	m.text = fmt.Sprintf("not valid TOML (%s); %s", strings.TrimPrefix(err.Error(), "toml: "), remedy)
 	return m

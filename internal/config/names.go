@@ -6,11 +6,12 @@ import (
 	"strings"
 
 	"github.com/xrash/smetrics"
+	"golang.org/x/text/unicode/norm"
 )
 
 const (
 	maxNameBytes = 63
-	nameRule     = "use up to 63 letters, digits, _, - and ., starting with a letter, a digit or _"
+	nameRule     = "use up to 63 letters, digits, _, - and . (no spaces), starting with a letter, a digit or _"
 )
 
 var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]*$`)
@@ -42,6 +43,15 @@ var (
 // stem leaves out what tells the members of a family apart: campus2, site-b, db_ii.
 func stem(name string) string { return strings.Join(words.FindAllString(name, -1), " ") }
 
+func fold(name string) string { return strings.ToLower(norm.NFKC.String(name)) }
+
+// respelt reports whether two names differ only in case, punctuation or Unicode form.
+func respelt(a, b string) bool {
+	a, b = fold(a), fold(b)
+	return separators.Replace(a) == separators.Replace(b) &&
+		slices.Equal(numbers.FindAllString(a, -1), numbers.FindAllString(b, -1)) // db1_11 is not db11_1
+}
+
 // likelyTypo reports whether two names differ by a slip of the hand. The names
 // of other sites cannot be looked up here, so it must stay quiet about families
 // such as campus1 and campus2, or sitea and siteb.
@@ -49,10 +59,10 @@ func likelyTypo(a, b string) bool {
 	if a == b {
 		return false
 	}
-	a, b = strings.ToLower(a), strings.ToLower(b)
-	if separators.Replace(a) == separators.Replace(b) {
-		return slices.Equal(numbers.FindAllString(a, -1), numbers.FindAllString(b, -1)) // db1_11 is not db11_1
+	if respelt(a, b) {
+		return true
 	}
+	a, b = fold(a), fold(b)
 	if len(a) > len(b) {
 		a, b = b, a
 	}

@@ -83,15 +83,19 @@ func (r *reader) unknownDatabases() {
 		}
 	}
 	for _, local := range c.DatabaseNames() {
-		report := r.warn
-		if firstUse[local] == nil {
-			report = r.fail // the misspelling leaves the database without any rule
+		unused := firstUse[local] == nil
+		if unused {
 			r.warn(setting{"databases", local}, "no rule names database %q, so nothing is replicated to or from it; add it to a [[tables]] rule", local)
 		}
 		for _, name := range used {
-			if _, isLocal := c.Databases[name]; !isLocal && likelyTypo(name, local) {
-				report(firstUse[name], "unknown database name %q; did you mean %q, as in [databases]?", name, local)
+			if _, isLocal := c.Databases[name]; isLocal || !likelyTypo(name, local) {
+				continue
 			}
+			report := r.warn // two sites may really have databases with such close names
+			if unused || respelt(name, local) {
+				report = r.fail
+			}
+			report(firstUse[name], "unknown database name %q; did you mean %q, as in [databases]?", name, local)
 		}
 	}
 }

@@ -42,9 +42,10 @@ func Serve(ctx context.Context, listener net.Listener, node Node) error {
 		ReadHeaderTimeout: 10 * time.Second,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnState: func(_ net.Conn, state http.ConnState) {
-			if state == http.StateNew {
+			switch state {
+			case http.StateNew:
 				conns.Add(1)
-			} else if state == http.StateClosed {
+			case http.StateClosed:
 				conns.Done()
 			}
 		},

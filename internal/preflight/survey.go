@@ -36,7 +36,7 @@ func Survey(ctx context.Context, c *config.Config) []Verdict {
 	compare(verdicts, c)
 	for i, v := range verdicts { // one at a time, as each takes a sender
 		if c.Tables.IsOrigin(v.Database) && !AnyFatal(v.Findings) && v.facts.WALLevel == "logical" {
-			verdicts[i].Findings = append(v.Findings, tryReplication(ctx, c.Databases[v.Database])...)
+			verdicts[i].Findings = append(verdicts[i].Findings, tryReplication(ctx, c.Databases[v.Database])...)
 		}
 	}
 	return verdicts
