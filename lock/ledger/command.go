@@ -44,8 +44,8 @@ type Ticket struct {
 
 // Command is one Raft entry. Exactly one field is set.
 type Command struct {
-	// Open begins a leader's term. The first one ever founds the ledger.
-	Open     bool      `json:"open,omitempty"`
+	Open     *Open     `json:"open,omitempty"`
+	Vouch    *Vouch    `json:"vouch,omitempty"`
 	Acquire  *Acquire  `json:"acquire,omitempty"`
 	Withdraw *Withdraw `json:"withdraw,omitempty"`
 	Release  *Release  `json:"release,omitempty"`
@@ -53,6 +53,20 @@ type Command struct {
 	Break    *Break    `json:"break,omitempty"`
 	// Forget names a node whose claims and positions are dropped.
 	Forget string `json:"forget,omitempty"`
+}
+
+// Open begins a leader's term. The first one ever founds the ledger.
+type Open struct {
+	// Awaited is set when the ledger replaces one that was lost. No key is granted
+	// until each of these nodes has vouched or been forgotten.
+	Awaited []string `json:"awaited,omitempty"`
+}
+
+// Vouch says that no transaction at a node holds a key of a lost ledger any
+// more, and that all they wrote lies within Written.
+type Vouch struct {
+	Node    string    `json:"node"`
+	Written Positions `json:"written"`
 }
 
 // Positions has one position for each origin database. As Command.Settle it
@@ -83,8 +97,7 @@ type Release struct {
 // Break takes a key from a site that cannot answer.
 type Break struct {
 	Key string `json:"key"`
-	// Token is that of the holder that the operator saw, or 0 if there was none.
-	// Any other holder keeps the key.
+	// Token is that of the holder that the operator saw. With any other, all claims stay.
 	Token int64 `json:"token"`
 	// Silent lists the nodes whose claims on the key are dropped, and whose
 	// writes its next holders no longer wait for.
@@ -108,6 +121,8 @@ const (
 	Busy     Verdict = "busy"
 	Deadlock Verdict = "deadlock"
 	TooMany  Verdict = "too many"
+	// Recovering means that some nodes have yet to vouch.
+	Recovering Verdict = "recovering"
 	// Gone means that the attempt was withdrawn, or replaced by a later one.
 	Gone Verdict = "gone"
 )
@@ -121,4 +136,6 @@ type Outcome struct {
 	After Positions `json:"after,omitempty"`
 	// Holder is set when Queued, Busy or Deadlock.
 	Holder Txn `json:"holder,omitzero"`
+	// Awaited is set when Recovering.
+	Awaited []string `json:"awaited,omitempty"`
 }

@@ -23,6 +23,7 @@ type Ledger struct {
 	// founded is when the ledger began, in Unix microseconds. A token is this plus
 	// a Raft index, so tokens keep growing even if a cluster is founded anew.
 	founded int64
+	awaited []string
 	// queues has each held key's claims in order of arrival; the first holds it.
 	queues  map[string][]Claim
 	origins map[string]*origin
@@ -51,8 +52,10 @@ func New() *Ledger {
 func (l *Ledger) Apply(stamp Stamp, c Command) (verdict Outcome, moved []Txn) {
 	l.stamp, l.moved = stamp, l.moved[:0]
 	switch {
-	case c.Open && l.founded == 0:
-		l.founded = max(stamp.Time.UnixMicro(), 1)
+	case c.Open != nil && l.founded == 0:
+		l.founded, l.awaited = max(stamp.Time.UnixMicro(), 1), slices.Clone(c.Open.Awaited)
+	case c.Vouch != nil:
+		l.vouch(*c.Vouch)
 	case c.Acquire != nil:
 		verdict = l.acquire(*c.Acquire)
 	case c.Withdraw != nil:
@@ -70,6 +73,9 @@ func (l *Ledger) Apply(stamp Stamp, c Command) (verdict Outcome, moved []Txn) {
 }
 
 func (l *Ledger) acquire(a Acquire) Outcome {
+	if len(l.awaited) > 0 {
+		return Outcome{Verdict: Recovering, Awaited: slices.Clone(l.awaited)}
+	}
 	if p := l.parties[a.Txn]; p != nil && p.waiting && p.wanted != a.Key {
 		if l.find(p.wanted, a.Txn).Attempt > a.Attempt {
 			return Outcome{Verdict: Gone}
@@ -143,19 +149,26 @@ func (l *Ledger) release(r Release) {
 }
 
 func (l *Ledger) breakKey(b Break) {
-	queue := l.queues[b.Key]
-	if len(queue) > 0 && queue[0].Token != b.Token {
-		return
-	}
 	for _, o := range l.origins {
 		if slices.Contains(b.Silent, o.Node) {
 			o.waive(b.Key)
 		}
 	}
-	l.expel(b.Key, b.Silent)
+	if queue := l.queues[b.Key]; len(queue) > 0 && queue[0].Token == b.Token {
+		l.expel(b.Key, b.Silent)
+	}
+}
+
+func (l *Ledger) vouch(v Vouch) {
+	l.awaited = slices.DeleteFunc(l.awaited, func(name string) bool { return name == v.Node })
+	for database, at := range v.Written {
+		o := l.origin(database, v.Node)
+		o.Floor = later(o.Floor, timeless(at))
+	}
 }
 
 func (l *Ledger) forget(node string) {
+	l.vouch(Vouch{Node: node})
 	maps.DeleteFunc(l.origins, func(_ string, o *origin) bool { return o.Node == node })
 	for key := range l.queues {
 		l.expel(key, []string{node})

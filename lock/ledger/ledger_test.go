@@ -24,7 +24,7 @@ type book struct {
 
 func newBook(t *testing.T) *book {
 	b := &book{Ledger: New(), t: t}
-	b.do(Command{Open: true})
+	b.do(Command{Open: &Open{}})
 	return b
 }
 
@@ -170,6 +170,18 @@ func TestForgetDropsANodesClaimsAndPositions(t *testing.T) {
 	}
 }
 
+func TestLedgerThatReplacesALostOneWaitsForEveryNode(t *testing.T) {
+	b := &book{Ledger: New(), t: t}
+	b.do(Command{Open: &Open{Awaited: []string{"a", "b"}}})
+	b.do(Command{Vouch: &Vouch{Node: "a", Written: Positions{"a": at(10)}}})
+	b.lock(txn("a", 1), "k", Recovering)
+	b.do(Command{Forget: "b"})
+	b.do(Command{Open: &Open{Awaited: []string{"a"}}})
+	if after := b.Look(b.lock(txn("a", 1), "k", Granted)).After; after["a"] != at(10) {
+		t.Errorf("the first holder waits for %v", after)
+	}
+}
+
 func TestSettledPositionsStillHoldBackARestoredReplica(t *testing.T) {
 	b := newBook(t)
 	b.lock(txn("a", 1), "k", Granted)
@@ -226,7 +238,7 @@ func TestLateAndRepeatedCommandsNeverTakeAKeyFromItsHolder(t *testing.T) {
 	for seed := range uint64(100) {
 		s := &shuffle{book: newBook(t), random: rand.New(rand.NewPCG(seed, 0)), twin: New(),
 			told: map[string]Txn{}, tokens: map[string]int64{}, written: map[string]Positions{}}
-		s.twin.Apply(stampAt(1), Command{Open: true})
+		s.twin.Apply(stampAt(1), Command{Open: &Open{}})
 		for i := range s.clients {
 			s.clients[i].txn = txn(strconv.Itoa(i%2), uint64(i)<<32)
 		}

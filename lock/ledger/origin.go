@@ -62,16 +62,24 @@ func (o *origin) fold() {
 	}
 }
 
-func (l *Ledger) record(r Release, keys iter.Seq[string]) {
-	o := l.origins[r.Txn.Database]
+// timeless makes positions that compare equal be equal, so that the order in
+// which a map yields them cannot make voters differ.
+func timeless(at change.Position) change.Position {
+	return change.Position{Epoch: at.Epoch, LSN: at.LSN}
+}
+
+func (l *Ledger) origin(database, node string) *origin {
+	o := l.origins[database]
 	if o == nil {
 		o = &origin{Marks: map[uint64]change.Position{}, Buckets: map[uint64]change.Position{}}
-		l.origins[r.Txn.Database] = o
+		l.origins[database] = o
 	}
-	o.Node = r.Txn.Node
-	// Without the time, positions that compare equal are equal, and the order in
-	// which a map yields them cannot make voters differ.
-	at := change.Position{Epoch: r.At.Epoch, LSN: r.At.LSN}
+	o.Node = node
+	return o
+}
+
+func (l *Ledger) record(r Release, keys iter.Seq[string]) {
+	o, at := l.origin(r.Txn.Database, r.Txn.Node), timeless(r.At)
 	for key := range keys {
 		o.Marks[hash(key)] = later(o.Marks[hash(key)], at)
 	}

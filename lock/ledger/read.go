@@ -12,6 +12,9 @@ import (
 // Founded returns when the ledger began, which tells one cluster from another.
 func (l *Ledger) Founded() int64 { return l.founded }
 
+// Awaits reports whether a node has yet to vouch.
+func (l *Ledger) Awaits(node string) bool { return slices.Contains(l.awaited, node) }
+
 // TokenAt returns the token of a grant made by the entry at a Raft index.
 func (l *Ledger) TokenAt(index uint64) int64 {
 	return l.founded + int64(index)
@@ -50,13 +53,14 @@ func (l *Ledger) Txns(node string) []Txn {
 type snapshot struct {
 	Version int                `json:"version"`
 	Founded int64              `json:"founded"`
+	Awaited []string           `json:"awaited,omitempty"`
 	Queues  map[string][]Claim `json:"queues"`
 	Origins map[string]*origin `json:"origins"`
 }
 
 // Save encodes the ledger. Equal ledgers give equal bytes.
 func (l *Ledger) Save() ([]byte, error) {
-	return json.Marshal(snapshot{Version: Version, Founded: l.founded, Queues: l.queues, Origins: l.origins})
+	return json.Marshal(snapshot{Version: Version, Founded: l.founded, Awaited: l.awaited, Queues: l.queues, Origins: l.origins})
 }
 
 // Load reads what Save wrote.
@@ -70,7 +74,7 @@ func Load(r io.Reader) (*Ledger, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading a snapshot of the locks: %w", err)
 	}
-	l.founded = saved.Founded
+	l.founded, l.awaited = saved.Founded, saved.Awaited
 	for key, queue := range l.queues {
 		for i, c := range queue {
 			l.index(key, c.Txn, i == 0)

@@ -52,10 +52,10 @@ func (q *Quorum) Submit(ctx context.Context, c ledger.Command) error {
 
 // Report tells the leader what all replicas of this node's databases have
 // acknowledged. It returns this node's transactions that the ledger has, and
-// when the ledger was founded.
-func (q *Quorum) Report(ctx context.Context, acknowledged ledger.Positions) (txns []ledger.Txn, founded int64, err error) {
+// whether the ledger waits for this node to vouch.
+func (q *Quorum) Report(ctx context.Context, acknowledged ledger.Positions) (txns []ledger.Txn, awaited bool, err error) {
 	res, err := q.ask(ctx, request{Report: &report{Node: q.o.Name, Acknowledged: acknowledged}})
-	return res.Txns, res.Founded, err
+	return res.Txns, res.Awaited, err
 }
 
 // Queues returns each held key's claims, the holder's first.

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -37,8 +38,7 @@ type node struct {
 	front, listen netip.AddrPort
 	port          *peer.Port
 	q             atomic.Pointer[Quorum]
-	// experienced stands for what a database remembers.
-	experienced atomic.Bool
+	past          Past
 
 	mu     sync.Mutex
 	voters []string
@@ -79,11 +79,12 @@ func (c *cluster) members() []Member {
 func (c *cluster) start(names ...string) {
 	for _, name := range names {
 		n, log := c.nodes[name], slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name)
+		past := cmp.Or(n.past, Newcomer)
 		var err error
 		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), log)
 		testdb.Must(c.t, err)
 		n.q.Store(Start(Options{Name: name, Dir: n.dir, Port: n.port, Voters: n.voters, Members: c.members,
-			Virgin: func() bool { return !n.experienced.Load() }, Log: log, ElectionTimeout: quickElection}))
+			Past: func() Past { return past }, Log: log, ElectionTimeout: quickElection}))
 	}
 }
 
@@ -97,7 +98,7 @@ func (n *node) kill() {
 
 func (n *node) wipe() {
 	n.kill()
-	n.experienced.Store(true)
+	n.past = Veteran
 	testdb.Must(n.c.t, os.RemoveAll(n.dir))
 }
 

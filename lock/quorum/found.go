@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"satchel/lock/ledger"
 )
 
 // entrance is how a voter without state gets some.
@@ -30,12 +32,12 @@ const (
 // all are sure that they are new, founding needs every voter to say that it has
 // no state either.
 func chooseEntrance(voters []string, heard answers) (entrance, string) {
-	virgin := true
+	allNew := true
 	for _, s := range heard {
 		if s.Elected {
 			return join, ""
 		}
-		virgin = virgin && s.Virgin
+		allNew = allNew && s.Past == Newcomer
 	}
 	for _, name := range slices.Sorted(maps.Keys(heard)) {
 		if other := heard[name].Voters; len(other) > 0 && !slices.Equal(other, voters) {
@@ -45,7 +47,7 @@ func chooseEntrance(voters []string, heard answers) (entrance, string) {
 	}
 	silent := heard.silent(voters)
 	switch {
-	case len(silent) == 0, virgin && 2*len(silent) < len(voters):
+	case len(silent) == 0, allNew && 2*len(silent) < len(voters):
 		return found, ""
 	case 2*len(silent) < len(voters):
 		return stay, fmt.Sprintf("this voter has no lock state, and %s may have it; start that node, or take it out of voters if it is gone for good", list(silent))
@@ -115,4 +117,26 @@ func (q *Quorum) enter(how entrance, voters []string) error {
 	}
 	q.o.Log.Info("founding the lock cluster", "voters", list(voters))
 	return q.voter.Load().raft.BootstrapCluster(first).Error()
+}
+
+// opening is the command that begins a term. If it is the first, and a node
+// remembers a cluster, then that cluster's ledger has been lost, and with it the
+// knowledge of who holds keys.
+func (q *Quorum) opening(ctx context.Context, v *voter) ledger.Command {
+	open := &ledger.Open{}
+	if v.machine.founded() != 0 {
+		return ledger.Command{Open: open}
+	}
+	var everyone, alive []string
+	for _, m := range q.o.Members() {
+		if everyone = append(everyone, m.Name); m.Alive {
+			alive = append(alive, m.Name)
+		}
+	}
+	for _, s := range q.survey(ctx, alive, func(s standing) bool { return s.Past == Veteran }) {
+		if s.Past == Veteran {
+			open.Awaited = slices.Sorted(slices.Values(everyone))
+		}
+	}
+	return ledger.Command{Open: open}
 }

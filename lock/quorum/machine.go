@@ -89,6 +89,12 @@ func (m *machine) read(f func(*ledger.Ledger)) {
 	f(m.ledger)
 }
 
+func (m *machine) founded() int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.ledger.Founded()
+}
+
 func (m *machine) failure() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()

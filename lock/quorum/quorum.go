@@ -34,6 +34,17 @@ type Member struct {
 	Voters []string
 }
 
+// Past is whether a node has been part of a cluster before, by evidence that is
+// kept apart from its Raft state.
+type Past string
+
+// What a node can know of its past.
+const (
+	Unsure   Past = ""
+	Newcomer Past = "newcomer"
+	Veteran  Past = "veteran"
+)
+
 // Options is what Start needs.
 type Options struct {
 	Name string
@@ -42,10 +53,8 @@ type Options struct {
 	Port    *peer.Port
 	Voters  []string
 	Members func() []Member
-	// Virgin reports whether this node is sure, from evidence kept outside Dir,
-	// that it has never been part of a cluster.
-	Virgin func() bool
-	Log    *slog.Logger
+	Past    func() Past
+	Log     *slog.Logger
 	// ElectionTimeout scales every other interval. Zero suits a WAN.
 	ElectionTimeout time.Duration
 }

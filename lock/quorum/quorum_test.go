@@ -97,6 +97,10 @@ func TestMajorityThatLostItsDisksFoundsNothingUntilAllHaveLostThem(t *testing.T)
 	c.nodes["a"].refusal()
 	c.nodes["c"].wipe()
 	c.start("c")
+	for _, name := range abc {
+		c.nodes["b"].expect("k", ledger.Recovering)
+		testdb.Must(t, c.nodes[name].q.Load().Submit(testdb.Context(t), ledger.Command{Vouch: &ledger.Vouch{Node: name}}))
+	}
 	if _, next := c.nodes["b"].expect("k", ledger.Granted); next.Token <= first.Token {
 		t.Errorf("token %d follows %d", next.Token, first.Token)
 	}

@@ -40,8 +40,8 @@ func (q *Quorum) rule(ctx context.Context, v *voter) {
 	r := &reign{voter: v, ended: ctx.Done(), visits: map[ledger.Ticket]*visit{}}
 	r.remarks.Store(&remarks{})
 	defer r.close()
-	opened, err := r.apply(ctx, ledger.Command{Open: true})
-	for ; err != nil; opened, err = r.apply(ctx, ledger.Command{Open: true}) {
+	opened, err := r.apply(ctx, q.opening(ctx, v))
+	for ; err != nil; opened, err = r.apply(ctx, q.opening(ctx, v)) {
 		if v.machine.failure() != nil {
 			q.handOver(v)
 		}

@@ -37,7 +37,7 @@ type reply struct {
 	Refusal string                    `json:"refusal,omitempty"`
 	Outcome ledger.Outcome            `json:"outcome,omitzero"`
 	Txns    []ledger.Txn              `json:"txns,omitempty"`
-	Founded int64                     `json:"founded,omitempty"`
+	Awaited bool                      `json:"awaited,omitempty"`
 	Queues  map[string][]ledger.Claim `json:"queues,omitempty"`
 	Writers []string                  `json:"writers,omitempty"`
 }
@@ -75,7 +75,7 @@ func (r *reign) report(ctx context.Context, from report) (res reply, err error) 
 	if settles {
 		_, err = r.apply(ctx, ledger.Command{Settle: from.Acknowledged})
 	}
-	r.voter.machine.read(func(l *ledger.Ledger) { res.Txns, res.Founded = l.Txns(from.Node), l.Founded() })
+	r.voter.machine.read(func(l *ledger.Ledger) { res.Txns, res.Awaited = l.Txns(from.Node), l.Awaits(from.Node) })
 	return res, err
 }
 
@@ -99,7 +99,7 @@ func (r *reign) list(ctx context.Context, only *string) (reply, error) {
 }
 
 func (q *Quorum) forget(ctx context.Context, r *reign, name string) (reply, error) {
-	if _, answered := q.survey(ctx, []string{name}, nil)[name]; answered {
+	if len(q.Silent(ctx, []string{name})) == 0 {
 		return reply{Refusal: fmt.Sprintf("node %s is running, and its transactions may hold locks; stop it for good first", name)}, nil
 	}
 	if _, err := r.apply(ctx, ledger.Command{Forget: name}); err != nil {

@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	"github.com/hashicorp/raft"
-
-	"satchel/lock/ledger"
 )
 
 // caughtUp is how many entries a new member may lack when it gets its vote.
@@ -145,8 +143,7 @@ func (q *Quorum) view(ctx context.Context, v *voter) view {
 // rival describes another cluster's leader, if one answered. Nodes that began
 // apart with different lists found one each.
 func (r *reign) rival(heard answers) string {
-	var founded int64
-	r.voter.machine.read(func(l *ledger.Ledger) { founded = l.Founded() })
+	founded := r.voter.machine.founded()
 	for name, s := range heard {
 		if s.Founded != 0 && s.Founded != founded {
 			return fmt.Sprintf("no lock is granted, because %s and %s lead two separate sets of voters; give every node the same voters, "+

@@ -8,7 +8,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"satchel/internal/peer"
-	"satchel/lock/ledger"
 )
 
 // standing is what a node says of itself.
@@ -20,14 +19,14 @@ type standing struct {
 	LastIndex uint64        `json:"last_index"`
 	// Elected is set once its state has been through an election.
 	Elected bool `json:"elected"`
-	Virgin  bool `json:"virgin"`
+	Past    Past `json:"past"`
 	// Leader is whom it follows. Founded is set only by a leader, and names its cluster.
 	Leader  string `json:"leader"`
 	Founded int64  `json:"founded"`
 }
 
 func (q *Quorum) standing() standing {
-	s := standing{Name: q.o.Name, Voters: q.Voters(), Virgin: q.o.Virgin()}
+	s := standing{Name: q.o.Name, Voters: q.Voters(), Past: q.o.Past()}
 	v := q.voter.Load()
 	if v == nil {
 		return s
@@ -37,7 +36,7 @@ func (q *Quorum) standing() standing {
 	_, leader := v.raft.LeaderWithID()
 	s.Leader = nameOf(leader)
 	if v.reign.Load() != nil {
-		v.machine.read(func(l *ledger.Ledger) { s.Founded = l.Founded() })
+		s.Founded = v.machine.founded()
 	}
 	return s
 }
@@ -78,6 +77,11 @@ func (q *Quorum) survey(ctx context.Context, names []string, enough func(standin
 	}
 	calls.Wait()
 	return heard
+}
+
+// Silent picks the nodes that do not answer.
+func (q *Quorum) Silent(ctx context.Context, nodes []string) []string {
+	return q.survey(ctx, nodes, nil).silent(nodes)
 }
 
 func names(members []raft.Server) []string {

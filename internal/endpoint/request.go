@@ -1,0 +1,125 @@
+package endpoint
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A query is, in hexadecimal, the signature of a request and then that request as
+// JSON. A reply is the same, but its signature also covers the request's, so it
+// answers no other request.
+
+type request struct {
+	Verb      string          `json:"verb"`
+	Arguments json.RawMessage `json:"arguments"`
+	Identity  string          `json:"identity"`
+	Seconds   float64         `json:"seconds"`
+}
+
+type reply struct {
+	Text  string `json:"text"`
+	Error *Error `json:"error,omitempty"`
+}
+
+const longestTimeout = 10 * 365 * 24 * time.Hour
+
+var errUnsigned = errors.New("only Satchel's own functions may ask the node")
+
+// signingKey is an HMAC-SHA-256 key of one whole block.
+type signingKey [sha256.BlockSize]byte
+
+func newSigningKey() (k signingKey) {
+	_, _ = rand.Read(k[:]) // never fails
+	return k
+}
+
+// pads returns the key in the form from which SQL, which has sha256 but no hmac,
+// computes the same signature.
+func (k *signingKey) pads() (inner, outer []byte) {
+	for _, b := range k {
+		inner, outer = append(inner, b^0x36), append(outer, b^0x5c)
+	}
+	return inner, outer
+}
+
+func (k *signingKey) sign(message []byte) []byte {
+	mac := hmac.New(sha256.New, k[:])
+	_, _ = mac.Write(message) // a hash takes every write
+	return mac.Sum(nil)
+}
+
+// answer fails only for a query that does not come from satchel_private.ask.
+func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, error) {
+	raw, err := hex.DecodeString(query)
+	if err != nil || len(raw) < sha256.Size {
+		return nil, errUnsigned
+	}
+	signature, body := raw[:sha256.Size], raw[sha256.Size:]
+	var req request
+	if !hmac.Equal(signature, c.key.sign(body)) || json.Unmarshal(body, &req) != nil {
+		return nil, errUnsigned
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(min(req.Seconds, longestTimeout.Seconds())*float64(time.Second)))
+	defer cancel()
+	var res reply
+	if res.Text, err = s.dispatch(ctx, c, req); err != nil {
+		res = reply{Error: explain(ctx, err)}
+	}
+	if body, err = json.Marshal(res); err != nil {
+		return nil, err
+	}
+	return hex.AppendEncode(nil, slices.Concat(c.key.sign(slices.Concat(signature, body)), body)), nil
+}
+
+func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, error) {
+	if err := c.recognize(ctx, req.Identity); err != nil {
+		return "", err
+	}
+	s.mu.RLock()
+	handle := s.handlers[req.Verb]
+	s.mu.RUnlock()
+	if handle == nil {
+		return "", fmt.Errorf("the Satchel node does not answer %q; it is still starting, or runs another version", req.Verb)
+	}
+	return handle(ctx, c.name, req.Arguments)
+}
+
+// recognize turns away a copy of the database, which has the same secrets.
+func (c *client) recognize(ctx context.Context, claimed string) error {
+	if known := c.identity.Load(); known != nil && *known == claimed {
+		return nil
+	}
+	var identity string
+	if err := c.db.QueryRow(ctx, `SELECT satchel_private.identity()`).Scan(&identity); err != nil {
+		return fmt.Errorf("the Satchel node cannot reach its database %s: %w", c.name, err)
+	}
+	c.identity.Store(&identity)
+	if identity != claimed {
+		return &Error{Code: CodeUnavailable,
+			Message: fmt.Sprintf("this database is a copy of %s, and no Satchel node serves it", c.name),
+			Hint:    "List it under [databases] in a node's file, with a name of its own."}
+	}
+	return nil
+}
+
+func explain(ctx context.Context, err error) *Error {
+	e := Error{Code: CodeUnavailable, Message: err.Error()}
+	if own, ok := errors.AsType[*Error](err); ok {
+		e = *own
+	} else if ctx.Err() != nil {
+		e.Code = CodeTimeout
+	}
+	for _, text := range []*string{&e.Message, &e.Detail, &e.Hint} {
+		*text = strings.ReplaceAll(*text, "\x00", "") // PostgreSQL's text cannot hold it
+	}
+	return &e
+}

@@ -1,0 +1,267 @@
+-- Locks and positions, and the way in which SQL asks the node.
+
+-- How to reach the node that runs now. The pads are an HMAC key.
+CREATE TABLE IF NOT EXISTS satchel_private.endpoint (
+    single    boolean PRIMARY KEY DEFAULT true CHECK (single),
+    port      integer NOT NULL,
+    password  text    NOT NULL,
+    inner_pad bytea   NOT NULL,
+    outer_pad bytea   NOT NULL
+);
+
+-- Has a row once the node has met a lock leader. It outlives data_dir, and so
+-- tells a node that lost its disk from a new one.
+CREATE TABLE IF NOT EXISTS satchel_private.lock_past (
+    single boolean PRIMARY KEY DEFAULT true CHECK (single)
+);
+
+-- These come straight from dblink's library. A database can have the extension
+-- only once, and it stays the application's to create, move and drop.
+DO $$
+DECLARE
+    f record;
+BEGIN
+    FOR f IN VALUES
+        ('dblink_connect',         'text, text', 'text'),
+        ('dblink_disconnect',      'text',       'text'),
+        ('dblink_get_connections', '',           'text[]'),
+        ('dblink_send_query',      'text, text', 'integer'),
+        ('dblink_is_busy',         'text',       'integer'),
+        ('dblink_get_result',      'text',       'SETOF record')
+    LOOP
+        EXECUTE format('CREATE OR REPLACE FUNCTION satchel_private.%I(%s) RETURNS %s LANGUAGE c STRICT AS %L, %1$L',
+                       f.column1, f.column2, f.column3, '$libdir/dblink');
+        EXECUTE format('REVOKE ALL ON FUNCTION satchel_private.%I(%s) FROM PUBLIC', f.column1, f.column2);
+    END LOOP;
+EXCEPTION WHEN undefined_file THEN
+    NULL; -- replication does without; ask() names the remedy
+END
+$$;
+
+-- The private functions below run with their caller's rights and search_path:
+-- call them from a SECURITY DEFINER function that pins it.
+
+-- Differs between a database and every copy of it.
+CREATE OR REPLACE FUNCTION satchel_private.identity() RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT extract(epoch FROM pg_postmaster_start_time())::text || '/' || current_database()::text
+$$;
+
+-- The secrets never enter a variable: a session can have plans, with the values
+-- of their variables, sent to it.
+CREATE OR REPLACE FUNCTION satchel_private.sign(message bytea) RETURNS bytea
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT sha256(e.outer_pad || sha256(e.inner_pad || message)) FROM satchel_private.endpoint e);
+END
+$$;
+
+-- Hanging up also makes the node drop the request in hand.
+CREATE OR REPLACE FUNCTION satchel_private.hang_up() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF 'satchel node' = ANY (satchel_private.dblink_get_connections()) THEN
+        PERFORM satchel_private.dblink_disconnect('satchel node');
+    END IF;
+END
+$$;
+
+-- One request and its reply, on the session's connection to the node.
+CREATE OR REPLACE FUNCTION satchel_private.exchange(request bytea, deadline timestamptz) RETURNS json
+LANGUAGE plpgsql SET client_min_messages = warning AS $$
+DECLARE
+    signature bytea := satchel_private.sign(request);
+    naps      integer := 0;
+    reply     bytea;
+BEGIN
+    IF signature IS NULL THEN
+        RAISE 'it has not started since this database was prepared';
+    END IF;
+    IF ('satchel node' = ANY (satchel_private.dblink_get_connections())) IS NOT TRUE THEN
+        PERFORM satchel_private.dblink_connect('satchel node', format(
+            'password=%s host=127.0.0.1 hostaddr=127.0.0.1 port=%s user=satchel dbname=satchel client_encoding=%s '
+            'sslmode=disable gssencmode=disable connect_timeout=2', e.password, e.port, getdatabaseencoding()))
+        FROM satchel_private.endpoint e;
+    END IF;
+    IF satchel_private.dblink_send_query('satchel node', encode(signature || request, 'hex')) <> 1 THEN
+        RAISE 'the connection has broken';
+    END IF;
+    -- Waiting inside dblink would ignore the deadline and, before version 17, a cancel.
+    WHILE satchel_private.dblink_is_busy('satchel node') = 1 LOOP
+        IF clock_timestamp() > deadline THEN
+            RAISE 'it took the request and has not replied';
+        END IF;
+        naps := naps + 1;
+        PERFORM pg_sleep(CASE WHEN naps <= 100 THEN 0.001 ELSE 0.005 END);
+    END LOOP;
+    SELECT decode(r.hex, 'hex') INTO reply FROM satchel_private.dblink_get_result('satchel node') AS r (hex text);
+    -- The empty result that follows frees the connection for the next request.
+    PERFORM FROM satchel_private.dblink_get_result('satchel node') AS r (hex text);
+    IF (substr(reply, 1, 32) = satchel_private.sign(signature || substr(reply, 33))) IS NOT TRUE THEN
+        RAISE 'the reply does not come from the node';
+    END IF;
+    RETURN convert_from(substr(reply, 33), 'UTF8')::json;
+END
+$$;
+
+-- Returns the text of the node's handler for a verb, or raises its error.
+CREATE OR REPLACE FUNCTION satchel_private.ask(verb text, arguments jsonb, timeout interval) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    deadline timestamptz := clock_timestamp() + least(timeout, interval '10 years');
+    patience timestamptz;
+    failure  text;
+    detail   text;
+    request  bytea;
+    reply    json;
+BEGIN
+    IF timeout IS NULL OR timeout < interval '0' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'the timeout must be an interval of zero or more, such as ''30s''';
+    END IF;
+    IF pg_is_in_recovery() THEN
+        RAISE read_only_sql_transaction USING MESSAGE = 'no Satchel node serves a standby server',
+            HINT = 'Connect to the server that the node''s file names.';
+    END IF;
+    LOOP
+        request := convert_to(json_build_object(
+            'verb', verb, 'arguments', arguments, 'identity', satchel_private.identity(),
+            'seconds', extract(epoch FROM deadline - clock_timestamp()),
+            'nonce', extract(epoch FROM clock_timestamp()))::text, 'UTF8');
+        IF length(request) > 1048576 THEN
+            RAISE program_limit_exceeded USING MESSAGE = 'a request to the Satchel node may be at most 1 MiB long';
+        END IF;
+        BEGIN
+            -- The node gets a moment past the deadline, to say what it waited for.
+            reply := satchel_private.exchange(request, deadline + interval '0.5s');
+            EXIT;
+        EXCEPTION
+            WHEN undefined_function OR undefined_file THEN
+                RAISE object_not_in_prerequisite_state USING
+                    MESSAGE = 'this call needs PostgreSQL''s dblink module, which this server lacks',
+                    HINT = 'Install the server''s contrib package, then restart the Satchel node.';
+            WHEN query_canceled THEN
+                PERFORM satchel_private.hang_up();
+                RAISE;
+            WHEN OTHERS THEN
+                GET STACKED DIAGNOSTICS failure = MESSAGE_TEXT, detail = PG_EXCEPTION_DETAIL;
+                PERFORM satchel_private.hang_up();
+        END;
+        -- The first failure may be a connection to an earlier run. After that, wait
+        -- as long as a restart takes, but no longer: callers would pile up.
+        IF patience IS NULL THEN
+            patience := least(deadline, clock_timestamp() + interval '2s');
+            CONTINUE WHEN clock_timestamp() < deadline + interval '0.5s';
+        END IF;
+        IF clock_timestamp() >= patience THEN
+            RAISE lock_not_available USING MESSAGE = 'the Satchel node beside this database does not answer',
+                DETAIL = concat_ws(': ', failure, nullif(detail, '')),
+                HINT = 'Start it with "satchel run", on the machine that this server runs on.';
+        END IF;
+        PERFORM pg_sleep(0.05);
+    END LOOP;
+    IF reply->'error' IS NOT NULL THEN
+        PERFORM satchel_private.raise_reply(reply->'error');
+    END IF;
+    RETURN reply->>'text';
+END
+$$;
+
+-- An empty option would still print its label.
+CREATE OR REPLACE FUNCTION satchel_private.raise_reply(e json) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF e->>'detail' = '' AND e->>'hint' = '' THEN
+        RAISE USING ERRCODE = e->>'code', MESSAGE = e->>'message';
+    ELSIF e->>'detail' = '' THEN
+        RAISE USING ERRCODE = e->>'code', MESSAGE = e->>'message', HINT = e->>'hint';
+    ELSIF e->>'hint' = '' THEN
+        RAISE USING ERRCODE = e->>'code', MESSAGE = e->>'message', DETAIL = e->>'detail';
+    END IF;
+    RAISE USING ERRCODE = e->>'code', MESSAGE = e->>'message', DETAIL = e->>'detail', HINT = e->>'hint';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION satchel_private.require_read_committed(caller text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RAISE invalid_transaction_state USING
+            MESSAGE = format('%s needs READ COMMITTED isolation, not %s', caller, upper(current_setting('transaction_isolation'))),
+            DETAIL = 'The transaction''s snapshot is taken before the wait, so it would miss the writes waited for.',
+            HINT = 'Start the transaction with BEGIN ISOLATION LEVEL READ COMMITTED.';
+    END IF;
+END
+$$;
+
+-- Returns the token, or NULL if if_held is 'return' and another transaction holds the key.
+CREATE OR REPLACE FUNCTION satchel_private.acquire(key text, if_held text, timeout interval) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    token bigint;
+BEGIN
+    IF key IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'a lock''s key must not be NULL';
+    END IF;
+    IF length(convert_to(key, 'UTF8')) > 1024 THEN
+        RAISE program_limit_exceeded USING MESSAGE = 'a lock''s key may be at most 1024 bytes long',
+            HINT = 'Lock a digest of it instead, such as md5(key).';
+    END IF;
+    token := nullif(satchel_private.ask('lock', jsonb_build_object(
+        'key', key, 'if_held', if_held,
+        'xid', CASE WHEN NOT pg_is_in_recovery() THEN pg_current_xact_id()::text::bigint END,
+        'pid', pg_backend_pid(), 'began', (extract(epoch FROM now()) * 1000000)::bigint), timeout), '');
+    IF token IS NOT NULL THEN
+        -- Makes the commit show in the log, which wakes the node and gives it the position.
+        PERFORM pg_logical_emit_message(true, 'satchel.lock', '');
+    END IF;
+    RETURN token;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION satchel.lock(key text, timeout interval DEFAULT '30s') RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM satchel_private.require_user(), satchel_private.require_read_committed('satchel.lock');
+    IF timeout = interval '0' THEN
+        RETURN satchel_private.acquire(key, 'fail', interval '1s');
+    END IF;
+    RETURN satchel_private.acquire(key, 'wait', timeout);
+END
+$$;
+COMMENT ON FUNCTION satchel.lock(text, interval) IS
+    'Takes a cluster-wide lock until the transaction ends, and returns its fencing token. Later statements see what earlier holders committed.';
+
+CREATE OR REPLACE FUNCTION satchel.try_lock(key text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM satchel_private.require_user(), satchel_private.require_read_committed('satchel.try_lock');
+    RETURN satchel_private.acquire(key, 'return', interval '30s') IS NOT NULL;
+END
+$$;
+COMMENT ON FUNCTION satchel.try_lock(text) IS 'Like satchel.lock, but returns false if another transaction holds the key.';
+
+CREATE OR REPLACE FUNCTION satchel.current_position() RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM satchel_private.require_user();
+    IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        RAISE active_sql_transaction USING MESSAGE = 'satchel.current_position cannot cover writes that are not committed yet',
+            HINT = 'Call it after COMMIT.';
+    END IF;
+    RETURN satchel_private.ask('current_position', '{}', interval '30s');
+END
+$$;
+COMMENT ON FUNCTION satchel.current_position() IS 'A position after all that this database has committed, for satchel.wait_for at a replica.';
+
+CREATE OR REPLACE FUNCTION satchel.wait_for(pos text, timeout interval DEFAULT '30s') RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM satchel_private.require_user(), satchel_private.require_read_committed('satchel.wait_for');
+    PERFORM satchel_private.ask('wait_for', jsonb_build_object('position', left(pos, 200)), timeout);
+END
+$$;
+COMMENT ON FUNCTION satchel.wait_for(text, interval) IS 'Returns once this database has reached a position from satchel.current_position.';
+
+-- The functions check for the role satchel_user themselves, whatever the default privileges.
+GRANT EXECUTE ON FUNCTION satchel.lock(text, interval), satchel.try_lock(text),
+    satchel.current_position(), satchel.wait_for(text, interval) TO PUBLIC;

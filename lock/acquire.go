@@ -1,0 +1,149 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"satchel/internal/endpoint"
+	"satchel/lock/ledger"
+	"satchel/lock/quorum"
+)
+
+const (
+	codeDeadlock = "40P01"
+	codeLimit    = "54000"
+	// withdrawalLead is how long an error waits for its claim to be gone.
+	withdrawalLead = 200 * time.Millisecond
+	// busyChecks bounds how many holders in a row one try asks after.
+	busyChecks = 3
+)
+
+// ifHeld is what a call does when another transaction holds its key.
+type ifHeld string
+
+const (
+	wait       ifHeld = "wait"
+	returnNone ifHeld = "return"
+)
+
+type lockArguments struct {
+	Key    string `json:"key"`
+	IfHeld ifHeld `json:"if_held"`
+	XID    uint64 `json:"xid"`
+	PID    int32  `json:"pid"`
+	Began  int64  `json:"began"`
+}
+
+// lock answers with the token, or with nothing to a try that found the key held.
+func (s *Service) lock(ctx context.Context, database string, a lockArguments) (string, error) {
+	d := s.databases[database]
+	t := d.track(ledger.Txn{Node: s.o.Name, Database: database, XID: a.XID, PID: a.PID, Began: a.Began}, false)
+	select {
+	case t.turn <- struct{}{}:
+		defer func() { <-t.turn }()
+	case <-ctx.Done():
+		return "", timedOut(a.Key, "this transaction's earlier request")
+	}
+	var token int64
+	var claimedBefore bool
+	d.change(func() { token, claimedBefore, t.claimed = t.held[a.Key], t.claimed, true })
+	if token != 0 {
+		return strconv.FormatInt(token, 10), nil
+	}
+
+	ticket, outcome, err := s.claim(ctx, ledger.Acquire{Ticket: ledger.Ticket{Txn: t.id, Key: a.Key}, Try: a.IfHeld != wait})
+	if err == nil && outcome.Verdict == ledger.Granted {
+		err = s.catchUp(ctx, ticket, outcome.After)
+	}
+	if err != nil {
+		s.withdraw(ticket)
+		d.change(func() {})
+		return "", err
+	}
+	if outcome.Verdict != ledger.Granted {
+		d.change(func() { t.claimed = claimedBefore })
+		return "", refusal(a, outcome)
+	}
+	d.change(func() { t.held[a.Key] = outcome.Token })
+	return strconv.FormatInt(outcome.Token, 10), nil
+}
+
+// claim makes attempts until one has a final verdict. It returns the last ticket
+// even with an error.
+func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, ledger.Outcome, error) {
+	awaited := "the voters"
+	for checks := 0; ; {
+		a.Attempt = s.attempts.Add(1)
+		outcome, err := s.quorum.Claim(ctx, a, func(holder ledger.Txn) { awaited = "its holder, " + holder.String() })
+		if unreachable, ok := errors.AsType[*quorum.UnreachableError](err); ok {
+			return a.Ticket, outcome, timedOut(a.Key, unreachable.Error())
+		}
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return a.Ticket, outcome, timedOut(a.Key, awaited)
+		case outcome.Verdict == ledger.Recovering:
+			awaited = "the nodes " + strings.Join(outcome.Awaited, ", ") + " to confirm that their earlier holders have ended, " +
+				"as the voters have lost their state; start those nodes, or forget any that is gone for good"
+		case outcome.Verdict == ledger.Busy && checks < busyChecks && s.hasEnded(ctx, outcome.Holder):
+			checks++
+			continue
+		case outcome.Verdict != ledger.Gone:
+			return a.Ticket, outcome, err
+		}
+		if !pause(ctx, 100*time.Millisecond) {
+			return a.Ticket, outcome, timedOut(a.Key, awaited)
+		}
+	}
+}
+
+func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledger.Positions) error {
+	for origin, at := range after {
+		if origin == ticket.Txn.Database {
+			continue
+		}
+		if err := s.o.Replication.Await(ctx, ticket.Txn.Database, origin, at); err != nil {
+			return timedOut(ticket.Key, fmt.Sprintf("an earlier holder's data from %s: %v", origin, err))
+		}
+	}
+	return nil
+}
+
+// withdraw undoes an attempt that was not answered. Its transaction may go on, at a savepoint.
+func (s *Service) withdraw(ticket ledger.Ticket) {
+	done := make(chan struct{})
+	s.spawn(func(ctx context.Context) {
+		defer close(done)
+		ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
+		defer cancel()
+		// Failing this, the leader drops the claim as abandoned, or it ends with its transaction.
+		_ = s.quorum.Submit(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: ticket}})
+	})
+	select {
+	case <-done:
+	case <-time.After(withdrawalLead):
+	}
+}
+
+func timedOut(key, awaited string) error {
+	return &endpoint.Error{Code: endpoint.CodeTimeout, Message: fmt.Sprintf("lock %q timed out waiting for %s", key, awaited)}
+}
+
+func refusal(a lockArguments, outcome ledger.Outcome) error {
+	switch {
+	case outcome.Verdict == ledger.Deadlock:
+		return &endpoint.Error{Code: codeDeadlock,
+			Message: fmt.Sprintf("deadlock detected: lock %q is held by %s, which waits for this transaction", a.Key, outcome.Holder),
+			Hint:    "Roll back and retry. Taking keys in the same order everywhere avoids this."}
+	case outcome.Verdict == ledger.TooMany:
+		return &endpoint.Error{Code: codeLimit,
+			Message: fmt.Sprintf("a transaction may hold at most %d locks", ledger.MaxKeysPerTxn),
+			Hint:    "Lock one coarser key, or commit more often."}
+	case outcome.Verdict == ledger.Busy && a.IfHeld == returnNone:
+		return nil
+	}
+	return timedOut(a.Key, "its holder, "+outcome.Holder.String())
+}

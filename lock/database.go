@@ -1,0 +1,161 @@
+package lock
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"satchel/internal/change"
+	"satchel/internal/pg"
+	"satchel/lock/ledger"
+	"satchel/lock/quorum"
+)
+
+const queryTimeout = 10 * time.Second
+
+// database is one local database, with its transactions that may have claims.
+type database struct {
+	name     string
+	pool     *pgxpool.Pool
+	opened   time.Time
+	prepared chan struct{}
+	// stirred wakes the watcher: to plan its next look, or to look at once if urgent.
+	stirred chan struct{}
+
+	mu     sync.Mutex
+	txns   map[ledger.Txn]*transaction
+	byXID  map[uint32]*transaction
+	urgent bool
+	// active is when a transaction last did something that its end may soon follow.
+	active time.Time
+	past   quorum.Past
+}
+
+// transaction is guarded by its database's mutex, apart from its channels.
+type transaction struct {
+	id ledger.Txn
+	// turn admits one call at a time. A call that was sent again can overlap its first copy.
+	turn chan struct{}
+	// held has the token of each key that this run has answered.
+	held map[string]int64
+	// claimed is false while the ledger is known to have nothing of it.
+	claimed bool
+	// adopted marks one that only the leader told of.
+	adopted bool
+	// commit is set, and decoded closed, if the log showed its commit.
+	commit  change.Position
+	decoded chan struct{}
+	ended   bool
+	// failure is set before finished closes, if its keys could not be released.
+	failure  error
+	finished chan struct{}
+}
+
+func newDatabase(name, url string) (*database, error) {
+	pool, err := pg.NewPool(url, "locks", 2, pg.Settings{"plan_cache_mode": "force_generic_plan"})
+	return &database{name: name, pool: pool, opened: time.Now(), prepared: make(chan struct{}, 1), stirred: make(chan struct{}, 1),
+		txns: map[ledger.Txn]*transaction{}, byXID: map[uint32]*transaction{}}, err
+}
+
+// track has a transaction watched from now until it has ended.
+func (d *database) track(id ledger.Txn, adopted bool) *transaction {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	t := d.txns[id]
+	if t == nil {
+		t = &transaction{id: id, adopted: adopted, held: map[string]int64{},
+			turn: make(chan struct{}, 1), decoded: make(chan struct{}), finished: make(chan struct{})}
+		d.txns[id], d.byXID[uint32(id.XID)] = t, t
+		if len(d.txns) == 1 {
+			signal(d.stirred)
+		}
+	}
+	t.claimed = t.claimed || adopted
+	return t
+}
+
+func (d *database) untrack(t *transaction, failure error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.txns, t.id)
+	if d.byXID[uint32(t.id.XID)] == t {
+		delete(d.byXID, uint32(t.id.XID))
+	}
+	t.failure = failure
+	close(t.finished)
+}
+
+func (d *database) committed(xid uint32, at change.Position) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	t := d.byXID[xid]
+	// A commit from before its start is another's, whose ID a restored server reused.
+	if t == nil || !t.commit.IsZero() || at.IsZero() || at.Time != 0 && at.Time < t.id.Began {
+		return
+	}
+	t.commit = at
+	close(t.decoded)
+	if !t.ended {
+		d.urgent, d.active = true, time.Now()
+		signal(d.stirred)
+	}
+}
+
+// change runs f under the mutex, and has the watcher look more often for a while.
+func (d *database) change(f func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f()
+	d.active = time.Now()
+	signal(d.stirred)
+}
+
+func (d *database) open() []*transaction {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.urgent = false
+	var open []*transaction
+	for _, t := range d.txns {
+		if !t.ended {
+			open = append(open, t)
+		}
+	}
+	return open
+}
+
+// fate is what pg_xact_status says, or "forgotten" if that is too long ago.
+type fate string
+
+const (
+	inProgress fate = "in progress"
+	aborted    fate = "aborted"
+)
+
+// fatesQuery also knows the two signs of a transaction that a crash erased: its ID
+// has not been handed out yet (age counts from the next one, in 32 bits), or
+// another backend has it.
+const fatesQuery = `
+	SELECT CASE
+		WHEN t.id >= now.xmax AND (t.id > now.xmax + 1e9 OR age(xid(t.id::text::xid8)) <= 0) THEN 'aborted'
+		WHEN $3 AND EXISTS (SELECT FROM pg_stat_get_activity(NULL) a
+			WHERE a.backend_xid = xid(t.id::text::xid8) AND a.pid <> t.pid AND a.leader_pid IS NULL) THEN 'aborted'
+		ELSE coalesce(pg_xact_status(t.id::text::xid8), 'forgotten') END
+	FROM unnest($1::bigint[], $2::integer[]) WITH ORDINALITY AS t (id, pid, n),
+		CAST(pg_snapshot_xmax(pg_current_snapshot())::text AS bigint) AS now (xmax)
+	ORDER BY t.n`
+
+// fates asks after each transaction. Only a thorough look, which costs more, sees
+// through an ID that is in use again.
+func (d *database) fates(ctx context.Context, txns []*transaction, thorough bool) ([]fate, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	xids, pids := make([]int64, len(txns)), make([]int32, len(txns))
+	for i, t := range txns {
+		xids[i], pids[i] = int64(t.id.XID), t.id.PID
+	}
+	rows, _ := d.pool.Query(ctx, fatesQuery, xids, pids, thorough) // the rows carry the error
+	return pgx.CollectRows(rows, pgx.RowTo[fate])
+}

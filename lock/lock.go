@@ -1,0 +1,180 @@
+// Package lock gives transactions cluster-wide locks that end with them and hand
+// their writes to the next holder.
+//
+// A SQL function asks the node beside it, through package endpoint. The node
+// claims the key from the voters (package quorum, which keeps package ledger),
+// waits until its replicas hold what earlier holders wrote, and answers. It then
+// watches the transaction, and releases its keys only when PostgreSQL says that it
+// has ended. The node keeps nothing that it needs after a restart: the leader
+// tells it which of its transactions have claims.
+package lock
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"satchel/internal/change"
+	"satchel/internal/endpoint"
+	"satchel/internal/peer"
+	"satchel/internal/pg"
+	"satchel/lock/quorum"
+)
+
+// MessagePrefix is that of the logical message which a holder's transaction emits.
+const MessagePrefix = "satchel.lock"
+
+// Replication is what locks need from the rest of the node.
+type Replication interface {
+	// Mark returns a position at or after every transaction that a local database
+	// committed before the call. It is zero if the database is not an origin.
+	Mark(ctx context.Context, database string) (change.Position, error)
+	// Await returns once a local replica visibly holds an origin's commits through
+	// at, and at once if it replicates nothing from there. If ctx ends first, the
+	// error says how the stream is doing.
+	Await(ctx context.Context, replica, origin string, at change.Position) error
+	// Acknowledged is what every replica of a local origin durably holds.
+	Acknowledged(database string) change.Position
+}
+
+// Member is a node that gossip knows of.
+type Member = quorum.Member
+
+// Options is what Start needs.
+type Options struct {
+	Name, DataDir string
+	Voters        []string
+	// Databases has the URL of each local database, by name.
+	Databases   map[string]string
+	Port        *peer.Port
+	Members     func() []Member
+	Replication Replication
+	Log         *slog.Logger
+}
+
+// Service is the locks of one node.
+type Service struct {
+	o         Options
+	databases map[string]*database
+	endpoint  *endpoint.Server
+	quorum    *quorum.Quorum
+	// attempts starts from the clock, to stay above those of an earlier run.
+	attempts atomic.Uint64
+
+	mu   sync.Mutex
+	ctx  context.Context
+	stop context.CancelFunc
+	// tasks is added to through spawn only.
+	tasks sync.WaitGroup
+}
+
+// Start serves locks until Close. It needs neither the databases nor the voters to be up.
+func Start(o Options) (_ *Service, err error) {
+	s := &Service{o: o, databases: map[string]*database{}}
+	defer func() {
+		if err != nil {
+			s.closePools()
+		}
+	}()
+	queriers := map[string]pg.Querier{}
+	for name, url := range o.Databases {
+		d, err := newDatabase(name, url)
+		if err != nil {
+			return nil, fmt.Errorf("database %s: %w", name, err)
+		}
+		s.databases[name], queriers[name] = d, d.pool
+	}
+	if s.endpoint, err = endpoint.Listen(queriers, o.Log); err != nil {
+		return nil, err
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.attempts.Store(uint64(time.Now().UnixNano()))
+	s.quorum = quorum.Start(quorum.Options{Name: o.Name, Dir: filepath.Join(o.DataDir, "lock"), Port: o.Port,
+		Voters: o.Voters, Members: o.Members, Past: s.past, Log: o.Log})
+
+	endpoint.Handle(s.endpoint, "lock", s.lock)
+	endpoint.Handle(s.endpoint, "current_position", s.currentPosition)
+	endpoint.Handle(s.endpoint, "wait_for", s.waitFor)
+	peer.Serve(o.Port, checkPath, s.check)
+	for _, d := range s.databases {
+		s.spawn(func(ctx context.Context) { s.publish(ctx, d) })
+		s.spawn(func(ctx context.Context) { s.watch(ctx, d) })
+	}
+	s.spawn(s.report)
+	return s, nil
+}
+
+// Close stops serving. Keys stay with their transactions, which the next run watches.
+func (s *Service) Close() {
+	s.endpoint.Close()
+	s.mu.Lock()
+	s.stop()
+	s.mu.Unlock()
+	s.tasks.Wait()
+	s.quorum.Close()
+	s.closePools()
+}
+
+func (s *Service) closePools() {
+	for _, d := range s.databases {
+		d.pool.Close()
+	}
+}
+
+// spawn runs f in the background, unless the service is closing.
+func (s *Service) spawn(f func(context.Context)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.tasks.Go(func() { f(s.ctx) })
+	}
+}
+
+// Endpoint is where other SQL functions register their verbs.
+func (s *Service) Endpoint() *endpoint.Server { return s.endpoint }
+
+// Prepared must be called whenever the schema has been installed in a database,
+// which may then have been restored, or be new.
+func (s *Service) Prepared(database string) {
+	if d := s.databases[database]; d != nil {
+		signal(d.prepared)
+	}
+}
+
+// Committed reports, without blocking, a commit that emitted MessagePrefix. It
+// only speeds the release up, so calls may be missed, and be for any transaction.
+func (s *Service) Committed(database string, xid uint32, at change.Position) {
+	if d := s.databases[database]; d != nil {
+		d.committed(xid, at)
+	}
+}
+
+// SetVoters takes up an edited file.
+func (s *Service) SetVoters(names []string) { s.quorum.SetVoters(names) }
+
+// Leader names the voters' leader, or is empty while this node knows of none.
+func (s *Service) Leader() string { return s.quorum.Leader() }
+
+// Problems has a sentence for each fault that an operator should know of.
+func (s *Service) Problems() []string { return s.quorum.Problems() }
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// pause reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,116 @@
+package lock
+
+import (
+	"context"
+	"time"
+
+	"satchel/internal/change"
+	"satchel/lock/ledger"
+)
+
+const (
+	// The log announces most commits. Rollbacks, and commits that are not flushed
+	// or not decoded, are found by looking: often at first, then less so.
+	shortestLook, longestLook = 2 * time.Millisecond, 50 * time.Millisecond
+	thoroughEvery             = time.Second
+	// decoderLead is how long to give the log to show a commit that a look found first.
+	decoderLead = 2 * time.Millisecond
+	// giveUpAfter bounds each piece of background work, so that none piles up during
+	// an outage. Whatever is left in the ledger comes back with the next report.
+	giveUpAfter = 10 * time.Second
+)
+
+// watch ends a database's transactions as PostgreSQL does.
+func (s *Service) watch(ctx context.Context, d *database) {
+	var looked, thorough time.Time
+	var failing bool
+	timer := time.NewTimer(0)
+	for ctx.Err() == nil {
+		if wait, idle := d.nextLook(looked); idle || wait > 0 {
+			if timer.Stop(); !idle {
+				timer.Reset(wait)
+			}
+			select {
+			case <-timer.C:
+			case <-d.stirred:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		looked = time.Now()
+		due := looked.Sub(thorough) >= thoroughEvery
+		if due {
+			thorough = looked
+		}
+		err := s.look(ctx, d, d.open(), due)
+		if err != nil && ctx.Err() == nil {
+			if !failing {
+				s.o.Log.Warn("keys stay held until the database says that their transactions have ended", "database", d.name, "error", err)
+			}
+			pause(ctx, 200*time.Millisecond)
+		}
+		failing = err != nil
+	}
+}
+
+func (d *database) nextLook(looked time.Time) (wait time.Duration, idle bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.urgent {
+		return 0, false
+	}
+	if d.active.After(looked) && len(d.txns) == 1 {
+		looked = d.active // it cannot have ended yet
+	}
+	return time.Until(looked.Add(min(max(looked.Sub(d.active)/4, shortestLook), longestLook))), len(d.txns) == 0
+}
+
+// look starts the release of those transactions that have ended.
+func (s *Service) look(ctx context.Context, d *database, txns []*transaction, thorough bool) error {
+	if len(txns) == 0 {
+		return nil
+	}
+	fates, err := d.fates(ctx, txns, thorough)
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i, t := range txns {
+		if fates[i] == inProgress || t.ended {
+			continue
+		}
+		t.ended = true
+		// For an adopted one, the answer may come from a server that has replaced its own.
+		claimed, wrote := t.claimed, fates[i] != aborted || t.adopted
+		s.spawn(func(ctx context.Context) {
+			var failure error
+			if claimed {
+				failure = s.release(ctx, d, t, wrote)
+			}
+			d.untrack(t, failure)
+		})
+	}
+	return nil
+}
+
+func (s *Service) release(ctx context.Context, d *database, t *transaction, wrote bool) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
+	defer cancel()
+	release := &ledger.Release{Txn: t.id}
+	if wrote {
+		if release.At, err = s.positionAfter(ctx, d, t); err != nil {
+			return err
+		}
+	}
+	return s.quorum.Submit(ctx, ledger.Command{Release: release})
+}
+
+func (s *Service) positionAfter(ctx context.Context, d *database, t *transaction) (change.Position, error) {
+	select {
+	case <-t.decoded:
+		return t.commit, nil
+	case <-time.After(decoderLead):
+		return s.o.Replication.Mark(ctx, d.name)
+	}
+}

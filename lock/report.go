@@ -1,0 +1,162 @@
+package lock
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/lock/ledger"
+	"satchel/lock/quorum"
+)
+
+const reportEvery = time.Second
+
+// publish keeps a database told how to reach this node, and reads what it remembers.
+func (s *Service) publish(ctx context.Context, d *database) {
+	for retry := 50 * time.Millisecond; ctx.Err() == nil; retry = min(2*retry, 5*time.Second) {
+		var again <-chan time.Time
+		if err := s.introduce(ctx, d); err != nil {
+			s.o.Log.Debug("the database is not ready for locks", "database", d.name, "error", err)
+			again = time.After(retry)
+		}
+		select {
+		case <-again:
+		case <-d.prepared:
+			retry = 25 * time.Millisecond
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *Service) introduce(ctx context.Context, d *database) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	var past quorum.Past
+	if err := d.pool.QueryRow(ctx, `SELECT CASE WHEN EXISTS (SELECT FROM satchel_private.lock_past) THEN $1 ELSE $2 END`,
+		quorum.Veteran, quorum.Newcomer).Scan(&past); err != nil {
+		return err
+	}
+	d.change(func() { d.past = past })
+	return s.endpoint.Publish(ctx, d.name)
+}
+
+func (d *database) recall() quorum.Past {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.past
+}
+
+func (s *Service) past() quorum.Past {
+	past := quorum.Newcomer
+	for _, d := range s.databases {
+		switch d.recall() {
+		case quorum.Veteran:
+			return quorum.Veteran
+		case quorum.Unsure:
+			past = quorum.Unsure
+		}
+	}
+	return past
+}
+
+// remember notes in a database that there is a cluster.
+func (d *database) remember(ctx context.Context) error {
+	if d.recall() != quorum.Newcomer {
+		return nil
+	}
+	_, err := d.pool.Exec(ctx, `INSERT INTO satchel_private.lock_past DEFAULT VALUES ON CONFLICT DO NOTHING`)
+	if err == nil {
+		d.change(func() { d.past = quorum.Veteran })
+	}
+	return err
+}
+
+// report lets the leader forget positions, and has every transaction of this node
+// watched that the ledger knows of: one from before a restart, one whose release
+// failed, one whose claim arrived late.
+func (s *Service) report(ctx context.Context) {
+	for ctx.Err() == nil {
+		if err := s.reportOnce(ctx); err != nil {
+			s.o.Log.Debug("cannot report to the lock leader", "error", err)
+		}
+		pause(ctx, reportEvery)
+	}
+}
+
+func (s *Service) reportOnce(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
+	defer cancel()
+	acknowledged := ledger.Positions{}
+	for name := range s.databases {
+		if at := s.o.Replication.Acknowledged(name); !at.IsZero() {
+			acknowledged[name] = at
+		}
+	}
+	txns, awaited, err := s.quorum.Report(ctx, acknowledged)
+	if err != nil {
+		return err
+	}
+	for _, txn := range txns {
+		if d := s.databases[txn.Database]; d != nil {
+			d.track(txn, true)
+		}
+	}
+	if awaited {
+		return s.vouch(ctx)
+	}
+	for _, d := range s.databases {
+		if failed := d.remember(ctx); failed != nil {
+			err = failed
+		}
+	}
+	return err
+}
+
+// vouch tells a ledger that replaces a lost one when this node's holders from
+// before have ended, and how far they wrote.
+func (s *Service) vouch(ctx context.Context) error {
+	written := ledger.Positions{}
+	for name, d := range s.databases {
+		if err := d.awaitEarlierHolders(ctx); err != nil {
+			return err
+		}
+		at, err := s.o.Replication.Mark(ctx, name)
+		if err != nil {
+			return err
+		}
+		written[name] = at
+	}
+	return s.quorum.Submit(ctx, ledger.Command{Vouch: &ledger.Vouch{Node: s.o.Name, Written: written}})
+}
+
+// awaitEarlierHolders waits for every transaction that has an ID now, as nothing
+// records which of them hold keys. It passes over those that began after this
+// run did, and that it has given no key: they are waiting for this very wait.
+func (d *database) awaitEarlierHolders(ctx context.Context) error {
+	var suspects []uint32
+	for first := true; first || len(suspects) > 0; first = false {
+		if !first && !pause(ctx, longestLook) {
+			return ctx.Err()
+		}
+		rows, _ := d.pool.Query(ctx, `
+			SELECT backend_xid FROM pg_stat_activity WHERE datname = current_database() AND backend_xid IS NOT NULL
+			UNION ALL SELECT transaction FROM pg_prepared_xacts WHERE database = current_database()`)
+		running, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+		if err != nil {
+			return err
+		}
+		suspects = slices.DeleteFunc(running, func(xid uint32) bool {
+			return !first && !slices.Contains(suspects, xid) || d.holdsNothing(xid)
+		})
+	}
+	return nil
+}
+
+func (d *database) holdsNothing(xid uint32) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	t := d.byXID[xid]
+	return t != nil && len(t.held) == 0 && t.id.Began > d.opened.UnixMicro()
+}
