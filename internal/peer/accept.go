@@ -16,8 +16,7 @@ import (
 // maxStrangers bounds the connections that have not yet proved the secret.
 const maxStrangers = 256
 
-func (p *Port) accept() {
-	config := serverTrust(p.trust)
+func (p *Port) accept(config *tls.Config) {
 	for p.ctx.Err() == nil {
 		raw, err := p.socket.Accept()
 		if err == nil {

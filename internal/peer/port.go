@@ -16,10 +16,8 @@ import (
 	"time"
 )
 
-const (
-	connectTimeout   = 4 * time.Second
-	handshakeTimeout = 10 * time.Second
-)
+// handshakeTimeout covers the name's look-up too, so it outlasts a dead first name server.
+const handshakeTimeout = 10 * time.Second
 
 // Port accepts and makes the connections of one node.
 type Port struct {
@@ -57,7 +55,6 @@ func Listen(listen string, secret []byte, log *slog.Logger) (*Port, error) {
 		socket:    socket,
 		addr:      AddrPort(socket.Addr()),
 		trust:     config,
-		dialer:    net.Dialer{Timeout: connectTimeout},
 		listeners: map[Protocol]*listener{},
 	}
 	if ip := p.addr.Addr(); !ip.IsUnspecified() {
@@ -65,7 +62,8 @@ func Listen(listen string, secret []byte, log *slog.Logger) (*Port, error) {
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.startHTTP()
-	p.tasks.Go(p.accept)
+	serving := serverTrust(config)
+	p.tasks.Go(func() { p.accept(serving) })
 	return p, nil
 }
 
