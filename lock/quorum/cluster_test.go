@@ -26,7 +26,7 @@ const quickElection = 300 * time.Millisecond
 
 // cluster is nodes in one process, on real ports behind links that can fail.
 type cluster struct {
-	t       *testing.T
+	t       testing.TB
 	network *faultnet.Network
 	nodes   map[string]*node
 	serial  atomic.Uint64
@@ -44,8 +44,10 @@ type node struct {
 	voters []string
 }
 
-func newCluster(t *testing.T, voters []string, others ...string) *cluster {
-	t.Parallel()
+func newCluster(t testing.TB, voters []string, others ...string) *cluster {
+	if test, ok := t.(*testing.T); ok {
+		test.Parallel()
+	}
 	c := &cluster{t: t, network: faultnet.New(), nodes: map[string]*node{}}
 	t.Cleanup(c.network.Close)
 	for i, name := range slices.Concat(voters, others) {
@@ -137,12 +139,13 @@ func (c *cluster) leader() (leader *node) {
 func (c *cluster) awaitVoters(want ...string) {
 	c.t.Helper()
 	testdb.Eventually(c.t, func() error {
-		members := servers(c.leader().q.Load().voter.Load().raft)
+		leader := c.leader()
+		members := servers(leader.q.Load().voter.Load().raft)
 		present := func(s raft.Server) bool {
 			q := c.nodes[nameOf(s.ID)].q.Load()
 			return s.Suffrage == raft.Voter && (q == nil || q.standing().ID == s.ID && q.standing().LastIndex > 0)
 		}
-		if !slices.Equal(slices.Sorted(slices.Values(names(members))), want) ||
+		if !slices.Contains(want, leader.name) || !slices.Equal(slices.Sorted(slices.Values(names(members))), want) ||
 			slices.ContainsFunc(members, func(s raft.Server) bool { return !present(s) }) {
 			return fmt.Errorf("the members are %v, want %v", members, want)
 		}

@@ -31,7 +31,7 @@ const (
 // A majority that lost its disks looks like a majority that is new. So unless
 // all are sure that they are new, founding needs every voter to say that it has
 // no state either.
-func chooseEntrance(voters []string, heard answers) (entrance, string) {
+func chooseEntrance(voters, alive []string, heard answers) (entrance, string) {
 	allNew := true
 	for _, s := range heard {
 		if s.Elected {
@@ -44,6 +44,9 @@ func chooseEntrance(voters []string, heard answers) (entrance, string) {
 			return stay, fmt.Sprintf("the voters cannot begin: this node's file lists %s, and that of %s lists %s; make them the same",
 				list(voters), name, list(other))
 		}
+	}
+	if len(heard.silent(alive)) > 0 {
+		return stay, "" // it will answer in a moment, or be found dead
 	}
 	silent := heard.silent(voters)
 	switch {
@@ -68,14 +71,9 @@ func (q *Quorum) form(ctx context.Context) {
 			continue
 		}
 		pace = min(pace+pace/20, q.o.ElectionTimeout/3)
-		asked := slices.Clone(voters)
-		for _, m := range q.o.Members() {
-			if m.Alive {
-				asked = append(asked, m.Name)
-			}
-		}
-		heard := q.survey(ctx, asked, func(s standing) bool { return s.Elected })
-		how, obstacle := chooseEntrance(voters, heard)
+		alive := q.alive()
+		heard := q.survey(ctx, slices.Concat(voters, alive), func(s standing) bool { return s.Elected })
+		how, obstacle := chooseEntrance(voters, alive, heard)
 		if len(heard) == 1 && time.Since(began) < q.o.ElectionTimeout/2 || ctx.Err() != nil {
 			continue // gossip may be about to bring news of a cluster
 		}
@@ -127,13 +125,11 @@ func (q *Quorum) opening(ctx context.Context, v *voter) ledger.Command {
 	if v.machine.founded() != 0 {
 		return ledger.Command{Open: open}
 	}
-	var everyone, alive []string
+	var everyone []string
 	for _, m := range q.o.Members() {
-		if everyone = append(everyone, m.Name); m.Alive {
-			alive = append(alive, m.Name)
-		}
+		everyone = append(everyone, m.Name)
 	}
-	for _, s := range q.survey(ctx, alive, func(s standing) bool { return s.Past == Veteran }) {
+	for _, s := range q.survey(ctx, q.alive(), func(s standing) bool { return s.Past == Veteran }) {
 		if s.Past == Veteran {
 			open.Awaited = slices.Sorted(slices.Values(everyone))
 		}

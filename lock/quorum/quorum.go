@@ -167,6 +167,15 @@ func (q *Quorum) address(name string) (string, error) {
 	return "", errUnknownNode
 }
 
+func (q *Quorum) alive() (names []string) {
+	for _, m := range q.o.Members() {
+		if m.Alive {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
 // pause reports false if ctx ended first.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {

@@ -51,7 +51,6 @@ func (q *Quorum) rule(ctx context.Context, v *voter) {
 	}
 	r.term = opened.stamp.Term
 	v.machine.read(func(l *ledger.Ledger) { r.firstToken = l.TokenAt(opened.stamp.Index) })
-	q.o.Log.Info("leading the lock voters", "term", r.term)
 	v.reign.Store(r)
 	defer v.reign.Store(nil)
 

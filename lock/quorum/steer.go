@@ -91,10 +91,15 @@ func (v view) canSpare(s raft.Server) bool {
 	return isMajority(rest, v.heard.has)
 }
 
-// remark says how the membership differs from the wanted list, if it does.
-func (v view) remark() string {
+func (v view) voting() []string {
 	voting := names(slices.DeleteFunc(slices.Clone(v.members), func(s raft.Server) bool { return s.Suffrage != raft.Voter }))
 	slices.Sort(voting)
+	return voting
+}
+
+// remark says how the membership differs from the wanted list, if it does.
+func (v view) remark() string {
+	voting := v.voting()
 	if slices.Equal(voting, v.wanted) {
 		return ""
 	}
@@ -114,8 +119,12 @@ type remarks struct{ membership, rival string }
 
 // steer keeps the membership in step with the files for as long as the reign lasts.
 func (q *Quorum) steer(ctx context.Context, r *reign) {
-	for ctx.Err() == nil {
+	for logged := ""; ctx.Err() == nil; {
 		v := q.view(ctx, r.voter)
+		if voting := list(v.voting()); voting != logged {
+			logged = voting
+			q.o.Log.Info("leading the lock voters", "voters", voting, "term", r.term)
+		}
 		rival := r.rival(v.heard)
 		r.remarks.Store(&remarks{membership: v.remark(), rival: rival})
 		pace := q.o.ElectionTimeout / 3

@@ -67,10 +67,12 @@ END
 $$;
 
 -- One request and its reply, on the session's connection to the node.
-CREATE OR REPLACE FUNCTION satchel_private.exchange(request bytea, deadline timestamptz) RETURNS json
-LANGUAGE plpgsql SET client_min_messages = warning AS $$
+CREATE OR REPLACE FUNCTION satchel_private.exchange(verb text, request bytea, deadline timestamptz) RETURNS json
+LANGUAGE plpgsql AS $$
 DECLARE
     signature bytea := satchel_private.sign(request);
+    began     timestamptz := clock_timestamp();
+    remark_at interval := interval '2s';
     naps      integer := 0;
     reply     bytea;
 BEGIN
@@ -90,6 +92,11 @@ BEGIN
     WHILE satchel_private.dblink_is_busy('satchel node') = 1 LOOP
         IF clock_timestamp() > deadline THEN
             RAISE 'it took the request and has not replied';
+        END IF;
+        -- Only by writing to its client does a backend find out that the client has gone.
+        IF clock_timestamp() > began + remark_at THEN
+            RAISE NOTICE 'satchel.% is still waiting, after % s', verb, extract(epoch FROM remark_at)::bigint;
+            remark_at := remark_at + least(greatest(remark_at - interval '2s', interval '1s'), interval '10s');
         END IF;
         naps := naps + 1;
         PERFORM pg_sleep(CASE WHEN naps <= 100 THEN 0.001 ELSE 0.005 END);
@@ -132,7 +139,7 @@ BEGIN
         END IF;
         BEGIN
             -- The node gets a moment past the deadline, to say what it waited for.
-            reply := satchel_private.exchange(request, deadline + interval '0.5s');
+            reply := satchel_private.exchange(verb, request, deadline + interval '0.5s');
             EXIT;
         EXCEPTION
             WHEN undefined_function OR undefined_file THEN
