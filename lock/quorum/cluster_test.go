@@ -30,6 +30,8 @@ type cluster struct {
 	network *faultnet.Network
 	nodes   map[string]*node
 	serial  atomic.Uint64
+	// apart has gossip take every node for dead.
+	apart atomic.Bool
 }
 
 type node struct {
@@ -72,7 +74,7 @@ func (c *cluster) members() []Member {
 	var members []Member
 	for _, n := range c.nodes {
 		n.mu.Lock()
-		members = append(members, Member{Name: n.name, Address: n.front.String(), Alive: n.q.Load() != nil, Voters: n.voters})
+		members = append(members, Member{Name: n.name, Address: n.front.String(), Alive: n.q.Load() != nil && !c.apart.Load(), Voters: n.voters})
 		n.mu.Unlock()
 	}
 	return members

@@ -119,11 +119,11 @@ func TestNodesWithDifferentListsFoundNothing(t *testing.T) {
 func TestClustersThatBeganApartGrantNothingOnceTheyMeet(t *testing.T) {
 	c := newCluster(t, []string{"a"}, "b")
 	c.nodes["b"].setVoters("b")
-	c.network.Link("a", "b").Cut()
+	c.apart.Store(true)
 	c.start("a", "b")
 	c.nodes["a"].expect("k", ledger.Granted)
 	c.nodes["b"].expect("k", ledger.Granted)
-	c.network.Link("a", "b").Heal()
+	c.apart.Store(false)
 	c.nodes["a"].awaitProblem("two separate sets")
 	testdb.Must(t, mentions(c.nodes["a"].refusal(), "two separate sets"))
 }
