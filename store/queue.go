@@ -172,18 +172,30 @@ func (q *Queue) Restart(at change.Position) error {
 	q.writing.Lock()
 	defer q.writing.Unlock()
 	head, _ := q.Head()
+	afresh := head.IsZero() || head.Epoch == at.Epoch
+	// Any replica may be beyond the gap. Keeping its place is what lets the
+	// origin check that place, should the database have been restored as well.
+	hold := func(acks map[string]change.Position) {
+		for replica := range acks {
+			acks[replica] = at
+		}
+	}
 	err := q.file.update(func(w *writer) error {
 		w.Head, w.Through = at, at.LSN
-		if head.Epoch == at.Epoch {
-			return w.trim(at, 0)
+		if !afresh {
+			return w.trim(change.Position{}, 0)
 		}
-		return w.trim(change.Position{}, 0)
+		hold(w.Acks)
+		return w.trim(at, 0)
 	})
 	if err != nil {
 		return err
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if afresh {
+		hold(q.acks)
+	}
 	q.head, q.through, q.durable, q.floor, q.size = at, at.LSN, at.LSN, q.file.state.Floor, q.file.state.Size
 	signal(&q.changed)
 	return nil

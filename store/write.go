@@ -6,11 +6,11 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	bolt "go.etcd.io/bbolt"
 
 	"satchel/internal/change"
+"satchel/internal/disk"
 )
 
 // writer is one transaction on the file.
@@ -150,9 +150,5 @@ func (f *file) shrink() error {
 	f.db = small
 	f.swap.Unlock()
 	// Were the rename lost in a crash, so would be all that is written from now on.
-	folder, err := os.Open(filepath.Dir(f.path))
-	if err != nil {
-		return errors.Join(err, large.Close())
-	}
-	return errors.Join(folder.Sync(), folder.Close(), large.Close())
+	return errors.Join(disk.SyncFolder(f.path), large.Close())
 }

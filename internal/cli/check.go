@@ -11,6 +11,7 @@ import (
 
 	"satchel/internal/config"
 	"satchel/internal/preflight"
+	"satchel/node"
 )
 
 func checkCommand() *cli.Command {
@@ -98,7 +99,12 @@ func (k *checker) database(ctx context.Context, verdict preflight.Verdict) {
 			k.warn(where + finding.String())
 		}
 	}
-	if !preflight.AnyFatal(verdict.Findings) {
-		say(k.out, "ok: database %s", name)
+	if preflight.AnyFatal(verdict.Findings) {
+		return
 	}
+	if err := node.CheckMap(ctx, k.file, name); err != nil {
+		k.problem(where + err.Error())
+		return
+	}
+	say(k.out, "ok: database %s", name)
 }

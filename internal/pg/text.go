@@ -22,6 +22,15 @@ func Idents(names []string) string {
 	return strings.Join(quoted, ", ")
 }
 
+// Columns puts a list of columns after a quoted table name, as COPY and INSERT
+// take it. A table may have no columns, but a list may not be empty.
+func Columns(table string, names []string) string {
+	if len(names) == 0 {
+		return table
+	}
+	return table + " (" + Idents(names) + ")"
+}
+
 // Literal quotes text for statements that take no parameters. It relies on the
 // pinned standard_conforming_strings.
 func Literal(s string) string { return "'" + strings.ReplaceAll(s, "'", "''") + "'" }
@@ -60,6 +69,9 @@ const (
 	SerializationFailure = "40001"
 	Deadlock             = "40P01"
 	UndefinedTable       = "42P01"
+	UndefinedSchema      = "3F000"
+	TooManyConnections   = "53300"
+	LimitExceeded        = "53400"
 	LockNotAvailable     = "55P03"
 )
 

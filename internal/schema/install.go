@@ -51,6 +51,19 @@ func Installed(ctx context.Context, db pg.Querier, name string) (bool, error) {
 	return true, nil
 }
 
+// Claim keeps other nodes out of the database for as long as conn lasts.
+func Claim(ctx context.Context, conn *pgx.Conn) error {
+	// A node that was just killed may hold the lock for another moment.
+	_, err := conn.Exec(ctx, `SET LOCAL lock_timeout = '2s'; SELECT pg_advisory_lock(hashtext('satchel'), hashtext('node'))`)
+	if pg.Code(err) == pg.LockNotAvailable {
+		return &status.Fault{
+			Cause:  "another Satchel node is using this database",
+			Remedy: "stop that node, or take the database out of one of the two files; pg_locks shows who holds the advisory lock",
+		}
+	}
+	return err
+}
+
 // Install creates or updates the satchel schemas.
 func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 	installed, err := Installed(ctx, conn, name)

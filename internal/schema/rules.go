@@ -2,6 +2,7 @@ package schema
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,6 +40,9 @@ func Tables(ctx context.Context, db pg.Querier) ([]Local, error) {
 	return slices.DeleteFunc(tables, func(t Local) bool { return len(t.Table.Path) == 0 }), err
 }
 
+// ErrMapRefused is in the errors of CheckMap that are about the map.
+var ErrMapRefused = errors.New("the map is refused")
+
 // CheckMap refuses a map that the database's tables rule out.
 func CheckMap(ctx context.Context, db pg.Querier, name string, next placement.Map) error {
 	var last placement.Map
@@ -61,6 +65,7 @@ func (t Local) check(database string, last, next placement.Map) error {
 	role := next.Role(database, t.Table)
 	moved := func(from, to string) error {
 		return &status.Fault{
+			Err:   ErrMapRefused,
 			Cause: fmt.Sprintf("the map changes the primary of %s from %q to %q in place, which could give it two writers", t.Table.Path[0], from, to),
 			Remedy: "put the old rule back; then stop writes to the table, run `satchel wait` at its replicas, take its rule out everywhere " +
 				"(exclude it from wildcards), set its sequences at the new primary, and put the new rule in",
@@ -83,6 +88,7 @@ func (t Local) check(database string, last, next placement.Map) error {
 		}
 	case !t.Logged && role.Primary && role.Exact:
 		return &status.Fault{
+			Err:    ErrMapRefused,
 			Cause:  fmt.Sprintf("the map names %s, which is unlogged in %q and so cannot be replicated", t.Table.Path[0], database),
 			Remedy: "run ALTER TABLE ... SET LOGGED on it, or take it out of the map",
 		}

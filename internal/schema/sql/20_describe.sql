@@ -103,6 +103,15 @@ BEGIN
         WHERE i.indrelid = rel AND i.indisvalid);
 END $$;
 
+-- The roles that hold a privilege; the empty name stands for PUBLIC.
+CREATE OR REPLACE FUNCTION satchel_private.grantees(acl aclitem[], privilege text) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(DISTINCT CASE grantee WHEN 0 THEN '' ELSE pg_get_userbyid(grantee) END)
+        FROM aclexplode(acl) WHERE privilege_type = privilege);
+END $$;
+
 -- The table by itself: what both ends of a stream need to know of it.
 CREATE OR REPLACE FUNCTION satchel_private.outline(rel oid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
@@ -115,6 +124,8 @@ BEGIN
             'bound', pg_get_expr(c.relpartbound, rel),
             'inherits', (SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = rel),
             'row_security', c.relrowsecurity,
+            'readers', satchel_private.grantees(coalesce(c.relacl, acldefault('r', c.relowner)), 'SELECT'),
+            'schema_users', satchel_private.grantees(coalesce(n.nspacl, acldefault('n', n.nspowner)), 'USAGE'),
             'columns', satchel_private.describe_columns(rel),
             'indexes', satchel_private.describe_indexes(rel),
             'checks', satchel_private.describe_checks(rel, 0),
@@ -126,11 +137,11 @@ BEGIN
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = rel);
 END $$;
 
-CREATE OR REPLACE FUNCTION satchel_private.describe_types(rel oid) RETURNS jsonb
+CREATE OR REPLACE FUNCTION satchel_private.describe_type(type oid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT jsonb_agg(jsonb_build_object(
+        SELECT jsonb_build_object(
             'oid', t.oid::bigint, 'schema', n.nspname, 'name', t.typname, 'kind', t.typtype::text,
             'labels', (SELECT jsonb_agg(jsonb_build_object('oid', oid::bigint, 'name', enumlabel) ORDER BY enumsortorder)
                        FROM pg_enum WHERE enumtypid = t.oid),
@@ -140,12 +151,19 @@ BEGIN
             'not_null', t.typnotnull,
             'checks', satchel_private.describe_checks(0, t.oid),
             'columns', satchel_private.describe_columns(t.typrelid),
-            'relation', t.typrelid::bigint
-        ) ORDER BY used.depth DESC, t.oid)
+            'relation', t.typrelid::bigint)
+        FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace LEFT JOIN pg_range r ON r.rngtypid = t.oid
+        WHERE t.oid = type);
+END $$;
+
+-- The types that a replica may have to create for the table, each after those that it is built from.
+CREATE OR REPLACE FUNCTION satchel_private.describe_types(rel oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(satchel_private.describe_type(t.oid) ORDER BY used.depth DESC, t.oid)
         FROM satchel_private.types_under(ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0)) used
         JOIN pg_type t ON t.oid = used.type
-        JOIN pg_namespace n ON n.oid = t.typnamespace
-        LEFT JOIN pg_range r ON r.rngtypid = t.oid
         WHERE (t.typtype IN ('e', 'd', 'r') OR EXISTS (SELECT FROM pg_class WHERE oid = t.typrelid AND relkind = 'c'))
           AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e'));
 END $$;
@@ -170,15 +188,6 @@ BEGIN
         FROM needed, LATERAL (
             SELECT refobjid FROM pg_depend WHERE classid = needed.class AND objid = needed.oid AND deptype = 'e' OFFSET 0) d
         JOIN pg_extension e ON e.oid = d.refobjid);
-END $$;
-
--- The roles that hold a privilege; the empty name stands for PUBLIC.
-CREATE OR REPLACE FUNCTION satchel_private.grantees(acl aclitem[], privilege text) RETURNS jsonb
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT jsonb_agg(DISTINCT CASE grantee WHEN 0 THEN '' ELSE pg_get_userbyid(grantee) END)
-        FROM aclexplode(acl) WHERE privilege_type = privilege);
 END $$;
 
 -- The columns that identify a row in the log, or NULL if the table's replica
@@ -210,9 +219,7 @@ BEGIN
             'sends_generated', current_setting('server_version_num')::int >= 180000,
             'types', satchel_private.describe_types(rel),
             'extensions', satchel_private.describe_extensions(rel),
-            'readers', satchel_private.grantees(coalesce(c.relacl, acldefault('r', c.relowner)), 'SELECT'),
-            'schema_users', satchel_private.grantees(coalesce(n.nspacl, acldefault('n', n.nspowner)), 'USAGE'),
             'parents', (SELECT jsonb_agg(satchel_private.outline(a) ORDER BY depth)
                         FROM pg_partition_ancestors(rel) WITH ORDINALITY AS p(a, depth) WHERE a <> rel)))
-        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = rel);
+        FROM pg_class c WHERE c.oid = rel);
 END $$;

@@ -41,15 +41,15 @@ END $$;
 -- Returns the name of a function that runs a statement as the table's owner.
 -- SET ROLE would not do, as the code could RESET ROLE; inside a SECURITY DEFINER
 -- function it cannot. The owner cannot alter that function, as it cannot name it.
--- A superuser's table passes to a role that has no rights but over such tables.
-CREATE OR REPLACE FUNCTION satchel_private.owner_runner(rel regclass) RETURNS text
+-- Unless all its code is trusted, a superuser's table passes to a role that has no rights but over such tables.
+CREATE OR REPLACE FUNCTION satchel_private.owner_runner(rel regclass, trusted boolean DEFAULT false) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     owner pg_roles := (SELECT r FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner WHERE c.oid = rel);
     schema regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = rel);
     runner text;
 BEGIN
-    IF owner.rolsuper THEN
+    IF owner.rolsuper AND NOT trusted THEN
         PERFORM satchel_private.ensure_role('satchel_owner');
         EXECUTE format('ALTER TABLE %s OWNER TO satchel_owner', rel);
         SELECT * INTO owner FROM pg_roles WHERE rolname = 'satchel_owner';
@@ -92,6 +92,21 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- The runner for a write that fires the table's ordinary triggers. Those of the
+-- tables that it cascades to run as their owners, or as this one if deferred.
+CREATE OR REPLACE FUNCTION satchel_private.firing_runner(rel regclass) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN coalesce(satchel_private.runner(rel), satchel_private.owner_runner(rel, NOT EXISTS (
+        WITH RECURSIVE reached(member) AS (
+            SELECT rel::oid UNION
+            SELECT next FROM reached, LATERAL (
+                SELECT inhrelid FROM pg_inherits WHERE inhparent = member UNION ALL
+                SELECT conrelid FROM pg_constraint WHERE confrelid = member AND contype = 'f') AS n(next))
+        SELECT FROM reached JOIN pg_trigger t ON t.tgrelid = member JOIN pg_proc f ON f.oid = t.tgfoid JOIN pg_roles r ON r.oid = f.proowner
+        WHERE NOT r.rolsuper)));
+END $$;
+
 -- Runs a statement through a runner, then clears what the code may have left in
 -- the session to run later: settings, held cursors and prepared statements.
 -- With as_origin, ordinary triggers and foreign keys fire, as for an application.
@@ -99,13 +114,14 @@ CREATE OR REPLACE FUNCTION satchel_private.run(runner text, statement text, data
 RETURNS SETOF text[] LANGUAGE plpgsql AS $$
 DECLARE
     patience text := current_setting('lock_timeout');
+    call text := format('SELECT * FROM satchel_private.%I($1, $2, $3)', runner);
 BEGIN
     IF as_origin THEN
         SET LOCAL session_replication_role = origin;
     END IF;
     -- Triggers expect the usual path; Satchel's own statements qualify every name.
-    SET LOCAL search_path = pg_catalog, public, pg_temp;
-    RETURN QUERY EXECUTE format('SELECT * FROM satchel_private.%I($1, $2, $3)', runner) USING statement, data, returns_rows;
+    SET LOCAL search_path = pg_catalog, "$user", public, pg_temp;
+    RETURN QUERY EXECUTE call USING statement, data, returns_rows;
     RESET ALL;
     EXECUTE 'CLOSE ALL';
     PERFORM set_config('lock_timeout', patience, true);

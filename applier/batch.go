@@ -1,0 +1,277 @@
+package applier
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+
+	"satchel/internal/catalog"
+	"satchel/internal/change"
+	"satchel/internal/control"
+	"satchel/internal/reshape"
+)
+
+// foldSize bounds the memory of the changes that are folded together.
+const foldSize = 12 << 20
+
+// batch is one stream's part in a transaction. It changes nothing of the stream until that commits.
+type batch struct {
+	*stream
+	tx     *transaction
+	cursor cursor
+	held   reshape.Holdings
+	// shapes has the tables in use, and inspected those that are not from the stream's cache.
+	shapes, inspected map[uint32]*shape
+	folder            folder
+	precise           bool
+
+	txn     change.Transaction // the one under way, or the last
+	applied change.Transaction // the last that changed something
+	count   int
+	table   *shape // of the rows being read; nil if they are passed over
+	values  []change.Value
+	entries []catalog.Entry // of one DDL statement
+	labels  *reshape.Labels
+
+	// pending is the copy that the batch must begin with, until it has.
+	pending *tableCopy
+	copied  bool
+	repairs []control.Repair
+	saved   *savedRows
+}
+
+// newBatch starts a batch that rearranges changes no more than least allows.
+func (s *stream) newBatch(tx *transaction, least order) *batch {
+	b := &batch{stream: s, tx: tx, cursor: s.cursor, held: s.held, precise: least == single, pending: s.copy}
+	b.shapes, b.inspected = map[uint32]*shape{}, map[uint32]*shape{}
+	b.folder.orderOf = func(table *shape) order {
+		if table.strict || table.entangled && s.unfoldable[table.held.Table.OID] {
+			return max(least, sequential)
+		}
+		return least
+	}
+	return b
+}
+
+// step applies the next transaction, which peek has found.
+func (b *batch) step(ctx context.Context, txn change.Transaction) error {
+	if _, schema := b.cursor.extent(); schema && b.pending == nil {
+		if err := b.prepareSchemaChange(ctx, txn); err != nil {
+			return err
+		}
+	}
+	b.tx.start()
+	b.txn, b.table = txn, nil
+	b.count++
+	err := b.cursor.transaction(txn, func(r change.Record) error { return b.record(ctx, r) })
+	if err != nil {
+		return err
+	}
+	return b.reshape(ctx)
+}
+
+func (b *batch) record(ctx context.Context, r change.Record) error {
+	switch r.Kind {
+	case change.Describe:
+		return b.describe(ctx, r.Body)
+	case change.Table:
+		oid, fingerprint, err := r.Table()
+		if err != nil {
+			return err
+		}
+		return b.choose(ctx, oid, fingerprint)
+	case change.Insert, change.Update, change.Delete, change.Truncate:
+		return b.row(ctx, r)
+	default:
+		return change.ErrMalformed
+	}
+}
+
+func (b *batch) choose(ctx context.Context, oid, fingerprint uint32) (err error) {
+	if b.table = nil; b.pending != nil && !b.pending.kept[oid] {
+		return nil // the copy has these rows
+	} else if err := b.reshape(ctx); err != nil {
+		return err
+	}
+	if b.table, err = b.shape(ctx, oid); err == nil && b.table.fingerprint != fingerprint {
+		return needCopy{oid}
+	}
+	return err
+}
+
+func (b *batch) row(ctx context.Context, r change.Record) (err error) {
+	if b.table == nil {
+		return nil
+	}
+	var old, row change.Row
+	if r.Kind != change.Truncate {
+		if cap(b.values)-len(b.values) < 2*b.table.width {
+			b.values = make([]change.Value, 0, max(4*b.table.width, min(2*cap(b.values), 4096)))
+		}
+		if old, row, b.values, err = r.Rows(b.values); err != nil {
+			return err
+		}
+		width := b.table.width
+		if r.Kind != change.Delete && len(row) != width || (len(old) > 0 || r.Kind == change.Delete) && len(old) != width {
+			return change.ErrMalformed
+		}
+	}
+	b.applied = b.txn
+	b.folder.add(b.table, r.Kind, old, row)
+	// A delete waits for what follows it, which may show it to be half of a move.
+	if b.folder.size += len(r.Body); b.folder.size < foldSize || r.Kind == change.Delete && b.folder.size < 2*foldSize {
+		return nil
+	} else if err := b.write(ctx); err != nil {
+		return err
+	}
+	return b.tx.flush(ctx)
+}
+
+// write queues the changes that have gathered.
+func (b *batch) write(ctx context.Context) error {
+	if err := b.tx.confirmShapes(ctx); err != nil {
+		return err
+	}
+	for _, w := range b.folder.take() {
+		if err := b.tx.write(ctx, w, b.origin, b.txn, b.precise); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shape returns how a table is written, from the cache if no DDL has been seen since.
+func (b *batch) shape(ctx context.Context, oid uint32) (*shape, error) {
+	if s := b.shapes[oid]; s != nil {
+		return s, nil
+	}
+	held := b.held[oid]
+	if held == nil || !held.Live {
+		return nil, needCopy{oid}
+	}
+	if s := b.cache[oid]; s != nil && b.inspected != nil && (len(b.tx.unlocked) == 0 || b.tx.expected == b.cacheStamp) {
+		b.shapes[oid], b.tx.unlocked, b.tx.expected = s, append(b.tx.unlocked, s.sql), b.cacheStamp
+		return s, nil
+	}
+	s, stamp, err := b.inspect(ctx, held, b.held)
+	if err != nil {
+		return nil, err
+	}
+	if stamp != b.cacheStamp {
+		b.cache, b.cacheStamp = map[uint32]*shape{}, stamp
+		clear(b.inspected)
+	}
+	if b.shapes[oid] = s; b.inspected != nil {
+		b.inspected[oid] = s
+	}
+	return s, nil
+}
+
+// inspect locks a table and looks at it. The stamp counts the schema changes before that.
+func (b *batch) inspect(ctx context.Context, held *reshape.Held, all reshape.Holdings) (_ *shape, stamp int64, _ error) {
+	if err := b.tx.confirmShapes(ctx); err != nil {
+		return nil, 0, err
+	}
+	conn, err := b.tx.direct(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	var found *inspection
+	err = conn.QueryRow(ctx, `SELECT satchel_private.lock_table($1), satchel_private.schema_changes(), satchel_private.inspect($1, $2)`,
+		held.Local, b.origin).Scan(nil, &stamp, &found)
+	if err != nil {
+		return nil, 0, err
+	} else if found == nil {
+		return nil, 0, errReload // it was dropped by hand
+	}
+	s, err := newShape(b.origin, held, all, *found)
+	return s, stamp, err
+}
+
+func (b *batch) describe(ctx context.Context, body []byte) error {
+	if b.table = nil; b.pending != nil {
+		return nil // the copy has the outcome
+	}
+	var entry catalog.Entry
+	if err := json.Unmarshal(body, &entry); err != nil {
+		return err
+	}
+	if len(b.entries) > 0 && b.entries[0].Version != entry.Version {
+		if err := b.reshape(ctx); err != nil {
+			return err
+		}
+	}
+	b.entries = append(b.entries, entry)
+	return nil
+}
+
+// prepareSchemaChange adds the enum labels that the transaction brings, while
+// no transaction is open. It also finds early whether a copy is needed.
+func (b *batch) prepareSchemaChange(ctx context.Context, txn change.Transaction) error {
+	ahead := b.cursor
+	return ahead.transaction(txn, func(r change.Record) error {
+		if r.Kind != change.Describe {
+			return nil
+		}
+		var entry catalog.Entry
+		if err := json.Unmarshal(r.Body, &entry); err != nil {
+			return err
+		} else if entry.Contents == catalog.Unlogged {
+			return reshape.ErrNeedCopy
+		} else if b.tx.begun {
+			return nil
+		}
+		if b.labels == nil {
+			b.labels = reshape.NewLabels(b.held)
+		}
+		return b.labels.Add(ctx, b.tx.conn, &entry.Table)
+	})
+}
+
+// reshape follows the DDL statement whose entries have gathered, if any.
+func (b *batch) reshape(ctx context.Context) error {
+	if len(b.entries) == 0 {
+		return nil
+	}
+	c, err := b.beginReshape(ctx, b.entries, false)
+	if err == nil {
+		b.held, err = c.Finish(ctx)
+	}
+	b.entries, b.applied = nil, b.txn
+	return err
+}
+
+func (b *batch) beginReshape(ctx context.Context, entries []catalog.Entry, copying bool) (*reshape.Change, error) {
+	if err := b.write(ctx); err != nil {
+		return nil, err
+	}
+	// Readers queue behind a request for an exclusive lock, so it must not wait long.
+	b.tx.queue(`SET LOCAL lock_timeout = '150ms'`)
+	conn, err := b.tx.direct(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// No shape from before is good any more, and none from now on is until this commits.
+	b.shapes, b.inspected, b.tx.tainted = map[uint32]*shape{}, nil, true
+	clear(b.tx.runners)
+	return reshape.Begin(ctx, reshape.Request{
+		Conn: conn, Origin: b.origin, Epoch: b.cursor.at.Epoch, Held: b.held, Entries: entries, Copying: copying, Accepts: b.accepts,
+	})
+}
+
+// keep makes the stream what the committed batch has made it.
+func (b *batch) keep() {
+	s := b.stream
+	if b.inspected == nil {
+		s.cache = map[uint32]*shape{}
+	}
+	maps.Copy(s.cache, b.inspected)
+	s.held = b.held
+	s.tangled.Store(false)
+	s.advance(b.cursor, true, b.applied)
+	if b.copied {
+		order := s.copy.order
+		s.finishCopy()
+		s.answer(order, b.repairs, nil)
+	}
+}

@@ -1,0 +1,87 @@
+package applier
+
+import (
+	"encoding/binary"
+
+	"satchel/internal/change"
+)
+
+// Arrays travel in PostgreSQL's binary format, where text needs no escaping.
+
+const textOID = 25
+
+func appendInts(b []byte, values ...int) []byte {
+	for _, v := range values {
+		b = binary.BigEndian.AppendUint32(b, uint32(int32(v)))
+	}
+	return b
+}
+
+// encodeArray makes one text array of the parameters: one-dimensional if flat,
+// and otherwise with a row for each.
+func encodeArray(flat bool, params ...param) []byte {
+	if len(params) == 0 {
+		return nil
+	}
+	size := 28
+	for _, p := range params {
+		for _, row := range p.rows {
+			size += 4 + len(row[p.place].Text)
+		}
+	}
+	b := make([]byte, 0, size)
+	if flat {
+		b = appendInts(b, 1, 1, textOID, len(params[0].rows), 1)
+	} else {
+		b = appendInts(b, 2, 1, textOID, len(params), 1, len(params[0].rows), 1)
+	}
+	for _, p := range params {
+		for _, row := range p.rows {
+			if v := row[p.place]; v.State == change.Text {
+				b = append(binary.BigEndian.AppendUint32(b, uint32(len(v.Text))), v.Text...)
+			} else {
+				b = appendInts(b, -1)
+			}
+		}
+	}
+	return b
+}
+
+// decodeArray reads a one-dimensional text array into space. The values alias b.
+func decodeArray(b []byte, space change.Row) change.Row {
+	const header = 20
+	space = space[:0]
+	for b = b[min(header, len(b)):]; len(b) >= 4; {
+		n := int(int32(binary.BigEndian.Uint32(b)))
+		if b = b[4:]; n < 0 || n > len(b) {
+			space = append(space, change.Value{})
+		} else {
+			space, b = append(space, change.Value{State: change.Text, Text: b[:n]}), b[n:]
+		}
+	}
+	return space
+}
+
+var copyEscapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}
+
+// appendCopyRow adds a row in COPY's text format.
+func appendCopyRow(b []byte, columns []column, row change.Row) []byte {
+	for i, c := range columns {
+		if i > 0 {
+			b = append(b, '\t')
+		}
+		v := row[c.place]
+		if v.State != change.Text {
+			b = append(b, `\N`...)
+			continue
+		}
+		start := 0
+		for at, char := range v.Text {
+			if escape := copyEscapes[char]; escape != 0 {
+				b, start = append(append(b, v.Text[start:at]...), '\\', escape), at+1
+			}
+		}
+		b = append(b, v.Text[start:]...)
+	}
+	return append(b, '\n')
+}

@@ -1,0 +1,281 @@
+package applier
+
+import (
+	"context"
+	"os"
+	"slices"
+	"sync"
+
+	"satchel/internal/change"
+	"satchel/internal/disk"
+)
+
+const (
+	inboxMemory = 256 << 10
+	inboxAhead  = 64 << 20
+	segmentSize = 64 << 20
+	// frameCost makes small frames count, as their headers stay in memory.
+	frameCost = 1 << 10
+)
+
+// inbox holds the chunks that have arrived and are not applied yet: in memory
+// while they are few, and otherwise in scratch files. A transaction is applied
+// only once all of it is here, so a slow link never holds a database transaction
+// open, and a failed batch can be tried again in another way.
+type inbox struct {
+	scratch string
+
+	mu     sync.Mutex
+	frames []frame
+	first  int // the number of frames[0]
+	closed int // the number of the first frame that is not of a whole transaction
+	memory int
+	// pending is the size of the frames, and ahead the size at which receiving pauses.
+	pending, ahead int
+	segments       []*segment
+	err            error
+	changed        chan struct{}
+}
+
+// frame is a chunk in memory, or its header and its place in a segment.
+type frame struct {
+	change.Chunk
+	segment *segment
+	offset  int64
+	size    int
+}
+
+type segment struct {
+	file   *os.File
+	size   int64
+	frames int
+}
+
+func newInbox(scratch string) *inbox {
+	return &inbox{scratch: scratch, ahead: inboxAhead, changed: make(chan struct{})}
+}
+
+func (in *inbox) signal() {
+	close(in.changed)
+	in.changed = make(chan struct{})
+}
+
+// put adds a chunk, given also in its encoded form. It waits while the inbox has
+// enough, but never in the middle of a transaction that is the only one.
+func (in *inbox) put(ctx context.Context, c change.Chunk, encoded []byte) error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for in.full() {
+		changed := in.changed
+		in.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		if in.mu.Lock(); ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	f := frame{Chunk: c, size: len(encoded)}
+	if in.memory+f.size <= inboxMemory {
+		in.memory += f.size
+	} else if err := in.spill(&f, encoded); err != nil {
+		return err
+	}
+	in.frames, in.pending = append(in.frames, f), in.pending+f.size+frameCost
+	if !c.Open {
+		in.closed = in.first + len(in.frames)
+	}
+	if !c.Open || in.full() {
+		in.signal()
+	}
+	return nil
+}
+
+func (in *inbox) full() bool { return in.pending >= in.ahead && in.closed > in.first }
+
+func (in *inbox) spill(f *frame, encoded []byte) error {
+	if n := len(in.segments); n == 0 || in.segments[n-1].size >= segmentSize {
+		file, err := disk.Scratch(in.scratch)
+		if err != nil {
+			return err
+		}
+		in.segments = append(in.segments, &segment{file: file})
+	}
+	s := in.segments[len(in.segments)-1]
+	if _, err := s.file.WriteAt(encoded, s.size); err != nil {
+		return err
+	}
+	f.Chunk = change.Chunk{After: f.After, Last: f.Last, Part: f.Part, Open: f.Open, Schema: f.Schema, Tables: f.Tables}
+	f.segment, f.offset = s, s.size
+	s.size, s.frames = s.size+int64(f.size), s.frames+1
+	return nil
+}
+
+// fail says that nothing more will come.
+func (in *inbox) fail(err error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.err = err
+	in.signal()
+}
+
+// state returns the number after the last frame that can be read, the position
+// there, why no more will come, and a channel that is closed at the next change.
+func (in *inbox) state() (end int, last change.Position, changed <-chan struct{}, err error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.closed > in.first {
+		last = in.frames[in.closed-in.first-1].Last
+	}
+	return in.closed, last, in.changed, in.err
+}
+
+// widen lets a full inbox take more, for a stream that must look further ahead.
+func (in *inbox) widen() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.full() {
+		in.ahead = in.pending + inboxAhead
+		in.signal()
+	}
+}
+
+// frame returns frame number n, if it can be read.
+func (in *inbox) frame(n int) (frame, bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if n >= in.closed {
+		return frame{}, false
+	}
+	return in.frames[n-in.first], true
+}
+
+func (f frame) records() ([]byte, error) {
+	if f.segment == nil {
+		return f.Records()
+	}
+	encoded := make([]byte, f.size)
+	if _, err := f.segment.file.ReadAt(encoded, f.offset); err != nil {
+		return nil, err
+	}
+	c, err := change.ParseChunk(encoded)
+	if err != nil {
+		return nil, err
+	}
+	return c.Records()
+}
+
+// release drops the frames before number n.
+func (in *inbox) release(n int) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	wasFull, done := in.full(), in.frames[:n-in.first]
+	for _, f := range done {
+		if in.pending -= f.size + frameCost; f.segment == nil {
+			in.memory -= f.size
+		} else {
+			f.segment.frames--
+		}
+	}
+	clear(done)
+	in.frames, in.first = in.frames[len(done):], n
+	in.segments = slices.DeleteFunc(in.segments, func(s *segment) bool {
+		if s.frames == 0 {
+			_ = s.file.Close() // it has no name, and nothing to save
+		}
+		return s.frames == 0
+	})
+	if len(in.frames) == 0 {
+		in.ahead = inboxAhead
+	}
+	if wasFull {
+		in.signal()
+	}
+}
+
+// close frees the scratch files. Nothing may be putting any more.
+func (in *inbox) close() { in.release(in.first + len(in.frames)) }
+
+// cursor reads an inbox. It is a value: a copy goes back to where it was made.
+type cursor struct {
+	inbox *inbox
+	// next is the number of the frame that records are the rest of, or if there are none, of the frame to load.
+	next    int
+	frame   frame
+	records []byte
+	// at is the position after the last whole transaction that was read.
+	at change.Position
+}
+
+// load moves to the next frame that has records, and reports whether there is one.
+func (c *cursor) load() (bool, error) {
+	for len(c.records) == 0 {
+		f, ok := c.inbox.frame(c.next)
+		if !ok {
+			return false, nil
+		}
+		var err error
+		if c.frame = f; !f.Idle() {
+			if c.records, err = f.records(); err != nil {
+				return false, err
+			}
+		}
+		c.leaveIfDone()
+	}
+	return true, nil
+}
+
+func (c *cursor) leaveIfDone() {
+	if len(c.records) == 0 {
+		c.next, c.at, c.records, c.frame = c.next+1, c.frame.Last, nil, frame{}
+	}
+}
+
+// peek returns the next transaction, if all of it has arrived.
+func (c *cursor) peek() (txn change.Transaction, ok bool, err error) {
+	if ok, err = c.load(); !ok {
+		return txn, false, err
+	}
+	r, _, err := change.Next(c.records)
+	if err == nil && r.Kind != change.Begin {
+		err = change.ErrMalformed
+	} else if err == nil {
+		txn, err = r.Begin()
+	}
+	return txn, err == nil, err
+}
+
+// extent returns the number of frames of the transaction that peek found, and whether it changes the schema.
+func (c *cursor) extent() (frames int, schema bool) {
+	for f, ok := c.frame, true; ok; f, ok = c.inbox.frame(c.next + frames) {
+		if frames, schema = frames+1, schema || f.Schema; !f.Open {
+			break
+		}
+	}
+	return frames, schema
+}
+
+// transaction passes the records inside the transaction that peek found to each.
+func (c *cursor) transaction(txn change.Transaction, each func(change.Record) error) error {
+	for {
+		if ok, err := c.load(); err != nil {
+			return err
+		} else if !ok {
+			return change.ErrMalformed
+		}
+		r, rest, err := change.Next(c.records)
+		if err == nil && r.Kind == change.Commit {
+			c.at, err = r.Commit(c.frame.After.Epoch, txn)
+		} else if err == nil && r.Kind != change.Begin {
+			err = each(r)
+		}
+		if err != nil {
+			return err
+		}
+		c.records = rest
+		if c.leaveIfDone(); r.Kind == change.Commit {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,135 @@
+package applier
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"satchel/internal/control"
+	"satchel/internal/placement"
+	"satchel/internal/status"
+)
+
+// Selection is the tables that a command names; none means all. A name may have
+// wildcards, may leave out the schema, and covers a table's partitions.
+type Selection []string
+
+// Covers reports whether the selection includes a table.
+func (names Selection) Covers(t placement.Table) bool {
+	return len(names) == 0 || slices.ContainsFunc(names, func(name string) bool {
+		if !strings.Contains(name, ".") {
+			name = "*." + name
+		}
+		return slices.ContainsFunc(t.Path, func(path string) bool { return placement.Matches(name, path) })
+	})
+}
+
+// resyncOrder is an operator's leave to overwrite tables with their next copy.
+type resyncOrder struct {
+	id     string
+	tables Selection
+	done   chan struct{}
+	// These are set before done is closed.
+	repairs []control.Repair
+	err     error
+}
+
+func (o *resyncOrder) covers(t placement.Table) bool {
+	if o == nil {
+		return false
+	}
+	select {
+	case <-o.done: // it has failed or was withdrawn, and its copy has outlived it
+		return false
+	default:
+		return o.tables.Covers(t)
+	}
+}
+
+func (s *stream) currentOrder() *resyncOrder {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.order
+}
+
+func (s *stream) answer(order *resyncOrder, repairs []control.Repair, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if order != nil && s.order == order {
+		s.order, order.repairs, order.err = nil, repairs, err
+		close(order.done)
+	}
+}
+
+// selects reports whether the stream has, or is to have, a table of the selection.
+func (s *stream) selects(names Selection) bool {
+	r, _ := s.gauge.read()
+	for _, h := range r.held {
+		if names.Covers(h.Table.Table) {
+			return true
+		}
+	}
+	// Tables that await adoption are known only to the map.
+	return len(names) == 0 || r.isCopying && slices.ContainsFunc(names, func(name string) bool {
+		return !strings.Contains(name, ".") || placement.IsWildcard(name) || s.accepts(placement.Named(name))
+	})
+}
+
+// Selects reports whether the database has, or is to have, a replica table of the selection.
+func (db *Database) Selects(names Selection) bool {
+	return slices.ContainsFunc(db.list(), func(s *stream) bool { return s.selects(names) })
+}
+
+// Resync makes the selected tables equal to their primaries.
+func (db *Database) Resync(ctx context.Context, request control.ResyncRequest, watch control.Watcher) (repairs []control.Repair, err error) {
+	for _, s := range db.list() {
+		if (request.Origin == "" || request.Origin == s.origin) && s.selects(request.Tables) {
+			done, failed := s.resync(ctx, request.Tables, watch)
+			repairs, err = append(repairs, done...), errors.Join(err, failed)
+		}
+	}
+	return repairs, err
+}
+
+// offlinePatience is how long a command waits for an origin that does not answer.
+const offlinePatience = 10 * time.Second
+
+func (s *stream) resync(ctx context.Context, tables Selection, watch control.Watcher) ([]control.Repair, error) {
+	order := &resyncOrder{id: rand.Text(), tables: tables, done: make(chan struct{})}
+	s.mu.Lock()
+	busy := s.order != nil
+	if !busy {
+		if s.order = order; s.interrupt != nil {
+			s.interrupt(errReload)
+		}
+	}
+	s.mu.Unlock()
+	if busy {
+		return nil, fmt.Errorf("a resync from %q to %q is under way; wait for it to end", s.origin, s.db.Name)
+	}
+	err := s.watching(watch, func() error {
+		for online := time.Now(); ; {
+			select {
+			case <-order.done:
+				return order.err
+			case <-ctx.Done():
+				s.answer(order, nil, ctx.Err())
+				s.restart()
+			case <-time.After(time.Second):
+				if report := s.status(); report.State != status.Offline {
+					online = time.Now()
+				} else if time.Since(online) > offlinePatience {
+					s.answer(order, nil, errors.New(report.Error))
+				}
+			}
+		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("resync from %q to %q: %w", s.origin, s.db.Name, err)
+	}
+	return order.repairs, nil
+}

@@ -1,0 +1,243 @@
+package applier
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/change"
+	"satchel/internal/pg"
+	"satchel/internal/status"
+)
+
+// From this many rows on, COPY is worth a round trip of its own.
+const copyFromRows = 200
+
+// transaction is one transaction in the replica database. It applies whole
+// transactions of one stream, or of several that need each other.
+type transaction struct {
+	pipeline
+	db      *Database
+	release func()
+	begun   bool
+
+	// unlocked has the tables whose cached shapes are yet to be confirmed, under a lock.
+	unlocked []string
+	expected int64
+	duties   []*duty
+	runners  map[runnerKey]string
+	scratch  []*keySet
+}
+
+// begin takes a connection. A long transaction gets one of its own, so that the
+// database's other streams keep the shared ones.
+func (db *Database) begin(ctx context.Context, long bool) (*transaction, error) {
+	t := &transaction{db: db, runners: map[runnerKey]string{}}
+	if !long {
+		conn, err := db.pool.Acquire(ctx)
+		if err != nil {
+			return nil, err
+		}
+		t.conn, t.release = conn.Conn(), conn.Release
+		return t, nil
+	}
+	if err := db.LongJobs.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	conn, err := pg.Connect(ctx, db.URL, "apply", applySettings)
+	if err != nil {
+		db.LongJobs.Release(1)
+		return nil, err
+	}
+	t.conn, t.release = conn, func() {
+		pg.Close(conn)
+		db.LongJobs.Release(1)
+	}
+	return t, nil
+}
+
+// start queues BEGIN. Until then the connection commits each statement by itself.
+func (t *transaction) start() {
+	if !t.begun {
+		t.begun = true
+		t.queue("BEGIN")
+	}
+}
+
+// end rolls back what has not been committed, and gives the connection up.
+func (t *transaction) end() {
+	for _, d := range t.duties {
+		d.suspects.close()
+	}
+	for _, keys := range t.scratch {
+		keys.close()
+	}
+	if t.conn.PgConn().TxStatus() != 'I' {
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		// Code that failed was not cleaned up after, and prepared statements outlive a rollback.
+		if _, err := t.conn.Exec(ctx, "ROLLBACK"); err != nil || t.tainted {
+			pg.Close(t.conn)
+		}
+	}
+	t.release()
+}
+
+// errStale says that the cached shapes must be inspected again.
+var errStale = errors.New("the replica's schema has changed")
+
+// confirmShapes locks the tables, which keeps their code and constraints from
+// changing, and then checks that they have not changed already.
+func (t *transaction) confirmShapes(ctx context.Context) error {
+	if len(t.unlocked) == 0 {
+		return nil
+	}
+	stale := result{done: func(_ int64, err error) error {
+		if code := pg.Code(err); code == pg.SerializationFailure || code == pg.UndefinedTable || code == pg.UndefinedSchema {
+			return errStale
+		}
+		return err
+	}}
+	t.open().ExecParams("LOCK TABLE ONLY "+strings.Join(t.unlocked, ", ONLY ")+" IN ROW EXCLUSIVE MODE", nil, nil, nil, nil)
+	t.results, t.unlocked = append(t.results, stale), nil
+	return t.queuePrepared(ctx, `SELECT satchel_private.expect_schema($1)`, [][]byte{strconv.AppendInt(nil, t.expected, 10)}, nil, stale)
+}
+
+// write queues one write. txn is named in errors, and precise says that w is one change.
+func (t *transaction) write(ctx context.Context, w write, origin string, txn change.Transaction, precise bool) error {
+	s := w.shape
+	done := func(count int64, err error) error {
+		if want := w.count(); err == nil && want >= 0 && count != want {
+			err = errNoRow
+		}
+		return w.fault(err, origin, txn)
+	}
+	if w.kind == change.Insert && len(w.new) >= copyFromRows && s.Runner == "" && len(s.watched) == 0 && len(s.columns) > 0 {
+		if err := t.flush(ctx); err != nil {
+			return err
+		}
+		return done(t.copyRows(ctx, w))
+	}
+	hasAlways := slices.ContainsFunc(s.columns, func(c column) bool { return c.always })
+	r := result{done: done}
+	var o *observer
+	if n := len(s.watched); n > 0 {
+		o = t.observe(s, w.kind, !w.ambiguous)
+		r.row = func(values change.Row) error {
+			switch w.kind {
+			case change.Insert:
+				return o.row(nil, values)
+			case change.Update:
+				return o.row(values[:n], values[n:])
+			default:
+				return o.row(values, nil)
+			}
+		}
+	}
+	if err := t.queueQuery(ctx, w.statement(hasAlways && (w.rekeys || precise)), r); err != nil || o == nil || !o.mustAct() {
+		return err
+	} else if err := t.flush(ctx); err != nil {
+		return err
+	}
+	return t.act(ctx, o, w.kind)
+}
+
+func (t *transaction) copyRows(ctx context.Context, w write) (int64, error) {
+	var text []byte
+	for _, row := range w.new {
+		text = appendCopyRow(text, w.shape.columns, row)
+	}
+	tag, err := t.conn.PgConn().CopyFrom(ctx, bytes.NewReader(text), w.shape.copyIn())
+	return tag.RowsAffected(), err
+}
+
+func (s *shape) copyIn() string {
+	names := make([]string, len(s.columns))
+	for i, c := range s.columns {
+		names[i] = c.name
+	}
+	return "COPY " + pg.Columns(s.sql, names) + " FROM STDIN"
+}
+
+var errNoRow = errors.New("the row is not here")
+
+// writeError is a change that a table refused.
+type writeError struct {
+	status.Fault
+	shape *shape
+}
+
+func (e *writeError) Error() string { return e.Fault.Error() }
+func (e *writeError) Unwrap() error { return &e.Fault }
+
+func (w write) fault(err error, origin string, txn change.Transaction) error {
+	if err == nil || pg.Code(err) == "" && !errors.Is(err, errNoRow) || pg.Unreachable(err) {
+		return err
+	}
+	s := w.shape
+	verb := map[change.Kind]string{change.Insert: "an insert into", change.Update: "an update of", change.Delete: "a delete from", change.Truncate: "a truncate of"}[w.kind]
+	e := &writeError{shape: s, Fault: status.Fault{
+		Cause:  fmt.Sprintf("cannot apply %s %s, from transaction %d of %q", verb, s.name, txn.XID, origin),
+		Detail: pg.Explain(err), Err: err,
+		Remedy: fmt.Sprintf("remove what refuses the row here, such as a constraint that the primary lacks, or run `satchel resync %s`; the stream retries by itself", s.name),
+	}}
+	if rows := slices.Concat(w.old, w.new); len(rows) > 0 && w.count() == 1 {
+		e.Detail = "key " + s.keyText(rows[0]) + ": " + e.Detail
+	}
+	if errors.Is(err, errNoRow) {
+		e.Cause += ", as the replica has diverged"
+		e.Remedy = fmt.Sprintf("run `satchel resync %s`, which first saves the rows that it replaces", s.name)
+	} else if pg.Code(err) == pg.LockNotAvailable {
+		e.Remedy = "let the transaction that has locked the row or table here end (see pg_locks)"
+	}
+	return e
+}
+
+// actionFault words the failure of a declared action.
+func actionFault(err error, constraint, table string) error {
+	if code := pg.Code(err); code == "" || pg.Unreachable(err) || code == pg.Deadlock || code == pg.LockNotAvailable {
+		return err
+	}
+	return &status.Fault{
+		Cause:  fmt.Sprintf("foreign key %s: its action on %s fails", constraint, table),
+		Detail: pg.Explain(err), Err: err,
+		Remedy: "delete or repoint the rows that stand in its way, where they are written; the stream then resumes by itself",
+	}
+}
+
+// errMoved says that the stored position is not the one that this node last wrote.
+var errMoved = errors.New("the replica database was restored, or another node applied to it")
+
+// storePosition queues the write that makes delivery exactly-once.
+func (t *transaction) storePosition(ctx context.Context, origin string, batch int64, at change.Position) error {
+	params := [][]byte{[]byte(origin)}
+	for _, n := range []int64{batch, int64(at.Epoch), int64(at.LSN), at.Time} {
+		params = append(params, strconv.AppendInt(nil, n, 10))
+	}
+	return t.queuePrepared(ctx, `UPDATE satchel_private.stream SET batch = batch + 1, epoch = $3, lsn = $4, commit_time = $5 WHERE origin = $1 AND batch = $2`,
+		params, nil, result{done: func(count int64, err error) error {
+			if err == nil && count != 1 {
+				return errMoved
+			}
+			return err
+		}})
+}
+
+// commit follows a flush, as row counts are checked here and not by the server.
+func (t *transaction) commit(ctx context.Context) error {
+	if err := t.flush(ctx); err != nil {
+		return err
+	}
+	tag, err := t.conn.Exec(ctx, "COMMIT")
+	if err == nil && tag.String() != "COMMIT" {
+		return pgx.ErrTxCommitRollback
+	}
+	return err
+}

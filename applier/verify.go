@@ -1,0 +1,261 @@
+package applier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/change"
+	"satchel/internal/control"
+	"satchel/internal/digest"
+	"satchel/internal/pg"
+	"satchel/internal/reshape"
+	"satchel/internal/status"
+	"satchel/internal/wire"
+)
+
+const (
+	// maxPause bounds how long a stream stands still for a comparison to begin.
+	maxPause = 20 * time.Second
+	// A badly diverged table is shown by a sample.
+	maxRanges, maxDifferences = 64, 100
+)
+
+// Verify compares the selected tables with their primaries.
+func (db *Database) Verify(ctx context.Context, request control.VerifyRequest, watch control.Watcher) (all []control.Comparison, err error) {
+	for _, s := range db.list() {
+		if !s.selects(request.Tables) {
+			continue
+		}
+		found, failed := s.verify(ctx, request, watch)
+		if failed != nil {
+			failed = fmt.Errorf("cannot compare %q with %q: %w", db.Name, s.origin, failed)
+		}
+		all, err = append(all, found...), errors.Join(err, failed)
+	}
+	return all, err
+}
+
+func (s *stream) verify(ctx context.Context, request control.VerifyRequest, watch control.Watcher) ([]control.Comparison, error) {
+	var repairs []control.Repair
+	repair := func(tables Selection) error {
+		done, err := s.resync(ctx, tables, watch)
+		repairs = append(repairs, done...)
+		return err
+	}
+	var found []control.Comparison
+	var err error
+	for tried := map[string]bool{}; ; {
+		found, err = s.compare(ctx, request.Tables, watch)
+		// A stream that is blocked on a table cannot reach a position to compare at until that is repaired.
+		refused, blocked := errors.AsType[*writeError](err)
+		if !blocked || !request.Repair || !Selection(request.Tables).Covers(refused.shape.held.Table.Table) || tried[refused.shape.name] {
+			break
+		}
+		tried[refused.shape.name] = true
+		if err := repair(Selection{refused.shape.held.Table.String()}); err != nil {
+			return nil, err
+		}
+	}
+	var differing Selection
+	for _, c := range found {
+		if len(c.Differences) > 0 {
+			differing = append(differing, c.Table)
+		}
+	}
+	if err == nil && request.Repair && len(differing) > 0 {
+		err = repair(differing)
+	}
+	for i := range found {
+		if at := slices.IndexFunc(repairs, func(r control.Repair) bool { return r.Table == found[i].Table }); at >= 0 {
+			found[i].Repair = &repairs[at]
+		}
+	}
+	return found, err
+}
+
+// comparison has a snapshot at each end, both at one position of the stream.
+type comparison struct {
+	*conversation
+	conn *pgx.Conn
+	held reshape.Holdings
+}
+
+func (s *stream) compare(ctx context.Context, tables Selection, watch control.Watcher) (found []control.Comparison, _ error) {
+	watch(status.Progress{Step: s.db.Name + ": catching up with " + s.origin})
+	if err := s.settled(ctx, watch); err != nil {
+		return nil, err
+	}
+	conn, err := pg.Connect(ctx, s.db.URL, "verify", nil)
+	if err != nil {
+		return nil, err
+	}
+	defer pg.Close(conn)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	c := &comparison{conn: conn}
+	impatient := time.AfterFunc(maxPause, func() { cancel(errSlowSnapshot) })
+	err = s.meet(ctx, c)
+	if impatient.Stop(); c.conversation != nil {
+		defer c.close()
+	}
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	var selected []*reshape.Held
+	for _, h := range c.held {
+		if h.Live && !h.Table.Partitioned() && tables.Covers(h.Table.Table) {
+			selected = append(selected, h)
+		}
+	}
+	slices.SortFunc(selected, func(a, b *reshape.Held) int { return cmp.Compare(a.Table.String(), b.Table.String()) })
+	for i, h := range selected {
+		watch(status.Progress{Step: s.db.Name + ": comparing with " + s.origin, Done: int64(i), Total: int64(len(selected))})
+		result := control.Comparison{Origin: s.origin, Replica: s.db.Name, Table: h.Table.String()}
+		if err := c.table(ctx, h, &result); err != nil {
+			return found, fmt.Errorf("%s: %w", result.Table, err)
+		}
+		found = append(found, result)
+	}
+	return found, nil
+}
+
+var errSlowSnapshot = errors.New("no common position was reached in time, most likely because a long write transaction is open on the origin's server; try again once it has ended")
+
+// settled waits for the stream to catch up, so that it need stand still only briefly.
+func (s *stream) settled(ctx context.Context, watch control.Watcher) error {
+	for fine := time.Now(); ; {
+		brief, cancel := context.WithTimeout(ctx, time.Second)
+		err := s.watching(watch, func() error { return s.wait(brief) })
+		cancel()
+		r, _ := s.gauge.read()
+		switch state := r.state(); {
+		case err == nil || ctx.Err() != nil:
+			return ctx.Err()
+		case state == status.Blocked, state == status.Offline && time.Since(fine) > offlinePatience:
+			return fmt.Errorf("the stream is %s: %w", state, r.fault)
+		case state != status.Offline:
+			fine = time.Now()
+			// A slow link may need more than a moment for the question alone.
+			if state == status.Streaming && !r.freshAt.IsZero() && age(r.freshAt) < maxPause/4 {
+				return nil
+			}
+		}
+	}
+}
+
+// meet stops the stream, has the origin take a snapshot, applies exactly up to it, and takes one here.
+func (s *stream) meet(ctx context.Context, c *comparison) (err error) {
+	if err := s.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.turn.Release(1)
+	busy := errors.New("the stream is reconnecting or copying; try again")
+	if s.cursor.inbox == nil || s.copy != nil {
+		return busy
+	}
+	if c.conversation, err = converse(ctx, s, wire.ComparePath, s.route()); err != nil {
+		return err
+	}
+	barrier, err := wire.Receive[wire.Barrier](c.in)
+	if err != nil {
+		return s.unreachable(err)
+	} else if barrier.At.Epoch != s.position.Epoch {
+		return busy
+	}
+	if err := s.applyThrough(ctx, barrier.At); err != nil {
+		return err
+	}
+	c.held = s.held
+	_, err = c.conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT`)
+	return err
+}
+
+func (s *stream) applyThrough(ctx context.Context, at change.Position) error {
+	for {
+		_, last, arrived, ended := s.cursor.inbox.state()
+		committed := s.db.nextCommit()
+		progressed, err := s.apply(ctx, at)
+		_, waiting := errors.AsType[*violation](err)
+		switch {
+		case err != nil && !waiting:
+			return err
+		case progressed:
+			continue
+		case !waiting && (!last.Before(at) || !s.position.Before(at)):
+			return nil
+		case ended != nil:
+			return ended
+		}
+		select {
+		case <-arrived:
+		case <-committed:
+		case <-ctx.Done():
+			return cmp.Or(err, ctx.Err())
+		}
+	}
+}
+
+func (c *comparison) table(ctx context.Context, h *reshape.Held, result *control.Comparison) error {
+	source, err := c.source(ctx, h)
+	if err != nil {
+		return err
+	}
+	// Each question goes out first, so that both ends read at once.
+	ask := func(q wire.Question, read func() (digest.Answer, error)) (ours, theirs digest.Answer, err error) {
+		if err = wire.Send(c.out, wire.MessageFrame, q); err == nil {
+			ours, err = read()
+		}
+		if err == nil {
+			theirs, err = wire.Receive[digest.Answer](c.in)
+		}
+		return ours, theirs, err
+	}
+	ours, theirs, err := ask(wire.Question{OID: h.Table.OID}, func() (digest.Answer, error) { return source.Sums(ctx, c.conn.PgConn()) })
+	ranges := digest.Differing(ours, theirs)
+	if result.Rows = theirs.Count; err == nil && len(ranges) > 0 {
+		q := wire.Question{OID: h.Table.OID, Of: len(theirs.Sums), Ranges: ranges[:min(len(ranges), maxRanges)]}
+		ours, theirs, err = ask(q, func() (digest.Answer, error) { return source.Rows(ctx, c.conn.PgConn(), q.Of, q.Ranges) })
+		differences := source.Differences(ours.Rows, theirs.Rows)
+		if ours.Count > digest.MaxRows { // a row that was not listed here is not therefore missing
+			differences = slices.DeleteFunc(differences, func(d control.Difference) bool { return d.Kind == control.Missing })
+		}
+		result.Differences = differences[:min(len(differences), maxDifferences)]
+		result.More = len(ranges) > maxRanges || len(differences) > maxDifferences
+	}
+	if err == nil {
+		_, err = c.conn.Exec(ctx, `ROLLBACK TO held; RELEASE held`)
+	}
+	return err
+}
+
+// source locks the table here, and names its columns as they are here.
+func (c *comparison) source(ctx context.Context, h *reshape.Held) (digest.Source, error) {
+	source := digest.SourceOf(&h.Table)
+	here, err := reshape.Outline(ctx, c.conn, h.Local)
+	if err != nil {
+		return source, err
+	} else if here == nil {
+		return source, errors.New("it was dropped here, and is about to be copied again")
+	}
+	source.SQL = here.SQL()
+	for i, theirs := range h.Table.Stored() {
+		if ours := h.Column(theirs, here); ours != nil {
+			source.Columns[i] = ours.Name
+		}
+	}
+	if _, err := c.conn.Exec(ctx, `SAVEPOINT held; LOCK TABLE ONLY `+source.SQL+` IN ACCESS SHARE MODE`); err != nil {
+		return source, err
+	}
+	var same bool
+	err = c.conn.QueryRow(ctx, `SELECT relfilenode = pg_relation_filenode(oid) FROM pg_class WHERE oid = $1`, h.Local).Scan(&same)
+	if err == nil && !same {
+		err = errors.New("it was rewritten during the comparison; run the command again")
+	}
+	return source, err
+}

@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"satchel/node"
+)
+
+func runCommand(build Build) *cli.Command {
+	return &cli.Command{
+		Name:  "run",
+		Usage: "run the node in the foreground",
+		Description: "Prepares this node's databases and replicates, logging to standard error. SIGHUP reloads the map.\n" +
+			"SIGINT or SIGTERM stops the node cleanly; a second one stops it at once, which loses nothing.",
+		Flags: []cli.Flag{
+			configFlag(),
+			&cli.BoolFlag{Name: "debug", Usage: "log more", DisableDefaultText: true},
+		},
+		Action: func(c *cli.Context) error {
+			// Never undone: a SIGHUP during shutdown must not kill the process.
+			reload := make(chan os.Signal, 1)
+			signal.Notify(reload, syscall.SIGHUP)
+			file, err := loadConfig(c)
+			if err != nil {
+				return err
+			}
+			var options slog.HandlerOptions
+			if c.Bool("debug") {
+				options.Level = slog.LevelDebug
+			}
+			log := slog.New(slog.NewTextHandler(c.App.ErrWriter, &options))
+			for _, warning := range file.Warnings {
+				log.Warn("check the configuration", "warning", warning)
+			}
+			return node.Run(c.Context, file, node.Options{Version: build.Version, Log: log, Reload: reload})
+		},
+	}
+}
+
+func removeCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "remove",
+		Usage: "take Satchel out of this node's databases",
+		Description: "Drops Satchel's schema, triggers, publication and slot from every database in the file. The tables\n" +
+			"and their rows stay, and replicas become writable. Stop the node first.",
+		Flags: []cli.Flag{configFlag()},
+		Action: func(c *cli.Context) error {
+			file, err := loadConfig(c)
+			if err != nil {
+				return err
+			}
+			return node.Remove(c.Context, file, c.App.Writer)
+		},
+	}
+}

@@ -1,0 +1,188 @@
+// Package digest owns how two copies of a table are compared without sending
+// rows. Rows fall into ranges by the hash of their key, which no collation can
+// upset; a range's sum is the sum of its rows' hashes, so order does not matter.
+package digest
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"satchel/internal/catalog"
+	"satchel/internal/control"
+	"satchel/internal/pg"
+)
+
+const (
+	maxRanges    = 1 << 14
+	rowsPerRange = 64
+	maxKeyText   = 200
+)
+
+// Source is a table to read.
+type Source struct {
+	SQL     string // its quoted name
+	Columns []string
+	// Key has the places of the key in Columns; none if the whole row is the key.
+	Key []int
+}
+
+// SourceOf is the table as its origin has it.
+func SourceOf(t *catalog.Table) Source {
+	s := Source{SQL: t.SQL()}
+	for i, c := range t.Stored() {
+		if s.Columns = append(s.Columns, c.Name); slices.Contains(t.Key, c.Num) {
+			s.Key = append(s.Key, i)
+		}
+	}
+	return s
+}
+
+// Answer is a table's sums, or some of its rows.
+type Answer struct {
+	Count int64    `json:"count"`
+	Sums  []uint64 `json:"sums,omitempty"`
+	Rows  []Row    `json:"rows,omitempty"`
+}
+
+// Row stands for one row.
+type Row struct {
+	Key  string `json:"key"`
+	Hash uint64 `json:"hash"`
+}
+
+// Sums reads the whole table. A small table gets few ranges.
+func (s Source) Sums(ctx context.Context, conn *pgconn.PgConn) (Answer, error) {
+	a := Answer{Sums: make([]uint64, maxRanges)}
+	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
+		a.Count++
+		a.Sums[rangeOf(key, maxRanges)] += hash
+	})
+	return a, err
+}
+
+// Compact folds the sums into as few ranges as suit the row count.
+func (a Answer) Compact() Answer {
+	n := len(a.Sums)
+	for n > 1 && int64(n)*rowsPerRange > a.Count {
+		n /= 2
+	}
+	a.Sums = fold(a.Sums, n)
+	return a
+}
+
+func fold(sums []uint64, n int) []uint64 {
+	folded := make([]uint64, n)
+	for i, sum := range sums {
+		folded[i%n] += sum
+	}
+	return folded
+}
+
+// Differing returns the ranges of theirs, which was compacted, that differ in ours.
+func Differing(ours, theirs Answer) []int {
+	if len(theirs.Sums) == 0 {
+		return nil
+	}
+	var ranges []int
+	for i, sum := range fold(ours.Sums, len(theirs.Sums)) {
+		if sum != theirs.Sums[i] {
+			ranges = append(ranges, i)
+		}
+	}
+	return ranges
+}
+
+// MaxRows bounds the rows of one Answer.
+const MaxRows = 100_000
+
+// Rows returns the rows in some of the table's ranges, of which there are n.
+// Count tells how many there are, of which only MaxRows are listed.
+func (s Source) Rows(ctx context.Context, conn *pgconn.PgConn, n int, ranges []int) (Answer, error) {
+	var a Answer
+	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
+		if _, wanted := slices.BinarySearch(ranges, rangeOf(key, max(n, 1))); wanted {
+			if a.Count++; a.Count <= MaxRows {
+				text := strings.ReplaceAll(string(key[:min(len(key), maxKeyText)]), "\t", ", ")
+				a.Rows = append(a.Rows, Row{Key: strings.ToValidUTF8(text, ""), Hash: hash})
+			}
+		}
+	})
+	return a, err
+}
+
+// Differences names the rows in which a replica differs from its primary, in key order.
+func (s Source) Differences(replica, primary []Row) []control.Difference {
+	surplus := map[Row]int{}
+	for _, row := range replica {
+		surplus[row]++
+	}
+	for _, row := range primary {
+		surplus[row]--
+	}
+	kinds := map[string]control.DifferenceKind{}
+	for row, n := range surplus {
+		switch {
+		case n == 0:
+		case kinds[row.Key] != "":
+			kinds[row.Key] = control.Changed
+		case n > 0:
+			kinds[row.Key] = control.Extra
+		default:
+			kinds[row.Key] = control.Missing
+		}
+	}
+	names := s.Columns
+	if len(s.Key) > 0 {
+		names = nil
+		for _, i := range s.Key {
+			names = append(names, s.Columns[i])
+		}
+	}
+	var differences []control.Difference
+	for _, key := range slices.Sorted(maps.Keys(kinds)) {
+		differences = append(differences, control.Difference{Key: "(" + strings.Join(names, ", ") + ")=(" + key + ")", Kind: kinds[key]})
+	}
+	return differences
+}
+
+func rangeOf(key []byte, n int) int { return int(crc32.ChecksumIEEE(key) % uint32(n)) }
+
+// scan uses COPY, which plans no query and so runs none of the table's code.
+func (s Source) scan(ctx context.Context, conn *pgconn.PgConn, each func(key []byte, hash uint64)) error {
+	_, err := conn.CopyTo(ctx, &rowWriter{key: s.Key, each: each}, "COPY "+pg.Columns(s.SQL, s.Columns)+" TO STDOUT")
+	return err
+}
+
+// rowWriter relies on COPY sending one row per message.
+type rowWriter struct {
+	key  []int
+	each func(key []byte, hash uint64)
+	buf  []byte
+}
+
+func (w *rowWriter) Write(line []byte) (int, error) {
+	row := bytes.TrimSuffix(line, []byte("\n"))
+	key := row
+	if len(w.key) > 0 {
+		key = w.buf[:0]
+		place := 0
+		for field := range bytes.SplitSeq(row, []byte("\t")) {
+			if slices.Contains(w.key, place) {
+				key = append(append(key, field...), '\t')
+			}
+			place++
+		}
+		w.buf, key = key, bytes.TrimSuffix(key, []byte("\t"))
+	}
+	sum := sha256.Sum256(row)
+	w.each(key, binary.BigEndian.Uint64(sum[:]))
+	return len(line), nil
+}

@@ -1,0 +1,118 @@
+package ship
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/catalog"
+	"satchel/internal/change"
+	"satchel/internal/pg"
+	"satchel/internal/status"
+)
+
+// snapshot is the origin as it was at one position.
+type snapshot struct {
+	conn *pgx.Conn
+	at   change.Position
+	now  pg.Querier // sees the present
+}
+
+// errMoved says that a table changed in a way that a snapshot cannot see past.
+var errMoved = errors.New("a table was altered or truncated while it was being read")
+
+// snapshot expects the queue to be kept for the replica from before the call.
+func (r *route) snapshot(ctx context.Context) (*snapshot, error) {
+	before, err := r.Capture.Mark(ctx)
+	if err != nil {
+		return nil, err
+	}
+	conn, lsn, err := r.borrowSlot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &snapshot{conn: conn, now: r.DB}
+	after, err := r.Capture.Mark(ctx)
+	if err == nil && after.Epoch != before.Epoch {
+		err = errStarting
+	} else if err == nil {
+		s.at, err = r.Queue.Locate(change.Position{Epoch: after.Epoch, LSN: lsn})
+	}
+	if err != nil {
+		pg.Close(conn)
+		return nil, err
+	}
+	return s, nil
+}
+
+// borrowSlot waits a while for a slot and a sender, which other copies hold only briefly.
+func (r *route) borrowSlot(ctx context.Context) (*pgx.Conn, uint64, error) {
+	for tries := 0; ; tries++ {
+		conn, lsn, err := r.Capture.Snapshot(ctx)
+		if code := pg.Code(err); code != pg.TooManyConnections && code != pg.LimitExceeded {
+			return conn, lsn, err
+		} else if tries == 50 {
+			return nil, 0, &status.Fault{
+				Cause: "its server has no room for the temporary slot that a copy needs", Detail: err.Error(), Err: err,
+				Remedy: "run `satchel check --fix` there, to raise max_replication_slots and max_wal_senders",
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return nil, 0, ctx.Err()
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+// hold locks a table until the matching release, and fails with errMoved unless
+// it is still as the snapshot saw it: a rewritten table would look empty.
+func (s *snapshot) hold(ctx context.Context, t *catalog.Table) error {
+	// The time-out is below PostgreSQL's for deadlocks, so a migration is never the one to lose.
+	_, err := s.conn.Exec(ctx, fmt.Sprintf(`SAVEPOINT held; SET LOCAL lock_timeout = '500ms'; LOCK TABLE ONLY %s IN ACCESS SHARE MODE`, t.SQL()))
+	if code := pg.Code(err); code == pg.LockNotAvailable || code == pg.UndefinedTable || code == pg.UndefinedSchema {
+		return errMoved
+	} else if err != nil {
+		return err
+	}
+	var same bool
+	// The functions see the present, and the catalog's rows are the snapshot's.
+	err = s.conn.QueryRow(ctx, `
+		SELECT (to_regclass($1) = oid AND relfilenode = pg_relation_filenode(oid)) IS TRUE AND NOT EXISTS (
+			SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+			AND (pg_identify_object_as_address('pg_class'::regclass, c.oid, attnum)).object_names[3] IS DISTINCT FROM attname)
+		FROM pg_class c WHERE oid = $2`, t.SQL(), t.OID).Scan(&same)
+	if err == nil && !same {
+		return errMoved
+	}
+	return err
+}
+
+// release ends the latest hold, after the table has been read. No lock keeps an
+// enum's labels from changing meanwhile, so they are checked now.
+func (s *snapshot) release(ctx context.Context, t *catalog.Table) error {
+	if len(t.Types) > 0 {
+		now, err := entries(ctx, s.now, []uint32{t.OID})
+		if err != nil {
+			return err
+		} else if len(now) == 0 || !reflect.DeepEqual(now[0].Table.Types, t.Types) {
+			return errMoved
+		}
+	}
+	_, err := s.conn.Exec(ctx, `ROLLBACK TO held; RELEASE held`)
+	return err
+}
+
+// take waits for one of the node's turns at reading a snapshot.
+func (s *Service) take(ctx context.Context) (giveBack func(), err error) {
+	select {
+	case s.snapshots <- struct{}{}:
+		return func() { <-s.snapshots }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}

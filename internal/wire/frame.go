@@ -1,0 +1,91 @@
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// Kind says what a frame holds. A frame is its kind, its body's length as a
+// uvarint, and its body.
+type Kind byte
+
+// The kinds of frame. All but ChunkFrame hold JSON.
+const (
+	ChunkFrame   Kind = 'c'
+	BeatFrame    Kind = 'b'
+	NoticeFrame  Kind = 'n'
+	MessageFrame Kind = 'm' // whichever message the conversation is at
+)
+
+// One row can be a gigabyte, and an update carries two.
+const maxChunk, maxMessage = 1<<31 - 1, 64 << 20
+
+// ErrProtocol is the answer to a frame that has no place in the conversation.
+var ErrProtocol = errors.New("the peer sent something that this version cannot read")
+
+// Append adds one frame to b.
+func Append(b []byte, kind Kind, body []byte) []byte {
+	return append(binary.AppendUvarint(append(b, byte(kind)), uint64(len(body))), body...)
+}
+
+// Send sends a frame of JSON.
+func Send[T any](w io.Writer, kind Kind, message T) error {
+	body, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(Append(nil, kind, body))
+	return err
+}
+
+// Read receives one frame. It allocates as bytes arrive, not as the length claims.
+func Read(r *bufio.Reader) (Kind, []byte, error) {
+	first, err := r.ReadByte()
+	if err != nil {
+		return 0, nil, err
+	}
+	kind := Kind(first)
+	size, err := binary.ReadUvarint(r)
+	if err != nil {
+		return 0, nil, err
+	} else if size > maxChunk || kind != ChunkFrame && size > maxMessage {
+		return 0, nil, fmt.Errorf("%w: a frame of %d bytes", ErrProtocol, size)
+	}
+	if size <= 1<<20 {
+		body := make([]byte, size)
+		_, err := io.ReadFull(r, body)
+		return kind, body, err
+	}
+	var body bytes.Buffer
+	_, err = io.CopyN(&body, r, int64(size))
+	return kind, body.Bytes(), err
+}
+
+// Decode reads a frame's JSON.
+func Decode[T any](body []byte) (message T, err error) {
+	if err := json.Unmarshal(body, &message); err != nil {
+		return message, fmt.Errorf("%w: %w", ErrProtocol, err)
+	}
+	return message, nil
+}
+
+// Receive reads the next message. A Refusal in its place comes back as the error.
+func Receive[T any](r *bufio.Reader) (message T, err error) {
+	kind, body, err := Read(r)
+	switch {
+	case err != nil:
+		return message, err
+	case kind == MessageFrame:
+		return Decode[T](body)
+	case kind == NoticeFrame:
+		if notice, err := Decode[Notice](body); err == nil && notice.Refusal != nil {
+			return message, notice.Refusal
+		}
+	}
+	return message, ErrProtocol
+}

@@ -1,0 +1,285 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
+
+	"satchel/applier"
+	"satchel/capture"
+	"satchel/internal/config"
+	"satchel/internal/pg"
+	"satchel/internal/placement"
+	"satchel/internal/preflight"
+	"satchel/internal/schema"
+	"satchel/internal/status"
+)
+
+const retryEvery = 500 * time.Millisecond
+
+// database is one database beside the node, as replica and perhaps as origin.
+type database struct {
+	node      *node
+	name, url string
+	log       *slog.Logger
+	pool      *pgxpool.Pool
+	applier   *applier.Database
+	origin    atomic.Pointer[origin]
+	// remap is signalled when the node's map has changed.
+	remap chan struct{}
+
+	mu sync.Mutex
+	// fault is why the database is not served, and pending why its tables do not all have their roles.
+	fault, pending error
+	// settled is the configuration whose map is fully in force here.
+	settled *config.Config
+}
+
+var errPreparing = errors.New("the database is being prepared")
+
+func (n *node) openDatabase(name string, c *config.Config) (_ *database, err error) {
+	db := &database{node: n, name: name, url: c.Databases[name], log: n.Log.With("database", name), remap: make(chan struct{}, 1), fault: errPreparing}
+	if db.pool, err = pg.NewPool(db.url, "node", 2, nil); err != nil {
+		return nil, fmt.Errorf("%s: %w", c.Where("databases", name), err)
+	}
+	db.applier, err = applier.New(applier.Options{
+		Name: name, URL: db.url, DB: db.pool, Port: n.port, Host: n.host, HostsChanged: n.cluster.Changed, LongJobs: n.longJobs, Log: n.Log,
+		CopyDir: filepath.Join(c.DataDir, incomingDir, name), Scratch: filepath.Join(c.DataDir, scratchDir), SavedDir: filepath.Join(c.DataDir, savedDir),
+	})
+	if err != nil {
+		db.pool.Close()
+		return nil, err
+	}
+	db.applier.Declare(c.Tables)
+	// The queue is opened at once, so that replicas can drain it while the database is down.
+	if c.Tables.IsOrigin(name) {
+		if err = db.openOrigin(c); err != nil {
+			db.close()
+			return nil, err
+		}
+	}
+	return db, nil
+}
+
+func (db *database) close() {
+	db.applier.Close()
+	db.closeOrigin()
+	db.pool.Close()
+}
+
+// run serves the database until ctx ends, starting over after any failure.
+func (db *database) run(ctx context.Context) {
+	if o := db.origin.Load(); o != nil {
+		o.start()
+	}
+	for {
+		err := db.session(ctx)
+		if ctx.Err() != nil {
+			return
+		} else if errors.Is(err, errRemapped) || errors.Is(err, capture.ErrRewound) {
+			continue
+		}
+		db.setFault(err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryEvery):
+		}
+	}
+}
+
+func (db *database) setFault(err error) {
+	if pg.Unreachable(err) {
+		finding := preflight.Unreachable(err)
+		err = &status.Fault{Cause: fmt.Sprintf("cannot use the database %q", db.name), Detail: finding.Problem, Remedy: finding.Remedy, Err: err}
+		db.pool.Reset()
+	}
+	db.mu.Lock()
+	before := db.fault
+	db.fault = err
+	db.mu.Unlock()
+	if err != nil && (before == nil || before.Error() != err.Error()) {
+		db.log.Error("the database is not being served", "error", err)
+	} else if err == nil && before != nil {
+		db.log.Info("the database is being served")
+	}
+	if o := db.origin.Load(); o != nil {
+		o.SetFault(err)
+	}
+}
+
+// errRemapped ends a session when the database starts or stops being an origin.
+var errRemapped = errors.New("the map has changed")
+
+// session serves the database for as long as one connection to it lasts.
+func (db *database) session(ctx context.Context) (err error) {
+	c := db.node.currentConfig()
+	conn, err := db.prepare(ctx, c)
+	if err != nil {
+		db.applier.Suspend(nil, nil)
+		db.applier.Declare(c.Tables)
+		db.applier.Suspend(nil, err)
+		if o := db.origin.Load(); o != nil && pg.Unreachable(err) {
+			o.SetRules(c.Tables)
+		}
+		return err
+	}
+	defer pg.Close(conn)
+	if err := db.applyMap(ctx, c); err != nil {
+		return err
+	}
+	db.node.locks.Prepared(db.name)
+
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return db.applier.Run(running) })
+	group.Go(func() error { return db.followMap(running, c) })
+	if o := db.origin.Load(); o != nil {
+		defer func() { o.SetFault(err) }()
+		group.Go(func() error { return o.capture.Run(running, conn, func() { db.setFault(nil) }) })
+	} else {
+		db.setFault(nil)
+		group.Go(func() error { return watchConnection(running, conn) })
+	}
+	return group.Wait()
+}
+
+// watchConnection returns when the server ends the connection, as it does to shut down.
+func watchConnection(ctx context.Context, conn *pgx.Conn) error {
+	defer context.AfterFunc(ctx, func() { _ = conn.PgConn().Conn().SetDeadline(time.Now()) })()
+	_, err := conn.WaitForNotification(context.WithoutCancel(ctx)) // none ever comes
+	return err
+}
+
+// prepare connects, checks the server, and installs the schema. The connection
+// holds the lock that keeps other nodes away.
+func (db *database) prepare(ctx context.Context, c *config.Config) (_ *pgx.Conn, err error) {
+	conn, err := pg.Connect(ctx, db.url, "node", nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			pg.Close(conn)
+		}
+	}()
+	findings, err := preflight.Database(ctx, conn, db.name, c)
+	if err != nil {
+		return nil, err
+	}
+	var problems, remedies []string
+	for _, f := range findings {
+		if f.Fatal {
+			problems, remedies = append(problems, f.Problem), append(remedies, f.Remedy)
+		}
+	}
+	if len(problems) > 0 {
+		return nil, &status.Fault{Cause: strings.Join(problems, "; "), Remedy: strings.Join(remedies, "; ")}
+	}
+	if err := schema.Claim(ctx, conn); err != nil {
+		return nil, err
+	} else if err := schema.Install(ctx, conn, db.name); err != nil {
+		return nil, err
+	}
+	return conn, schema.CheckMap(ctx, conn, db.name, c.Tables)
+}
+
+// followMap takes up new maps, and goes on trying the tables that were busy.
+func (db *database) followMap(ctx context.Context, applied *config.Config) error {
+	for {
+		var retry <-chan time.Time
+		if _, pending := db.health(); pending != nil {
+			retry = time.After(2 * retryEvery)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-db.remap:
+		case <-retry:
+		}
+		c := db.node.currentConfig()
+		if c.Tables.IsOrigin(db.name) != applied.Tables.IsOrigin(db.name) {
+			return errRemapped
+		} else if err := db.applyMap(ctx, c); err != nil {
+			return err
+		}
+	}
+}
+
+// applyMap puts a map in force, as far as the tables' locks allow.
+func (db *database) applyMap(ctx context.Context, c *config.Config) error {
+	isOrigin := c.Tables.IsOrigin(db.name)
+	if isOrigin && db.origin.Load() == nil {
+		if err := db.openOrigin(c); err != nil {
+			return err
+		}
+		db.origin.Load().start()
+	}
+	db.applier.Suspend(append(placement.Map{}, c.Tables...), applier.ErrStarting)
+	var pending error
+	err := db.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		if err := schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err != nil {
+			return err
+		}
+		if pending = schema.Reconcile(ctx, conn.Conn(), db.name, c.Tables, false); status.AsFault(pending) == nil && pending != nil {
+			return pending
+		} else if !isOrigin && pending == nil {
+			db.closeOrigin()
+			return db.retire(ctx, conn.Conn(), c)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if o := db.origin.Load(); o != nil {
+		o.SetPending(pending)
+		o.SetRules(c.Tables)
+	}
+	if err := db.applier.Resume(ctx, c.Tables); err != nil {
+		return err
+	}
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if pending != nil && db.pending == nil {
+		db.log.Warn("the map is not fully in force yet", "error", pending)
+	}
+	db.pending, db.settled = pending, c
+	return nil
+}
+
+func (db *database) health() (fault, pending error) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return db.fault, db.pending
+}
+
+// awaitMap returns once the node's map is in force here, or why it is not.
+func (db *database) awaitMap(ctx context.Context) error {
+	for {
+		c := db.node.currentConfig()
+		db.mu.Lock()
+		settled, why := db.settled == c, errors.Join(db.fault, db.pending)
+		db.mu.Unlock()
+		if settled && why == nil {
+			return nil
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			if why == nil {
+				why = errPreparing
+			}
+			return fmt.Errorf("database %q: %w", db.name, why)
+		}
+	}
+}

@@ -1,0 +1,72 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"satchel/internal/config"
+	"satchel/internal/status"
+)
+
+// The folders in data_dir that hold replication's files.
+const (
+	queueDir    = "queue"    // <origin>.db
+	outgoingDir = "outgoing" // <origin>/<replica>.*, copies for replicas
+	incomingDir = "incoming" // <replica>/<origin>.*, copies from origins
+	scratchDir  = "scratch"
+	savedDir    = "saved"
+)
+
+// claimDataDir keeps any other node, or `remove`, out of data_dir until release.
+func claimDataDir(c *config.Config) (release func(), _ error) {
+	err := os.MkdirAll(c.DataDir, 0o700)
+	var file *os.File
+	if err == nil {
+		file, err = os.OpenFile(filepath.Join(c.DataDir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	if err != nil {
+		return nil, &status.Fault{
+			Cause: c.Where("data_dir") + ": cannot use data_dir", Detail: err.Error(), Err: err,
+			Remedy: "make it a folder that this user owns, or set data_dir to another",
+		}
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return nil, errors.Join(&status.Fault{
+			Cause: fmt.Sprintf("%s: data_dir %s is in use by a running node", c.Where("data_dir"), c.DataDir), Err: err,
+			Remedy: "stop that node first, or give each node a data_dir of its own",
+		}, file.Close())
+	}
+	return func() { _ = file.Close() }, nil // the lock goes either way
+}
+
+// defaultQueueLimit applies when the file sets none.
+const defaultQueueLimit = 20e9
+
+// queueLimit returns the size that one queue, which has the given size, may have.
+// The limit is for all of the node's queues together; when they pass it, those
+// above an even share give way.
+func (n *node) queueLimit(own *database, size int64) int64 {
+	c := n.currentConfig()
+	others, count := int64(0), int64(1)
+	for _, db := range n.databases {
+		if o := db.origin.Load(); o != nil && db != own {
+			used, _ := o.queue.Usage()
+			others, count = others+used, count+1
+		}
+	}
+	limit := c.QueueLimit
+	if limit == 0 {
+		// The disk is often PostgreSQL's too, so half of what the queues could take stays free.
+		limit = defaultQueueLimit
+		var disk syscall.Statfs_t
+		if syscall.Statfs(c.DataDir, &disk) == nil {
+			limit = min(limit, (int64(disk.Bavail)*int64(disk.Bsize)+others+size)/2) //nolint:unconvert // the types differ by system
+		}
+	}
+	return max(limit-others, limit/count)
+}

@@ -1,0 +1,102 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"satchel/gossip"
+	"satchel/internal/change"
+	"satchel/internal/config"
+	"satchel/internal/peer"
+	"satchel/internal/status"
+	"satchel/lock"
+)
+
+const forgetPath = "/forget"
+
+func (n *node) startLocks(c *config.Config) (err error) {
+	n.locks, err = lock.Start(lock.Options{
+		Name: n.name, DataDir: c.DataDir, Voters: c.Voters, Databases: c.Databases, Port: n.port, Replication: replication{n}, Log: n.Log,
+		Members: func() (members []lock.Member) {
+			for _, m := range n.cluster.Members() {
+				members = append(members, lock.Member{Name: m.Name, Address: m.Address, Alive: m.Alive, Voters: m.Voters})
+			}
+			return members
+		},
+	})
+	peer.Serve(n.port, forgetPath, func(_ context.Context, name string) (bool, error) { return true, n.forgetHere(name) })
+	return err
+}
+
+// replication is the rest of the node, as package lock sees it.
+type replication struct{ *node }
+
+func (r replication) Mark(ctx context.Context, database string) (change.Position, error) {
+	if o := r.databases[database].origin.Load(); o != nil {
+		return o.capture.Mark(ctx)
+	}
+	return change.Position{}, nil
+}
+
+func (r replication) Await(ctx context.Context, replica, origin string, at change.Position) error {
+	return r.databases[replica].applier.Await(ctx, origin, at)
+}
+
+func (r replication) Acknowledged(database string) change.Position {
+	if o := r.databases[database].origin.Load(); o != nil {
+		return o.queue.Acknowledged()
+	}
+	return change.Position{}
+}
+
+// Locks implements control.Node.
+func (n *node) Locks(ctx context.Context) ([]status.Lock, error) { return n.locks.Locks(ctx) }
+
+// BreakLock implements control.Node.
+func (n *node) BreakLock(ctx context.Context, key string) error { return n.locks.Break(ctx, key) }
+
+// Forget implements control.Node.
+func (n *node) Forget(ctx context.Context, name string) error {
+	member, known := n.cluster.Member(name)
+	if known && member.Alive {
+		return n.cluster.Forget(name) // which refuses, and says why
+	}
+	var failures error
+	if len(n.currentConfig().Voters) > 0 {
+		if err := n.locks.Forget(ctx, name); err != nil {
+			return err
+		}
+	}
+	for _, m := range n.cluster.Members() {
+		if m.Alive && m.Name != n.name {
+			if _, err := peer.Call[string, bool](ctx, n.port, m.Address, forgetPath, name); err != nil {
+				failures = errors.Join(failures, fmt.Errorf("node %q has not forgotten it; run the command there too: %w", m.Name, err))
+			}
+		}
+	}
+	if !known {
+		return errors.Join(failures, n.cluster.Forget(name))
+	}
+	return errors.Join(failures, n.forgetHere(name))
+}
+
+// forgetHere drops a node from this one's gossip and queues.
+func (n *node) forgetHere(name string) error {
+	member, _ := n.cluster.Member(name)
+	if err := n.cluster.Forget(name); err != nil && !errors.Is(err, gossip.ErrUnknownNode) {
+		return err
+	}
+	for _, replica := range member.Databases {
+		// Its databases may have moved to another node.
+		if _, err := n.cluster.Host(replica); err == nil {
+			continue
+		}
+		for _, db := range n.databases {
+			if o := db.origin.Load(); o != nil {
+				o.Forget(replica)
+			}
+		}
+	}
+	return nil
+}

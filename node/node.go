@@ -1,0 +1,153 @@
+// Package node owns a running Satchel: it wires the parts together, starts and
+// ends them in order, and answers commands.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"satchel/gossip"
+	"satchel/internal/config"
+	"satchel/internal/control"
+	"satchel/internal/dashboard"
+	"satchel/internal/peer"
+	"satchel/internal/ship"
+	"satchel/lock"
+)
+
+// longJobs bounds a node's connections for copies and large transactions.
+const longJobs = 4
+
+// Options are what Run needs besides the configuration.
+type Options struct {
+	Version string
+	Log     *slog.Logger
+	// Reload asks for the file to be read again.
+	Reload <-chan os.Signal
+}
+
+// node's fields are set before anything can call it, except those under mu.
+type node struct {
+	Options
+	name      string
+	port      *peer.Port
+	cluster   *gossip.Cluster
+	shipping  *ship.Service
+	longJobs  *semaphore.Weighted
+	locks     *lock.Service
+	databases map[string]*database
+
+	mu     sync.Mutex
+	config *config.Config
+	// refused is why the file, as it was last read, is not in force.
+	refused error
+	heard   map[streamKey]heard
+}
+
+// Run runs a node until ctx ends. A database that is down or misconfigured is
+// reported and retried; only faults of the node as a whole end it.
+func Run(ctx context.Context, c *config.Config, o Options) (err error) {
+	n := &node{Options: o, name: c.Name, config: c, longJobs: semaphore.NewWeighted(longJobs), databases: map[string]*database{}}
+	secret, err := c.Secret()
+	if err != nil {
+		return err
+	}
+	release, err := claimDataDir(c)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := checkMaps(ctx, c); err != nil {
+		return err
+	}
+	if n.port, err = peer.Listen(c.Listen, secret, o.Log); err != nil {
+		return err
+	}
+	defer n.port.Close()
+	n.cluster, err = gossip.Start(gossip.Options{
+		Port: n.port, Listen: c.Listen, Advertise: c.Advertise, DataDir: c.DataDir, Join: c.Join, Secret: secret, Card: n.card(c), Log: o.Log,
+	})
+	if err != nil {
+		return err
+	}
+	defer n.cluster.Close()
+
+	n.shipping = ship.NewService(n.port)
+	for _, name := range c.DatabaseNames() {
+		db, err := n.openDatabase(name, c)
+		if err != nil {
+			return err
+		}
+		defer db.close()
+		n.databases[name] = db
+	}
+	if err := n.startLocks(c); err != nil {
+		return err
+	}
+	defer n.locks.Close()
+	n.servePeers()
+	return n.serve(ctx, c)
+}
+
+// serve runs the databases, the dashboard and the control socket.
+func (n *node) serve(ctx context.Context, c *config.Config) error {
+	if c.Dashboard != "" {
+		page, err := dashboard.Start(dashboard.Options{Address: c.Dashboard, DataDir: c.DataDir, Log: n.Log, Source: n})
+		if err != nil {
+			return err
+		}
+		defer func() {
+			if err := page.Close(); err != nil {
+				n.Log.Warn("cannot close the dashboard's history", "error", err)
+			}
+		}()
+	}
+	listener, err := control.Listen(c.DataDir)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer stop()
+	for _, db := range n.databases {
+		workers.Go(func() { db.run(ctx) })
+	}
+	workers.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-n.Reload:
+				n.reload(ctx)
+			}
+		}
+	})
+	n.Log.Info("the node is running", "name", n.name, "version", n.Version, "listen", c.Listen)
+	if err := control.Serve(ctx, listener, n); err != nil && !errors.Is(err, context.Canceled) {
+		return fmt.Errorf("serving commands: %w", err)
+	}
+	n.Log.Info("the node is stopping")
+	return nil
+}
+
+func (n *node) card(c *config.Config) gossip.Card {
+	return gossip.Card{Name: n.name, Version: n.Version, Databases: c.DatabaseNames(), Voters: c.Voters, Tables: c.Tables}
+}
+
+func (n *node) currentConfig() *config.Config {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.config
+}
+
+func (n *node) host(database string) (string, error) {
+	member, err := n.cluster.Host(database)
+	return member.Address, err
+}

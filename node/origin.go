@@ -1,0 +1,81 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/capture"
+	"satchel/internal/change"
+	"satchel/internal/config"
+	"satchel/internal/schema"
+	"satchel/internal/ship"
+	"satchel/store"
+)
+
+// origin is the parts that a database has while it is the primary of any table.
+type origin struct {
+	*ship.Origin
+	queue   *store.Queue
+	capture *capture.Capture
+	stop    context.CancelFunc
+	writer  sync.WaitGroup
+}
+
+func queuePath(c *config.Config, database string) string {
+	return filepath.Join(c.DataDir, queueDir, database+".db")
+}
+
+func (db *database) openOrigin(c *config.Config) error {
+	queue, err := store.Open(queuePath(c, db.name), func(size int64) int64 { return db.node.queueLimit(db, size) }, db.log)
+	if err != nil {
+		return err
+	}
+	queue.SetReplicas(c.Tables.Replicas(db.name))
+	o := &origin{queue: queue, stop: func() {}}
+	o.capture = capture.New(capture.Options{URL: db.url, Queue: queue, Log: db.log, Publish: func(ctx context.Context, conn *pgx.Conn) error {
+		return schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, true)
+	}})
+	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
+	o.Origin = db.node.shipping.Add(ship.Options{
+		Name: db.name, Queue: queue, Capture: o.capture, DB: db.pool, SpoolDir: filepath.Join(c.DataDir, outgoingDir, db.name), Log: db.log,
+	})
+	db.origin.Store(o)
+	return nil
+}
+
+// start writes the queue in the background.
+func (o *origin) start() {
+	ctx, stop := context.WithCancel(context.Background())
+	o.stop = stop
+	o.writer.Go(func() { o.queue.Run(ctx) })
+}
+
+func (db *database) closeOrigin() {
+	o := db.origin.Swap(nil)
+	if o == nil {
+		return
+	}
+	o.Close()
+	o.stop()
+	o.writer.Wait()
+	if err := o.queue.Close(); err != nil {
+		db.log.Warn("cannot close the queue", "error", err)
+	}
+}
+
+// retire removes what a database that is no origin may have left from when it was one.
+func (db *database) retire(ctx context.Context, conn *pgx.Conn, c *config.Config) error {
+	if err := schema.Retire(ctx, conn); err != nil {
+		return err
+	}
+	return removeOriginFiles(c, db.name)
+}
+
+func removeOriginFiles(c *config.Config, database string) error {
+	return errors.Join(os.RemoveAll(queuePath(c, database)), os.RemoveAll(filepath.Join(c.DataDir, outgoingDir, database)))
+}

@@ -1,0 +1,89 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"satchel/internal/config"
+	"satchel/internal/pg"
+	"satchel/internal/schema"
+	"satchel/internal/status"
+)
+
+// reload puts the file's map, voters, peers and queue limit in force, or none of it.
+func (n *node) reload(ctx context.Context) {
+	old := n.currentConfig()
+	c, err := config.Load(old.Path)
+	if err == nil {
+		err = needsRestart(old, c)
+	}
+	if err == nil {
+		err = checkMaps(ctx, c)
+	}
+	n.mu.Lock()
+	if n.refused = err; err == nil {
+		n.config = c
+	}
+	n.mu.Unlock()
+	if err != nil {
+		n.Log.Error("the file was refused, and the node goes on with the last one", "error", err)
+		return
+	}
+	n.cluster.SetCard(n.card(c))
+	n.cluster.SetJoin(c.Join)
+	n.locks.SetVoters(c.Voters)
+	for _, db := range n.databases {
+		select {
+		case db.remap <- struct{}{}:
+		default:
+		}
+	}
+	n.Log.Info("the file was reloaded")
+}
+
+func needsRestart(old, c *config.Config) error {
+	for setting, same := range map[string]bool{
+		"name": old.Name == c.Name, "data_dir": old.DataDir == c.DataDir, "listen": old.Listen == c.Listen,
+		"advertise": old.Advertise == c.Advertise, "secret_file": old.SecretFile == c.SecretFile,
+		"dashboard": old.Dashboard == c.Dashboard, "databases": maps.Equal(old.Databases, c.Databases),
+	} {
+		if !same {
+			return &status.Fault{Cause: fmt.Sprintf("%s: %s cannot change while the node runs", c.Where(setting), setting), Remedy: "restart the node"}
+		}
+	}
+	return nil
+}
+
+// checkMaps refuses a map that any reachable database rules out. The others check it when they are back.
+func checkMaps(ctx context.Context, c *config.Config) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	var checks errgroup.Group
+	for _, name := range c.DatabaseNames() {
+		checks.Go(func() error {
+			if err := CheckMap(ctx, c, name); errors.Is(err, schema.ErrMapRefused) {
+				return fmt.Errorf("%s: database %q: %w", c.Path, name, err)
+			}
+			return nil
+		})
+	}
+	return checks.Wait()
+}
+
+// CheckMap holds the file against what one database remembers of earlier ones.
+func CheckMap(ctx context.Context, c *config.Config, database string) error {
+	conn, err := pg.Connect(ctx, c.Databases[database], "check", nil)
+	if err != nil {
+		return err
+	}
+	defer pg.Close(conn)
+	if installed, err := schema.Installed(ctx, conn, database); err != nil || !installed {
+		return err
+	}
+	return schema.CheckMap(ctx, conn, database, c.Tables)
+}

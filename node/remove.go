@@ -1,0 +1,47 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"satchel/internal/config"
+	"satchel/internal/pg"
+	"satchel/internal/schema"
+)
+
+// Remove takes everything of Satchel's out of the file's databases, whose tables
+// stay. The node must be stopped.
+func Remove(ctx context.Context, c *config.Config, out io.Writer) error {
+	release, err := claimDataDir(c)
+	if err != nil {
+		return err
+	}
+	defer release()
+	var failures error
+	for _, name := range c.DatabaseNames() {
+		if err := removeFrom(ctx, c, name); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("database %q: %w", name, err))
+		} else if _, err := fmt.Fprintf(out, "removed Satchel from database %s\n", name); err != nil {
+			return err
+		}
+	}
+	return failures
+}
+
+func removeFrom(ctx context.Context, c *config.Config, name string) error {
+	conn, err := pg.Connect(ctx, c.Databases[name], "remove", nil)
+	if err != nil {
+		return err
+	}
+	defer pg.Close(conn)
+	if err := schema.Claim(ctx, conn); err != nil {
+		return err
+	} else if err := schema.Remove(ctx, conn); err != nil {
+		return err
+	}
+	return errors.Join(removeOriginFiles(c, name), os.RemoveAll(filepath.Join(c.DataDir, incomingDir, name)))
+}
