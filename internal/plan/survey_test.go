@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"satchel/internal/localpg"
+	"satchel/internal/schema"
 	"satchel/internal/testbed/testdb"
 )
 
@@ -94,10 +95,10 @@ func TestSurveyPlacesPartitions(t *testing.T) {
 func TestSurveyUsesNoWildcardThatWouldReachAForeignPartition(t *testing.T) {
 	t.Parallel()
 	a, b := testdb.New(t), testdb.New(t)
-	for _, schema := range []string{"plain", "mixed"} {
-		sql := strings.ReplaceAll(`CREATE SCHEMA S; CREATE TABLE S.x AS SELECT 1; CREATE TABLE S.y AS SELECT 1; CREATE TABLE S.z AS SELECT 1`, " S.", " "+schema+".")
+	for _, name := range []string{"plain", "mixed"} {
+		sql := strings.ReplaceAll(`CREATE SCHEMA S; CREATE TABLE S.x AS SELECT 1; CREATE TABLE S.y AS SELECT 1; CREATE TABLE S.z AS SELECT 1`, " S.", " "+name+".")
 		for _, db := range []*testdb.DB{a, b} {
-			work(db, strings.Replace(sql, " S;", " "+schema+";", 1))
+			work(db, strings.Replace(sql, " S;", " "+name+";", 1))
 		}
 	}
 	work(a, `CREATE TABLE log (n int) PARTITION BY LIST (n); CREATE TABLE mixed.log_old PARTITION OF log DEFAULT`)
@@ -165,4 +166,18 @@ func TestSurveyRefusesAStandby(t *testing.T) {
 	if _, err := Survey(t.Context(), []Source{{"a", db.URL}}); err == nil || !strings.Contains(err.Error(), "is a standby") {
 		t.Errorf("got %v", err)
 	}
+}
+
+// A wildcard has no exclusion for the tables that a survey leaves out.
+func TestNodesPassOverTheSameHistoryTables(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t)
+	for _, name := range append([]string{"ordinary"}, historyTables...) {
+		db.Exec(`CREATE TABLE ` + name + ` ()`)
+	}
+	testdb.Must(t, schema.Install(t.Context(), db.Connect(), "a"))
+	db.Expect(`SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND NOT satchel_private.is_shy(oid)`, "ordinary")
+	usage, err := Survey(t.Context(), []Source{{"a", db.URL}})
+	testdb.Must(t, err)
+	expect(t, roles(Elect(usage)), "ordinary: a=U")
 }
