@@ -249,3 +249,22 @@ func TestProgressIsForTerminalsOnly(t *testing.T) {
 		t.Fatalf("a file got %q", text)
 	}
 }
+
+func TestProgressShowsEachStepWithItsOwnFigure(t *testing.T) {
+	var out bytes.Buffer
+	m := &meter{out: &out}
+	for _, step := range []struct {
+		progress status.Progress
+		want     string
+	}{
+		{status.Progress{Step: "preparing"}, "preparing   0%"},
+		{status.Progress{Step: "receiving", Done: 1, Total: 2}, "receiving  50%"},
+		{status.Progress{Step: "receiving", Done: 2, Total: 2}, "receiving 100%"},
+		{status.Progress{Step: "loading", Done: 1, Total: 10}, "loading  10%"},
+	} {
+		out.Reset()
+		if m.watch(step.progress); !strings.Contains(out.String(), step.want) {
+			t.Errorf("got %q, want %q", out.String(), step.want)
+		}
+	}
+}

@@ -18,20 +18,15 @@ func showProgress(w io.Writer) (control.Watcher, func()) {
 	if file, ok := w.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
 		return func(status.Progress) {}, func() {}
 	}
-	m := &meter{bar: progressbar.NewOptions(101, // never full, as a full bar cannot start again
-		progressbar.OptionSetWriter(w),
-		progressbar.OptionSetWidth(24),
-		progressbar.OptionSetPredictTime(false),
-		progressbar.OptionSetElapsedTime(false),
-		progressbar.OptionUseANSICodes(true),
-		progressbar.OptionThrottle(100*time.Millisecond))}
-	return m.watch, func() { _ = m.bar.Clear() }
+	m := &meter{out: w}
+	return m.watch, m.wipe
 }
 
 // meter follows one step at a time, so that steps that run together do not flicker.
 type meter struct {
-	bar   *progressbar.ProgressBar
+	out   io.Writer
 	mu    sync.Mutex
+	bar   *progressbar.ProgressBar
 	shown status.Progress
 	heard time.Time
 }
@@ -39,14 +34,32 @@ type meter struct {
 func (m *meter) watch(p status.Progress) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if p.Step != m.shown.Step && m.shown.Done < m.shown.Total && time.Since(m.heard) < 2*time.Second {
+	otherStep := p.Step != m.shown.Step
+	if otherStep && m.shown.Done < m.shown.Total && time.Since(m.heard) < 2*time.Second {
 		return
 	}
+	if m.bar == nil || otherStep || percent(p) < percent(m.shown) {
+		const room = 44 // what 80 columns leave beside the bar
+		label := []rune(clean(p.Step))
+		m.bar = progressbar.NewOptions(100,
+			progressbar.OptionSetWriter(m.out),
+			progressbar.OptionSetDescription(string(label[:min(len(label), room)])),
+			progressbar.OptionSetWidth(24),
+			progressbar.OptionSetPredictTime(false),
+			progressbar.OptionSetElapsedTime(false),
+			progressbar.OptionSetRenderBlankState(true),
+			progressbar.OptionUseANSICodes(true))
+	}
 	m.shown, m.heard = p, time.Now()
-	const room = 44 // what 80 columns leave beside the bar
-	label := []rune(clean(p.Step))
 	_ = m.bar.Set(percent(p))
-	m.bar.Describe(string(label[:min(len(label), room)]))
+}
+
+func (m *meter) wipe() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.bar != nil {
+		_ = m.bar.Clear()
+	}
 }
 
 func percent(p status.Progress) int {
