@@ -1,0 +1,147 @@
+package applier
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"satchel/internal/catalog"
+	"satchel/internal/change"
+	"satchel/internal/reshape"
+)
+
+// model is a table of a key, a small value and a large one, with each row's count.
+type model map[[3]string]int
+
+func (m model) find(s *shape, row change.Row) ([3]string, bool) {
+	for stored := range m {
+		if !slices.ContainsFunc(s.identity, func(c column) bool { return stored[c.place] != string(row[c.place].Text) }) {
+			return stored, true
+		}
+	}
+	return [3]string{}, false
+}
+
+func (m model) remove(row [3]string) {
+	if m[row]--; m[row] == 0 {
+		delete(m, row)
+	}
+}
+
+// run does what a write's statement would, and fails where that would.
+func (m model) run(w write) error {
+	if w.kind == change.Truncate {
+		clear(m)
+	}
+	for i := range max(len(w.old), len(w.new)) {
+		var row [3]string
+		for copies := 0; w.kind != change.Insert && (copies == 0 || w.shape.keyless && copies < w.copies[i]); copies++ {
+			var found bool
+			if row, found = m.find(w.shape, w.old[i]); !found {
+				return errNoRow
+			}
+			m.remove(row)
+		}
+		if w.kind == change.Delete {
+			continue
+		}
+		for place, v := range w.new[i] {
+			// A statement sets the columns that its first row has.
+			if w.new[0][place].State != change.Unchanged || w.kind == change.Insert {
+				row[place] = string(v.Text)
+			}
+		}
+		if _, taken := m.find(w.shape, w.new[i]); taken && !w.shape.keyless {
+			return fmt.Errorf("duplicate key %s", row[0])
+		}
+		m[row]++
+	}
+	return nil
+}
+
+func logged(row [3]string) change.Row {
+	values := make(change.Row, len(row))
+	for i, text := range row {
+		values[i] = change.Value{State: change.Text, Text: []byte(text)}
+	}
+	return values
+}
+
+// mutate makes one random change to the table, and hands it on as the log would.
+func mutate(random *rand.Rand, s *shape, table model, f *folder) {
+	pick := func() string { return fmt.Sprint(random.IntN(5)) }
+	rows := slices.SortedFunc(maps.Keys(table), func(a, b [3]string) int { return slices.Compare(a[:], b[:]) })
+	row := [3]string{pick(), pick(), pick()}
+	_, taken := table.find(s, logged(row))
+	taken = taken && !s.keyless
+	switch n := random.IntN(40); {
+	case n == 0:
+		clear(table)
+		f.add(s, change.Truncate, nil, nil)
+	case len(rows) == 0 || n < 15 && !taken:
+		table[row]++
+		f.add(s, change.Insert, nil, logged(row))
+	case n < 22:
+		was := rows[random.IntN(len(rows))]
+		table.remove(was)
+		f.add(s, change.Delete, logged(was), nil)
+	default:
+		was := rows[random.IntN(len(rows))]
+		if taken || n < 32 {
+			row[0] = was[0]
+		}
+		next := logged(row)
+		if n%2 == 0 {
+			row[2], next[2] = was[2], change.Value{State: change.Unchanged}
+		}
+		table.remove(was)
+		table[row]++
+		var old change.Row
+		if s.keyless {
+			old = logged(was)
+		} else if row[0] != was[0] {
+			old = change.Row{logged(was)[0], {}, {}}
+		}
+		f.add(s, change.Update, old, next)
+	}
+}
+
+func TestFoldingKeepsTheOutcome(t *testing.T) {
+	columns := []column{{place: 0}, {place: 1}, {place: 2}}
+	for seed := range uint64(600) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		s := &shape{columns: columns, identity: columns[:1], keyless: seed%2 == 1}
+		if s.held = (&reshape.Held{Table: catalog.Table{Full: s.keyless}}); s.keyless {
+			s.identity = columns
+		}
+		f := &folder{orderOf: func(*shape) order { return order(seed / 2 % 3) }}
+		origin, replica := model{}, model{}
+		for range 20 {
+			for range random.IntN(30) {
+				mutate(random, s, origin, f)
+			}
+			for _, w := range f.take() {
+				if err := replica.run(w); err != nil {
+					t.Fatalf("seed %d: %v", seed, err)
+				}
+			}
+			if !maps.Equal(origin, replica) {
+				t.Fatalf("seed %d: the origin has %v, the replica %v", seed, origin, replica)
+			}
+		}
+	}
+}
+
+func TestUpdatesOfOneRowBecomeOneWrite(t *testing.T) {
+	columns := []column{{place: 0}, {place: 1}, {place: 2}}
+	s := &shape{columns: columns, identity: columns[:1], held: &reshape.Held{}}
+	f := &folder{orderOf: func(*shape) order { return folded }}
+	for i := range 1000 {
+		f.add(s, change.Update, nil, logged([3]string{"key", fmt.Sprint(i), ""}))
+	}
+	if writes := f.take(); len(writes) != 1 || writes[0].count() != 1 || string(writes[0].new[0][1].Text) != "999" {
+		t.Fatalf("got %+v", writes)
+	}
+}
