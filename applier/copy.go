@@ -77,7 +77,6 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (*tableC
 	_ = disk.ReadJSON(statePath, &state) // without it, the copy starts afresh
 	if wanted.RequestID, wanted.ManifestID = state.RequestID, state.ManifestID; !reflect.DeepEqual(state, wanted) {
 		state, state.RequestID, state.ManifestID = wanted, rand.Text(), ""
-		s.log.Info("copying tables")
 		if err := disk.WriteJSON(statePath, state); err != nil {
 			return nil, diskFault(err, s.unreachable)
 		}
@@ -92,6 +91,7 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (*tableC
 	c := &tableCopy{Manifest: *manifest, path: s.db.copyPath(s.origin, ".rows"), kept: map[uint32]bool{}, order: order}
 	if state.ManifestID != manifest.ID {
 		state.ManifestID = manifest.ID
+		s.log.Info("receiving a copy", "bytes", manifest.Size)
 		if err := errors.Join(os.WriteFile(c.path, nil, 0o600), disk.WriteJSON(statePath, state)); err != nil {
 			return nil, diskFault(err, s.unreachable)
 		}

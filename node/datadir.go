@@ -27,7 +27,7 @@ func claimDataDir(c *config.Config) (release func(), _ error) {
 	err := os.MkdirAll(c.DataDir, 0o700)
 	var file *os.File
 	if err == nil {
-		file, err = os.OpenFile(filepath.Join(c.DataDir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+		file, err = os.OpenFile(filepath.Join(c.DataDir, "in-use"), os.O_RDWR|os.O_CREATE, 0o600)
 	}
 	if err != nil {
 		return nil, &status.Fault{
