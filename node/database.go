@@ -37,6 +37,8 @@ type database struct {
 	origin    atomic.Pointer[origin]
 	// remap is signalled when the node's map has changed.
 	remap chan struct{}
+	// advised has the lesser findings that run has logged.
+	advised map[string]bool
 
 	mu sync.Mutex
 	// fault is why the database is not served, and pending why its tables do not all have their roles.
@@ -49,6 +51,7 @@ var errPreparing = errors.New("the database is being prepared")
 
 func (n *node) openDatabase(name string, c *config.Config) (_ *database, err error) {
 	db := &database{node: n, name: name, url: c.Databases[name], log: n.Log.With("database", name), remap: make(chan struct{}, 1), fault: errPreparing}
+	db.advised = map[string]bool{}
 	if db.pool, err = pg.NewPool(db.url, "node", 2, nil); err != nil {
 		return nil, fmt.Errorf("%s: %w", c.Where("databases", name), err)
 	}
@@ -99,7 +102,7 @@ func (db *database) run(ctx context.Context) {
 }
 
 func (db *database) setFault(err error) {
-	if pg.Unreachable(err) {
+	if pg.Unreachable(err) || errors.Is(err, pg.ErrBadURL) {
 		finding := preflight.Unreachable(err)
 		err = &status.Fault{Cause: fmt.Sprintf("cannot use the database %q", db.name), Detail: finding.Problem, Remedy: finding.Remedy, Err: err}
 		db.pool.Reset()
@@ -180,6 +183,9 @@ func (db *database) prepare(ctx context.Context, c *config.Config) (_ *pgx.Conn,
 	for _, f := range findings {
 		if f.Fatal {
 			problems, remedies = append(problems, f.Problem), append(remedies, f.Remedy)
+		} else if !db.advised[f.Problem] {
+			db.advised[f.Problem] = true
+			db.log.Warn(f.Problem, "remedy", f.Remedy)
 		}
 	}
 	if len(problems) > 0 {

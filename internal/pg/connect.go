@@ -90,10 +90,18 @@ func Close(conn *pgx.Conn) {
 }
 
 // NewPool makes a pool that connects on first use and gives idle connections back.
+// It reads url each time, so a certificate or password file can be mended while the node runs.
 func NewPool(url, job string, size int32, extra Settings) (*pgxpool.Pool, error) {
-	config, err := Config(url, job, extra)
+	config, err := Config("sslmode=disable", job, nil)
 	if err != nil {
 		return nil, err
+	}
+	config.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+		actual, err := Config(url, job, extra)
+		if err == nil {
+			*conn = *actual.ConnConfig
+		}
+		return err
 	}
 	config.MaxConns, config.MinConns = size, 0
 	config.MaxConnIdleTime, config.HealthCheckPeriod = 15*time.Second, 5*time.Second

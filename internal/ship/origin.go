@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -35,6 +36,8 @@ type Origin struct {
 	Options
 	service *Service
 	jobs    sync.WaitGroup
+	// started is closed once the first attempt to capture has an outcome.
+	started chan struct{}
 
 	mu      sync.Mutex
 	rules   placement.Map
@@ -53,7 +56,7 @@ var (
 
 // Add starts answering for a database, at first with refusals: see SetRules and SetFault.
 func (s *Service) Add(options Options) *Origin {
-	o := &Origin{Options: options, service: s, fault: errStarting, faulted: make(chan struct{}), copies: map[string]*copyJob{}}
+	o := &Origin{Options: options, service: s, started: make(chan struct{}), fault: errStarting, faulted: make(chan struct{}), copies: map[string]*copyJob{}}
 	o.current, o.outdate = context.WithCancel(context.Background())
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -90,6 +93,11 @@ func (o *Origin) SetRules(m placement.Map) {
 func (o *Origin) SetFault(err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	select {
+	case <-o.started:
+	default:
+		close(o.started)
+	}
 	if o.fault = err; err != nil {
 		close(o.faulted)
 		o.faulted = make(chan struct{})
@@ -118,6 +126,11 @@ type route struct {
 }
 
 func (o *Origin) route(request wire.Route) (*route, error) {
+	// Refused now, the replica would sit out its back-off although the origin is all but ready.
+	select {
+	case <-o.started:
+	case <-time.After(time.Second):
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.rules == nil {
