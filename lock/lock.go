@@ -93,7 +93,7 @@ func Start(o Options) (_ *Service, err error) {
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.attempts.Store(uint64(time.Now().UnixNano()))
-	s.quorum = quorum.Start(quorum.Options{Name: o.Name, Dir: filepath.Join(o.DataDir, "lock"), Port: o.Port,
+	s.quorum = quorum.Start(quorum.Options{Name: o.Name, Dir: filepath.Join(o.DataDir, "raft"), Port: o.Port,
 		Voters: o.Voters, Members: o.Members, Past: s.past, Log: o.Log})
 
 	endpoint.Handle(s.endpoint, "lock", s.lock)

@@ -13,19 +13,21 @@ import (
 
 const reportEvery = time.Second
 
-// publish keeps a database told how to reach this node, and reads what it remembers.
+// publish tells a database how to reach this node, and reads what it remembers,
+// each time it has been prepared. Until then it may be another node's.
 func (s *Service) publish(ctx context.Context, d *database) {
-	for retry := 50 * time.Millisecond; ctx.Err() == nil; retry = min(2*retry, 5*time.Second) {
-		var again <-chan time.Time
-		if err := s.introduce(ctx, d); err != nil {
-			s.o.Log.Debug("the database is not ready for locks", "database", d.name, "error", err)
-			again = time.After(retry)
-		}
+	var again <-chan time.Time
+	for {
 		select {
 		case <-again:
 		case <-d.prepared:
-			retry = 25 * time.Millisecond
 		case <-ctx.Done():
+			return
+		}
+		again = nil
+		if err := s.introduce(ctx, d); err != nil {
+			s.o.Log.Debug("the database is not ready for locks", "database", d.name, "error", err)
+			again = time.After(reportEvery)
 		}
 	}
 }

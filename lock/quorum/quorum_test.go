@@ -207,7 +207,7 @@ func TestDamagedStateCostsOnlyTheVote(t *testing.T) {
 	c.nodes["c"].kill()
 	testdb.Must(t, os.WriteFile(filepath.Join(c.nodes["c"].dir, logFile), []byte(strings.Repeat("x", 9000)), 0o600))
 	c.start("c")
-	c.nodes["c"].awaitProblem("delete the folder lock")
+	c.nodes["c"].awaitProblem("delete the folder raft")
 	c.nodes["c"].expect("k", ledger.Granted)
 }
 

@@ -156,7 +156,7 @@ func (r *reign) rival(heard answers) string {
 	for name, s := range heard {
 		if s.Founded != 0 && s.Founded != founded {
 			return fmt.Sprintf("no lock is granted, because %s and %s lead two separate sets of voters; give every node the same voters, "+
-				"then stop the nodes of one set and delete the folder lock in their data_dir", nameOf(r.voter.id), name)
+				"then stop the nodes of one set and delete the folder raft in their data_dir", nameOf(r.voter.id), name)
 		}
 	}
 	return ""

@@ -24,7 +24,7 @@ const (
 	logFile    = "raft.db"
 	idKey      = "satchel id"
 	versionKey = "satchel version"
-	wipeRemedy = "stop the node and delete the folder lock in its data_dir; the other voters will then take it back in"
+	wipeRemedy = "stop the node and delete the folder raft in its data_dir; the other voters will then take it back in"
 )
 
 // voter is a running Raft server.

@@ -162,7 +162,7 @@ BEGIN
         IF clock_timestamp() >= patience THEN
             RAISE lock_not_available USING MESSAGE = 'the Satchel node beside this database does not answer',
                 DETAIL = concat_ws(': ', failure, nullif(detail, '')),
-                HINT = 'Start it with "satchel run", on the machine that this server runs on.';
+                HINT = 'Start it with "satchel run" on this server''s machine. If it runs, see "satchel status".';
         END IF;
         PERFORM pg_sleep(0.05);
     END LOOP;
