@@ -18,6 +18,7 @@ type cache[T any] struct {
 	mu      sync.Mutex
 	value   T
 	err     error
+	asked   time.Time
 	fetched time.Time
 }
 
@@ -32,15 +33,17 @@ func newCache[T any](ctx context.Context, life time.Duration, fetch func(context
 	}}
 }
 
-// get returns the value and how long it has lain in the cache.
+// get returns the value and its age. That counts from when it was asked for: one
+// silent peer delays an answer whose other parts came at once.
 func (c *cache[T]) get() (T, time.Duration, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if time.Since(c.fetched) >= c.life {
+		c.asked = time.Now()
 		c.value, c.err = c.fetch()
 		c.fetched = time.Now()
 	}
-	return c.value, time.Since(c.fetched), c.err
+	return c.value, time.Since(c.asked), c.err
 }
 
 // settle waits for a running call to end.

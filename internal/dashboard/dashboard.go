@@ -11,11 +11,11 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"net/netip"
 	"path/filepath"
 	"sync"
 	"time"
 
+	"satchel/internal/peer"
 	"satchel/internal/status"
 )
 
@@ -58,7 +58,7 @@ type Server struct {
 func Start(o Options) (*Server, error) {
 	listener, err := net.Listen("tcp", o.Address)
 	if err != nil {
-		return nil, fmt.Errorf("dashboard: %w; set `dashboard` to a free address of this server, or to \"off\"", err)
+		return nil, fmt.Errorf(`%w, or set dashboard = "off"`, peer.ListenError("dashboard", o.Address, err))
 	}
 	past, err := openHistory(filepath.Join(o.DataDir, "history.db"), o.Log)
 	if err != nil {
@@ -74,7 +74,7 @@ func Start(o Options) (*Server, error) {
 	})
 
 	handler := readOnly(s.routes())
-	if bound, err := netip.ParseAddrPort(s.Address()); err == nil && bound.Addr().IsLoopback() {
+	if peer.AddrPort(listener.Addr()).Addr().IsLoopback() {
 		handler = localOnly(handler)
 	} else {
 		o.Log.Warn("the dashboard has no login and is open to the network", "address", s.Address())

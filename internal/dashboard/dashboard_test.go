@@ -87,8 +87,11 @@ func TestHealthIsThisNodesAlone(t *testing.T) {
 func TestCachingNeverUnderstatesAnAge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source := campuses()
-		s := Server{report: newCache(t.Context(), reportLife, func(ctx context.Context) (status.Report, error) { return source.Status(ctx, false) })}
-		for _, want := range []float64{0.8, 1.2, 1.6, 0.8} {
+		s := Server{report: newCache(t.Context(), reportLife, func(ctx context.Context) (status.Report, error) {
+			defer time.Sleep(3 * time.Second)
+			return source.Status(ctx, false)
+		})}
+		for _, want := range []float64{3.8, 4.2, 4.6, 3.8} {
 			if report, _ := s.currentReport(); report.Streams[0].StalenessSeconds < want || report.Streams[0].StalenessSeconds > want+0.001 {
 				t.Errorf("staleness is %v, want %v", report.Streams[0].StalenessSeconds, want)
 			}

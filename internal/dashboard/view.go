@@ -9,16 +9,16 @@ import (
 )
 
 // presentable returns a report without the errors that may quote row data, and
-// with its ages moved on by the time that it was kept, so that caching never
+// with its ages moved on by its own age, so that caching never
 // makes a copy look fresher than it is.
-func presentable(report status.Report, kept time.Duration) status.Report {
+func presentable(report status.Report, age time.Duration) status.Report {
 	report.Streams = slices.Clone(report.Streams)
 	for i := range report.Streams {
 		stream := &report.Streams[i]
 		stream.Error = ""
-		stream.StalenessSeconds += kept.Seconds()
+		stream.StalenessSeconds += age.Seconds()
 		if hasApplied(*stream) {
-			stream.CommitAgeSeconds += kept.Seconds()
+			stream.CommitAgeSeconds += age.Seconds()
 		}
 	}
 	return report

@@ -24,7 +24,7 @@ function shade(plot, { times, states }) {
   const { ctx, bbox } = plot;
   const edge = (i) => plot.valToPos(((times[i - 1] ?? times[i]) + (times[i] ?? times[i - 1])) / 2, 'x', true);
   ctx.save();
-  ctx.globalAlpha = 0.16;
+  ctx.globalAlpha = 0.13;
   for (let from = 0, to = 1; from < states.length; from = to++) {
     while (states[to] === states[from]) to++;
     if (!states[from] || states[from] === 'streaming') continue;

@@ -12,7 +12,7 @@ const siteTone = (site) => (site.alive ? 'streaming' : 'offline');
 
 // layOut stacks the sites in two columns that face each other, so that no arrow
 // passes under a card. It returns each site's box and each database's anchor.
-function layOut(sites, width) {
+function layOut({ sites, streams }, width) {
   const cardWidth = Math.min(160, width * 0.32);
   const heightOf = (site) => card.head + card.row * site.databases.length;
   const columns = [{ x: 0, side: 1, sites: [], height: 0 }, { x: width - cardWidth, side: -1, sites: [], height: 0 }];
@@ -21,7 +21,7 @@ function layOut(sites, width) {
     column.sites.push(site);
     column.height += heightOf(site);
   }
-  const height = Math.max(220, ...columns.map((c) => c.height + card.gap * (c.sites.length - 1)));
+  const height = Math.max(streams.length > 2 ? 220 : 100, ...columns.map((c) => c.height + card.gap * (c.sites.length - 1)));
   const boxes = [];
   const anchors = new Map();
   for (const { x, side, sites, height: used } of columns) {
@@ -74,7 +74,7 @@ const Card = ({ site, style }) => html`
   </div>`;
 
 function Cards({ cluster, chosen, choose, width }) {
-  const layout = layOut(cluster.sites, width);
+  const layout = layOut(cluster, width);
   return html`
     <div class="cards">
       <svg width=${width} height=${layout.height} role="img" aria-label="Streams between databases, as in the list of streams">

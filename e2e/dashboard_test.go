@@ -1,0 +1,176 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"satchel/internal/dashboard/browsertest"
+	"satchel/internal/status"
+	"satchel/internal/testbed"
+)
+
+func fetchDashboard(t *testing.T, node *testbed.Node, path string) (code int, body string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(testbed.Context(t), http.MethodGet, "http://"+node.Config.Dashboard+path, nil)
+	testbed.Must(t, err)
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	testbed.Must(t, err)
+	defer func() { _ = response.Body.Close() }()
+	text, err := io.ReadAll(response.Body)
+	testbed.Must(t, err)
+	return response.StatusCode, string(text)
+}
+
+func awaitDashboard(t *testing.T, node *testbed.Node, path string, wantCode int, words ...string) {
+	t.Helper()
+	testbed.Eventually(t, func() error {
+		code, body := fetchDashboard(t, node, path)
+		if code != wantCode {
+			return fmt.Errorf("%s answers %d: %s", path, code, body)
+		}
+		return testbed.Mentions(body, words...)
+	})
+}
+
+// threeCampuses is four databases at three nodes, with six streams.
+func threeCampuses(t *testing.T) (c *testbed.Cluster, hr, library *testbed.DB) {
+	t.Helper()
+	c = testbed.New(t, testbed.Options{Faults: true})
+	c.Voters("sao-paulo", "ribeirao", "sao-carlos")
+	saoPaulo := c.Node("sao-paulo")
+	hr, library = saoPaulo.Database("hr"), c.Node("ribeirao").Database("library")
+	saoPaulo.Database("finance").Exec(`CREATE TABLE invoice (id serial PRIMARY KEY)`)
+	c.Node("sao-carlos").Database("courses").Exec(`CREATE TABLE enrolment (id serial PRIMARY KEY)`)
+	hr.Exec(`CREATE TABLE person (id serial PRIMARY KEY, name text); CREATE TABLE salary (id int)`)
+	library.Exec(`CREATE TABLE fine (id serial PRIMARY KEY)`)
+	c.Map(
+		testbed.Rule("public.person", "hr", "finance", "library", "courses"),
+		testbed.Rule("public.enrolment", "courses", "finance", "library"),
+		testbed.Rule("public.fine", "library", "finance"),
+	)
+	c.Start()
+	c.Sync()
+	return c, hr, library
+}
+
+func TestDashboardThroughAnOutage(t *testing.T) {
+	t.Parallel()
+	c, hr, library := threeCampuses(t)
+	saoPaulo, ribeirao := c.Nodes[0], c.Nodes[1]
+	load := hr.StartWrites(`INSERT INTO person (name) VALUES (md5(random()::text))`)
+	page := browsertest.Open(t, "http://"+saoPaulo.Config.Dashboard+"/#origin=hr&replica=library")
+	page.Await("h1", "All 6 streams are current")
+	page.Await("#picture", "sao-paulo", "ribeirao", "sao-carlos")
+	page.Await("#tables tbody", "public.person", "primary", "replica of hr", "public.salary", "unique")
+	page.Until("a latency graph", func() bool { return page.Plotted("latency_seconds") > 0 })
+
+	release := inOpenTransaction(t, hr, `SELECT satchel.lock('<b>payroll</b>')`)
+	page.Await("#locks tbody", "<b>payroll</b>", "hr")
+	release()
+	page.Await("#locks", "No lock is held")
+
+	ribeirao.Kill()
+	page.Await("h1", "3 of 6 streams are not current")
+	page.AwaitCount("#picture .stream.offline", 3)
+	page.Await("#troubles", "site down", "ribeirao", "hr → library")
+	page.Await("#history .legend", "offline")
+	page.Screenshot("outage")
+
+	ribeirao.Start()
+	page.Await("h1", "All 6 streams are current")
+	page.AwaitCount("#troubles", 0)
+	load.Stop()
+	hr.AwaitEqual(library, "public.person")
+	page.Screenshot("recovered")
+
+	// The page outlives its own node, and the outage is still in the history.
+	saoPaulo.Kill()
+	page.Await("h1", "State unknown")
+	page.Await("#lost", "does not answer")
+	earlier := time.Now().Unix()
+	saoPaulo.Start()
+	page.AwaitCount("#lost", 0)
+	page.Await("h1", "All 6 streams are current")
+	if first := firstOffline(t, saoPaulo); first == 0 || first > earlier {
+		t.Errorf("after a restart at %d, the first outage on record is at %d", earlier, first)
+	}
+}
+
+// firstOffline returns when the last hour of hr to library first shows an offline
+// stream with a queue, or 0.
+func firstOffline(t *testing.T, node *testbed.Node) int64 {
+	t.Helper()
+	var past struct {
+		Times  []int64
+		States []status.StreamState
+		Queued []float64 `json:"queued_bytes"`
+	}
+	_, body := fetchDashboard(t, node, "/api/history?origin=hr&replica=library&span=1h")
+	testbed.Must(t, json.Unmarshal([]byte(body), &past))
+	for i, state := range past.States {
+		if state == status.Offline && past.Queued[i] > 0 {
+			return past.Times[i]
+		}
+	}
+	return 0
+}
+
+func TestDashboardShowsACopyAndABlockWithoutRowData(t *testing.T) {
+	t.Parallel()
+	const private = "123.456.789-00"
+	c, hr, library := tickPair(t, testbed.Options{Faults: true})
+	hr.Exec(`INSERT INTO bulk SELECT i, md5(i::text) FROM generate_series(1, 100000) i`)
+	library.Node.Config.Databases["library"] = library.Server.TCPURL("library")
+	link := c.Link(hr.Node, library.Node)
+	link.Limit(20_000)
+	c.Start()
+	page := browsertest.Open(t, "http://"+library.Node.Config.Dashboard)
+	page.Await("#copies", "hr → library", "%")
+	page.Screenshot("copying")
+	link.Limit(0)
+	page.Await("h1", "The stream is current")
+
+	library.Exec(`CREATE UNIQUE INDEX one_each ON bulk (filler)`)
+	hr.Exec(`UPDATE bulk SET filler = $1 WHERE id < 3`, private)
+	library.Node.AwaitStream("hr", "library", status.Blocked, private)
+	page.Await("#troubles", "blocked", "hr → library", "bulk", "Remedy")
+	page.Screenshot("blocked")
+	for _, node := range c.Nodes {
+		awaitDashboard(t, node, "/api/status", http.StatusOK, `"blocked"`)
+		for _, path := range []string{"/api/status", "/api/tables", "/api/locks", "/metrics", "/healthz"} {
+			if _, body := fetchDashboard(t, node, path); strings.Contains(body, private) || strings.Contains(body, library.Server.Password) {
+				t.Errorf("%s at %s shows row data or a password: %s", path, node.Name, body)
+			}
+		}
+	}
+	library.Exec(`DROP INDEX one_each`)
+	page.Await("h1", "The stream is current")
+}
+
+func TestMetricsAndHealthFollowTheServers(t *testing.T) {
+	t.Parallel()
+	c, hr, library := tickPair(t, testbed.Options{ServerPerNode: true})
+	c.Start()
+	c.Sync()
+	const stream = `{origin="hr",replica="library"`
+	awaitDashboard(t, library.Node, "/metrics", http.StatusOK,
+		"satchel_stream_latency_seconds"+stream, "satchel_stream_commit_age_seconds"+stream, stream+`,state="streaming"} 1`)
+	awaitDashboard(t, hr.Node, "/metrics", http.StatusOK, "satchel_stream_queued_bytes"+stream, `satchel_database_up{database="hr"} 1`)
+	awaitDashboard(t, hr.Node, "/healthz", http.StatusOK)
+
+	hr.Node.Server.Stop()
+	awaitDashboard(t, hr.Node, "/healthz", http.StatusServiceUnavailable, "hr")
+	awaitDashboard(t, hr.Node, "/metrics", http.StatusOK, `satchel_database_up{database="hr"} 0`)
+	awaitDashboard(t, library.Node, "/metrics", http.StatusOK, stream+`,state="offline"} 1`)
+	awaitDashboard(t, library.Node, "/healthz", http.StatusOK)
+
+	hr.Node.Server.Start()
+	awaitDashboard(t, hr.Node, "/healthz", http.StatusOK)
+	awaitDashboard(t, library.Node, "/metrics", http.StatusOK, stream+`,state="streaming"} 1`)
+}
