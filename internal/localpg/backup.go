@@ -53,6 +53,10 @@ func (s *Server) Upgrade(ctx context.Context, to Binaries) error {
 	err = run(s.workspace.serverCommand(ctx, dir, to.Path("pg_upgrade"), "--no-sync", "--username", Superuser,
 		"--old-bindir", s.Binaries.Dir, "--old-datadir", s.DataDir(), "--new-bindir", to.Dir, "--new-datadir", next.data))
 	if err != nil {
+		logs, _ := filepath.Glob(filepath.Join(next.data, "pg_upgrade_output.d", "*", "log", "pg_upgrade_dump_*.log"))
+		for _, log := range logs {
+			err = errors.Join(err, errors.New(Tail(log, 10)))
+		}
 		return err
 	}
 	if err := os.RemoveAll(s.DataDir()); err != nil {
