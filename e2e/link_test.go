@@ -1,0 +1,104 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"satchel/internal/status"
+	"satchel/internal/testbed"
+	"satchel/internal/testbed/testdb"
+)
+
+func TestCopyResumes(t *testing.T) {
+	t.Parallel()
+	const slow = 100 << 10
+	for name, interrupt := range map[string]func(twoSites){
+		"cut link":        func(s twoSites) { s.Isolate(s.hr.Node); s.Heal() },
+		"origin killed":   func(s twoSites) { s.hr.Node.Kill(); s.Start() },
+		"replica killed":  func(s twoSites) { s.library.Node.Kill(); s.Start() },
+		"replica stopped": func(s twoSites) { s.library.Node.Restart() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newTwoSites(t, testbed.Options{Faults: true})
+			s.hr.Exec(createNoise)
+			addNoise(s.hr.DB, 4000)
+			link := s.Link(s.hr.Node, s.library.Node)
+			link.Limit(slow)
+			s.Start()
+			var size int64
+			s.library.Node.AwaitStatus(func(report status.Report) error {
+				stream := testbed.Stream(report, "hr", "library")
+				if stream.State != status.Copying || stream.Copy == nil || stream.Copy.Done == 0 || stream.Copy.Total < 4_000_000 {
+					return fmt.Errorf("no progress in bytes is shown: %+v", stream)
+				}
+				size = stream.Copy.Total
+				return nil
+			})
+			link.Limit(1 << 20)
+			testbed.Eventually(t, func() error {
+				if link.Bytes() < size/2 {
+					return fmt.Errorf("only %d bytes have crossed", link.Bytes())
+				}
+				return nil
+			})
+			link.Limit(slow)
+			// A slow link holds no snapshot and no lock at the origin.
+			s.hr.Await(`SELECT count(*) FROM pg_locks WHERE relation = 'noise'::regclass AND database = (SELECT oid FROM pg_database WHERE datname = 'hr')`, "0")
+			s.hr.Exec(editPeople)
+
+			interrupt(s)
+			link.Limit(0)
+			s.converge()
+			// Starting again would take 3/2 of the size.
+			if link.Bytes() > size*5/4 {
+				t.Errorf("%d bytes crossed the link for a copy of %d", link.Bytes(), size)
+			}
+		})
+	}
+}
+
+func TestHalfOpenConnectionIsReplaced(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{Faults: true})
+	s.Link(s.hr.Node, s.library.Node).Strand()
+	s.hr.Exec(editPeople)
+	// Thirty seconds to notice, and some to connect again.
+	testbed.Within(t, 45*time.Second, func() error { return testdb.Diff(s.hr.DB, s.library.DB, everyTable) })
+}
+
+func TestPartitionHeals(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{Faults: true})
+	s.Blackhole(s.library.Node)
+	s.hr.Exec(editPeople)
+	s.library.Node.AwaitStream("hr", "library", status.Offline)
+	s.hr.Node.AwaitStream("hr", "library", status.Offline)
+	s.hr.Node.AwaitMember("library", status.Dead)
+	s.library.Node.AwaitMember("hr", status.Dead)
+	awaitSlot(s.hr.DB)
+
+	s.Isolate(s.library.Node) // no old connection survives a long partition
+	s.Heal()
+	s.converge()
+	s.hr.Node.AwaitMember("library", status.Alive)
+	s.library.Node.AwaitMember("hr", status.Alive)
+}
+
+func TestNodeChangesAddress(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{Faults: true})
+	s.hr.Node.Kill()
+	s.hr.Node.Move()
+	s.hr.Node.Start()
+	s.flows()
+
+	// With no usable join left, the nodes find each other from memory.
+	for _, node := range s.Nodes {
+		node.Stop()
+		node.Config.Join = nil
+	}
+	s.Start()
+	s.flows()
+}
