@@ -102,7 +102,7 @@ func badFlag(c *cli.Context, err error, inCommand bool) error {
 
 func noCommand(c *cli.Context) error {
 	if c.Args().Present() {
-		return usagef(c, "unknown command %q", c.Args().First())
+		return usagef(c, "unknown command %q", firstWord(c.Args().First()))
 	}
 	c.App.Writer = c.App.ErrWriter
 	if err := cli.ShowAppHelp(c); err != nil {
@@ -118,12 +118,21 @@ func checkingArguments(command *cli.Command, dashesAllowed bool) cli.ActionFunc 
 	return func(c *cli.Context) error {
 		for _, arg := range c.Args().Slice() {
 			if command.ArgsUsage == "" {
-				return usagef(c, "%s takes no arguments, but was given %q", command.Name, arg)
+				return usagef(c, "%s takes no arguments, but was given %q", command.Name, firstWord(arg))
 			}
 			if len(arg) > 1 && arg[0] == '-' && !dashesAllowed {
-				return usagef(c, "%q comes after an argument; put flags right after the command's name", arg)
+				return usagef(c, "%q comes after an argument; put flags right after the command's name", firstWord(arg))
 			}
 		}
 		return action(c)
 	}
+}
+
+// firstWord is enough of a misplaced argument to find it by. The rest may be a
+// connection string with a password.
+func firstWord(arg string) string {
+	if i := strings.IndexAny(arg, "=: "); i >= 0 {
+		return arg[:i+1] + "..."
+	}
+	return arg
 }

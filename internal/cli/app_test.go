@@ -108,6 +108,17 @@ func TestBadUsage(t *testing.T) {
 	}
 }
 
+func TestMisplacedArgumentsShowNoPassword(t *testing.T) {
+	const url = "postgres://u:hunter2@h/db"
+	for _, args := range [][]string{{url}, {"status", url}, {"check", "password=hunter2"}, {"plan", "usage.csv", "--from=hr=" + url}} {
+		var out bytes.Buffer
+		code := Run(t.Context(), Build{}, append([]string{"satchel"}, args...), &out, &out)
+		if code != ExitUsage || strings.Contains(out.String(), "hunter2") {
+			t.Errorf("%q: exit %d: %s", args, code, out.String())
+		}
+	}
+}
+
 func TestHelpAndVersion(t *testing.T) {
 	exits(t, ExitOK, "--version", "1.2.3", "abc123")
 	for _, command := range commands(Build{}) {
