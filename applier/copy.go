@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -62,7 +61,7 @@ func (db *Database) removeCopy(origin string) {
 // fetchCopy has the origin make a copy, and downloads it.
 func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (*tableCopy, error) {
 	began, order := time.Now(), s.currentOrder()
-	wanted := download{Batch: s.batchNumber, Rules: from.Rules, Want: slices.Clone(s.want)}
+	wanted := download{RequestID: rand.Text(), Batch: s.batchNumber, Rules: from.Rules, Want: slices.Clone(s.want)}
 	if order != nil {
 		wanted.Order = order.id
 	}
@@ -75,8 +74,8 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (*tableC
 	statePath := s.db.copyPath(s.origin, ".json")
 	var state download
 	_ = disk.ReadJSON(statePath, &state) // without it, the copy starts afresh
-	if wanted.RequestID, wanted.ManifestID = state.RequestID, state.ManifestID; !reflect.DeepEqual(state, wanted) {
-		state, state.RequestID, state.ManifestID = wanted, rand.Text(), ""
+	if state.RequestID == "" || state.Batch != wanted.Batch || state.Order != wanted.Order || !state.Rules.Equal(wanted.Rules) || !slices.Equal(state.Want, wanted.Want) {
+		state = wanted
 		if err := disk.WriteJSON(statePath, state); err != nil {
 			return nil, diskFault(err, s.unreachable)
 		}

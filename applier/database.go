@@ -12,7 +12,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -77,7 +76,9 @@ func New(o Options) (*Database, error) {
 
 // Close stops the streams.
 func (db *Database) Close() {
-	db.Suspend(nil, nil)
+	for _, s := range db.list() {
+		s.stop()
+	}
 	db.pool.Close()
 }
 
@@ -85,7 +86,7 @@ func (db *Database) Close() {
 // can change the guards under them; nil stops all. Until Resume they show why.
 func (db *Database) Suspend(next placement.Map, why error) {
 	for _, s := range db.list() {
-		if rules := next.For(s.origin, db.Name); next == nil || !reflect.DeepEqual(rules, s.rules) {
+		if rules := next.For(s.origin, db.Name); next == nil || !rules.Equal(s.rules) {
 			s.stop()
 			s.gauge.report(why)
 		}

@@ -141,7 +141,7 @@ func (f *feed) receive(ctx context.Context, s *stream, after change.Position) er
 			var c change.Chunk
 			if c, err = change.ParseChunk(body); err != nil {
 				break
-			} else if next.After.Before(c.After) || c.Part != next.Part || c.Last.Before(next.After) || c.After.Epoch != after.Epoch {
+			} else if c.After.Compare(next.After) != 0 || c.Part != next.Part {
 				err = fmt.Errorf("%w: a chunk out of order", wire.ErrProtocol)
 				break
 			}

@@ -2,6 +2,7 @@ package applier
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"sync"
@@ -242,6 +243,9 @@ func (c *cursor) peek() (txn change.Transaction, ok bool, err error) {
 		err = change.ErrMalformed
 	} else if err == nil {
 		txn, err = r.Begin()
+	}
+	if err == nil && txn.CommitStart < c.at.LSN {
+		err = fmt.Errorf("%w: transaction %d came twice", change.ErrMalformed, txn.XID)
 	}
 	return txn, err == nil, err
 }

@@ -129,7 +129,7 @@ func (db *database) session(ctx context.Context) (err error) {
 	c := db.node.currentConfig()
 	conn, err := db.prepare(ctx, c)
 	if err != nil {
-		db.applier.Suspend(nil, nil)
+		db.applier.Suspend(nil, err)
 		db.applier.Declare(c.Tables)
 		db.applier.Suspend(nil, err)
 		if o := db.origin.Load(); o != nil && pg.Unreachable(err) {
@@ -146,7 +146,7 @@ func (db *database) session(ctx context.Context) (err error) {
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return db.applier.Run(running) })
 	group.Go(func() error { return db.followMap(running, c) })
-	if o := db.origin.Load(); o != nil {
+	if o := db.origin.Load(); o != nil && c.Tables.IsOrigin(db.name) {
 		defer func() { o.SetFault(err) }()
 		group.Go(func() error { return o.capture.Run(running, conn, func() { db.setFault(nil) }) })
 	} else {
@@ -238,18 +238,19 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 		}
 		if pending = schema.Reconcile(ctx, conn.Conn(), db.name, c.Tables, false); status.AsFault(pending) == nil && pending != nil {
 			return pending
-		} else if !isOrigin && pending == nil {
-			db.closeOrigin()
-			return db.retire(ctx, conn.Conn(), c)
 		}
-		return nil
+		if o := db.origin.Load(); o != nil {
+			o.SetPending(pending)
+			o.SetRules(c.Tables)
+		}
+		if isOrigin || pending != nil {
+			return nil
+		}
+		db.closeOrigin()
+		return db.retire(ctx, conn.Conn(), c)
 	})
 	if err != nil {
 		return err
-	}
-	if o := db.origin.Load(); o != nil {
-		o.SetPending(pending)
-		o.SetRules(c.Tables)
 	}
 	if err := db.applier.Resume(ctx, c.Tables); err != nil {
 		return err

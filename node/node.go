@@ -78,7 +78,7 @@ func Run(ctx context.Context, c *config.Config, o Options) (err error) {
 	}
 	defer n.cluster.Close()
 
-	n.shipping = ship.NewService(n.port)
+	n.shipping = ship.NewService()
 	for _, name := range c.DatabaseNames() {
 		db, err := n.openDatabase(name, c)
 		if err != nil {
@@ -91,6 +91,7 @@ func Run(ctx context.Context, c *config.Config, o Options) (err error) {
 		return err
 	}
 	defer n.locks.Close()
+	n.shipping.Serve(n.port)
 	n.servePeers()
 	return n.serve(ctx, c)
 }

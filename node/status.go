@@ -31,12 +31,19 @@ type siteReport struct {
 	Backlogs map[string]map[string]int64 `json:"backlogs"`
 }
 
+func patience(withTables bool) time.Duration {
+	if withTables {
+		return 3 * sitePatience
+	}
+	return sitePatience
+}
+
 func (n *node) servePeers() {
 	peer.Serve(n.port, sitePath, func(ctx context.Context, withTables bool) (siteReport, error) { return n.site(ctx, withTables), nil })
 }
 
 func (n *node) site(ctx context.Context, withTables bool) siteReport {
-	ctx, cancel := context.WithTimeout(ctx, sitePatience/2)
+	ctx, cancel := context.WithTimeout(ctx, patience(withTables)/2)
 	defer cancel()
 	site := siteReport{Backlogs: map[string]map[string]int64{}, Problems: slices.Concat(n.cluster.Problems(), n.locks.Problems())}
 	n.mu.Lock()
@@ -61,14 +68,17 @@ func (n *node) site(ctx context.Context, withTables bool) siteReport {
 		}
 		site.Databases, site.Streams = append(site.Databases, report), append(site.Streams, db.applier.Streams()...)
 		if withTables && fault == nil {
-			site.Tables = append(site.Tables, db.tables(ctx)...)
+			tables, err := db.tables(ctx)
+			if site.Tables = append(site.Tables, tables...); err != nil {
+				site.Problems = append(site.Problems, fmt.Sprintf("cannot list the tables of %q: %v", db.name, err))
+			}
 		}
 	}
 	return site
 }
 
-func (db *database) tables(ctx context.Context) (tables []status.Table) {
-	locals, _ := schema.Tables(ctx, db.pool) // as in site
+func (db *database) tables(ctx context.Context) (tables []status.Table, _ error) {
+	locals, err := schema.Tables(ctx, db.pool)
 	for _, local := range locals {
 		t := status.Table{Name: local.Table.Path[0], Database: db.name, Role: status.Unique, Origin: local.Origin}
 		if local.Published {
@@ -78,7 +88,7 @@ func (db *database) tables(ctx context.Context) (tables []status.Table) {
 		}
 		tables = append(tables, t)
 	}
-	return tables
+	return tables, err
 }
 
 // Status implements control.Node.
@@ -88,7 +98,7 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 	var asking sync.WaitGroup
 	for i, m := range members {
 		asking.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, sitePatience)
+			ctx, cancel := context.WithTimeout(ctx, patience(withTables))
 			defer cancel()
 			switch {
 			case m.Name == n.name:
@@ -215,7 +225,7 @@ func unheard(key streamKey, why string, last func(streamKey) (heard, bool)) stat
 	}
 	if h, ok := last(key); ok {
 		since := time.Since(h.when).Seconds()
-		s.LatencySeconds, s.StalenessSeconds = h.LatencySeconds, h.StalenessSeconds+since+sitePatience.Seconds()
+		s.LatencySeconds, s.StalenessSeconds = h.LatencySeconds, h.StalenessSeconds+since+patience(true).Seconds()
 		if h.CommitAgeSeconds > 0 {
 			s.CommitAgeSeconds = h.CommitAgeSeconds + since
 		}

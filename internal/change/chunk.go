@@ -41,7 +41,7 @@ type Chunk struct {
 
 var (
 	packer = sync.OnceValue(func() *zstd.Encoder {
-		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
+		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(true),
 			zstd.WithEncoderConcurrency(2), zstd.WithWindowSize(1<<20)) // fails only for bad options
 		return encoder
 	})

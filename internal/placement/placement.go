@@ -123,6 +123,13 @@ func (m Map) For(databases ...string) Map {
 	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return !slices.ContainsFunc(databases, r.Involves) })
 }
 
+// Equal reports whether two maps have the same rules in the same order.
+func (m Map) Equal(other Map) bool {
+	return slices.EqualFunc(m, other, func(a, b Rule) bool {
+		return a.Primary == b.Primary && slices.Equal(a.Match, b.Match) && slices.Equal(a.Exclude, b.Exclude) && slices.Equal(a.Replicas, b.Replicas)
+	})
+}
+
 // IsOrigin reports whether any rule makes the database a primary.
 func (m Map) IsOrigin(database string) bool {
 	return slices.ContainsFunc(m, func(r Rule) bool { return r.Primary == database })

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -82,7 +81,7 @@ func (r *route) job(request wire.CopyRequest) *copyJob {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last := r.copies[r.Replica]
-	if last != nil && last.RequestID == request.ID && reflect.DeepEqual(last.Rules, r.ours) &&
+	if last != nil && last.RequestID == request.ID && last.Rules.Equal(r.ours) &&
 		(!last.finished() || last.err != nil || last.Manifest.At.Epoch == head.Epoch) {
 		return last
 	} else if r.valid.Err() != nil {
@@ -111,7 +110,7 @@ func (r *route) sendSpool(ctx context.Context, l link, request wire.SpoolRequest
 	r.mu.Lock()
 	job := r.copies[r.Replica]
 	r.mu.Unlock()
-	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !reflect.DeepEqual(job.Rules, r.ours) {
+	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !job.Rules.Equal(r.ours) {
 		return errors.New("the copy was replaced")
 	}
 	file, err := os.Open(r.spoolPath(r.Replica, ".rows"))

@@ -14,10 +14,13 @@ import (
 type filter struct {
 	flows  func(placement.Table) bool
 	tables map[uint32]bool // those that flow at the current place in the chain
-	start  change.Position // the replica has all up to here
+	// start is how far the replica has been sent. A chunk can begin before that, at
+	// any time: the queue merges small chunks, some of which may have gone out.
+	start change.Position
 }
 
 func (f *filter) apply(c change.Chunk) (change.Chunk, error) {
+	defer func() { f.start = c.Last }()
 	kept := change.Chunk{After: c.After, Last: c.Last, Part: c.Part, Open: c.Open}
 	if c.After.Before(f.start) {
 		kept.After = f.start

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -64,11 +63,9 @@ func (s *Service) Add(options Options) *Origin {
 	return o
 }
 
-// Close ends the origin's conversations and copies, and stops answering for it.
+// Close ends the origin's conversations and copies, and refuses new ones.
 func (o *Origin) Close() {
-	o.service.mu.Lock()
-	delete(o.service.origins, o.Name)
-	o.service.mu.Unlock()
+	o.SetFault(errReloaded)
 	o.mu.Lock()
 	o.outdate()
 	o.mu.Unlock()
@@ -80,9 +77,9 @@ func (o *Origin) SetRules(m placement.Map) {
 	o.Queue.SetReplicas(m.Replicas(o.Name))
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if !reflect.DeepEqual(m, o.rules) {
+	if o.rules == nil || !m.Equal(o.rules) {
 		o.outdate()
-		o.rules = m
+		o.rules = append(placement.Map{}, m...)
 		o.current, o.outdate = context.WithCancel(context.Background())
 	}
 	o.sweepSpools(m.Replicas(o.Name))

@@ -28,9 +28,13 @@ type Service struct {
 	origins map[string]*Origin
 }
 
-// NewService starts serving on the port.
-func NewService(port *peer.Port) *Service {
-	s := &Service{snapshots: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
+// NewService returns a Service without origins.
+func NewService() *Service {
+	return &Service{snapshots: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
+}
+
+// Serve starts answering on the port. A database that was not added by then is said to be no origin.
+func (s *Service) Serve(port *peer.Port) {
 	port.Handle(wire.StreamPath, converse(s, func(m wire.Subscription) wire.Route { return m.Route }, (*route).stream))
 	port.Handle(wire.SpoolPath, converse(s, func(m wire.SpoolRequest) wire.Route { return m.Route }, (*route).sendSpool))
 	port.Handle(wire.ComparePath, converse(s, func(m wire.Route) wire.Route { return m }, (*route).compare))
@@ -50,7 +54,6 @@ func NewService(port *peer.Port) *Service {
 		barrier.Refusal = refusal(request.Origin, err)
 		return barrier, nil
 	})
-	return s
 }
 
 func (s *Service) route(request wire.Route) (*route, error) {

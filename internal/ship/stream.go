@@ -9,6 +9,7 @@ import (
 
 	"satchel/internal/change"
 	"satchel/internal/wire"
+	"satchel/store"
 )
 
 // News that only moves the position is sent at most this often. It waits a
@@ -49,6 +50,8 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 		return err
 	}
 	s.Queue.Acknowledge(s.Replica, s.filter.start)
+	reader := s.Queue.Reader(s.filter.start)
+	s.filter.start = sub.At // which no commit separates from the queue's record of it
 	var revoked []uint32
 	for _, t := range sub.Tables {
 		if s.filter.tables[t.OID] = true; !s.flows(t.Table) {
@@ -68,7 +71,7 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 		}
 	}
 	s.jobs.Go(func() { s.hear(sub.At) })
-	return s.pump(ctx, faulted, fault)
+	return s.pump(ctx, reader, faulted, fault)
 }
 
 // offer opens the stream, telling the replica if it lacks a table. One that was
@@ -98,8 +101,7 @@ func (s *sender) hear(start change.Position) {
 	}
 }
 
-func (s *sender) pump(ctx context.Context, faulted <-chan struct{}, fault error) error {
-	reader := s.Queue.Reader(s.filter.start)
+func (s *sender) pump(ctx context.Context, reader *store.Reader, faulted <-chan struct{}, fault error) error {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	for due := false; ctx.Err() == nil; {
