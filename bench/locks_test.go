@@ -1,0 +1,216 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/go-redsync/redsync/v4"
+	redsyncredis "github.com/go-redsync/redsync/v4/redis"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/jackc/pgx/v5"
+	"github.com/redis/go-redis/v9"
+	etcd "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"satchel/internal/localpg"
+	"satchel/internal/testbed"
+	"satchel/internal/testbed/faultnet"
+	"satchel/internal/testbed/testdb"
+)
+
+const sites = 3
+
+// locker runs one transaction under a key, for one client at one site.
+type locker func(ctx context.Context, key string, transaction func(first string) error) error
+
+// lockers makes a client's locker.
+type lockers func(site int) locker
+
+func satchelLocks(int) locker {
+	return func(_ context.Context, key string, transaction func(string) error) error {
+		return transaction(`SELECT satchel.lock('` + key + `')`)
+	}
+}
+
+// peers starts the peers' servers, one of each per site.
+type peers struct {
+	b       *testing.B
+	oneWay  time.Duration
+	network *faultnet.Network
+}
+
+func (p peers) address() netip.AddrPort {
+	port, err := testdb.Workspace(p.b).Port()
+	testbed.Must(p.b, err)
+	return netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), uint16(port))
+}
+
+// fromAfar returns the address at which other sites reach a server.
+func (p peers) fromAfar(address netip.AddrPort) netip.AddrPort {
+	if p.oneWay == 0 {
+		return address
+	}
+	front := p.address()
+	testbed.Must(p.b, p.network.Add("peer", front, address))
+	p.network.Link("peer", "peer").Delay(p.oneWay)
+	return front
+}
+
+func (p peers) start(program string, args ...string) {
+	process, err := localpg.StartProcess(testdb.Workspace(p.b).Command(context.Background(), program, args...), filepath.Join(p.b.TempDir(), "log"))
+	testbed.Must(p.b, err)
+	p.b.Cleanup(func() { _ = process.End(context.Background(), syscall.SIGKILL) })
+}
+
+func (p peers) etcd() lockers {
+	var clients, listens, fronts [sites]string
+	var members []string
+	for i := range sites {
+		listen := p.address()
+		clients[i], listens[i], fronts[i] = "http://"+p.address().String(), "http://"+listen.String(), "http://"+p.fromAfar(listen).String()
+		members = append(members, fmt.Sprintf("m%d=%s", i, fronts[i]))
+	}
+	for i := range sites {
+		p.start("etcd", fmt.Sprint("--name=m", i), "--data-dir="+p.b.TempDir(), "--initial-cluster="+strings.Join(members, ","),
+			"--listen-client-urls="+clients[i], "--advertise-client-urls="+clients[i], "--listen-peer-urls="+listens[i], "--initial-advertise-peer-urls="+fronts[i])
+	}
+	return func(site int) locker {
+		client, err := etcd.New(etcd.Config{Endpoints: []string{clients[site]}, Logger: zap.NewNop(), Context: long(p.b)})
+		testbed.Must(p.b, err)
+		p.b.Cleanup(func() { _ = client.Close() })
+		session, err := concurrency.NewSession(client)
+		testbed.Must(p.b, err)
+		return func(ctx context.Context, key string, transaction func(string) error) error {
+			mutex := concurrency.NewMutex(session, key)
+			if err := mutex.Lock(ctx); err != nil {
+				return err
+			} else if err := transaction(""); err != nil {
+				return err
+			}
+			return mutex.Unlock(ctx)
+		}
+	}
+}
+
+func (p peers) redlock() lockers {
+	var near, far [sites]netip.AddrPort
+	for i := range sites {
+		near[i] = p.address()
+		far[i] = p.fromAfar(near[i])
+		p.start("redis-server", "--bind", "127.0.0.1", "--port", fmt.Sprint(near[i].Port()), "--save", "")
+	}
+	return func(site int) locker {
+		var pools []redsyncredis.Pool
+		for i, address := range far {
+			if i == site {
+				address = near[i]
+			}
+			client := redis.NewClient(&redis.Options{Addr: address.String()})
+			p.b.Cleanup(func() { _ = client.Close() })
+			testbed.Eventually(p.b, func() error { return client.Ping(long(p.b)).Err() })
+			pools = append(pools, goredis.NewPool(client))
+		}
+		locks := redsync.New(pools...)
+		return func(ctx context.Context, key string, transaction func(string) error) error {
+			mutex := locks.NewMutex(key, redsync.WithTries(1<<20), redsync.WithRetryDelay(2*time.Millisecond))
+			if err := mutex.LockContext(ctx); err != nil {
+				return err
+			} else if err := transaction(""); err != nil {
+				return err
+			}
+			_, _ = mutex.UnlockContext(ctx) // it fails if a minority server never had the key
+			return nil
+		}
+	}
+}
+
+// throughput runs clients for a few seconds, and returns locked transactions per
+// second. Each inserts a row into its site's table, which is replicated either way.
+func throughput(b *testing.B, dbs []*testbed.DB, make lockers, clients int, oneKey bool) float64 {
+	const period = 4 * time.Second
+	ctx := long(b)
+	var done atomic.Int64
+	var loops []func(until time.Time) error
+	for client := range clients {
+		site, key := client%sites, fmt.Sprint("key", client)
+		if oneKey {
+			key = "shared"
+		}
+		conn, lock := dbs[site].Connect(), make(site)
+		defer conn.Close(ctx)
+		transaction := func(first string) error {
+			return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) (err error) {
+				if first != "" {
+					_, err = tx.Exec(ctx, first)
+				}
+				if err == nil {
+					_, err = tx.Exec(ctx, fmt.Sprintf(`INSERT INTO sale%d (client) VALUES ($1)`, site), client)
+				}
+				return err
+			})
+		}
+		testbed.Must(b, lock(ctx, key, transaction)) // connects, and waits for a leader
+		loops = append(loops, func(until time.Time) (err error) {
+			for ; err == nil && time.Now().Before(until); done.Add(1) {
+				err = lock(ctx, key, transaction)
+			}
+			return err
+		})
+	}
+	var running errgroup.Group
+	began := time.Now()
+	for _, loop := range loops {
+		running.Go(func() error { return loop(began.Add(period)) })
+	}
+	testbed.Must(b, running.Wait())
+	return float64(done.Load()) / time.Since(began).Seconds()
+}
+
+func BenchmarkLocks(b *testing.B) {
+	for _, oneWay := range []time.Duration{0, 15 * time.Millisecond} {
+		b.Run(fmt.Sprint(2*oneWay), func(b *testing.B) {
+			c := testbed.New(b, testbed.Options{ServerPerNode: true, Server: tuned, Faults: oneWay > 0})
+			var dbs []*testbed.DB
+			for i := range sites {
+				dbs = append(dbs, c.Site(fmt.Sprint("s", i)).DB)
+				dbs[i].Exec(fmt.Sprintf(`CREATE TABLE sale%d (id bigserial PRIMARY KEY, client int)`, i))
+			}
+			c.Map(testbed.Rule("public.sale0", "s0", "s1", "s2"), testbed.Rule("public.sale1", "s1", "s0", "s2"), testbed.Rule("public.sale2", "s2", "s0", "s1"))
+			c.Voters("s0", "s1", "s2")
+			c.Start()
+			c.Sync()
+			p := peers{b, oneWay, faultnet.New()}
+			if b.Cleanup(p.network.Close); oneWay > 0 {
+				c.EachLink(func(link *faultnet.Link) { link.Delay(oneWay) })
+			}
+			rivals := []lockers{satchelLocks, p.etcd(), p.redlock()}
+			for _, load := range []struct {
+				name    string
+				clients int
+				oneKey  bool
+			}{{"1 client", 1, false}, {"16 clients, own keys", 16, false}, {"8 clients, one key", 8, true}} {
+				var rates [3][]float64
+				for range *rounds {
+					for i, rival := range rivals {
+						rates[i] = append(rates[i], throughput(b, dbs, rival, load.clients, load.oneKey))
+					}
+				}
+				say(fmt.Sprintf("locked transactions, %s, %s round trip", load.name, 2*oneWay), fmt.Sprintf("Satchel %.0f/s, etcd %.0f/s, Redlock %.0f/s: %.2f times etcd",
+					median(rates[0]), median(rates[1]), median(rates[2]), median(rates[0])/median(rates[1])))
+			}
+			c.Sync()
+			for _, db := range dbs[1:] {
+				requireEqual(b, dbs[0], db, "sale0", "sale1", "sale2")
+			}
+		})
+	}
+}
