@@ -59,6 +59,27 @@ func TestCopyResumes(t *testing.T) {
 	}
 }
 
+// A stream that stalls moves from the queue's memory to its file and back. The
+// keyless table would take a repeated transaction without complaint.
+func TestStallsRepeatNothing(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE visit (n float8)`)
+	s.Start()
+	s.converge()
+	load := s.hr.StartWrites(`INSERT INTO visit SELECT random() FROM generate_series(1, 20);`)
+	for i := range 12 {
+		node := s.Nodes[i%2]
+		target := s.hr.Int(`SELECT count(*) + 1000 FROM visit`)
+		node.Freeze()
+		s.hr.Await(fmt.Sprintf(`SELECT count(*) > %d FROM visit`, target), "t")
+		node.Thaw()
+		s.library.Node.Wait()
+	}
+	load.Stop()
+	s.converge()
+}
+
 func TestHalfOpenConnectionIsReplaced(t *testing.T) {
 	t.Parallel()
 	s := startTwoSites(t, testbed.Options{Faults: true})

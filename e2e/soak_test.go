@@ -101,6 +101,7 @@ func TestSoak(t *testing.T) {
 			t.Logf("all sites caught up after %v", k.faults)
 		}
 	}
+	k.cluster.Sync()
 	// No fault may have left the lock stuck, or a site unable to take it.
 	for _, s := range k.sites {
 		sold := s.Int(inSchema(`SELECT count(*) FROM @.ticket`, s))

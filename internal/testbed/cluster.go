@@ -18,6 +18,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"satchel/internal/localpg"
@@ -62,6 +63,7 @@ type Cluster struct {
 	addresses int
 	tables    placement.Map
 	voters    []string
+	inspected sync.Once
 }
 
 // New returns a cluster without nodes, which is taken down after the test.

@@ -224,19 +224,32 @@ func (n *Node) checkAlive() {
 
 // finish runs after the test, before the node's server is removed.
 func (n *Node) finish() {
-	n.checkAlive()
-	if report := crashReport(n.Log()); report != "" {
-		n.t.Errorf("node %s raced or panicked:\n%.6000s", n.Name, report)
-	}
-	if n.t.Failed() {
-		n.t.Logf("log of node %s:\n%s", n.Name, localpg.Tail(n.LogFile(), 40))
-		if n.Running() {
-			ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-			defer cancel()
-			result, _ := n.Node.Run(ctx, "status") // a frozen node does not answer
-			n.t.Logf("status of node %s:\n%s", n.Name, result.Output())
-		}
-	}
+	n.cluster.inspected.Do(n.cluster.inspect)
 	Must(n.t, n.Node.Kill())
 	Must(n.t, os.RemoveAll(n.Dir))
+}
+
+// inspect comes before any node is taken down, which would show in the others' status.
+func (c *Cluster) inspect() {
+	for _, n := range c.Nodes {
+		n.checkAlive()
+		if report := crashReport(n.Log()); report != "" {
+			c.t.Errorf("node %s raced or panicked:\n%.6000s", n.Name, report)
+		}
+	}
+	if c.t.Failed() {
+		for _, n := range c.Nodes {
+			n.show()
+		}
+	}
+}
+
+func (n *Node) show() {
+	n.t.Logf("log of node %s:\n%s", n.Name, localpg.Tail(n.LogFile(), 40))
+	if n.Running() {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		result, _ := n.Node.Run(ctx, "status") // a frozen node does not answer
+		n.t.Logf("status of node %s:\n%s", n.Name, result.Output())
+	}
 }
