@@ -116,9 +116,13 @@ func (l *loading) fault(err error) error {
 	if pg.Code(err) == "" || pg.Unreachable(err) || status.AsFault(err) != nil {
 		return err
 	}
+	remedy := "remove what refuses the rows here, such as a constraint that the primary lacks"
+	if l.shape.Shared {
+		remedy = fmt.Sprintf("run at %q any migration of the parent table that has run only here, or %s", l.origin, remedy)
+	}
 	return &status.Fault{
 		Cause: fmt.Sprintf("cannot load the copy of %s from %q", l.shape.name, l.origin), Detail: pg.Explain(err), Err: err,
-		Remedy: "remove what refuses the rows here, such as a constraint that the primary lacks; the copy is retried by itself",
+		Remedy: remedy + "; the copy is retried by itself",
 	}
 }
 

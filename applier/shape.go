@@ -121,6 +121,8 @@ func (s *shape) counterpart(origin string, theirs catalog.Column) (*catalog.Colu
 		return nil, nil
 	case ours.Generated != "":
 		return nil, s.mismatch(origin, theirs.Name, "is generated here", "ALTER COLUMN "+name+" DROP EXPRESSION")
+	case s.held.Replaced(theirs, *ours) && s.Shared && s.held.Numbers[theirs.Num] != 0:
+		return nil, nil // likewise, and the column of that name is its successor
 	case s.held.Replaced(theirs, *ours):
 		return nil, needCopy{s.held.Table.OID} // it was dropped and added again, and has lost its values
 	case !s.Shared && !reshape.Holds(*ours, theirs):
@@ -135,6 +137,14 @@ func (s *shape) mismatch(origin, column, how, action string) error {
 		Cause:  fmt.Sprintf("column %s of %s from %q %s", column, s.name, origin, how),
 		Remedy: fmt.Sprintf("run ALTER TABLE %s %s;", s.sql, action),
 	}
+}
+
+// outdated reports whether a refusal may end with a fresh copy. Under a shared parent
+// the DBA may have run a migration here first, which rows from before it will never
+// fit. And a migration with an old snapshot can miss an enum's newest label.
+func (s *shape) outdated(code string) bool {
+	const notNull, check, badText = "23502", "23514", "22P02"
+	return s.Shared && (strings.HasPrefix(code, "22") || code == notNull || code == check) || code == badText && len(s.held.Table.Types) > 0
 }
 
 // chooseIndex takes the first index, unique ones first, that starts with columns

@@ -182,6 +182,9 @@ func (w write) fault(err error, origin string, txn change.Transaction) error {
 		return err
 	}
 	s := w.shape
+	if s.outdated(pg.Code(err)) {
+		return needCopy{s.held.Table.OID}
+	}
 	verb := map[change.Kind]string{change.Insert: "an insert into", change.Update: "an update of", change.Delete: "a delete from", change.Truncate: "a truncate of"}[w.kind]
 	e := &writeError{shape: s, Fault: status.Fault{
 		Cause:  fmt.Sprintf("cannot apply %s %s, from transaction %d of %q", verb, s.name, txn.XID, origin),

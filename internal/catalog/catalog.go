@@ -59,8 +59,12 @@ type Table struct {
 	// Bound is set for a partition, whose Inherits then has its one parent.
 	Bound    string   `json:"bound,omitempty"`
 	Inherits []uint32 `json:"inherits,omitempty"`
+	// Joined changes when the table leaves a parent and comes back.
+	Joined string `json:"joined,omitempty"`
 	// Parents are the partitioned tables above a partition, nearest first.
 	Parents []Table `json:"parents,omitempty"`
+	// Echoes are the columns that a partition has only because another site added them to its parent.
+	Echoes []Echo `json:"echoes,omitempty"`
 
 	Indexes     []Index      `json:"indexes,omitempty"`
 	Checks      []Check      `json:"checks,omitempty"`
@@ -89,12 +93,21 @@ type Column struct {
 	// Generated is "s" for stored or "v" for virtual; Default is then the expression.
 	Generated string `json:"generated,omitempty"`
 	Default   string `json:"default,omitempty"`
+	// ExpressionOID changes when a generated column's expression is replaced.
+	ExpressionOID uint32 `json:"expression_oid,omitempty"`
 	// HasCode is set if Default calls a function that is not carried.
 	HasCode bool `json:"has_code,omitempty"`
 	// Sequence names the sequence of a serial column.
 	Sequence string `json:"sequence,omitempty"`
 	// Missing is the value of the rows that were there when the column was added.
 	Missing *string `json:"missing,omitempty"`
+}
+
+// Echo names the entry, in another database's history, that a column came from.
+type Echo struct {
+	Column  string `json:"column"`
+	Origin  string `json:"origin"`
+	Version uint64 `json:"version"`
 }
 
 // Index is an index, or the constraint that owns one.

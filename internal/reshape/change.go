@@ -1,13 +1,14 @@
 // Package reshape owns making a replica's tables match their origin's descriptions.
 // It compares the last description with the new one, and never replays DDL text.
-// Each step first looks at the table here, so what the DBA has done already, or
-// added, is left alone.
+// The two may be many migrations apart. Each step first looks at the table here,
+// so what the DBA has done already, or added, is left alone.
 package reshape
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"maps"
 	"slices"
 
@@ -48,21 +49,6 @@ type Change struct {
 	postponed []statement
 }
 
-// target is one table to match.
-type target struct {
-	was, now *catalog.Table // was is nil if nothing is known of the table's past
-	entry    catalog.Entry
-	held     *Held
-	// ancestor marks a partitioned table that is described only for its partition's sake.
-	ancestor bool
-
-	local   uint32 // 0 while the table is missing here
-	created bool
-	indexes map[string]string
-	here    *catalog.Table
-	hereAt  int
-}
-
 // Begin does what must precede loading rows. Afterwards every table exists, is
 // guarded, and has the origin's columns.
 func Begin(ctx context.Context, request Request) (*Change, error) {
@@ -71,9 +57,10 @@ func Begin(ctx context.Context, request Request) (*Change, error) {
 		return nil, err
 	}
 	return c, each(ctx,
-		c.requireExtensions, c.findKnownAncestors,
-		c.forAll(c.dropConstraints), c.detach, c.forAll(c.dropIndexes), c.dropTables, c.renameTables, c.findByName,
-		c.followTypes, c.forAll(c.create), c.followColumns, c.forAll(c.loosenColumns))
+		c.requireExtensions, c.forAll(c.findKnownAncestor), c.forAllUpwards(c.survey),
+		c.forAll(c.dropForeignKeys), c.detach, c.forAll(c.followChecks), c.forAll(c.followIndexes),
+		c.forAll(c.loosenColumns), c.dropTables, c.forAll(c.dropColumns), c.forAll(c.renameColumns),
+		c.renameTables, c.forAll(c.findByName), c.followTypes, c.forAll(c.create), c.forAll(c.retypeColumns), c.addColumns)
 }
 
 // Finish does what must follow the rows, and returns the new holdings.
@@ -109,31 +96,27 @@ func each(ctx context.Context, steps ...func(context.Context) error) error {
 
 type step func(context.Context, *target) error
 
-func (c *Change) forAll(f step) func(context.Context) error {
-	return func(ctx context.Context) error { return visit(ctx, slices.Values(c.targets), f) }
-}
+func (c *Change) forAll(f step) func(context.Context) error { return c.visit(slices.All, f) }
 
 func (c *Change) forAllUpwards(f step) func(context.Context) error {
-	return func(ctx context.Context) error {
-		upwards := slices.Clone(c.targets)
-		slices.Reverse(upwards)
-		return visit(ctx, slices.Values(upwards), f)
-	}
+	return c.visit(slices.Backward, f)
 }
 
-func visit(ctx context.Context, targets func(func(*target) bool), f step) error {
-	for t := range targets {
-		if err := f(ctx, t); err != nil {
-			return err
+func (c *Change) visit(order func([]*target) iter.Seq2[int, *target], f step) func(context.Context) error {
+	return func(ctx context.Context) error {
+		for _, t := range order(c.targets) {
+			if err := f(ctx, t); err != nil {
+				return err
+			}
 		}
+		return nil
 	}
-	return nil
 }
 
 // gather pairs each entry with what is held of it.
 func (c *Change) gather() error {
 	for _, entry := range c.Entries {
-		t := &target{entry: entry, now: &entry.Table, held: c.Held[entry.Table.OID], indexes: map[string]string{}}
+		t := &target{entry: entry, now: &entry.Table, held: c.Held[entry.Table.OID]}
 		if t.held != nil {
 			t.was, t.local = &t.held.Table, t.held.Local
 		}
@@ -143,7 +126,7 @@ func (c *Change) gather() error {
 			c.ended = append(c.ended, t)
 		case entry.Fate != "":
 			continue
-		case !c.Copying && (entry.Contents == catalog.Unlogged || !live && entry.Contents != catalog.Empty):
+		case !c.Copying && (entry.Contents == catalog.Unlogged || !live && (entry.Contents != catalog.Empty || t.held != nil)):
 			return ErrNeedCopy
 		default:
 			c.targets = append(c.targets, t)
@@ -167,10 +150,11 @@ func (c *Change) gatherAncestors(t *target) {
 		}
 		a := c.byOID[parent.OID]
 		if a == nil || a.entry.Fate != "" {
-			a = &target{now: parent, ancestor: true, indexes: map[string]string{}}
+			a = &target{now: parent, ancestor: true}
 			c.byOID[parent.OID], c.targets = a, append(c.targets, a)
 		}
 		if a.ancestor && a.was == nil && t.was != nil {
+			a.below = t
 			a.was = catalog.Find(t.was.Parents, func(p catalog.Table) bool { return p.OID == parent.OID })
 		}
 	}
@@ -193,38 +177,6 @@ func (c *Change) localOf(oid uint32) uint32 {
 		return held.Local
 	}
 	return 0
-}
-
-// look returns the table as it is here now.
-func (c *Change) look(ctx context.Context, t *target) (_ *catalog.Table, err error) {
-	if t.here == nil || t.hereAt != c.statements {
-		if t.here, err = Outline(ctx, c.Conn, t.local); err == nil && t.here == nil {
-			err = ErrNeedCopy // it was dropped by hand
-		}
-		t.hereAt = c.statements
-	}
-	return t.here, err
-}
-
-func (c *Change) holding(ctx context.Context, t *target) (*Held, error) {
-	here, err := c.look(ctx, t)
-	if err != nil {
-		return nil, err
-	}
-	h := &Held{
-		Local: t.local, Live: true, Epoch: c.Epoch, Version: t.entry.Version, Table: *t.now,
-		Numbers: map[int16]int16{}, Numbered: t.local, Indexes: t.indexes,
-	}
-	for _, column := range t.now.Columns {
-		local := here.ColumnNamed(column.Name)
-		if t.held != nil {
-			local = t.held.Column(column, here)
-		}
-		if local != nil {
-			h.Numbers[column.Num] = local.Num
-		}
-	}
-	return h, nil
 }
 
 func (c *Change) save(ctx context.Context, held Holdings) error {

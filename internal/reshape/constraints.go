@@ -9,15 +9,29 @@ import (
 	"satchel/internal/pg"
 )
 
-// A rename changes an object's text and keeps its OID; a change of a column's type does the opposite.
-func sameIndex(a catalog.Index) func(catalog.Index) bool {
-	return func(b catalog.Index) bool {
-		return a.OID == b.OID || a.Name == b.Name && a.Definition == b.Definition && a.Unique == b.Unique
+// dropForeignKeys drops those here that repeat one that the origin has dropped.
+func (c *Change) dropForeignKeys(ctx context.Context, t *target) error {
+	if t.first == nil {
+		return nil
 	}
-}
-
-func sameCheck(a catalog.Check) func(catalog.Check) bool {
-	return func(b catalog.Check) bool { return a.OID == b.OID || a.Name == b.Name && a.Definition == b.Definition }
+	for _, key := range t.was.ForeignKeys {
+		parent := c.Held[key.Parent]
+		if parent == nil || slices.ContainsFunc(t.now.ForeignKeys, func(k catalog.ForeignKey) bool {
+			return k.Parent == key.Parent && slices.Equal(k.Columns, key.Columns) && slices.Equal(k.ParentColumns, key.ParentColumns)
+		}) {
+			continue
+		}
+		mirror := catalog.Find(t.first.ForeignKeys, func(k catalog.ForeignKey) bool {
+			return k.Parent == parent.Local && !k.Inherited &&
+				slices.EqualFunc(k.Columns, key.Columns, func(ours, theirs int16) bool { return ours == t.numbers[theirs] })
+		})
+		if mirror != nil {
+			if err := c.exec(ctx, t.on("ALTER TABLE", t.first.SQL(), "DROP CONSTRAINT IF EXISTS", pg.Ident(mirror.Name))); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func checkNamed(checks []catalog.Check, name string) *catalog.Check {
@@ -26,97 +40,48 @@ func checkNamed(checks []catalog.Check, name string) *catalog.Check {
 
 func noInherit(k catalog.Check) bool { return strings.HasSuffix(k.Definition, " NO INHERIT") }
 
-// twin finds the index here that stands for one of the origin's.
-func twin(here *catalog.Table, index catalog.Index, name string) *catalog.Index {
-	if named := catalog.Find(here.Indexes, func(i catalog.Index) bool { return i.Name == name }); named != nil {
-		return named
-	}
-	// An index of the same shape may be the DBA's own; a constraint of the same shape is the same rule.
-	return catalog.Find(here.Indexes, func(i catalog.Index) bool {
-		return index.Constraint && i.Definition == index.Definition
-	})
-}
-
-// dropConstraints drops what the origin has dropped, while columns still have their old names.
-func (c *Change) dropConstraints(ctx context.Context, t *target) error {
-	if t.was == nil || t.local == 0 {
+// followChecks drops and renames checks. A parent's turn comes first, and may do its children's work.
+func (c *Change) followChecks(ctx context.Context, t *target) error {
+	if t.first == nil {
 		return nil
 	}
 	here, err := c.look(ctx, t)
 	if err != nil {
 		return err
 	}
-	drop := func(name string) statement {
-		return t.on("ALTER TABLE", here.SQL(), "DROP CONSTRAINT IF EXISTS", pg.Ident(name))
-	}
-	var statements []statement
-	for _, key := range t.was.ForeignKeys {
-		kept := slices.ContainsFunc(t.now.ForeignKeys, func(k catalog.ForeignKey) bool {
-			return k.Parent == key.Parent && slices.Equal(k.Columns, key.Columns)
-		})
-		if mirror := c.mirror(t, here, key); mirror != nil && !kept {
-			statements = append(statements, drop(mirror.Name))
-		}
-	}
-	for _, check := range t.was.Checks {
-		kept := catalog.Find(t.now.Checks, sameCheck(check))
-		if checkNamed(here.Checks, check.Name) == nil {
+	alter := func(words ...string) statement { return t.on(append([]string{"ALTER TABLE", here.SQL()}, words...)...) }
+	var statements, arrivals []statement
+	for i, place := range pair(checkParts(t.was), checkParts(t.now)) {
+		old := t.was.Checks[i]
+		first := checkNamed(t.first.Checks, old.Name)
+		if first != nil && t.shared && place < 0 && t.succeeds(*first) {
 			continue
-		} else if kept == nil {
-			statements = append(statements, drop(check.Name))
-		} else if kept.Name != check.Name && checkNamed(here.Checks, kept.Name) == nil {
-			statements = append(statements, t.on("ALTER TABLE", here.SQL(), "RENAME CONSTRAINT", pg.Ident(check.Name), "TO", pg.Ident(kept.Name)))
+		} else if first == nil {
+			if place >= 0 && old.Carried {
+				t.declinedChecks = append(t.declinedChecks, t.now.Checks[place].Name)
+			}
+			continue
+		}
+		switch local := catalog.Find(here.Checks, func(k catalog.Check) bool { return k.OID == first.OID }); {
+		case local == nil:
+		case place < 0 || old.Carried && !t.now.Checks[place].Carried: // added again, and not valid for all rows
+			statements = append(statements, alter("DROP CONSTRAINT", pg.Ident(local.Name)))
+		case local.Name != t.now.Checks[place].Name:
+			statements = append(statements, alter("RENAME CONSTRAINT", pg.Ident(local.Name), "TO", aside(local.OID)).harmless())
+			arrivals = append(arrivals, alter("RENAME CONSTRAINT", aside(local.OID), "TO", pg.Ident(t.now.Checks[place].Name)).harmless())
 		}
 	}
-	return c.exec(ctx, statements...)
+	return c.exec(ctx, append(statements, arrivals...)...)
 }
 
-// dropIndexes follows dropConstraints for every table, as a foreign key holds on to an index.
-func (c *Change) dropIndexes(ctx context.Context, t *target) error {
-	if t.was == nil || t.local == 0 {
-		return nil
-	}
-	for _, index := range t.was.Indexes {
-		if slices.ContainsFunc(t.now.Indexes, sameIndex(index)) {
-			continue
-		}
-		here, err := c.look(ctx, t)
-		if err != nil {
-			return err
-		}
-		local := twin(here, index, t.held.index(index.Name))
-		// The DBA may have run the migration here, and made the index that replaces it.
-		if local == nil || local.Inherited || slices.ContainsFunc(t.now.Indexes, func(i catalog.Index) bool {
-			return i.Name == local.Name && i.Definition == local.Definition && i.Unique == local.Unique
-		}) {
-			continue
-		}
-		s := t.on("DROP INDEX", pg.Ident(here.Schema, local.Name))
-		if local.Constraint {
-			s = t.on("ALTER TABLE", here.SQL(), "DROP CONSTRAINT", pg.Ident(local.Name))
-		}
-		if err := c.exec(ctx, s); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// mirror finds the foreign key here that repeats one between two of the origin's tables.
-func (c *Change) mirror(t *target, here *catalog.Table, key catalog.ForeignKey) *catalog.ForeignKey {
-	parent := c.Held[key.Parent]
-	return catalog.Find(here.ForeignKeys, func(k catalog.ForeignKey) bool {
-		return parent != nil && k.Parent == parent.Local && !k.Inherited && slices.EqualFunc(k.Columns, key.Columns, func(a, b int16) bool {
-			return here.Column(a).Name == t.was.Column(b).Name
-		})
-	})
+// succeeds reports whether a check here differs from the origin's old one of its name, which the DBA has then replaced already.
+func (t *target) succeeds(local catalog.Check) bool {
+	return numbered(local.Definition, t.asOrigin()) != numbered(checkNamed(t.was.Checks, local.Name).Definition, t.was)
 }
 
 func (c *Change) addChecks(ctx context.Context, t *target) error {
 	for _, check := range t.now.Checks {
-		if !check.Carried || !t.created && t.was == nil {
-			continue
-		} else if t.was != nil && slices.ContainsFunc(t.was.Checks, func(k catalog.Check) bool { return sameCheck(check)(k) && k.Carried }) {
+		if !check.Carried || !t.created && t.was == nil || slices.Contains(t.declinedChecks, check.Name) {
 			continue
 		}
 		here, err := c.look(ctx, t)
@@ -130,89 +95,4 @@ func (c *Change) addChecks(ctx context.Context, t *target) error {
 		}
 	}
 	return nil
-}
-
-// addIndexes visits partitions before their parents, whose indexes then take the partitions' over.
-func (c *Change) addIndexes(ctx context.Context, t *target) error {
-	for _, index := range t.now.Indexes {
-		here, err := c.look(ctx, t)
-		if err != nil {
-			return err
-		}
-		var before *catalog.Index
-		if t.was != nil {
-			before = catalog.Find(t.was.Indexes, sameIndex(index))
-		}
-		if before != nil {
-			err = c.followIndex(ctx, t, here, *before, index)
-		} else if index.Carried && (t.created || t.was != nil || index.IsKey && !t.ancestor) {
-			err = c.addIndex(ctx, t, here, index)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *Change) addIndex(ctx context.Context, t *target, here *catalog.Table, index catalog.Index) error {
-	primary := func(i catalog.Index) bool { return strings.HasPrefix(i.Definition, "PRIMARY KEY") }
-	same := catalog.Find(here.Indexes, func(i catalog.Index) bool {
-		return i.Definition == index.Definition && i.Unique == index.Unique && (i.Name == index.Name || i.Constraint || i.Inherited && index.Inherited)
-	})
-	if same != nil {
-		t.noteIndex(index.Name, same.Name)
-		return nil
-	} else if primary(index) && slices.ContainsFunc(here.Indexes, primary) {
-		return nil // the DBA gave the table another
-	}
-	name, err := c.freeName(ctx, here.Schema, index.Name)
-	if err != nil {
-		return err
-	}
-	t.noteIndex(index.Name, name)
-	switch {
-	case index.Constraint:
-		return c.exec(ctx, t.on("ALTER TABLE", here.SQL(), "ADD CONSTRAINT", pg.Ident(name), index.Definition))
-	case index.Unique:
-		return c.exec(ctx, t.on("CREATE UNIQUE INDEX", pg.Ident(name), "ON", here.SQL(), index.Definition))
-	}
-	return c.exec(ctx, t.on("CREATE INDEX", pg.Ident(name), "ON", here.SQL(), index.Definition))
-}
-
-// followIndex follows an index that is renamed, or that a constraint takes over.
-func (c *Change) followIndex(ctx context.Context, t *target, here *catalog.Table, before, index catalog.Index) error {
-	name := t.held.index(before.Name)
-	if moved := t.indexes[name]; moved != "" {
-		name = moved
-	}
-	local := twin(here, before, name)
-	if local == nil {
-		return nil
-	}
-	name = local.Name
-	if before.Name != index.Name && name != index.Name {
-		var err error
-		if name, err = c.freeName(ctx, here.Schema, index.Name); err != nil {
-			return err
-		} else if err := c.exec(ctx, t.on("ALTER INDEX", pg.Ident(here.Schema, local.Name), "RENAME TO", pg.Ident(name))); err != nil {
-			return err
-		}
-	}
-	t.noteIndex(index.Name, name)
-	if !index.Constraint || local.Constraint || before.Constraint {
-		return nil
-	}
-	kind, _, _ := strings.Cut(index.Definition, " (")
-	_, timing, deferrable := strings.Cut(index.Definition, " DEFERRABLE")
-	if deferrable {
-		timing = "DEFERRABLE" + timing
-	}
-	return c.exec(ctx, t.on("ALTER TABLE", here.SQL(), "ADD", strings.TrimSuffix(kind, " NULLS NOT DISTINCT"), "USING INDEX", pg.Ident(name), timing))
-}
-
-func (t *target) noteIndex(theirs, ours string) {
-	if delete(t.indexes, theirs); theirs != ours {
-		t.indexes[theirs] = ours
-	}
 }

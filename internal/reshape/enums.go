@@ -14,10 +14,17 @@ import (
 type Labels struct {
 	// types has each enum with its labels under the names that they have here.
 	types map[uint32]catalog.Type
+	// used has the names that labels have had in the transaction so far.
+	used map[usedName]bool
+}
+
+type usedName struct {
+	enum uint32
+	name string
 }
 
 // NewLabels starts from what is held.
-func NewLabels(held Holdings) *Labels { return &Labels{held.types()} }
+func NewLabels(held Holdings) *Labels { return &Labels{held.types(), map[usedName]bool{}} }
 
 // Add takes the transaction's descriptions in order. It must run outside a transaction.
 func (l *Labels) Add(ctx context.Context, db pg.Querier, table *catalog.Table) error {
@@ -25,16 +32,28 @@ func (l *Labels) Add(ctx context.Context, db pg.Querier, table *catalog.Table) e
 		old, known := l.types[now.OID]
 		if now.Kind != catalog.Enum || known && slices.Equal(old.Labels, now.Labels) {
 			continue
+		} else if !known && nameHeld(l.types, &now) {
+			continue // it replaces the type here, and is made with all its labels
 		} else if !known {
 			old = catalog.Type{Schema: now.Schema, Name: now.Name}
 		}
 		here, err := typeHere(ctx, db, &old)
+		if err == nil && here == nil { // the DBA may have renamed it already
+			old.Schema, old.Name = now.Schema, now.Name
+			here, err = typeHere(ctx, db, &old)
+		}
 		if err != nil {
 			return err
-		} else if here == nil {
+		} else if here == nil || here.Kind != catalog.Enum {
 			continue
 		}
 		names := labelNames(&old, &now, here)
+		for i, label := range now.Labels {
+			if !hasLabel(here, names[i]) && l.used[usedName{now.OID, label.Name}] {
+				names[i] = spareName(label)
+			}
+			l.used[usedName{now.OID, label.Name}] = true
+		}
 		for _, sql := range addLabels(&old, names, here) {
 			if _, err := db.Exec(ctx, sql); err != nil {
 				return statement{sql: sql, about: "type " + now.Schema + "." + now.Name}.fault(err)

@@ -1,9 +1,9 @@
 package reshape
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,11 +19,18 @@ type statement struct {
 	about string
 	// table is the table here that the statement changes, if any.
 	table uint32
+	// types are those that the statement may bring to the table.
+	types []string
 	// evaluates is set if the statement computes expressions over table, with types' checks.
 	evaluates bool
-	types     []string
-	// merges is set for the one change that may touch another site's partitions.
-	merges bool
+	// spares is set for a change that may reach another site's partitions, as it alters none of their values.
+	spares bool
+	// manual is the statement as the DBA should run it, if that differs.
+	manual string
+	// obstacles is SQL that drops what depends on the statement's object here.
+	obstacles string
+	// remedy replaces the general advice when the statement fails.
+	remedy string
 	// quiet hides the statement from the event triggers, which would take a
 	// table that is still being set up for a primary.
 	quiet bool
@@ -31,7 +38,7 @@ type statement struct {
 
 // on makes a statement, from its words, that changes t.
 func (t *target) on(words ...string) statement {
-	return statement{sql: strings.Join(words, " "), about: t.name(), table: t.local, quiet: t.created && !t.now.Partitioned()}
+	return statement{sql: strings.Join(words, " "), about: t.name(), table: t.local, types: t.typeNames(), quiet: t.created && !t.now.Partitioned()}
 }
 
 func (t *target) name() string {
@@ -41,20 +48,32 @@ func (t *target) name() string {
 	return t.now.String()
 }
 
+func (t *target) typeNames() (names []string) {
+	for _, typ := range t.now.Types {
+		names = append(names, typ.SQL())
+	}
+	return names
+}
+
 func (s statement) evaluating(types ...string) statement {
-	s.evaluates, s.types = true, types
+	s.evaluates, s.types = true, append(types, s.types...)
+	return s
+}
+
+func (s statement) harmless() statement {
+	s.spares = true
 	return s
 }
 
 func (c *Change) exec(ctx context.Context, statements ...statement) error {
 	for _, s := range statements {
-		if !s.merges && !s.quiet && s.table != 0 {
+		if !s.spares && !s.quiet && s.table != 0 {
 			if other, err := c.foreignPartition(ctx, s.table); err != nil {
 				return err
 			} else if other != "" {
 				return &status.Fault{
 					Cause:  fmt.Sprintf("%s changed at %q, and the same change here would alter %s, which has another primary", s.about, c.Origin, other),
-					Remedy: "run the migration in this database too: " + s.sql + ";",
+					Remedy: "run the migration in this database too; as far as Satchel can tell, that is to run " + cmp.Or(s.manual, s.sql) + ";",
 				}
 			}
 		}
@@ -69,9 +88,7 @@ func (c *Change) exec(ctx context.Context, statements ...statement) error {
 func (c *Change) run(ctx context.Context, s statement) error {
 	sql := s.sql
 	if s.evaluates {
-		var runner *string
-		err := c.Conn.QueryRow(ctx, `SELECT satchel_private.runner($1::oid, ARRAY(SELECT to_regtype(t)::oid FROM unnest($2::text[]) AS t))`,
-			s.table, s.types).Scan(&runner)
+		runner, err := c.runner(ctx, s)
 		if err != nil {
 			return err
 		} else if runner != nil {
@@ -85,43 +102,35 @@ func (c *Change) run(ctx context.Context, s statement) error {
 	return err
 }
 
-// foreignPartition names a partition under a table here that this origin is not the primary of.
-func (c *Change) foreignPartition(ctx context.Context, table uint32) (name string, err error) {
-	err = c.Conn.QueryRow(ctx, `
-		SELECT coalesce(min(relid::text), '') FROM pg_partition_tree($1::oid) t
-		WHERE isleaf AND level > 0 AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = relid AND origin = $2)`,
-		table, c.Origin).Scan(&name)
+// runner names the function that runs a statement as its table's owner, if the table has code.
+func (c *Change) runner(ctx context.Context, s statement) (name *string, err error) {
+	err = c.Conn.QueryRow(ctx, `SELECT satchel_private.ddl_runner($1::oid, ARRAY(SELECT to_regtype(t)::oid FROM unnest($2::text[]) AS t))`,
+		s.table, s.types).Scan(&name)
 	return name, err
 }
 
 func (c *Change) runPostponed(ctx context.Context) error { return c.exec(ctx, c.postponed...) }
 
-// dependents finds the objects in PostgreSQL's list of what stands in a statement's way.
-var dependents = regexp.MustCompile(`(?:constraint (\S+|".*?") on table|((?:materialized )?view)) (.+?) depends on`)
+// obstacles returns SQL that drops what would keep the tables, or one column of theirs, from being dropped or retyped.
+func (c *Change) obstacles(ctx context.Context, tables []uint32, column string, dropping bool) (sql string, err error) {
+	err = c.Conn.QueryRow(ctx, `SELECT coalesce(satchel_private.obstacles($1, nullif($2, ''), $3), '')`, tables, column, dropping).Scan(&sql)
+	return sql, err
+}
 
 func (s statement) fault(err error) error {
-	if pg.Unreachable(err) || pg.Code(err) == "" {
+	const dependentObjects, notSupported = "2BP01", "0A000"
+	code := pg.Code(err)
+	if pg.Unreachable(err) || code == "" {
 		return err
 	}
 	f := &status.Fault{
 		Cause: "cannot follow a schema change of " + s.about, Detail: pg.Explain(err), Err: err,
-		Remedy: "clear what stands in the way of this statement, and the stream resumes by itself: " + s.sql + ";",
+		Remedy: cmp.Or(s.remedy, "clear what stands in the way of this statement, and the stream resumes by itself: "+s.sql+";"),
 	}
-	var drops []string
-	for _, m := range dependents.FindAllStringSubmatch(f.Detail, -1) {
-		drop := fmt.Sprintf("DROP %s %s;", strings.ToUpper(m[2]), m[3])
-		if m[1] != "" {
-			drop = fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT %s;", m[3], pg.Ident(m[1]))
-		}
-		if !slices.Contains(drops, drop) {
-			drops = append(drops, drop)
-		}
-	}
-	slices.Reverse(drops)
-	if len(drops) > 0 {
-		f.Remedy = fmt.Sprintf("save the definition of what depends on it, and run %s The stream then resumes by itself, with %s;", strings.Join(drops, " "), s.sql)
-	} else if pg.Code(err) == pg.LockNotAvailable {
+	if code == pg.LockNotAvailable || code == pg.Deadlock {
 		f.Remedy = "let the transactions that use the table end (see pg_locks); readers are not held up meanwhile"
+	} else if s.obstacles != "" && (code == dependentObjects || code == notSupported) {
+		f.Remedy = "save the definitions of what depends on it here, to make them again once the stream has resumed, and run " + s.obstacles
 	}
 	return f
 }
@@ -165,11 +174,13 @@ func (c *Change) ensureSchema(ctx context.Context, name string) error {
 	return c.exec(ctx, statement{sql: "CREATE SCHEMA " + pg.Ident(name), about: "schema " + name, quiet: true})
 }
 
-// freeName returns name, or a name like it if a relation in the schema has that one.
-func (c *Change) freeName(ctx context.Context, schema, name string) (free string, err error) {
-	err = c.Conn.QueryRow(ctx, `
-		SELECT candidate FROM generate_series(1, 1000) AS n,
-		     LATERAL (SELECT CASE n WHEN 1 THEN $2 ELSE left($2, 58 - (octet_length($2) - length($2))) || '_' || n END) AS c(candidate)
-		WHERE to_regclass(format('%I.%I', $1::text, candidate)) IS NULL LIMIT 1`, schema, name).Scan(&free)
+// freeName returns name, or a name like it if a relation or type in the schema, or in the others, has that one.
+func (c *Change) freeName(ctx context.Context, schema, name string, others ...string) (free string, err error) {
+	err = c.Conn.QueryRow(ctx, `SELECT satchel_private.free_name($1, $2)`, name, append(others, schema)).Scan(&free)
 	return free, err
 }
+
+const asidePrefix = "satchel_moving_"
+
+// aside is the name of an object while others may take its own.
+func aside(oid uint32) string { return fmt.Sprint(asidePrefix, oid) }

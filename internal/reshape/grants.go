@@ -52,9 +52,7 @@ func (c *Change) followGrants(ctx context.Context, t *target) error {
 		if err != nil {
 			return err
 		} else if list != nil {
-			grant := t.on(change.action, *list)
-			grant.merges = true
-			statements = append(statements, grant)
+			statements = append(statements, t.on(change.action, *list).harmless())
 		}
 	}
 	return c.exec(ctx, statements...)

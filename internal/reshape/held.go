@@ -53,18 +53,18 @@ func Load(ctx context.Context, db pg.Querier, origin string, epoch uint64) (Hold
 }
 
 // Column returns the column of local that stands for one of the origin's, or nil.
-// The name decides; the number finds a column that the DBA has renamed already.
+// The number decides, as the DBA may have run a migration here first; the name
+// finds a column that has been added again since.
 func (h *Held) Column(c catalog.Column, local *catalog.Table) *catalog.Column {
-	if named := local.ColumnNamed(c.Name); named != nil || h.Numbered != h.Local {
-		return named
+	if numbered := local.Column(h.Numbers[c.Num]); numbered != nil && h.Numbered == h.Local {
+		return numbered
 	}
-	return local.Column(h.Numbers[c.Num])
+	return local.ColumnNamed(c.Name)
 }
 
 // Replaced reports whether here is not the column that received c's values.
 func (h *Held) Replaced(c, here catalog.Column) bool {
-	number, known := h.Numbers[c.Num]
-	return known && h.Numbered == h.Local && number != here.Num
+	return h.Numbered == h.Local && h.Numbers[c.Num] != here.Num
 }
 
 func (h *Held) index(name string) string {

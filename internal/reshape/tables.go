@@ -14,16 +14,12 @@ import (
 	"satchel/internal/status"
 )
 
-// findKnownAncestors finds the parents that do not flow under their old names, before any is renamed.
-func (c *Change) findKnownAncestors(ctx context.Context) error {
-	for _, t := range c.targets {
-		if t.ancestor && t.was != nil {
-			if err := c.Conn.QueryRow(ctx, `SELECT coalesce(to_regclass($1)::oid, 0)`, t.was.SQL()).Scan(&t.local); err != nil {
-				return err
-			}
-		}
+// findKnownAncestor finds a parent that does not flow, before any table is renamed.
+func (c *Change) findKnownAncestor(ctx context.Context, t *target) error {
+	if !t.ancestor || t.was == nil {
+		return nil
 	}
-	return nil
+	return c.Conn.QueryRow(ctx, `SELECT coalesce(to_regclass($1)::oid, to_regclass($2)::oid, 0)`, t.was.SQL(), t.now.SQL()).Scan(&t.local)
 }
 
 // known lists the tables whose past is known and which are here.
@@ -36,121 +32,145 @@ func (c *Change) known() []*target {
 // dropTables never cascades: what depends on a table here is the DBA's.
 func (c *Change) dropTables(ctx context.Context) error {
 	var names []string
-	drop := statement{}
+	var tables []uint32
+	var dropped []*catalog.Table
 	for _, t := range c.ended {
 		if t.entry.Fate != catalog.Dropped {
 			continue
-		}
-		here, err := Outline(ctx, c.Conn, t.local)
-		if err != nil {
+		} else if here, err := Outline(ctx, c.Conn, t.local); err != nil {
 			return err
-		} else if here == nil {
-			continue
-		}
-		names, drop.about = append(names, here.SQL()), t.name()
-		if other, err := c.foreignPartition(ctx, t.local); err != nil {
-			return err
-		} else if other != "" {
-			drop.table = t.local
+		} else if here != nil {
+			names, tables, dropped = append(names, here.SQL()), append(tables, here.OID), append(dropped, here)
 		}
 	}
-	if len(names) == 0 {
+	if len(dropped) == 0 {
 		return nil
 	}
-	drop.sql = "DROP TABLE " + strings.Join(names, ", ")
-	return c.exec(ctx, drop)
+	for _, here := range dropped {
+		if err := c.isolate(ctx, here, tables); err != nil {
+			return err
+		}
+	}
+	obstacles, err := c.obstacles(ctx, tables, "", true)
+	if err != nil {
+		return err
+	}
+	return c.exec(ctx, statement{sql: "DROP TABLE " + strings.Join(names, ", "), about: dropped[0].String(), obstacles: obstacles})
 }
 
 func (c *Change) renameTables(ctx context.Context) error {
 	moving := slices.DeleteFunc(c.known(), func(t *target) bool { return t.was.SQL() == t.now.SQL() })
-	// Tables may trade names, so several first step aside.
+	// Tables may trade names and schemas, so they first step aside.
 	for _, t := range moving {
-		if len(moving) > 1 && !t.ancestor {
-			if err := c.rename(ctx, t, "", fmt.Sprintf("satchel_moving_%d", t.local)); err != nil {
-				return err
-			}
-		}
-	}
-	for _, t := range moving {
-		if err := c.rename(ctx, t, t.now.Schema, t.now.Name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// rename keeps the table's schema if none is given.
-func (c *Change) rename(ctx context.Context, t *target, schema, name string) error {
-	here, err := c.look(ctx, t)
-	if err != nil || here.Schema == schema && here.Name == name {
-		return err
-	}
-	if t.entry.Fate == catalog.Left { // an earlier table may have left under the same name
-		if name, err = c.freeName(ctx, schema, name); err != nil {
-			return err
-		}
-	}
-	if here.Name != name {
-		if err := c.exec(ctx, t.on("ALTER TABLE", here.SQL(), "RENAME TO", pg.Ident(name))); err != nil {
-			return err
-		}
-	}
-	if schema == "" || schema == here.Schema {
-		return nil
-	} else if err := c.ensureSchema(ctx, schema); err != nil {
-		return err
-	}
-	// Indexes move along, and their names must be free there.
-	for _, index := range here.Indexes {
-		free, err := c.freeName(ctx, schema, index.Name)
-		if err == nil && free != index.Name {
-			err = c.exec(ctx, t.on("ALTER INDEX", pg.Ident(here.Schema, index.Name), "RENAME TO", pg.Ident(free)))
-			t.indexes[index.Name] = free
+		here, err := c.look(ctx, t)
+		if err == nil && here.SQL() != t.now.SQL() {
+			err = c.exec(ctx, t.on("ALTER TABLE", here.SQL(), "RENAME TO", aside(t.local)).harmless())
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return c.exec(ctx, t.on("ALTER TABLE", pg.Ident(here.Schema, name), "SET SCHEMA", pg.Ident(schema)))
-}
-
-// findByName takes up the tables that are here already.
-func (c *Change) findByName(ctx context.Context) error {
-	for _, t := range c.targets {
-		if t.local != 0 {
-			continue
-		}
-		var kind, origin string
-		var published, empty bool
-		err := c.Conn.QueryRow(ctx, `
-			SELECT c.oid, c.relkind::text, coalesce(r.origin, ''), p.rel IS NOT NULL, coalesce(pg_relation_size(c.oid), 0) = 0
-			FROM pg_class c LEFT JOIN satchel_private.replica r ON r.rel = c.oid LEFT JOIN satchel_private.published p ON p.rel = c.oid
-			WHERE c.oid = to_regclass($1)`, t.now.SQL()).Scan(&t.local, &kind, &origin, &published, &empty)
-		switch {
-		case errors.Is(err, pgx.ErrNoRows):
-			t.was = nil
-			continue
-		case err != nil:
+	for _, t := range moving {
+		if err := c.rename(ctx, t); err != nil {
 			return err
-		case kind != "p" && t.now.Partitioned(), kind != "r" && !t.now.Partitioned():
-			return &status.Fault{
-				Cause:  fmt.Sprintf("%s is not the same kind of relation here as at %q: both must be plain tables, or both partitioned", t.now, c.Origin),
-				Remedy: "rename or drop it here, and Satchel creates it",
-			}
-		case t.ancestor:
-			continue
-		case published:
-			return c.conflict(t, "is also a primary here")
-		case origin != "" && origin != c.Origin:
-			return c.conflict(t, fmt.Sprintf("is already a replica of %q here", origin))
-		}
-		if err := c.guard(ctx, t); err != nil {
-			return err
-		} else if !c.Copying && !empty {
-			return ErrNeedCopy
 		}
 	}
 	return nil
+}
+
+func (c *Change) rename(ctx context.Context, t *target) error {
+	here, err := c.look(ctx, t)
+	if err != nil || here.SQL() == t.now.SQL() {
+		return err
+	}
+	name, err := c.freeName(ctx, t.now.Schema, t.now.Name)
+	if err != nil {
+		return err
+	} else if name != t.now.Name && t.entry.Fate != catalog.Left { // one that leaves may have any name
+		return c.nameTaken(ctx, t, "is the new name of "+t.was.String()+" there, and is taken here")
+	}
+	if here.Schema != t.now.Schema {
+		if err := c.move(ctx, t, here); err != nil {
+			return err
+		}
+	}
+	return c.exec(ctx, t.on("ALTER TABLE", pg.Ident(t.now.Schema, here.Name), "RENAME TO", pg.Ident(name)).harmless())
+}
+
+func (c *Change) nameTaken(ctx context.Context, t *target, how string) error {
+	free, err := c.freeName(ctx, t.now.Schema, t.now.Name)
+	if err != nil {
+		return err
+	}
+	var kind string
+	if err := c.Conn.QueryRow(ctx, `SELECT CASE relkind WHEN 'c' THEN 'TYPE' ELSE 'TABLE' END FROM pg_class WHERE oid = $1::regclass`, t.now.SQL()).Scan(&kind); err != nil {
+		return err
+	}
+	return &status.Fault{
+		Cause:  fmt.Sprintf("%s from %q %s", t.now, c.Origin, how),
+		Remedy: fmt.Sprintf("drop what has that name here, or run ALTER %s %s RENAME TO %s;", kind, t.now.SQL(), pg.Ident(free)),
+	}
+}
+
+// move puts the table in its new schema. Its indexes and sequences go along, so their names must be free there.
+func (c *Change) move(ctx context.Context, t *target, here *catalog.Table) error {
+	if err := c.ensureSchema(ctx, t.now.Schema); err != nil {
+		return err
+	}
+	rows, _ := c.Conn.Query(ctx, `
+		SELECT relname FROM pg_class WHERE to_regclass(format('%I.%I', $2::text, relname)) IS NOT NULL AND oid IN (
+			SELECT indexrelid FROM pg_index WHERE indrelid = $1 UNION
+			SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = $1 AND refobjsubid > 0
+			   AND classid = 'pg_class'::regclass AND deptype IN ('a', 'i'))`, t.local, t.now.Schema)
+	taken, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return err
+	}
+	for _, name := range taken {
+		free, err := c.freeName(ctx, here.Schema, name, t.now.Schema)
+		if err != nil {
+			return err
+		} else if err := c.exec(ctx, t.on("ALTER TABLE", pg.Ident(here.Schema, name), "RENAME TO", pg.Ident(free)).harmless()); err != nil {
+			return err
+		}
+		for theirs, ours := range t.indexes {
+			if ours == name {
+				t.indexes[theirs] = free
+			}
+		}
+	}
+	return c.exec(ctx, t.on("ALTER TABLE", here.SQL(), "SET SCHEMA", pg.Ident(t.now.Schema)).harmless())
+}
+
+// findByName takes up a table that is here already.
+func (c *Change) findByName(ctx context.Context, t *target) error {
+	if t.local != 0 {
+		return nil
+	}
+	t.was = nil
+	var kind, origin string
+	var published, empty bool
+	err := c.Conn.QueryRow(ctx, `
+		SELECT c.oid, c.relkind::text, coalesce(r.origin, ''), p.rel IS NOT NULL, coalesce(pg_relation_size(c.oid), 0) = 0
+		FROM pg_class c LEFT JOIN satchel_private.replica r ON r.rel = c.oid LEFT JOIN satchel_private.published p ON p.rel = c.oid
+		WHERE c.oid = to_regclass($1)`, t.now.SQL()).Scan(&t.local, &kind, &origin, &published, &empty)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return nil
+	case err != nil:
+		return err
+	case kind != "p" && t.now.Partitioned(), kind != "r" && !t.now.Partitioned():
+		return c.nameTaken(ctx, t, "is not the same kind of relation here: both must be plain tables, or both partitioned")
+	case t.ancestor:
+		return nil
+	case published:
+		return c.conflict(t, "is also a primary here")
+	case origin != "" && origin != c.Origin:
+		return c.conflict(t, fmt.Sprintf("is already a replica of %q here", origin))
+	case !c.Copying && !empty:
+		return ErrNeedCopy
+	}
+	return c.guard(ctx, t)
 }
 
 func (c *Change) conflict(t *target, what string) error {

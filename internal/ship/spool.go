@@ -99,6 +99,7 @@ func (r *route) plan(ctx context.Context, s *snapshot, request wire.CopyRequest,
 		kept := continues && versions[e.Table.OID] == e.Version && !slices.Contains(request.Want, e.Table.OID)
 		m.Tables = append(m.Tables, wire.Copied{Entry: e, Kept: kept})
 	}
+	recopyDefaults(m.Tables, request.Tables)
 	if request.At.Epoch != s.at.Epoch || len(ended) == 0 {
 		return m, nil // another epoch's numbers say nothing of this one's tables
 	}
@@ -113,6 +114,26 @@ func (r *route) plan(ctx context.Context, s *snapshot, request wire.CopyRequest,
 		return ending(e), err
 	})
 	return m, err
+}
+
+// recopyDefaults has a default partition copied along with any sibling that changed
+// or went. Its rows in the stream may be ones that the replica's sibling still claims.
+func recopyDefaults(tables []wire.Copied, held []wire.Holding) {
+	kept, changedRoots := map[uint32]bool{}, map[string]bool{}
+	for _, t := range tables {
+		kept[t.Table.OID] = t.Kept
+	}
+	for _, h := range held {
+		if path := h.Table.Path; !kept[h.OID] && len(path) > 1 {
+			changedRoots[path[len(path)-1]] = true
+		}
+	}
+	isDefault := func(t catalog.Table) bool { return t.Bound == "DEFAULT" }
+	for i, t := range tables {
+		if path := t.Table.Path; (isDefault(t.Table) || slices.ContainsFunc(t.Table.Parents, isDefault)) && changedRoots[path[len(path)-1]] {
+			tables[i].Kept = false
+		}
+	}
 }
 
 // writeRows locks every table first, so that no change can spoil a long copy

@@ -58,11 +58,13 @@ BEGIN
             'num', a.attnum, 'name', a.attname,
             'type', format_type(a.atttypid, a.atttypmod), 'type_oid', a.atttypid::bigint, 'type_mod', a.atttypmod,
             'collation', satchel_private.collation_name(a.attcollation),
-            'not_null', nullif(a.attnotnull, false),
+            -- From 18 on, NOT NULL may be NOT VALID, with NULLs in older rows.
+            'not_null', CASE WHEN a.attnotnull THEN NOT EXISTS (
+                SELECT FROM pg_constraint WHERE conrelid = rel AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum) END,
             'identity', nullif(a.attidentity::text, ''), 'generated', nullif(a.attgenerated::text, ''),
-            'default', pg_get_expr(d.adbin, rel),
+            'default', pg_get_expr(d.adbin, rel), 'expression_oid', CASE WHEN a.attgenerated <> '' THEN d.oid::bigint END,
             'has_code', CASE WHEN d.adbin IS NOT NULL THEN NOT satchel_private.is_plain(d.adbin::text) END,
-            'sequence', CASE WHEN d.adbin IS NOT NULL THEN (
+            'sequence', CASE WHEN pg_get_expr(d.adbin, rel) LIKE 'nextval(%' THEN (
                 SELECT s.relname FROM pg_depend o JOIN pg_class s ON s.oid = o.objid AND s.relkind = 'S'
                 WHERE o.refclassid = 'pg_class'::regclass AND o.refobjid = rel AND o.refobjsubid = a.attnum
                   AND o.classid = 'pg_class'::regclass AND o.deptype = 'a' LIMIT 1) END,
@@ -123,6 +125,8 @@ BEGIN
             'partition_code', (SELECT NOT satchel_private.is_plain(partexprs::text) FROM pg_partitioned_table WHERE partrelid = rel),
             'bound', pg_get_expr(c.relpartbound, rel),
             'inherits', (SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = rel),
+            -- Differs once the table has left a parent and come back, perhaps altered in between.
+            'joined', (SELECT string_agg(xmin::text, ' ' ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = rel),
             'row_security', c.relrowsecurity,
             'readers', satchel_private.grantees(coalesce(c.relacl, acldefault('r', c.relowner)), 'SELECT'),
             'schema_users', satchel_private.grantees(coalesce(n.nspacl, acldefault('n', n.nspowner)), 'USAGE'),
@@ -156,38 +160,43 @@ BEGIN
         WHERE t.oid = type);
 END $$;
 
--- The types that a replica may have to create for the table, each after those that it is built from.
-CREATE OR REPLACE FUNCTION satchel_private.describe_types(rel oid) RETURNS jsonb
-LANGUAGE plpgsql STABLE AS $$
+-- The objects, other than relations, that the table's columns and carried expressions name.
+CREATE OR REPLACE FUNCTION satchel_private.needs(rel oid) RETURNS TABLE (class oid, object oid)
+LANGUAGE plpgsql STABLE ROWS 2 AS $$
 BEGIN
-    RETURN (
-        SELECT jsonb_agg(satchel_private.describe_type(t.oid) ORDER BY used.depth DESC, t.oid)
-        FROM satchel_private.types_under(ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0)) used
-        JOIN pg_type t ON t.oid = used.type
-        WHERE (t.typtype IN ('e', 'd', 'r') OR EXISTS (SELECT FROM pg_class WHERE oid = t.typrelid AND relkind = 'c'))
-          AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e'));
+    RETURN QUERY
+    WITH part(catalog, oid) AS (
+        SELECT 'pg_class'::regclass, indexrelid FROM pg_index
+        WHERE indrelid = rel AND satchel_private.is_plain(indexprs::text) AND satchel_private.is_plain(indpred::text)
+        UNION ALL SELECT 'pg_constraint'::regclass, oid FROM pg_constraint WHERE conrelid = rel AND satchel_private.is_plain(conbin::text)
+        UNION ALL SELECT 'pg_attrdef'::regclass, oid FROM pg_attrdef WHERE adrelid = rel AND satchel_private.is_plain(adbin::text)
+        UNION ALL SELECT 'pg_class'::regclass, rel)
+    SELECT DISTINCT d.refclassid, d.refobjid FROM part, LATERAL (
+        SELECT * FROM pg_depend WHERE classid = part.catalog AND objid = part.oid AND deptype = 'n' OFFSET 0) d
+    WHERE d.refclassid NOT IN ('pg_class'::regclass, 'pg_namespace'::regclass);
 END $$;
 
--- The extensions that the table's types, and the parts of it that are carried, come from.
-CREATE OR REPLACE FUNCTION satchel_private.describe_extensions(rel oid) RETURNS jsonb
+-- The types that a replica may have to create for the table, each after those
+-- that it is built from, and the extensions that it must have.
+CREATE OR REPLACE FUNCTION satchel_private.describe_needs(rel oid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        WITH part(class, oid) AS (
-            SELECT 'pg_class'::regclass, indexrelid FROM pg_index WHERE indrelid = rel
-            UNION ALL SELECT 'pg_constraint'::regclass, oid FROM pg_constraint WHERE conrelid = rel AND satchel_private.is_plain(conbin::text)
-            UNION ALL SELECT 'pg_attrdef'::regclass, oid FROM pg_attrdef WHERE adrelid = rel AND satchel_private.is_plain(adbin::text)
-        ), needed(class, oid) AS (
-            SELECT d.refclassid, d.refobjid FROM part, LATERAL (
-                SELECT * FROM pg_depend WHERE classid = part.class AND objid = part.oid AND deptype = 'n' OFFSET 0) d
-            WHERE d.refclassid <> 'pg_class'::regclass
-            UNION ALL
-            SELECT 'pg_type'::regclass::oid, type
-            FROM satchel_private.types_under(ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0)))
-        SELECT jsonb_agg(DISTINCT jsonb_build_object('name', e.extname, 'schema', e.extnamespace::regnamespace::text))
-        FROM needed, LATERAL (
-            SELECT refobjid FROM pg_depend WHERE classid = needed.class AND objid = needed.oid AND deptype = 'e' OFFSET 0) d
-        JOIN pg_extension e ON e.oid = d.refobjid);
+        WITH named AS (SELECT * FROM satchel_private.needs(rel)),
+        needed AS (
+            SELECT *, (SELECT refobjid FROM pg_depend WHERE classid = class AND objid = object AND deptype = 'e') AS extension
+            FROM (SELECT class, object, 0 AS depth FROM named WHERE class <> 'pg_type'::regclass
+                  UNION ALL
+                  SELECT 'pg_type'::regclass, type, depth
+                  FROM satchel_private.types_under(ARRAY(SELECT object FROM named WHERE class = 'pg_type'::regclass))) n)
+        SELECT jsonb_build_object(
+            'types', (
+                SELECT jsonb_agg(satchel_private.describe_type(object) ORDER BY depth DESC, object) FROM needed
+                WHERE class = 'pg_type'::regclass AND extension IS NULL AND (
+                    SELECT typtype IN ('e', 'd', 'r') OR (SELECT relkind = 'c' FROM pg_class WHERE oid = typrelid) FROM pg_type WHERE oid = object)),
+            'extensions', (
+                SELECT jsonb_agg(DISTINCT jsonb_build_object('name', e.extname, 'schema', e.extnamespace::regnamespace::text))
+                FROM needed JOIN pg_extension e ON e.oid = extension)));
 END $$;
 
 -- The columns that identify a row in the log, or NULL if the table's replica
@@ -213,12 +222,13 @@ SET standard_conforming_strings = on SET quote_all_identifiers = off
 AS $$
 BEGIN
     RETURN (
-        SELECT jsonb_strip_nulls(satchel_private.outline(rel) || jsonb_build_object(
+        SELECT jsonb_strip_nulls(satchel_private.outline(rel) || satchel_private.describe_needs(rel) || jsonb_build_object(
             'path', satchel_private.path(rel), 'shy', satchel_private.is_shy(rel),
             'key', satchel_private.key_of(rel, c.relreplident), 'full', c.relreplident = 'f',
             'sends_generated', current_setting('server_version_num')::int >= 180000,
-            'types', satchel_private.describe_types(rel),
-            'extensions', satchel_private.describe_extensions(rel),
+            'echoes', CASE WHEN c.relispartition THEN (
+                SELECT jsonb_agg(jsonb_build_object('column', name, 'origin', origin, 'version', version) ORDER BY name)
+                FROM satchel_private.merged WHERE root = pg_partition_root(rel)) END,
             'parents', (SELECT jsonb_agg(satchel_private.outline(a) ORDER BY depth)
                         FROM pg_partition_ancestors(rel) WITH ORDINALITY AS p(a, depth) WHERE a <> rel)))
         FROM pg_class c WHERE c.oid = rel);

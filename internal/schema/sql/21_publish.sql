@@ -37,6 +37,16 @@ LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid WHERE p.pubname = 'satchel' AND r.prrelid = rel)
 $$;
 
+-- PostgreSQL lets one transaction alter a type or rename a schema while another
+-- starts to use it, and neither would see the other's work. This lock orders them.
+CREATE OR REPLACE FUNCTION satchel_private.lock_objects(objects oid[], altering boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM CASE WHEN altering THEN pg_advisory_xact_lock(hashtext('satchel.describe'), id::int)
+                 ELSE pg_advisory_xact_lock_shared(hashtext('satchel.describe'), id::int) END
+    FROM unnest(objects) AS id ORDER BY id;
+END $$;
+
 CREATE OR REPLACE FUNCTION satchel_private.publish(target regclass, version bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -57,6 +67,10 @@ BEGIN
         EXECUTE format('ALTER PUBLICATION satchel ADD TABLE ONLY %s', target);
         contents := CASE WHEN known.rel IS NULL AND pg_relation_size(target) = 0 THEN 'empty' ELSE 'unlogged' END;
     END IF;
+    PERFORM satchel_private.lock_objects(ARRAY(
+        SELECT type FROM satchel_private.types_under(ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = target AND attnum > 0))
+        UNION SELECT relnamespace FROM pg_class WHERE oid = target
+        EXCEPT SELECT unnest(known.uses)), false);
     description := satchel_private.describe(target);
     IF known.entry -> 'table' = description AND known.acl = satchel_private.acl_of(target)
        AND known.identity IS NOT DISTINCT FROM replaced AND contents IS DISTINCT FROM 'unlogged' THEN
@@ -69,6 +83,9 @@ BEGIN
             SELECT jsonb_path_query(description, 'strict $.**.oid', '{}', true)::text
             UNION ALL SELECT jsonb_path_query(description, '$.types.relation')::text
             UNION ALL SELECT jsonb_path_query(description, '$.inherits[*]')::text
+            -- REINDEX CONCURRENTLY gives an index a new OID unannounced, so its name stands in too.
+            UNION ALL SELECT hashtext(name #>> '{}')::text FROM jsonb_path_query(description, '$.indexes.name') AS name
+            UNION ALL SELECT hashtext(name #>> '{}')::text FROM jsonb_path_query(description, '$.parents.indexes.name') AS name
             UNION ALL SELECT oid::text FROM pg_constraint WHERE conrelid = target
             UNION ALL SELECT oid::text FROM pg_attrdef WHERE adrelid = target
             UNION ALL SELECT oid::text FROM pg_namespace
@@ -112,7 +129,15 @@ DECLARE
     version bigint;
     target oid;
 BEGIN
-    -- Lock first: an entry that another transaction is writing must get the lower version.
+    -- Describing a table waits for a migration on it, so it must not hold the entry that this migration will want.
+    FOR target IN SELECT rel FROM satchel_private.published WHERE rel = ANY (tables::regclass[]) ORDER BY rel LOOP
+        BEGIN
+            EXECUTE format('LOCK TABLE ONLY %s IN ACCESS SHARE MODE', target::regclass);
+        EXCEPTION WHEN undefined_table OR invalid_schema_name OR syntax_error THEN
+            NULL; -- it was dropped or renamed
+        END;
+    END LOOP;
+    -- An entry that another transaction is writing must get the lower version.
     PERFORM FROM satchel_private.published WHERE rel = ANY (tables::regclass[]) ORDER BY rel FOR UPDATE;
     INSERT INTO satchel_private.nested DEFAULT VALUES;
     version := satchel_private.next_version();
@@ -126,23 +151,72 @@ BEGIN
     DELETE FROM satchel_private.nested;
 END $$;
 
--- The tables whose description may have changed along with the given objects.
--- Events name too little (an enum's new label names no table), so this errs
--- towards too many, and publish compares.
-CREATE OR REPLACE FUNCTION satchel_private.tables_touching(objects oid[]) RETURNS oid[]
+-- Whether this transaction may have altered the table. It errs towards yes.
+CREATE OR REPLACE FUNCTION satchel_private.is_altered(rel oid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM (
+            SELECT xmin FROM pg_class WHERE oid = rel
+            UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = rel AND attnum > 0
+            UNION ALL SELECT xmin FROM pg_attrdef WHERE adrelid = rel
+            UNION ALL SELECT xmin FROM pg_constraint WHERE conrelid = rel
+            UNION ALL SELECT xmin FROM pg_inherits WHERE inhrelid = rel
+            UNION ALL SELECT unnest(ARRAY[xmin, (SELECT xmin FROM pg_class WHERE oid = indexrelid)]) FROM pg_index WHERE indrelid = rel) AS written(xid)
+        WHERE age(xid) <= 0);
+END $$;
+
+-- The tables, with their partitions and the tables that inherit from them.
+CREATE OR REPLACE FUNCTION satchel_private.family(tables oid[]) RETURNS oid[]
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
-        WITH RECURSIVE named(rel) AS (
-            SELECT oid FROM pg_class WHERE oid = ANY (objects) AND relkind IN ('r', 'p')
-            UNION SELECT indrelid FROM pg_index WHERE indexrelid = ANY (objects)
-            UNION SELECT conrelid FROM pg_constraint WHERE oid = ANY (objects)
-            UNION SELECT c.oid FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid
-                  WHERE n.oid = ANY (objects) AND c.relkind IN ('r', 'p')
-            UNION SELECT rel::oid FROM satchel_private.published WHERE uses && objects
-        ), family(rel) AS (
-            SELECT rel FROM named UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = family.rel)
+        WITH RECURSIVE family(rel) AS (
+            SELECT unnest(tables)
+            UNION SELECT inhrelid FROM family, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = family.rel OFFSET 0) child)
         SELECT rel FROM family);
+END $$;
+
+CREATE INDEX IF NOT EXISTS published_uses ON satchel_private.published USING gin (uses) WITH (fastupdate = off);
+
+-- The tables whose description may have changed along with the given objects.
+-- Events name too little (an enum's new label names no table), so this errs
+-- towards too many, and publish compares. Yet attaching one partition, whose
+-- event names the parent, must not describe a thousand siblings.
+CREATE OR REPLACE FUNCTION satchel_private.tables_touching(objects oid[]) RETURNS oid[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    named oid[];
+    others oid[];
+BEGIN
+    SELECT array_agg(DISTINCT rel) FILTER (WHERE rel IS NOT NULL), array_agg(id) FILTER (WHERE rel IS NULL) INTO named, others
+    FROM unnest(objects) AS id, LATERAL (SELECT coalesce(
+        (SELECT oid FROM pg_class WHERE oid = id AND relkind IN ('r', 'p')),
+        (SELECT indrelid FROM pg_index WHERE indexrelid = id),
+        (SELECT nullif(conrelid, 0) FROM pg_constraint WHERE oid = id)) OFFSET 0) AS owner(rel);
+    RETURN named || satchel_private.family(ARRAY(
+        SELECT rel FROM (
+            SELECT unnest(satchel_private.family(named))
+            UNION SELECT rel::oid FROM satchel_private.published WHERE uses && named OFFSET 0) AS near(rel)
+        WHERE satchel_private.is_altered(rel)
+        UNION SELECT rel::oid FROM satchel_private.published WHERE uses && others
+        UNION SELECT oid FROM pg_class -- a schema's new name may bring its tables into the map
+              WHERE EXISTS (SELECT FROM pg_namespace WHERE oid = ANY (others)) AND relnamespace = ANY (others) AND relkind IN ('r', 'p')));
+END $$;
+
+-- A snapshot older than a table shows the catalog without it, and so could not describe it.
+CREATE OR REPLACE FUNCTION satchel_private.require_visible(relations oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    hidden regclass;
+BEGIN
+    SELECT id INTO hidden FROM unnest(relations) AS id
+    WHERE pg_relation_filenode(id) IS NOT NULL AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = id);
+    IF FOUND THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('could not serialize access: %s was created after this transaction began', hidden),
+            HINT = 'Run the transaction again, or run it at READ COMMITTED.';
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.is_origin() RETURNS boolean
@@ -156,9 +230,10 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.on_ddl() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     objects oid[];
+    relations oid[];
     dropped regclass[];
 BEGIN
     IF TG_EVENT = 'table_rewrite' THEN
@@ -167,10 +242,12 @@ BEGIN
         WHERE rel = pg_event_trigger_table_rewrite_oid();
         RETURN;
     ELSIF TG_EVENT = 'sql_drop' THEN
-        SELECT array_agg(objid), array_agg(objid) FILTER (WHERE object_type = 'table') INTO objects, dropped
+        SELECT array_agg(objid) || array_agg(hashtext(object_name)::oid) FILTER (WHERE object_type = 'index'),
+               array_agg(objid) FILTER (WHERE object_type = 'table') INTO objects, dropped
         FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary AND schema_name IS DISTINCT FROM 'pg_temp';
     ELSE
-        SELECT array_agg(coalesce(objid, 0)) INTO objects FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
+        SELECT array_agg(coalesce(objid, 0)), array_agg(objid) FILTER (WHERE classid = 'pg_class'::regclass) INTO objects, relations
+        FROM pg_event_trigger_ddl_commands() WHERE schema_name IS DISTINCT FROM 'pg_temp';
     END IF;
     IF objects IS NULL OR EXISTS (SELECT FROM satchel_private.nested) THEN
         RETURN;
@@ -178,6 +255,8 @@ BEGIN
 
     INSERT INTO satchel_private.ddl VALUES (1);
     DELETE FROM satchel_private.replica WHERE rel = ANY (dropped);
+    DELETE FROM satchel_private.merged
+    WHERE root = ANY (objects::regclass[]) AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = root AND attname = name);
     IF NOT satchel_private.is_origin() THEN
         DELETE FROM satchel_private.published WHERE rel = ANY (dropped);
     ELSIF TG_TAG IN ('GRANT', 'REVOKE') THEN -- these name no object
@@ -185,7 +264,13 @@ BEGIN
             SELECT p.rel::oid FROM satchel_private.published p
             JOIN pg_class c ON c.oid = p.rel JOIN pg_namespace n ON n.oid = c.relnamespace
             WHERE p.acl <> concat(c.relacl, n.nspacl)));
-    ELSE
+    ELSIF TG_TAG <> 'COMMENT' THEN
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+            PERFORM satchel_private.require_visible(relations);
+        END IF;
+        IF TG_TAG IN ('ALTER TYPE', 'ALTER DOMAIN', 'ALTER SCHEMA') THEN
+            PERFORM satchel_private.lock_objects(objects || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (relations)), true);
+        END IF;
         PERFORM satchel_private.refresh(satchel_private.tables_touching(objects));
     END IF;
 END $$;

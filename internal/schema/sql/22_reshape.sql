@@ -1,0 +1,105 @@
+-- What package reshape asks of a replica database.
+
+-- The name, or the first like it, that no relation or type in the schemas has.
+CREATE OR REPLACE FUNCTION satchel_private.free_name(wanted text, schemas text[]) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    candidate text := wanted;
+    n int := 1;
+BEGIN
+    WHILE EXISTS (
+        SELECT FROM unnest(schemas) AS s, format('%I.%I', s, candidate) AS name
+        WHERE to_regclass(name) IS NOT NULL OR to_regnamespace(quote_ident(s)) IS NOT NULL AND to_regtype(name) IS NOT NULL)
+    LOOP
+        n := n + 1;
+        WHILE octet_length(wanted || '_' || n) > 63 LOOP
+            wanted := left(wanted, -1);
+        END LOOP;
+        candidate := wanted || '_' || n;
+    END LOOP;
+    RETURN candidate;
+END $$;
+
+-- Statements that drop what would stop the tables, or their column, from being
+-- dropped or retyped. Each names one object, those built on others first.
+CREATE OR REPLACE FUNCTION satchel_private.obstacles(tables oid[], col name, dropping boolean) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    tables := satchel_private.family(tables);
+    RETURN (
+        WITH RECURSIVE direct AS (
+            SELECT classid, objid FROM pg_depend
+            WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY (tables)
+              AND (col IS NULL OR refobjsubid = (SELECT attnum FROM pg_attribute WHERE attrelid = refobjid AND attname = col))
+            GROUP BY 1, 2 HAVING bool_and(deptype = 'n') OR NOT dropping
+        ), hit(class, id, depth) AS (
+            SELECT classid, objid, 1 FROM direct
+            UNION
+            SELECT d.classid, d.objid, depth + 1
+            FROM hit JOIN pg_rewrite r ON class = 'pg_rewrite'::regclass AND r.oid = id AND r.rulename = '_RETURN'
+            JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = r.ev_class AND d.deptype = 'n' AND d.objid <> id
+            WHERE depth < 100)
+        SELECT string_agg(sql || ';', ' ' ORDER BY depth DESC, sql) FROM (
+            SELECT max(depth) AS depth, CASE
+                WHEN r.rulename = '_RETURN' THEN (SELECT format('DROP %s %s', upper(type), identity) FROM pg_identify_object('pg_class'::regclass, r.ev_class, 0))
+                WHEN o.type IN ('rule', 'policy', 'trigger', 'function', 'procedure') THEN format('DROP %s %s', upper(o.type), o.identity)
+                WHEN dropping AND k.contype = 'f' AND k.conparentid = 0 THEN format('ALTER TABLE %s DROP CONSTRAINT %I', k.conrelid::regclass, k.conname)
+                END AS sql
+            FROM hit CROSS JOIN pg_identify_object(class, id, 0) AS o
+            LEFT JOIN pg_rewrite r ON class = 'pg_rewrite'::regclass AND r.oid = id
+            LEFT JOIN pg_constraint k ON class = 'pg_constraint'::regclass AND k.oid = id
+            GROUP BY 2) AS drops);
+END $$;
+
+-- Gives a superuser's table to the owner of another.
+CREATE OR REPLACE FUNCTION satchel_private.pass_to_owner(rel oid, of_table oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    owner oid := (SELECT relowner FROM pg_class WHERE oid = of_table);
+BEGIN
+    IF (SELECT rolsuper AND relowner <> owner FROM pg_class c JOIN pg_roles r ON r.oid = relowner WHERE c.oid = rel) THEN
+        EXECUTE format('ALTER TABLE %s OWNER TO %s', rel::regclass, owner::regrole);
+    END IF;
+END $$;
+
+-- The runner for DDL on a table, whose owner must then own its children too, and be able to name the types.
+CREATE OR REPLACE FUNCTION satchel_private.ddl_runner(rel oid, types oid[]) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    runner text := satchel_private.runner(rel, types);
+    schema regnamespace;
+BEGIN
+    IF runner IS NULL THEN
+        RETURN NULL;
+    END IF;
+    PERFORM satchel_private.pass_to_owner(member, rel) FROM unnest(satchel_private.family(ARRAY[rel])) AS member
+    WHERE EXISTS (SELECT FROM satchel_private.replica r WHERE r.rel = member);
+    FOR schema IN
+        SELECT DISTINCT typnamespace FROM pg_type t, pg_class c
+        WHERE t.oid = ANY (types) AND c.oid = rel AND relowner = to_regrole('satchel_owner') AND NOT has_schema_privilege(relowner, typnamespace, 'USAGE')
+    LOOP
+        EXECUTE format('GRANT USAGE ON SCHEMA %s TO satchel_owner', schema);
+    END LOOP;
+    RETURN runner;
+END $$;
+
+-- The columns that were added to a parent here because one origin added them.
+-- This site's own partitions then gain them too, and their descriptions name
+-- that cause: a site that has since renamed or dropped the column would
+-- otherwise take it for a new one, and send it round again.
+CREATE TABLE IF NOT EXISTS satchel_private.merged (
+    root    regclass,
+    name    name,
+    origin  text NOT NULL,
+    version bigint NOT NULL,
+    PRIMARY KEY (root, name)
+);
+
+-- A rollback undoes all that a table's code may have left in the session, but for this.
+CREATE OR REPLACE FUNCTION satchel_private.refuse_prepared() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_prepared_statements WHERE from_sql) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'code on a replica table ran PREPARE, which Satchel does not allow';
+    END IF;
+END $$;
