@@ -89,7 +89,7 @@ func (b *batch) loadTables(ctx context.Context, c *tableCopy, reshaping *reshape
 		} else if all[t.Table.OID] = held; t.Table.Partitioned() {
 			continue
 		}
-		l := &loading{batch: b, Copied: t, source: c, adopted: adopted, outcome: control.Repair{Origin: b.origin, Replica: b.db.Name, Table: t.Table.String()}}
+		l := &loading{batch: b, Copied: t, source: c, adopted: adopted || c.Unrelated, outcome: control.Repair{Origin: b.origin, Replica: b.db.Name, Table: t.Table.String()}}
 		l.fresh = slices.DeleteFunc(catalog.Names(t.Table.Columns), func(name string) bool { return !reshaping.Added(t.Table.OID, name) })
 		loads = append(loads, l)
 	}
@@ -259,7 +259,7 @@ func (l *loading) requireSubset(ctx context.Context) error {
 		return err
 	}
 	why := "check that the map has primary and replica the right way round"
-	if !l.position.IsZero() && l.position.Epoch != l.source.At.Epoch {
+	if !l.position.IsZero() && l.position.Epoch != l.source.At.Epoch || l.source.Unrelated {
 		why = fmt.Sprintf("%q was restored or lost its slot, so check whether these rows are needed there", l.origin)
 	}
 	return &status.Fault{

@@ -153,7 +153,7 @@ func (s *stream) session(ctx context.Context) error {
 	if err := s.load(ctx); err != nil {
 		return err
 	}
-	sub := wire.Subscription{Route: s.route(), At: s.position, Tables: holdings(s.held)}
+	sub := wire.Subscription{Route: s.route(), At: s.position, Stored: s.position, Tables: holdings(s.held)}
 	if s.copy = nil; s.needCopy || s.position.IsZero() || s.currentOrder() != nil {
 		s.gauge.copying()
 		var err error

@@ -205,3 +205,41 @@ func TestOriginMovedByDumpAndRestore(t *testing.T) {
 	s.hr.Exec(`ALTER TABLE person RENAME city TO town; ALTER TABLE person ADD born date`)
 	s.flows()
 }
+
+// The replica is away through the restore and is then cut loose, so the queue has
+// nothing left to check its position against.
+func TestRestoredOriginDoesNotOverwriteAReplicaCutLoose(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{ServerPerNode: true})
+	node, oldDataDir := s.hr.Node, filepath.Join(t.TempDir(), "data")
+	node.Config.QueueLimit = "2MB"
+	s.hr.Exec(createNoise)
+	s.Start()
+	s.converge()
+	node.Stop()
+	testbed.Must(t, exec.Command("cp", "-Rp", node.Config.DataDir, oldDataDir).Run())
+	backup := s.hr.Server.Backup()
+	node.Start()
+	s.hr.Exec(`INSERT INTO person VALUES (101, 'hired after the backup')`)
+	s.converge()
+
+	s.library.Node.Stop()
+	node.Stop()
+	s.hr.Server.Restore(backup)
+	testbed.Must(t, os.RemoveAll(node.Config.DataDir))
+	testbed.Must(t, os.Rename(oldDataDir, node.Config.DataDir))
+	node.Start()
+	for range 8 {
+		addNoise(s.hr.DB, 500)
+	}
+	node.AwaitLog("cut loose")
+	for range 2 { // asking a second time must not help
+		s.library.Node.Start()
+		s.blocked("resync")
+		s.library.Node.Stop()
+	}
+	s.library.Expect(`SELECT name FROM person WHERE id = 101`, "hired after the backup")
+	s.library.Node.Start()
+	s.library.Node.Exits(0, "resync")
+	s.flows()
+}

@@ -38,12 +38,14 @@ type state struct {
 	Size    int64                      `json:"size"`
 	Total   int64                      `json:"total"`
 	Acks    map[string]change.Position `json:"acks"`
+	Sent    map[string]change.Position `json:"sent"`
 }
 
 func (s state) clone() state {
-	acks := map[string]change.Position{}
+	acks, sent := map[string]change.Position{}, map[string]change.Position{}
 	maps.Copy(acks, s.Acks)
-	s.Acks = acks
+	maps.Copy(sent, s.Sent)
+	s.Acks, s.Sent = acks, sent
 	return s
 }
 

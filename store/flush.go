@@ -14,16 +14,17 @@ func (q *Queue) Flush() error {
 	defer q.writing.Unlock()
 	q.mu.Lock()
 	tail, head, through, acks, done := slices.Clip(q.tail), q.head, q.through, maps.Clone(q.acks), q.done()
+	sent := maps.Clone(q.sent)
 	q.mu.Unlock()
 
 	saved := q.file.state
-	if len(tail) == 0 && through == saved.Through && maps.Equal(acks, saved.Acks) && !saved.Floor.Before(done) {
+	if len(tail) == 0 && through == saved.Through && maps.Equal(acks, saved.Acks) && maps.Equal(sent, saved.Sent) && !saved.Floor.Before(done) {
 		return nil
 	}
 	merged, err := change.Merge(tail)
 	if err == nil {
 		err = q.file.update(func(w *writer) error {
-			w.Head, w.Through, w.Acks = head, through, acks
+			w.Head, w.Through, w.Acks, w.Sent = head, through, acks, sent
 			if err := w.append(merged); err != nil {
 				return err
 			}
@@ -77,70 +78,4 @@ func (q *Queue) noteFlush(written []change.Chunk, err error) error {
 	q.tail, q.durable, q.flushErr = slices.Clone(q.tail[len(written):]), saved.Through, nil
 	signal(&q.flushed)
 	return nil
-}
-
-// done returns the position up to which no replica needs the queue. One that is
-// below the floor has been cut loose, and needs a copy instead.
-func (q *Queue) done() change.Position {
-	done := q.head
-	for _, replica := range q.replicas {
-		if ack := q.acks[replica]; ack.Before(done) && !ack.Before(q.floor) {
-			done = ack
-		}
-	}
-	if done.Before(q.dropUntil) {
-		return q.dropUntil
-	}
-	return done
-}
-
-// SetReplicas names the replicas to keep changes for. One that has not been
-// heard from may be anywhere, so all that the queue holds is kept for it.
-func (q *Queue) SetReplicas(replicas []string) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.replicas = replicas
-	maps.DeleteFunc(q.acks, func(replica string, _ change.Position) bool { return !slices.Contains(replicas, replica) })
-	for _, replica := range replicas {
-		if _, known := q.acks[replica]; !known {
-			q.acks[replica] = q.floor
-		}
-	}
-}
-
-// Acknowledge notes that a replica needs nothing up to at. That may be before
-// what it said earlier, if it was restored.
-func (q *Queue) Acknowledge(replica string, at change.Position) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if _, known := q.acks[replica]; known {
-		q.acks[replica] = at
-	}
-}
-
-// Release keeps nothing more for a replica, until it acknowledges again.
-func (q *Queue) Release(replica string) { q.Acknowledge(replica, change.Position{}) }
-
-// Acknowledged returns the position that every replica still attached has passed.
-func (q *Queue) Acknowledged() change.Position {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.done()
-}
-
-// Backlog returns the bytes of changes that a replica has not acknowledged.
-func (q *Queue) Backlog(replica string) int64 {
-	q.mu.Lock()
-	ack, tail, loose := q.acks[replica], q.tail, q.acks[replica].Before(q.floor)
-	q.mu.Unlock()
-	if loose {
-		return 0
-	}
-	backlog := q.file.backlog(ack)
-	for _, c := range tail {
-		if !c.After.Before(ack) {
-			backlog += weight(c)
-		}
-	}
-	return backlog
 }

@@ -41,6 +41,7 @@ type Queue struct {
 	through   uint64          // the log up to here holds no commit after head
 	durable   uint64          // through, as the file has it
 	acks      map[string]change.Position
+	sent      map[string]change.Position // the furthest that each replica can have come
 	replicas  []string
 	size      int64
 	attempt   int // counts Abandon calls, whose parts must not be mixed
@@ -57,10 +58,10 @@ func Open(path string, limit func(size int64) int64, log *slog.Logger) (*Queue, 
 	if err != nil {
 		return nil, err
 	}
-	s := f.state
+	s := f.state.clone()
 	q := &Queue{
 		log: log, limit: limit, kick: make(chan struct{}, 1), file: f,
-		head: s.Head, floor: s.Floor, through: s.Through, durable: s.Through, size: s.Size, acks: s.clone().Acks,
+		head: s.Head, floor: s.Floor, through: s.Through, durable: s.Through, size: s.Size, acks: s.Acks, sent: s.Sent,
 		changed: make(chan struct{}), flushed: make(chan struct{}),
 	}
 	for replica := range q.acks {
@@ -175,9 +176,9 @@ func (q *Queue) Restart(at change.Position) error {
 	afresh := head.IsZero() || head.Epoch == at.Epoch
 	// Any replica may be beyond the gap. Keeping its place is what lets the
 	// origin check that place, should the database have been restored as well.
-	hold := func(acks map[string]change.Position) {
+	hold := func(acks, sent map[string]change.Position) {
 		for replica := range acks {
-			acks[replica] = at
+			acks[replica], sent[replica] = at, at
 		}
 	}
 	err := q.file.update(func(w *writer) error {
@@ -185,7 +186,7 @@ func (q *Queue) Restart(at change.Position) error {
 		if !afresh {
 			return w.trim(change.Position{}, 0)
 		}
-		hold(w.Acks)
+		hold(w.Acks, w.Sent)
 		return w.trim(at, 0)
 	})
 	if err != nil {
@@ -194,7 +195,7 @@ func (q *Queue) Restart(at change.Position) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if afresh {
-		hold(q.acks)
+		hold(q.acks, q.sent)
 	}
 	q.head, q.through, q.durable, q.floor, q.size = at, at.LSN, at.LSN, q.file.state.Floor, q.file.state.Size
 	signal(&q.changed)

@@ -10,7 +10,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"satchel/internal/change"
-"satchel/internal/disk"
+	"satchel/internal/disk"
 )
 
 // writer is one transaction on the file.

@@ -70,7 +70,7 @@ func TestAReplicaGetsItsRowsOnceAndNoOthers(t *testing.T) {
 				if random.IntN(15) == 0 {
 					shared[oid] = !shared[oid]
 					name := map[bool]string{true: "shared", false: "private"}[shared[oid]]
-					entry, _ := json.Marshal(catalog.Entry{Table: catalog.Table{OID: uint32(oid+1), Table: placement.Named(name), Columns: make([]catalog.Column, 1)}})
+					entry, _ := json.Marshal(catalog.Entry{Table: catalog.Table{OID: uint32(oid + 1), Table: placement.Named(name), Columns: make([]catalog.Column, 1)}})
 					testdb.Must(t, builder.Describe(entry))
 					want = append(want, map[bool]string{true: "shared  1", false: "private left 0"}[shared[oid]])
 				}

@@ -68,6 +68,9 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 	if job.Manifest, err = r.plan(ctx, s, request, continues && from.Epoch == s.at.Epoch); err != nil {
 		return err
 	}
+	if job.Manifest.Unrelated = !continues && request.At.Epoch == s.at.Epoch && !r.Queue.WasSent(r.Replica, request.At); job.Manifest.Unrelated {
+		job.Manifest.Ended = nil
+	}
 	if err := r.writeRows(ctx, s, job); err != nil {
 		return err
 	}

@@ -23,6 +23,8 @@ type sender struct {
 	filter filter
 	// clockZero is a moment, on this node's clock, at or after the zero of the replica's.
 	clockZero atomic.Pointer[time.Time]
+	// related is set once the replica's rows are known to be of this history.
+	related atomic.Bool
 
 	idle     *change.Chunk // progress that is not sent yet
 	idleSent time.Time
@@ -52,6 +54,8 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	s.Queue.Acknowledge(s.Replica, s.filter.start)
 	reader := s.Queue.Reader(s.filter.start)
 	s.filter.start = sub.At // which no commit separates from the queue's record of it
+	s.related.Store(sub.Stored == sub.At || sub.Stored.Epoch != sub.At.Epoch || s.Queue.WasSent(s.Replica, sub.Stored))
+	s.noteSent(sub.At)
 	var revoked []uint32
 	for _, t := range sub.Tables {
 		if s.filter.tables[t.OID] = true; !s.flows(t.Table) {
@@ -86,6 +90,13 @@ func (s *sender) offer(ctx context.Context, at change.Position) error {
 	return reply(s.link, wire.NoticeFrame, wire.Notice{NeedCopy: at.Epoch == head.Epoch && slices.ContainsFunc(tables, lacks)})
 }
 
+// noteSent does nothing for a replica whose position is in doubt, as that would dispel the doubt.
+func (s *sender) noteSent(at change.Position) {
+	if s.related.Load() {
+		s.Queue.NoteSent(s.Replica, at)
+	}
+}
+
 // hear takes Acks until the request ends.
 func (s *sender) hear(start change.Position) {
 	for {
@@ -96,6 +107,8 @@ func (s *sender) hear(start change.Position) {
 		s.clockZero.Store(new(time.Now().Add(-ack.Clock)))
 		if !ack.Durable.Before(start) {
 			s.Queue.Acknowledge(s.Replica, ack.Durable)
+			s.related.Store(true)
+			s.noteSent(ack.Durable)
 			s.dropSpoolBefore(s.Replica, ack.Durable)
 		}
 	}
@@ -158,6 +171,7 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 	if len(s.buf) == 0 && !fresh {
 		return nil
 	}
+	s.noteSent(s.filter.start)
 	if _, err := s.out.Write(s.buf); err != nil {
 		return err
 	} else if cap(s.buf) > 16<<10 {

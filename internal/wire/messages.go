@@ -44,6 +44,8 @@ type Subscription struct {
 	Route
 	At     change.Position `json:"at"`
 	Tables []Holding       `json:"tables"`
+	// Stored is the position in the replica's database. It is not At while a copy waits to be loaded.
+	Stored change.Position `json:"stored"`
 }
 
 // Ack lets the origin trim, and tells it the replica's clock.
@@ -114,6 +116,8 @@ type Manifest struct {
 	// Ended has the replica's tables that flow no more.
 	Ended []catalog.Entry `json:"ended"`
 	Size  int64           `json:"size"`
+	// Unrelated says that the replica's position may be from a history that a restore has undone.
+	Unrelated bool `json:"unrelated,omitempty"`
 }
 
 // Copied is one table of a Manifest.

@@ -1,0 +1,92 @@
+package store
+
+import (
+	"maps"
+	"slices"
+
+	"satchel/internal/change"
+)
+
+// done returns the position up to which no replica needs the queue. One that is
+// below the floor has been cut loose, and needs a copy instead.
+func (q *Queue) done() change.Position {
+	done := q.head
+	for _, replica := range q.replicas {
+		if ack := q.acks[replica]; ack.Before(done) && !ack.Before(q.floor) {
+			done = ack
+		}
+	}
+	if done.Before(q.dropUntil) {
+		return q.dropUntil
+	}
+	return done
+}
+
+// SetReplicas names the replicas to keep changes for. One that has not been
+// heard from may be anywhere, so all that the queue holds is kept for it.
+func (q *Queue) SetReplicas(replicas []string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.replicas = replicas
+	maps.DeleteFunc(q.acks, func(replica string, _ change.Position) bool { return !slices.Contains(replicas, replica) })
+	for _, replica := range replicas {
+		if _, known := q.acks[replica]; !known {
+			q.acks[replica] = q.floor
+		}
+	}
+}
+
+// Acknowledge notes that a replica needs nothing up to at. That may be before
+// what it said earlier, if it was restored.
+func (q *Queue) Acknowledge(replica string, at change.Position) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if _, known := q.acks[replica]; known {
+		q.acks[replica] = at
+	}
+}
+
+// Release keeps nothing more for a replica, until it acknowledges again.
+func (q *Queue) Release(replica string) { q.Acknowledge(replica, change.Position{}) }
+
+// Acknowledged returns the position that every replica still attached has passed.
+func (q *Queue) Acknowledged() change.Position {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.done()
+}
+
+// Backlog returns the bytes of changes that a replica has not acknowledged.
+func (q *Queue) Backlog(replica string) int64 {
+	q.mu.Lock()
+	ack, tail, loose := q.acks[replica], q.tail, q.acks[replica].Before(q.floor)
+	q.mu.Unlock()
+	if loose {
+		return 0
+	}
+	backlog := q.file.backlog(ack)
+	for _, c := range tail {
+		if !c.After.Before(ack) {
+			backlog += weight(c)
+		}
+	}
+	return backlog
+}
+
+// NoteSent records that a replica may have reached a position.
+func (q *Queue) NoteSent(replica string, at change.Position) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.sent[replica].Before(at) {
+		q.sent[replica] = at
+	}
+}
+
+// WasSent reports whether a replica's position is within what it was sent. That is
+// all that can be checked once the queue has dropped the position itself; one
+// beyond it may be from a history that a restore has undone.
+func (q *Queue) WasSent(replica string, at change.Position) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return !q.sent[replica].Before(at)
+}
