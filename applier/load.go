@@ -9,6 +9,7 @@ import (
 	"satchel/internal/catalog"
 	"satchel/internal/change"
 	"satchel/internal/control"
+	"satchel/internal/digest"
 	"satchel/internal/pg"
 	"satchel/internal/reshape"
 	"satchel/internal/status"
@@ -143,7 +144,9 @@ func (l *loading) load(ctx context.Context) error {
 		}
 		l.outcome.Added, err = l.copyIn(ctx, sql)
 	default:
-		err = l.merge(ctx)
+		if err = l.recognise(ctx); err == nil {
+			err = l.merge(ctx)
+		}
 	}
 	if err != nil || l.outcome.Added == 0 || !slices.ContainsFunc(s.watches, func(w watch) bool { return !w.asParent }) {
 		return err
@@ -151,6 +154,21 @@ func (l *loading) load(ctx context.Context) error {
 	o := l.tx.observe(s, change.Insert, false)
 	_, err = l.tx.run(ctx, query{runner: s.Runner, returns: true, sql: "SELECT " + textsOf("t", s.watched) + " FROM ONLY " + s.sql + " t"},
 		func(row change.Row) error { return o.row(nil, row) })
+	return err
+}
+
+// recognise spares a table adoption if it is as its primary was when the epoch
+// began: whatever differs now, the primary has changed since.
+func (l *loading) recognise(ctx context.Context) error {
+	if !l.adopted || l.Baseline == "" || len(l.shape.columns) != len(l.Table.Stored()) {
+		return nil
+	}
+	source := digest.Source{SQL: l.shape.sql}
+	for _, c := range l.shape.columns {
+		source.Columns = append(source.Columns, c.name)
+	}
+	total, err := source.Total(ctx, l.tx.conn.PgConn())
+	l.adopted = total != l.Baseline
 	return err
 }
 

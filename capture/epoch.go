@@ -7,7 +7,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"satchel/internal/catalog"
 	"satchel/internal/change"
+	"satchel/internal/digest"
 	"satchel/internal/schema"
 )
 
@@ -72,7 +74,7 @@ func (c *Capture) resume(ctx context.Context, conn *pgx.Conn) (start, error) {
 		// The clock keeps epochs rising even when every record of the last one is lost.
 		epoch := max(h.epoch+1, head.Epoch+1, outdated+1, uint64(time.Now().UnixMilli()))
 		c.Log.Info("starting a new epoch", "reason", reason, "epoch", epoch)
-		if err := c.beginEpoch(ctx, conn, epoch); err != nil {
+		if err := c.beginEpoch(ctx, conn, epoch, h.epoch != 0); err != nil {
 			return start{}, err
 		}
 		if h, err = readHistory(ctx, conn); err != nil {
@@ -89,7 +91,7 @@ func (c *Capture) resume(ctx context.Context, conn *pgx.Conn) (start, error) {
 }
 
 // beginEpoch makes the slot last: cut short anywhere, it is simply done again.
-func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
+func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, hasPast bool) error {
 	if err := schema.DropSlot(ctx, conn); err != nil {
 		return err
 	}
@@ -99,9 +101,40 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) 
 	if err := c.Publish(ctx, conn); err != nil {
 		return err
 	}
+	if hasPast {
+		if err := noteBaselines(ctx, conn); err != nil {
+			return fmt.Errorf("summing up the tables: %w", err)
+		}
+	}
 	c.Log.Info("creating the replication slot, which waits for open write transactions")
 	if _, err := conn.Exec(ctx, `SELECT FROM pg_create_logical_replication_slot(`+schema.SlotName+`, 'pgoutput')`); err != nil {
 		return fmt.Errorf("creating the replication slot: %w", err)
 	}
 	return nil
+}
+
+// noteBaselines lets a replica that was current when the last epoch ended prove
+// it, however late it comes and whatever is written until then.
+func noteBaselines(ctx context.Context, conn *pgx.Conn) error {
+	updates := &pgx.Batch{}
+	err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, `SELECT entry FROM satchel_private.published WHERE entry ? 'table' AND NOT entry -> 'table' ? 'partition_by'`)
+		entries, err := pgx.CollectRows(rows, pgx.RowTo[catalog.Entry])
+		for i := 0; err == nil && i < len(entries); i++ {
+			e := &entries[i]
+			if _, err = tx.Exec(ctx, `SAVEPOINT unlocked`); err == nil {
+				e.Baseline, err = digest.SourceOf(&e.Table).Total(ctx, conn.PgConn())
+			}
+			if err == nil {
+				_, err = tx.Exec(ctx, `ROLLBACK TO unlocked; RELEASE unlocked`)
+			}
+			updates.Queue(`UPDATE satchel_private.published SET entry = entry || jsonb_build_object('baseline', $3::text)
+				WHERE rel = $1::oid AND (entry ->> 'version')::bigint = $2`, e.Table.OID, e.Version, e.Baseline)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return conn.SendBatch(ctx, updates).Close()
 }

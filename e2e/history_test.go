@@ -243,3 +243,20 @@ func TestRestoredOriginDoesNotOverwriteAReplicaCutLoose(t *testing.T) {
 	s.library.Node.Exits(0, "resync")
 	s.flows()
 }
+
+// Only changes in the gap are a reason to block, not those after it.
+func TestWritesAfterABreakDoNotBlockALateReplica(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	s.library.Node.Stop()
+	s.hr.Node.Stop()
+	testbed.Eventually(t, func() error {
+		return s.hr.Try(`SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots`)
+	})
+	s.hr.Node.Start()
+	s.hr.Node.Wait()
+	s.hr.Exec(editPeople)
+	s.hr.Exec(`DELETE FROM person WHERE id = 50`)
+	s.library.Node.Start()
+	s.converge()
+}

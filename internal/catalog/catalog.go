@@ -17,6 +17,8 @@ type Entry struct {
 	Fate     Fate     `json:"fate,omitempty"`
 	Contents Contents `json:"contents,omitempty"`
 	Table    Table    `json:"table"`
+	// Baseline sums up the table's rows at the start of the epoch, if another came before it.
+	Baseline string `json:"baseline,omitempty"`
 }
 
 // Fate says why a table stops flowing; it is empty while the table flows.

@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"maps"
 	"slices"
@@ -66,6 +67,13 @@ func (s Source) Sums(ctx context.Context, conn *pgconn.PgConn) (Answer, error) {
 		a.Sums[rangeOf(key, maxRanges)] += hash
 	})
 	return a, err
+}
+
+// Total sums up the whole table.
+func (s Source) Total(ctx context.Context, conn *pgconn.PgConn) (string, error) {
+	var count, sum uint64
+	err := s.scan(ctx, conn, func(_ []byte, hash uint64) { count, sum = count+1, sum+hash })
+	return fmt.Sprintf("%d:%x", count, sum), err
 }
 
 // Compact folds the sums into as few ranges as suit the row count.
