@@ -16,6 +16,7 @@ import (
 	"satchel/internal/config"
 	"satchel/internal/control"
 	"satchel/internal/dashboard"
+	"satchel/internal/erase"
 	"satchel/internal/peer"
 	"satchel/internal/ship"
 	"satchel/lock"
@@ -41,6 +42,7 @@ type node struct {
 	shipping  *ship.Service
 	longJobs  *semaphore.Weighted
 	locks     *lock.Service
+	deletes   *erase.Service
 	databases map[string]*database
 
 	mu     sync.Mutex
@@ -91,6 +93,8 @@ func Run(ctx context.Context, c *config.Config, o Options) (err error) {
 		return err
 	}
 	defer n.locks.Close()
+	n.startDeletes(c)
+	defer n.deletes.Close()
 	n.shipping.Serve(n.port)
 	n.servePeers()
 	return n.serve(ctx, c)

@@ -36,6 +36,7 @@ func commands(build Build) []*cli.Command {
 		waitCommand(),
 		verifyCommand(),
 		resyncCommand(),
+		deleteCommand(),
 		locksCommand(),
 		forgetCommand(),
 		removeCommand(),

@@ -14,6 +14,7 @@ var (
 	waitMethod      = method[nothing, nothing]("wait")
 	verifyMethod    = method[VerifyRequest, []Comparison]("verify")
 	resyncMethod    = method[ResyncRequest, []Repair]("resync")
+	deleteMethod    = method[DeleteRequest, Deletion]("delete")
 	locksMethod     = method[nothing, []status.Lock]("locks")
 	breakLockMethod = method[string, nothing]("break-lock")
 	forgetMethod    = method[string, nothing]("forget")
@@ -31,6 +32,7 @@ func routes(node Node) http.Handler {
 	})
 	verifyMethod.serve(mux, node.Verify)
 	resyncMethod.serve(mux, node.Resync)
+	deleteMethod.serve(mux, node.Delete)
 	locksMethod.serve(mux, func(ctx context.Context, _ nothing, _ Watcher) ([]status.Lock, error) {
 		return node.Locks(ctx)
 	})
@@ -58,6 +60,10 @@ func (c client) Verify(ctx context.Context, request VerifyRequest, watch Watcher
 
 func (c client) Resync(ctx context.Context, request ResyncRequest, watch Watcher) ([]Repair, error) {
 	return resyncMethod.call(ctx, c, request, watch)
+}
+
+func (c client) Delete(ctx context.Context, request DeleteRequest, watch Watcher) (Deletion, error) {
+	return deleteMethod.call(ctx, c, request, watch)
 }
 
 func (c client) Locks(ctx context.Context) ([]status.Lock, error) {

@@ -21,6 +21,8 @@ type Node interface {
 	Wait(ctx context.Context, watch Watcher) error
 	Verify(ctx context.Context, request VerifyRequest, watch Watcher) ([]Comparison, error)
 	Resync(ctx context.Context, request ResyncRequest, watch Watcher) ([]Repair, error)
+	// Delete tells watch of each change as it commits, in a sentence.
+	Delete(ctx context.Context, request DeleteRequest, watch Watcher) (Deletion, error)
 	Locks(ctx context.Context) ([]status.Lock, error)
 	BreakLock(ctx context.Context, key string) error
 	Forget(ctx context.Context, node string) error

@@ -1,0 +1,123 @@
+package erase
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/pg"
+)
+
+// statement is one statement on the application's tables. Its rows are text
+// arrays. It qualifies every function, as a table's owner may run it.
+type statement struct {
+	tx  pgx.Tx
+	sql string
+	// data has the keys of each selection, as JSON.
+	data []string
+	// tables and types are those whose code it could run.
+	tables []uint32
+	types  []string
+}
+
+// clause is a selection in SQL: rows t of table that meet condition with a key u of keys.
+type clause struct{ table, keys, condition string }
+
+// bind locks a selection's table, which keeps its code as it is.
+func (st *statement) bind(ctx context.Context, s selection) (c clause, _ error) {
+	var oid uint32
+	err := st.tx.QueryRow(ctx, `SELECT rel, rel::regclass::text, satchel_private.lock_table(rel) FROM satchel_private.table_named($1) AS rel WHERE rel IS NOT NULL`,
+		s.Table).Scan(&oid, &c.table, nil)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return c, fmt.Errorf("it has no table %s", s.Table)
+	} else if err != nil {
+		return c, err
+	}
+	terms := make([]string, len(s.Columns))
+	for i, column := range s.Columns {
+		var own, equals string
+		if err := st.tx.QueryRow(ctx, `SELECT * FROM satchel_private.key_column($1, $2)`, oid, column.Name).Scan(&own, &equals); err != nil {
+			return c, err
+		} else if column.Type == "" {
+			column.Type, column.Equals = own, equals
+		}
+		terms[i] = fmt.Sprintf("pg_catalog.jsonb_array_element_text(u.key, %d)::%s %s t.%s::%s", i, column.Type, column.Equals, pg.Ident(column.Name), own)
+		st.types = append(st.types, column.Type)
+	}
+	keys, err := json.Marshal(s.Keys)
+	st.data, st.tables = append(st.data, string(keys)), append(st.tables, oid)
+	c.keys = fmt.Sprintf("pg_catalog.jsonb_array_elements(($1::text[])[%d]::jsonb) WITH ORDINALITY AS u(key, n)", len(st.data))
+	c.condition = strings.Join(terms, " AND ")
+	return c, err
+}
+
+// selectMatches gives a key's number, a count and the wanted values. One row past the limit shows that there are more.
+func (st *statement) selectMatches(ctx context.Context, request findRequest) error {
+	c, err := st.bind(ctx, request.selection)
+	if err != nil {
+		return err
+	}
+	for _, s := range request.Except {
+		except, err := st.bind(ctx, s)
+		if err != nil {
+			return err
+		}
+		c.condition += fmt.Sprintf(" AND NOT EXISTS (SELECT FROM %s WHERE %s)", except.keys, except.condition)
+	}
+	var values string
+	for _, name := range request.Wanted {
+		// A cast to text could be a function of the type's owner.
+		values += fmt.Sprintf(", CASE pg_catalog.num_nulls(t.%s) WHEN 0 THEN pg_catalog.concat(t.%[1]s) END", pg.Ident(name))
+	}
+	st.sql = fmt.Sprintf("SELECT ARRAY[u.n::text, pg_catalog.count(*)::text%[1]s] FROM ONLY %[2]s t, %[3]s WHERE %[4]s GROUP BY u.n%[1]s LIMIT %[5]d",
+		values, c.table, c.keys, c.condition, maxRows+1)
+	return nil
+}
+
+// applyEdits gives two counts for each edit: the rows changed, and those that
+// still have their key. Foreign keys are checked when the whole statement ends,
+// so rows that reference each other can go together.
+func (st *statement) applyEdits(ctx context.Context, edits []edit) error {
+	var writes, counts []string
+	for i, e := range edits {
+		c, err := st.bind(ctx, e.selection)
+		if err != nil {
+			return err
+		}
+		write := fmt.Sprintf("DELETE FROM ONLY %s t USING %s WHERE %s RETURNING false", c.table, c.keys, c.condition)
+		if len(e.Sets) > 0 {
+			sets := make([]string, len(e.Sets))
+			for j, name := range e.Sets {
+				sets[j] = pg.Ident(name) + map[action]string{setNull: " = NULL", setDefault: " = DEFAULT"}[e.To]
+			}
+			write = fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s WHERE %s RETURNING %[4]s", c.table, strings.Join(sets, ", "), c.keys, c.condition)
+		}
+		writes = append(writes, fmt.Sprintf("e%d(kept) AS (%s)", i, write))
+		counts = append(counts, fmt.Sprintf("(SELECT pg_catalog.count(*) FROM e%d), (SELECT pg_catalog.count(*) FROM e%[1]d WHERE kept)", i))
+	}
+	st.sql = "WITH " + strings.Join(writes, ", ") + " SELECT ARRAY[" + strings.Join(counts, ", ") + "]::text[]"
+	return nil
+}
+
+// run runs the statement, as its tables' owner if they have code. With firing, their triggers count as code.
+func (st *statement) run(ctx context.Context, firing bool) ([][]*string, error) {
+	rows, _ := st.tx.Query(ctx, `
+		SELECT DISTINCT coalesce(satchel_private.runner(rel, $2::text[]::regtype[]::oid[]), CASE WHEN $3 THEN satchel_private.firing_runner(rel) END, '')
+		FROM (SELECT DISTINCT unnest($1::oid[])) AS t(rel)`, st.tables, st.types, firing) // the rows carry the error
+	runners, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	switch {
+	case err != nil:
+		return nil, err
+	case len(runners) != 1:
+		return nil, errors.New("rows that reference each other in a circle lie in tables with different owners; repoint one of them first")
+	case runners[0] == "":
+		rows, _ = st.tx.Query(ctx, st.sql, pgx.QueryExecModeDescribeExec, st.data)
+	default:
+		rows, _ = st.tx.Query(ctx, `SELECT * FROM satchel_private.run($1, $2, $3, true)`, runners[0], st.sql, st.data)
+	}
+	return pgx.CollectRows(rows, pgx.RowTo[[]*string])
+}

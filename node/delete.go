@@ -1,0 +1,23 @@
+package node
+
+import (
+	"context"
+
+	"satchel/internal/config"
+	"satchel/internal/control"
+	"satchel/internal/erase"
+	"satchel/internal/placement"
+)
+
+// startDeletes follows startLocks, whose endpoint it shares.
+func (n *node) startDeletes(c *config.Config) {
+	n.deletes = erase.Start(erase.Options{
+		Databases: c.Databases, Port: n.port, Endpoint: n.locks.Endpoint(), Host: n.host, Log: n.Log,
+		Map: func() placement.Map { return n.currentConfig().Tables },
+	})
+}
+
+// Delete implements control.Node.
+func (n *node) Delete(ctx context.Context, request control.DeleteRequest, watch control.Watcher) (control.Deletion, error) {
+	return n.deletes.Delete(ctx, request, watch)
+}
