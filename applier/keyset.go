@@ -44,6 +44,15 @@ func (k *keySet) add(key change.Row) error {
 	return err
 }
 
+func (k *keySet) addAll(keys []change.Row) error {
+	for _, key := range keys {
+		if err := k.add(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (k *keySet) takeRecent() (records []byte) {
 	for key := range k.recent {
 		records = change.Record{Kind: change.Insert, Body: []byte(key)}.Append(records)
@@ -63,10 +72,10 @@ func (k *keySet) drain(f func(keys []change.Row) error) error {
 	in := bufio.NewReader(io.NewSectionReader(file, 0, 1<<62))
 	for {
 		err := passKeys(records, f)
-		if err == nil {
-			_, records, err = wire.Read(in)
+		if err != nil {
+			return err
 		}
-		if errors.Is(err, io.EOF) {
+		if _, records, err = wire.Read(in); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

@@ -34,6 +34,9 @@ type transaction struct {
 	duties   []*duty
 	runners  map[runnerKey]string
 	scratch  []*keySet
+	// patient is set if a declared action that fails may be put off, until later changes make way for it.
+	patient bool
+	putOff  []*dueAction
 }
 
 // begin takes a connection. A long transaction gets one of its own, so that the
@@ -201,18 +204,6 @@ func (w write) fault(err error, origin string, txn change.Transaction) error {
 		e.Remedy = "let the transaction that has locked the row or table here end (see pg_locks)"
 	}
 	return e
-}
-
-// actionFault words the failure of a declared action.
-func actionFault(err error, constraint, table string) error {
-	if code := pg.Code(err); code == "" || pg.Unreachable(err) || code == pg.Deadlock || code == pg.LockNotAvailable {
-		return err
-	}
-	return &status.Fault{
-		Cause:  fmt.Sprintf("foreign key %s: its action on %s fails", constraint, table),
-		Detail: pg.Explain(err), Err: err,
-		Remedy: "delete or repoint the rows that stand in its way, where they are written; the stream then resumes by itself",
-	}
 }
 
 // errMoved says that the stored position is not the one that this node last wrote.

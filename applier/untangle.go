@@ -78,6 +78,7 @@ func (s *stream) search(ctx context.Context, team []*stream) (origins []string, 
 		return nil, err
 	}
 	defer tx.end()
+	tx.patient = true
 	var batches []*batch
 	for _, member := range team {
 		b := member.newBatch(tx, sequential)

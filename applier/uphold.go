@@ -111,29 +111,6 @@ func (o *observer) mustAct() bool {
 	return slices.ContainsFunc(o.acting, func(k *keySet) bool { return k != nil })
 }
 
-// act runs the actions that the observed statement has made due.
-func (t *transaction) act(ctx context.Context, o *observer, kind change.Kind) error {
-	for i, keys := range o.acting {
-		if keys == nil {
-			continue
-		}
-		r := o.shape.watches[i].reference
-		if err := keys.drain(func(keys []change.Row) error { return t.actOn(ctx, r, kind, keys) }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (t *transaction) actOn(ctx context.Context, r *reference, kind change.Kind, keys []change.Row) error {
-	runner, err := t.runnerOf(ctx, r.Child, true)
-	if err != nil {
-		return err
-	}
-	_, err = t.run(ctx, r.act(runner, kind, keys), nil)
-	return actionFault(err, r.Name, r.Child.Name)
-}
-
 // runnerOf locks the other end of a constraint, and says how it must be used.
 // Its ordinary triggers count as code only when they are to fire.
 func (t *transaction) runnerOf(ctx context.Context, e *end, firing bool) (string, error) {
@@ -173,6 +150,11 @@ func (t *transaction) uphold(ctx context.Context) (violations []*violation, err 
 		if err := t.flush(ctx); err != nil {
 			return nil, err
 		}
+	}
+	if refusal, err := t.catchUpActions(ctx); err != nil {
+		return nil, err
+	} else if refusal != nil {
+		return []*violation{refusal}, nil
 	}
 	for _, d := range t.duties {
 		if d.violation == nil {
@@ -258,7 +240,10 @@ func (d *duty) describe() *violation {
 		Cause:  fmt.Sprintf("foreign key %s: rows of %s are waiting for their parents in %s", d.Name, d.Child.Name, d.Parent.Name),
 		Remedy: fmt.Sprintf("see that the parents reach %s, or delete the children at their primary; the stream then resumes by itself", d.Parent.Name),
 	}}
-	if d.removed && !d.arrived {
+	if d.halfNull {
+		v.Cause = fmt.Sprintf("foreign key %s is MATCH FULL, and rows of %s have NULL in only some of its columns", d.Name, d.Child.Name)
+		v.Remedy = "correct those rows at their primary, or drop the constraint here; the stream then resumes by itself"
+	} else if d.removed && !d.arrived {
 		v.Cause = fmt.Sprintf("foreign key %s: a change to %s would orphan rows of %s", d.Name, d.Parent.Name, d.Child.Name)
 		v.Remedy = fmt.Sprintf("delete or repoint those rows of %s where it is written, and the stream resumes by itself; `satchel delete` checks beforehand", d.Child.Name)
 	}
