@@ -121,6 +121,9 @@ func (t *transaction) actionFault(err error, r *reference, keys []change.Row) er
 		Detail: pg.Explain(err), Err: err,
 		Remedy: "delete or repoint the rows that stand in its way, where they are written; the stream then resumes by itself",
 	}}
+	if strings.Contains(err.Error(), "row-level security") {
+		v.Remedy = fmt.Sprintf("run ALTER TABLE %s NO FORCE ROW LEVEL SECURITY; the action runs as the table's owner, which must see every row", r.Child.SQL)
+	}
 	if len(keys) == 1 {
 		v.Detail = "key " + keyText(r.Child.names(), keys[0][:len(r.Child.Columns)]) + ": " + v.Detail
 	}

@@ -260,6 +260,14 @@ func TestKeysUseAChildAsItsOwner(t *testing.T) {
 	library.Node.Wait()
 	clerk.Expect(`SELECT count(*) FROM loan`, "0")
 	clerk.Expect(`TABLE seen`, "clerk\nclerk\nclerk")
+
+	t.Log("a policy that hides children from their owner hides no orphan")
+	clerk.Exec(`INSERT INTO loan VALUES (4, 4); ALTER TABLE loan ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`)
+	hr.Fails("55000", `SELECT satchel.delete('person', '{"id": 4}')`)
+	hr.Exec(`DELETE FROM person WHERE id = 4`)
+	library.Node.AwaitStream("hr", "library", status.Blocked, "NO FORCE ROW LEVEL SECURITY")
+	clerk.Exec(`ALTER TABLE loan NO FORCE ROW LEVEL SECURITY`)
+	clerk.Await(`SELECT count(*) FROM loan`, "0")
 }
 
 func TestKeysInCopiesAndRepairs(t *testing.T) {

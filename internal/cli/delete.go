@@ -73,7 +73,7 @@ func deleteRows(c *cli.Context, node control.Node, request control.DeleteRequest
 	switch {
 	case err != nil:
 		printReferences(w, "References:", done.References)
-		printReferences(w, "With --cascade, also:", done.Further)
+		printReferences(w, "What --cascade would do first:", done.Cascaded)
 	case len(done.Removed) == 0:
 		say(w, "No row of %s has those values; nothing was deleted.", request.Table)
 	default:

@@ -19,9 +19,9 @@ type Term struct {
 
 // Deletion is what a delete found and did.
 type Deletion struct {
-	// References has what its last check met, and Further what lies beyond the rows that block.
+	// References has what its last check met, and Cascaded, after a refusal, what --cascade would do.
 	References []Reference `json:"references"`
-	Further    []Reference `json:"further"`
+	Cascaded   []Reference `json:"cascaded"`
 	// Removed is in the order of the work, without what declared actions did.
 	Removed []Removal `json:"removed"`
 }

@@ -195,7 +195,7 @@ func (d *deletion) finish(ctx context.Context) (err error) {
 		if d.Cascade {
 			return err
 		}
-		d.Further = d.further(ctx)
+		d.Cascaded = d.preview(ctx)
 		return fmt.Errorf("%w. Delete or repoint them where they are written, or add --cascade", err)
 	}
 	for _, b := range v.batches {
@@ -208,16 +208,14 @@ func (d *deletion) finish(ctx context.Context) (err error) {
 	return nil
 }
 
-// further lists what only --cascade would reach. The refusal stands without it, so a failure is only logged.
-func (d *deletion) further(ctx context.Context) []control.Reference {
+// preview lists what --cascade would do. The refusal stands without it, so a failure is only logged.
+func (d *deletion) preview(ctx context.Context) []control.Reference {
 	v := d.newSurvey(d.Table, d.homes, d.Key)
 	if err := v.walk(ctx, true); err != nil {
 		d.o.Log.Warn("cannot list all that a cascade would delete", "table", d.Table, "error", err)
 		return nil
 	}
-	return slices.DeleteFunc(list(v.batches), func(r control.Reference) bool {
-		return slices.ContainsFunc(d.References, func(known control.Reference) bool { return sameKey(known, r) && known.Rows >= r.Rows })
-	})
+	return list(v.batches)
 }
 
 // carryOut commits one step, and records it.

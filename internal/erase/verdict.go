@@ -84,7 +84,7 @@ func list(batches []*batch) (found []control.Reference) {
 		if b.root || r.Rows == 0 || b.fate == excused {
 			continue
 		}
-		if i := slices.IndexFunc(found, func(o control.Reference) bool { return sameKey(o, r) && o.Effect == r.Effect }); i >= 0 {
+		if i := slices.IndexFunc(found, func(o control.Reference) bool { return alike(o, r) }); i >= 0 {
 			found[i].Rows += r.Rows
 		} else {
 			found = append(found, r)
@@ -93,6 +93,6 @@ func list(batches []*batch) (found []control.Reference) {
 	return found
 }
 
-func sameKey(a, b control.Reference) bool {
-	return a.Database == b.Database && a.Table == b.Table && a.Constraint == b.Constraint
+func alike(a, b control.Reference) bool {
+	return a.Database == b.Database && a.Table == b.Table && a.Constraint == b.Constraint && a.Effect == b.Effect
 }
