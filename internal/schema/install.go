@@ -5,10 +5,12 @@ package schema
 
 import (
 	"context"
+	"crypto/sha256"
 	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -70,28 +72,46 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 	if err != nil {
 		return err
 	}
-	paths, err := fs.Glob(files, "sql/*.sql")
+	script, err := readScript()
 	if err != nil {
 		return err
+	}
+	// Besides the SQL itself, these call for another run: a restore or upgrade, dblink's
+	// arrival, and the loss of an event trigger or the role.
+	fingerprint := fmt.Sprintf(`concat_ws(' ', '%x', (SELECT system_identifier FROM pg_control_system()),
+		(SELECT oid FROM pg_database WHERE datname = current_database()), to_regrole('satchel_user')::oid,
+		(SELECT count(*) FROM pg_event_trigger WHERE evtname LIKE 'satchel\_%%' AND evtenabled = 'A'),
+		to_regproc('satchel_private.dblink_connect') IS NOT NULL OR NOT EXISTS (SELECT FROM pg_available_extensions WHERE name = 'dblink'))`,
+		sha256.Sum256([]byte(script)))
+	if current := false; installed {
+		if err := conn.QueryRow(ctx, `SELECT (install = `+fingerprint+`) IS TRUE FROM satchel_private.database`).Scan(&current); err != nil || current {
+			return err
+		}
 	}
 	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		if err := refuseSquatters(ctx, tx); err != nil {
 			return err
+		} else if _, err := tx.Exec(ctx, script); err != nil {
+			return fmt.Errorf("installing the satchel schemas: %w", err)
 		}
-		for _, path := range paths {
-			sql, err := files.ReadFile(path)
-			if err != nil {
-				return err
-			}
-			if _, err := tx.Exec(ctx, string(sql)); err != nil {
-				return fmt.Errorf("installing %s: %w", path, err)
-			}
-		}
-		if !installed {
-			_, err = tx.Exec(ctx, `INSERT INTO satchel_private.database (name, version) VALUES ($1, $2)`, name, Version)
+		_, err = tx.Exec(ctx, `INSERT INTO satchel_private.database (name, version, install) VALUES ($1, $2, `+fingerprint+`)
+			ON CONFLICT (name) DO UPDATE SET install = excluded.install`, name, Version)
+		return err
+	})
+}
+
+// readScript joins the SQL files in the order of their names.
+func readScript() (string, error) {
+	var script strings.Builder
+	err := fs.WalkDir(files, "sql", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			var sql []byte
+			sql, err = files.ReadFile(path)
+			script.Write(sql)
 		}
 		return err
 	})
+	return script.String(), err
 }
 
 // refuseSquatters stops an install into a schema whose owner could swap Satchel's

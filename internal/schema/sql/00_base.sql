@@ -1,5 +1,5 @@
--- Every file in this folder runs at each start of the node, so each statement
--- must be harmless to repeat.
+-- Every file in this folder runs again whenever one of them or the database has
+-- changed, so each statement must be harmless to repeat.
 
 -- What applications call.
 CREATE SCHEMA IF NOT EXISTS satchel;
@@ -13,6 +13,7 @@ CREATE SCHEMA IF NOT EXISTS satchel_private;
 CREATE TABLE IF NOT EXISTS satchel_private.database (
     name    text PRIMARY KEY,
     version int NOT NULL,
+    install text, -- a fingerprint of the last run of these files
     map     jsonb NOT NULL DEFAULT '[]',
     epoch   bigint,
     system  bigint,
@@ -64,6 +65,10 @@ CREATE TABLE IF NOT EXISTS satchel_private.stream (
 
 -- The sum of n counts schema changes. Each adds a row, so that they never wait for each other.
 CREATE TABLE IF NOT EXISTS satchel_private.ddl (n bigint NOT NULL);
+
+-- A publication of the DBA's FOR ALL TABLES would refuse deletes from these.
+ALTER TABLE satchel_private.rule REPLICA IDENTITY FULL;
+ALTER TABLE satchel_private.ddl REPLICA IDENTITY FULL;
 
 -- Holds a row, which only its own transaction ever sees, while Satchel's own
 -- DDL runs inside an event trigger. A setting could be forged by any role.
