@@ -76,18 +76,25 @@ func (s *Service) force(ctx context.Context, b *ledger.Break) error {
 	return explain(s.quorum.Submit(ctx, ledger.Command{Break: b}))
 }
 
-// Forget drops the vote and the locks of a node that is gone for good.
-func (s *Service) Forget(ctx context.Context, node string) error {
+// Forget drops the vote and the locks of a node that is gone for good, and
+// reports whether it had any.
+func (s *Service) Forget(ctx context.Context, node string) (known bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	if err := s.quorum.Forget(ctx, node); !errors.Is(err, quorum.ErrNoVoters) {
-		return explain(err)
+	if known, err = s.quorum.Forget(ctx, node); errors.Is(err, quorum.ErrNoVoters) {
+		return false, nil
 	}
-	return nil
+	return known, explain(err)
+}
+
+// IsNoQuorum reports whether a command failed because the voters did not answer.
+func IsNoQuorum(err error) bool {
+	_, ok := errors.AsType[*quorum.UnreachableError](err)
+	return ok
 }
 
 func explain(err error) error {
-	if _, ok := errors.AsType[*quorum.UnreachableError](err); ok {
+	if IsNoQuorum(err) {
 		return fmt.Errorf("timed out waiting for %w", err)
 	}
 	return err

@@ -62,11 +62,12 @@ func (n *node) Forget(ctx context.Context, name string) error {
 	if known && member.Alive {
 		return n.cluster.Forget(name) // which refuses, and says why
 	}
-	var failures error
-	if len(n.currentConfig().Voters) > 0 {
-		if err := n.locks.Forget(ctx, name); err != nil {
-			return err
-		}
+	// Freeing the queues must not depend on a quorum.
+	knownToVoters, failures := n.locks.Forget(ctx, name)
+	if lock.IsNoQuorum(failures) {
+		failures = fmt.Errorf("its vote and its locks remain, so run this again when the voters are back: %w", failures)
+	} else if failures != nil {
+		return failures
 	}
 	for _, m := range n.cluster.Members() {
 		if m.Alive && m.Name != n.name {
@@ -75,7 +76,7 @@ func (n *node) Forget(ctx context.Context, name string) error {
 			}
 		}
 	}
-	if !known {
+	if !known && !knownToVoters {
 		return errors.Join(failures, n.cluster.Forget(name))
 	}
 	return errors.Join(failures, n.forgetHere(name))

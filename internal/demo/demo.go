@@ -30,6 +30,7 @@ var scenes = []scene{
 	spreadScene,
 	guardScene,
 	offlineScene,
+	lockScene,
 }
 
 // stepLimit turns a hang into an error. A step takes seconds.

@@ -71,14 +71,15 @@ func (q *Quorum) Inspect(ctx context.Context, key string) (queue []ledger.Claim,
 	return res.Queues[key], res.Writers, err
 }
 
-// Forget drops the vote, claims and positions of a node that does not answer.
-func (q *Quorum) Forget(ctx context.Context, node string) error {
-	_, err := q.ask(ctx, request{Forget: node})
-	return err
+// Forget drops the vote, claims and positions of a node that does not answer,
+// and reports whether it had a vote or claims.
+func (q *Quorum) Forget(ctx context.Context, node string) (known bool, err error) {
+	res, err := q.ask(ctx, request{Forget: node})
+	return res.Known, err
 }
 
 func (q *Quorum) ask(ctx context.Context, req request) (reply, error) {
-	for wait := q.o.ElectionTimeout / 300; ; wait = min(2*wait, q.o.ElectionTimeout/10) {
+	for began := time.Now(); ; {
 		if len(q.Voters()) == 0 {
 			return reply{}, ErrNoVoters
 		}
@@ -94,7 +95,7 @@ func (q *Quorum) ask(ctx context.Context, req request) (reply, error) {
 				q.doubt(leader)
 			}
 		}
-		if !pause(ctx, wait) {
+		if !pause(ctx, min(5*time.Millisecond+time.Since(began)/10, q.o.ElectionTimeout/2)) {
 			return reply{}, q.unreachable()
 		}
 	}

@@ -163,11 +163,12 @@ func TestForgetTakesOnlyANodeThatIsGone(t *testing.T) {
 	c.awaitVoters(abc...)
 	c.nodes["c"].expect("k", ledger.Granted)
 	a := c.nodes["a"].q.Load()
-	if err := a.Forget(testdb.Context(t), "c"); err == nil || mentions(err.Error(), "is running") != nil {
+	if _, err := a.Forget(testdb.Context(t), "c"); err == nil || mentions(err.Error(), "is running") != nil {
 		t.Fatalf("forgetting a running node: %v", err)
 	}
 	c.nodes["c"].kill()
-	testdb.Must(t, a.Forget(testdb.Context(t), "c"))
+	_, err := a.Forget(testdb.Context(t), "c")
+	testdb.Must(t, err)
 	c.awaitVoters("a", "b")
 	c.nodes["b"].expect("k", ledger.Granted)
 }

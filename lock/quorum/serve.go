@@ -38,6 +38,7 @@ type reply struct {
 	Outcome ledger.Outcome            `json:"outcome,omitzero"`
 	Txns    []ledger.Txn              `json:"txns,omitempty"`
 	Awaited bool                      `json:"awaited,omitempty"`
+	Known   bool                      `json:"known,omitempty"`
 	Queues  map[string][]ledger.Claim `json:"queues,omitempty"`
 	Writers []string                  `json:"writers,omitempty"`
 }
@@ -102,15 +103,18 @@ func (q *Quorum) forget(ctx context.Context, r *reign, name string) (reply, erro
 	if len(q.Silent(ctx, []string{name})) == 0 {
 		return reply{Refusal: fmt.Sprintf("node %s is running, and its transactions may hold locks; stop it for good first", name)}, nil
 	}
+	var res reply
+	r.voter.machine.read(func(l *ledger.Ledger) { res.Known = len(l.Txns(name)) > 0 || l.Awaits(name) })
 	if _, err := r.apply(ctx, ledger.Command{Forget: name}); err != nil {
 		return reply{}, err
 	}
 	for _, s := range servers(r.voter.raft) {
 		if nameOf(s.ID) == name {
+			res.Known = true
 			if err := (move{dismiss, s.ID}).make(r.voter.raft); err != nil {
 				return reply{}, err
 			}
 		}
 	}
-	return reply{}, nil
+	return res, nil
 }
