@@ -62,7 +62,9 @@ func TestLockEndsInACrashThatReusesItsTransactionID(t *testing.T) {
 		"backend": func(s *lockSites, holder lockSession) {
 			witness := s.begin(s.a)
 			testbed.Must(s.t, syscall.Kill(int(holder.pid()), syscall.SIGKILL))
-			<-witness.start(`SELECT pg_sleep(60)`)
+			if <-witness.start(`SELECT pg_sleep(60)`) == nil {
+				s.t.Fatal("the server did not restart")
+			}
 			s.a.Await(`SELECT 1`, "1")
 		},
 	} {
@@ -158,7 +160,9 @@ func TestLockWaiterLeavesNothingBehind(t *testing.T) {
 	failed := lost.start(`SELECT satchel.lock('k', '1 hour')`)
 	s.awaitLocks(s.c, "k: a b")
 	testbed.Must(t, lost.conn.PgConn().Conn().Close())
-	<-failed
+	if <-failed == nil {
+		t.Fatal("a closed connection got an answer")
+	}
 	s.awaitLocks(s.c, "k: a")
 
 	failed = s.begin(s.b).startLock("k")
