@@ -85,9 +85,9 @@ type feed struct {
 	workers  sync.WaitGroup
 }
 
-func (s *stream) subscribe(ctx context.Context, sub wire.Subscription) (*feed, error) {
+func (s *stream) subscribe(ctx context.Context, sub wire.Subscription, into *inbox) (*feed, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	f := &feed{inbox: newInbox(s.db.Scratch), began: time.Now(), cancel: cancel}
+	f := &feed{inbox: into, began: time.Now(), cancel: cancel}
 	var err error
 	if f.conversation, err = converse(ctx, s, wire.StreamPath, sub); err != nil {
 		cancel()
@@ -105,7 +105,8 @@ func (s *stream) subscribe(ctx context.Context, sub wire.Subscription) (*feed, e
 		return nil, err
 	}
 	s.gauge.connected(time.Since(f.began))
-	f.workers.Go(func() { f.inbox.fail(f.receive(ctx, s, sub.At)) })
+	f.inbox.fail(nil)
+	f.workers.Go(func() { f.inbox.fail(f.receive(ctx, s, change.Cursor{After: sub.At, Part: sub.Part})) })
 	f.workers.Go(func() { f.acknowledge(ctx, s.gauge) })
 	return f, nil
 }
@@ -129,11 +130,10 @@ func (f *feed) close() {
 	f.cancel()
 	f.conversation.close()
 	f.workers.Wait()
-	f.inbox.close()
 }
 
-func (f *feed) receive(ctx context.Context, s *stream, after change.Position) error {
-	for next := (change.Cursor{After: after}); ; {
+func (f *feed) receive(ctx context.Context, s *stream, next change.Cursor) error {
+	for {
 		kind, body, err := wire.Read(f.in)
 		switch {
 		case err != nil:

@@ -113,7 +113,7 @@ func (in *inbox) spill(f *frame, encoded []byte) error {
 	return nil
 }
 
-// fail says that nothing more will come.
+// fail says that nothing more will come, or with nil that more will again.
 func (in *inbox) fail(err error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -195,8 +195,21 @@ func (in *inbox) release(n int) {
 	}
 }
 
+// resumable returns where the inbox would go on, if it holds nothing but the start
+// of a large transaction. One that changes the schema starts over, as the origin
+// must see its descriptions again. Nothing may be putting.
+func (in *inbox) resumable() (change.Cursor, bool) {
+	if len(in.frames) == 0 || in.closed > in.first || slices.ContainsFunc(in.frames, func(f frame) bool { return f.Schema }) {
+		return change.Cursor{}, false
+	}
+	return in.frames[len(in.frames)-1].End(), true
+}
+
 // close frees the scratch files. Nothing may be putting any more.
-func (in *inbox) close() { in.release(in.first + len(in.frames)) }
+func (in *inbox) close() {
+	in.closed = in.first + len(in.frames)
+	in.release(in.closed)
+}
 
 // cursor reads an inbox. It is a value: a copy goes back to where it was made.
 type cursor struct {

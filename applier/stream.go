@@ -59,7 +59,8 @@ type stream struct {
 	position    change.Position
 	batchNumber int64
 	held        reshape.Holdings
-	cursor      cursor
+	inbox       *inbox
+	cursor      cursor     // has no inbox between sessions
 	copy        *tableCopy // downloaded, and not yet committed
 	needCopy    bool
 	want        []uint32 // tables to copy although their description has not changed
@@ -71,7 +72,10 @@ type stream struct {
 
 func newStream(db *Database, origin string) *stream {
 	log := db.Log.With("origin", origin, "replica", db.Name)
-	return &stream{db: db, origin: origin, log: log, gauge: newGauge(log), turn: semaphore.NewWeighted(1), unfoldable: map[uint32]bool{}}
+	return &stream{
+		db: db, origin: origin, log: log, gauge: newGauge(log), inbox: newInbox(db.Scratch),
+		turn: semaphore.NewWeighted(1), unfoldable: map[uint32]bool{},
+	}
 }
 
 func (s *stream) start(rules placement.Map) {
@@ -141,6 +145,7 @@ func (s *stream) run(ctx context.Context) {
 		interrupt(nil)
 		delay = min(max(2*delay, firstRetry), time.Second)
 	}
+	s.inbox.close()
 	s.answer(s.currentOrder(), nil, errors.New("the stream was stopped; run the command again"))
 }
 
@@ -164,9 +169,15 @@ func (s *stream) session(ctx context.Context) error {
 	} else {
 		s.gauge.copied() // a resync may have been withdrawn
 	}
-	f, err := s.subscribe(ctx, sub)
+	// A link that is cut often must not keep a large transaction from ever arriving.
+	if next, ok := s.inbox.resumable(); ok && s.copy == nil && next.After == sub.At {
+		sub.Part = next.Part
+	} else {
+		s.inbox.close()
+	}
+	f, err := s.subscribe(ctx, sub, s.inbox)
 	if err == nil {
-		s.cursor = cursor{inbox: f.inbox, at: sub.At}
+		s.cursor = cursor{inbox: s.inbox, next: s.inbox.first, at: sub.At}
 		err = s.follow(ctx, f)
 		s.cursor = cursor{}
 		f.close()
@@ -185,6 +196,9 @@ func (s *stream) conclude(ctx context.Context, err error) error {
 	}
 	if s.copy != nil && (isRevoked || errors.Is(err, reshape.ErrNeedCopy) || errors.Is(err, errStaleCopy)) {
 		s.db.removeCopy(s.origin)
+	}
+	if isRevoked || s.copy != nil { // what has arrived was for another set of tables
+		s.inbox.close()
 	}
 	if !isRevoked {
 		return err

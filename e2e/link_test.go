@@ -123,3 +123,36 @@ func TestNodeChangesAddress(t *testing.T) {
 	s.Start()
 	s.flows()
 }
+
+func TestLargeTransactionResumes(t *testing.T) {
+	t.Parallel()
+	for name, interrupt := range map[string]func(twoSites){
+		"cut link":      func(s twoSites) { s.Isolate(s.hr.Node); s.Heal() },
+		"origin killed": func(s twoSites) { s.hr.Node.Kill(); s.Start() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const kilobytes, size = 6000, 6_300_000
+			s := newTwoSites(t, testbed.Options{Faults: true})
+			s.hr.Exec(createNoise)
+			s.Start()
+			s.converge()
+			link := s.Link(s.hr.Node, s.library.Node)
+			link.Limit(1 << 20)
+			addNoise(s.hr.DB, kilobytes)
+			testbed.Eventually(t, func() error {
+				if link.Bytes() < size*2/3 {
+					return fmt.Errorf("only %d bytes have crossed", link.Bytes())
+				}
+				return nil
+			})
+			link.Limit(100 << 10)
+			interrupt(s)
+			link.Limit(0)
+			s.converge()
+			if link.Bytes() > size*4/3 {
+				t.Errorf("%d bytes crossed the link for a transaction of %d", link.Bytes(), size)
+			}
+		})
+	}
+}

@@ -89,7 +89,7 @@ func noise(size int) []byte {
 // drain reads from a position, and returns where that ends.
 func (f *fixture) drain(from change.Position) (change.Position, error) {
 	from, err := f.Locate(from)
-	for reader := f.Reader(from); err == nil; {
+	for reader := f.Reader(change.Cursor{After: from}); err == nil; {
 		var chunks []change.Chunk
 		if chunks, _, err = reader.Read(); len(chunks) == 0 {
 			break
@@ -150,7 +150,7 @@ func TestAnUnfinishedTransactionIsDecodedAgain(t *testing.T) {
 	f := newFixture(t)
 	f.begin(noise(change.ChunkSize), noise(change.ChunkSize))
 	f.must(f.Flush())
-	reader := f.Reader(f.at(0))
+	reader := f.Reader(change.Cursor{After: f.at(0)})
 	if chunks, _, err := reader.Read(); err != nil || !chunks[0].Open {
 		t.Fatalf("got %d chunks, %v", len(chunks), err)
 	}

@@ -22,8 +22,10 @@ type Reader struct {
 
 // Reader starts after a position that Locate has confirmed. The first chunk may
 // begin before it.
-func (q *Queue) Reader(after change.Position) *Reader {
-	return &Reader{queue: q, at: change.Cursor{After: after}}
+func (q *Queue) Reader(at change.Cursor) *Reader {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return &Reader{queue: q, at: at, attempt: q.attempt}
 }
 
 // Read returns the next chunks, which may be none, and a channel that is closed

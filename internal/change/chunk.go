@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// ChunkSize is how many bytes of records a chunk aims for.
+	// ChunkSize is how many bytes of records a chunk aims for. It is part of the format:
+	// a replica resumes a large transaction by the number of a part.
 	ChunkSize = 512 << 10
 	// Records outside these bounds are kept as they are: few would not shrink, and
 	// the upper bound, which only a huge row passes, limits what unpacking allocates.

@@ -46,7 +46,7 @@ func TestAReplicaGetsItsRowsOnceAndNoOthers(t *testing.T) {
 		testdb.Must(t, queue.Restart(at))
 		builder := change.NewBuilder(at, func(c change.Chunk) error { return queue.Append(t.Context(), c) })
 		f := filter{flows: func(t placement.Table) bool { return t.Path[0] == "shared" }, tables: map[uint32]bool{1: true}, start: at}
-		reader, next, shared := queue.Reader(at), change.Cursor{After: at}, []bool{true, false}
+		reader, next, shared := queue.Reader(change.Cursor{After: at}), change.Cursor{After: at}, []bool{true, false}
 
 		var want, got []string
 		read := func() {

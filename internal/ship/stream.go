@@ -52,7 +52,7 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 		return err
 	}
 	s.Queue.Acknowledge(s.Replica, s.filter.start)
-	reader := s.Queue.Reader(s.filter.start)
+	reader := s.Queue.Reader(change.Cursor{After: s.filter.start, Part: sub.Part})
 	s.filter.start = sub.At // which no commit separates from the queue's record of it
 	s.related.Store(sub.Stored == sub.At || sub.Stored.Epoch != sub.At.Epoch || s.Queue.WasSent(s.Replica, sub.Stored))
 	s.noteSent(sub.At)

@@ -44,6 +44,8 @@ type Subscription struct {
 	Route
 	At     change.Position `json:"at"`
 	Tables []Holding       `json:"tables"`
+	// Part is how many chunks of the next transaction the replica has already.
+	Part uint32 `json:"part,omitempty"`
 	// Stored is the position in the replica's database. It is not At while a copy waits to be loaded.
 	Stored change.Position `json:"stored"`
 }
