@@ -76,9 +76,12 @@ func TestDashboardThroughAnOutage(t *testing.T) {
 	page.Await("#locks", "No lock is held")
 
 	ribeirao.Kill()
+	killed := time.Now()
 	page.Await("h1", "3 of 6 streams are not current")
 	page.AwaitCount("#picture .stream.offline", 3)
 	page.Await("#troubles", "site down", "ribeirao", "hr → library")
+	page.Until("the outage in the history", func() bool { return firstOffline(t, saoPaulo, killed) != 0 })
+	recorded := firstOffline(t, saoPaulo, killed)
 	page.Await("#history .legend", "offline")
 	page.Screenshot("outage")
 
@@ -93,18 +96,17 @@ func TestDashboardThroughAnOutage(t *testing.T) {
 	saoPaulo.Kill()
 	page.Await("h1", "State unknown")
 	page.Await("#lost", "does not answer")
-	earlier := time.Now().Unix()
 	saoPaulo.Start()
 	page.AwaitCount("#lost", 0)
 	page.Await("h1", "All 6 streams are current")
-	if first := firstOffline(t, saoPaulo); first == 0 || first > earlier {
-		t.Errorf("after a restart at %d, the first outage on record is at %d", earlier, first)
+	if first := firstOffline(t, saoPaulo, killed); first != recorded {
+		t.Errorf("the outage was on record at %d, and after a restart is at %d", recorded, first)
 	}
 }
 
-// firstOffline returns when the last hour of hr to library first shows an offline
-// stream with a queue, or 0.
-func firstOffline(t *testing.T, node *testbed.Node) int64 {
+// firstOffline returns the first time after since at which the history shows hr to
+// library offline with a queue, or 0.
+func firstOffline(t *testing.T, node *testbed.Node, since time.Time) int64 {
 	t.Helper()
 	var past struct {
 		Times  []int64
@@ -114,7 +116,7 @@ func firstOffline(t *testing.T, node *testbed.Node) int64 {
 	_, body := fetchDashboard(t, node, "/api/history?origin=hr&replica=library&span=1h")
 	testbed.Must(t, json.Unmarshal([]byte(body), &past))
 	for i, state := range past.States {
-		if state == status.Offline && past.Queued[i] > 0 {
+		if past.Times[i] > since.Unix() && state == status.Offline && past.Queued[i] > 0 {
 			return past.Times[i]
 		}
 	}
