@@ -158,8 +158,10 @@ func TestDrainedUpgradeNeedsNoCommand(t *testing.T) {
 	}
 	for _, site := range []testbed.Site{s.hr, s.library} {
 		s.flows()
-		site.Node.Stop()
+		// From 17 on, pg_upgrade refuses a slot with unread WAL. A server that stops
+		// before its node hands all of it over.
 		site.Server.Stop()
+		site.Node.Stop()
 		testbed.Must(t, site.Server.Upgrade(testbed.Context(t), to))
 		site.Server.Start()
 		site.Node.Start()

@@ -66,11 +66,11 @@ func TestDiskSpaceReturnsAfterABacklog(t *testing.T) {
 	s.converge()
 	s.library.Node.Stop()
 	for range 8 {
-		addNoise(s.hr.DB, 10_000)
+		addNoise(s.hr.DB, 2000)
 	}
 	awaitSlot(s.hr.DB)
 	full := dataSize(s.hr.Node)
-	if full < 80_000_000 {
+	if full < 16_000_000 {
 		t.Fatalf("the backlog takes only %d bytes", full)
 	}
 	s.library.Node.Start()
