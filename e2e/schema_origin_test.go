@@ -1,0 +1,205 @@
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/pg"
+	"satchel/internal/placement"
+	"satchel/internal/schema"
+	"satchel/internal/testbed"
+	"satchel/internal/testbed/testdb"
+)
+
+// awaitWaiter runs SQL in the background, and returns once it waits for a lock. The channel gives its outcome.
+func awaitWaiter(t *testing.T, db *testbed.DB, sql string) <-chan error {
+	t.Helper()
+	done := make(chan error, 1)
+	go func() { done <- db.Try(sql) }()
+	db.Await(`SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query = `+pg.Literal(sql), "1")
+	return done
+}
+
+// TestSchemaAtTheOrigin shares one cluster, in which each part has its own schema.
+func TestSchemaAtTheOrigin(t *testing.T) {
+	t.Parallel()
+	m := newMigrating(t, "library")
+	m.hr.Exec(`CREATE TABLE t_first ()`)
+	m.Start()
+	m.catchUp()
+	for name, play := range map[string]func(*testing.T, *migrating){
+		"owner while the node is down": ownerMigratesAlone,
+		"concurrent migrations":        concurrentMigrations,
+		"old snapshot":                 oldSnapshot,
+		"pg_restore":                   restoreIntoOrigin,
+		"set unlogged": func(t *testing.T, m *migrating) {
+			m.hr.With(t).Fails("55000", `ALTER TABLE beat SET UNLOGGED`)
+		},
+	} {
+		t.Run(name, func(t *testing.T) { play(t, m) })
+		m.catchUp()
+		sameTables(t, m.hr.DB, m.replicas[0], "*.t_*", true)
+	}
+}
+
+func ownerMigratesAlone(t *testing.T, m *migrating) {
+	m.hr.With(t).Exec(`CREATE ROLE app LOGIN; CREATE SCHEMA c_app AUTHORIZATION app; CREATE ROLE reader LOGIN`)
+	m.hr.Node.Stop()
+	m.hr.With(t).As("app").Script(`SET search_path = c_app;
+		CREATE TYPE mood AS ENUM ('fine'); CREATE DOMAIN short AS text CHECK (length(VALUE) < 9);
+		CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 2 * $1';
+		CREATE TABLE t_log (m mood, s short, n int); INSERT INTO t_log VALUES ('fine', 'a', 1); UPDATE t_log SET n = 2;
+		ALTER TABLE t_log ADD PRIMARY KEY (n); ALTER TYPE mood ADD VALUE 'glad'; UPDATE t_log SET m = 'glad';
+		ALTER TABLE t_log ADD d int DEFAULT twice(4); ALTER TABLE t_log ALTER d DROP DEFAULT;
+		ALTER TABLE t_log DROP CONSTRAINT t_log_pkey; UPDATE t_log SET n = 3;
+		CREATE TABLE t_gone (); ALTER TABLE t_gone RENAME TO old_gone; DROP TABLE old_gone;
+		GRANT USAGE ON SCHEMA c_app TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA c_app TO reader`)
+	m.hr.Node.Start()
+	m.catchUp()
+	m.replicas[0].With(t).As("reader").Expect(`SELECT m, s, n, d FROM c_app.t_log`, "glad|a|3|8")
+}
+
+func concurrentMigrations(t *testing.T, m *migrating) {
+	hr := m.hr.With(t)
+	hr.Exec(`CREATE SCHEMA c_race; CREATE TYPE c_race.mood AS ENUM ('a'); CREATE TABLE c_race.t_one (x int, y int, m c_race.mood)`)
+	first := hr.Connect()
+	for _, race := range []struct{ open, other, finish string }{
+		{`CREATE INDEX ON c_race.t_one (x)`, `CREATE INDEX ON c_race.t_one (y)`, ``},
+		{`CREATE TABLE c_race.t_two (m c_race.mood)`, `ALTER TYPE c_race.mood RENAME VALUE 'a' TO 'b'`, ``},
+		{`ALTER TYPE c_race.mood ADD VALUE 'c'`, `CREATE TABLE c_race.t_three (m c_race.mood)`, ``},
+		{`LOCK c_race.t_one`, `ALTER TYPE c_race.mood ADD VALUE 'd'`, `ALTER TABLE c_race.t_one ADD z int DEFAULT 1;`},
+		{`CREATE TABLE c_race.t_four (x int)`, `ALTER SCHEMA c_race RENAME TO c_raced`, ``},
+	} {
+		execOn(t, first, "BEGIN; "+race.open)
+		done := awaitWaiter(t, hr, race.other)
+		execOn(t, first, race.finish+"COMMIT")
+		testbed.Must(t, <-done)
+	}
+	hr.Exec(`INSERT INTO c_raced.t_two VALUES ('b'); INSERT INTO c_raced.t_three VALUES ('c'), ('d')`)
+}
+
+// A migration whose snapshot is older than another's commit must fail, or be followed all the same.
+func oldSnapshot(t *testing.T, m *migrating) {
+	hr := m.hr.With(t)
+	hr.Exec(`CREATE SCHEMA c_old; CREATE TABLE c_old.t_one (x int); CREATE TYPE c_old.mood AS ENUM ('a')`)
+	old := hr.Connect()
+	const begin = `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`
+	for meanwhile, stale := range map[string]string{
+		`ALTER TABLE c_old.t_one ADD y int`: `ALTER TABLE c_old.t_one ADD z int`,
+		`CREATE TABLE c_old.t_two (x int)`:  `ALTER TABLE c_old.t_two RENAME x TO y`,
+	} {
+		execOn(t, old, begin)
+		hr.Exec(meanwhile)
+		if _, err := old.Exec(testbed.Context(t), stale); testdb.SQLState(err) != pg.SerializationFailure {
+			t.Errorf("%s: want a serialization failure, got %v", stale, err)
+		}
+		execOn(t, old, "ROLLBACK")
+	}
+	execOn(t, old, begin)
+	hr.Exec(`ALTER TYPE c_old.mood ADD VALUE 'b'`)
+	execOn(t, old, `CREATE TABLE c_old.t_three (m c_old.mood); COMMIT`)
+	hr.Exec(`INSERT INTO c_old.t_three VALUES ('b')`)
+}
+
+func restoreIntoOrigin(t *testing.T, m *migrating) {
+	source := m.hr.Server.Database("source").With(t)
+	source.Exec(`CREATE SCHEMA c_dump; SET LOCAL search_path = c_dump; CREATE TYPE mood AS ENUM ('a');
+		CREATE TABLE t_one (id serial PRIMARY KEY, m mood DEFAULT 'a', n int GENERATED ALWAYS AS IDENTITY UNIQUE);
+		CREATE TABLE t_p (id int PRIMARY KEY REFERENCES t_one, x text CHECK (x <> '')) PARTITION BY HASH (id); CREATE INDEX ON t_p (x);
+		CREATE TABLE t_p0 PARTITION OF t_p FOR VALUES WITH (MODULUS 2, REMAINDER 0); CREATE TABLE t_p1 PARTITION OF t_p FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+		INSERT INTO t_one (m) SELECT 'a' FROM generate_series(1, 500); INSERT INTO t_p SELECT id, 'x' FROM t_one`)
+	file := filepath.Join(t.TempDir(), "dump")
+	source.Tool("pg_dump", "--format=custom", "--file="+file)
+	for _, args := range [][]string{{"--jobs=3"}, {"--clean", "--single-transaction"}} {
+		m.hr.With(t).Tool("pg_restore", append(args, "--exit-on-error", file, "--dbname")...)
+	}
+}
+
+// TestSchemaRulesRankAlike holds the event triggers' reading of the map to package placement's.
+func TestSchemaRulesRankAlike(t *testing.T) {
+	t.Parallel()
+	db, ctx := testdb.New(t), testbed.Context(t)
+	db.Exec(`CREATE SCHEMA s; CREATE TABLE s.a_b (); CREATE TABLE s.axb (); CREATE TABLE s."a%" (); CREATE TABLE s."a\b" (); CREATE TABLE s."a*" ();
+		CREATE TABLE schema_migrations (); CREATE TABLE "A" (); CREATE TABLE p (x int) PARTITION BY LIST (x);
+		CREATE TABLE s.p1 PARTITION OF p DEFAULT PARTITION BY LIST (x); CREATE TABLE p11 PARTITION OF s.p1 DEFAULT`)
+	conn := db.Connect()
+	testbed.Must(t, schema.Install(ctx, conn, "here"))
+	tables, err := schema.Tables(ctx, conn)
+	testbed.Must(t, err)
+	patterns := strings.Fields(`*.* s.* public.* s.a_* s.a* s.a%* s.a\* *.p* *1 public.a public.A s.a_b s.a% s.a\b public.p s.p1 public.p11 public.schema_migrations`)
+	r := rand.New(rand.NewPCG(5, 5))
+	some := func(n int) (picked []string) {
+		for range n {
+			picked = append(picked, patterns[r.IntN(len(patterns))])
+		}
+		return picked
+	}
+	for range 150 {
+		var rules placement.Map
+		for range 1 + r.IntN(4) {
+			ends := [][2]string{{"here", "there"}, {"there", "here"}, {"there", "elsewhere"}}[r.IntN(3)]
+			rules = append(rules, placement.Rule{Match: some(1 + r.IntN(3)), Exclude: some(r.IntN(2)), Primary: ends[0], Replicas: ends[1:]})
+		}
+		testbed.Must(t, schema.StoreMap(ctx, conn, "here", rules))
+		rows, _ := conn.Query(ctx, `SELECT coalesce(satchel_private.is_primary(rel)::text, 'unique') FROM satchel_private.user_table ORDER BY rel`)
+		got, err := pgx.CollectRows(rows, pgx.RowTo[string])
+		testbed.Must(t, err)
+		for i, table := range tables {
+			want := "unique"
+			if role := rules.Role("here", table.Table); role.Primary || len(role.Origins) > 0 {
+				want = fmt.Sprint(role.Primary)
+			}
+			if got[i] != want {
+				t.Fatalf("is %v primary under %+v? SQL says %s, Go says %s", table.Table, rules, got[i], want)
+			}
+		}
+	}
+}
+
+// BenchmarkSchemaChange times DDL among 1,500 mapped tables, 500 of them partitions
+// of one parent. Each operation is the statements of one line, each committed alone.
+func BenchmarkSchemaChange(b *testing.B) {
+	for _, side := range []string{"plain", "satchel"} {
+		c := testbed.New(b, testbed.Options{})
+		hr := c.Site("hr")
+		hr.Exec(`CREATE ROLE reader; CREATE TYPE mood AS ENUM ('a'); CREATE TABLE parent (id int PRIMARY KEY, name text) PARTITION BY LIST (id)`)
+		for i := range 1000 {
+			hr.Exec(fmt.Sprintf(`CREATE TABLE t%d (id int PRIMARY KEY, name text NOT NULL UNIQUE, born date, pay numeric CHECK (pay > 0), at timestamptz DEFAULT now())`, i))
+		}
+		for i := range 500 {
+			hr.Exec(fmt.Sprintf(`CREATE TABLE part%d PARTITION OF parent FOR VALUES IN (%[1]d)`, i))
+		}
+		hr.Exec(`ALTER TABLE t1 ADD m mood; ANALYZE`)
+		if side == "satchel" {
+			c.Map(testbed.Rule(everyTable, "hr", "library"))
+			c.Start()
+			hr.Await(`SELECT count(*) FROM satchel_private.published`, "1501")
+		}
+		for _, op := range [][]string{
+			{"column", `ALTER TABLE t2 RENAME born TO x`, `ALTER TABLE t2 RENAME x TO born`},
+			{"index", `CREATE INDEX i ON t3 (born)`, `DROP INDEX i`},
+			{"table", `CREATE TABLE fresh (id int PRIMARY KEY)`, `DROP TABLE fresh`},
+			{"enum", `ALTER TYPE mood RENAME VALUE 'a' TO 'b'`, `ALTER TYPE mood RENAME VALUE 'b' TO 'a'`},
+			{"grant", `GRANT SELECT ON t4 TO reader`, `REVOKE SELECT ON t4 FROM reader`},
+			{"partition", `ALTER TABLE parent DETACH PARTITION part7`, `ALTER TABLE parent ATTACH PARTITION part7 FOR VALUES IN (7)`},
+			{"all_partitions", `ALTER TABLE parent RENAME name TO x`, `ALTER TABLE parent RENAME x TO name`},
+			{"temporary", `CREATE TEMP TABLE scratch (id int)`, `DROP TABLE scratch`},
+		} {
+			b.Run(side+"/"+op[0], func(b *testing.B) {
+				conn := hr.With(b).Connect()
+				for b.Loop() {
+					for _, sql := range op[1:] {
+						_, err := conn.Exec(b.Context(), sql)
+						testbed.Must(b, err)
+					}
+				}
+				b.ReportMetric(float64(b.Elapsed().Microseconds())/1000/float64(2*b.N), "ms/statement")
+			})
+		}
+	}
+}
