@@ -3,7 +3,9 @@ package applier
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
+	"slices"
 
 	"satchel/internal/catalog"
 	"satchel/internal/change"
@@ -237,8 +239,34 @@ func (b *batch) reshape(ctx context.Context) error {
 	if err == nil {
 		b.held, err = c.Finish(ctx)
 	}
+	// The DBA runs such migrations here whole, so the states between them may never
+	// come about. A copy goes straight to the last.
+	if errors.Is(err, reshape.ErrShared) && b.superseded(b.entries) {
+		err = reshape.ErrNeedCopy
+	}
 	b.entries, b.applied = nil, b.txn
 	return err
+}
+
+// superseded reports whether a later description of one of the tables has arrived.
+func (b *batch) superseded(entries []catalog.Entry) bool {
+	for n := b.stream.cursor.next; ; n++ {
+		f, ok := b.cursor.inbox.frame(n)
+		if !ok {
+			return false
+		} else if !f.Schema {
+			continue
+		}
+		// What is malformed is reported when the stream gets there.
+		for records, err := f.records(); err == nil && len(records) > 0; {
+			var r change.Record
+			var later catalog.Entry
+			if r, records, err = change.Next(records); err == nil && r.Kind == change.Describe && json.Unmarshal(r.Body, &later) == nil &&
+				slices.ContainsFunc(entries, func(e catalog.Entry) bool { return e.Table.OID == later.Table.OID && e.Version < later.Version }) {
+				return true
+			}
+		}
+	}
 }
 
 func (b *batch) beginReshape(ctx context.Context, entries []catalog.Entry, copying bool) (*reshape.Change, error) {

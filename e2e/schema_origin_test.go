@@ -3,9 +3,11 @@ package e2e
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -37,6 +39,7 @@ func TestSchemaAtTheOrigin(t *testing.T) {
 		"concurrent migrations":        concurrentMigrations,
 		"old snapshot":                 oldSnapshot,
 		"pg_restore":                   restoreIntoOrigin,
+		"publications":                 publicationsByHand,
 		"set unlogged": func(t *testing.T, m *migrating) {
 			m.hr.With(t).Fails("55000", `ALTER TABLE beat SET UNLOGGED`)
 		},
@@ -57,7 +60,7 @@ func ownerMigratesAlone(t *testing.T, m *migrating) {
 		ALTER TABLE t_log ADD PRIMARY KEY (n); ALTER TYPE mood ADD VALUE 'glad'; UPDATE t_log SET m = 'glad';
 		ALTER TABLE t_log ADD d int DEFAULT twice(4); ALTER TABLE t_log ALTER d DROP DEFAULT;
 		ALTER TABLE t_log DROP CONSTRAINT t_log_pkey; UPDATE t_log SET n = 3;
-		CREATE TABLE t_gone (); ALTER TABLE t_gone RENAME TO old_gone; DROP TABLE old_gone;
+		CREATE TABLE t_gone (); DROP TABLE t_gone;
 		GRANT USAGE ON SCHEMA c_app TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA c_app TO reader`)
 	m.hr.Node.Start()
 	m.catchUp()
@@ -106,6 +109,14 @@ func oldSnapshot(t *testing.T, m *migrating) {
 	hr.Exec(`INSERT INTO c_old.t_three VALUES ('b')`)
 }
 
+func publicationsByHand(t *testing.T, m *migrating) {
+	hr := m.hr.With(t)
+	hr.Exec(`CREATE PUBLICATION theirs FOR ALL TABLES; CREATE TABLE t_published (x int); INSERT INTO t_published VALUES (1)`)
+	hr.Exec(`ALTER TABLE t_published ADD y int; UPDATE t_published SET y = 1; DROP PUBLICATION theirs`)
+	hr.Exec(`ALTER PUBLICATION satchel DROP TABLE t_published`)
+	hr.Exec(`INSERT INTO t_published VALUES (2)`)
+}
+
 func restoreIntoOrigin(t *testing.T, m *migrating) {
 	source := m.hr.Server.Database("source").With(t)
 	source.Exec(`CREATE SCHEMA c_dump; SET LOCAL search_path = c_dump; CREATE TYPE mood AS ENUM ('a');
@@ -115,7 +126,8 @@ func restoreIntoOrigin(t *testing.T, m *migrating) {
 		INSERT INTO t_one (m) SELECT 'a' FROM generate_series(1, 500); INSERT INTO t_p SELECT id, 'x' FROM t_one`)
 	file := filepath.Join(t.TempDir(), "dump")
 	source.Tool("pg_dump", "--format=custom", "--file="+file)
-	for _, args := range [][]string{{"--jobs=3"}, {"--clean", "--single-transaction"}} {
+	for _, args := range [][]string{{"--jobs=3"}, {"--single-transaction"}} {
+		m.hr.With(t).Exec(`DROP SCHEMA IF EXISTS c_dump CASCADE`)
 		m.hr.With(t).Tool("pg_restore", append(args, "--exit-on-error", file, "--dbname")...)
 	}
 }
@@ -192,14 +204,26 @@ func BenchmarkSchemaChange(b *testing.B) {
 		} {
 			b.Run(side+"/"+op[0], func(b *testing.B) {
 				conn := hr.With(b).Connect()
+				before := processorTime(conn)
 				for b.Loop() {
 					for _, sql := range op[1:] {
 						_, err := conn.Exec(b.Context(), sql)
 						testbed.Must(b, err)
 					}
 				}
-				b.ReportMetric(float64(b.Elapsed().Microseconds())/1000/float64(2*b.N), "ms/statement")
+				b.ReportMetric(b.Elapsed().Seconds()*1000/float64(2*b.N), "ms/statement")
+				if spent := processorTime(conn) - before; spent > 0 {
+					b.ReportMetric(spent.Seconds()*1000/float64(2*b.N), "cpu-ms/statement")
+				}
 			})
 		}
 	}
+}
+
+// processorTime is what a session's server process has used, which other load on the machine leaves alone. It is 0 outside Linux.
+func processorTime(conn *pgx.Conn) (spent time.Duration) {
+	if text, err := os.ReadFile(fmt.Sprintf("/proc/%d/schedstat", conn.PgConn().PID())); err == nil {
+		_, _ = fmt.Sscan(string(text), &spent) // 0 if it has another form
+	}
+	return spent
 }

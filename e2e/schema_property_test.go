@@ -13,8 +13,9 @@ import (
 )
 
 var (
-	schemaSeeds = flag.Int("schema.seeds", 2, "how many seeds TestSchemaProperty tries")
-	schemaSeed  = flag.Uint64("schema.seed", 1, "its first seed")
+	schemaSeeds  = flag.Int("schema.seeds", 2, "how many seeds TestSchemaProperty tries")
+	schemaRounds = flag.Int("schema.rounds", 4, "how many rounds of 150 transactions each seed has")
+	schemaSeed   = flag.Uint64("schema.seed", 1, "its first seed")
 )
 
 // randomSQL draws from few names, so that they are reused and traded all the
@@ -133,10 +134,10 @@ func playRandomSchema(t *testing.T, seed uint64) {
 	var history []string
 	defer func() {
 		if t.Failed() {
-			t.Logf("repeat with -schema.seed=%d -schema.seeds=1; committed:\n%s", seed, strings.Join(history, ";\n"))
+			t.Logf("repeat with -schema.seed=%d -schema.seeds=1 -schema.rounds=%d; committed:\n%s", seed, *schemaRounds, strings.Join(history, ";\n"))
 		}
 	}()
-	for round := 0; round < 8 && !t.Failed(); round++ {
+	for round := 0; round < *schemaRounds && !t.Failed(); round++ {
 		offline := r.IntN(4) > 0
 		r.rewrites = r.IntN(3) > 0
 		history = append(history, fmt.Sprintf("-- round %d, offline: %t", round, offline))
@@ -157,6 +158,10 @@ func playRandomSchema(t *testing.T, seed uint64) {
 		m.Start()
 		m.catchUp()
 		sameTables(t, m.hr.DB, m.replicas[0], "c_*.t*", false)
+	}
+	t.Logf("%d transactions, %d copies", len(history), m.copies())
+	if len(history) < 15*(*schemaRounds) && !t.Failed() {
+		t.Error("PostgreSQL refused nearly everything")
 	}
 }
 

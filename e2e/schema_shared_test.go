@@ -108,4 +108,14 @@ func TestSchemaSharedParentInFlight(t *testing.T) {
 	s.north.Node.Wait()
 	pasteRemedy(t, s.south.Node, "north", s.south.DB, "RENAME")
 	s.agree()
+
+	t.Log("neither site is asked for a state that both have left behind")
+	s.south.Node.Stop()
+	for _, site := range []testbed.Site{s.north, s.south} {
+		site.Exec(`CREATE INDEX brief ON visit (final)`)
+		site.Exec(`DROP INDEX brief; ALTER TABLE visit ALTER final SET DEFAULT 6`)
+		site.Exec(`ALTER TABLE visit ALTER final SET DEFAULT 7`)
+	}
+	s.south.Node.Start()
+	s.agree()
 }

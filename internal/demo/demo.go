@@ -31,6 +31,7 @@ var scenes = []scene{
 	guardScene,
 	offlineScene,
 	lockScene,
+	schemaScene,
 }
 
 // stepLimit turns a hang into an error. A step takes seconds.

@@ -21,6 +21,9 @@ import (
 // ErrNeedCopy says that a table's rows cannot be known from the stream.
 var ErrNeedCopy = errors.New("a table must be copied")
 
+// ErrShared is in the fault for a change that would alter rows with another primary.
+var ErrShared = errors.New("the table has partitions with other primaries")
+
 // Request is a set of descriptions to match, inside the open transaction of Conn.
 type Request struct {
 	Conn   *pgx.Conn

@@ -117,22 +117,10 @@ func (c *Change) retypeColumns(ctx context.Context, t *target) error {
 		if unchanged || typeClause(local) == typeClause(now) || t.shared && typeClause(local) != typeClause(old) {
 			return nil
 		}
-		name := pg.Ident(local.Name)
-		clause := fmt.Sprintf("ALTER COLUMN %s TYPE %s", name, typeClause(now))
-		if local.Default != "" && local.Generated == "" && local.Type != now.Type && old.TypeOID != now.TypeOID && now.Sequence == "" {
-			clause = fmt.Sprintf("ALTER COLUMN %s DROP DEFAULT, %s", name, clause)
-		}
-		cast := clause
-		if local.Generated == "" && old.TypeOID != now.TypeOID {
-			cast += fmt.Sprintf(" USING %s::%s", name, now.Type)
-		}
 		// Without a copy the origin did not rewrite the table, so its values stand as they are.
-		if local.Generated == "" && c.Copying && !Holds(now, local) {
-			converts, clause = false, clause+" USING NULL"
-		} else {
-			clause = cast
-		}
-		clauses, manual, types = append(clauses, clause), append(manual, cast), append(types, now.Type)
+		blank := local.Generated == "" && c.Copying && !Holds(now, local)
+		clause, byHand := retypeClauses(old, now, local, blank)
+		clauses, manual, types, converts = append(clauses, clause), append(manual, byHand), append(types, now.Type), converts && !blank
 		if obstacles == "" {
 			obstacles, err = c.obstacles(ctx, []uint32{t.local}, local.Name, false)
 		}
@@ -152,4 +140,28 @@ func (c *Change) retypeColumns(ctx context.Context, t *target) error {
 		}
 	}
 	return c.execOnOldRows(ctx, t, s.evaluating(types...))
+}
+
+// retypeClauses returns the clause for Satchel, and the one for a DBA, whose rows stay.
+// The origin's USING is not carried, so with blank the column is left for the copy to fill.
+func retypeClauses(old, now, local catalog.Column, blank bool) (clause, manual string) {
+	name := pg.Ident(local.Name)
+	alter := "ALTER COLUMN " + name + " "
+	clause = alter + "TYPE " + typeClause(now)
+	if manual = clause; local.Generated == "" && old.TypeOID != now.TypeOID {
+		manual += " USING " + name + "::" + now.Type
+	}
+	if blank {
+		clause += " USING NULL"
+	} else {
+		clause = manual
+	}
+	// A default is cast without USING, which may fail.
+	if local.Default != "" && local.Generated == "" && old.TypeOID != now.TypeOID && now.Sequence == "" {
+		clause, manual = alter+"DROP DEFAULT, "+clause, alter+"DROP DEFAULT, "+manual
+		if now.Default != "" {
+			manual += ", " + alter + "SET DEFAULT " + now.Default
+		}
+	}
+	return clause, manual
 }

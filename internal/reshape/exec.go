@@ -71,10 +71,7 @@ func (c *Change) exec(ctx context.Context, statements ...statement) error {
 			if other, err := c.foreignPartition(ctx, s.table); err != nil {
 				return err
 			} else if other != "" {
-				return &status.Fault{
-					Cause:  fmt.Sprintf("%s changed at %q, and the same change here would alter %s, which has another primary", s.about, c.Origin, other),
-					Remedy: "run the migration in this database too; as far as Satchel can tell, that is to run " + cmp.Or(s.manual, s.sql) + ";",
-				}
+				return c.leaveToDBA(s, other+", which has another primary")
 			}
 		}
 		c.statements++
@@ -83,6 +80,13 @@ func (c *Change) exec(ctx context.Context, statements ...statement) error {
 		}
 	}
 	return nil
+}
+
+func (c *Change) leaveToDBA(s statement, altered string) error {
+	return &status.Fault{
+		Cause:  fmt.Sprintf("%s changed at %q, and the same change here would alter %s", s.about, c.Origin, altered),
+		Remedy: "run the migration in this database too; as far as Satchel can tell, that is to run " + cmp.Or(s.manual, s.sql) + ";", Err: ErrShared,
+	}
 }
 
 func (c *Change) run(ctx context.Context, s statement) error {

@@ -84,6 +84,10 @@ func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) e
 	if err != nil {
 		return err
 	}
+	if n := len(t.now.Parents); n > 0 && t.now.Parents[n-1].ColumnNamed(now.Name) != nil { // these are the root's alone
+		top := t.now.Parents[n-1].ColumnNamed(now.Name)
+		now.Identity, now.Sequence = top.Identity, top.Sequence
+	}
 	column, known := now, true // whether the value in other sites' rows is known
 	switch {
 	case now.Generated != "":

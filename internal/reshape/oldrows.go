@@ -1,16 +1,13 @@
 package reshape
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/pg"
-	"satchel/internal/status"
 )
 
 // execOnOldRows runs a statement that computes values for a table's rows. Before a
@@ -41,7 +38,7 @@ func (c *Change) execOnOldRows(ctx context.Context, t *target, s statement) erro
 // empty removes the rows that s cannot convert; the copy brings their successors.
 // Foreign keys are set aside until then, and PostgreSQL checks them when they return.
 func (c *Change) empty(ctx context.Context, t *target, s statement) error {
-	if err := c.requireReplaceable(ctx, t, s); err != nil {
+	if err := c.requireReplaceable(ctx, s); err != nil {
 		return err
 	}
 	rows, _ := c.Conn.Query(ctx, `
@@ -70,7 +67,7 @@ func (c *Change) empty(ctx context.Context, t *target, s statement) error {
 }
 
 // requireReplaceable makes sure that s reaches no rows but this origin's, which the copy replaces.
-func (c *Change) requireReplaceable(ctx context.Context, t *target, s statement) error {
+func (c *Change) requireReplaceable(ctx context.Context, s statement) error {
 	rows, _ := c.Conn.Query(ctx, `
 		SELECT member, member::regclass::text FROM unnest(satchel_private.family(ARRAY[$1::oid])) AS member WHERE pg_relation_size(member) > 0`, s.table)
 	var member uint32
@@ -79,10 +76,7 @@ func (c *Change) requireReplaceable(ctx context.Context, t *target, s statement)
 		if slices.ContainsFunc(c.targets, func(other *target) bool { return other.local == member && other.held != nil }) {
 			return nil
 		}
-		return &status.Fault{
-			Cause:  fmt.Sprintf("%s changed at %q, and the same change here would alter rows of %s that are not known to come from there", t.now, c.Origin, name),
-			Remedy: "run the migration in this database too; as far as Satchel can tell, that is to run " + cmp.Or(s.manual, s.sql) + ";",
-		}
+		return c.leaveToDBA(s, name+", whose rows are not known to come from there")
 	})
 	return err
 }

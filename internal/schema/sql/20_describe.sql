@@ -20,7 +20,10 @@ $$;
 CREATE OR REPLACE FUNCTION satchel_private.is_plain(tree text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN tree IS NULL OR NOT EXISTS (
+    IF tree IS NULL THEN
+        RETURN true;
+    END IF;
+    RETURN NOT EXISTS (
         SELECT FROM satchel_private.functions_in(tree) AS used(oid) JOIN pg_proc f USING (oid)
         WHERE NOT satchel_private.is_harmless(f) OR f.oid >= 16384 AND NOT EXISTS (
             SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = f.oid AND deptype = 'e'));
@@ -47,7 +50,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.collation_name(id oid) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT id::regcollation::text WHERE id NOT IN (0, 100)
+    SELECT CASE WHEN id NOT IN (0, 100) THEN id::regcollation::text END
 $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.describe_columns(rel oid) RETURNS jsonb

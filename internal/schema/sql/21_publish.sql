@@ -87,6 +87,7 @@ BEGIN
             UNION ALL SELECT hashtext(name #>> '{}')::text FROM jsonb_path_query(description, '$.indexes.name') AS name
             UNION ALL SELECT hashtext(name #>> '{}')::text FROM jsonb_path_query(description, '$.parents.indexes.name') AS name
             UNION ALL SELECT oid::text FROM pg_constraint WHERE conrelid = target
+            UNION ALL SELECT oid::text FROM pg_publication_rel WHERE prrelid = target
             UNION ALL SELECT oid::text FROM pg_attrdef WHERE adrelid = target
             UNION ALL SELECT oid::text FROM pg_namespace
                       WHERE to_jsonb(nspname) IN (SELECT jsonb_path_query(description, 'strict $.**.schema', '{}', true))) AS u(id)),
@@ -123,8 +124,13 @@ END $$;
 CREATE OR REPLACE FUNCTION satchel_private.next_version() RETURNS bigint
 LANGUAGE sql AS $$ SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint $$;
 
+-- The catalog's statistics lag behind a migration, and its queries here all want
+-- a few rows by index. The settings keep their cost apart from the number of tables.
+-- The search_path is describe's, as each change of it would have every query planned again.
 CREATE OR REPLACE FUNCTION satchel_private.refresh(tables oid[]) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+AS $$
 DECLARE
     version bigint;
     target oid;
@@ -169,12 +175,15 @@ END $$;
 -- The tables, with their partitions and the tables that inherit from them.
 CREATE OR REPLACE FUNCTION satchel_private.family(tables oid[]) RETURNS oid[]
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    children oid[] := tables;
 BEGIN
-    RETURN ARRAY(
-        WITH RECURSIVE family(rel) AS (
-            SELECT unnest(tables)
-            UNION SELECT inhrelid FROM family, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = family.rel OFFSET 0) child)
-        SELECT rel FROM family);
+    -- A recursive query would size its hash table by a wild estimate.
+    WHILE children <> '{}' LOOP
+        children := ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = ANY (children));
+        tables := tables || children;
+    END LOOP;
+    RETURN ARRAY(SELECT DISTINCT unnest(tables));
 END $$;
 
 CREATE INDEX IF NOT EXISTS published_uses ON satchel_private.published USING gin (uses) WITH (fastupdate = off);
@@ -230,7 +239,9 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.on_ddl() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+AS $$
 DECLARE
     objects oid[];
     relations oid[];
