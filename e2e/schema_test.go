@@ -219,3 +219,29 @@ func playMigrations(t *testing.T, mode string) {
 	}
 	m.node.Exits(0, "verify")
 }
+
+// TestSchemaUnderExactNames has tables enter and leave a rule that names them one by one.
+func TestSchemaUnderExactNames(t *testing.T) {
+	t.Parallel()
+	m := newMigrating(t, "library")
+	library := m.replicas[0]
+	m.hr.Exec(`CREATE TABLE t AS SELECT 0 AS x; CREATE TABLE t_log (year int) PARTITION BY LIST (year)`)
+	m.Map(testbed.Rule("public.beat public.t public.t_log", "hr", "library"))
+	m.Start()
+	for year, offline := range []bool{false, true} {
+		do := func(sql string) { m.hr.Exec(strings.ReplaceAll(sql, "#", strconv.Itoa(year))) }
+		do(`CREATE TABLE past# PARTITION OF t_log FOR VALUES IN (#); INSERT INTO t_log VALUES (#)`)
+		if m.catchUp(); offline {
+			m.node.Stop()
+		}
+		do(`ALTER TABLE t_log DETACH PARTITION past#`)
+		do(`CREATE TABLE t_loaded# AS SELECT 10# AS year; ALTER TABLE t_log ATTACH PARTITION t_loaded# FOR VALUES IN (10#)`)
+		do(`CREATE TABLE next AS SELECT x + 1 AS x FROM t; ALTER TABLE t RENAME TO former#; ALTER TABLE next RENAME TO t`)
+		m.Start()
+		m.catchUp()
+		sameTables(t, m.hr.DB, library, "public.t*", true)
+		library.Fails("25006", `DELETE FROM t`)
+		library.Expect(fmt.Sprintf(`DELETE FROM past%d RETURNING year`, year), strconv.Itoa(year))
+		library.Expect(fmt.Sprintf(`DELETE FROM former%d RETURNING x`, year), strconv.Itoa(year))
+	}
+}
