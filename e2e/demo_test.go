@@ -27,12 +27,13 @@ type demoRun struct {
 }
 
 func startDemo(t *testing.T, args ...string) *demoRun {
+	binary := testbed.Binary(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
 	workspace := testdb.Workspace(t)
 	temp, err := os.MkdirTemp(workspace.Dir, "")
 	testbed.Must(t, errors.Join(err, os.Chmod(temp, 0o711)))
-	d := &demoRun{t: t, temp: temp, cmd: workspace.Command(ctx, testbed.Binary(t), append([]string{"demo"}, args...)...)}
+	d := &demoRun{t: t, temp: temp, cmd: workspace.Command(ctx, binary, append([]string{"demo"}, args...)...)}
 	d.cmd.Env = append(os.Environ(), "TMPDIR="+temp)
 	out, err := d.cmd.StdoutPipe()
 	d.cmd.Stderr = d.cmd.Stdout

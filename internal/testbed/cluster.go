@@ -69,7 +69,8 @@ type Cluster struct {
 // New returns a cluster without nodes, which is taken down after the test.
 func New(t testing.TB, o Options) *Cluster {
 	t.Helper()
-	secret, err := site.Keygen(Context(t), Binary(t))
+	binary := Binary(t) // before any deadline starts: a first build takes minutes
+	secret, err := site.Keygen(Context(t), binary)
 	Must(t, err)
 	c := &Cluster{t: t, options: o, secret: secret, network: faultnet.New()}
 	t.Cleanup(c.network.Close)
