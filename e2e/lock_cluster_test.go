@@ -49,6 +49,11 @@ func TestLockWithoutItsNodeFails(t *testing.T) {
 	session.exec(`COMMIT`)
 	s.a.Node.Freeze()
 	lockFailsWith(t, session.start(`SELECT satchel.lock('k', '200ms')`), "55P03")
+	unconnected, limit := "55P03", "60s"
+	if s.a.Server.Binaries.Major >= 16 {
+		unconnected, limit = "57014", "3s" // dblink has no time-out for connecting
+	}
+	lockFailsWith(t, s.begin(s.a).start(`SET statement_timeout = '`+limit+`'; SELECT satchel.lock('k', '200ms')`), unconnected)
 	s.a.Node.Thaw()
 	s.a.Node.Stop()
 	s.lockTimesOut(s.a, "k", "node beside this database does not answer")

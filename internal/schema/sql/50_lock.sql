@@ -73,7 +73,6 @@ DECLARE
     signature bytea := satchel_private.sign(request);
     began     timestamptz := clock_timestamp();
     remark_at interval := interval '2s';
-    naps      integer := 0;
     reply     bytea;
 BEGIN
     IF signature IS NULL THEN
@@ -98,8 +97,8 @@ BEGIN
             RAISE NOTICE 'satchel.% is still waiting, after % s', verb, extract(epoch FROM remark_at)::bigint;
             remark_at := remark_at + least(greatest(remark_at - interval '2s', interval '1s'), interval '10s');
         END IF;
-        naps := naps + 1;
-        PERFORM pg_sleep(CASE WHEN naps <= 100 THEN 0.001 ELSE 0.005 END);
+        -- Longer naps spare the CPU in a long wait, and add little to it.
+        PERFORM pg_sleep(least(greatest(date_part('epoch', clock_timestamp() - began) / 16, 0.001), 0.01));
     END LOOP;
     SELECT decode(r.hex, 'hex') INTO reply FROM satchel_private.dblink_get_result('satchel node') AS r (hex text);
     -- The empty result that follows frees the connection for the next request.
