@@ -36,6 +36,7 @@ func inEveryLook(t *testing.T, page *browsertest.Page) {
 // recordHour gives a stream an hour's history, of which a quarter is missing.
 func recordHour(t *testing.T, s *Server, stream status.Stream) {
 	t.Helper()
+	now := time.Now()
 	for i := range 360 {
 		if i >= 60 && i < 150 {
 			continue
@@ -46,7 +47,7 @@ func recordHour(t *testing.T, s *Server, stream status.Stream) {
 			sample.State, sample.QueuedBytes = stream.State, int64(stuck)*58_000
 			sample.StalenessSeconds, sample.CommitAgeSeconds = 10*stuck, 10*stuck
 		}
-		if err := s.history.record(time.Now().Add(time.Duration(i-360)*10*time.Second), reportOf(sample)); err != nil {
+		if err := s.history.record(now.Add(time.Duration(i-360)*10*time.Second), reportOf(sample)); err != nil {
 			t.Fatal(err)
 		}
 	}
