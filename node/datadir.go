@@ -3,6 +3,7 @@ package node
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"satchel/internal/config"
+	"satchel/internal/disk"
 	"satchel/internal/status"
 )
 
@@ -41,7 +43,26 @@ func claimDataDir(c *config.Config) (release func(), _ error) {
 			Remedy: "stop that node first, or give each node a data_dir of its own",
 		}, file.Close())
 	}
+	if err := checkCopies(c.DataDir); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
 	return func() { _ = file.Close() }, nil // the lock goes either way
+}
+
+// checkCopies refuses another release's spooled copies, which would otherwise be
+// taken for damaged ones and thrown away.
+func checkCopies(dataDir string) error {
+	for _, folder := range []string{outgoingDir, incomingDir} {
+		names, _ := fs.Glob(os.DirFS(dataDir), folder+"/*/*.json") // the pattern is well formed
+		for _, name := range names {
+			path := filepath.Join(dataDir, name)
+			if fault := status.AsFault(disk.ReadJSON(path, &struct{}{})); fault != nil {
+				fault.Remedy += "; or delete " + filepath.Dir(path) + ", and its copies are made again"
+				return fault
+			}
+		}
+	}
+	return nil
 }
 
 // defaultQueueLimit applies when the file sets none.
@@ -63,9 +84,9 @@ func (n *node) queueLimit(own *database, size int64) int64 {
 	if limit == 0 {
 		// The disk is often PostgreSQL's too, so half of what the queues could take stays free.
 		limit = defaultQueueLimit
-		var disk syscall.Statfs_t
-		if syscall.Statfs(c.DataDir, &disk) == nil {
-			limit = min(limit, (int64(disk.Bavail)*int64(disk.Bsize)+others+size)/2) //nolint:unconvert // the types differ by system
+		var space syscall.Statfs_t
+		if syscall.Statfs(c.DataDir, &space) == nil {
+			limit = min(limit, (int64(space.Bavail)*int64(space.Bsize)+others+size)/2) //nolint:unconvert // the types differ by system
 		}
 	}
 	return max(limit-others, limit/count)

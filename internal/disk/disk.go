@@ -4,11 +4,22 @@ package disk
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"satchel/internal/status"
 )
+
+// version is the format of the JSON files, and of the spooled rows that they describe.
+const version = 1
+
+type versioned[T any] struct {
+	Version int `json:"version"`
+	Content T   `json:"content"`
+}
 
 // Create makes an empty private file, and its folder.
 func Create(path string) (*os.File, error) {
@@ -20,7 +31,7 @@ func Create(path string) (*os.File, error) {
 
 // WriteJSON replaces a private file in one step.
 func WriteJSON[T any](path string, value T) error {
-	encoded, err := json.Marshal(value)
+	encoded, err := json.Marshal(versioned[T]{version, value})
 	if err == nil {
 		err = os.MkdirAll(filepath.Dir(path), 0o700)
 	}
@@ -30,13 +41,22 @@ func WriteJSON[T any](path string, value T) error {
 	return renameio.WriteFile(path, encoded, 0o600, renameio.WithTempDir(filepath.Dir(path)))
 }
 
-// ReadJSON reads what WriteJSON wrote.
+// ReadJSON reads what WriteJSON wrote. Only another version's file gives a *status.Fault.
 func ReadJSON[T any](path string, into *T) error {
 	encoded, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(encoded, into)
+	var file versioned[json.RawMessage]
+	if err := json.Unmarshal(encoded, &file); err != nil {
+		return err
+	} else if file.Version != version {
+		return &status.Fault{
+			Cause:  fmt.Sprintf("%s has version %d, and this Satchel knows version %d", path, file.Version, version),
+			Remedy: "run the release that wrote it, or a later one",
+		}
+	}
+	return json.Unmarshal(file.Content, into)
 }
 
 // Scratch makes a private file that has no name, and so is gone with the process.

@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,10 +22,11 @@ import (
 )
 
 const (
-	logFile    = "raft.db"
-	idKey      = "satchel id"
-	versionKey = "satchel version"
-	wipeRemedy = "stop the node and delete the folder raft in its data_dir; the other voters will then take it back in"
+	logFile        = "raft.db"
+	idKey          = "satchel id"
+	versionKey     = "satchel version"
+	settingsBucket = "conf" // where raftboltdb keeps those keys
+	wipeRemedy     = "stop the node and delete the folder raft in its data_dir; the other voters will then take it back in"
 )
 
 // voter is a running Raft server.
@@ -45,8 +47,29 @@ type voter struct {
 func (q *Quorum) resume() error {
 	if _, err := os.Stat(filepath.Join(q.o.Dir, logFile)); errors.Is(err, fs.ErrNotExist) {
 		return nil
+	} else if version := storedVersion(q.o.Dir); version > ledger.Version {
+		return fmt.Errorf("this node cannot vote on locks: %w", ledger.NewerError(min(version, 1<<16)))
 	}
 	return q.open("")
+}
+
+// storedVersion looks without writing, which opening the store would do. It gives
+// zero for a file that has no version yet, or whose fault open will report.
+func storedVersion(dir string) (version uint64) {
+	db, err := bbolt.Open(filepath.Join(dir, logFile), 0o600, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = db.Close() }() // only read
+	_ = db.View(func(tx *bbolt.Tx) error {
+		if settings := tx.Bucket([]byte(settingsBucket)); settings != nil {
+			if value := settings.Get([]byte(versionKey)); len(value) == 8 {
+				version = binary.BigEndian.Uint64(value)
+			}
+		}
+		return nil
+	})
+	return version
 }
 
 // open starts Raft under id, which must be that of any state there is. Given no
@@ -88,12 +111,9 @@ func (q *Quorum) identify(store *raftboltdb.BoltStore, id raft.ServerID) (raft.S
 	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
 		return "", nil
 	}
-	version, versionErr := store.GetUint64([]byte(versionKey))
 	switch id = raft.ServerID(stored); {
-	case err != nil || versionErr != nil:
-		return "", errors.Join(err, versionErr)
-	case version > ledger.Version:
-		return "", ledger.NewerError(min(version, 1<<16))
+	case err != nil:
+		return "", err
 	case nameOf(id) != q.o.Name:
 		return "", fmt.Errorf("it belongs to the node %q, and this one is named %q", nameOf(id), q.o.Name)
 	}
