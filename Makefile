@@ -10,10 +10,49 @@ SEED ?= 0
 LINT_VERSION = v2.15.0
 LINT = $(shell golangci-lint version --short 2>/dev/null | grep -qxF $(LINT_VERSION:v%=%) && echo golangci-lint || echo bin/golangci-lint-$(LINT_VERSION)/golangci-lint)
 
-.PHONY: build demo test lint soak bench clean
+VERSION ?= $(shell packaging/version)
+COMMIT ?= $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null || echo unknown)
+STAMP = -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 
-build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o satchel .
+PREFIX ?= /usr/local
+SYSTEM = $(shell uname -s)
+SHARE = $(DESTDIR)$(PREFIX)/share
+# The packages' Maintainer field.
+MAINTAINER ?= Satchel
+TARGETS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+NFPM = bin/nfpm-v2.48.0/nfpm
+GOVULNCHECK = golang.org/x/vuln/cmd/govulncheck@v1.10.0
+
+.PHONY: install dist vuln fixture build demo test lint soak bench clean
+
+# `build` always runs Go. `satchel` does so only after a change, so that
+# `make && sudo make install` works where root has no Go.
+build satchel:
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(STAMP)' -o satchel .
+satchel: go.mod main.go $(shell find applier capture gossip internal lock node store -type f)
+
+install: satchel
+	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)/bin" && mkdir -p "$(SHARE)" && cd "$(SHARE)" && \
+		mkdir -p doc/satchel man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d
+	install -m 755 satchel "$(DESTDIR)$(PREFIX)/bin"
+	install -m 644 config.example.toml packaging/alerts.yml $(wildcard docs/*.*) "$(SHARE)/doc/satchel"
+	umask 022 && ./satchel man | gzip -9n >"$(SHARE)/man/man1/satchel.1.gz"
+	umask 022 && ./satchel completion bash >"$(SHARE)/bash-completion/completions/satchel"
+	umask 022 && ./satchel completion zsh >"$(SHARE)/zsh/site-functions/_satchel"
+	umask 022 && ./satchel completion fish >"$(SHARE)/fish/vendor_completions.d/satchel.fish"
+ifeq ($(SYSTEM),Linux)
+	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)/lib/systemd/system" && \
+		sed 's|=/usr/bin/satchel|=$(PREFIX)/bin/satchel|' packaging/satchel.service >"$(DESTDIR)$(PREFIX)/lib/systemd/system/satchel.service"
+endif
+
+dist: build $(NFPM)
+	MAKE='$(MAKE)' NFPM=$(NFPM) TARGETS='$(TARGETS)' VERSION='$(VERSION)' STAMP='$(STAMP)' MAINTAINER='$(MAINTAINER)' packaging/dist
+
+bin/nfpm-%/nfpm:
+	GOBIN="$(abspath $(@D))" $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$*
+
+vuln:
+	$(GO) run $(GOVULNCHECK) ./...
 
 demo: build
 	@scripts/need postgresql
@@ -27,6 +66,11 @@ test:
 soak:
 	@scripts/need postgresql
 	$(GO) test ./e2e -count=1 -v -timeout 0 -run '^TestSoak$$' $(TESTFLAGS) -soak.duration $(DURATION) -soak.seed $(SEED)
+
+# Saves what this tree writes as e2e/testdata/release/$(NAME).zip, for later releases to open.
+fixture:
+	$(if $(NAME),,$(error name the fixture, as in: make fixture NAME=v1))
+	$(GO) test ./e2e -count=1 -run '^TestReleaseFixtures$$' -release.save $(NAME)
 
 # BENCH=CatchUp picks some; all of them take about an hour.
 BENCH ?= .

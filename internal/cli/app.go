@@ -42,6 +42,8 @@ func commands(build Build) []*cli.Command {
 		removeCommand(),
 		planCommand(),
 		demoCommand(),
+		completionCommand(),
+		manCommand(),
 	}
 }
 
