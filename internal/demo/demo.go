@@ -32,6 +32,7 @@ var scenes = []scene{
 	offlineScene,
 	lockScene,
 	schemaScene,
+	keysScene,
 }
 
 // stepLimit turns a hang into an error. A step takes seconds.
