@@ -139,13 +139,17 @@ func TestKeysDeleteCascades(t *testing.T) {
 		"library public.fine 2 fine_loan_fkey library deleted", "school public.class 1 class_tutor_fkey school set to NULL", "--cascade", "nothing was deleted")
 	k.library.Expect(`SELECT count(*) FROM loan`, "5")
 	report := k.school.Node.Exits(0, "delete", "--cascade", "public.person", "id=1")
-	t.Log("\n" + listing + report)
 	requireWords(t, report, "library: 2 rows of public.fine deleted", "library: 3 rows of public.loan deleted", "school: 2 rows of public.student deleted",
 		"school: 1 row of public.class set to NULL", "hr: 3 rows of public.person deleted")
 	k.school.Expect(`TABLE class`, "1|")
 
 	t.Log("rows that reference each other go together")
 	requireWords(t, k.hr.Node.Exits(0, "delete", "--cascade", "public.person", "id=5"), "hr: 2 rows of public.person deleted", "1 row of public.student")
+
+	k.library.Exec(`CREATE TABLE club (id int PRIMARY KEY, chair int); CREATE TABLE member (id int PRIMARY KEY, person int REFERENCES person, club int REFERENCES club);
+		ALTER TABLE club ADD FOREIGN KEY (chair) REFERENCES member ON DELETE RESTRICT;
+		INSERT INTO club VALUES (1); INSERT INTO member VALUES (1, 8, 1), (2, 9, 1); UPDATE club SET chair = 1`)
+	requireWords(t, k.hr.Node.Exits(0, "delete", "--cascade", "public.person", "id=8"), "2 rows of public.member deleted", "1 row of public.club deleted")
 
 	t.Log("an interrupted run says what it did, and the next finishes")
 	tx, err := k.school.Connect().Begin(t.Context())
@@ -232,4 +236,15 @@ func TestKeysDeleteAmongPartitionsAndCircles(t *testing.T) {
 	k.hr.Expect(`SELECT (SELECT count(*) FROM note), (SELECT count(*) FROM person), (SELECT count(*) FROM seat)`, "1|0|2")
 	k.school.Expect(`SELECT count(*) FROM note`, "0")
 	k.hr.Equal(k.school.DB, "public.seat*", "public.person", "public.course")
+}
+
+func TestKeysDeleteFollowsBoundedRows(t *testing.T) {
+	t.Parallel()
+	hr, library := hrAndLibrary(t, "public.person", keyedPeople, `
+		CREATE TABLE visit (id int PRIMARY KEY, person int); INSERT INTO visit SELECT generate_series(1, 100001), 1;
+		ALTER TABLE visit ADD FOREIGN KEY (person) REFERENCES person; CREATE TABLE remark (visit int REFERENCES visit)`)
+	requireWords(t, hr.Fails("23503", deletePerson("1")).Message, "100001 rows of public.visit")
+	requireWords(t, hr.Node.Exits(1, "delete", "--cascade", "public.person", "id=1"), "more than 100000 rows", "public.visit", "nothing was deleted")
+	library.Exec(`DROP TABLE remark`)
+	requireWords(t, hr.Node.Exits(0, "delete", "--cascade", "public.person", "id=1"), "100001 rows of public.visit deleted")
 }

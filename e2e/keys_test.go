@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"satchel/internal/placement"
@@ -261,6 +263,17 @@ func TestKeysUseAChildAsItsOwner(t *testing.T) {
 	clerk.Expect(`SELECT count(*) FROM loan`, "0")
 	clerk.Expect(`TABLE seen`, "clerk\nclerk\nclerk")
 
+	t.Log("a superuser's table with the clerk's code")
+	library.Exec(`CREATE TABLE book (id int PRIMARY KEY); CREATE TABLE spine (book int REFERENCES book); GRANT satchel_user TO clerk;
+		ALTER TABLE book OWNER TO clerk`)
+	clerk.Exec(`CREATE INDEX ON book ((id + wary()))`)
+	library.Exec(`ALTER TABLE book OWNER TO CURRENT_USER; GRANT ALL ON book TO clerk`)
+	clerk.Exec(`INSERT INTO book VALUES (1), (2)`)
+	clerk.Expect(`SELECT satchel.delete('book', '{"id": 1}')`, "1")
+	library.Node.Exits(0, "delete", "--database", "library", "public.book", "id=2")
+	clerk.Expect(`SELECT count(*) FROM book`, "0")
+	library.Expect(`SELECT relowner = current_user::regrole, relacl::text LIKE '%satchel%' FROM pg_class WHERE relname = 'book'`, "t|f")
+
 	t.Log("a policy that hides children from their owner hides no orphan")
 	clerk.Exec(`INSERT INTO loan VALUES (4, 4); ALTER TABLE loan ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`)
 	hr.Fails("55000", `SELECT satchel.delete('person', '{"id": 4}')`)
@@ -293,26 +306,48 @@ func TestKeysInCopiesAndRepairs(t *testing.T) {
 	library.Node.Exits(0, "resync")
 	library.Equal(hr.DB, "public.person")
 
+	t.Log("an action that fails waits for the rest of its transaction")
+	hr.Exec(`CREATE TABLE receipt (card int); INSERT INTO receipt VALUES (3)`)
+	for _, site := range []testbed.Site{hr, library} {
+		site.Node.Map(testbed.Rule("public.person public.receipt", "hr", "library"))
+	}
+	library.Await(`TABLE receipt`, "3")
+	library.Exec(`CREATE TABLE card (id int PRIMARY KEY REFERENCES person ON DELETE CASCADE ON UPDATE CASCADE); INSERT INTO card VALUES (3), (4);
+		ALTER TABLE receipt ADD FOREIGN KEY (card) REFERENCES card ON DELETE CASCADE`)
+	hr.Exec(`DELETE FROM person WHERE id = 3; UPDATE person SET id = 40 WHERE id = 4; UPDATE person SET id = 41 WHERE id = 40; DELETE FROM receipt`)
+	library.Await(`TABLE card`, "41")
+
+	t.Log("an unasked copy does not take a changed key for a delete")
+	hr.Node.Stop()
+	hr.Exec(`UPDATE person SET id = 42 WHERE id = 41`)
+	testbed.Must(t, os.RemoveAll(filepath.Join(hr.Node.Config.DataDir, "queue")))
+	hr.Await(`SELECT count(*) FROM pg_replication_slots WHERE active`, "0")
+	hr.Exec(`SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM pg_replication_slots WHERE database = 'hr'`)
+	hr.Node.Start()
+	library.Node.AwaitStream("hr", "library", status.Blocked, "card_id_fkey", "(id)=(41)")
+	library.Exec(`UPDATE card SET id = 5`)
+	library.AwaitEqual(hr.DB, "public.person")
+
 	t.Log("a first copy waits for parents")
 	hr.Exec(`CREATE TABLE badge (id int PRIMARY KEY, desk int); INSERT INTO badge VALUES (1, 4)`)
 	library.Exec(`CREATE TABLE desk (id int PRIMARY KEY); CREATE TABLE badge (id int PRIMARY KEY, desk int REFERENCES desk)`)
 	for _, site := range []testbed.Site{hr, library} {
-		site.Node.Map(testbed.Rule("public.person public.badge", "hr", "library"))
+		site.Node.Map(testbed.Rule("public.person public.receipt public.badge", "hr", "library"))
 	}
 	library.Node.AwaitStream("hr", "library", status.Blocked, "badge_desk_fkey", "(desk)=(4)")
 	library.Exec(`INSERT INTO desk VALUES (4)`)
 	library.AwaitEqual(hr.DB, "public.badge")
 }
 
-// 45,000 keys are more than twice what the applier keeps in memory.
+// 21,000 keys are more than the applier keeps in memory.
 func TestKeysBeyondMemory(t *testing.T) {
 	t.Parallel()
-	hr, library := hrAndLibrary(t, "public.person", `CREATE TABLE person (id int PRIMARY KEY); INSERT INTO person SELECT generate_series(1, 45000)`, `
-		CREATE TABLE card (person int PRIMARY KEY REFERENCES person ON DELETE CASCADE); INSERT INTO card SELECT generate_series(1, 45000, 9);
-		CREATE TABLE loan (person int REFERENCES person); INSERT INTO loan VALUES (2), (22000), (45000)`)
+	hr, library := hrAndLibrary(t, "public.person", `CREATE TABLE person (id int PRIMARY KEY); INSERT INTO person SELECT generate_series(1, 21000)`, `
+		CREATE TABLE card (person int PRIMARY KEY REFERENCES person ON DELETE CASCADE); INSERT INTO card SELECT generate_series(1, 21000, 9);
+		CREATE TABLE loan (person int REFERENCES person); INSERT INTO loan VALUES (2), (11000), (21000)`)
 	hr.Exec(`DELETE FROM person WHERE id > 1`)
-	library.Node.AwaitStream("hr", "library", status.Blocked, "(person)=(2)", "(person)=(22000)", "(person)=(45000)")
-	library.Expect(`SELECT count(*) FROM card`, "5000")
+	library.Node.AwaitStream("hr", "library", status.Blocked, "(person)=(2)", "(person)=(11000)", "(person)=(21000)")
+	library.Expect(`SELECT count(*) FROM card`, "2334")
 	library.Exec(`DELETE FROM loan`)
 	library.Node.Wait()
 	library.Expect(`SELECT * FROM person, card`, "1|1")

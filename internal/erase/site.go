@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"satchel/internal/pg"
@@ -85,7 +83,7 @@ func (s *site) find(ctx context.Context, request findRequest) (found []match, _ 
 		if err := st.selectMatches(ctx, request); err != nil {
 			return err
 		}
-		rows, err := st.run(ctx, false)
+		rows, err := st.read(ctx)
 		for _, row := range rows {
 			found = append(found, match{Key: int(number(row[0])) - 1, Rows: number(row[1]), Values: row[2:]})
 		}
@@ -106,14 +104,13 @@ func (s *site) change(ctx context.Context, request changeRequest) (result change
 		if err := st.applyEdits(ctx, request.Edits); err != nil {
 			return err
 		}
-		rows, err := st.run(ctx, true)
+		rows, err := st.write(ctx)
 		if err != nil {
 			return err
 		}
 		for counts := range slices.Chunk(rows[0], 2) {
 			if result.Rows = append(result.Rows, number(counts[0])); number(counts[1]) > 0 {
-				result = changeResult{Refusal: "the columns would still hold the deleted key"}
-				return nil
+				return refusedError{"the columns would still hold the deleted key"}
 			}
 		}
 		if request.Trial {
@@ -121,14 +118,8 @@ func (s *site) change(ctx context.Context, request changeRequest) (result change
 		}
 		return tx.Commit(ctx)
 	})
-	// The message alone, as the detail quotes rows.
-	if server, ok := errors.AsType[*pgconn.PgError](err); ok && refuses(server.Code) {
-		return changeResult{Refusal: server.Message}, nil
+	if refused, ok := errors.AsType[refusedError](err); ok {
+		return changeResult{Refusal: refused.message}, nil
 	}
 	return result, err
-}
-
-// refuses reports whether a SQLSTATE is a constraint's, a guard's or a trigger's answer, which trying again does not change.
-func refuses(code string) bool {
-	return strings.HasPrefix(code, "23") || strings.HasPrefix(code, "P0") || code == pg.ReadOnly
 }

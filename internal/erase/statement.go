@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"satchel/internal/pg"
 )
@@ -103,21 +104,52 @@ func (st *statement) applyEdits(ctx context.Context, edits []edit) error {
 	return nil
 }
 
-// run runs the statement, as its tables' owner if they have code. With firing, their triggers count as code.
-func (st *statement) run(ctx context.Context, firing bool) ([][]*string, error) {
-	rows, _ := st.tx.Query(ctx, `
-		SELECT DISTINCT coalesce(satchel_private.runner(rel, $2::text[]::regtype[]::oid[]), CASE WHEN $3 THEN satchel_private.firing_runner(rel) END, '')
-		FROM (SELECT DISTINCT unnest($1::oid[])) AS t(rel)`, st.tables, st.types, firing) // the rows carry the error
-	runners, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	switch {
-	case err != nil:
+// read runs the statement, as its table's owner if that has code. It must be rolled back.
+func (st *statement) read(ctx context.Context) ([][]*string, error) {
+	var runner string
+	err := st.tx.QueryRow(ctx, `SELECT coalesce(satchel_private.reading_runner($1::oid, $2::text[]::regtype[]::oid[]), '')`, st.tables[0], st.types).Scan(&runner)
+	if err != nil {
 		return nil, err
-	case len(runners) != 1:
-		return nil, errors.New("rows that reference each other in a circle lie in tables with different owners; repoint one of them first")
-	case runners[0] == "":
+	}
+	return st.run(ctx, runner)
+}
+
+// refusedError is a constraint's, a guard's or a trigger's answer, which trying again does not change.
+type refusedError struct{ message string }
+
+func (e refusedError) Error() string { return e.message }
+
+// write runs the statement as its tables' owner. A superuser's table that has
+// another role's code passes to a role without rights, and is then given back.
+func (st *statement) write(ctx context.Context) ([][]*string, error) {
+	var owners []uint32
+	var runners []string
+	err := st.tx.QueryRow(ctx, `SELECT array_agg(relowner ORDER BY n) FROM unnest($1::oid[]) WITH ORDINALITY AS t(rel, n) JOIN pg_class ON oid = rel`, st.tables).Scan(&owners)
+	if err == nil {
+		err = st.tx.QueryRow(ctx, `SELECT array_agg(DISTINCT coalesce(satchel_private.runner(rel, $2::text[]::regtype[]::oid[]), satchel_private.firing_runner(rel)))
+			FROM unnest($1::oid[]) AS rel`, st.tables, st.types).Scan(&runners)
+	}
+	if err != nil {
+		return nil, err
+	} else if len(runners) != 1 {
+		return nil, refusedError{"rows that reference each other in a circle lie in tables with different owners; repoint one of them first"}
+	}
+	rows, err := st.run(ctx, runners[0])
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(server.Code, "23") || strings.HasPrefix(server.Code, "P0") || server.Code == pg.ReadOnly) {
+		return nil, refusedError{server.Message} // its detail quotes rows
+	} else if err != nil {
+		return nil, err
+	}
+	_, err = st.tx.Exec(ctx, `SELECT satchel_private.give_back(rel, owner) FROM unnest($1::oid[], $2::oid[]) AS t(rel, owner)`, st.tables, owners)
+	return rows, err
+}
+
+func (st *statement) run(ctx context.Context, runner string) ([][]*string, error) {
+	var rows pgx.Rows // they carry the error
+	if runner == "" {
 		rows, _ = st.tx.Query(ctx, st.sql, pgx.QueryExecModeDescribeExec, st.data)
-	default:
-		rows, _ = st.tx.Query(ctx, `SELECT * FROM satchel_private.run($1, $2, $3, true)`, runners[0], st.sql, st.data)
+	} else {
+		rows, _ = st.tx.Query(ctx, `SELECT * FROM satchel_private.run($1, $2, $3, true)`, runner, st.sql, st.data)
 	}
 	return pgx.CollectRows(rows, pgx.RowTo[[]*string])
 }

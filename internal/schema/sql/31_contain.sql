@@ -46,14 +46,22 @@ CREATE OR REPLACE FUNCTION satchel_private.owner_runner(rel regclass, trusted bo
 LANGUAGE plpgsql AS $$
 DECLARE
     owner pg_roles := (SELECT r FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner WHERE c.oid = rel);
-    schema regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = rel);
-    runner text;
 BEGIN
     IF owner.rolsuper AND NOT trusted THEN
         PERFORM satchel_private.ensure_role('satchel_owner');
         EXECUTE format('ALTER TABLE %s OWNER TO satchel_owner', rel);
         SELECT * INTO owner FROM pg_roles WHERE rolname = 'satchel_owner';
     END IF;
+    RETURN satchel_private.role_runner(rel, owner);
+END $$;
+
+-- The same for any role that has rights on the table.
+CREATE OR REPLACE FUNCTION satchel_private.role_runner(rel regclass, owner pg_roles) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    schema regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = rel);
+    runner text;
+BEGIN
     IF owner.rolname = 'satchel_owner' THEN
         FOR schema IN
             SELECT schema UNION

@@ -48,6 +48,29 @@ LANGUAGE sql AS $$
     WHERE (k -> 'is_parent')::boolean
 $$;
 
+-- Like runner, for a read that is then rolled back. A superuser's table is lent and
+-- not handed over, as that would wait for its writers, the caller of satchel.delete among them.
+CREATE OR REPLACE FUNCTION satchel_private.reading_runner(rel regclass, extra_types oid[]) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT satchel_private.has_code(rel, extra_types) THEN
+        RETURN NULL;
+    ELSIF NOT (SELECT rolsuper FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner WHERE c.oid = rel) THEN
+        RETURN satchel_private.owner_runner(rel);
+    END IF;
+    PERFORM satchel_private.ensure_role('satchel_owner');
+    EXECUTE format('GRANT SELECT ON %s TO satchel_owner', rel);
+    RETURN satchel_private.role_runner(rel, (SELECT r FROM pg_roles r WHERE rolname = 'satchel_owner'));
+END $$;
+
+CREATE OR REPLACE FUNCTION satchel_private.give_back(rel oid, owner oid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_class WHERE oid = rel AND relowner <> owner) THEN
+        EXECUTE format('ALTER TABLE %s OWNER TO %s', rel::regclass, owner::regrole);
+    END IF;
+END $$;
+
 -- A value as the node's connections read it.
 CREATE OR REPLACE FUNCTION satchel_private.pinned_text(value anyelement) RETURNS text
 LANGUAGE plpgsql SET DateStyle = 'ISO,YMD' SET IntervalStyle = postgres SET TimeZone = 'UTC' SET lc_monetary = 'C' SET extra_float_digits = 3 AS $$
