@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"satchel/internal/change"
@@ -17,11 +18,42 @@ import (
 // another. So a failure counts as a violation, and the search that follows puts the
 // action off and tries it again after each transaction.
 
+// maxPutOff bounds the keys whose actions wait, and so how far a search gets past them.
+const maxPutOff = 5 * keysInMemory
+
 // dueAction is an action that was put off.
 type dueAction struct {
 	*reference
 	kind change.Kind
-	keys *keySet
+	keys []change.Row
+	// touches has its old and new keys.
+	touches map[string]bool
+	refusal *violation
+}
+
+func newDueAction(r *reference, kind change.Kind, keys []change.Row) *dueAction {
+	due := &dueAction{reference: r, kind: kind, touches: map[string]bool{}}
+	for _, row := range keys {
+		due.keys = append(due.keys, cloneRow(row))
+		for key := range slices.Chunk(row, len(r.Child.Columns)) {
+			var text []byte
+			for _, v := range key {
+				text = v.Append(text)
+			}
+			due.touches[string(text)] = true
+		}
+	}
+	return due
+}
+
+// follows reports whether an earlier action must run first, as a key may have passed to another row since.
+func (a *dueAction) follows(earlier *dueAction) bool {
+	for key := range a.touches {
+		if a.OID == earlier.OID && earlier.touches[key] {
+			return true
+		}
+	}
+	return false
 }
 
 // act runs the actions that the observed statement has made due.
@@ -38,35 +70,53 @@ func (t *transaction) act(ctx context.Context, o *observer, kind change.Kind) er
 	return nil
 }
 
-// actOn runs an action or, in a patient transaction, may put it off. Those that
-// follow then wait behind it, as a key can change twice.
+// actOn runs an action or, in a patient transaction, may put it off.
 func (t *transaction) actOn(ctx context.Context, r *reference, kind change.Kind, keys []change.Row) error {
-	if refusal, err := t.catchUpActions(ctx); err != nil {
-		return err
-	} else if refusal == nil {
-		if err := t.runAction(ctx, r, kind, keys); !t.patient || !violates(err) {
+	if !t.patient {
+		return t.runAction(ctx, r, kind, keys)
+	}
+	due := newDueAction(r, kind, keys)
+	if slices.ContainsFunc(t.putOff, due.follows) {
+		if _, err := t.catchUpActions(ctx); err != nil {
 			return err
 		}
 	}
-	due := &dueAction{r, kind, &keySet{scratch: t.db.Scratch}}
-	t.putOff, t.scratch = append(t.putOff, due), append(t.scratch, due.keys)
-	return due.keys.addAll(keys)
+	if err := t.tryAction(ctx, due); err != nil {
+		return err
+	}
+	waiting := 0
+	for _, due := range t.putOff {
+		if waiting += len(due.keys); waiting > maxPutOff {
+			return t.putOff[0].refusal
+		}
+	}
+	return nil
 }
 
-// catchUpActions runs the actions that were put off, up to the first that still fails.
-func (t *transaction) catchUpActions(ctx context.Context) (refusal *violation, _ error) {
-	for ; len(t.putOff) > 0; t.putOff = t.putOff[1:] {
-		due := t.putOff[0]
-		err := due.keys.drain(func(keys []change.Row) error {
-			err := t.runAction(ctx, due.reference, due.kind, keys)
-			if v, refused := errors.AsType[*violation](err); refused {
-				refusal = v
-				return due.keys.addAll(keys)
-			}
+// tryAction runs an action, or adds it to those that wait. The first of these always has its refusal.
+func (t *transaction) tryAction(ctx context.Context, due *dueAction) error {
+	if !slices.ContainsFunc(t.putOff, due.follows) {
+		err := t.runAction(ctx, due.reference, due.kind, due.keys)
+		if due.refusal, _ = errors.AsType[*violation](err); due.refusal == nil {
 			return err
-		})
-		if err != nil || refusal != nil {
-			return refusal, err
+		}
+	}
+	t.putOff = append(t.putOff, due)
+	return nil
+}
+
+// catchUpActions runs what it can of the actions that were put off, and returns why the first of the rest fails.
+func (t *transaction) catchUpActions(ctx context.Context) (refusal *violation, _ error) {
+	for len(t.putOff) > 0 {
+		waiting := t.putOff
+		t.putOff = nil
+		for _, due := range waiting {
+			if err := t.tryAction(ctx, due); err != nil {
+				return nil, err
+			}
+		}
+		if len(t.putOff) == len(waiting) {
+			return t.putOff[0].refusal, nil
 		}
 	}
 	return nil, nil

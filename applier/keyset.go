@@ -44,15 +44,6 @@ func (k *keySet) add(key change.Row) error {
 	return err
 }
 
-func (k *keySet) addAll(keys []change.Row) error {
-	for _, key := range keys {
-		if err := k.add(key); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (k *keySet) takeRecent() (records []byte) {
 	for key := range k.recent {
 		records = change.Record{Kind: change.Insert, Body: []byte(key)}.Append(records)

@@ -65,6 +65,7 @@ type stream struct {
 	needCopy    bool
 	want        []uint32 // tables to copy although their description has not changed
 	caution     caution
+	stuck       standstill
 	cache       map[uint32]*shape
 	cacheStamp  int64
 	unfoldable  map[uint32]bool

@@ -9,6 +9,17 @@ import (
 	"satchel/internal/change"
 )
 
+// standstill is where a stream has been waiting on a constraint, and since when.
+type standstill struct {
+	at    change.Position
+	since time.Time
+}
+
+// searchShare is the part of its wait so far that a stream may spend on looking
+// ahead. Most waits end with another stream's next commit, which a search's locks
+// would hold up; and a whole backlog searched at each of them takes quadratic time.
+const searchShare = 3
+
 // untangle looks for a way past a constraint that a batch would break. A shorter
 // batch may pass, or a longer one, as when a parent came and went; or two streams
 // may each need the other's. So it applies one transaction at a time, of this
@@ -25,6 +36,9 @@ func (s *stream) untangle(ctx context.Context) error {
 	defer s.db.untangling.Release(1)
 	if !s.tangled.Load() {
 		return nil
+	}
+	if s.stuck.since.IsZero() || s.stuck.at != s.cursor.at {
+		s.stuck = standstill{s.cursor.at, time.Now()}
 	}
 	team := []*stream{s}
 	defer func() {
@@ -90,7 +104,8 @@ func (s *stream) search(ctx context.Context, team []*stream) (origins []string, 
 		}
 	}
 	var first *violation
-	for {
+	var deadline time.Time
+	for steps := 0; ; steps++ {
 		if batches[0].count > 0 || batches[0].copied {
 			violations, err := tx.violations(ctx, batches)
 			if err != nil {
@@ -104,6 +119,11 @@ func (s *stream) search(ctx context.Context, team []*stream) (origins []string, 
 				}
 			}
 			origins = slices.Compact(slices.Sorted(slices.Values(origins)))
+			if deadline.IsZero() {
+				deadline = time.Now().Add(time.Since(s.stuck.since) / searchShare)
+			} else if steps > len(team) && time.Now().After(deadline) {
+				return origins, first
+			}
 		}
 		b, txn, err := earliest(batches)
 		if b == nil {
