@@ -17,18 +17,25 @@ import (
 
 // Await returns once the database visibly holds an origin's commits through at,
 // and at once if it replicates nothing from there.
+// A table that used to flow and has stopped is a reason to go on waiting.
 func (db *Database) Await(ctx context.Context, origin string, at change.Position) error {
-	for {
-		s := db.stream(origin)
-		if s == nil || at.IsZero() {
-			return nil
-		}
+	if s := db.stream(origin); s != nil && !at.IsZero() {
+		return s.await(ctx, at, true)
+	}
+	return nil
+}
+
+func (s *stream) await(ctx context.Context, at change.Position, everyTable bool) error {
+	var halted *string
+	for s.db.stream(s.origin) == s {
 		r, changed := s.gauge.read()
 		// A crash may just have taken the last commits back, so the database has the last word.
-		if r.loads > 0 && !r.isCopying && !r.at.Before(at) {
+		if r.reached(at) {
 			var stored int64
-			err := db.DB.QueryRow(ctx, `SELECT batch FROM satchel_private.stream WHERE origin = $1`, origin).Scan(&stored)
-			if now, _ := s.gauge.read(); err == nil && stored >= r.batch && now.loads == r.loads {
+			err := s.db.DB.QueryRow(ctx, `
+				SELECT batch, (SELECT rel::text FROM satchel_private.replica WHERE $2 AND origin = $1 AND NOT live AND held IS NOT NULL LIMIT 1)
+				FROM satchel_private.stream WHERE origin = $1`, s.origin, everyTable).Scan(&stored, &halted)
+			if now, _ := s.gauge.read(); err == nil && stored >= r.batch && now.loads == r.loads && halted == nil {
 				return nil
 			}
 		}
@@ -36,9 +43,21 @@ func (db *Database) Await(ctx context.Context, origin string, at change.Position
 		case <-changed:
 		case <-time.After(time.Second): // the stream may have left the map
 		case <-ctx.Done():
+			if halted != nil {
+				return fmt.Errorf("%s in %q no longer receives changes from %q. Remedy: make the two maps agree on it, or drop it", *halted, s.db.Name, s.origin)
+			}
 			return s.behind()
 		}
 	}
+	return nil
+}
+
+// reached reports whether the stream is at or past a position. A later LSN with an
+// earlier time may be of a history that a restore has undone, so that counts only
+// while heartbeats show that the origin accepts it.
+func (r reading) reached(at change.Position) bool {
+	doubtful := r.at.Epoch == at.Epoch && r.at.Time < at.Time-time.Second.Microseconds() && age(r.freshAt) > grace
+	return r.loads > 0 && !r.isCopying && !r.at.Before(at) && !doubtful
 }
 
 func (s *stream) behind() error {
@@ -74,15 +93,16 @@ func (s *stream) wait(ctx context.Context) error {
 	var refused error
 	for s.db.stream(s.origin) == s {
 		asked := time.Now()
-		barrier, err := call[wire.Route, wire.Barrier](ctx, s, wire.BarrierPath, s.route())
+		from, _ := s.gauge.read()
+		barrier, err := call[wire.Subscription, wire.Barrier](ctx, s, wire.BarrierPath, wire.Subscription{Route: s.route(), At: from.at})
 		if err == nil && barrier.Refusal != nil {
 			err = barrier.Refusal
 		}
 		if ctx.Err() == nil {
 			refused = err
 		}
-		if err == nil {
-			if err := s.db.Await(ctx, s.origin, barrier.At); err != nil {
+		if err == nil && from.loads > 0 {
+			if err := s.await(ctx, barrier.At, false); err != nil {
 				return s.explain(err)
 			}
 			// A table that is new in the map may not have been asked for yet.

@@ -92,7 +92,7 @@ func (f *folder) add(s *shape, kind change.Kind, old, row change.Row) {
 		f.inOrder(s, kind, old, row, rekeys, how)
 	} else if t := f.table(s); !rekeys {
 		f.fold(t, kind, old, row)
-	} else if !hasUnchanged(row) {
+	} else if !hasUnchanged(row) && !s.hasExtras {
 		f.fold(t, change.Delete, old, nil)
 		f.fold(t, change.Insert, nil, row)
 	} else { // only the stored row has the missing values, so it must be moved, not made anew

@@ -17,6 +17,8 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 	for delay := firstRetry; ; {
 		if s.copy == nil && f.needCopy {
 			return reshape.ErrNeedCopy
+		} else if s.lapsed() {
+			return errStaleCopy
 		} else if err := s.checkTables(ctx); err != nil {
 			return err
 		}

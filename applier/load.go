@@ -3,6 +3,7 @@ package applier
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -48,6 +49,11 @@ func (b *batch) loadCopy(ctx context.Context) error {
 		b.cursor.at = c.At
 	}
 	b.tx.queue(fmt.Sprintf(`UPDATE satchel_private.replica SET live = false WHERE origin = %s AND live AND (held ->> 'epoch')::bigint <> %d`, pg.Literal(b.origin), c.At.Epoch))
+	if c.Unrelated { // the tables that sit this copy out must be adopted when they flow again
+		b.tx.queue(`UPDATE satchel_private.replica SET held = held || '{"epoch": 0}' WHERE NOT live AND origin = ` + pg.Literal(b.origin))
+		b.held = maps.Clone(b.held)
+		maps.DeleteFunc(b.held, func(_ uint32, h *reshape.Held) bool { return !h.Live })
+	}
 	reshaping, err := b.beginReshape(ctx, entries, true)
 	if err != nil {
 		return err

@@ -17,27 +17,28 @@ const (
 	tidyEvery  = time.Minute
 )
 
-// Run keeps the database's record of its streams current, until ctx ends or that fails.
-func (db *Database) Run(ctx context.Context) error {
+// Run keeps the database's record of its streams current, until ctx ends.
+func (db *Database) Run(ctx context.Context) {
 	ticker := time.NewTicker(persistEvery)
 	defer ticker.Stop()
 	for tidied := time.Now(); ; {
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case <-ticker.C:
 		}
-		if err := db.persist(ctx); err != nil {
-			return err
-		}
-		if time.Since(tidied) >= tidyEvery {
-			tidied = time.Now()
-			_, err := db.DB.Exec(ctx, `
-				WITH merged AS (DELETE FROM satchel_private.ddl WHERE (SELECT count(*) FROM satchel_private.ddl) > 1 RETURNING n)
-				INSERT INTO satchel_private.ddl SELECT sum(n) FROM merged HAVING count(*) > 0`)
-			if err != nil {
-				return err
+		if db.persist(ctx) != nil {
+			// The streams find out why for themselves, and report it.
+			for _, s := range db.list() {
+				if r, _ := s.gauge.read(); r.fault == nil {
+					s.restart()
+				}
 			}
+		} else if time.Since(tidied) >= tidyEvery {
+			tidied = time.Now()
+			_, _ = db.DB.Exec(ctx, `
+				WITH merged AS (DELETE FROM satchel_private.ddl WHERE (SELECT count(*) FROM satchel_private.ddl) > 1 RETURNING n)
+				INSERT INTO satchel_private.ddl SELECT sum(n) FROM merged HAVING count(*) > 0`) // it can wait for the next time
 		}
 	}
 }

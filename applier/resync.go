@@ -38,16 +38,12 @@ type resyncOrder struct {
 	err     error
 }
 
-func (o *resyncOrder) covers(t placement.Table) bool {
-	if o == nil {
-		return false
-	}
-	select {
-	case <-o.done: // it has failed or was withdrawn, and its copy has outlived it
-		return false
-	default:
-		return o.tables.Covers(t)
-	}
+func (o *resyncOrder) covers(t placement.Table) bool { return o != nil && o.tables.Covers(t) }
+
+// lapsed reports whether the copy was made for a resync that has failed or was
+// withdrawn. It must not be loaded: the operator has been told that nothing happened.
+func (s *stream) lapsed() bool {
+	return s.copy != nil && s.copy.order != nil && s.copy.order != s.currentOrder()
 }
 
 func (s *stream) currentOrder() *resyncOrder {

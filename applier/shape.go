@@ -61,6 +61,8 @@ type shape struct {
 	indexed bool
 	// strict is set if each change has effects, so that none may be folded or reordered.
 	strict bool
+	// hasExtras is set if there are columns that only this database fills.
+	hasExtras bool
 	// entangled is set if rows can collide other than by their key.
 	entangled bool
 
@@ -103,6 +105,7 @@ func newShape(origin string, held *reshape.Held, all reshape.Holdings, found ins
 				fmt.Sprintf("DROP COLUMN %s, ADD COLUMN %[1]s %s GENERATED ALWAYS AS (%s) STORED", pg.Ident(ours.Name), theirs.Type, theirs.Default))
 		}
 	}
+	s.hasExtras = len(found.Table.Stored()) > len(s.columns)
 	s.chooseIndex()
 	s.watchConstraints(all)
 	return s, nil

@@ -78,7 +78,7 @@ func (s *stream) borrow(ctx context.Context) bool {
 	defer cancel()
 	if s.turn.Acquire(ctx, 1) != nil {
 		return false
-	} else if s.cursor.inbox != nil && s.tangled.Load() {
+	} else if s.cursor.inbox != nil && s.tangled.Load() && !s.lapsed() {
 		return true
 	}
 	s.turn.Release(1)

@@ -246,3 +246,32 @@ func TestPartitionsWithDifferentPrimaries(t *testing.T) {
 		s.Expect(`TABLE seat`, "south|5")
 	}
 }
+
+func TestTableThatStopsFlowingIsStaleAndRefusesLocks(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE salary (id int PRIMARY KEY)`)
+	s.Voters("hr")
+	s.Start()
+	s.converge()
+	s.hr.Node.Map(testbed.Rule("public.person", "hr", "library"))
+	s.library.Await(`SELECT satchel.staleness('salary') > '1 year'`, "t")
+	s.hr.Exec(`SELECT satchel.lock('pay'); INSERT INTO salary VALUES (1)`)
+	s.library.Fails("25006", `DELETE FROM salary`)
+	testbed.Eventually(t, func() error {
+		return testbed.Mentions(s.library.Fails("55P03", `SELECT satchel.lock('pay', '2s')`).Message, "public.salary")
+	})
+
+	s.hr.Node.Map(testbed.Rule(everyTable, "hr", "library"))
+	s.library.Exec(`SELECT satchel.lock('pay')`)
+	s.library.Expect(`TABLE salary`, "1")
+}
+
+func TestReplicasOwnColumnSurvivesAKeyChange(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	s.library.Exec(`ALTER TABLE person ADD card uuid DEFAULT gen_random_uuid()`)
+	card := s.library.Text(`SELECT card FROM person WHERE id = 1`)
+	s.hr.Exec(`UPDATE person SET id = 500 WHERE id = 1`)
+	s.library.Await(`SELECT card FROM person WHERE id = 500`, card)
+}

@@ -149,3 +149,31 @@ func TestKillLosesAndRepeatsNothing(t *testing.T) {
 	s.hr.Server.Start()
 	s.flows()
 }
+
+func TestQueueDrainsWhileTheOriginsServerIsDown(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{ServerPerNode: true})
+	s.library.Node.Stop()
+	s.hr.Exec(`INSERT INTO person VALUES (101, 'queued')`)
+	s.hr.Server.Stop()
+	s.hr.Node.Restart()
+	s.library.Node.Start()
+	s.library.Await(`SELECT name FROM person WHERE id = 101`, "queued")
+	s.library.Node.AwaitStream("hr", "library", status.Offline, "not serving")
+}
+
+func TestOriginStopsWhileAReplicaDoesNotRead(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{Faults: true})
+	s.hr.Exec(createNoise)
+	s.Start()
+	s.converge()
+	// The link stays alive, and the sender stays in one write.
+	s.Link(s.hr.Node, s.library.Node).Limit(5 << 10)
+	addNoise(s.hr.DB, 4000)
+	awaitSlot(s.hr.DB)
+	s.hr.Node.Stop()
+	s.Link(s.hr.Node, s.library.Node).Limit(0)
+	s.Start()
+	s.converge()
+}

@@ -183,3 +183,15 @@ func TestDivergenceBlocksUntilRepaired(t *testing.T) {
 		})
 	}
 }
+
+func TestFailedResyncIsNotCarriedOutLater(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	tamper(s.library.DB, `INSERT INTO person VALUES (900, 'only here'); DELETE FROM person WHERE id = 7`)
+	s.library.Exec(`ALTER TABLE person ADD CONSTRAINT not_seven CHECK (id <> 7)`)
+	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "resync"), "not_seven"))
+	s.library.Exec(`ALTER TABLE person DROP CONSTRAINT not_seven`)
+	s.hr.Exec(`INSERT INTO person VALUES (101, 'later')`)
+	s.library.Node.Wait()
+	s.library.Expect(`SELECT string_agg(name, ', ' ORDER BY id) FROM person WHERE id IN (7, 101, 900)`, "later, only here")
+}

@@ -85,7 +85,11 @@ func (db *database) run(ctx context.Context) {
 	if o := db.origin.Load(); o != nil {
 		o.start()
 	}
-	for {
+	var persisting sync.WaitGroup
+	defer persisting.Wait()
+	persisting.Go(func() { db.applier.Run(ctx) })
+	for delay := retryEvery; ; {
+		began := time.Now()
 		err := db.session(ctx)
 		if ctx.Err() != nil {
 			return
@@ -93,10 +97,15 @@ func (db *database) run(ctx context.Context) {
 			continue
 		}
 		db.setFault(err)
+		// Trying a server that is down costs nothing; preparing one that then fails does.
+		if delay = min(2*delay, 6*retryEvery); pg.Unreachable(err) || time.Since(began) > delay {
+			delay = retryEvery
+		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(retryEvery):
+		case <-db.remap:
+		case <-time.After(delay):
 		}
 	}
 }
@@ -144,7 +153,6 @@ func (db *database) session(ctx context.Context) (err error) {
 	db.node.locks.Prepared(db.name)
 
 	group, running := errgroup.WithContext(ctx)
-	group.Go(func() error { return db.applier.Run(running) })
 	group.Go(func() error { return db.followMap(running, c) })
 	if o := db.origin.Load(); o != nil && c.Tables.IsOrigin(db.name) {
 		defer func() { o.SetFault(err) }()

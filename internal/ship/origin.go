@@ -150,16 +150,21 @@ func (r *route) begin() bool {
 }
 
 // serve runs f until the request or the rules end. Then it calls interrupt, for
-// the reads that a context cannot stop.
+// the reads and writes that a context cannot stop.
 func (r *route) serve(ctx context.Context, interrupt func(), f func(context.Context) error) error {
 	if !r.begin() {
 		return errReloaded
 	}
 	defer r.jobs.Done()
 	ctx, cancel := context.WithCancel(ctx)
+	interrupted := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		defer close(interrupted)
+		interrupt()
+	})
+	defer func() { <-interrupted }()
 	defer cancel()
 	defer context.AfterFunc(r.valid, cancel)()
-	context.AfterFunc(ctx, interrupt)
 	if err := f(ctx); r.valid.Err() == nil {
 		return err
 	}
@@ -228,11 +233,15 @@ func (r *route) admit(ctx context.Context, at change.Position) (change.Position,
 	return at, capture.ErrRewound
 }
 
-func (r *route) barrier(ctx context.Context) (wire.Barrier, error) {
+func (r *route) barrier(ctx context.Context, from change.Position) (wire.Barrier, error) {
 	r.mu.Lock()
 	err := errors.Join(r.fault, r.pending)
 	r.mu.Unlock()
 	if err != nil {
+		return wire.Barrier{}, err
+	}
+	// A replica that is on a history which a restore has undone would seem to be past any barrier.
+	if _, err := r.admit(ctx, from); err != nil && !errors.Is(err, change.ErrGone) {
 		return wire.Barrier{}, err
 	}
 	tables, err := r.flowing(ctx, r.DB)

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"time"
 
 	"satchel/internal/peer"
 	"satchel/internal/pg"
@@ -46,10 +47,10 @@ func (s *Service) Serve(port *peer.Port) {
 		state.Refusal = refusal(request.Origin, err)
 		return state, nil
 	})
-	peer.Serve(port, wire.BarrierPath, func(ctx context.Context, request wire.Route) (barrier wire.Barrier, _ error) {
-		r, err := s.route(request)
+	peer.Serve(port, wire.BarrierPath, func(ctx context.Context, request wire.Subscription) (barrier wire.Barrier, _ error) {
+		r, err := s.route(request.Route)
 		if err == nil {
-			barrier, err = r.barrier(ctx)
+			barrier, err = r.barrier(ctx, request.At)
 		}
 		barrier.Refusal = refusal(request.Origin, err)
 		return barrier, nil
@@ -117,7 +118,11 @@ func converse[T any](s *Service, routeOf func(T) wire.Route, talk func(*route, c
 		}
 		r, err := s.route(routeOf(opening))
 		if err == nil {
-			err = r.serve(request.Context(), func() { _ = request.Body.Close() }, func(ctx context.Context) error { return talk(r, ctx, l, opening) })
+			// A replica that has stopped reading must not keep the origin from ending.
+			interrupt := func() {
+				_, _ = request.Body.Close(), http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Second))
+			}
+			err = r.serve(request.Context(), interrupt, func(ctx context.Context) error { return talk(r, ctx, l, opening) })
 		}
 		if err != nil {
 			_ = reply(l, wire.NoticeFrame, wire.Notice{Refusal: refusal(routeOf(opening).Origin, err)}) // the link itself may be the fault

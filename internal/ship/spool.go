@@ -55,7 +55,10 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 	r.Queue.Acknowledge(r.Replica, from)
 	// A replica may ask for a table because its rows did not fit its description.
 	if len(request.Want) > 0 && continues {
-		if _, err := r.DB.Exec(ctx, `SELECT satchel_private.refresh($1)`, request.Want); err != nil {
+		_, err := r.DB.Exec(ctx, `SELECT set_config('lock_timeout', '250ms', true), satchel_private.refresh($1)`, request.Want)
+		if pg.Code(err) == pg.LockNotAvailable {
+			return errMoved
+		} else if err != nil {
 			return err
 		}
 	}

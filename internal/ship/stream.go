@@ -51,7 +51,9 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	if s.filter.start, err = s.admit(ctx, sub.At); err != nil {
 		return err
 	}
-	s.Queue.Acknowledge(s.Replica, s.filter.start)
+	if sub.Stored == sub.At { // with a copy that it may yet give up, the replica needs its own position kept
+		s.Queue.Acknowledge(s.Replica, s.filter.start)
+	}
 	reader := s.Queue.Reader(change.Cursor{After: s.filter.start, Part: sub.Part})
 	s.filter.start = sub.At // which no commit separates from the queue's record of it
 	s.related.Store(sub.Stored == sub.At || sub.Stored.Epoch != sub.At.Epoch || s.Queue.WasSent(s.Replica, sub.Stored))
@@ -69,25 +71,27 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	faulted, fault := s.health()
 	if head, _ := s.Queue.Head(); fault != nil && !sub.At.Before(head) {
 		return fault
-	} else if fault == nil {
-		if err := s.offer(ctx, sub.At); err != nil {
+	}
+	var opening wire.Notice
+	if fault == nil {
+		if opening.NeedCopy, err = s.lacksTable(ctx, sub.At); err != nil {
 			return err
 		}
+	}
+	if err := reply(s.link, wire.NoticeFrame, opening); err != nil {
+		return err
 	}
 	s.jobs.Go(func() { s.hear(sub.At) })
 	return s.pump(ctx, reader, faulted, fault)
 }
 
-// offer opens the stream, telling the replica if it lacks a table. One that was
-// described after the replica's position will come by in the stream.
-func (s *sender) offer(ctx context.Context, at change.Position) error {
+// lacksTable reports whether a table flows that the replica has not got. One that
+// was described after the replica's position will come by in the stream.
+func (s *sender) lacksTable(ctx context.Context, at change.Position) (bool, error) {
 	tables, err := s.flowing(ctx, s.DB)
-	if err != nil {
-		return err
-	}
 	head, _ := s.Queue.Head()
 	lacks := func(t wire.Holding) bool { return !s.filter.tables[t.OID] && t.Version <= at.LSN }
-	return reply(s.link, wire.NoticeFrame, wire.Notice{NeedCopy: at.Epoch == head.Epoch && slices.ContainsFunc(tables, lacks)})
+	return at.Epoch == head.Epoch && slices.ContainsFunc(tables, lacks), err
 }
 
 // noteSent does nothing for a replica whose position is in doubt, as that would dispel the doubt.

@@ -19,7 +19,7 @@ const (
 	CopyPath = "/copy"
 	// SpoolPath takes a SpoolRequest and answers with the number of bytes that follow, and those bytes.
 	SpoolPath = "/spool"
-	// BarrierPath takes a Route and answers with a Barrier.
+	// BarrierPath takes a Subscription without tables, and answers with a Barrier.
 	BarrierPath = "/barrier"
 	// ComparePath takes a Route and answers with a Barrier, then each Question with an Answer.
 	ComparePath = "/compare"

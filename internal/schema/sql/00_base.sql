@@ -46,6 +46,7 @@ CREATE TABLE IF NOT EXISTS satchel_private.replica (
     live   boolean NOT NULL DEFAULT false,
     held   jsonb
 );
+CREATE INDEX IF NOT EXISTS replica_halted ON satchel_private.replica (origin) WHERE NOT live;
 
 -- One row per origin. The position is written in the same transaction as the
 -- data, which makes delivery exactly-once. The rows change every second: the
