@@ -125,7 +125,7 @@ func (s *stream) compare(ctx context.Context, tables Selection, watch control.Wa
 	return found, nil
 }
 
-var errSlowSnapshot = errors.New("no common position was reached in time, most likely because a long write transaction is open on the origin's server; try again once it has ended")
+var errSlowSnapshot = errors.New("no common position was reached in time, as a large transaction is under way or a foreign key is waiting; try again")
 
 // settled waits for the stream to catch up, so that it need stand still only briefly.
 func (s *stream) settled(ctx context.Context, watch control.Watcher) error {

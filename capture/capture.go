@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"satchel/internal/change"
-	"satchel/internal/pg"
 )
 
 // Queue is where commits go; see package store.
@@ -39,7 +38,8 @@ type Options struct {
 // Capture decodes one database.
 type Capture struct {
 	Options
-	marks *marker
+	marks  *marker
+	recent recentCommits
 
 	mu       sync.Mutex
 	onCommit func(xid uint32, at change.Position)
@@ -76,11 +76,12 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 		return fmt.Errorf("starting logical decoding: %w", err)
 	}
 	group, running := errgroup.WithContext(ctx)
+	c.recent.reset()
 	c.marks.start()
 	d := newDecoder(running, c, start, ready)
 	group.Go(func() error { return source.confirm(running, c.Queue) })
 	group.Go(func() error { return source.read(d) })
-	group.Go(func() error { return c.marks.run(running, conn) })
+	group.Go(func() error { return c.marks.run(running, conn, c.recent.prune) })
 	err = group.Wait()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -118,20 +119,4 @@ func (c *Capture) committed(xid uint32, at change.Position) {
 	if f != nil {
 		f(xid, at)
 	}
-}
-
-// Snapshot opens a read-only transaction that sees exactly the commits up to the
-// returned LSN. It waits for the write transactions that are open on the server.
-// The caller closes the connection.
-func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, uint64, error) {
-	conn, err := pg.Connect(ctx, c.URL, "copy", nil)
-	if err != nil {
-		return nil, 0, err
-	}
-	lsn, err := importSnapshot(ctx, c.URL, conn)
-	if err != nil {
-		pg.Close(conn)
-		return nil, 0, err
-	}
-	return conn, lsn, nil
 }

@@ -26,6 +26,7 @@ type decoder struct {
 
 	txn     change.Transaction
 	open    bool
+	changed bool // it has rows
 	known   bool // the queue has this transaction already
 	mark    string
 	hasLock bool
@@ -120,6 +121,7 @@ func (d *decoder) begin(body []byte) error {
 		Time:        int64(binary.BigEndian.Uint64(body[8:])) + postgresEpoch,
 		XID:         binary.BigEndian.Uint32(body[16:]),
 	}
+	d.changed = false
 	d.open, d.known, d.mark, d.hasLock = true, d.txn.CommitStart < d.start.head.LSN, "", false
 	if d.known {
 		return nil
@@ -142,6 +144,9 @@ func (d *decoder) commit(body []byte) error {
 		}
 		return nil
 	}
+	if d.changed {
+		d.capture.recent.add(commit{d.txn.XID, at})
+	}
 	if d.hasLock || d.mark != "" {
 		d.notices = append(d.notices, notice{at, d.txn.XID, d.mark, d.hasLock})
 	}
@@ -157,6 +162,7 @@ func (d *decoder) rare(message pglogrepl.Message) error {
 		}
 		d.fingerprints[m.RelationID] = uint32(fingerprint)
 	case *pglogrepl.TruncateMessage:
+		d.changed = true
 		for _, oid := range m.RelationIDs {
 			if d.known || oid == d.start.feed {
 				continue
@@ -181,7 +187,7 @@ func (d *decoder) row(kind change.Kind, body []byte) error {
 		return errGarbled
 	}
 	oid, rest := binary.BigEndian.Uint32(body), body[4:]
-	d.body = d.body[:0]
+	d.body, d.changed = d.body[:0], true
 	if kind == change.Update && rest[0] == 'N' {
 		d.body = change.AppendWidth(d.body, 0)
 	}

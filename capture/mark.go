@@ -88,13 +88,18 @@ func (k *marker) start() {
 	k.next = newMark()
 }
 
-func (k *marker) run(ctx context.Context, conn *pgx.Conn) error {
+// run writes markers, and tells visible what a snapshot sees at each heartbeat.
+func (k *marker) run(ctx context.Context, conn *pgx.Conn, visible func(visibility)) error {
 	defer k.stop()
 	ticker := time.NewTicker(HeartbeatEvery)
 	defer ticker.Stop()
 	for heartbeat := true; ; {
-		if _, err := conn.Exec(ctx, `SELECT FROM pg_logical_emit_message(true, '`+markPrefix+`', $1::text)`, k.take(heartbeat)); err != nil {
+		var seen visibility
+		err := conn.QueryRow(ctx, `SELECT `+visibilitySQL+` FROM pg_logical_emit_message(true, '`+markPrefix+`', $1::text)`, k.take(heartbeat)).Scan(&seen.next, &seen.running)
+		if err != nil {
 			return fmt.Errorf("writing a heartbeat: %w", err)
+		} else if heartbeat {
+			visible(seen)
 		}
 		select {
 		case <-ctx.Done():

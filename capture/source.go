@@ -3,18 +3,15 @@ package capture
 import (
 	"bufio"
 	"context"
-	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -189,28 +186,4 @@ func (s *source) handle(d *decoder, kind byte, body []byte) error {
 		return lost(errors.New("the server is shutting down"))
 	}
 	return nil
-}
-
-// importSnapshot borrows the snapshot of a temporary slot, which is the one kind
-// whose place in the log PostgreSQL knows exactly.
-func importSnapshot(ctx context.Context, url string, into *pgx.Conn) (uint64, error) {
-	conn, err := connectForReplication(ctx, url)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = conn.Close(ctx) }() // the slot goes with the connection, however that ends
-	slot, err := pglogrepl.CreateReplicationSlot(ctx, conn, "satchel_copy_"+strings.ToLower(rand.Text()), "pgoutput",
-		pglogrepl.CreateReplicationSlotOptions{Temporary: true, Mode: pglogrepl.LogicalReplication, SnapshotAction: "EXPORT_SNAPSHOT"})
-	if err != nil {
-		return 0, err
-	}
-	lsn, err := pglogrepl.ParseLSN(slot.ConsistentPoint)
-	if err != nil {
-		return 0, err
-	}
-	if _, err = into.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT `+pg.Literal(slot.SnapshotName)); err != nil {
-		return 0, err
-	}
-	// Dropped now, the slot is certain to be free for the next snapshot.
-	return uint64(lsn), pglogrepl.DropReplicationSlot(ctx, conn, slot.SlotName, pglogrepl.DropReplicationSlotOptions{})
 }

@@ -78,7 +78,7 @@ func tamper(db *testbed.DB, sql string) {
 func awaitSlot(db *testbed.DB) {
 	position := db.Text(`SELECT pg_current_wal_lsn()`)
 	db.Await(`SELECT bool_and(confirmed_flush_lsn >= '`+position+`') FROM pg_replication_slots
-		WHERE database = current_database() AND NOT temporary`, "t")
+		WHERE database = current_database()`, "t")
 }
 
 const createNoise = `CREATE TABLE noise (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, bytes bytea)`

@@ -70,8 +70,6 @@ const (
 	Deadlock             = "40P01"
 	UndefinedTable       = "42P01"
 	UndefinedSchema      = "3F000"
-	TooManyConnections   = "53300"
-	LimitExceeded        = "53400"
 	LockNotAvailable     = "55P03"
 )
 

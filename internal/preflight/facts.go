@@ -19,7 +19,7 @@ type facts struct {
 	OID      uint32
 	WALLevel string
 	MaxSlots int
-	// Slots counts the lasting ones, whoever owns them, and others' temporary ones.
+	// Slots counts them all, whoever owns them.
 	Slots      int
 	HasSlot    bool
 	MaxSenders int
@@ -42,8 +42,7 @@ SELECT current_setting('server_version_num')::int,
        d.oid,
        current_setting('wal_level'),
        current_setting('max_replication_slots')::int,
-       (SELECT count(*) FROM pg_replication_slots
-         WHERE NOT (temporary AND active_pid IN (SELECT pid FROM ours))),
+       (SELECT count(*) FROM pg_replication_slots),
        EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = 'satchel_' || d.oid),
        current_setting('max_wal_senders')::int,
        (SELECT count(*) FROM pg_stat_replication WHERE pid NOT IN (SELECT pid FROM ours)),

@@ -55,9 +55,6 @@ func lockable(f facts) []Finding {
 type demand struct {
 	origins  int // each needs a sender
 	newSlots int // the origins that have no slot yet
-	// spareIsFatal is false at a database's start: without the spare slot and
-	// sender no copy can begin, but streams still flow.
-	spareIsFatal bool
 }
 
 func (d *demand) add(f facts) {
@@ -71,13 +68,13 @@ func (d *demand) add(f facts) {
 func capacity(f facts, d demand) []Finding {
 	var findings []Finding
 	if f.WALLevel != "logical" {
-		findings = append(findings, raise("wal_level", "logical", true,
+		findings = append(findings, raise("wal_level", "logical",
 			fmt.Sprintf("wal_level is %s, and a primary needs logical", f.WALLevel)))
 	}
 	limit := func(setting string, has, taken, wanted int) {
-		if need := taken + wanted + 1; has < need {
-			findings = append(findings, raise(setting, strconv.Itoa(need+headroom), d.spareIsFatal || has < need-1,
-				fmt.Sprintf("%s is %d, and %d are needed: %d in use, %d for this node's primaries and 1 spare for copies",
+		if need := taken + wanted; has < need {
+			findings = append(findings, raise(setting, strconv.Itoa(need+headroom),
+				fmt.Sprintf("%s is %d, and %d are needed: %d in use and %d for this node's primaries",
 					setting, has, need, taken, wanted)))
 		}
 	}
@@ -86,9 +83,9 @@ func capacity(f facts, d demand) []Finding {
 	return append(findings, slotRisks(f)...)
 }
 
-func raise(setting, value string, fatal bool, problem string) Finding {
+func raise(setting, value, problem string) Finding {
 	return Finding{
-		Fatal: fatal, Problem: problem, Setting: setting, Value: value,
+		Fatal: true, Problem: problem, Setting: setting, Value: value,
 		Remedy: fmt.Sprintf("set %s = %s (`satchel check --fix` does), then restart PostgreSQL", setting, value),
 	}
 }

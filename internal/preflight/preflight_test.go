@@ -63,7 +63,7 @@ func TestFixMakesAServerFit(t *testing.T) {
 	c := file(map[string]string{"a": server.Database("a").URL, "b": server.Database("b").URL, "replica": server.Database("r").URL})
 	expect(t, atStart(t, c, "replica"))
 	findings := survey(t, c)
-	expect(t, findings, "fatal: wal_level is minimal", "fatal: max_replication_slots is 0, and 3 are needed", "fatal: max_wal_senders is 0, and 3 are needed")
+	expect(t, findings, "fatal: wal_level is minimal", "fatal: max_replication_slots is 0, and 2 are needed", "fatal: max_wal_senders is 0, and 2 are needed")
 	for _, finding := range findings {
 		testdb.Must(t, Fix(testdb.Context(t), c.Databases["a"], finding))
 	}
@@ -78,7 +78,7 @@ func TestSlotsAndSendersAreCounted(t *testing.T) {
 	a, b := server.Database("a"), server.Database("b")
 	alone, both := file(map[string]string{"a": a.URL}), file(map[string]string{"a": a.URL, "b": b.URL})
 	a.Exec(`SELECT pg_create_logical_replication_slot('satchel_' || oid, 'pgoutput') FROM pg_database WHERE datname = current_database()`)
-	for range 2 { // the running node's capture, and a copy
+	for range 2 { // a running node's own count as free
 		sender, err := pg.Connect(testdb.Context(t), a.URL, "capture", pg.Settings{"replication": "database"})
 		testdb.Must(t, err)
 		defer pg.Close(sender)
@@ -86,9 +86,10 @@ func TestSlotsAndSendersAreCounted(t *testing.T) {
 	expect(t, survey(t, alone))
 
 	a.Exec(`SELECT pg_create_physical_replication_slot('standby')`)
-	expect(t, survey(t, alone), "fatal: max_replication_slots is 2, and 3 are needed")
-	expect(t, atStart(t, both, "a"), "advice: max_replication_slots is 2")
-	expect(t, atStart(t, both, "b"), "fatal: max_replication_slots is 2, and 4 are needed")
+	expect(t, survey(t, alone))
+	expect(t, survey(t, both), "fatal: max_replication_slots is 2, and 3 are needed")
+	expect(t, atStart(t, both, "a"))
+	expect(t, atStart(t, both, "b"), "fatal: max_replication_slots is 2, and 3 are needed")
 }
 
 func TestConnectionsAndRights(t *testing.T) {

@@ -81,7 +81,7 @@ func compare(verdicts []Verdict, c *config.Config) {
 			continue
 		}
 		if firstOrigin[id.server] == nil {
-			firstOrigin[id.server], demands[v] = v, &demand{spareIsFatal: true}
+			firstOrigin[id.server], demands[v] = v, &demand{}
 		}
 		demands[firstOrigin[id.server]].add(v.facts)
 	}

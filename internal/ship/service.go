@@ -18,7 +18,7 @@ import (
 	"satchel/internal/wire"
 )
 
-// snapshotsAtOnce is what PostgreSQL's default of ten slots leaves beside eight origins.
+// snapshotsAtOnce bounds the node's connections, and its load, for making copies.
 const snapshotsAtOnce = 2
 
 // Service answers replicas on behalf of a node's origins.

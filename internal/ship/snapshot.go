@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/catalog"
 	"satchel/internal/change"
 	"satchel/internal/pg"
-	"satchel/internal/status"
 )
 
 // snapshot is the origin as it was at one position.
@@ -25,48 +23,9 @@ type snapshot struct {
 // errMoved says that a table changed in a way that a snapshot cannot see past.
 var errMoved = errors.New("a table was altered or truncated while it was being read")
 
-// snapshot expects the queue to be kept for the replica from before the call.
 func (r *route) snapshot(ctx context.Context) (*snapshot, error) {
-	before, err := r.Capture.Mark(ctx)
-	if err != nil {
-		return nil, err
-	}
-	conn, lsn, err := r.borrowSlot(ctx)
-	if err != nil {
-		return nil, err
-	}
-	s := &snapshot{conn: conn, now: r.DB}
-	after, err := r.Capture.Mark(ctx)
-	if err == nil && after.Epoch != before.Epoch {
-		err = errStarting
-	} else if err == nil {
-		s.at, err = r.Queue.Locate(change.Position{Epoch: after.Epoch, LSN: lsn})
-	}
-	if err != nil {
-		pg.Close(conn)
-		return nil, err
-	}
-	return s, nil
-}
-
-// borrowSlot waits a while for a slot and a sender, which other copies hold only briefly.
-func (r *route) borrowSlot(ctx context.Context) (*pgx.Conn, uint64, error) {
-	for tries := 0; ; tries++ {
-		conn, lsn, err := r.Capture.Snapshot(ctx)
-		if code := pg.Code(err); code != pg.TooManyConnections && code != pg.LimitExceeded {
-			return conn, lsn, err
-		} else if tries == 50 {
-			return nil, 0, &status.Fault{
-				Cause: "its server has no room for the temporary slot that a copy needs", Detail: err.Error(), Err: err,
-				Remedy: "run `satchel check --fix` there, to raise max_replication_slots and max_wal_senders",
-			}
-		}
-		select {
-		case <-ctx.Done():
-			return nil, 0, ctx.Err()
-		case <-time.After(100 * time.Millisecond):
-		}
-	}
+	conn, at, err := r.Capture.Snapshot(ctx)
+	return &snapshot{conn: conn, at: at, now: r.DB}, err
 }
 
 // hold locks a table until the matching release, and fails with errMoved unless

@@ -62,7 +62,7 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 			return err
 		}
 	}
-	job.progress.Store(&status.Progress{Step: "waiting for the write transactions that are open on the server of " + r.Name})
+	job.progress.Store(&status.Progress{Step: "taking a snapshot at " + r.Name})
 	s, err := r.snapshot(ctx)
 	if err != nil {
 		return err

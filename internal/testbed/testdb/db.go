@@ -168,7 +168,7 @@ func (db *DB) explain(sql string, err error) error {
 // dropSlots frees the shared server's slots. One that is still in use is left.
 func (db *DB) dropSlots() {
 	_ = db.Try(`SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
-		WHERE database = current_database() AND NOT active AND NOT temporary`)
+		WHERE database = current_database() AND NOT active`)
 }
 
 // Eventually polls until check returns nil, and fails with its last error after Patience.

@@ -1,0 +1,154 @@
+package capture
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/change"
+	"satchel/internal/pg"
+)
+
+// Snapshot opens a read-only transaction that sees exactly the published commits up
+// to the returned position, which is at or after every commit before the call. The
+// caller closes the connection.
+//
+// Commits become visible in nearly the order of the log, but not quite. So it takes
+// snapshots until one sees a clean prefix of the log. A new slot's snapshot would be
+// exact at once, but waits for every open transaction, and one of those may be
+// waiting, under a lock, for this very copy.
+func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, change.Position, error) {
+	if _, err := c.Mark(ctx); err != nil { // a backlog of WAL is best decoded unwatched
+		return nil, change.Position{}, err
+	}
+	conn, err := pg.Connect(ctx, c.URL, "copy", nil)
+	for tries := time.Duration(0); err == nil; tries++ {
+		var at change.Position
+		if at, err = c.trySnapshot(ctx, conn); err == nil && !at.IsZero() {
+			return conn, at, nil
+		} else if err == nil {
+			_, err = conn.Exec(ctx, `ROLLBACK`)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(min(tries*50*time.Microsecond, 100*time.Millisecond)):
+		}
+	}
+	if conn != nil {
+		pg.Close(conn)
+	}
+	return nil, change.Position{}, err
+}
+
+// trySnapshot returns the zero position if the snapshot that it took is of no use.
+func (c *Capture) trySnapshot(ctx context.Context, conn *pgx.Conn) (at change.Position, _ error) {
+	// Watching comes first, so that every commit which was pruned lies before the marker.
+	since, unwatch := c.recent.watch()
+	defer unwatch()
+	before, err := c.Mark(ctx)
+	if err != nil {
+		return at, err
+	}
+	// An earlier run may have decoded a commit that is still invisible, waiting for a standby.
+	var unknown bool
+	err = conn.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'SyncRep'
+		               AND clock_timestamp() - query_start > $1::interval - interval '1 s')`, time.Since(since)).Scan(&unknown)
+	if err != nil {
+		return at, err
+	}
+	var seen visibility
+	if _, err := conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`); err != nil || unknown {
+		return at, err
+	} else if err := conn.QueryRow(ctx, `SELECT `+visibilitySQL).Scan(&seen.next, &seen.running); err != nil {
+		return at, err
+	} else if _, err := c.Mark(ctx); err != nil {
+		return at, err
+	}
+	return c.recent.cut(seen, before, since), nil
+}
+
+// visibility is a snapshot: it sees the transactions before next that are not running.
+type visibility struct {
+	next    int64
+	running []int64
+}
+
+const visibilitySQL = `pg_snapshot_xmax(pg_current_snapshot())::text::bigint, ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint)`
+
+// sees compares as PostgreSQL does: the log has only the low half of an ID, which wraps.
+func (v visibility) sees(xid uint32) bool {
+	return int32(xid-uint32(v.next)) < 0 && !slices.ContainsFunc(v.running, func(id int64) bool { return uint32(id) == xid })
+}
+
+// recentCommits has the decoded commits with changes that some snapshot may not see.
+type recentCommits struct {
+	mu       sync.Mutex
+	commits  []commit // in the order of the log
+	since    time.Time
+	watchers int
+}
+
+type commit struct {
+	xid uint32
+	at  change.Position
+}
+
+// reset starts a run.
+func (r *recentCommits) reset() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.commits, r.since = nil, time.Now()
+}
+
+func (r *recentCommits) add(c commit) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.commits = append(r.commits, c)
+}
+
+// prune forgets the commits that a snapshot sees, as all later ones will too.
+func (r *recentCommits) prune(seen visibility) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.watchers == 0 {
+		r.commits = slices.Clone(slices.DeleteFunc(r.commits, func(c commit) bool { return seen.sees(c.xid) }))
+	}
+}
+
+// watch suspends pruning, and returns when the run began.
+func (r *recentCommits) watch() (since time.Time, unwatch func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.watchers++
+	return r.since, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.watchers--
+	}
+}
+
+// cut returns the position, from on, that divides the commits that a snapshot sees
+// from the rest. It is zero if there is none, or if the run is not the one that was watched.
+func (r *recentCommits) cut(seen visibility, from change.Position, since time.Time) change.Position {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	at, unseen := from, false
+	for _, c := range r.commits {
+		switch sees := seen.sees(c.xid); {
+		case sees && unseen, !sees && !from.Before(c.at), c.at.Epoch != from.Epoch:
+			return change.Position{}
+		case !sees:
+			unseen = true
+		case at.Before(c.at):
+			at = c.at
+		}
+	}
+	if r.since != since {
+		return change.Position{}
+	}
+	return at
+}
