@@ -54,12 +54,12 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 			if !s.tangled.Load() {
 				committed = nil
 			}
-			// A costly attempt must leave the database most of its time.
+			// A costly attempt must leave the database half of its time, and most if the failure lasts.
 			cost := time.Since(began)
 			if pg.Code(err) == pg.LockNotAvailable {
 				cost = min(cost, 500*time.Millisecond)
 			}
-			err, delay = s.pause(ctx, cost, max(delay, 4*cost), committed), min(2*delay, lastRetry)
+			err, delay = s.pause(ctx, cost, max(delay, min(4*cost, time.Since(failingSince)/2)), committed), min(2*delay, lastRetry)
 		}
 		if err != nil {
 			return err
