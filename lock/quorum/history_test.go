@@ -52,6 +52,8 @@ type history struct {
 	began time.Time
 	mu    sync.Mutex
 	ops   []porcupine.Operation
+	// ended has the transactions that are over.
+	ended sync.Map
 }
 
 func (h *history) add(called time.Time, s step) {
@@ -78,7 +80,7 @@ func (h *history) awaitProgress(t *testing.T) {
 // submit outlasts restarts of the node, as a transaction does.
 func (n *node) submit(ctx context.Context, c ledger.Command) {
 	for pause(ctx, time.Millisecond) {
-		attempt, cancel := context.WithTimeout(ctx, quickElection)
+		attempt, cancel := context.WithTimeout(ctx, 3*quickElection)
 		q := n.q.Load()
 		done := q != nil && q.Submit(attempt, c) == nil
 		cancel()
@@ -95,6 +97,7 @@ func (n *node) transact(ctx context.Context, h *history, random *rand.Rand) {
 		return
 	}
 	ticket.Txn.Database = "db"
+	defer h.ended.Store(ticket.Txn, true)
 	// Many of these run out while their entry is on its way.
 	limited, cancel := context.WithTimeout(ctx, time.Millisecond<<random.IntN(11))
 	defer cancel()
@@ -111,6 +114,26 @@ func (n *node) transact(ctx context.Context, h *history, random *rand.Rand) {
 	h.add(called, step{key: ticket.Key, txn: ticket.Txn})
 }
 
+// tidy does what a node does with the answer to its report. A claim can be
+// committed after its own withdrawal, and a later leader cannot know that it was
+// never answered.
+func (n *node) tidy(ctx context.Context, h *history) {
+	for pause(ctx, quickElection) {
+		q := n.q.Load()
+		if q == nil {
+			continue
+		}
+		limited, cancel := context.WithTimeout(ctx, 3*quickElection)
+		txns, _, _ := q.Report(limited, nil)
+		cancel()
+		for _, txn := range txns {
+			if _, ended := h.ended.Load(txn); ended {
+				n.submit(ctx, ledger.Command{Release: &ledger.Release{Txn: txn}})
+			}
+		}
+	}
+}
+
 func TestHistoriesAreLinearizableUnderLeaderKillsAndPartitions(t *testing.T) {
 	c := newCluster(t, abc, "reader")
 	c.start("a", "b", "c", "reader")
@@ -124,6 +147,9 @@ func TestHistoriesAreLinearizableUnderLeaderKillsAndPartitions(t *testing.T) {
 				c.nodes[name].transact(t.Context(), h, random)
 			}
 		})
+	}
+	for _, n := range c.nodes {
+		clients.Go(func() { n.tidy(working, h) })
 	}
 	t.Cleanup(clients.Wait)
 	for round := range 9 {
