@@ -243,7 +243,8 @@ func (s *Service) awaitCopies(ctx context.Context, l *link, keys [][]string, pat
 				return nil, err
 			} else if len(found) == 0 {
 				break
-			} else if time.Now().After(deadline) {
+			}
+			if time.Now().After(deadline) {
 				r := control.Reference{Database: database, Table: l.label, Constraint: l.constraint, DeclaredIn: []string{database}, Effect: control.Blocks,
 					Why: fmt.Sprintf("this replica is behind its primary %q", l.child.Database)}
 				for _, m := range found {
