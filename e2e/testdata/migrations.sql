@@ -118,6 +118,12 @@ ALTER TYPE mood RENAME VALUE 'sad' TO 'x'; ALTER TYPE mood RENAME VALUE 'fine' T
 UPDATE t SET m = 'y' WHERE id = 9
 ALTER TYPE mood RENAME TO feeling
 
+== enum_label_reused
++ CREATE TYPE mood AS ENUM ('a', 'b'); ALTER TABLE t ADD m mood DEFAULT 'a', ADD CONSTRAINT no_b CHECK (m <> 'b'); CREATE INDEX some_rows ON t (id) WHERE m = 'a'
+ALTER TYPE mood RENAME VALUE 'a' TO 'x'; ALTER TYPE mood RENAME VALUE 'b' TO 'a'; ALTER TYPE mood RENAME VALUE 'x' TO 'b'
+ALTER TABLE t DROP CONSTRAINT no_b; UPDATE t SET m = 'a'; ALTER TABLE t ALTER m SET DEFAULT 'a', ADD CONSTRAINT no_b CHECK (m <> 'b')
+DROP INDEX some_rows; CREATE INDEX some_rows ON t (id) WHERE m = 'a'
+
 == enum_replaced copies
 + CREATE TYPE mood AS ENUM ('sad', 'fine', 'glad'); ALTER TABLE t ADD m mood DEFAULT 'fine'; ALTER TABLE t ALTER m DROP DEFAULT
 ALTER TYPE mood RENAME TO mood_old; CREATE TYPE mood AS ENUM ('glad', 'fine', 'sad'); ALTER TABLE t ALTER m TYPE mood USING m::text::mood; DROP TYPE mood_old
@@ -244,6 +250,8 @@ DROP TABLE t_p
 == inheritance
 + CREATE TABLE t_heir (own int) INHERITS (t); INSERT INTO t_heir VALUES (30, 1, 'x', 2)
 ALTER TABLE t ADD c int DEFAULT 5; ALTER TABLE t RENAME a TO z
+ALTER TABLE t_heir ALTER own SET DEFAULT 1
+ALTER TABLE t ADD own int DEFAULT 2
 ALTER TABLE ONLY t DROP b
 ALTER TABLE ONLY t ALTER c SET DEFAULT 6
 CREATE TABLE t_second () INHERITS (t); ALTER TABLE t_heir NO INHERIT t
@@ -288,7 +296,7 @@ UPDATE t SET z = z + 1
 == virtual_columns 18
 ALTER TABLE t ADD v int GENERATED ALWAYS AS (a * 2) VIRTUAL
 UPDATE t SET a = a + 1
-ALTER TABLE t ALTER v SET EXPRESSION AS (a * 3)
+ALTER TABLE t DROP v, ADD v int GENERATED ALWAYS AS (a * 3) VIRTUAL
 INSERT INTO t VALUES (30, 1, 'x')
 
 == named_not_null 18

@@ -118,7 +118,8 @@ func (c *Change) tighten(ctx context.Context, t *target, old, now, local catalog
 	if now.NotNull && !local.NotNull && (!old.NotNull || hadNotNull || gainsIdentity) {
 		actions = append(actions, "SET NOT NULL")
 	}
-	changed := old.Default != now.Default || old.TypeOID != now.TypeOID
+	changed := old.Default != now.Default || old.TypeOID != now.TypeOID ||
+		t.was != nil && numbered(old.Default, t.was) != numbered(now.Default, t.now)
 	switch {
 	case now.Generated != "" || local.Generated != "":
 	case local.Identity != "":

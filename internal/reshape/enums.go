@@ -30,10 +30,9 @@ func NewLabels(held Holdings) *Labels { return &Labels{held.types(), map[usedNam
 func (l *Labels) Add(ctx context.Context, db pg.Querier, table *catalog.Table) error {
 	for _, now := range table.Types {
 		old, known := l.types[now.OID]
-		if now.Kind != catalog.Enum || known && slices.Equal(old.Labels, now.Labels) {
+		// An enum that replaces another is made with all its labels.
+		if now.Kind != catalog.Enum || known && slices.Equal(old.Labels, now.Labels) || !known && nameHeld(l.types, &now) {
 			continue
-		} else if !known && nameHeld(l.types, &now) {
-			continue // it replaces the type here, and is made with all its labels
 		} else if !known {
 			old = catalog.Type{Schema: now.Schema, Name: now.Name}
 		}

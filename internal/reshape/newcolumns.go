@@ -111,6 +111,9 @@ func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) e
 	} else if err := c.execOnOldRows(ctx, t, s); err != nil || now.Missing == nil || now.Generated != "" {
 		return err
 	}
+	if t.here.Bound == "" && !t.here.Partitioned() { // a table that inherits may have had the column, with its own default
+		alter = t.on("ALTER TABLE ONLY", t.here.SQL())
+	}
 	alter.sql += " ALTER COLUMN " + pg.Ident(now.Name) + " " + defaultAction(now)
 	return c.exec(ctx, alter.harmless())
 }

@@ -6,15 +6,19 @@ import (
 	"strings"
 
 	"satchel/internal/catalog"
+	"satchel/internal/pg"
 )
 
 // token is a string, a quoted name or a bare one, as PostgreSQL prints them.
 var token = regexp.MustCompile(`'(?:[^']|'')*'|"(?:[^"]|"")*"|(?:::|USING )?[A-Za-z_][A-Za-z0-9_]*\(?`)
 
-// numbered puts the columns' numbers in place of their names in a definition, so
-// that it reads the same after a rename, and otherwise for a column's namesake.
+// numbered puts numbers in place of the names of columns and enum labels in a
+// definition, so that it reads the same after a rename, and otherwise for a namesake.
 func numbered(definition string, t *catalog.Table) string {
 	return token.ReplaceAllStringFunc(definition, func(word string) string {
+		if word[0] == '\'' {
+			return numberedLabel(word, t.Types)
+		}
 		name := word
 		if word[0] == '"' {
 			name = strings.ReplaceAll(word[1:len(word)-1], `""`, `"`)
@@ -26,6 +30,21 @@ func numbered(definition string, t *catalog.Table) string {
 		}
 		return word
 	})
+}
+
+func numberedLabel(literal string, types []catalog.Type) string {
+	var oids []uint32
+	for _, typ := range types {
+		for _, label := range typ.Labels {
+			if pg.Literal(label.Name) == literal {
+				oids = append(oids, label.OID)
+			}
+		}
+	}
+	if oids == nil {
+		return literal
+	}
+	return fmt.Sprint(oids)
 }
 
 // part is an index or a check, as far as it can be recognised later.
@@ -73,7 +92,7 @@ func checkParts(t *catalog.Table) (parts []part) {
 
 // asOrigin returns the table's columns here under the origin's numbers, for numbered.
 func (t *target) asOrigin() *catalog.Table {
-	var table catalog.Table
+	table := catalog.Table{Types: t.was.Types}
 	for theirs, ours := range t.numbers {
 		if column := t.first.Column(ours); column != nil {
 			table.Columns = append(table.Columns, catalog.Column{Num: theirs, Name: column.Name})

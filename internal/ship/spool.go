@@ -130,7 +130,7 @@ func recopyDefaults(tables []wire.Copied, held []wire.Holding) {
 		kept[t.Table.OID] = t.Kept
 	}
 	for _, h := range held {
-		if path := h.Table.Path; !kept[h.OID] && len(path) > 1 {
+		if path := h.Path; !kept[h.OID] && len(path) > 1 {
 			changedRoots[path[len(path)-1]] = true
 		}
 	}
