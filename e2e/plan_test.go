@@ -18,7 +18,7 @@ func planFrom(t *testing.T, sites []testbed.Site, flags ...string) string {
 	for _, site := range sites {
 		args = append(args, "--from", site.Node.Name+"="+site.URL)
 	}
-	command := exec.CommandContext(testbed.Context(t), testbed.Binary(t), args...)
+	command := exec.CommandContext(testbed.Context(t), sites[0].Node.Binary, args...)
 	var stderr strings.Builder
 	command.Stderr = &stderr
 	out, err := command.Output()
@@ -63,7 +63,7 @@ func TestAClusterRunsThePlanOfItsLiveDatabases(t *testing.T) {
 	testbed.Must(t, err)
 	path := filepath.Join(hr.Node.Dir, "planned.toml")
 	testbed.Must(t, os.WriteFile(path, append(original, "\n"+rules...), 0o600))
-	if out, err := exec.CommandContext(testbed.Context(t), testbed.Binary(t), "check", "-c", path).CombinedOutput(); err != nil {
+	if out, err := exec.CommandContext(testbed.Context(t), hr.Node.Binary, "check", "-c", path).CombinedOutput(); err != nil {
 		t.Fatalf("check: %v\n%s\n%s", err, out, rules)
 	}
 	planned, err := config.Load(path)
