@@ -4,50 +4,91 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"satchel/internal/change"
-	"satchel/internal/control"
-	"satchel/internal/status"
-	"satchel/internal/wire"
 )
 
-// Await returns once the database visibly holds an origin's commits through at,
-// and at once if it replicates nothing from there.
-// A table that used to flow and has stopped is a reason to go on waiting.
-func (db *Database) Await(ctx context.Context, origin string, at change.Position) error {
-	if s := db.stream(origin); s != nil && !at.IsZero() {
-		return s.await(ctx, at, true)
-	}
-	return nil
+// Await returns once the database visibly holds each origin's commits through its
+// position. Origins that it replicates nothing from do not count; a table that used
+// to flow and has stopped is a reason to go on waiting.
+func (db *Database) Await(ctx context.Context, positions map[string]change.Position) error {
+	return db.await(ctx, positions, true)
 }
 
-func (s *stream) await(ctx context.Context, at change.Position, everyTable bool) error {
-	var halted *string
-	for s.db.stream(s.origin) == s {
-		r, changed := s.gauge.read()
-		// A crash may just have taken the last commits back, so the database has the last word.
-		if r.reached(at) {
-			var stored int64
-			err := s.db.DB.QueryRow(ctx, `
-				SELECT batch, (SELECT rel::text FROM satchel_private.replica WHERE $2 AND origin = $1 AND NOT live AND held IS NOT NULL LIMIT 1)
-				FROM satchel_private.stream WHERE origin = $1`, s.origin, everyTable).Scan(&stored, &halted)
-			if now, _ := s.gauge.read(); err == nil && stored >= r.batch && now.loads == r.loads && halted == nil {
-				return nil
+func (db *Database) await(ctx context.Context, positions map[string]change.Position, everyTable bool) error {
+	var obstacle error
+	for {
+		readings := map[string]reading{}
+		for origin, at := range positions {
+			if r, err := db.reach(ctx, origin, at); err != nil {
+				return err
+			} else if r.loads > 0 {
+				readings[origin] = r
 			}
+		}
+		err := db.confirm(ctx, readings, everyTable)
+		if err == nil {
+			return nil
+		} else if ctx.Err() == nil || obstacle == nil {
+			obstacle = err
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-ctx.Done():
+			return obstacle
+		}
+	}
+}
+
+// reach waits until this node has applied a stream through at. The reading is zero if there is no such stream.
+func (db *Database) reach(ctx context.Context, origin string, at change.Position) (reading, error) {
+	for s := db.stream(origin); s != nil && !at.IsZero(); s = db.stream(origin) {
+		r, changed := s.gauge.read()
+		if r.reached(at) {
+			return r, nil
 		}
 		select {
 		case <-changed:
 		case <-time.After(time.Second): // the stream may have left the map
 		case <-ctx.Done():
-			if halted != nil {
-				return fmt.Errorf("%s in %q no longer receives changes from %q. Remedy: make the two maps agree on it, or drop it", *halted, s.db.Name, s.origin)
-			}
-			return s.behind()
+			return reading{}, s.behind()
 		}
+	}
+	return reading{}, nil
+}
+
+// confirm gives the database the last word, as a crash may just have taken the last commits back.
+func (db *Database) confirm(ctx context.Context, readings map[string]reading, everyTable bool) error {
+	if len(readings) == 0 {
+		return nil
+	}
+	var origins []string
+	var batches []int64
+	for origin, r := range readings {
+		origins, batches = append(origins, origin), append(batches, r.batch)
+	}
+	var held bool
+	var halted *string
+	err := db.DB.QueryRow(ctx, `
+		SELECT bool_and(s.batch >= u.batch IS TRUE), min((
+			SELECT format('%s no longer receives changes from "%s"', rel, origin) FROM satchel_private.replica
+			WHERE $3 AND origin = u.origin AND NOT live AND held IS NOT NULL LIMIT 1))
+		FROM unnest($1::text[], $2::bigint[]) AS u(origin, batch) LEFT JOIN satchel_private.stream s USING (origin)`,
+		origins, batches, everyTable).Scan(&held, &halted)
+	for origin, r := range readings {
+		if s := db.stream(origin); s != nil {
+			now, _ := s.gauge.read()
+			held = held && now.loads == r.loads
+		}
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("cannot use the database %q: %w", db.Name, err)
+	case halted != nil:
+		return fmt.Errorf("in %q, %s. Remedy: make the two maps agree on it, or drop it", db.Name, *halted)
+	case !held:
+		return fmt.Errorf("%q has lost changes in a crash or restore, and is fetching them again", db.Name)
 	}
 	return nil
 }
@@ -72,83 +113,4 @@ func (s *stream) behind() error {
 		text += ", but has not caught up"
 	}
 	return errors.New(text)
-}
-
-// Wait returns once the database holds all that its origins had committed at the call.
-func (db *Database) Wait(ctx context.Context, watch control.Watcher) error {
-	streams := db.list()
-	errs := make([]error, len(streams))
-	var waiting sync.WaitGroup
-	for i, s := range streams {
-		waiting.Go(func() { errs[i] = s.watching(watch, func() error { return s.wait(ctx) }) })
-	}
-	waiting.Wait()
-	if err := errors.Join(errs...); err != nil {
-		return err
-	}
-	return db.persist(ctx) // so that the SQL functions know it too
-}
-
-func (s *stream) wait(ctx context.Context) error {
-	var refused error
-	for s.db.stream(s.origin) == s {
-		asked := time.Now()
-		from, _ := s.gauge.read()
-		barrier, err := call[wire.Subscription, wire.Barrier](ctx, s, wire.BarrierPath, wire.Subscription{Route: s.route(), At: from.at})
-		if err == nil && barrier.Refusal != nil {
-			err = barrier.Refusal
-		}
-		if ctx.Err() == nil {
-			refused = err
-		}
-		if err == nil && from.loads > 0 {
-			if err := s.await(ctx, barrier.At, false); err != nil {
-				return s.explain(err)
-			}
-			// A table that is new in the map may not have been asked for yet.
-			r, _ := s.gauge.read()
-			if !slices.ContainsFunc(barrier.Tables, func(oid uint32) bool { return r.held[oid] == nil || !r.held[oid].Live }) {
-				s.gauge.beat(barrier.At, asked, 0)
-				return nil
-			}
-		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
-			if refused != nil {
-				return fmt.Errorf("the stream from %q to %q is %s: %w", s.origin, s.db.Name, stateOf(refused), refused)
-			}
-			return s.explain(s.behind())
-		}
-	}
-	return nil
-}
-
-// explain gives the operator the details that an application's error leaves out.
-func (s *stream) explain(err error) error {
-	if report := s.status(); report.Error != "" {
-		return errors.New(strings.Replace(err.Error(), report.Cause+". Remedy: "+report.Remedy, report.Error, 1))
-	}
-	return err
-}
-
-// watching shows the progress of the stream's copies while f runs.
-func (s *stream) watching(watch control.Watcher, f func() error) error {
-	done := make(chan struct{})
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	defer close(done)
-	watcher.Go(func() {
-		for {
-			select {
-			case <-done:
-				return
-			case <-time.After(200 * time.Millisecond):
-			}
-			if p := s.status().Copy; p != nil {
-				watch(status.Progress{Step: s.db.Name + ": " + p.Step, Done: p.Done, Total: p.Total})
-			}
-		}
-	})
-	return f()
 }

@@ -85,7 +85,7 @@ func TestLockWaitsForTheDataOfEveryEarlierHolder(t *testing.T) {
 	stalled := s.stall(s.c)
 	s.a.Exec(`SELECT satchel.lock('k');` + takeSeat)
 	s.b.Exec(`SELECT satchel.lock('k');` + takeSeat)
-	s.lockTimesOut(s.c, "k", "an earlier holder's data from a")
+	s.lockTimesOut(s.c, "k", `an earlier holder's data: the stream from "a"`)
 	s.awaitLocks(s.c, "")
 	s.c.Exec(`SELECT satchel.lock('another key')`)
 

@@ -101,13 +101,8 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 }
 
 func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledger.Positions) error {
-	for origin, at := range after {
-		if origin == ticket.Txn.Database {
-			continue
-		}
-		if err := s.o.Replication.Await(ctx, ticket.Txn.Database, origin, at); err != nil {
-			return timedOut(ticket.Key, fmt.Sprintf("an earlier holder's data from %s: %v", origin, err))
-		}
+	if err := s.o.Replication.Await(ctx, ticket.Txn.Database, after); err != nil {
+		return timedOut(ticket.Key, fmt.Sprintf("an earlier holder's data: %v", err))
 	}
 	return nil
 }

@@ -33,10 +33,10 @@ type Replication interface {
 	// Mark returns a position at or after every transaction that a local database
 	// committed before the call. It is zero if the database is not an origin.
 	Mark(ctx context.Context, database string) (change.Position, error)
-	// Await returns once a local replica visibly holds an origin's commits through
-	// at, and at once if it replicates nothing from there. If ctx ends first, the
-	// error says how the stream is doing.
-	Await(ctx context.Context, replica, origin string, at change.Position) error
+	// Await returns once a local database visibly holds each origin's commits through
+	// its position, passing over origins that it replicates nothing from. If ctx ends
+	// first, the error names a stream that is behind, and says how it is doing.
+	Await(ctx context.Context, replica string, positions map[string]change.Position) error
 	// Acknowledged is what every replica of a local origin durably holds.
 	Acknowledged(database string) change.Position
 }

@@ -30,10 +30,7 @@ func (s *Service) waitFor(ctx context.Context, database string, a waitArguments)
 		return "", &endpoint.Error{Code: endpoint.CodeBadArgument, Message: fmt.Sprintf("%q is not a position", a.Position),
 			Hint: "Pass what satchel.current_position() returned at the primary."}
 	}
-	if origin == database || at.IsZero() {
-		return "", nil
-	}
-	if err := s.o.Replication.Await(ctx, database, origin, at); err != nil {
+	if err := s.o.Replication.Await(ctx, database, map[string]change.Position{origin: at}); err != nil {
 		return "", fmt.Errorf("timed out waiting for the data of %s: %w", origin, err)
 	}
 	return "", nil

@@ -39,8 +39,8 @@ func (r replication) Mark(ctx context.Context, database string) (change.Position
 	return change.Position{}, nil
 }
 
-func (r replication) Await(ctx context.Context, replica, origin string, at change.Position) error {
-	return r.databases[replica].applier.Await(ctx, origin, at)
+func (r replication) Await(ctx context.Context, replica string, positions map[string]change.Position) error {
+	return r.databases[replica].applier.Await(ctx, positions)
 }
 
 func (r replication) Acknowledged(database string) change.Position {
