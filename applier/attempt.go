@@ -38,7 +38,8 @@ func (c caution) relax() caution {
 // until set, it applies nothing beyond that. It expects the turn.
 func (s *stream) apply(ctx context.Context, until change.Position) (bool, error) {
 	for stale := 0; ; {
-		count, err := 1, error(nil)
+		var err error
+		count := 1
 		searching := s.tangled.Load() && until.IsZero()
 		if searching {
 			err = s.untangle(ctx)

@@ -22,7 +22,7 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 		} else if err := s.checkTables(ctx); err != nil {
 			return err
 		}
-		_, last, arrived, ended := f.inbox.state()
+		last, arrived, ended := f.inbox.state()
 		began, committed := time.Now(), s.db.nextCommit()
 		var progressed bool
 		var err error

@@ -178,7 +178,7 @@ func (s *stream) meet(ctx context.Context, c *comparison) (err error) {
 
 func (s *stream) applyThrough(ctx context.Context, at change.Position) error {
 	for {
-		_, last, arrived, ended := s.cursor.inbox.state()
+		last, arrived, ended := s.cursor.inbox.state()
 		committed := s.db.nextCommit()
 		progressed, err := s.apply(ctx, at)
 		_, waiting := errors.AsType[*violation](err)

@@ -118,7 +118,7 @@ func TestBreakLock(t *testing.T) {
 	s.awaitLocks(s.b, "k: a")
 	s.a.Node.Kill()
 	s.lockTimesOut(s.b, "k", "node a")
-	s.lockTimesOut(s.b, "written", "data from a")
+	s.lockTimesOut(s.b, "written", `data: the stream from "a"`)
 	for _, key := range []string{"k", "written"} {
 		s.b.Node.Exits(0, "locks", "--break", key)
 		s.hold(s.b, key)

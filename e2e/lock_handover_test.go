@@ -101,7 +101,7 @@ func TestLockHandsOverWritesWhenItsCallWasRolledBackToASavepoint(t *testing.T) {
 	s := startLockSites(t, testbed.Options{})
 	stalled := s.stall(s.b)
 	s.a.Script(`BEGIN; SAVEPOINT s; SELECT satchel.lock('k'); ROLLBACK TO s; ` + takeSeat + `; COMMIT;`)
-	s.lockTimesOut(s.b, "k", "data from a")
+	s.lockTimesOut(s.b, "k", `data: the stream from "a"`)
 	stalled.exec(`ROLLBACK`)
 	s.hold(s.b, "k").expectSeats(1)
 }

@@ -19,7 +19,6 @@ import (
 	"satchel/capture"
 	"satchel/internal/config"
 	"satchel/internal/pg"
-	"satchel/internal/placement"
 	"satchel/internal/preflight"
 	"satchel/internal/schema"
 	"satchel/internal/status"
@@ -130,9 +129,6 @@ func (db *database) setFault(err error) {
 	}
 }
 
-// errRemapped ends a session when the database starts or stops being an origin.
-var errRemapped = errors.New("the map has changed")
-
 // session serves the database for as long as one connection to it lasts.
 func (db *database) session(ctx context.Context) (err error) {
 	c := db.node.currentConfig()
@@ -207,94 +203,8 @@ func (db *database) prepare(ctx context.Context, c *config.Config) (_ *pgx.Conn,
 	return conn, schema.CheckMap(ctx, conn, db.name, c.Tables)
 }
 
-// followMap takes up new maps, and goes on trying the tables that were busy.
-func (db *database) followMap(ctx context.Context, applied *config.Config) error {
-	for {
-		var retry <-chan time.Time
-		if _, pending := db.health(); pending != nil {
-			retry = time.After(2 * retryEvery)
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-db.remap:
-		case <-retry:
-		}
-		c := db.node.currentConfig()
-		if c.Tables.IsOrigin(db.name) != applied.Tables.IsOrigin(db.name) {
-			return errRemapped
-		} else if err := db.applyMap(ctx, c); err != nil {
-			return err
-		}
-	}
-}
-
-// applyMap puts a map in force, as far as the tables' locks allow.
-func (db *database) applyMap(ctx context.Context, c *config.Config) error {
-	isOrigin := c.Tables.IsOrigin(db.name)
-	if isOrigin && db.origin.Load() == nil {
-		if err := db.openOrigin(c); err != nil {
-			return err
-		}
-		db.origin.Load().start()
-	}
-	db.applier.Suspend(append(placement.Map{}, c.Tables...), applier.ErrStarting)
-	var pending error
-	err := db.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		if err := schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err != nil {
-			return err
-		}
-		if pending = schema.Reconcile(ctx, conn.Conn(), db.name, c.Tables, false); status.AsFault(pending) == nil && pending != nil {
-			return pending
-		}
-		if o := db.origin.Load(); o != nil {
-			o.SetPending(pending)
-			o.SetRules(c.Tables)
-		}
-		if isOrigin || pending != nil {
-			return nil
-		}
-		db.closeOrigin()
-		return db.retire(ctx, conn.Conn(), c)
-	})
-	if err != nil {
-		return err
-	}
-	if err := db.applier.Resume(ctx, c.Tables); err != nil {
-		return err
-	}
-	db.mu.Lock()
-	defer db.mu.Unlock()
-	if pending != nil && db.pending == nil {
-		db.log.Warn("the map is not fully in force yet", "error", pending)
-	}
-	db.pending, db.settled = pending, c
-	return nil
-}
-
 func (db *database) health() (fault, pending error) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	return db.fault, db.pending
-}
-
-// awaitMap returns once the node's map is in force here, or why it is not.
-func (db *database) awaitMap(ctx context.Context) error {
-	for {
-		c := db.node.currentConfig()
-		db.mu.Lock()
-		settled, why := db.settled == c, errors.Join(db.fault, db.pending)
-		db.mu.Unlock()
-		if settled && why == nil {
-			return nil
-		}
-		select {
-		case <-time.After(20 * time.Millisecond):
-		case <-ctx.Done():
-			if why == nil {
-				why = errPreparing
-			}
-			return fmt.Errorf("database %q: %w", db.name, why)
-		}
-	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"satchel/gossip"
 	"satchel/internal/peer"
-	"satchel/internal/placement"
 	"satchel/internal/schema"
 	"satchel/internal/status"
 )
@@ -116,14 +115,6 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 	return report, nil
 }
 
-// heard is a stream's last report, and when it came.
-type heard struct {
-	status.Stream
-	when time.Time
-}
-
-type streamKey struct{ origin, replica string }
-
 // lastHeard remembers each stream's last report, for when its node cannot be asked.
 func (n *node) lastHeard(members []gossip.Member, sites []siteReport, errs []error) func(streamKey) (heard, bool) {
 	n.mu.Lock()
@@ -144,91 +135,4 @@ func (n *node) lastHeard(members []gossip.Member, sites []siteReport, errs []err
 		last, ok := n.heard[key]
 		return last, ok
 	}
-}
-
-// assemble puts the sites' reports together. The streams that the maps call for
-// and that no site reported are offline.
-func assemble(self string, members []gossip.Member, sites []siteReport, errs []error, last func(streamKey) (heard, bool)) status.Report {
-	report := status.Report{Node: self}
-	streams, backlogs, silent := map[streamKey]status.Stream{}, map[string]map[string]int64{}, map[string]string{}
-	answered := map[string]bool{}
-	for i, m := range members {
-		member := status.Member{Name: m.Name, State: status.Dead, Address: m.Address, LastSeen: m.LastSeen, Databases: m.Databases}
-		if m.Alive {
-			member.State = status.Alive
-		}
-		report.Members = append(report.Members, member)
-		report.Databases, report.Tables = append(report.Databases, sites[i].Databases...), append(report.Tables, sites[i].Tables...)
-		for _, problem := range sites[i].Problems {
-			report.Problems = append(report.Problems, m.Name+": "+problem)
-		}
-		for _, s := range sites[i].Streams {
-			streams[streamKey{s.Origin, s.Replica}] = s
-		}
-		for _, name := range m.Databases {
-			if answered[name] = answered[name] || errs[i] == nil; errs[i] != nil {
-				silent[name] = fmt.Sprintf("node %q does not answer: %v", m.Name, errs[i])
-			} else {
-				backlogs[name] = sites[i].Backlogs[name]
-			}
-		}
-		for _, other := range members[:i] {
-			report.Disagreements = append(report.Disagreements, placement.Disagreements(siteOf(other), siteOf(m))...)
-		}
-	}
-	for _, m := range members {
-		for _, key := range streamsOf(m) {
-			if _, known := streams[key]; !known && !answered[key.replica] {
-				streams[key] = unheard(key, silent[key.replica], last)
-			}
-		}
-	}
-	for key, s := range streams {
-		s.QueuedBytes = backlogs[key.origin][key.replica]
-		report.Streams = append(report.Streams, s)
-	}
-	slices.SortFunc(report.Streams, func(a, b status.Stream) int {
-		return slices.Compare([]string{a.Origin, a.Replica}, []string{b.Origin, b.Replica})
-	})
-	return report
-}
-
-func siteOf(m gossip.Member) placement.Site {
-	return placement.Site{Node: m.Name, Databases: m.Databases, Tables: m.Tables}
-}
-
-// streamsOf lists the streams that a node's map gives its own databases.
-func streamsOf(m gossip.Member) (keys []streamKey) {
-	for _, name := range m.Databases {
-		for _, origin := range m.Tables.Origins(name) {
-			keys = append(keys, streamKey{origin, name})
-		}
-		for _, replica := range m.Tables.Replicas(name) {
-			keys = append(keys, streamKey{name, replica})
-		}
-	}
-	return keys
-}
-
-func unheard(key streamKey, why string, last func(streamKey) (heard, bool)) status.Stream {
-	fault := &status.Fault{
-		Cause: fmt.Sprintf("cannot reach the node beside %q", key.replica), Detail: why,
-		Remedy: "check that node and the link; its changes wait in the origin's queue",
-	}
-	if why == "" {
-		fault.Cause = fmt.Sprintf("no known node has a database %q", key.replica)
-		fault.Remedy = "start that node, or correct the name in the map"
-	}
-	s := status.Stream{
-		Origin: key.origin, Replica: key.replica, State: status.Offline, Error: fault.Error(), Cause: fault.Cause, Remedy: fault.Remedy,
-		StalenessSeconds: status.NeverCurrent.Seconds(),
-	}
-	if h, ok := last(key); ok {
-		since := time.Since(h.when).Seconds()
-		s.LatencySeconds, s.StalenessSeconds = h.LatencySeconds, h.StalenessSeconds+since+patience(true).Seconds()
-		if h.CommitAgeSeconds > 0 {
-			s.CommitAgeSeconds = h.CommitAgeSeconds + since
-		}
-	}
-	return s
 }

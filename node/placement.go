@@ -1,0 +1,105 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"satchel/applier"
+	"satchel/internal/config"
+	"satchel/internal/placement"
+	"satchel/internal/schema"
+	"satchel/internal/status"
+)
+
+// errRemapped ends a session when the database starts or stops being an origin.
+var errRemapped = errors.New("the map has changed")
+
+// followMap takes up new maps, and goes on trying the tables that were busy.
+func (db *database) followMap(ctx context.Context, applied *config.Config) error {
+	for {
+		var retry <-chan time.Time
+		if _, pending := db.health(); pending != nil {
+			retry = time.After(2 * retryEvery)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-db.remap:
+		case <-retry:
+		}
+		c := db.node.currentConfig()
+		if c.Tables.IsOrigin(db.name) != applied.Tables.IsOrigin(db.name) {
+			return errRemapped
+		} else if err := db.applyMap(ctx, c); err != nil {
+			return err
+		}
+	}
+}
+
+// applyMap puts a map in force, as far as the tables' locks allow.
+func (db *database) applyMap(ctx context.Context, c *config.Config) error {
+	isOrigin := c.Tables.IsOrigin(db.name)
+	if isOrigin && db.origin.Load() == nil {
+		if err := db.openOrigin(c); err != nil {
+			return err
+		}
+		db.origin.Load().start()
+	}
+	db.applier.Suspend(append(placement.Map{}, c.Tables...), applier.ErrStarting)
+	var pending error
+	err := db.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		if err := schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err != nil {
+			return err
+		}
+		if pending = schema.Reconcile(ctx, conn.Conn(), db.name, c.Tables, false); status.AsFault(pending) == nil && pending != nil {
+			return pending
+		}
+		if o := db.origin.Load(); o != nil {
+			o.SetPending(pending)
+			o.SetRules(c.Tables)
+		}
+		if isOrigin || pending != nil {
+			return nil
+		}
+		db.closeOrigin()
+		return db.retire(ctx, conn.Conn(), c)
+	})
+	if err != nil {
+		return err
+	}
+	if err := db.applier.Resume(ctx, c.Tables); err != nil {
+		return err
+	}
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if pending != nil && db.pending == nil {
+		db.log.Warn("the map is not fully in force yet", "error", pending)
+	}
+	db.pending, db.settled = pending, c
+	return nil
+}
+
+// awaitMap returns once the node's map is in force here, or why it is not.
+func (db *database) awaitMap(ctx context.Context) error {
+	for {
+		c := db.node.currentConfig()
+		db.mu.Lock()
+		settled, why := db.settled == c, errors.Join(db.fault, db.pending)
+		db.mu.Unlock()
+		if settled && why == nil {
+			return nil
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			if why == nil {
+				why = errPreparing
+			}
+			return fmt.Errorf("database %q: %w", db.name, why)
+		}
+	}
+}
