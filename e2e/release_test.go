@@ -17,12 +17,15 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 
+	"satchel/internal/localpg"
 	"satchel/internal/peer"
 	"satchel/internal/status"
 	"satchel/internal/testbed"
+	"satchel/internal/testbed/testdb"
 )
 
 // These tests play a later release by giving what this one wrote the version 99.
@@ -212,4 +215,26 @@ func TestReleaseRefusesALaterPeer(t *testing.T) {
 	}
 	s.library.Node.AwaitLog("wire version", "upgrade")
 	s.flows()
+}
+
+func TestReleaseTellsSystemdWhenCommandsWork(t *testing.T) {
+	t.Parallel()
+	n := testbed.New(t, testbed.Options{}).Node("north")
+	socket := filepath.Join(n.Dir, "notify")
+	systemd, err := net.ListenPacket("unixgram", socket)
+	testbed.Must(t, err)
+	defer systemd.Close()
+	n.Env = append(n.Env, "NOTIFY_SOCKET="+socket)
+	testbed.Must(t, n.Write())
+	process, err := localpg.StartProcess(n.Command(testbed.Context(t), "run"), n.LogFile())
+	testbed.Must(t, err)
+	defer func() { testbed.Must(t, process.End(testbed.Context(t), os.Interrupt)) }()
+
+	testbed.Must(t, systemd.SetDeadline(time.Now().Add(testdb.Patience)))
+	message := make([]byte, 64)
+	size, _, err := systemd.ReadFrom(message)
+	if err != nil || string(message[:size]) != "READY=1" {
+		t.Fatalf("got %q, %v", message[:size], err)
+	}
+	n.Exits(0, "status")
 }

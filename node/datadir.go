@@ -34,7 +34,7 @@ func claimDataDir(c *config.Config) (release func(), _ error) {
 	if err != nil {
 		return nil, &status.Fault{
 			Cause: c.Where("data_dir") + ": cannot use data_dir", Detail: err.Error(), Err: err,
-			Remedy: "make it a folder that this user owns, or set data_dir to another",
+			Remedy: "make it a folder that this user owns with all that is in it, or set data_dir to another",
 		}
 	}
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {

@@ -31,6 +31,8 @@ type Options struct {
 	Log     *slog.Logger
 	// Reload asks for the file to be read again.
 	Reload <-chan os.Signal
+	// Ready, if set, is called once commands can reach the node.
+	Ready func()
 }
 
 // node's fields are set before anything can call it, except those under mu.
@@ -135,6 +137,9 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 		}
 	})
 	n.Log.Info("the node is running", "name", n.name, "version", n.Version, "listen", c.Listen)
+	if n.Ready != nil {
+		n.Ready()
+	}
 	if err := control.Serve(ctx, listener, n); err != nil && !errors.Is(err, context.Canceled) {
 		return fmt.Errorf("serving commands: %w", err)
 	}

@@ -7,7 +7,7 @@ if getent passwd postgres >/dev/null; then
 		[ -e $folder ] || install -d -m 700 -o postgres -g "$(id -g postgres)" $folder
 	done
 	[ -e /etc/satchel/satchel.toml ] ||
-		echo "satchel: next, run: sudo -u postgres satchel init -c /etc/satchel/satchel.toml"
+		echo "satchel: next, run: sudo satchel init -c /etc/satchel/satchel.toml"
 else
 	echo "satchel: the service runs as the user postgres, and there is none; see /usr/share/doc/satchel/install.md"
 fi

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"satchel/internal/config"
 	"satchel/internal/control"
 	"satchel/internal/status"
@@ -145,6 +147,21 @@ func TestInitOverwritesNothing(t *testing.T) {
 	}
 	if a, b := exits(t, ExitOK, "keygen"), exits(t, ExitOK, "keygen"); a == b || len(a) != len(secret)+1 {
 		t.Fatalf("keygen gave %q and %q", a, b)
+	}
+}
+
+func TestInitGivesItsFilesToTheFoldersOwner(t *testing.T) {
+	folder, owner := t.TempDir(), os.Geteuid()
+	if owner == 0 {
+		owner = 65534
+		testdb.Must(t, os.Chown(folder, owner, -1))
+	}
+	exits(t, ExitOK, "init -c "+filepath.Join(folder, localFile))
+	for _, name := range []string{localFile, config.DefaultSecretFile} {
+		var file unix.Stat_t
+		if err := unix.Stat(filepath.Join(folder, name), &file); err != nil || int(file.Uid) != owner {
+			t.Errorf("%s belongs to %d, want %d (%v)", name, file.Uid, owner, err)
+		}
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+	"golang.org/x/sys/unix"
 
 	"satchel/internal/config"
 )
@@ -67,6 +68,9 @@ func initialize(out io.Writer, path string) error {
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s already exists and was left as it is; edit it, or name another file with -c", path)
 	}
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; name a file that this user may write with -c (the service reads %s)", err, systemFile)
+	}
 	if err != nil {
 		return err
 	}
@@ -91,10 +95,19 @@ func createPrivate(path, text string) error {
 		return err
 	}
 	_, err = file.WriteString(text)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err = errors.Join(err, giveToFolderOwner(file), file.Sync(), file.Close()); err != nil {
 		_ = os.Remove(path) // or a second try would keep half a file
 	}
 	return err
+}
+
+// giveToFolderOwner keeps `sudo satchel init` from writing files that the service cannot read.
+func giveToFolderOwner(file *os.File) error {
+	var folder unix.Stat_t
+	if err := unix.Stat(filepath.Dir(file.Name()), &folder); err != nil || os.Geteuid() != 0 || folder.Uid == 0 {
+		return err
+	}
+	return file.Chown(int(folder.Uid), int(folder.Gid))
 }
 
 func hostName() string {

@@ -6,6 +6,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/urfave/cli/v2"
 
 	"satchel/node"
@@ -37,7 +38,13 @@ func runCommand(build Build) *cli.Command {
 			for _, warning := range file.Warnings {
 				log.Warn("check the configuration", "warning", warning)
 			}
-			return node.Run(c.Context, file, node.Options{Version: build.Version, Log: log, Reload: reload})
+			// Under systemd, `systemctl start` then returns only when commands work, or fails with the node.
+			ready := func() {
+				if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+					log.Warn("cannot tell systemd that the node is running", "error", err)
+				}
+			}
+			return node.Run(c.Context, file, node.Options{Version: build.Version, Log: log, Reload: reload, Ready: ready})
 		},
 	}
 }

@@ -61,6 +61,9 @@ func Load(path string) (*Config, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; name the configuration file with -c, or write one with `satchel init`", err)
 	}
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("%w; run as the node's user (the service's is postgres), or give that user the file with chown", err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read the configuration file: %w", err)
 	}
