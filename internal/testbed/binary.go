@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -33,6 +34,12 @@ func build(dir string) (string, error) {
 	}
 	path := filepath.Join(dir, "satchel")
 	cmd := exec.Command("go", "build", "-buildvcs=false", fmt.Sprintf("-race=%t", raceEnabled), "-o", path, "satchel")
+	// The caller may be in another module, which lacks the product's dependencies.
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "satchel").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the source of satchel: %w", err)
+	}
+	cmd.Dir = strings.TrimSpace(string(root))
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build satchel: %w\n%s", err, out)
 	}
