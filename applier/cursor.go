@@ -15,16 +15,22 @@ type cursor struct {
 	records []byte
 	// at is the position after the last whole transaction that was read.
 	at change.Position
+	// more, if set, gives the frames of a transaction that is still arriving.
+	more func(n int) (frame, error)
 }
 
 // load moves to the next frame that has records, and reports whether there is one.
 func (c *cursor) load() (bool, error) {
 	for len(c.records) == 0 {
 		f, ok := c.inbox.frame(c.next)
-		if !ok {
+		var err error
+		if c.more != nil {
+			if f, err = c.more(c.next); err != nil {
+				return false, err
+			}
+		} else if !ok {
 			return false, nil
 		}
-		var err error
 		if c.frame = f; !f.Idle() {
 			if c.records, err = f.records(); err != nil {
 				return false, err

@@ -2,6 +2,7 @@ package applier
 
 import (
 	"encoding/binary"
+	"io"
 
 	"satchel/internal/change"
 )
@@ -60,6 +61,27 @@ func decodeArray(b []byte, space change.Row) change.Row {
 		}
 	}
 	return space
+}
+
+// copyReader encodes rows as they are read, while the server loads the earlier ones.
+type copyReader struct {
+	columns    []column
+	rows       []change.Row
+	text, rest []byte
+}
+
+func (r *copyReader) Read(p []byte) (int, error) {
+	if len(r.rest) == 0 {
+		for r.text = r.text[:0]; len(r.rows) > 0 && len(r.text) < len(p)*7/8+1; r.rows = r.rows[1:] {
+			r.text = appendCopyRow(r.text, r.columns, r.rows[0])
+		}
+		if r.rest = r.text; len(r.rest) == 0 {
+			return 0, io.EOF
+		}
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
 }
 
 var copyEscapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}

@@ -2,6 +2,8 @@ package applier
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"satchel/internal/change"
@@ -64,6 +66,24 @@ type netRow struct {
 	isNew bool
 	// balance counts a keyless row's inserts less its deletes.
 	balance int
+	// rank orders rows roughly as an index would, so that each page is visited once.
+	rank uint64
+}
+
+func (e netRow) compare(other netRow) int { return cmp.Compare(e.rank, other.rank) }
+
+// rank is a key's value if that is a number, and otherwise its first bytes.
+func rank(text []byte) uint64 {
+	var number uint64
+	for _, char := range text {
+		if char < '0' || char > '9' {
+			var prefix [8]byte
+			copy(prefix[:], text)
+			return binary.BigEndian.Uint64(prefix[:])
+		}
+		number = 10*number + uint64(char-'0')
+	}
+	return number
 }
 
 // add takes one change. It keeps the rows, and may complete them.
@@ -177,6 +197,9 @@ func (f *folder) entry(t *netChanges, row change.Row) *netRow {
 			t.index = map[string]int{}
 		}
 		t.index[string(f.key)], t.rows = i, append(t.rows, netRow{})
+		if !t.shape.keyless {
+			t.rows[i].rank = rank(row[t.shape.identity[0].place].Text)
+		}
 		f.size += len(f.key)
 	}
 	return &t.rows[i]
@@ -218,6 +241,7 @@ func (f *folder) settle(t *netChanges) {
 	}
 	deletes, inserts := write{shape: t.shape, kind: change.Delete}, write{shape: t.shape, kind: change.Insert}
 	var updates []write
+	slices.SortFunc(t.rows, netRow.compare)
 	for _, e := range t.rows {
 		if e.removed != nil {
 			deletes.old = append(deletes.old, e.removed)

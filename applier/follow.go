@@ -27,7 +27,9 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 		var progressed bool
 		var err error
 		if s.copy == nil || !s.cursor.at.Before(s.copy.At) || !last.Before(s.copy.At) {
-			progressed, err = s.apply(ctx, change.Position{})
+			if progressed, err = s.apply(ctx, change.Position{}); !progressed && err == nil {
+				progressed, err = s.applyEarly(ctx)
+			}
 		} else {
 			f.inbox.widen()
 		}

@@ -19,9 +19,8 @@ const (
 )
 
 // inbox holds the chunks that have arrived and are not applied yet: in memory
-// while they are few, and otherwise in scratch files. A transaction is applied
-// only once all of it is here, so a slow link never holds a database transaction
-// open, and a failed batch can be tried again in another way.
+// while they are few, and otherwise in scratch files. So a slow link need not
+// hold a database transaction open, and a failed batch can be tried again in another way.
 type inbox struct {
 	scratch string
 
@@ -86,9 +85,7 @@ func (in *inbox) put(ctx context.Context, c change.Chunk, encoded []byte) error 
 	if !c.Open {
 		in.closed = in.first + len(in.frames)
 	}
-	if !c.Open || in.full() {
-		in.signal()
-	}
+	in.signal()
 	return nil
 }
 

@@ -12,10 +12,8 @@ import (
 )
 
 const (
-	// Up to this many rows, planning a statement would cost more than running it.
-	cachedPlanRows = 64
-	maxPrepared    = 500
-	maxQueued      = 2000
+	maxPrepared = 500
+	maxQueued   = 2000
 )
 
 // pipeline sends the statements of one transaction in few round trips.
@@ -72,7 +70,8 @@ func (p *pipeline) queuePrepared(ctx context.Context, sql string, params [][]byt
 
 var binaryFormat = []int16{pgx.BinaryFormatCode}
 
-// forceIndexes keeps a cached plan that was made for a small table from scanning a large one.
+// forceIndexes keeps a plan that was cached for a small table from scanning a large
+// one. Even for a big batch, the scan that the planner would choose is slower.
 func (p *pipeline) forceIndexes(ctx context.Context, force bool) error {
 	if force == p.forcingIndexes {
 		return nil
@@ -85,7 +84,7 @@ func (p *pipeline) forceIndexes(ctx context.Context, force bool) error {
 
 // queueQuery adds a query, and sends what has gathered if that is a lot.
 func (p *pipeline) queueQuery(ctx context.Context, q query, r result) error {
-	cached := q.runner == "" && q.byIndex && len(q.params) > 0 && len(q.params[0].rows) <= cachedPlanRows
+	cached := q.runner == "" && q.byIndex && len(q.params) > 0
 	if err := p.forceIndexes(ctx, cached); err != nil {
 		return err
 	}

@@ -64,6 +64,7 @@ type stream struct {
 	copy        *tableCopy // downloaded, and not yet committed
 	needCopy    bool
 	want        []uint32 // tables to copy although their description has not changed
+	triedEarly  change.Position
 	caution     caution
 	stuck       standstill
 	cache       map[uint32]*shape

@@ -1,7 +1,6 @@
 package applier
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -153,11 +152,7 @@ func (t *transaction) write(ctx context.Context, w write, origin string, txn cha
 }
 
 func (t *transaction) copyRows(ctx context.Context, w write) (int64, error) {
-	var text []byte
-	for _, row := range w.new {
-		text = appendCopyRow(text, w.shape.columns, row)
-	}
-	tag, err := t.conn.PgConn().CopyFrom(ctx, bytes.NewReader(text), w.shape.copyIn())
+	tag, err := t.conn.PgConn().CopyFrom(ctx, &copyReader{columns: w.shape.columns, rows: w.new}, w.shape.copyIn())
 	return tag.RowsAffected(), err
 }
 

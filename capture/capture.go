@@ -75,6 +75,7 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	if err != nil {
 		return fmt.Errorf("starting logical decoding: %w", err)
 	}
+	defer source.socket.release()
 	group, running := errgroup.WithContext(ctx)
 	c.recent.reset()
 	c.marks.start()

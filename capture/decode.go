@@ -23,6 +23,7 @@ type decoder struct {
 
 	fingerprints map[uint32]uint32
 	body         []byte
+	burst        int // messages since the server last ran out of log
 
 	txn     change.Transaction
 	open    bool
@@ -77,8 +78,12 @@ func (d *decoder) announce(through change.Position) {
 // idle is called before each wait for the server: nothing waits to fill a chunk.
 func (d *decoder) idle() error { return d.builder.Flush() }
 
+// behind reports whether much more is about to come: commits of a backlog, or the rest of a large transaction.
+func (d *decoder) behind() bool { return d.burst > 200 }
+
 // caughtUp hears that the server has sent every commit up to lsn.
 func (d *decoder) caughtUp(lsn uint64) error {
+	d.burst = 0
 	if d.open || d.ready != nil {
 		return nil
 	}
@@ -90,6 +95,7 @@ func (d *decoder) caughtUp(lsn uint64) error {
 }
 
 func (d *decoder) message(m []byte) error {
+	d.burst++
 	kind, body := pglogrepl.MessageType(m[0]), m[1:]
 	switch kind {
 	case pglogrepl.MessageTypeBegin:

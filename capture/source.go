@@ -28,23 +28,22 @@ const (
 // source is a replication connection. It is read without the driver, whose cost
 // per message is as much as all the rest of capture.
 type source struct {
-	conn  net.Conn
-	in    *bufio.Reader
-	asked chan struct{} // the server wants a status now
-}
-
-func connectForReplication(ctx context.Context, url string) (*pgconn.PgConn, error) {
-	config, err := pg.Config(url, "capture", pg.Settings{"replication": "database", "wal_sender_timeout": "60s"})
-	if err != nil {
-		return nil, err
-	}
-	return pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
+	conn   net.Conn // the socket, or TLS over it
+	socket *socket
+	in     *bufio.Reader
+	asked  chan struct{} // the server wants a status now
 }
 
 // openSource starts at the slot's own position, even if the queue is further,
 // so that the decoder can check that the queue's last commit is still there.
 func openSource(ctx context.Context, url string, s start) (*source, error) {
-	conn, err := connectForReplication(ctx, url)
+	config, err := pg.Config(url, "capture", pg.Settings{"replication": "database", "wal_sender_timeout": "60s"})
+	if err != nil {
+		return nil, err
+	}
+	src := &source{asked: make(chan struct{}, 1)}
+	config.ConnConfig.DialFunc = dialSocket(config.ConnConfig.DialFunc, &src.socket)
+	conn, err := pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -59,8 +58,11 @@ func openSource(ctx context.Context, url string, s start) (*source, error) {
 	}
 	command := &pgproto3.Query{String: fmt.Sprintf(
 		`START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names 'satchel', messages 'true')`, s.slot, pglogrepl.LSN(s.confirmed))}
-	src := &source{conn: raw.Conn, in: bufio.NewReaderSize(raw.Conn, bufferSize), asked: make(chan struct{}, 1)}
-	if err := src.send(command); err != nil {
+	src.conn, src.in = raw.Conn, bufio.NewReaderSize(raw.Conn, bufferSize)
+	if err = src.send(command); err == nil {
+		err = src.socket.detach()
+	}
+	if err != nil {
 		return nil, errors.Join(err, raw.Conn.Close())
 	}
 	return src, nil
@@ -75,10 +77,9 @@ func (s *source) send(message pgproto3.FrontendMessage) error {
 }
 
 // confirm tells the server what the queue has on disk. It goes on while the reader
-// is held up, as the server would hang up otherwise, and closes the connection at the end.
+// is held up, as the server would hang up otherwise, and at its end stops the reader.
 func (s *source) confirm(ctx context.Context, queue Queue) error {
-	defer context.AfterFunc(ctx, func() { _ = s.conn.SetDeadline(time.Now()) })()
-	defer func() { _ = s.conn.Close() }() // the slot's state does not depend on how
+	defer s.socket.interrupt()
 	ticker := time.NewTicker(statusEvery)
 	defer ticker.Stop()
 	_, moved := queue.Durable()
@@ -121,20 +122,13 @@ func (s *source) read(d *decoder) error {
 			if err := d.idle(); err != nil {
 				return err
 			}
-			if err := s.conn.SetReadDeadline(time.Now().Add(silence)); err != nil {
-				return err
-			}
 		}
+		s.socket.burst = d.behind()
 		header, err := s.in.Peek(5)
 		if err != nil {
 			return lost(err)
 		}
 		kind, size := header[0], 1+int(binary.BigEndian.Uint32(header[1:]))
-		if size > s.in.Buffered() {
-			if err := s.conn.SetReadDeadline(time.Now().Add(silence)); err != nil {
-				return err
-			}
-		}
 		var message []byte
 		if size <= bufferSize {
 			large = nil

@@ -1,0 +1,112 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sys/unix"
+)
+
+// socket is a connection that can leave Go's poller during a burst. The server
+// writes each row by itself, and waking the poller for each one costs both
+// processes more than decoding does. Until detach it is an ordinary connection.
+type socket struct {
+	net.Conn
+	detached bool
+	fd       int
+	// polled is the same socket, registered with the poller; nil during a burst.
+	polled *os.File
+	// burst is the reader's word that more is about to come.
+	burst bool
+}
+
+// dialSocket makes dial's connections sockets, and keeps the last one in *last.
+func dialSocket(dial pgconn.DialFunc, last **socket) pgconn.DialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		*last = &socket{Conn: conn}
+		return *last, nil
+	}
+}
+
+func duplicate(fd uintptr) (int, error) { return unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }
+
+// detach must precede the socket's use by more than one goroutine.
+func (s *socket) detach() error {
+	conn, ok := s.Conn.(syscall.Conn)
+	if !ok {
+		return errors.ErrUnsupported
+	}
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if control := raw.Control(func(fd uintptr) { s.fd, err = duplicate(fd) }); control != nil || err != nil {
+		return errors.Join(control, err)
+	}
+	s.detached = true
+	return s.Conn.Close()
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if !s.detached {
+		return s.Conn.Read(p)
+	}
+	for naps := 0; s.burst && naps < 4; naps++ {
+		s.leavePoller()
+		_, _ = unix.Select(0, nil, nil, nil, &unix.Timeval{Usec: 150}) // Go's timers are too coarse
+		if n, err := unix.Read(s.fd, p); n > 0 {
+			return n, nil
+		} else if err == nil {
+			return 0, io.EOF
+		}
+	}
+	if s.polled == nil {
+		fd, err := duplicate(uintptr(s.fd))
+		if err != nil {
+			return 0, err
+		}
+		s.polled = os.NewFile(uintptr(fd), "replication")
+	}
+	if err := s.polled.SetReadDeadline(time.Now().Add(silence)); err != nil {
+		return 0, err
+	}
+	return s.polled.Read(p)
+}
+
+func (s *socket) leavePoller() {
+	if s.polled != nil {
+		_ = s.polled.Close() // the socket stays open
+		s.polled = nil
+	}
+}
+
+// Write never waits once detached: a server that lets short status messages pile up is gone.
+func (s *socket) Write(p []byte) (int, error) {
+	if !s.detached {
+		return s.Conn.Write(p)
+	}
+	n, err := unix.Write(s.fd, p)
+	if err == nil && n < len(p) {
+		err = io.ErrShortWrite
+	}
+	return max(n, 0), err
+}
+
+// interrupt ends a Read, from any goroutine.
+func (s *socket) interrupt() { _ = unix.Shutdown(s.fd, unix.SHUT_RDWR) } // fails if it has ended already
+
+// release frees a detached socket that is out of use.
+func (s *socket) release() {
+	s.leavePoller()
+	_ = unix.Close(s.fd) // nothing is left to lose
+}
