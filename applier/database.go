@@ -70,7 +70,7 @@ type Database struct {
 
 // New returns a Database with no streams.
 func New(o Options) (*Database, error) {
-	pool, err := pg.NewPool(o.URL, "apply", sharedConnections, applySettings)
+	pool, err := pg.NewPool(o.URL, "apply", 1, sharedConnections, applySettings)
 	return &Database{Options: o, pool: pool, untangling: semaphore.NewWeighted(1), streams: map[string]*stream{}, committed: make(chan struct{})}, err
 }
 

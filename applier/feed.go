@@ -16,7 +16,7 @@ import (
 	"satchel/internal/wire"
 )
 
-const ackEvery = 2 * time.Second
+const ackEvery = 4 * time.Second
 
 // conversation is one full-duplex request to the origin's node.
 type conversation struct {

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	persistEvery = 500 * time.Millisecond
+	persistEvery = 750 * time.Millisecond
 	// The view satchel.streams calls a stream offline whose row is much older than this.
 	touchEvery = 2 * time.Second
 	tidyEvery  = time.Minute

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -78,25 +79,40 @@ func (d *duel) delay() {
 	d.theirLink.Delay(15 * time.Millisecond)
 }
 
+// BenchmarkFirstCopy copies into a table that exists, as built-in replication must,
+// and then has Satchel create it, which lets it build the index afterwards.
 func BenchmarkFirstCopy(b *testing.B) {
 	d := newDuel(b, 1, false, createEvents, "event")
 	addEvents(b, d.origin.DB, 4_000_000, 200)
 	size := d.origin.Text(`SELECT pg_size_pretty(pg_table_size('event'))`)
-	var ours, theirs []time.Duration
-	for range *rounds {
+	d.origin.Node.Start()
+	wait(b, d.origin.Node)
+	var spooling, existing, created, theirs []time.Duration
+	copyOurs := func(then string) time.Duration {
 		d.settle()
-		ours = append(ours, timed(func() {
-			d.cluster.Start()
+		copies := strings.Count(d.replica.Log(), "receiving a copy")
+		took := timed(func() {
+			spooling = append(spooling, timed(func() {
+				for d.replica.Start(); strings.Count(d.replica.Log(), "receiving a copy") == copies && d.replica.Running(); {
+					time.Sleep(20 * time.Millisecond)
+				}
+			}))
 			wait(b, d.replica)
-		}))
-		d.settle()
-		theirs = append(theirs, timed(d.subscribe))
-		d.requireEqual()
-
+		})
+		requireEqual(b, d.origin.DB, d.ours[0], "event")
 		d.replica.Stop()
 		d.replica.Exits(0, "remove")
-		exec(b, d.ours[0], `TRUNCATE event`)
+		exec(b, d.ours[0], then)
+		return took
+	}
+	for range *rounds {
+		existing, created = append(existing, copyOurs(`DROP TABLE event`)), append(created, copyOurs(`TRUNCATE event`))
+		d.settle()
+		theirs = append(theirs, timed(d.subscribe))
+		requireEqual(b, d.origin.DB, d.theirs[0], "event")
 		exec(b, d.theirs[0], `DROP SUBSCRIPTION theirs0`, `TRUNCATE event`)
 	}
-	sayTimes("first copy of "+size, ours, theirs)
+	sayTimes("first copy of "+size+", into a table that exists", existing, theirs)
+	sayTimes("first copy of "+size+", creating the table", created, theirs)
+	say("of which spooling at the origin", fmt.Sprintf("%.2f s", median(spooling).Seconds()))
 }

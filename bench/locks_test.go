@@ -136,7 +136,7 @@ func (p peers) redlock() lockers {
 // throughput runs clients for a few seconds, and returns locked transactions per
 // second. Each inserts a row into its site's table, which is replicated either way.
 func throughput(b *testing.B, dbs []*testbed.DB, make lockers, clients int, oneKey bool) float64 {
-	const period = 4 * time.Second
+	const period = 2 * time.Second
 	ctx := long(b)
 	var done atomic.Int64
 	var loops []func(until time.Time) error

@@ -93,17 +93,16 @@ func BenchmarkUniversity(b *testing.B) {
 	}
 	spread := fanOut(b, dbs, m[0])
 	say(fmt.Sprintf("a commit visible in all %d replicas", len(m[0].Replicas)),
-		fmt.Sprintf("median %.0f ms, slowest %.0f ms", milliseconds(median(spread)), milliseconds(slices.Max(spread))))
+		fmt.Sprintf("median %.0f ms; the first %.0f ms, the slowest after it %.0f ms",
+			milliseconds(median(spread)), milliseconds(spread[0]), milliseconds(slices.Max(spread[1:]))))
 	say("idle, per node", idleCost(b, c.Nodes))
 }
 
-// fanOut times commits until they can be read everywhere. Every fifth comes after
-// a pause long enough for the replicas to have given their connections back.
+// fanOut times commits until they can be read everywhere. The first finds the
+// replicas' caches cold, as they have written nothing since their copies.
 func fanOut(b *testing.B, dbs map[string]*testbed.DB, rule placement.Rule) (times []time.Duration) {
 	for i := range 15 {
-		if time.Sleep(300 * time.Millisecond); i%5 == 0 {
-			time.Sleep(21 * time.Second)
-		}
+		time.Sleep(300 * time.Millisecond)
 		id := tableRows + 1 + i
 		dbs[rule.Primary].Exec(`INSERT INTO t0 VALUES ($1, 'new')`, id)
 		times = append(times, timed(func() {
@@ -116,7 +115,7 @@ func fanOut(b *testing.B, dbs map[string]*testbed.DB, rule placement.Rule) (time
 }
 
 func idleCost(b *testing.B, nodes []*testbed.Node) string {
-	const period = 20 * time.Second
+	const period = 10 * time.Second
 	used := func() (times []time.Duration) {
 		for _, n := range nodes {
 			times = append(times, cpu(b, n.Process().PID()))

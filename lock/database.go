@@ -55,7 +55,7 @@ type transaction struct {
 }
 
 func newDatabase(name, url string) (*database, error) {
-	pool, err := pg.NewPool(url, "locks", 2, pg.Settings{"plan_cache_mode": "force_generic_plan"})
+	pool, err := pg.NewPool(url, "locks", 0, 2, pg.Settings{"plan_cache_mode": "force_generic_plan"})
 	return &database{name: name, pool: pool, opened: time.Now(), prepared: make(chan struct{}, 1), stirred: make(chan struct{}, 1),
 		txns: map[ledger.Txn]*transaction{}, byXID: map[uint32]*transaction{}}, err
 }

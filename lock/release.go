@@ -11,7 +11,7 @@ import (
 const (
 	// The log announces most commits. Rollbacks, and commits that are not flushed
 	// or not decoded, are found by looking: often at first, then less so.
-	shortestLook, longestLook = 2 * time.Millisecond, 50 * time.Millisecond
+	shortestLook, longestLook = 5 * time.Millisecond, 50 * time.Millisecond
 	thoroughEvery             = time.Second
 	// decoderLead is how long to give the log to show a commit that a look found first.
 	decoderLead = 2 * time.Millisecond

@@ -51,7 +51,7 @@ var errPreparing = errors.New("the database is being prepared")
 func (n *node) openDatabase(name string, c *config.Config) (_ *database, err error) {
 	db := &database{node: n, name: name, url: c.Databases[name], log: n.Log.With("database", name), remap: make(chan struct{}, 1), fault: errPreparing}
 	db.advised = map[string]bool{}
-	if db.pool, err = pg.NewPool(db.url, "node", 2, nil); err != nil {
+	if db.pool, err = pg.NewPool(db.url, "node", 0, 2, nil); err != nil {
 		return nil, fmt.Errorf("%s: %w", c.Where("databases", name), err)
 	}
 	db.applier, err = applier.New(applier.Options{

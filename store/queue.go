@@ -18,7 +18,7 @@ import (
 
 const (
 	// The tail is written once it is this old or this large, and holds capture up at maxTail.
-	flushEvery = 500 * time.Millisecond
+	flushEvery = time.Second
 	flushSize  = 2 << 20
 	maxTail    = 16 << 20
 )

@@ -50,7 +50,7 @@ func newFixture(t *testing.T, createOptions string) *fixture {
 }
 
 func (f *fixture) listen() {
-	pool, err := pg.NewPool(f.URL, "test", 1, nil)
+	pool, err := pg.NewPool(f.URL, "test", 0, 1, nil)
 	testdb.Must(f.t, err)
 	f.t.Cleanup(pool.Close)
 	f.server, err = Listen(map[string]pg.Querier{"hr": pool}, slog.New(slog.DiscardHandler))

@@ -24,7 +24,7 @@ type site struct {
 }
 
 func newSite(name, url string, rules func() placement.Map) *site {
-	pool, err := pg.NewPool(url, "delete", 2, pg.Settings{"lock_timeout": "5s"})
+	pool, err := pg.NewPool(url, "delete", 0, 2, pg.Settings{"lock_timeout": "5s"})
 	return &site{name: name, rules: rules, pool: pool, fault: err}
 }
 

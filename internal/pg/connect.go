@@ -89,9 +89,9 @@ func Close(conn *pgx.Conn) {
 	_ = conn.Close(ctx) // the socket is closed either way
 }
 
-// NewPool makes a pool that connects on first use and gives idle connections back.
+// NewPool makes a pool that gives idle connections back, down to kept.
 // It reads url each time, so a certificate or password file can be mended while the node runs.
-func NewPool(url, job string, size int32, extra Settings) (*pgxpool.Pool, error) {
+func NewPool(url, job string, kept, size int32, extra Settings) (*pgxpool.Pool, error) {
 	config, err := Config("sslmode=disable", job, nil)
 	if err != nil {
 		return nil, err
@@ -103,7 +103,7 @@ func NewPool(url, job string, size int32, extra Settings) (*pgxpool.Pool, error)
 		}
 		return err
 	}
-	config.MaxConns, config.MinConns = size, 0
+	config.MaxConns, config.MinConns = size, kept
 	config.MaxConnIdleTime, config.HealthCheckPeriod = 15*time.Second, 5*time.Second
 	return pgxpool.NewWithConfig(context.Background(), config)
 }

@@ -197,7 +197,7 @@ type rowsWriter struct {
 
 func newRowsWriter(file *os.File, report func(int64)) (*rowsWriter, error) {
 	packer, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithAllLitEntropyCompression(true),
-		zstd.WithWindowSize(1<<20), zstd.WithEncoderConcurrency(1))
+		zstd.WithWindowSize(1<<20), zstd.WithEncoderConcurrency(2))
 	return &rowsWriter{file: file, packer: packer, buffer: bufio.NewWriterSize(packer, 64<<10), report: report}, err
 }
 

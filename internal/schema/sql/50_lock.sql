@@ -73,6 +73,7 @@ DECLARE
     signature bytea := satchel_private.sign(request);
     began     timestamptz := clock_timestamp();
     remark_at interval := interval '2s';
+    slept     text; -- an assignment costs far less than PERFORM, which starts the executor
     reply     bytea;
 BEGIN
     IF signature IS NULL THEN
@@ -98,7 +99,7 @@ BEGIN
             remark_at := remark_at + least(greatest(remark_at - interval '2s', interval '1s'), interval '10s');
         END IF;
         -- Longer naps spare the CPU in a long wait, and add little to it.
-        PERFORM pg_sleep(least(greatest(date_part('epoch', clock_timestamp() - began) / 16, 0.001), 0.01));
+        slept := pg_sleep(least(greatest(date_part('epoch', clock_timestamp() - began) / 16, 0.001), 0.01));
     END LOOP;
     SELECT decode(r.hex, 'hex') INTO reply FROM satchel_private.dblink_get_result('satchel node') AS r (hex text);
     -- The empty result that follows frees the connection for the next request.
