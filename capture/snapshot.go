@@ -25,7 +25,7 @@ func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, change.Position, err
 		return nil, change.Position{}, err
 	}
 	conn, err := pg.Connect(ctx, c.URL, "copy", nil)
-	for tries := time.Duration(0); err == nil; tries++ {
+	for pause := time.Duration(0); err == nil; pause += 50 * time.Microsecond {
 		var at change.Position
 		if at, err = c.trySnapshot(ctx, conn); err == nil && !at.IsZero() {
 			return conn, at, nil
@@ -34,7 +34,7 @@ func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, change.Position, err
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(min(tries*50*time.Microsecond, 100*time.Millisecond)):
+		case <-time.After(min(pause, 100*time.Millisecond)):
 		}
 	}
 	if conn != nil {

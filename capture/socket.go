@@ -54,7 +54,7 @@ func (s *socket) detach() error {
 		return errors.Join(control, err)
 	}
 	s.detached = true
-	return s.Conn.Close()
+	return s.Close()
 }
 
 func (s *socket) Read(p []byte) (int, error) {

@@ -58,7 +58,8 @@ func replay(t *testing.T, chunks []Chunk) (got [][]string) {
 		next = c.End()
 		records, err := c.Records()
 		begins, last, table := 0, c.After, uint32(0)
-		for r := (Record{}); err == nil && len(records) > 0; {
+		for err == nil && len(records) > 0 {
+			var r Record
 			switch r, records, _ = Next(records); r.Kind {
 			case Begin:
 				txn, err = r.Begin()

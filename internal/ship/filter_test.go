@@ -20,7 +20,8 @@ import (
 // received lists a chunk's rows by the number that each starts with, and its descriptions by name and fate.
 func received(t *testing.T, c change.Chunk) (items []string) {
 	records, err := c.Records()
-	for r := (change.Record{}); err == nil && len(records) > 0; {
+	for err == nil && len(records) > 0 {
+		var r change.Record
 		if r, records, err = change.Next(records); r.Kind == change.Insert {
 			number, _, _ := strings.Cut(string(r.Body), " ")
 			items = append(items, number)
