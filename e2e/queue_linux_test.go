@@ -30,11 +30,12 @@ func TestFullDiskLosesNothing(t *testing.T) {
 
 	lift := limitFiles(t, s.hr.Node, 512<<10)
 	addNoise(s.hr.DB, 2000)
+	written := s.hr.Text(`SELECT pg_current_wal_lsn()`)
 	s.hr.Exec(editPeople)
 	s.hr.Node.AwaitStatus(func(report status.Report) error {
 		return testbed.Mentions(fmt.Sprint(report), unix.EFBIG.Error())
 	})
-	s.library.Node.Exits(1, "wait", "--timeout", "1s")
+	s.hr.Expect(`SELECT confirmed_flush_lsn < '`+written+`' FROM pg_replication_slots`, "t")
 	lift()
 	s.converge()
 	s.library.Expect(`SELECT xmin FROM person WHERE id = 99`, untouched)

@@ -227,3 +227,19 @@ func processorTime(conn *pgx.Conn) (spent time.Duration) {
 	}
 	return spent
 }
+
+// A parallel pg_restore does this.
+func TestSchemaChangeOfAParentDoesNotWaitForItsPartitions(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE visit (id int NOT NULL) PARTITION BY LIST (id); CREATE TABLE visit_rest PARTITION OF visit DEFAULT`)
+	s.Start()
+	s.converge()
+	load := s.hr.Connect()
+	_, err := load.Exec(testbed.Context(t), `BEGIN; TRUNCATE visit_rest`)
+	testbed.Must(t, err)
+	s.hr.Exec(`SET LOCAL lock_timeout = '10s'; ALTER TABLE ONLY visit ADD PRIMARY KEY (id)`)
+	_, err = load.Exec(testbed.Context(t), `INSERT INTO visit_rest VALUES (1); COMMIT`)
+	testbed.Must(t, err)
+	s.converge()
+}

@@ -197,17 +197,23 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     named oid[];
     others oid[];
+    altered oid[];
 BEGIN
     SELECT array_agg(DISTINCT rel) FILTER (WHERE rel IS NOT NULL), array_agg(id) FILTER (WHERE rel IS NULL) INTO named, others
     FROM unnest(objects) AS id, LATERAL (SELECT coalesce(
         (SELECT oid FROM pg_class WHERE oid = id AND relkind IN ('r', 'p')),
         (SELECT indrelid FROM pg_index WHERE indexrelid = id),
         (SELECT nullif(conrelid, 0) FROM pg_constraint WHERE oid = id)) OFFSET 0) AS owner(rel);
-    RETURN named || satchel_private.family(ARRAY(
+    altered := ARRAY(
         SELECT rel FROM (
             SELECT unnest(satchel_private.family(named))
             UNION SELECT rel::oid FROM satchel_private.published WHERE uses && named OFFSET 0) AS near(rel)
-        WHERE satchel_private.is_altered(rel)
+        WHERE satchel_private.is_altered(rel));
+    -- A parent that has its own entry, under the same name, leaves its unaltered partitions
+    -- out: locking them would deadlock with a load that has one and wants the parent.
+    RETURN named || altered || satchel_private.family(ARRAY(
+        SELECT id FROM unnest(altered) AS id WHERE NOT EXISTS (
+            SELECT FROM satchel_private.published WHERE rel = id::regclass AND entry #> '{table,path}' = to_jsonb(satchel_private.path(id)))
         UNION SELECT rel::oid FROM satchel_private.published WHERE uses && others
         UNION SELECT oid FROM pg_class -- a schema's new name may bring its tables into the map
               WHERE EXISTS (SELECT FROM pg_namespace WHERE oid = ANY (others)) AND relnamespace = ANY (others) AND relkind IN ('r', 'p')));
