@@ -32,8 +32,10 @@ var applySettings = pg.Settings{
 	"session_replication_role": "replica",
 	// A lost commit is only sent again: the origin hears of it once persist has flushed it.
 	"synchronous_commit": "off",
-	// A stream that waits for a lock must give its connection back to the others.
-	"lock_timeout": "2s",
+	// In a deadlock with the application, the stream must be the one to lose. PostgreSQL
+	// looks for one after a second of waiting, and fails the session that looked. So a
+	// stream that closes the circle looks at once, and one that waited first gives up sooner.
+	"deadlock_timeout": "5ms", "lock_timeout": "750ms",
 	// Remedies are read out of some messages.
 	"lc_messages": "C",
 }

@@ -73,6 +73,7 @@ func TestLockEndsInACrashThatReusesItsTransactionID(t *testing.T) {
 				Server: localpg.Options{Settings: localpg.Settings{"autovacuum": "off", "wal_writer_delay": "10s"}}})
 			s.Map() // replication would flush the log all the time
 			s.Start()
+			s.Sync()
 			s.hold(s.b, "ready").exec(`COMMIT`)
 			s.a.Await(`SELECT count(*) FROM satchel_private.lock_past`, "1")
 			testbed.Eventually(t, func() error { return s.reuseID(crash) })

@@ -86,10 +86,13 @@ func (n *Node) Thaw() {
 	Must(n.t, n.Process().Signal(syscall.SIGCONT))
 }
 
-// Reload writes Config and sends SIGHUP. The node takes it up a moment later.
+// Reload writes Config, sends SIGHUP, and returns once the node has accepted or
+// refused the file. Only Wait tells that its databases have followed.
 func (n *Node) Reload() {
 	n.t.Helper()
+	before := len(n.Log())
 	Must(n.t, n.Node.Reload())
+	Eventually(n.t, func() error { return Mentions(n.Log()[before:], "the file was re") }) // reloaded, or refused
 }
 
 // Map replaces this node's rules alone, and reloads it if it runs.

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"satchel/internal/testbed/testdb"
+
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 )
@@ -29,7 +31,10 @@ type Page struct {
 // page throws an exception or breaks its content policy.
 func Open(t *testing.T, url string) *Page {
 	t.Helper()
+	profile, err := os.MkdirTemp(testdb.Workspace(t).Dir, "browser")
+	testdb.Must(t, err)
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.UserDataDir(profile), chromedp.Env("TMPDIR="+profile), // Chromium leaves folders in both
 		chromedp.DisableGPU,
 		chromedp.WSURLReadTimeout(patience),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0),

@@ -55,7 +55,14 @@ BEGIN
     RETURN satchel_private.role_runner(rel, owner);
 END $$;
 
--- The same for any role that has rights on the table.
+-- Two transactions that both create a role's runner, or grant it a right, would
+-- collide in the catalog. Whichever is second waits here, and then repeats it harmlessly.
+CREATE OR REPLACE FUNCTION satchel_private.lock_role(role name) RETURNS void
+LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(hashtext('satchel role'), hashtext(role))
+$$;
+
+-- Like owner_runner, for any role that has rights on the table.
 CREATE OR REPLACE FUNCTION satchel_private.role_runner(rel regclass, owner pg_roles) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -68,11 +75,13 @@ BEGIN
             SELECT t.typnamespace FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid WHERE a.attrelid = rel
         LOOP
             CONTINUE WHEN has_schema_privilege(owner.oid, schema, 'USAGE');
+            PERFORM satchel_private.lock_role(owner.rolname);
             EXECUTE format('GRANT USAGE ON SCHEMA %s TO satchel_owner', schema);
         END LOOP;
     END IF;
     runner := 'as_' || md5(owner.rolname);
     IF NOT EXISTS (SELECT FROM pg_proc WHERE proname = runner::name AND pronamespace = 'satchel_private'::regnamespace AND proowner = owner.oid) THEN
+        PERFORM satchel_private.lock_role(owner.rolname);
         -- Deferred triggers must fire in here, not at COMMIT with the node's rights.
         EXECUTE format($create$
             CREATE OR REPLACE FUNCTION satchel_private.%1$I(statement text, data text[], returns_rows boolean) RETURNS SETOF text[]

@@ -58,7 +58,7 @@ BEGIN
     ELSIF NOT (SELECT rolsuper FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner WHERE c.oid = rel) THEN
         RETURN satchel_private.owner_runner(rel);
     END IF;
-    PERFORM satchel_private.ensure_role('satchel_owner');
+    PERFORM satchel_private.ensure_role('satchel_owner'), satchel_private.lock_role('satchel_owner');
     EXECUTE format('GRANT SELECT ON %s TO satchel_owner', rel);
     RETURN satchel_private.role_runner(rel, (SELECT r FROM pg_roles r WHERE rolname = 'satchel_owner'));
 END $$;
