@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 
@@ -24,6 +25,7 @@ type decoder struct {
 	fingerprints map[uint32]uint32
 	body         []byte
 	burst        int // messages since the server last ran out of log
+	flushed      time.Time
 
 	txn     change.Transaction
 	open    bool
@@ -75,8 +77,14 @@ func (d *decoder) announce(through change.Position) {
 	}
 }
 
-// idle is called before each wait for the server: nothing waits to fill a chunk.
-func (d *decoder) idle() error { return d.builder.Flush() }
+// flush is called before each wait for the server: no commit waits for a later one.
+func (d *decoder) flush() error {
+	d.flushed = time.Now()
+	return d.builder.Flush()
+}
+
+// overdue bounds how long a burst may fill a chunk. Small chunks would cost both nodes more than their rows do.
+func (d *decoder) overdue() bool { return time.Since(d.flushed) > 25*time.Millisecond }
 
 // behind reports whether much more is about to come: commits of a backlog, or the rest of a large transaction.
 func (d *decoder) behind() bool { return d.burst > 200 }
@@ -87,7 +95,7 @@ func (d *decoder) caughtUp(lsn uint64) error {
 	if d.open || d.ready != nil {
 		return nil
 	}
-	if err := d.builder.Flush(); err != nil {
+	if err := d.flush(); err != nil {
 		return err
 	}
 	d.capture.Queue.Advance(lsn)

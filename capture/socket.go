@@ -24,7 +24,12 @@ type socket struct {
 	polled *os.File
 	// burst is the reader's word that more is about to come.
 	burst bool
+	// beforeWait is called when a Read may have to wait for long.
+	beforeWait func() error
 }
+
+// nap lets messages gather during a burst. A Unix socket holds about a millisecond's worth.
+const nap = 400 * time.Microsecond
 
 // dialSocket makes dial's connections sockets, and keeps the last one in *last.
 func dialSocket(dial pgconn.DialFunc, last **socket) pgconn.DialFunc {
@@ -61,14 +66,17 @@ func (s *socket) Read(p []byte) (int, error) {
 	if !s.detached {
 		return s.Conn.Read(p)
 	}
-	for naps := 0; s.burst && naps < 4; naps++ {
+	for naps := 0; s.burst && naps < 2; naps++ {
 		s.leavePoller()
-		_, _ = unix.Select(0, nil, nil, nil, &unix.Timeval{Usec: 150}) // Go's timers are too coarse
+		_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(nap.Nanoseconds()))) // Go's timers are too coarse
 		if n, err := unix.Read(s.fd, p); n > 0 {
 			return n, nil
 		} else if err == nil {
 			return 0, io.EOF
 		}
+	}
+	if err := s.beforeWait(); err != nil {
+		return 0, err
 	}
 	if s.polled == nil {
 		fd, err := duplicate(uintptr(s.fd))

@@ -117,9 +117,10 @@ const postgresEpoch = 946684800 * 1e6
 // read hands the stream to the decoder until it fails.
 func (s *source) read(d *decoder) error {
 	var large []byte
+	s.socket.beforeWait = d.flush
 	for {
-		if s.in.Buffered() < 5 {
-			if err := d.idle(); err != nil {
+		if s.in.Buffered() < 5 && d.overdue() {
+			if err := d.flush(); err != nil {
 				return err
 			}
 		}
