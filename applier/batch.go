@@ -1,6 +1,7 @@
 package applier
 
 import (
+	"cmp"
 	"context"
 	"maps"
 
@@ -31,6 +32,8 @@ type batch struct {
 	values  []change.Value
 	entries []catalog.Entry // of one DDL statement
 	labels  *reshape.Labels
+	inserts int // how many of the latest changes were inserts into table
+	pour    *pour
 
 	// pending is the copy that the batch must begin with, until it has.
 	pending *tableCopy
@@ -63,7 +66,7 @@ func (b *batch) step(ctx context.Context, txn change.Transaction) error {
 	b.txn, b.table = txn, nil
 	b.count++
 	err := b.cursor.transaction(txn, func(r change.Record) error { return b.record(ctx, r) })
-	if err != nil {
+	if err := cmp.Or(err, b.endInserts()); err != nil {
 		return err
 	}
 	return b.reshape(ctx)
@@ -71,22 +74,32 @@ func (b *batch) step(ctx context.Context, txn change.Transaction) error {
 
 func (b *batch) record(ctx context.Context, r change.Record) error {
 	switch r.Kind {
+	case change.Insert:
+		return b.row(ctx, r)
+	case change.Table:
+		return b.choose(ctx, r)
+	}
+	if err := b.endInserts(); err != nil {
+		return err
+	}
+	switch r.Kind {
 	case change.Describe:
 		return b.describe(ctx, r.Body)
-	case change.Table:
-		oid, fingerprint, err := r.Table()
-		if err != nil {
-			return err
-		}
-		return b.choose(ctx, oid, fingerprint)
-	case change.Insert, change.Update, change.Delete, change.Truncate:
+	case change.Update, change.Delete, change.Truncate:
 		return b.row(ctx, r)
 	default:
 		return change.ErrMalformed
 	}
 }
 
-func (b *batch) choose(ctx context.Context, oid, fingerprint uint32) (err error) {
+func (b *batch) choose(ctx context.Context, r change.Record) error {
+	oid, fingerprint, err := r.Table()
+	// Each part of a large transaction names its table again.
+	if same := b.table != nil && b.table.held.Table.OID == oid && b.table.fingerprint == fingerprint; err != nil || same {
+		return err
+	} else if err := b.endInserts(); err != nil {
+		return err
+	}
 	if b.table = nil; b.pending != nil && !b.pending.kept[oid] {
 		return nil // the copy has these rows
 	} else if err := b.reshape(ctx); err != nil {
@@ -115,7 +128,12 @@ func (b *batch) row(ctx context.Context, r change.Record) (err error) {
 			return change.ErrMalformed
 		}
 	}
-	b.applied = b.txn
+	if b.applied = b.txn; r.Kind == change.Insert {
+		if poured, err := b.insert(ctx, row); poured || err != nil {
+			b.values = b.values[:len(b.values)-len(row)]
+			return err
+		}
+	}
 	b.folder.add(b.table, r.Kind, old, row)
 	// A delete waits for what follows it, which may show it to be half of a move.
 	if b.folder.size += len(r.Body); b.folder.size < foldSize || r.Kind == change.Delete && b.folder.size < 2*foldSize {

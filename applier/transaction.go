@@ -121,7 +121,7 @@ func (t *transaction) write(ctx context.Context, w write, origin string, txn cha
 		}
 		return w.fault(err, origin, txn)
 	}
-	if w.kind == change.Insert && len(w.new) >= copyFromRows && s.Runner == "" && len(s.watched) == 0 && len(s.columns) > 0 {
+	if w.kind == change.Insert && len(w.new) >= copyFromRows && s.takesCopy() {
 		if err := t.flush(ctx); err != nil {
 			return err
 		}
@@ -155,6 +155,9 @@ func (t *transaction) copyRows(ctx context.Context, w write) (int64, error) {
 	tag, err := t.conn.PgConn().CopyFrom(ctx, &copyReader{columns: w.shape.columns, rows: w.new}, w.shape.copyIn())
 	return tag.RowsAffected(), err
 }
+
+// takesCopy reports whether COPY, which runs as the node and returns no rows, may insert into the table.
+func (s *shape) takesCopy() bool { return s.Runner == "" && len(s.watched) == 0 && len(s.columns) > 0 }
 
 func (s *shape) copyIn() string {
 	names := make([]string, len(s.columns))

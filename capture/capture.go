@@ -3,6 +3,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,7 +82,7 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	c.marks.start()
 	d := newDecoder(running, c, start, ready)
 	group.Go(func() error { return source.confirm(running, c.Queue) })
-	group.Go(func() error { return source.read(d) })
+	group.Go(func() error { return cmp.Or(source.read(d), d.packer.wait()) })
 	group.Go(func() error { return c.marks.run(running, conn, c.recent.prune) })
 	err = group.Wait()
 	if ctx.Err() != nil {
@@ -113,11 +114,17 @@ func (c *Capture) OnCommit(f func(xid uint32, at change.Position)) {
 	c.onCommit = f
 }
 
-func (c *Capture) committed(xid uint32, at change.Position) {
+// announce tells of commits that can now be read from the queue.
+func (c *Capture) announce(notices []notice) {
 	c.mu.Lock()
-	f := c.onCommit
+	committed := c.onCommit
 	c.mu.Unlock()
-	if f != nil {
-		f(xid, at)
+	for _, n := range notices {
+		if n.hasLock && committed != nil {
+			committed(n.xid, n.at)
+		}
+		if n.mark != "" {
+			c.marks.arrived(n.mark, n.at)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -20,12 +21,13 @@ type decoder struct {
 	capture *Capture
 	start   start
 	builder *change.Builder
+	packer  packer
 	ready   func() // nil once the queue's head has been found in the log
 
 	fingerprints map[uint32]uint32
 	body         []byte
 	burst        int // messages since the server last ran out of log
-	flushed      time.Time
+	keptUp       time.Time
 
 	txn     change.Transaction
 	open    bool
@@ -44,13 +46,10 @@ type notice struct {
 }
 
 func newDecoder(ctx context.Context, c *Capture, s start, ready func()) *decoder {
-	d := &decoder{capture: c, start: s, ready: ready, fingerprints: map[uint32]uint32{}}
-	d.builder = change.NewBuilder(s.head, func(chunk change.Chunk) error {
-		if err := c.Queue.Append(ctx, chunk); err != nil {
-			return err
-		}
-		d.announce(chunk.Last)
-		return nil
+	d := &decoder{capture: c, start: s, packer: packer{queue: c.Queue}, ready: ready, fingerprints: map[uint32]uint32{}}
+	d.builder = change.NewBuilder(s.head, func(header change.Chunk, records []byte) error {
+		due := d.takeNotices(header.Last)
+		return d.packer.put(ctx, header, records, func() { c.announce(due) })
 	})
 	// A head that the slot has passed, or that is no commit, cannot come again.
 	if s.confirmed >= s.head.LSN || s.head.Time == 0 {
@@ -64,27 +63,26 @@ func (d *decoder) found() {
 	d.ready = nil
 }
 
-func (d *decoder) announce(through change.Position) {
-	for len(d.notices) > 0 && !through.Before(d.notices[0].at) {
-		n := d.notices[0]
-		d.notices = d.notices[1:]
-		if n.hasLock {
-			d.capture.committed(n.xid, n.at)
-		}
-		if n.mark != "" {
-			d.capture.marks.arrived(n.mark, n.at)
-		}
+func (d *decoder) takeNotices(through change.Position) (due []notice) {
+	n := 0
+	for n < len(d.notices) && !through.Before(d.notices[n].at) {
+		n++
 	}
+	due, d.notices = d.notices[:n], d.notices[n:]
+	return due
 }
 
 // flush is called before each wait for the server: no commit waits for a later one.
-func (d *decoder) flush() error {
-	d.flushed = time.Now()
+func (d *decoder) flush() error { return cmp.Or(d.builder.Flush(), d.packer.wait()) }
+
+// keepUp bounds how long a burst may fill a chunk. Smaller chunks would cost both nodes more than their rows do.
+func (d *decoder) keepUp() error {
+	if time.Since(d.keptUp) < 25*time.Millisecond {
+		return nil
+	}
+	d.keptUp = time.Now()
 	return d.builder.Flush()
 }
-
-// overdue bounds how long a burst may fill a chunk. Small chunks would cost both nodes more than their rows do.
-func (d *decoder) overdue() bool { return time.Since(d.flushed) > 25*time.Millisecond }
 
 // behind reports whether much more is about to come: commits of a backlog, or the rest of a large transaction.
 func (d *decoder) behind() bool { return d.burst > 200 }

@@ -119,8 +119,8 @@ func (s *source) read(d *decoder) error {
 	var large []byte
 	s.socket.beforeWait = d.flush
 	for {
-		if s.in.Buffered() < 5 && d.overdue() {
-			if err := d.flush(); err != nil {
+		if s.in.Buffered() < 5 {
+			if err := d.keepUp(); err != nil {
 				return err
 			}
 		}

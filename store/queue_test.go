@@ -56,7 +56,7 @@ func (f *fixture) resume() {
 	f.must(f.Abandon())
 	head, _ := f.Head()
 	f.n = uint64(head.Time)
-	f.builder = change.NewBuilder(head, func(c change.Chunk) error { return f.Append(f.Context(), c) })
+	f.builder = change.NewBuilder(head, func(c change.Chunk, records []byte) error { return f.Append(f.Context(), c.With(records)) })
 }
 
 // crash loses what has not been flushed.

@@ -4,7 +4,7 @@ import "slices"
 
 // Builder cuts a stream of transactions into chunks.
 type Builder struct {
-	emit func(Chunk) error
+	emit func(header Chunk, records []byte) error
 
 	chunk   Chunk // the header of the chunk under way
 	records []byte
@@ -16,8 +16,9 @@ type Builder struct {
 	table     [2]uint32 // the last Table record of the transaction
 }
 
-// NewBuilder starts a chain of chunks after a position.
-func NewBuilder(after Position, emit func(Chunk) error) *Builder {
+// NewBuilder starts a chain of chunks after a position. It gives emit each
+// chunk's header and records, for Chunk.With; the records are good only until emit returns.
+func NewBuilder(after Position, emit func(header Chunk, records []byte) error) *Builder {
 	return &Builder{emit: emit, chunk: Chunk{After: after, Last: after}}
 }
 
@@ -99,13 +100,13 @@ func (b *Builder) absorb() {
 }
 
 func (b *Builder) seal(n int) error {
-	chunk := b.chunk.With(b.records[:n])
+	err := b.emit(b.chunk, b.records[:n])
 	if rest := b.records[n:]; cap(b.records) > maxPacked {
 		b.records = slices.Clone(rest) // let go of a huge row's space
 	} else {
 		b.records = append(b.records[:0], rest...)
 	}
-	end := chunk.End()
+	end := b.chunk.End()
 	b.chunk, b.txnStart = Chunk{After: end.After, Last: end.After, Part: end.Part}, 0
-	return b.emit(chunk)
+	return err
 }

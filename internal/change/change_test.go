@@ -16,8 +16,8 @@ func insert(text []byte) Record {
 // build makes a chain of random transactions, and returns the texts that each inserts.
 func build(t testing.TB, seed uint64, count int) (chunks []Chunk, want [][]string) {
 	random := rand.New(rand.NewPCG(seed, 0))
-	b := NewBuilder(Position{Epoch: 1, LSN: 1}, func(c Chunk) error {
-		chunks = append(chunks, c)
+	b := NewBuilder(Position{Epoch: 1, LSN: 1}, func(c Chunk, records []byte) error {
+		chunks = append(chunks, c.With(records))
 		return nil
 	})
 	must := func(err error) {

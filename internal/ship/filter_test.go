@@ -45,7 +45,7 @@ func TestAReplicaGetsItsRowsOnceAndNoOthers(t *testing.T) {
 		at := change.Position{Epoch: 1, LSN: 1}
 		queue.SetReplicas([]string{"replica"})
 		testdb.Must(t, queue.Restart(at))
-		builder := change.NewBuilder(at, func(c change.Chunk) error { return queue.Append(t.Context(), c) })
+		builder := change.NewBuilder(at, func(c change.Chunk, records []byte) error { return queue.Append(t.Context(), c.With(records)) })
 		f := filter{flows: func(t placement.Table) bool { return t.Path[0] == "shared" }, tables: map[uint32]bool{1: true}, start: at}
 		reader, next, shared := queue.Reader(change.Cursor{After: at}), change.Cursor{After: at}, []bool{true, false}
 

@@ -1,0 +1,47 @@
+package capture
+
+import (
+	"context"
+
+	"satchel/internal/change"
+)
+
+// packer compresses chunks and queues them, in order. It does a large one in the
+// background: the server stalls whenever the socket goes unread for a millisecond.
+type packer struct {
+	queue Queue
+	// busy gives the outcome of the chunk in the background, if there is one.
+	busy    chan error
+	records []byte
+}
+
+// put queues a chunk and then calls queued. A failure may show only in the next call.
+func (p *packer) put(ctx context.Context, header change.Chunk, records []byte, queued func()) error {
+	if err := p.wait(); err != nil {
+		return err
+	}
+	pack := func(records []byte) error {
+		err := p.queue.Append(ctx, header.With(records))
+		if err == nil {
+			queued()
+		}
+		return err
+	}
+	// A huge row is not worth a second copy in memory.
+	if len(records) < change.ChunkSize/8 || len(records) > 2*change.ChunkSize {
+		return pack(records)
+	}
+	busy := make(chan error, 1)
+	p.busy, p.records = busy, append(p.records[:0], records...)
+	go func() { busy <- pack(p.records) }()
+	return nil
+}
+
+// wait returns once the queue has every chunk.
+func (p *packer) wait() error {
+	busy := p.busy
+	if p.busy = nil; busy == nil {
+		return nil
+	}
+	return <-busy
+}
