@@ -141,12 +141,8 @@ func (l *loading) load(ctx context.Context) error {
 	switch {
 	case err != nil || empty && l.Length == 0:
 		return err
-	case empty && s.Runner == "" && len(s.columns) == len(l.Table.Stored()):
-		sql := s.copyIn()
-		if created {
-			sql += " (FREEZE)"
-		}
-		l.outcome.Added, err = l.copyIn(ctx, sql)
+	case empty && s.Runner == "" && l.fits():
+		l.outcome.Added, err = l.copyIn(ctx, fmt.Sprintf("%s (%s, FREEZE %t)", s.copyIn(), l.Format(), created))
 	default:
 		if err = l.recognise(ctx); err == nil {
 			err = l.merge(ctx)
@@ -159,6 +155,13 @@ func (l *loading) load(ctx context.Context) error {
 	_, err = l.tx.run(ctx, query{runner: s.Runner, returns: true, sql: "SELECT " + textsOf("t", s.watched) + " FROM ONLY " + s.sql + " t"},
 		func(row change.Row) error { return o.row(nil, row) })
 	return err
+}
+
+// fits reports whether COPY can read the rows straight into the table.
+func (l *loading) fits() bool {
+	return slices.EqualFunc(l.shape.columns, l.Table.Stored(), func(ours column, theirs catalog.Column) bool {
+		return !l.Binary || l.shape.Table.ColumnNamed(ours.name).TypeOID == theirs.TypeOID
+	})
 }
 
 func (l *loading) copyIn(ctx context.Context, sql string) (int64, error) {

@@ -29,21 +29,23 @@ func (l *loading) recognise(ctx context.Context) error {
 }
 
 // merge changes only the rows that differ, so readers never see the table empty.
-// The copy is staged as text, which runs none of the table's code.
+// The copy is staged as text or in built-in types, which runs none of the table's code.
 func (l *loading) merge(ctx context.Context) error {
 	s := l.shape
 	staged, definitions := map[int]string{}, []string{}
 	for place, c := range l.Table.Sent() {
 		if c.Generated == "" {
-			staged[place] = fmt.Sprintf("c%d", place)
-			definitions = append(definitions, staged[place]+" text")
+			if staged[place] = fmt.Sprintf("c%d", place); !l.Binary {
+				c.Type = "text"
+			}
+			definitions = append(definitions, staged[place]+" "+c.Type)
 		}
 	}
 	_, err := l.tx.conn.Exec(ctx, `CREATE TEMP TABLE satchel_rows (`+strings.Join(definitions, ", ")+`);
 		CREATE TEMP TABLE satchel_diff (ours tid, theirs tid); GRANT ALL ON pg_temp.satchel_rows, pg_temp.satchel_diff TO PUBLIC`)
 	if err != nil {
 		return err
-	} else if _, err := l.copyIn(ctx, `COPY pg_temp.satchel_rows FROM STDIN`); err != nil {
+	} else if _, err := l.copyIn(ctx, `COPY pg_temp.satchel_rows FROM STDIN (`+l.Format()+`)`); err != nil {
 		return err
 	}
 	l.showProgress("comparing "+s.name, 0, 0)
@@ -67,7 +69,7 @@ func (l *loading) merge(ctx context.Context) error {
 	}
 	var names, values []string
 	for _, c := range s.columns {
-		names, values = append(names, c.name), append(values, staged[c.place]+"::"+c.cast)
+		names, values = append(names, c.name), append(values, textOf(staged[c.place])+"::"+c.cast)
 	}
 	l.outcome.Added, err = l.count(ctx, "INSERT INTO "+pg.Columns(s.sql, names)+" OVERRIDING SYSTEM VALUE SELECT "+strings.Join(values, ", ")+
 		" FROM pg_temp.satchel_rows WHERE ctid IN (SELECT theirs FROM pg_temp.satchel_diff)")

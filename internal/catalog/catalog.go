@@ -6,6 +6,8 @@ import (
 	"hash/crc32"
 	"slices"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"satchel/internal/pg"
 	"satchel/internal/placement"
 )
@@ -103,6 +105,18 @@ type Column struct {
 	Sequence string `json:"sequence,omitempty"`
 	// Missing is the value of the rows that were there when the column was added.
 	Missing *string `json:"missing,omitempty"`
+}
+
+// Portable reports whether the column's binary form means the same on every
+// supported server. That of interval does not: 17 gave two of its values to infinity.
+func (c Column) Portable() bool {
+	switch c.TypeOID {
+	case pgtype.BoolOID, pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.Float4OID, pgtype.Float8OID, pgtype.NumericOID,
+		pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID, pgtype.ByteaOID, pgtype.UUIDOID, pgtype.JSONOID, pgtype.JSONBOID,
+		pgtype.DateOID, pgtype.TimeOID, pgtype.TimestampOID, pgtype.TimestamptzOID:
+		return true
+	}
+	return false
 }
 
 // Echo names the entry, in another database's history, that a column came from.

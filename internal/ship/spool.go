@@ -175,7 +175,8 @@ func (r *route) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err e
 	}
 	for _, t := range tables {
 		t.Offset = job.Manifest.Size
-		if job.Manifest.Size, err = w.table(ctx, s, &t.Table); err != nil {
+		t.Binary = !slices.ContainsFunc(t.Table.Stored(), func(c catalog.Column) bool { return !c.Portable() })
+		if job.Manifest.Size, err = w.table(ctx, s, t); err != nil {
 			return err
 		}
 		t.Length = job.Manifest.Size - t.Offset
@@ -209,9 +210,10 @@ func (w *rowsWriter) Write(row []byte) (int, error) {
 }
 
 // table appends one table, unless it is empty, and returns the file's new size.
-func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *catalog.Table) (int64, error) {
+func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *wire.Copied) (int64, error) {
 	w.packer.Reset(w.file)
-	tag, err := s.conn.PgConn().CopyTo(ctx, w, "COPY "+pg.Columns(t.SQL(), catalog.Names(t.Stored()))+" TO STDOUT")
+	w.buffer.Reset(w.packer) // an empty table may have left a header
+	tag, err := s.conn.PgConn().CopyTo(ctx, w, "COPY "+pg.Columns(t.Table.SQL(), catalog.Names(t.Table.Stored()))+" TO STDOUT ("+t.Format()+")")
 	if err == nil && tag.RowsAffected() > 0 {
 		err = errors.Join(w.buffer.Flush(), w.packer.Close())
 	}

@@ -127,9 +127,19 @@ type Copied struct {
 	catalog.Entry
 	// Kept says that the replica's own rows are good, once the stream has brought them to At.
 	Kept bool `json:"kept,omitempty"`
-	// Offset and Length place the rows in the spool: the stored columns in COPY's text format, compressed with zstd.
+	// Offset and Length place the rows in the spool: the stored columns as COPY gives them, compressed with zstd.
 	Offset int64 `json:"offset,omitempty"`
 	Length int64 `json:"length,omitempty"`
+	// Binary is set for COPY's binary format, which only columns of the same types can read.
+	Binary bool `json:"binary,omitempty"`
+}
+
+// Format is COPY's option for the rows.
+func (c Copied) Format() string {
+	if c.Binary {
+		return "FORMAT binary"
+	}
+	return "FORMAT text"
 }
 
 // SpoolRequest asks for a copy's bytes from an offset on.
