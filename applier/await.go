@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"satchel/internal/change"
 )
 
@@ -63,34 +65,42 @@ func (db *Database) confirm(ctx context.Context, readings map[string]reading, ev
 	if len(readings) == 0 {
 		return nil
 	}
-	var origins []string
-	var batches []int64
-	for origin, r := range readings {
-		origins, batches = append(origins, origin), append(batches, r.batch)
-	}
-	var held bool
+	var origin string
+	var batch int64
 	var halted *string
-	err := db.DB.QueryRow(ctx, `
-		SELECT bool_and(s.batch >= u.batch IS TRUE), min((
-			SELECT format('%s no longer receives changes from "%s"', rel, origin) FROM satchel_private.replica
-			WHERE $3 AND origin = u.origin AND NOT live AND held IS NOT NULL LIMIT 1))
-		FROM unnest($1::text[], $2::bigint[]) AS u(origin, batch) LEFT JOIN satchel_private.stream s USING (origin)`,
-		origins, batches, everyTable).Scan(&held, &halted)
-	for origin, r := range readings {
-		if s := db.stream(origin); s != nil {
-			now, _ := s.gauge.read()
-			held = held && now.loads == r.loads
+	var held int
+	// Without parameters the query is planned once, and not for each lock.
+	rows, _ := db.DB.Query(ctx, `
+		SELECT origin, batch, (SELECT rel::text FROM satchel_private.replica WHERE origin = s.origin AND NOT live AND held IS NOT NULL LIMIT 1)
+		FROM satchel_private.stream s`)
+	var obstacle error
+	_, err := pgx.ForEachRow(rows, []any{&origin, &batch, &halted}, func() error {
+		r, awaited := readings[origin]
+		if awaited && batch >= r.batch && !db.reloaded(origin, r) {
+			held++
 		}
-	}
+		if awaited && everyTable && halted != nil {
+			obstacle = fmt.Errorf("in %q, %s no longer receives changes from %q. Remedy: make the two maps agree on it, or drop it", db.Name, *halted, origin)
+		}
+		return nil
+	})
 	switch {
 	case err != nil:
 		return fmt.Errorf("cannot use the database %q: %w", db.Name, err)
-	case halted != nil:
-		return fmt.Errorf("in %q, %s. Remedy: make the two maps agree on it, or drop it", db.Name, *halted)
-	case !held:
+	case obstacle == nil && held < len(readings):
 		return fmt.Errorf("%q has lost changes in a crash or restore, and is fetching them again", db.Name)
 	}
-	return nil
+	return obstacle
+}
+
+// reloaded reports whether a stream has read its position from the database since a reading.
+func (db *Database) reloaded(origin string, since reading) bool {
+	s := db.stream(origin)
+	if s == nil {
+		return false
+	}
+	now, _ := s.gauge.read()
+	return now.loads != since.loads
 }
 
 // reached reports whether the stream is at or past a position. A later LSN with an

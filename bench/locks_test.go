@@ -136,7 +136,8 @@ func (p peers) redlock() lockers {
 // throughput runs clients for a few seconds, and returns locked transactions per
 // second. Each inserts a row into its site's table, which is replicated either way.
 func throughput(b *testing.B, dbs []*testbed.DB, make lockers, clients int, oneKey bool) float64 {
-	const period = 2 * time.Second
+	// A session's first calls compile and plan, which a pooled connection has long done.
+	const warmUp, period = time.Second, 3 * time.Second
 	ctx := long(b)
 	var done atomic.Int64
 	var loops []func(until time.Time) error
@@ -166,13 +167,18 @@ func throughput(b *testing.B, dbs []*testbed.DB, make lockers, clients int, oneK
 			return err
 		})
 	}
-	var running errgroup.Group
-	began := time.Now()
-	for _, loop := range loops {
-		running.Go(func() error { return loop(began.Add(period)) })
+	run := func(length time.Duration) float64 {
+		var running errgroup.Group
+		done.Store(0)
+		began := time.Now()
+		for _, loop := range loops {
+			running.Go(func() error { return loop(began.Add(length)) })
+		}
+		testbed.Must(b, running.Wait())
+		return float64(done.Load()) / time.Since(began).Seconds()
 	}
-	testbed.Must(b, running.Wait())
-	return float64(done.Load()) / time.Since(began).Seconds()
+	run(warmUp)
+	return run(period)
 }
 
 func BenchmarkLocks(b *testing.B) {

@@ -2,6 +2,7 @@ package lock
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -136,19 +137,20 @@ const (
 
 // fatesQuery also knows the two signs of a transaction that a crash erased: its ID
 // has not been handed out yet (age counts from the next one, in 32 bits), or
-// another backend has it.
-const fatesQuery = `
-	SELECT CASE
-		WHEN t.id >= now.xmax AND (t.id > now.xmax + 1e9 OR age(xid(t.id::text::xid8)) <= 0) THEN 'aborted'
-		WHEN $3 AND EXISTS (SELECT FROM pg_stat_get_activity(NULL) a
-			WHERE a.backend_xid = xid(t.id::text::xid8) AND a.pid <> t.pid AND a.leader_pid IS NULL) THEN 'aborted'
-		ELSE coalesce(pg_xact_status(t.id::text::xid8), 'forgotten') END
-	FROM unnest($1::bigint[], $2::integer[]) WITH ORDINALITY AS t (id, pid, n),
-		CAST(pg_snapshot_xmax(pg_current_snapshot())::text AS bigint) AS now (xmax)
-	ORDER BY t.n`
+// another backend has it. The second costs more, and only a thorough look checks it.
+const (
+	fatesQuery = `
+		SELECT CASE
+			WHEN t.id >= now.xmax AND (t.id > now.xmax + 1e9 OR age(xid(t.id::text::xid8)) <= 0) OR %s THEN 'aborted'
+			ELSE coalesce(pg_xact_status(t.id::text::xid8), 'forgotten') END
+		FROM unnest($1::bigint[], $2::integer[]) WITH ORDINALITY AS t (id, pid, n),
+			CAST(pg_snapshot_xmax(pg_current_snapshot())::text AS bigint) AS now (xmax)
+		ORDER BY t.n`
+	reusedID = `EXISTS (SELECT FROM pg_stat_get_activity(NULL) a WHERE a.backend_xid = xid(t.id::text::xid8) AND a.pid <> t.pid AND a.leader_pid IS NULL)`
+)
 
-// fates asks after each transaction. Only a thorough look, which costs more, sees
-// through an ID that is in use again.
+var quickFates, thoroughFates = fmt.Sprintf(fatesQuery, "false"), fmt.Sprintf(fatesQuery, reusedID)
+
 func (d *database) fates(ctx context.Context, txns []*transaction, thorough bool) ([]fate, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
@@ -156,6 +158,10 @@ func (d *database) fates(ctx context.Context, txns []*transaction, thorough bool
 	for i, t := range txns {
 		xids[i], pids[i] = int64(t.id.XID), t.id.PID
 	}
-	rows, _ := d.pool.Query(ctx, fatesQuery, xids, pids, thorough) // the rows carry the error
+	query := quickFates
+	if thorough {
+		query = thoroughFates
+	}
+	rows, _ := d.pool.Query(ctx, query, xids, pids) // the rows carry the error
 	return pgx.CollectRows(rows, pgx.RowTo[fate])
 }

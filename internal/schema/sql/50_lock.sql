@@ -72,7 +72,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
     signature bytea := satchel_private.sign(request);
     began     timestamptz := clock_timestamp();
-    remark_at interval := interval '2s';
+    allowed   float8 := date_part('epoch', deadline - began);
+    remark_at integer := 2;
+    waited    float8;
     slept     text; -- an assignment costs far less than PERFORM, which starts the executor
     reply     bytea;
 BEGIN
@@ -90,16 +92,16 @@ BEGIN
     END IF;
     -- Waiting inside dblink would ignore the deadline and, before version 17, a cancel.
     WHILE satchel_private.dblink_is_busy('satchel node') = 1 LOOP
-        IF clock_timestamp() > deadline THEN
+        waited := date_part('epoch', clock_timestamp() - began);
+        IF waited > allowed THEN
             RAISE 'it took the request and has not replied';
-        END IF;
         -- Only by writing to its client does a backend find out that the client has gone.
-        IF clock_timestamp() > began + remark_at THEN
-            RAISE NOTICE 'satchel.% is still waiting, after % s', verb, extract(epoch FROM remark_at)::bigint;
-            remark_at := remark_at + least(greatest(remark_at - interval '2s', interval '1s'), interval '10s');
+        ELSIF waited > remark_at THEN
+            RAISE NOTICE 'satchel.% is still waiting, after % s', verb, remark_at;
+            remark_at := remark_at + least(greatest(remark_at - 2, 1), 10);
         END IF;
-        -- Longer naps spare the CPU in a long wait, and add little to it.
-        slept := pg_sleep(least(greatest(date_part('epoch', clock_timestamp() - began) / 16, 0.001), 0.01));
+        -- Longer naps spare the CPU in a longer wait, and add little to it. They are rounded up to milliseconds.
+        slept := pg_sleep(CASE WHEN waited < 0.006 THEN 0.0009 WHEN waited < 0.015 THEN 0.0019 WHEN waited < 0.2 THEN 0.0029 ELSE 0.01 END::float8);
     END LOOP;
     SELECT decode(r.hex, 'hex') INTO reply FROM satchel_private.dblink_get_result('satchel node') AS r (hex text);
     -- The empty result that follows frees the connection for the next request.
