@@ -91,7 +91,7 @@ func (s *stream) attempt(ctx context.Context, until change.Position) (int, error
 	}
 	defer tx.end()
 	b := s.newBatch(tx, s.caution.order)
-	defer b.discard()
+	defer b.closeSaved()
 	if s.copy != nil {
 		if err := b.loadCopy(ctx); err != nil {
 			return 1, err

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/change"
+	"satchel/internal/wake"
 )
 
 // Await returns once the database visibly holds each origin's commits through its
@@ -35,9 +36,7 @@ func (db *Database) await(ctx context.Context, positions map[string]change.Posit
 		} else if ctx.Err() == nil || obstacle == nil {
 			obstacle = err
 		}
-		select {
-		case <-time.After(50 * time.Millisecond):
-		case <-ctx.Done():
+		if !wake.After(ctx, 50*time.Millisecond) {
 			return obstacle
 		}
 	}

@@ -23,6 +23,7 @@ import (
 	"satchel/internal/pg"
 	"satchel/internal/placement"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 )
 
 // sharedConnections is how many short transactions one database runs at once.
@@ -64,16 +65,17 @@ type Database struct {
 	pool       *pgxpool.Pool
 	untangling *semaphore.Weighted
 	persisting sync.Mutex
+	// committed fires when any stream commits.
+	committed wake.Signal
 
-	mu        sync.Mutex
-	streams   map[string]*stream
-	committed chan struct{}
+	mu      sync.Mutex
+	streams map[string]*stream
 }
 
 // New returns a Database with no streams.
 func New(o Options) (*Database, error) {
 	pool, err := pg.NewPool(o.URL, "apply", 1, sharedConnections, applySettings)
-	return &Database{Options: o, pool: pool, untangling: semaphore.NewWeighted(1), streams: map[string]*stream{}, committed: make(chan struct{})}, err
+	return &Database{Options: o, pool: pool, untangling: semaphore.NewWeighted(1), streams: map[string]*stream{}}, err
 }
 
 // Close stops the streams.
@@ -121,6 +123,10 @@ func (db *Database) Resume(ctx context.Context, m placement.Map) error {
 			db.removeCopy(origin)
 		}
 	}
+	if len(origins) > 0 {
+		// A session's first look at a table takes four times as long as later ones, and no commit should pay for that.
+		_, _ = db.pool.Exec(ctx, `SELECT satchel_private.inspect('satchel_private.stream'::regclass, '')`) // the streams report a failure
+	}
 	for _, s := range db.list() {
 		s.start(m.For(s.origin, db.Name))
 	}
@@ -137,20 +143,6 @@ func (db *Database) stream(origin string) *stream {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	return db.streams[origin]
-}
-
-// nextCommit returns a channel that is closed when any stream next commits.
-func (db *Database) nextCommit() <-chan struct{} {
-	db.mu.Lock()
-	defer db.mu.Unlock()
-	return db.committed
-}
-
-func (db *Database) noteCommit() {
-	db.mu.Lock()
-	defer db.mu.Unlock()
-	close(db.committed)
-	db.committed = make(chan struct{})
 }
 
 // Streams reports on every stream, apart from what only its origin knows.

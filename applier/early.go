@@ -61,7 +61,7 @@ func (in *inbox) opened() int {
 func (in *inbox) await(ctx context.Context, n int) (frame, bool) {
 	for {
 		in.mu.Lock()
-		frames, changed, ended := in.frames[n-in.first:], in.changed, in.err != nil
+		frames, changed, ended := in.frames[n-in.first:], in.changed.Next(), in.err != nil
 		in.mu.Unlock()
 		if len(frames) > 0 {
 			return frames[0], true

@@ -13,6 +13,7 @@ import (
 	"satchel/internal/change"
 	"satchel/internal/reshape"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 	"satchel/internal/wire"
 )
 
@@ -168,14 +169,12 @@ func (f *feed) receive(ctx context.Context, s *stream, next change.Cursor) error
 
 func (f *feed) acknowledge(ctx context.Context, g *gauge) {
 	// The first Ack goes at once: it sets the origin's idea of this clock more closely than the subscription could.
-	for wait := time.Duration(0); ; wait = ackEvery {
+	// If one fails, so does receive.
+	for wire.Send(f.out, wire.MessageFrame, wire.Ack{Durable: g.durablePosition(), Clock: time.Since(f.began)}) == nil {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(wait):
-		}
-		if wire.Send(f.out, wire.MessageFrame, wire.Ack{Durable: g.durablePosition(), Clock: time.Since(f.began)}) != nil {
-			return // receive fails too
+		case <-wake.Beat(ackEvery):
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"satchel/internal/pg"
 	"satchel/internal/reshape"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 )
 
 // follow applies what arrives. A failure is tried again from the inbox, with back-off.
@@ -23,7 +24,7 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 			return err
 		}
 		last, arrived, ended := f.inbox.state()
-		began, committed := time.Now(), s.db.nextCommit()
+		began, committed := time.Now(), s.db.committed.Next()
 		var progressed bool
 		var err error
 		if s.copy == nil || !s.cursor.at.Before(s.copy.At) || !last.Before(s.copy.At) {
@@ -92,20 +93,17 @@ func (s *stream) stumble(err error, lasted time.Duration, ended error) error {
 	return nil
 }
 
-// pause gives up the turn for at least least and, if most is not 0, at most most, or until wake.
-func (s *stream) pause(ctx context.Context, least, most time.Duration, wake <-chan struct{}) error {
+// pause gives up the turn for at least least and, if most is not 0, at most most, or until woken.
+func (s *stream) pause(ctx context.Context, least, most time.Duration, woken <-chan struct{}) error {
 	s.turn.Release(1)
 	defer func() { _ = s.turn.Acquire(context.WithoutCancel(ctx), 1) }() // fails only when cancelled
 	var timeout <-chan time.Time
 	if most > 0 {
 		timeout = time.After(most)
-		select {
-		case <-time.After(least):
-		case <-ctx.Done():
-		}
+		wake.After(ctx, least)
 	}
 	select {
-	case <-wake:
+	case <-woken:
 	case <-timeout:
 	case <-ctx.Done():
 	}

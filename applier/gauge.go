@@ -9,6 +9,7 @@ import (
 	"satchel/internal/change"
 	"satchel/internal/reshape"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 )
 
 const (
@@ -22,7 +23,7 @@ type gauge struct {
 	log *slog.Logger
 
 	mu      sync.Mutex
-	changed chan struct{}
+	changed wake.Signal
 	reading
 	durable change.Position
 	// pending has the heartbeats that the stream has not reached yet, oldest first.
@@ -66,21 +67,20 @@ type storedState struct {
 }
 
 func newGauge(log *slog.Logger) *gauge {
-	return &gauge{log: log, changed: make(chan struct{}), reading: reading{fault: ErrStarting}}
+	return &gauge{log: log, reading: reading{fault: ErrStarting}}
 }
 
 func (g *gauge) update(f func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	f()
-	close(g.changed)
-	g.changed = make(chan struct{})
+	g.changed.Fire()
 }
 
 func (g *gauge) read() (reading, <-chan struct{}) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.reading, g.changed
+	return g.reading, g.changed.Next()
 }
 
 func (g *gauge) load(stored storedState, held reshape.Holdings) {
@@ -88,7 +88,7 @@ func (g *gauge) load(stored storedState, held reshape.Holdings) {
 	g.update(func() {
 		if g.loads == 0 || stored.batch != g.batch {
 			g.freshAt, g.committedAt, g.latency, g.unrated = time.Time{}, time.Time{}, 0, 0
-			if stored.staleness != nil && *stored.staleness >= 0 {
+			if seconds(stored.staleness) < status.NeverCurrent/2 {
 				g.freshAt = time.Now().Add(-seconds(stored.staleness) - time.Second) // the answer took time too
 			}
 			if stored.commitAge != nil && stored.latency != nil {

@@ -8,6 +8,7 @@ import (
 
 	"satchel/internal/change"
 	"satchel/internal/disk"
+	"satchel/internal/wake"
 )
 
 const (
@@ -33,7 +34,7 @@ type inbox struct {
 	pending, ahead int
 	segments       []*segment
 	err            error
-	changed        chan struct{}
+	changed        wake.Signal
 }
 
 // frame is a chunk in memory, or its header and its place in a segment.
@@ -51,12 +52,7 @@ type segment struct {
 }
 
 func newInbox(scratch string) *inbox {
-	return &inbox{scratch: scratch, ahead: inboxAhead, changed: make(chan struct{})}
-}
-
-func (in *inbox) signal() {
-	close(in.changed)
-	in.changed = make(chan struct{})
+	return &inbox{scratch: scratch, ahead: inboxAhead}
 }
 
 // put adds a chunk, given also in its encoded form. It waits while the inbox has
@@ -65,7 +61,7 @@ func (in *inbox) put(ctx context.Context, c change.Chunk, encoded []byte) error 
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for in.full() {
-		changed := in.changed
+		changed := in.changed.Next()
 		in.mu.Unlock()
 		select {
 		case <-changed:
@@ -85,7 +81,7 @@ func (in *inbox) put(ctx context.Context, c change.Chunk, encoded []byte) error 
 	if !c.Open {
 		in.closed = in.first + len(in.frames)
 	}
-	in.signal()
+	in.changed.Fire()
 	return nil
 }
 
@@ -114,7 +110,7 @@ func (in *inbox) fail(err error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.err = err
-	in.signal()
+	in.changed.Fire()
 }
 
 // state returns the position after the last frame that can be read, a channel that
@@ -125,7 +121,7 @@ func (in *inbox) state() (last change.Position, changed <-chan struct{}, err err
 	if in.closed > in.first {
 		last = in.frames[in.closed-in.first-1].Last
 	}
-	return last, in.changed, in.err
+	return last, in.changed.Next(), in.err
 }
 
 // widen lets a full inbox take more, for a stream that must look further ahead.
@@ -134,7 +130,7 @@ func (in *inbox) widen() {
 	defer in.mu.Unlock()
 	if in.full() {
 		in.ahead = in.pending + inboxAhead
-		in.signal()
+		in.changed.Fire()
 	}
 }
 
@@ -187,7 +183,7 @@ func (in *inbox) release(n int) {
 		in.ahead = inboxAhead
 	}
 	if wasFull {
-		in.signal()
+		in.changed.Fire()
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"satchel/internal/change"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 )
 
 const (
@@ -19,13 +20,11 @@ const (
 
 // Run keeps the database's record of its streams current, until ctx ends.
 func (db *Database) Run(ctx context.Context) {
-	ticker := time.NewTicker(persistEvery)
-	defer ticker.Stop()
 	for tidied := time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-wake.Beat(persistEvery):
 		}
 		if db.persist(ctx) != nil {
 			// The streams find out why for themselves, and report it.
@@ -97,7 +96,8 @@ func (db *Database) persist(ctx context.Context) error {
 				state = u.state, seen_at = now(),
 				latency = coalesce(u.latency * interval '1 s', s.latency),
 				committed_at = coalesce(now() - u.commit_age * interval '1 s', s.committed_at),
-				fresh_at = coalesce(now() - u.staleness * interval '1 s', s.fresh_at)
+				fresh_at = coalesce(now() - u.staleness * interval '1 s', s.fresh_at),
+				fresh_uptime = coalesce((SELECT satchel_private.uptime() - date_part('epoch', clock_timestamp() - now())) - u.staleness, s.fresh_uptime)
 			FROM jsonb_to_recordset($1) AS u(origin text, batch bigint, lsn bigint, time bigint, state text, latency float8, commit_age float8, staleness float8)
 			WHERE s.origin = u.origin AND s.batch >= u.batch
 			RETURNING s.origin, s.batch, s.epoch, s.lsn, s.commit_time, (SELECT satchel_private.schema_changes())`, figures)

@@ -59,8 +59,8 @@ func (s *savedRows) keep() {
 	}
 }
 
-// discard ends a batch: if that was rolled back, so is its file.
-func (b *batch) discard() {
+// closeSaved ends a batch: if that was rolled back, so is its file.
+func (b *batch) closeSaved() {
 	if b.saved == nil {
 		return
 	}

@@ -218,7 +218,7 @@ func (s *stream) load(ctx context.Context) (err error) {
 	err = s.db.DB.QueryRow(ctx, `
 		INSERT INTO satchel_private.stream (origin) VALUES ($1) ON CONFLICT (origin) DO UPDATE SET origin = $1
 		RETURNING batch, epoch, lsn, commit_time, extract(epoch FROM latency),
-		          extract(epoch FROM clock_timestamp() - committed_at), extract(epoch FROM clock_timestamp() - fresh_at)`, s.origin,
+		          extract(epoch FROM clock_timestamp() - committed_at), extract(epoch FROM satchel_private.age(fresh_at, fresh_uptime))`, s.origin,
 	).Scan(&stored.batch, &stored.at.Epoch, &stored.at.LSN, &stored.at.Time, &stored.latency, &stored.commitAge, &stored.staleness)
 	if err == nil {
 		s.held, err = reshape.Load(ctx, s.db.DB, s.origin, stored.at.Epoch)
@@ -267,7 +267,7 @@ func (s *stream) advance(to cursor, committed bool, applied change.Transaction) 
 	s.gauge.advance(s.position, s.batchNumber, applied, s.held)
 	if committed {
 		s.gauge.report(nil)
-		s.db.noteCommit()
+		s.db.committed.Fire()
 	}
 }
 

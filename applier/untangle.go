@@ -96,7 +96,7 @@ func (s *stream) search(ctx context.Context, team []*stream) (origins []string, 
 	var batches []*batch
 	for _, member := range team {
 		b := member.newBatch(tx, sequential)
-		defer b.discard()
+		defer b.closeSaved()
 		if batches = append(batches, b); b.pending != nil {
 			if err := b.loadCopy(ctx); err != nil {
 				return nil, err

@@ -19,12 +19,8 @@ import (
 	"satchel/internal/wire"
 )
 
-const (
-	// maxPause bounds how long a stream stands still for a comparison to begin.
-	maxPause = 20 * time.Second
-	// A badly diverged table is shown by a sample.
-	maxRanges, maxDifferences = 64, 100
-)
+// maxPause bounds how long a stream stands still for a comparison to begin.
+const maxPause = 20 * time.Second
 
 // Verify compares the selected tables with their primaries.
 func (db *Database) Verify(ctx context.Context, request control.VerifyRequest, watch control.Watcher) (all []control.Comparison, err error) {
@@ -64,7 +60,7 @@ func (s *stream) verify(ctx context.Context, request control.VerifyRequest, watc
 	}
 	var differing Selection
 	for _, c := range found {
-		if len(c.Differences) > 0 {
+		if c.Differs() {
 			differing = append(differing, c.Table)
 		}
 	}
@@ -179,7 +175,7 @@ func (s *stream) meet(ctx context.Context, c *comparison) (err error) {
 func (s *stream) applyThrough(ctx context.Context, at change.Position) error {
 	for {
 		last, arrived, ended := s.cursor.inbox.state()
-		committed := s.db.nextCommit()
+		committed := s.db.committed.Next()
 		progressed, err := s.apply(ctx, at)
 		_, waiting := errors.AsType[*violation](err)
 		switch {
@@ -219,14 +215,11 @@ func (c *comparison) table(ctx context.Context, h *reshape.Held, result *control
 	ours, theirs, err := ask(wire.Question{OID: h.Table.OID}, func() (digest.Answer, error) { return source.Sums(ctx, c.conn.PgConn()) })
 	ranges := digest.Differing(ours, theirs)
 	if result.Rows = theirs.Count; err == nil && len(ranges) > 0 {
-		q := wire.Question{OID: h.Table.OID, Of: len(theirs.Sums), Ranges: ranges[:min(len(ranges), maxRanges)]}
+		sample := digest.Sample(ranges, ours, theirs)
+		q := wire.Question{OID: h.Table.OID, Of: len(theirs.Sums), Ranges: sample}
 		ours, theirs, err = ask(q, func() (digest.Answer, error) { return source.Rows(ctx, c.conn.PgConn(), q.Of, q.Ranges) })
-		differences := source.Differences(ours.Rows, theirs.Rows)
-		if ours.Count > digest.MaxRows { // a row that was not listed here is not therefore missing
-			differences = slices.DeleteFunc(differences, func(d control.Difference) bool { return d.Kind == control.Missing })
-		}
-		result.Differences = differences[:min(len(differences), maxDifferences)]
-		result.More = len(ranges) > maxRanges || len(differences) > maxDifferences
+		result.Differences, result.More = source.Differences(ours, theirs)
+		result.More = result.More || len(sample) < len(ranges)
 	}
 	if err == nil {
 		_, err = c.conn.Exec(ctx, `ROLLBACK TO held; RELEASE held`)

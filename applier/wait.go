@@ -12,6 +12,7 @@ import (
 	"satchel/internal/change"
 	"satchel/internal/control"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 	"satchel/internal/wire"
 )
 
@@ -53,9 +54,7 @@ func (s *stream) wait(ctx context.Context) error {
 				return nil
 			}
 		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
+		if !wake.After(ctx, 100*time.Millisecond) {
 			if refused != nil {
 				return fmt.Errorf("the stream from %q to %q is %s: %w", s.origin, s.db.Name, stateOf(refused), refused)
 			}

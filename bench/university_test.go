@@ -153,7 +153,7 @@ func BenchmarkGossip(b *testing.B) {
 			}
 			testbed.Must(b, waiting.Wait())
 			c.Nodes[0].AwaitStatus(func(report status.Report) error {
-				if len(report.Members) < size || slices.ContainsFunc(report.Streams, status.Stream.Troubled) {
+				if len(report.Members) < size || slices.ContainsFunc(report.Streams, func(s status.Stream) bool { return s.State != status.Streaming }) {
 					return fmt.Errorf("%+v", report)
 				}
 				return nil

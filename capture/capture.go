@@ -31,9 +31,8 @@ type Options struct {
 	URL   string
 	Queue Queue
 	Log   *slog.Logger
-	// Publish brings the publication and every description up to date. It is
-	// called at the start of an epoch, before the slot is made.
-	Publish func(ctx context.Context, conn *pgx.Conn) error
+	// Publish brings the publication up to date and, with all, every description too.
+	Publish func(ctx context.Context, conn *pgx.Conn, all bool) error
 }
 
 // Capture decodes one database.

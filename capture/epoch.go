@@ -98,7 +98,7 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, 
 	if err := schema.BeginEpoch(ctx, conn, epoch); err != nil {
 		return err
 	}
-	if err := c.Publish(ctx, conn); err != nil {
+	if err := c.Publish(ctx, conn, true); err != nil {
 		return err
 	}
 	if hasPast {
@@ -110,7 +110,8 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, 
 	if _, err := conn.Exec(ctx, `SELECT FROM pg_create_logical_replication_slot(`+schema.SlotName+`, 'pgoutput')`); err != nil {
 		return fmt.Errorf("creating the replication slot: %w", err)
 	}
-	return nil
+	// One of those transactions may have made a table before the epoch began, and committed it just now.
+	return c.Publish(ctx, conn, false)
 }
 
 // noteBaselines lets a replica that was current when the last epoch ended prove

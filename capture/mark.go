@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/change"
+	"satchel/internal/wake"
 )
 
 const (
@@ -39,7 +40,7 @@ func (c *Capture) Mark(ctx context.Context) (change.Position, error) {
 func (c *Capture) Heartbeat() (change.Heartbeat, <-chan struct{}) {
 	c.marks.mu.Lock()
 	defer c.marks.mu.Unlock()
-	return c.marks.latest, c.marks.beaten
+	return c.marks.latest, c.marks.beaten.Next()
 }
 
 var errStopped = errors.New("changes are not being captured from this database now")
@@ -62,11 +63,11 @@ type marker struct {
 	next    *mark   // not yet written; nil while stopped
 	written []*mark // not yet decoded, oldest first
 	latest  change.Heartbeat
-	beaten  chan struct{}
+	beaten  wake.Signal
 }
 
 func newMarker() *marker {
-	return &marker{wanted: make(chan struct{}, 1), beaten: make(chan struct{})}
+	return &marker{wanted: make(chan struct{}, 1)}
 }
 
 func newMark() *mark { return &mark{token: rand.Text(), done: make(chan struct{})} }
@@ -74,10 +75,7 @@ func newMark() *mark { return &mark{token: rand.Text(), done: make(chan struct{}
 func (k *marker) join() *mark {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	select {
-	case k.wanted <- struct{}{}:
-	default:
-	}
+	wake.Nudge(k.wanted)
 	return k.next
 }
 
@@ -91,8 +89,7 @@ func (k *marker) start() {
 // run writes markers, and tells visible what a snapshot sees at each heartbeat.
 func (k *marker) run(ctx context.Context, conn *pgx.Conn, visible func(visibility)) error {
 	defer k.stop()
-	ticker := time.NewTicker(HeartbeatEvery)
-	defer ticker.Stop()
+	due := wake.Beat(HeartbeatEvery)
 	for heartbeat := true; ; {
 		var seen visibility
 		err := conn.QueryRow(ctx, `SELECT `+visibilitySQL+` FROM pg_logical_emit_message(true, '`+markPrefix+`', $1::text)`, k.take(heartbeat)).Scan(&seen.next, &seen.running)
@@ -104,8 +101,8 @@ func (k *marker) run(ctx context.Context, conn *pgx.Conn, visible func(visibilit
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-ticker.C:
-			heartbeat = true
+		case <-due:
+			heartbeat, due = true, wake.Beat(HeartbeatEvery)
 		case <-k.wanted:
 			heartbeat = false
 		}
@@ -130,8 +127,7 @@ func (k *marker) arrived(token string, at change.Position) {
 		close(m.done)
 		if m.heartbeat {
 			k.latest = m.beat
-			close(k.beaten)
-			k.beaten = make(chan struct{})
+			k.beaten.Fire()
 		}
 	}
 	k.written = k.written[n:]

@@ -10,6 +10,7 @@ import (
 
 	"satchel/internal/change"
 	"satchel/internal/pg"
+	"satchel/internal/wake"
 )
 
 // Snapshot opens a read-only transaction that sees exactly the published commits up
@@ -32,10 +33,7 @@ func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, change.Position, err
 		} else if err == nil {
 			_, err = conn.Exec(ctx, `ROLLBACK`)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(pause, 100*time.Millisecond)):
-		}
+		wake.After(ctx, min(pause, 100*time.Millisecond))
 	}
 	if conn != nil {
 		pg.Close(conn)

@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"satchel/internal/pg"
+	"satchel/internal/wake"
 )
 
 const (
@@ -165,10 +166,7 @@ func (s *source) handle(d *decoder, kind byte, body []byte) error {
 			return err
 		}
 		if keepalive.ReplyRequested {
-			select {
-			case s.asked <- struct{}{}:
-			default:
-			}
+			wake.Nudge(s.asked)
 		}
 		return d.caughtUp(uint64(keepalive.ServerWALEnd))
 	case kind == 'E':

@@ -150,15 +150,16 @@ func TestConfigBadDatabasesDoNotStopTheOthers(t *testing.T) {
 	n.Config.Databases["down"] = down.URL
 	n.Config.Databases["absent"] = n.Server.URL("absent")
 	n.Config.Databases["barred"] = fmt.Sprintf("postgres://clerk:hunter2@127.0.0.1:%d/barred", n.Server.Port)
+	n.Config.Databases["garbled"] = "postgres://clerk:hunter2@127.0.0.1:port/garbled"
 	hr.Exec(`CREATE TABLE person AS SELECT 1 AS id`)
-	c.Map(testbed.Rule("public.person", "hr", "library", "weak", "down", "absent", "barred"))
+	c.Map(testbed.Rule("public.person", "hr", "library", "weak", "down", "absent", "barred", "garbled"))
 
 	n.Start()
 	hr.Exec(`INSERT INTO person VALUES (2)`)
 	library.AwaitEqual(hr, "public.person")
 	findings := n.Exits(1, "check")
 	for name, remedy := range map[string]string{
-		"weak": `ALTER ROLE "clerk" SUPERUSER`, "down": "start the server", "absent": "create the database", "barred": ".pgpass",
+		"weak": `ALTER ROLE "clerk" SUPERUSER`, "down": "start the server", "absent": "create the database", "barred": ".pgpass", "garbled": "libpq URL",
 	} {
 		testbed.Must(t, testbed.Mentions(findings, "database "+name, remedy))
 		awaitDatabaseError(n, name, remedy)

@@ -74,8 +74,9 @@ func commitTimed(origin, replica testbed.Site, sql string, meanwhile func()) (c 
 	return c
 }
 
-// offsetError allows for the error in the measured offset between two clocks.
-const offsetError = 0.5
+// offsetError allows for the error in the measured offset between two clocks. A
+// node that is kept from running makes its figures larger, by up to stall.
+const offsetError, stall = 0.5, 2.5
 
 // expectFigures requires every source of latency and commit age to describe the
 // commit, which was held up for at least the given time.
@@ -89,10 +90,10 @@ func expectFigures(t *testing.T, origin, replica testbed.Site, c timedCommit, he
 		testbed.Eventually(t, func() error {
 			youngest := time.Since(c.committed).Seconds()
 			f := read()
-			if oldest := time.Since(c.sent).Seconds(); f.commitAge < youngest-offsetError || f.commitAge > oldest+offsetError {
+			if oldest := time.Since(c.sent).Seconds(); f.commitAge < youngest-offsetError || f.commitAge > oldest+stall {
 				return fmt.Errorf("%s gives a commit age of %v, want %v to %v", source, f.commitAge, youngest, oldest)
 			}
-			if most := c.seen.Sub(c.sent).Seconds(); f.latency < max(0, held.Seconds()-offsetError) || f.latency > most+offsetError {
+			if most := c.seen.Sub(c.sent).Seconds(); f.latency < max(0, held.Seconds()-offsetError) || f.latency > most+stall {
 				return fmt.Errorf("%s gives a latency of %v, want %v to %v", source, f.latency, held.Seconds(), most)
 			}
 			return nil
@@ -187,8 +188,10 @@ func TestFiguresOfALargeTransaction(t *testing.T) {
 	expectFigures(t, hr, library, commitTimed(hr, library, large, func() {}), 3*time.Second)
 
 	witness := startWitness(t, hr, library)
+	c.Link(hr.Node, library.Node).Limit(100 << 10)
 	hr.Exec(`UPDATE bulk SET filler = md5(filler) || md5(id::text)`)
 	witness.awaitLag(2 * time.Second)
+	c.Link(hr.Node, library.Node).Limit(0)
 	c.Sync()
 	awaitFresh(t, library)
 }

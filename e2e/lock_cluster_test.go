@@ -59,6 +59,7 @@ func TestLockWithoutItsNodeFails(t *testing.T) {
 	s.lockTimesOut(s.a, "k", "node beside this database does not answer")
 	s.a.Exec(takeSeat)
 	s.a.Node.Start()
+	s.a.Node.Wait()
 	session.lock("k")
 }
 
@@ -84,7 +85,9 @@ func TestLockOutlastsTheLossOfEveryVotersDisk(t *testing.T) {
 	s.Sync()
 	holder := s.begin(s.b)
 	token := holder.lock("k")
-	s.a.Await(`SELECT count(*) FROM satchel_private.lock_past`, "1")
+	for _, site := range s.all() {
+		site.Await(`SELECT count(*) FROM satchel_private.lock_past`, "1")
+	}
 	s.a.Node.Kill()
 	testbed.Must(t, os.RemoveAll(s.a.Node.Config.DataDir+"/raft"))
 	s.a.Node.Start()
@@ -132,6 +135,7 @@ func TestForgetFreesANodesLocks(t *testing.T) {
 	s.b.Node.Exits(1, "forget", "a")
 	s.a.Node.Kill()
 	s.b.Node.AwaitMember("a", status.Dead)
+	s.c.Node.AwaitMember("a", status.Dead)
 	s.lockTimesOut(s.b, "k", "node a")
 	s.b.Node.Exits(0, "forget", "a")
 	s.hold(s.c, "k")
@@ -141,6 +145,7 @@ func TestForgetWithoutAQuorumDoesTheRest(t *testing.T) {
 	s := newLockSites(t, testbed.Options{})
 	s.Voters("a", "b")
 	s.Start()
+	s.Sync()
 	s.hold(s.a, "k")
 	s.a.Node.Stop()
 	s.b.Node.AwaitMember("a", status.Dead)

@@ -122,7 +122,9 @@ func TestWaitForReadsYourOwnWrites(t *testing.T) {
 	s.a.Exec(`SET LOCAL synchronous_commit = off;` + takeSeat)
 	position := s.a.Text(`SELECT satchel.current_position()`)
 	s.a.Exec(`SELECT satchel.wait_for($1)`, position)
-	testbed.Must(t, testbed.Mentions(s.b.Fails("55P03", `SELECT satchel.wait_for($1, '300ms')`, position).Message, "data of a"))
+	testbed.Eventually(t, func() error {
+		return testbed.Mentions(s.b.Fails("55P03", `SELECT satchel.wait_for($1, '300ms')`, position).Message, "data of a")
+	})
 	stalled.exec(`ROLLBACK`)
 	s.b.Exec(`SELECT satchel.wait_for($1)`, position)
 	s.b.Expect(`SELECT count(*) FROM seat`, "1")

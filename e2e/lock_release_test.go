@@ -123,6 +123,7 @@ func TestLockOutlastsItsNode(t *testing.T) {
 	s.a.Node.Kill()
 	s.lockTimesOut(s.b, "k", "its holder", "node a")
 	s.a.Node.Start()
+	s.a.Node.Wait()
 	if again := holder.lock("k"); again != token {
 		t.Errorf("re-entry after a restart changed the token from %d to %d", token, again)
 	}

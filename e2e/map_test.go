@@ -275,3 +275,26 @@ func TestReplicasOwnColumnSurvivesAKeyChange(t *testing.T) {
 	s.hr.Exec(`UPDATE person SET id = 500 WHERE id = 1`)
 	s.library.Await(`SELECT card FROM person WHERE id = 500`, card)
 }
+
+func TestTableFromAMigrationThatWasOpenWhenItsRuleCame(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	across := func(table string, event func()) {
+		migration, err := s.hr.Connect().Begin(t.Context())
+		testbed.Must(t, err)
+		_, err = migration.Exec(t.Context(), `CREATE TABLE `+table+` AS SELECT 1 AS id`)
+		testbed.Must(t, err)
+		event()
+		testbed.Must(t, migration.Commit(t.Context()))
+		s.library.Await(`TABLE `+table, "1")
+	}
+	across("early", func() {
+		s.Start()
+		s.hr.Node.AwaitLog("creating the replication slot")
+	})
+	s.hr.Exec(`CREATE SCHEMA pay`)
+	across("pay.salary", func() {
+		s.Map(testbed.Rule("public.* pay.*", "hr", "library"))
+		s.Sync()
+	})
+}

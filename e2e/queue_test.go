@@ -20,6 +20,17 @@ func queueBelow(report status.Report, database string, limit int64) error {
 	return fmt.Errorf("want under %d bytes queued at %s, got %+v", limit, database, report.Databases)
 }
 
+// startWithReplicaAway returns sites that share the table noise, once library has its copy and has stopped.
+func startWithReplicaAway(t *testing.T) twoSites {
+	t.Helper()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(createNoise)
+	s.Start()
+	s.converge()
+	s.library.Node.Stop()
+	return s
+}
+
 func TestQueueLimitCutsLooseTheReplicaFurthestBehind(t *testing.T) {
 	t.Parallel()
 	s := newTwoSites(t, testbed.Options{})
@@ -60,11 +71,7 @@ func TestTransactionLargerThanQueueLimit(t *testing.T) {
 
 func TestDiskSpaceReturnsAfterABacklog(t *testing.T) {
 	t.Parallel()
-	s := newTwoSites(t, testbed.Options{})
-	s.hr.Exec(createNoise)
-	s.Start()
-	s.converge()
-	s.library.Node.Stop()
+	s := startWithReplicaAway(t)
 	for range 8 {
 		addNoise(s.hr.DB, 2000)
 	}
@@ -82,11 +89,7 @@ func TestDiskSpaceReturnsAfterABacklog(t *testing.T) {
 
 func TestDamagedChunkIsNeverApplied(t *testing.T) {
 	t.Parallel()
-	s := newTwoSites(t, testbed.Options{})
-	s.hr.Exec(createNoise)
-	s.Start()
-	s.converge()
-	s.library.Node.Stop()
+	s := startWithReplicaAway(t)
 	addNoise(s.hr.DB, 100)
 	s.hr.Exec(editPeople)
 	awaitSlot(s.hr.DB)

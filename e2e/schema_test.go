@@ -203,6 +203,7 @@ func playMigrations(t *testing.T, mode string) {
 			c.run(t, conn, c.steps, nothing)
 			continue
 		}
+		m.catchUp() // a copy is logged after its commit
 		before := m.copies()
 		c.run(t, conn, c.steps, m.catchUp)
 		if !c.copies && m.copies() > before {

@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/testbed"
+	"satchel/internal/wake"
 )
 
 var (
@@ -65,13 +66,6 @@ type soak struct {
 }
 
 func inSchema(sql string, s testbed.Site) string { return strings.ReplaceAll(sql, "@", s.Name) }
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
 
 // The seed fixes the faults, their order and their lengths, but not what they interrupt.
 func TestSoak(t *testing.T) {
@@ -134,7 +128,7 @@ func newSoak(t *testing.T, seed uint64) *soak {
 func (k *soak) write(ctx context.Context, s testbed.Site, script string) {
 	for ctx.Err() == nil {
 		_ = s.Server.Tool(ctx, "pgbench", "--no-vacuum", "--client=2", "--rate=100", "--time=60", "--file="+script, s.URL).Run()
-		pause(ctx, 200*time.Millisecond)
+		wake.After(ctx, 200*time.Millisecond)
 	}
 }
 
@@ -148,7 +142,7 @@ func (k *soak) sellTickets(ctx context.Context, s testbed.Site) {
 			_, err := tx.Exec(ctx, inSchema(`INSERT INTO @.ticket SELECT coalesce(max(n), 0) + 1 FROM `+soakTickets, s))
 			return err
 		})
-		pause(ctx, 50*time.Millisecond)
+		wake.After(ctx, 50*time.Millisecond)
 	}
 }
 
@@ -166,7 +160,7 @@ func (k *soak) read(ctx context.Context, s testbed.Site) {
 				return
 			}
 			// The history grows; the readers' share of the machine must not.
-			pause(ctx, readerPause+min(10*time.Since(start), time.Second))
+			wake.After(ctx, readerPause+min(10*time.Since(start), time.Second))
 		}
 	}
 }
@@ -182,11 +176,11 @@ func (k *soak) disturb(left time.Duration) {
 	if k.random.IntN(20) == 0 {
 		hold = k.between(10*time.Second, 40*time.Second) // long enough for time-outs to fire
 	}
-	pause(k.t.Context(), min(hold, left))
+	wake.After(k.t.Context(), min(hold, left))
 	for _, f := range slices.Backward(undo) {
 		f()
 	}
-	pause(k.t.Context(), k.between(0, 3*time.Second))
+	wake.After(k.t.Context(), k.between(0, 3*time.Second))
 }
 
 func (k *soak) between(least, most time.Duration) time.Duration {

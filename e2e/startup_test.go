@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"syscall"
 	"testing"
 
 	"satchel/internal/localpg"
@@ -131,5 +133,21 @@ func TestRemoveLeavesOnlyTheTables(t *testing.T) {
 
 	s.Start()
 	s.converge()
+	s.flows()
+}
+
+func TestSecondSignalCutsAStopShort(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	// Both signals are pending when the node next runs, and a silent peer draws its clean stop out.
+	node := s.library.Node
+	s.hr.Node.Freeze()
+	node.Freeze()
+	testbed.Must(t, errors.Join(node.Process().Signal(syscall.SIGINT), node.Process().Signal(syscall.SIGTERM)))
+	node.Thaw()
+	node.AwaitLog("second signal")
+	testbed.Must(t, testbed.Mentions(fmt.Sprint(node.Node.Stop(testbed.Context(t))), "exit status 1"))
+	s.hr.Node.Thaw()
+	node.Start()
 	s.flows()
 }

@@ -10,6 +10,7 @@ import (
 
 	"satchel/internal/status"
 	"satchel/internal/testbed"
+	"satchel/internal/wake"
 )
 
 // keepChecking runs a query over and over, until stop, and requires it to be true each time.
@@ -23,7 +24,7 @@ func keepChecking(t *testing.T, db *testbed.DB, sql string) (stop func()) {
 			} else if got != "t" {
 				return fmt.Errorf("a reader saw %q for %s", got, sql)
 			}
-			pause(ctx, readerPause)
+			wake.After(ctx, readerPause)
 		}
 		return nil
 	})

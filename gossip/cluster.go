@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"satchel/internal/peer"
+	"satchel/internal/wake"
 )
 
 // Options is what Start needs. Only Advertise and Join may be empty.
@@ -50,7 +51,7 @@ type Cluster struct {
 	digest  string // of this node's card
 	join    []string
 	doors   map[string]*door
-	changed chan struct{}
+	changed wake.Signal
 	unsaved bool
 }
 
@@ -72,7 +73,7 @@ func Start(o Options) (*Cluster, error) {
 	}
 	c := &Cluster{
 		self: newInstance(o.Card.Name, address), port: o.Port, log: o.Log, path: path, wake: make(chan struct{}, 1),
-		digest: o.Card.digest(), join: o.Join, doors: map[string]*door{}, changed: make(chan struct{}),
+		digest: o.Card.digest(), join: o.Join, doors: map[string]*door{},
 	}
 	c.roster = newRoster(c.self, o.Card, past)
 	if err := c.startMemberlist(o); err != nil {
@@ -149,7 +150,7 @@ func (c *Cluster) Problems() []string {
 func (c *Cluster) Changed() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.changed
+	return c.changed.Next()
 }
 
 // SetCard replaces this node's card, all but its name.
@@ -221,8 +222,8 @@ func (c *Cluster) update(change func(*roster) bool) {
 		}
 	}
 	if news || rivalry || len(moved) > 0 {
-		close(c.changed)
-		c.changed, c.unsaved = make(chan struct{}), true
+		c.unsaved = true
+		c.changed.Fire()
 	}
 }
 

@@ -73,26 +73,11 @@ func (t *transport) accept() {
 			return
 		}
 		select {
-		case t.streams <- t.own(conn):
+		case t.streams <- peer.EndWith(t.ctx, conn):
 		case <-t.ctx.Done():
 			_ = conn.Close()
 		}
 	}
-}
-
-// stream is a connection that Shutdown ends.
-type stream struct {
-	net.Conn
-	release func() bool
-}
-
-func (t *transport) own(conn net.Conn) net.Conn {
-	return stream{conn, context.AfterFunc(t.ctx, func() { _ = conn.Close() })}
-}
-
-func (s stream) Close() error {
-	s.release()
-	return s.Conn.Close()
 }
 
 // WriteToAddress never waits for DNS and never fails: a datagram that cannot be
@@ -119,7 +104,7 @@ func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Durat
 		return nil, err
 	}
 	t.routes.Store(address, peer.AddrPort(conn.RemoteAddr()))
-	return t.own(conn), nil
+	return peer.EndWith(t.ctx, conn), nil
 }
 
 var errNameless = errors.New("gossip cannot reach a node without its name")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"satchel/internal/peer"
+	"satchel/internal/wake"
 )
 
 const (
@@ -65,10 +66,7 @@ func (c *Cluster) tend() {
 }
 
 func (c *Cluster) nudge() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	wake.Nudge(c.wake)
 }
 
 // claimVisits returns the addresses to visit now, and marks them busy.

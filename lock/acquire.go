@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"satchel/internal/endpoint"
+	"satchel/internal/wake"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
 )
@@ -94,7 +95,7 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 		case outcome.Verdict != ledger.Gone:
 			return a.Ticket, outcome, err
 		}
-		if !pause(ctx, 100*time.Millisecond) {
+		if !wake.After(ctx, 100*time.Millisecond) {
 			return a.Ticket, outcome, timedOut(a.Key, awaited)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"satchel/internal/change"
 	"satchel/internal/pg"
+	"satchel/internal/wake"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
 )
@@ -71,7 +72,7 @@ func (d *database) track(id ledger.Txn, adopted bool) *transaction {
 			turn: make(chan struct{}, 1), decoded: make(chan struct{}), finished: make(chan struct{})}
 		d.txns[id], d.byXID[uint32(id.XID)] = t, t
 		if len(d.txns) == 1 {
-			signal(d.stirred)
+			wake.Nudge(d.stirred)
 		}
 	}
 	t.claimed = t.claimed || adopted
@@ -101,7 +102,7 @@ func (d *database) committed(xid uint32, at change.Position) {
 	close(t.decoded)
 	if !t.ended {
 		d.urgent, d.active = true, time.Now()
-		signal(d.stirred)
+		wake.Nudge(d.stirred)
 	}
 }
 
@@ -111,7 +112,7 @@ func (d *database) change(f func()) {
 	defer d.mu.Unlock()
 	f()
 	d.active = time.Now()
-	signal(d.stirred)
+	wake.Nudge(d.stirred)
 }
 
 func (d *database) open() []*transaction {

@@ -22,11 +22,9 @@ import (
 	"satchel/internal/endpoint"
 	"satchel/internal/peer"
 	"satchel/internal/pg"
+	"satchel/internal/wake"
 	"satchel/lock/quorum"
 )
-
-// MessagePrefix is that of the logical message which a holder's transaction emits.
-const MessagePrefix = "satchel.lock"
 
 // Replication is what locks need from the rest of the node.
 type Replication interface {
@@ -141,11 +139,11 @@ func (s *Service) Endpoint() *endpoint.Server { return s.endpoint }
 // which may then have been restored, or be new.
 func (s *Service) Prepared(database string) {
 	if d := s.databases[database]; d != nil {
-		signal(d.prepared)
+		wake.Nudge(d.prepared)
 	}
 }
 
-// Committed reports, without blocking, a commit that emitted MessagePrefix. It
+// Committed reports, without blocking, a commit that took a lock. It
 // only speeds the release up, so calls may be missed, and be for any transaction.
 func (s *Service) Committed(database string, xid uint32, at change.Position) {
 	if d := s.databases[database]; d != nil {
@@ -161,20 +159,3 @@ func (s *Service) Leader() string { return s.quorum.Leader() }
 
 // Problems has a sentence for each fault that an operator should know of.
 func (s *Service) Problems() []string { return s.quorum.Problems() }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// pause reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -20,6 +20,8 @@ const (
 	commandTimeout = 10 * time.Second
 	// siteTimeout is how long a site has to answer before its key may be broken.
 	siteTimeout = 5 * time.Second
+	// releaseTimeout is how long a try waits for that answer, which may take a commit of the voters.
+	releaseTimeout = 3 * time.Second
 )
 
 // Locks lists the held keys in order.
@@ -111,7 +113,7 @@ func (s *Service) hasEnded(ctx context.Context, holder ledger.Txn) bool {
 	if !slices.ContainsFunc(s.o.Members(), func(m Member) bool { return m.Name == holder.Node && m.Alive }) {
 		return false
 	}
-	ended, err := s.checkAt(ctx, 500*time.Millisecond, checkRequest{Txn: holder})
+	ended, err := s.checkAt(ctx, releaseTimeout, checkRequest{Txn: holder})
 	return err == nil && ended
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"satchel/internal/change"
+	"satchel/internal/wake"
 	"satchel/lock/ledger"
 )
 
@@ -47,7 +48,7 @@ func (s *Service) watch(ctx context.Context, d *database) {
 			if !failing {
 				s.o.Log.Warn("keys stay held until the database says that their transactions have ended", "database", d.name, "error", err)
 			}
-			pause(ctx, 200*time.Millisecond)
+			wake.After(ctx, 200*time.Millisecond)
 		}
 		failing = err != nil
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"satchel/internal/wake"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
 )
@@ -83,7 +84,7 @@ func (s *Service) report(ctx context.Context) {
 		if err := s.reportOnce(ctx); err != nil {
 			s.o.Log.Debug("cannot report to the lock leader", "error", err)
 		}
-		pause(ctx, reportEvery)
+		wake.After(ctx, reportEvery)
 	}
 }
 
@@ -139,7 +140,7 @@ func (s *Service) vouch(ctx context.Context) error {
 func (d *database) awaitEarlierHolders(ctx context.Context) error {
 	var suspects []uint32
 	for first := true; first || len(suspects) > 0; first = false {
-		if !first && !pause(ctx, longestLook) {
+		if !first && !wake.After(ctx, longestLook) {
 			return ctx.Err()
 		}
 		rows, _ := d.pool.Query(ctx, `

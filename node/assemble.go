@@ -98,7 +98,7 @@ func unheard(key streamKey, why string, last func(streamKey) (heard, bool)) stat
 	if h, ok := last(key); ok {
 		since := time.Since(h.when).Seconds()
 		s.LatencySeconds, s.StalenessSeconds = h.LatencySeconds, h.StalenessSeconds+since+patience(true).Seconds()
-		if h.CommitAgeSeconds > 0 {
+		if h.HasApplied() {
 			s.CommitAgeSeconds = h.CommitAgeSeconds + since
 		}
 	}

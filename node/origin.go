@@ -37,8 +37,8 @@ func (db *database) openOrigin(c *config.Config) error {
 	}
 	queue.SetReplicas(c.Tables.Replicas(db.name))
 	o := &origin{queue: queue, stop: func() {}}
-	o.capture = capture.New(capture.Options{URL: db.url, Queue: queue, Log: db.log, Publish: func(ctx context.Context, conn *pgx.Conn) error {
-		return schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, true)
+	o.capture = capture.New(capture.Options{URL: db.url, Queue: queue, Log: db.log, Publish: func(ctx context.Context, conn *pgx.Conn, all bool) error {
+		return schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, all)
 	}})
 	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
 	o.Origin = db.node.shipping.Add(ship.Options{

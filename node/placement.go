@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -13,16 +14,18 @@ import (
 	"satchel/internal/placement"
 	"satchel/internal/schema"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 )
 
 // errRemapped ends a session when the database starts or stops being an origin.
 var errRemapped = errors.New("the map has changed")
 
-// followMap takes up new maps, and goes on trying the tables that were busy.
+// followMap takes up new maps, and goes on trying the tables that were busy or not yet committed.
 func (db *database) followMap(ctx context.Context, applied *config.Config) error {
 	for {
 		var retry <-chan time.Time
-		if _, pending := db.health(); pending != nil {
+		_, pending := db.health()
+		if pending != nil || len(db.migrations) > 0 {
 			retry = time.After(2 * retryEvery)
 		}
 		select {
@@ -30,6 +33,11 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 			return nil
 		case <-db.remap:
 		case <-retry:
+			if ended, err := db.migrationEnded(ctx); err != nil {
+				return err
+			} else if !ended && pending == nil {
+				continue
+			}
 		}
 		c := db.node.currentConfig()
 		if c.Tables.IsOrigin(db.name) != applied.Tables.IsOrigin(db.name) {
@@ -38,6 +46,17 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 			return err
 		}
 	}
+}
+
+// migrationEnded reports whether one has that was open when the map was stored.
+func (db *database) migrationEnded(ctx context.Context) (bool, error) {
+	open, err := schema.OpenMigrations(ctx, db.pool)
+	if err != nil {
+		return false, err
+	}
+	before := len(db.migrations)
+	db.migrations = slices.DeleteFunc(db.migrations, func(xid uint32) bool { return !slices.Contains(open, xid) })
+	return len(db.migrations) < before, nil
 }
 
 // applyMap puts a map in force, as far as the tables' locks allow.
@@ -51,8 +70,11 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 	}
 	db.applier.Suspend(append(placement.Map{}, c.Tables...), applier.ErrStarting)
 	var pending error
-	err := db.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		if err := schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err != nil {
+	err := db.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) (err error) {
+		if err = schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err == nil && c != db.settled {
+			db.migrations, err = schema.OpenMigrations(ctx, conn)
+		}
+		if err != nil {
 			return err
 		}
 		if pending = schema.Reconcile(ctx, conn.Conn(), db.name, c.Tables, false); status.AsFault(pending) == nil && pending != nil {
@@ -93,9 +115,7 @@ func (db *database) awaitMap(ctx context.Context) error {
 		if settled && why == nil {
 			return nil
 		}
-		select {
-		case <-time.After(20 * time.Millisecond):
-		case <-ctx.Done():
+		if !wake.After(ctx, 20*time.Millisecond) {
 			if why == nil {
 				why = errPreparing
 			}

@@ -13,6 +13,7 @@ import (
 	"satchel/internal/pg"
 	"satchel/internal/schema"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 )
 
 // reload puts the file's map, voters, peers and queue limit in force, or none of it.
@@ -38,10 +39,7 @@ func (n *node) reload(ctx context.Context) {
 	n.cluster.SetJoin(c.Join)
 	n.locks.SetVoters(c.Voters)
 	for _, db := range n.databases {
-		select {
-		case db.remap <- struct{}{}:
-		default:
-		}
+		wake.Nudge(db.remap)
 	}
 	n.Log.Info("the file was reloaded")
 }

@@ -9,13 +9,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"sync"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 
 	"satchel/internal/change"
+	"satchel/internal/disk"
 	"satchel/internal/status"
 )
 
@@ -90,7 +90,7 @@ func openFile(path string) (*file, error) {
 		return nil, err
 	}
 	f := &file{path: path, state: state{Version: version}}
-	err := survive(func() (err error) {
+	err := disk.Survive(func() (err error) {
 		if f.db, err = openBolt(path); err != nil {
 			return err
 		}
@@ -125,26 +125,13 @@ func unusable(path string, err error) error {
 	}
 }
 
-// survive turns the panics and faults that bbolt raises on a damaged page into errors.
-func survive(f func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v", errBroken, cause)
-		}
-	}()
-	return f()
-}
-
-var errBroken = errors.New("the file's structure is damaged")
-
 func (f *file) close() error { return f.db.Close() }
 
 func (f *file) view(read func(*bolt.Tx) error) error {
 	f.swap.RLock()
 	defer f.swap.RUnlock()
-	err := survive(func() error { return f.db.View(read) })
-	if errors.Is(err, errBroken) {
+	err := disk.Survive(func() error { return f.db.View(read) })
+	if errors.Is(err, disk.ErrBroken) {
 		return unusable(f.path, err)
 	}
 	return err

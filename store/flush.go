@@ -76,6 +76,6 @@ func (q *Queue) noteFlush(written []change.Chunk, err error) error {
 		q.tailSize -= c.Size()
 	}
 	q.tail, q.durable, q.flushErr = slices.Clone(q.tail[len(written):]), saved.Through, nil
-	signal(&q.flushed)
+	q.flushed.Fire()
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"satchel/internal/change"
+	"satchel/internal/wake"
 )
 
 const (
@@ -45,8 +46,8 @@ type Queue struct {
 	replicas  []string
 	size      int64
 	attempt   int // counts Abandon calls, whose parts must not be mixed
-	changed   chan struct{}
-	flushed   chan struct{}
+	changed   wake.Signal
+	flushed   wake.Signal
 	flushErr  error
 	dropUntil change.Position // set on finding damage
 }
@@ -62,7 +63,6 @@ func Open(path string, limit func(size int64) int64, log *slog.Logger) (*Queue, 
 	q := &Queue{
 		log: log, limit: limit, kick: make(chan struct{}, 1), file: f,
 		head: s.Head, floor: s.Floor, through: s.Through, durable: s.Through, size: s.Size, acks: s.Acks, sent: s.Sent,
-		changed: make(chan struct{}), flushed: make(chan struct{}),
 	}
 	for replica := range q.acks {
 		q.replicas = append(q.replicas, replica)
@@ -72,20 +72,15 @@ func Open(path string, limit func(size int64) int64, log *slog.Logger) (*Queue, 
 
 // Run writes and trims until ctx ends.
 func (q *Queue) Run(ctx context.Context) {
-	ticker := time.NewTicker(flushEvery)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-wake.Beat(flushEvery):
 		case <-q.kick:
 		}
 		if q.Flush() != nil {
-			select { // do not spin on a full disk
-			case <-ctx.Done():
-			case <-ticker.C:
-			}
+			wake.After(ctx, flushEvery) // do not spin on a full disk
 		}
 	}
 }
@@ -110,14 +105,14 @@ func (q *Queue) Head() (head change.Position, through uint64) {
 func (q *Queue) Durable() (uint64, <-chan struct{}) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.durable, q.flushed
+	return q.durable, q.flushed.Next()
 }
 
 // Append adds the next chunk of the chain. It waits while the disk is behind.
 func (q *Queue) Append(ctx context.Context, c change.Chunk) error {
 	q.mu.Lock()
 	for q.tailSize >= maxTail {
-		flushed := q.flushed
+		flushed := q.flushed.Next()
 		q.mu.Unlock()
 		select {
 		case <-flushed:
@@ -129,12 +124,9 @@ func (q *Queue) Append(ctx context.Context, c change.Chunk) error {
 	defer q.mu.Unlock()
 	q.tail, q.tailSize = append(q.tail, c), q.tailSize+c.Size()
 	q.head, q.through = c.Last, max(q.through, c.Last.LSN)
-	signal(&q.changed)
+	q.changed.Fire()
 	if q.tailSize >= flushSize {
-		select {
-		case q.kick <- struct{}{}:
-		default:
-		}
+		wake.Nudge(q.kick)
 	}
 	return nil
 }
@@ -158,7 +150,7 @@ func (q *Queue) Abandon() error {
 		q.tailSize -= q.tail[len(q.tail)-1].Size()
 		q.tail = slices.Clip(q.tail[:len(q.tail)-1]) // readers may hold the old slice
 	}
-	signal(&q.changed)
+	q.changed.Fire()
 	q.mu.Unlock()
 	return q.file.dropFrom(head)
 }
@@ -198,7 +190,7 @@ func (q *Queue) Restart(at change.Position) error {
 		hold(q.acks, q.sent)
 	}
 	q.head, q.through, q.durable, q.floor, q.size = at, at.LSN, at.LSN, q.file.state.Floor, q.file.state.Size
-	signal(&q.changed)
+	q.changed.Fire()
 	return nil
 }
 
@@ -207,9 +199,4 @@ func (q *Queue) Usage() (int64, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.size + int64(q.tailSize), q.flushErr
-}
-
-func signal(waiters *chan struct{}) {
-	close(*waiters)
-	*waiters = make(chan struct{})
 }

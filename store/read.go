@@ -33,7 +33,7 @@ func (q *Queue) Reader(at change.Cursor) *Reader {
 func (r *Reader) Read() ([]change.Chunk, <-chan struct{}, error) {
 	q := r.queue
 	q.mu.Lock()
-	tail, head, changed, attempt, gone := q.tail, q.head, q.changed, q.attempt, r.at.After.Before(q.dropUntil)
+	tail, head, changed, attempt, gone := q.tail, q.head, q.changed.Next(), q.attempt, r.at.After.Before(q.dropUntil)
 	q.mu.Unlock()
 	if gone {
 		return nil, nil, change.ErrGone

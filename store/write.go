@@ -22,7 +22,7 @@ type writer struct {
 // update changes the file and its state together, or neither.
 func (f *file) update(change func(*writer) error) error {
 	w := writer{state: f.state.clone()}
-	err := survive(func() error {
+	err := disk.Survive(func() error {
 		return f.db.Update(func(tx *bolt.Tx) error {
 			meta, err := tx.CreateBucketIfNotExists(metaBucket)
 			if err != nil {
@@ -42,7 +42,7 @@ func (f *file) update(change func(*writer) error) error {
 			return meta.Put(stateKey, encoded)
 		})
 	})
-	if errors.Is(err, errBroken) {
+	if errors.Is(err, disk.ErrBroken) {
 		return unusable(f.path, err)
 	} else if err == nil {
 		f.state = w.state
@@ -139,7 +139,7 @@ func (f *file) shrink() error {
 	if err != nil {
 		return err
 	}
-	if err = survive(func() error { return bolt.Compact(small, f.db, 8<<20) }); err == nil {
+	if err = disk.Survive(func() error { return bolt.Compact(small, f.db, 8<<20) }); err == nil {
 		err = os.Rename(temporary, f.path)
 	}
 	if err != nil {

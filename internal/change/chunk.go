@@ -76,9 +76,6 @@ func (c Chunk) Records() ([]byte, error) {
 	return records, nil
 }
 
-// RecordsSize is the length of what Records returns.
-func (c Chunk) RecordsSize() int { return c.size }
-
 // Size is roughly the length of the encoded chunk.
 func (c Chunk) Size() int { return len(c.payload) + 3*len(c.Tables) + 48 }
 

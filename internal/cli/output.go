@@ -10,6 +10,8 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 )
@@ -72,10 +74,7 @@ func orEmpty[T any](list []T) []T {
 }
 
 func count[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(int64(n)) + " " + noun
+	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), noun, "")
 }
 
 func size(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }

@@ -66,7 +66,7 @@ func surveyUsage(c *cli.Context, from []string) (*plan.Usage, error) {
 	for i, value := range from {
 		name, url, _ := strings.Cut(value, "=")
 		if !config.ValidName(name) || strings.TrimSpace(url) == "" || isKeyword(name, url) {
-			return nil, usagef(c, "--from number %d is not NAME=URL, as in --from hr=postgres:///hr; in the name, %s", i+1, plan.DatabaseRule)
+			return nil, usagef(c, "--from number %d is not NAME=URL, as in --from hr=postgres:///hr; in the name, %s", i+1, config.NameRule)
 		}
 		if slices.ContainsFunc(sources, func(s plan.Source) bool { return strings.EqualFold(s.Name, name) }) {
 			return nil, usagef(c, "--from names %s twice; give each database its own name", name)
@@ -98,7 +98,7 @@ func readUsage(c *cli.Context, apps []string) (*plan.Usage, error) {
 		name, database, _ := strings.Cut(value, "=")
 		name, database = strings.TrimSpace(name), strings.TrimSpace(database)
 		if name == "" || !config.ValidName(database) {
-			return nil, usagef(c, "--app number %d is not APPLICATION=DATABASE, as in --app Payroll=hr; in the database's name, %s", i+1, plan.DatabaseRule)
+			return nil, usagef(c, "--app number %d is not APPLICATION=DATABASE, as in --app Payroll=hr; in the database's name, %s", i+1, config.NameRule)
 		}
 		applications = append(applications, plan.Application{Name: name, Database: database})
 	}

@@ -125,10 +125,10 @@ func streamRows(streams []status.Stream) [][]string {
 		} else if s.Copy != nil {
 			state += " (" + s.Copy.Step + ")"
 		}
-		if s.StalenessSeconds < status.NeverCurrent.Seconds()/2 {
+		if s.WasCurrent() {
 			staleness = seconds(s.StalenessSeconds)
 		}
-		if s.CommitAgeSeconds > 0 {
+		if s.HasApplied() {
 			latency, age = seconds(s.LatencySeconds), seconds(s.CommitAgeSeconds)
 		}
 		rows = append(rows, []string{s.Origin, s.Replica, state, staleness, latency, age, size(s.QueuedBytes)})

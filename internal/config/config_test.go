@@ -203,6 +203,13 @@ func TestWarnings(t *testing.T) {
 	}
 }
 
+func TestVoterWithANameCloseToThisNodesIsOnlyQueried(t *testing.T) {
+	got := load(t, write(t, "name = 'db-weu'\nvoters = ['db-neu']")).Warnings
+	if !strings.Contains(strings.Join(got, "\n"), `did you mean this node, "db-weu"?`) {
+		t.Errorf("the warnings are %q", got)
+	}
+}
+
 func TestLikelyTypo(t *testing.T) {
 	for want, pairs := range map[bool]string{
 		true: "finance/finanse finance/finace finance/fiannce library/libraryy hr/HR sao-paulo/sao_paulo sao-paulo/saopaulo",

@@ -11,7 +11,8 @@ import (
 
 const (
 	maxNameBytes = 63
-	nameRule     = "use up to 63 letters, digits, _, - and . (no spaces), starting with a letter, a digit or _"
+	// NameRule words what ValidName accepts.
+	NameRule = "use up to 63 letters, digits, _, - and . (no spaces), starting with a letter, a digit or _"
 )
 
 var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]*$`)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/xrash/smetrics"
 )
 
 func (r *reader) validate() {
@@ -31,7 +33,7 @@ func (r *reader) name(at setting, what, name string) {
 	case name == "":
 		r.fail(at, `%s is missing or empty; give one in quotes, as in %s = "..."`, what, what)
 	case !ValidName(name):
-		r.fail(at, "%.80q cannot be used as %s; %s", name, what, nameRule)
+		r.fail(at, "%.80q cannot be used as %s; %s", name, what, NameRule)
 	}
 }
 
@@ -41,7 +43,7 @@ func (r *reader) names(at setting, key string, names []string) {
 	for i, name := range names {
 		switch {
 		case !ValidName(name):
-			r.fail(at.item(i), "%.80q in %s is not a name; give each name its own quotes, and %s", name, key, nameRule)
+			r.fail(at.item(i), "%.80q in %s is not a name; give each name its own quotes, and %s", name, key, NameRule)
 		case seen[name]:
 			r.fail(at.item(i), "%q is in %s twice; remove one, or write the name that was meant", name, key)
 		}
@@ -103,9 +105,14 @@ func (r *reader) voters() {
 		return
 	}
 	for i, voter := range c.Voters {
-		if likelyTypo(voter, c.Name) {
-			r.fail(at.item(i), "unknown name %q in voters; did you mean this node, %q? Spell both the same", voter, c.Name)
+		if !likelyTypo(voter, c.Name) {
+			continue
 		}
+		report := r.fail
+		if smetrics.WagnerFischer(fold(voter), fold(c.Name), 2, 2, 1) == 1 && !respelt(voter, c.Name) {
+			report = r.warn // real names differ in one letter too, as db-neu and db-weu do
+		}
+		report(at.item(i), "unknown name %q in voters; did you mean this node, %q? Spell both the same", voter, c.Name)
 	}
 }
 
@@ -114,7 +121,7 @@ func (r *reader) databaseNames() {
 	for _, name := range r.config.DatabaseNames() {
 		at := setting{"databases", name}
 		if !ValidName(name) {
-			r.fail(at, "%.80q cannot be used as a database's name; %s (it need not be the name in PostgreSQL)", name, nameRule)
+			r.fail(at, "%.80q cannot be used as a database's name; %s (it need not be the name in PostgreSQL)", name, NameRule)
 		}
 		if other, taken := folded[strings.ToLower(name)]; taken {
 			r.fail(at, "databases %q and %q differ only in case, which some file systems ignore; rename one", other, name)

@@ -32,7 +32,7 @@ func (m method[Req, Res]) call(ctx context.Context, c client, argument Req, watc
 	patient, cancel := withGrace(ctx)
 	defer cancel()
 	var last frame[Res]
-	body, err := c.post(patient, m.path(), req)
+	body, err := post(patient, c, m.path(), req)
 	if err == nil {
 		defer func() { _ = body.Close() }()
 		last, err = readFrames[Res](body, watch)
@@ -65,7 +65,7 @@ func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	return patient, func() { release(); cancel() }
 }
 
-func (c client) post(ctx context.Context, path string, message any) (io.ReadCloser, error) {
+func post[Req any](ctx context.Context, c client, path string, message request[Req]) (io.ReadCloser, error) {
 	text, err := json.Marshal(message)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,10 @@
 package control
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+)
 
 // DeleteRequest names the rows of a table that have all the values of Key.
 type DeleteRequest struct {
@@ -59,9 +63,10 @@ type Removal struct {
 }
 
 func (r Removal) String() string {
-	noun := "rows"
-	if r.Rows == 1 {
-		noun = "row"
-	}
-	return fmt.Sprintf("%s: %d %s of %s %s", r.Database, r.Rows, noun, r.Table, r.Effect)
+	return fmt.Sprintf("%s: %s of %s %s", r.Database, Rows(r.Rows), r.Table, r.Effect)
+}
+
+// Rows words a number of rows.
+func Rows(n int64) string {
+	return fmt.Sprintf("%d %s", n, english.PluralWord(int(n), "row", ""))
 }

@@ -41,12 +41,15 @@ type Comparison struct {
 	Table   string `json:"table"`
 	// Rows is the primary's row count.
 	Rows int64 `json:"rows"`
-	// Differences is empty for an equal table. More is set if it is only a sample.
+	// More is set if Differences is only a sample.
 	Differences []Difference `json:"differences"`
 	More        bool         `json:"more"`
 	// Repair is set once the table has been made equal.
 	Repair *Repair `json:"repair,omitempty"`
 }
+
+// Differs reports whether the table was unequal, which it can be without any key being known.
+func (c Comparison) Differs() bool { return len(c.Differences) > 0 || c.More }
 
 // DifferenceKind says how a replica's row differs from the primary's.
 type DifferenceKind string

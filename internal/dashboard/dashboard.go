@@ -12,11 +12,13 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
 	"satchel/internal/peer"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 )
 
 // Source is the node. Its methods may be slow, as they ask other nodes; they must
@@ -126,10 +128,8 @@ func (s *Server) keepHistory(ctx context.Context) {
 			s.log.Warn("the dashboard's history will have a gap", "error", err)
 		}
 		failing = err != nil
-		select {
-		case <-ctx.Done():
+		if !wake.After(ctx, step+phase-now.Sub(now.Truncate(step))-time.Since(now)) {
 			return
-		case <-time.After(step + phase - now.Sub(now.Truncate(step)) - time.Since(now)):
 		}
 	}
 }
@@ -139,4 +139,20 @@ func (s *Server) keepHistory(ctx context.Context) {
 func (s *Server) currentReport() (status.Report, error) {
 	report, age, err := s.report.get()
 	return presentable(report, age), err
+}
+
+// presentable returns a report without the errors that may quote row data, and
+// with its ages moved on by its own age, so that caching never
+// makes a copy look fresher than it is.
+func presentable(report status.Report, age time.Duration) status.Report {
+	report.Streams = slices.Clone(report.Streams)
+	for i := range report.Streams {
+		stream := &report.Streams[i]
+		stream.Error = ""
+		stream.StalenessSeconds += age.Seconds()
+		if stream.HasApplied() {
+			stream.CommitAgeSeconds += age.Seconds()
+		}
+	}
+	return report
 }

@@ -63,10 +63,10 @@ func newPoint(s status.Stream) point {
 		urgency: uint8(max(0, slices.Index(byUrgency, s.State))), //nolint:gosec // One of four.
 		figures: [figureCount]float32{unknown, unknown, unknown, float32(s.QueuedBytes)},
 	}
-	if hasApplied(s) {
+	if s.HasApplied() {
 		p.figures[latency], p.figures[commitAge] = float32(s.LatencySeconds), float32(s.CommitAgeSeconds)
 	}
-	if wasCurrent(s) {
+	if s.WasCurrent() {
 		p.figures[staleness] = float32(s.StalenessSeconds)
 	}
 	return p

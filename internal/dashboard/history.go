@@ -8,13 +8,13 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"runtime/debug"
 	"slices"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
+	"satchel/internal/disk"
 	"satchel/internal/status"
 )
 
@@ -47,7 +47,11 @@ type history struct{ db *bolt.DB }
 // openHistory sets aside a file that it cannot read: graphs are no reason to
 // keep a node from replicating.
 func openHistory(path string, log *slog.Logger) (*history, error) {
-	h, err := openHistoryFile(path)
+	var h *history
+	err := disk.Survive(func() (err error) {
+		h, err = openHistoryFile(path)
+		return err
+	})
 	if err == nil {
 		return h, nil
 	}
@@ -65,8 +69,7 @@ func openHistory(path string, log *slog.Logger) (*history, error) {
 	return openHistoryFile(path)
 }
 
-func openHistoryFile(path string) (_ *history, err error) {
-	defer survive(&err, debug.SetPanicOnFault(true))
+func openHistoryFile(path string) (*history, error) {
 	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
 	if err != nil {
 		return nil, err
@@ -88,24 +91,24 @@ func openHistoryFile(path string) (_ *history, err error) {
 	return &history{db: db}, nil
 }
 
-// survive, when deferred, turns bbolt's panic over a damaged page into an error.
-func survive(err *error, panicOnFault bool) {
-	debug.SetPanicOnFault(panicOnFault)
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("history.db is damaged (%v): delete it and restart the node", cause)
+// guarded runs a transaction that may meet a damaged page.
+func guarded(begin func(func(*bolt.Tx) error) error, f func(*bolt.Tx) error) error {
+	err := disk.Survive(func() error { return begin(f) })
+	if errors.Is(err, disk.ErrBroken) {
+		return fmt.Errorf("history.db: %w; delete it and restart the node", err)
 	}
+	return err
 }
 
 func (h *history) close() error { return h.db.Close() }
 
 // record folds one sample into every tier.
-func (h *history) record(now time.Time, report status.Report) (err error) {
-	defer survive(&err, debug.SetPanicOnFault(true))
+func (h *history) record(now time.Time, report status.Report) error {
 	points := pointsOf(report)
 	if len(points) == 0 {
 		return nil
 	}
-	return h.db.Update(func(tx *bolt.Tx) error {
+	return guarded(h.db.Update, func(tx *bolt.Tx) error {
 		for _, r := range tiers {
 			if err := r.fold(tx, now, points); err != nil {
 				return err
@@ -160,11 +163,10 @@ func (s *series) add(t time.Time, p point, found bool) {
 // read returns the span before now from the finest tier that reaches so far
 // back. The last tier must.
 func (h *history) read(origin, replica string, now time.Time, span time.Duration) (s series, err error) {
-	defer survive(&err, debug.SetPanicOnFault(true))
 	r := tiers[slices.IndexFunc(tiers, func(r tier) bool { return r.span >= span })]
 	stream := streamID(origin, replica)
 	s.StepSeconds = r.step.Seconds()
-	err = h.db.View(func(tx *bolt.Tx) error {
+	err = guarded(h.db.View, func(tx *bolt.Tx) error {
 		for t := now.Add(-span).Truncate(r.step); !t.After(now); t = t.Add(r.step) {
 			var stored frame
 			name, key := r.slot(t)

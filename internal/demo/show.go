@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"satchel/internal/wake"
+
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
@@ -107,9 +109,7 @@ func until(ctx context.Context, check func() error) error {
 		if err == nil {
 			return nil
 		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
+		if !wake.After(ctx, 100*time.Millisecond) {
 			return err
 		}
 	}

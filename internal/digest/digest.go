@@ -25,6 +25,10 @@ const (
 	maxRanges    = 1 << 14
 	rowsPerRange = 64
 	maxKeyText   = 200
+	// maxRows bounds the rows of one Answer.
+	maxRows = 100_000
+	// A badly diverged table is shown by a sample.
+	maxSample, maxDifferences = 64, 100
 )
 
 // Source is a table to read.
@@ -59,7 +63,7 @@ type Row struct {
 	Hash uint64 `json:"hash"`
 }
 
-// Sums reads the whole table. A small table gets few ranges.
+// Sums reads the whole table.
 func (s Source) Sums(ctx context.Context, conn *pgconn.PgConn) (Answer, error) {
 	a := Answer{Sums: make([]uint64, maxRanges)}
 	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
@@ -108,16 +112,19 @@ func Differing(ours, theirs Answer) []int {
 	return ranges
 }
 
-// MaxRows bounds the rows of one Answer.
-const MaxRows = 100_000
+// Sample picks as many of the differing ranges as both ends can list in full.
+func Sample(ranges []int, ours, theirs Answer) []int {
+	perRange := max(ours.Count, theirs.Count)/int64(len(theirs.Sums)) + 1
+	return ranges[:min(len(ranges), maxSample, max(1, int(maxRows/2/perRange)))]
+}
 
 // Rows returns the rows in some of the table's ranges, of which there are n.
-// Count tells how many there are, of which only MaxRows are listed.
+// Count tells how many there are, of which only so many are listed.
 func (s Source) Rows(ctx context.Context, conn *pgconn.PgConn, n int, ranges []int) (Answer, error) {
 	var a Answer
 	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
 		if _, wanted := slices.BinarySearch(ranges, rangeOf(key, max(n, 1))); wanted {
-			if a.Count++; a.Count <= MaxRows {
+			if a.Count++; a.Count <= maxRows {
 				text := strings.ReplaceAll(string(key[:min(len(key), maxKeyText)]), "\t", ", ")
 				a.Rows = append(a.Rows, Row{Key: strings.ToValidUTF8(text, ""), Hash: hash})
 			}
@@ -126,13 +133,14 @@ func (s Source) Rows(ctx context.Context, conn *pgconn.PgConn, n int, ranges []i
 	return a, err
 }
 
-// Differences names the rows in which a replica differs from its primary, in key order.
-func (s Source) Differences(replica, primary []Row) []control.Difference {
+// Differences takes the Rows of ranges that differ, and names the rows in which the
+// replica differs from its primary, in key order. More is set if it cannot name them all.
+func (s Source) Differences(replica, primary Answer) (differences []control.Difference, more bool) {
 	surplus := map[Row]int{}
-	for _, row := range replica {
+	for _, row := range replica.Rows {
 		surplus[row]++
 	}
-	for _, row := range primary {
+	for _, row := range primary.Rows {
 		surplus[row]--
 	}
 	kinds := map[string]control.DifferenceKind{}
@@ -154,11 +162,14 @@ func (s Source) Differences(replica, primary []Row) []control.Difference {
 			names = append(names, s.Columns[i])
 		}
 	}
-	var differences []control.Difference
+	// A row that one end did not get to list is not therefore absent there.
+	unsure := map[control.DifferenceKind]bool{control.Missing: replica.Count > maxRows, control.Extra: primary.Count > maxRows}
 	for _, key := range slices.Sorted(maps.Keys(kinds)) {
-		differences = append(differences, control.Difference{Key: "(" + strings.Join(names, ", ") + ")=(" + key + ")", Kind: kinds[key]})
+		if !unsure[kinds[key]] && len(differences) < maxDifferences {
+			differences = append(differences, control.Difference{Key: "(" + strings.Join(names, ", ") + ")=(" + key + ")", Kind: kinds[key]})
+		}
 	}
-	return differences
+	return differences, len(differences) < max(1, len(kinds)) || max(replica.Count, primary.Count) > maxRows
 }
 
 func rangeOf(key []byte, n int) int { return int(crc32.ChecksumIEEE(key) % uint32(n)) }

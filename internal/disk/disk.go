@@ -1,4 +1,5 @@
-// Package disk owns the small files in data_dir that must survive a crash whole.
+// Package disk owns the ways of using files that several packages share: private
+// and scratch files, small ones that survive a crash whole, and damaged ones.
 package disk
 
 import (
@@ -7,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"github.com/google/renameio/v2"
 
@@ -29,16 +31,21 @@ func Create(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 }
 
-// WriteJSON replaces a private file in one step.
+// Replace writes a private file in one step, and makes its folder.
+func Replace(path string, content []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+}
+
+// WriteJSON replaces a file with a value and the format's version.
 func WriteJSON[T any](path string, value T) error {
 	encoded, err := json.Marshal(versioned[T]{version, value})
-	if err == nil {
-		err = os.MkdirAll(filepath.Dir(path), 0o700)
-	}
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, encoded, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	return Replace(path, encoded)
 }
 
 // ReadJSON reads what WriteJSON wrote. Only another version's file gives a *status.Fault.
@@ -79,3 +86,17 @@ func SyncFolder(path string) error {
 	}
 	return errors.Join(folder.Sync(), folder.Close())
 }
+
+// Survive turns the panics and faults that bbolt raises on a damaged page into errors.
+func Survive(f func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", ErrBroken, cause)
+		}
+	}()
+	return f()
+}
+
+// ErrBroken is in the errors that Survive makes.
+var ErrBroken = errors.New("the file's structure is damaged")

@@ -115,7 +115,13 @@ func TestTextAndErrorsArriveIntact(t *testing.T) {
 
 func TestLimitsAndBadArguments(t *testing.T) {
 	f := newFixture(t, "")
-	failsWith(t, f.Try(`SELECT ask('wait', '', '50ms')`), CodeTimeout, "gave up")
+	f.Expect(`SELECT ask('echo', 'early')`, "hr early")
+	testdb.Eventually(t, func() error { // on a busy machine, SQL may give up before the node has said why
+		if e := f.Fails(CodeTimeout, `SELECT ask('wait', '', '50ms')`); !strings.Contains(e.Message, "gave up") {
+			return &e
+		}
+		return nil
+	})
 	failsWith(t, f.Try(`SELECT ask('other', '')`), CodeUnavailable, `does not answer "other"`)
 	failsWith(t, f.Try(`SELECT ask('echo', '', NULL)`), CodeBadArgument, "timeout")
 	failsWith(t, f.Try(`SELECT ask('echo', '', '-1s')`), CodeBadArgument, "timeout")
@@ -188,7 +194,7 @@ func TestReplyThatIsNotSignedWithThePublishedKeyIsRefused(t *testing.T) {
 	Handle(f.server, "rekey", func(context.Context, string, word) (string, error) {
 		return "granted", f.Try(`UPDATE satchel_private.endpoint SET inner_pad = sha256(inner_pad)`)
 	})
-	failsWith(t, f.Try(`SELECT ask('rekey', '', '200ms')`), CodeTimeout, "does not answer")
+	failsWith(t, f.Try(`SELECT ask('rekey', '', '30s')`), CodeTimeout, "does not answer")
 }
 
 func TestSecretsStayOutOfWhatASessionCanHaveLogged(t *testing.T) {

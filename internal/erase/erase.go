@@ -98,7 +98,7 @@ func refusal(table string, found []control.Reference) error {
 	var blocking []string
 	for _, r := range found {
 		if r.Effect == control.Blocks {
-			text := fmt.Sprintf("%s of %s in %q (foreign key %s in %s", rows(r.Rows), r.Table, r.Database, r.Constraint, strings.Join(r.DeclaredIn, ", "))
+			text := fmt.Sprintf("%s of %s in %q (foreign key %s in %s", control.Rows(r.Rows), r.Table, r.Database, r.Constraint, strings.Join(r.DeclaredIn, ", "))
 			blocking = append(blocking, strings.TrimSuffix(text+"; "+r.Why, "; ")+")")
 		}
 	}
@@ -106,13 +106,6 @@ func refusal(table string, found []control.Reference) error {
 		return nil
 	}
 	return fmt.Errorf("cannot delete from %s: it is referenced by %s", table, strings.Join(blocking, ", and by "))
-}
-
-func rows(n int64) string {
-	if n == 1 {
-		return "1 row"
-	}
-	return fmt.Sprintf("%d rows", n)
 }
 
 // Delete implements control.Node.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"satchel/internal/control"
+	"satchel/internal/wake"
 )
 
 const (
@@ -252,10 +253,7 @@ func (s *Service) awaitCopies(ctx context.Context, l *link, keys [][]string, pat
 				}
 				return []control.Reference{r}, nil
 			}
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done(): // the next question fails, and names the database
-			}
+			wake.After(ctx, pause) // once ctx has ended, the next question fails and names the database
 		}
 	}
 	return nil, nil

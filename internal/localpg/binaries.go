@@ -31,8 +31,7 @@ var packageFolders = []string{
 	"/Applications/Postgres.app/Contents/Versions/*/bin",
 }
 
-// ErrNotInstalled means that no usable server was found.
-var ErrNotInstalled = errors.New("found no PostgreSQL server of version 15 or later; install one, or set PGBIN to the folder that holds initdb")
+var errNotInstalled = errors.New("found no PostgreSQL server of version 15 or later; install one, or set PGBIN to the folder that holds initdb")
 
 // Binaries is one installation of PostgreSQL.
 type Binaries struct {
@@ -68,7 +67,7 @@ func Find() (Binaries, error) {
 		}
 	}
 	if newest.Major == 0 {
-		return Binaries{}, ErrNotInstalled
+		return Binaries{}, errNotInstalled
 	}
 	return newest, nil
 }

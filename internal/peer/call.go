@@ -36,7 +36,7 @@ func Serve[Req, Res any](p *Port, path string, f func(context.Context, Req) (Res
 }
 
 // Call asks the node at address and waits for its answer, or until ctx ends.
-// The handler's error comes back as a *RemoteError.
+// The handler's error comes back as its text.
 func Call[Req, Res any](ctx context.Context, p *Port, address, path string, req Req) (Res, error) {
 	var none Res
 	request, err := json.Marshal(req)

@@ -2,6 +2,7 @@ package peer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -20,12 +21,6 @@ const (
 	pingAfter   = 6 * time.Second
 	pingTimeout = 12 * time.Second
 )
-
-// RemoteError is a failure that the other node reported, as opposed to a
-// failure to reach it.
-type RemoteError struct{ Message string }
-
-func (e *RemoteError) Error() string { return e.Message }
 
 func (p *Port) startHTTP() {
 	protocols := new(http.Protocols)
@@ -144,7 +139,7 @@ func (p *Port) post(ctx context.Context, address, path string, body io.Reader) (
 	defer func() { _ = response.Body.Close() }()
 	message, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // a part is better than none
 	if len(message) == 0 {
-		return nil, &RemoteError{response.Status}
+		return nil, errors.New(response.Status)
 	}
-	return nil, &RemoteError{strings.TrimSpace(string(message))}
+	return nil, errors.New(strings.TrimSpace(string(message)))
 }

@@ -52,14 +52,13 @@ func TestRemoteErrors(t *testing.T) {
 	endless, _ := io.Pipe()
 	_, unknown := client.Open(ctx, server.Self(), "/nothing", endless)
 	for want, err := range map[string]error{"as asked": failed, "bad request": mistyped, "does not serve /nothing": unknown} {
-		if remote, ok := errors.AsType[*RemoteError](err); !ok || !strings.Contains(remote.Message, want) {
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 	server.Close()
-	err := echo(t, client, server.Self())
-	if _, remote := errors.AsType[*RemoteError](err); err == nil || remote {
-		t.Errorf("a closed port gave %v", err)
+	if echo(t, client, server.Self()) == nil {
+		t.Error("a closed port answered")
 	}
 }
 

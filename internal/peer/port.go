@@ -156,3 +156,18 @@ func (c *conn) Close() error {
 	c.release()
 	return c.raw.Close()
 }
+
+// EndWith closes conn when ctx ends, so that a silent peer cannot delay a stop.
+func EndWith(ctx context.Context, conn net.Conn) net.Conn {
+	return boundConn{conn, context.AfterFunc(ctx, func() { _ = conn.Close() })}
+}
+
+type boundConn struct {
+	net.Conn
+	unbind func() bool
+}
+
+func (c boundConn) Close() error {
+	c.unbind()
+	return c.Conn.Close()
+}

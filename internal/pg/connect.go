@@ -5,7 +5,7 @@ package pg
 import (
 	"context"
 	"errors"
-	"maps"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -17,7 +17,7 @@ import (
 // pinned makes a value's text the same on every server, and keeps a role's or
 // database's own defaults from ending or redirecting Satchel's statements.
 // They travel in the start-up packet, so RESET ALL returns to them.
-var pinned = map[string]string{
+var pinned = Settings{
 	"DateStyle":                           "ISO,YMD",
 	"IntervalStyle":                       "postgres",
 	"TimeZone":                            "UTC",
@@ -55,8 +55,14 @@ func Config(url, job string, extra Settings) (*pgxpool.Config, error) {
 		return nil, ErrBadURL
 	}
 	conn := pool.ConnConfig
-	maps.Copy(conn.RuntimeParams, pinned)
-	maps.Copy(conn.RuntimeParams, extra)
+	// The server ignores the case of a name, and of two spellings would keep either.
+	settings := Settings{}
+	for _, layer := range []Settings{conn.RuntimeParams, pinned, extra} {
+		for name, value := range layer {
+			settings[strings.ToLower(name)] = value
+		}
+	}
+	conn.RuntimeParams = settings
 	conn.RuntimeParams["application_name"] = "satchel " + job
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = 10 * time.Second
@@ -105,6 +111,7 @@ func NewPool(url, job string, kept, size int32, extra Settings) (*pgxpool.Pool, 
 	}
 	config.MaxConns, config.MinConns = size, kept
 	config.MaxConnIdleTime, config.HealthCheckPeriod = 15*time.Second, 5*time.Second
+	config.MaxConnLifetimeJitter = config.MaxConnLifetime // or all databases would renew theirs at once
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
 

@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"satchel/internal/config"
+	"satchel/internal/placement"
 )
 
 const (
@@ -69,12 +70,9 @@ func checkText(name string) error {
 	return nil
 }
 
-// DatabaseRule says which names a configuration file accepts for a database.
-const DatabaseRule = "use up to 63 letters, digits, _, - and ., starting with a letter, a digit or _"
-
 func checkDatabase(name string) error {
 	if !config.ValidName(name) {
-		return fmt.Errorf("%s cannot be a database's name; %s", quote(name), DatabaseRule)
+		return fmt.Errorf("%s cannot be a database's name; %s", quote(name), config.NameRule)
 	}
 	return nil
 }
@@ -83,18 +81,7 @@ func checkDatabase(name string) error {
 func isPrivate(name string) bool {
 	schema, table, _ := strings.Cut(name, ".")
 	return slices.Contains([]string{"satchel", "satchel_private", "pg_catalog", "information_schema"}, schema) ||
-		slices.Contains(historyTables, strings.ToLower(table))
-}
-
-// historyTables are where migration tools record what they ran. A node's
-// wildcards must pass over each of them, since no rule excludes them.
-var historyTables = []string{
-	"flyway_schema_history", "schema_version", "databasechangelog", "databasechangeloglock",
-	"databasechangeloghistory", "django_migrations", "schema_migrations", "ar_internal_metadata",
-	"alembic_version", "_prisma_migrations", "knex_migrations", "knex_migrations_lock",
-	"sequelizemeta", "goose_db_version", "gorp_migrations", "__efmigrationshistory",
-	"__diesel_schema_migrations", "_sqlx_migrations", "doctrine_migration_versions", "phinxlog",
-	"pgmigrations", "atlas_schema_revisions", "__drizzle_migrations", "typeorm_metadata",
+		slices.Contains(placement.HistoryTables, strings.ToLower(table))
 }
 
 // splitOutsideQuotes splits text at separators that are not within SQL quotes.

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"satchel/internal/localpg"
+	"satchel/internal/placement"
 	"satchel/internal/schema"
 	"satchel/internal/testbed/testdb"
 )
@@ -172,7 +173,7 @@ func TestSurveyRefusesAStandby(t *testing.T) {
 func TestNodesPassOverTheSameHistoryTables(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
-	for _, name := range append([]string{"ordinary"}, historyTables...) {
+	for _, name := range append([]string{"ordinary"}, placement.HistoryTables...) {
 		db.Exec(`CREATE TABLE ` + name + ` ()`)
 	}
 	testdb.Must(t, schema.Install(t.Context(), db.Connect(), "a"))

@@ -28,6 +28,7 @@ type facts struct {
 	// SlotWALLimitMB is negative if there is no limit.
 	SlotWALLimitMB int64
 	SlotIdleLimit  string
+	Encoding       string
 }
 
 // factsQuery needs no special rights, and runs on servers too old to be supported.
@@ -47,7 +48,8 @@ SELECT current_setting('server_version_num')::int,
        current_setting('max_wal_senders')::int,
        (SELECT count(*) FROM pg_stat_replication WHERE pid NOT IN (SELECT pid FROM ours)),
        coalesce((SELECT setting::bigint FROM pg_settings WHERE name = 'max_slot_wal_keep_size'), -1),
-       coalesce(current_setting('idle_replication_slot_timeout', true), '0')
+       coalesce(current_setting('idle_replication_slot_timeout', true), '0'),
+       current_setting('server_encoding')
   FROM pg_database d
  WHERE datname = current_database()`
 

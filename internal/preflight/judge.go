@@ -51,6 +51,17 @@ func lockable(f facts) []Finding {
 	}}
 }
 
+// decodable judges a database that is an origin.
+func decodable(f facts) []Finding {
+	if f.Encoding != "SQL_ASCII" {
+		return nil
+	}
+	return []Finding{{
+		Problem: "its encoding is SQL_ASCII, which lets in bytes that are not UTF-8; one such value in a mapped table stops its capture",
+		Remedy:  "move it to a database with a real encoding, or make sure that applications write only UTF-8",
+	}}
+}
+
 // demand is what a node asks of one server.
 type demand struct {
 	origins  int // each needs a sender

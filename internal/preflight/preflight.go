@@ -43,7 +43,7 @@ func Database(ctx context.Context, conn *pgx.Conn, name string, c *config.Config
 	if c.Tables.IsOrigin(name) {
 		var d demand
 		d.add(f)
-		findings = append(findings, capacity(f, d)...)
+		findings = slices.Concat(findings, capacity(f, d), decodable(f))
 		if !AnyFatal(findings) {
 			findings = append(findings, tryReplication(ctx, c.Databases[name])...)
 		}

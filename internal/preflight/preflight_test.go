@@ -55,6 +55,15 @@ func expect(t *testing.T, findings []Finding, want ...string) {
 	}
 }
 
+func TestOriginWithoutAnEncodingIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	server := testdb.NewServer(t, localpg.Options{})
+	server.Open("postgres").Exec(`CREATE DATABASE old ENCODING SQL_ASCII LOCALE 'C' TEMPLATE template0`)
+	c := file(map[string]string{"old": server.URL("old")})
+	expect(t, survey(t, c), "advice: its encoding is SQL_ASCII")
+	expect(t, atStart(t, c, "old"), "advice: its encoding is SQL_ASCII")
+}
+
 func TestFixMakesAServerFit(t *testing.T) {
 	t.Parallel()
 	server := testdb.NewServer(t, localpg.Options{Settings: localpg.Settings{

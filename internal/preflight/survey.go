@@ -80,6 +80,7 @@ func compare(verdicts []Verdict, c *config.Config) {
 		if !c.Tables.IsOrigin(v.Database) {
 			continue
 		}
+		v.Findings = append(v.Findings, decodable(v.facts)...)
 		if firstOrigin[id.server] == nil {
 			firstOrigin[id.server], demands[v] = v, &demand{}
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"satchel/internal/catalog"
@@ -146,45 +145,3 @@ func byHand(t *catalog.Table, what, sql string) error {
 		Remedy: "create the function in this database, and run " + sql + ";",
 	}
 }
-
-func (c *Change) requireExtensions(ctx context.Context) error {
-	checked := map[string]bool{}
-	for _, t := range c.targets {
-		for _, e := range t.now.Extensions {
-			if checked[e.Name] || t.was != nil && slices.Contains(t.was.Extensions, e) {
-				continue
-			}
-			var installed, adopted bool
-			err := c.Conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_extension WHERE extname = $1), to_regclass($2) IS NOT NULL AND $3`,
-				e.Name, t.now.SQL(), t.was == nil).Scan(&installed, &adopted)
-			if err != nil {
-				return err
-			} else if checked[e.Name] = installed; !installed && !adopted { // the DBA's own table may do without
-				return &status.Fault{
-					Cause:  fmt.Sprintf("%s needs the extension %s, which this database lacks", t.now, e.Name),
-					Remedy: fmt.Sprintf("run CREATE SCHEMA IF NOT EXISTS %[2]s; CREATE EXTENSION %[1]s SCHEMA %[2]s;", pg.Ident(e.Name), e.Schema),
-				}
-			}
-		}
-	}
-	return nil
-}
-
-func (c *Change) ensureSchema(ctx context.Context, name string) error {
-	var present bool
-	if err := c.Conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)`, name).Scan(&present); err != nil || present {
-		return err
-	}
-	return c.exec(ctx, statement{sql: "CREATE SCHEMA " + pg.Ident(name), about: "schema " + name, quiet: true})
-}
-
-// freeName returns name, or a name like it if a relation or type in the schema, or in the others, has that one.
-func (c *Change) freeName(ctx context.Context, schema, name string, others ...string) (free string, err error) {
-	err = c.Conn.QueryRow(ctx, `SELECT satchel_private.free_name($1, $2)`, name, append(others, schema)).Scan(&free)
-	return free, err
-}
-
-const asidePrefix = "satchel_moving_"
-
-// aside is the name of an object while others may take its own.
-func aside(oid uint32) string { return fmt.Sprint(asidePrefix, oid) }

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/pg"
+	"satchel/internal/placement"
 	"satchel/internal/status"
 )
 
@@ -111,7 +112,7 @@ func readScript() (string, error) {
 		}
 		return err
 	})
-	return script.String(), err
+	return strings.Replace(script.String(), "HISTORY_TABLES", strings.Join(placement.HistoryTables, ","), 1), err
 }
 
 // refuseSquatters stops an install into a schema whose owner could swap Satchel's

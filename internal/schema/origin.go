@@ -11,9 +11,11 @@ import (
 // SlotName is an SQL expression for the name of the current database's slot.
 const SlotName = `(SELECT 'satchel_' || oid FROM pg_database WHERE datname = current_database())`
 
-// DropSlot drops the database's slot, if it has one.
+// DropSlot drops the database's slot, if it has one. The caller holds the Claim, so a WAL
+// sender that still has the slot is an earlier run's, which has not noticed its end yet.
 func DropSlot(ctx context.Context, db pg.Querier) error {
-	_, err := db.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = `+SlotName)
+	const ours = ` FROM pg_replication_slots WHERE slot_name = ` + SlotName
+	_, err := db.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 10000)`+ours+`; SELECT pg_drop_replication_slot(slot_name)`+ours)
 	return err
 }
 

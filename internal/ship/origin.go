@@ -15,6 +15,7 @@ import (
 	"satchel/internal/change"
 	"satchel/internal/pg"
 	"satchel/internal/placement"
+	"satchel/internal/wake"
 	"satchel/internal/wire"
 	"satchel/store"
 )
@@ -44,7 +45,7 @@ type Origin struct {
 	outdate context.CancelFunc
 	fault   error // why changes are not being captured
 	pending error // why some tables are not yet published
-	faulted chan struct{}
+	faulted wake.Signal
 	copies  map[string]*copyJob // by replica
 }
 
@@ -55,7 +56,7 @@ var (
 
 // Add starts answering for a database, at first with refusals: see SetRules and SetFault.
 func (s *Service) Add(options Options) *Origin {
-	o := &Origin{Options: options, service: s, started: make(chan struct{}), fault: errStarting, faulted: make(chan struct{}), copies: map[string]*copyJob{}}
+	o := &Origin{Options: options, service: s, started: make(chan struct{}), fault: errStarting, copies: map[string]*copyJob{}}
 	o.current, o.outdate = context.WithCancel(context.Background())
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -96,8 +97,7 @@ func (o *Origin) SetFault(err error) {
 		close(o.started)
 	}
 	if o.fault = err; err != nil {
-		close(o.faulted)
-		o.faulted = make(chan struct{})
+		o.faulted.Fire()
 	}
 }
 
@@ -111,7 +111,7 @@ func (o *Origin) SetPending(err error) {
 func (o *Origin) health() (changed <-chan struct{}, fault error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.faulted, o.fault
+	return o.faulted.Next(), o.fault
 }
 
 // route is the origin as one replica may see it, under one version of the rules.

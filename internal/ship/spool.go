@@ -19,6 +19,7 @@ import (
 	"satchel/internal/disk"
 	"satchel/internal/pg"
 	"satchel/internal/status"
+	"satchel/internal/wake"
 	"satchel/internal/wire"
 )
 
@@ -30,10 +31,8 @@ func (r *route) makeCopy(ctx context.Context, job *copyJob, request wire.CopyReq
 			return spoolFault(err)
 		}
 		job.progress.Store(&status.Progress{Step: "waiting for a schema change at " + r.Name})
-		select {
-		case <-ctx.Done():
+		if !wake.After(ctx, 200*time.Millisecond) {
 			return ctx.Err()
-		case <-time.After(200 * time.Millisecond):
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"satchel/internal/disk"
 	"satchel/internal/localpg"
 	"satchel/internal/placement"
 	"satchel/internal/status"
@@ -95,15 +96,7 @@ func (n *Node) Write() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(replace(n.ConfigFile(), text), replace(n.Config.SecretFile, []byte(n.Secret)))
-}
-
-// replace never lets a concurrent command read half a file.
-func replace(path string, text []byte) error {
-	if err := os.WriteFile(path+".new", text, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return errors.Join(disk.Replace(n.ConfigFile(), text), disk.Replace(n.Config.SecretFile, []byte(n.Secret)))
 }
 
 // Command prepares `satchel NAME -c FILE ARGS...`.

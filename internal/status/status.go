@@ -83,8 +83,11 @@ type Stream struct {
 	Copy        *Progress `json:"copy,omitempty"`
 }
 
-// Troubled reports whether the stream needs attention.
-func (s Stream) Troubled() bool { return s.State == Offline || s.State == Blocked }
+// HasApplied reports whether latency and commit age are known.
+func (s Stream) HasApplied() bool { return s.LatencySeconds != 0 || s.CommitAgeSeconds != 0 }
+
+// WasCurrent reports whether staleness is a measurement.
+func (s Stream) WasCurrent() bool { return s.StalenessSeconds < NeverCurrent.Seconds()/2 }
 
 // Progress is how far a long job has come. Total is 0 while it is unknown.
 type Progress struct {

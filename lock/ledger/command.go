@@ -42,7 +42,7 @@ type Ticket struct {
 	Attempt uint64 `json:"attempt"`
 }
 
-// Command is one Raft entry. Exactly one field is set.
+// Command is one Raft entry. At most one field is set; an empty one is a barrier.
 type Command struct {
 	Open     *Open     `json:"open,omitempty"`
 	Vouch    *Vouch    `json:"vouch,omitempty"`

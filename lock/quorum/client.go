@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"satchel/internal/peer"
+	"satchel/internal/wake"
 	"satchel/lock/ledger"
 )
 
@@ -95,7 +96,7 @@ func (q *Quorum) ask(ctx context.Context, req request) (reply, error) {
 				q.doubt(leader)
 			}
 		}
-		if !pause(ctx, min(5*time.Millisecond+time.Since(began)/10, q.o.ElectionTimeout/2)) {
+		if !wake.After(ctx, min(5*time.Millisecond+time.Since(began)/10, q.o.ElectionTimeout/2)) {
 			return reply{}, q.unreachable()
 		}
 	}
@@ -155,7 +156,7 @@ func (q *Quorum) findLeader(ctx context.Context) string {
 	}
 	q.mu.Unlock()
 	if leader == "" {
-		pause(ctx, q.o.ElectionTimeout/30) // keeps a crowd of callers from searching without a break
+		wake.After(ctx, q.o.ElectionTimeout/30) // keeps a crowd of callers from searching without a break
 	}
 	return leader
 }

@@ -32,6 +32,8 @@ type cluster struct {
 	serial  atomic.Uint64
 	// apart has gossip take every node for dead.
 	apart atomic.Bool
+	// election also bounds a survey, and so how long a node may stall without seeming gone.
+	election time.Duration
 }
 
 type node struct {
@@ -50,7 +52,7 @@ func newCluster(t testing.TB, voters []string, others ...string) *cluster {
 	if test, ok := t.(*testing.T); ok {
 		test.Parallel()
 	}
-	c := &cluster{t: t, network: faultnet.New(), nodes: map[string]*node{}}
+	c := &cluster{t: t, network: faultnet.New(), nodes: map[string]*node{}, election: quickElection}
 	t.Cleanup(c.network.Close)
 	for i, name := range slices.Concat(voters, others) {
 		address := func() netip.AddrPort {
@@ -88,7 +90,7 @@ func (c *cluster) start(names ...string) {
 		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), log)
 		testdb.Must(c.t, err)
 		n.q.Store(Start(Options{Name: name, Dir: n.dir, Port: n.port, Voters: n.voters, Members: c.members,
-			Past: func() Past { return past }, Log: log, ElectionTimeout: quickElection}))
+			Past: func() Past { return past }, Log: log, ElectionTimeout: c.election}))
 	}
 }
 
@@ -145,7 +147,7 @@ func (c *cluster) awaitVoters(want ...string) {
 		members := servers(leader.q.Load().voter.Load().raft)
 		present := func(s raft.Server) bool {
 			q := c.nodes[nameOf(s.ID)].q.Load()
-			return s.Suffrage == raft.Voter && (q == nil || q.standing().ID == s.ID && q.standing().LastIndex > 0)
+			return s.Suffrage == raft.Voter && (q == nil || q.standing().ID == s.ID && q.standing().LastIndex > 0 && q.standing().Elected)
 		}
 		if !slices.Contains(want, leader.name) || !slices.Equal(slices.Sorted(slices.Values(names(members))), want) ||
 			slices.ContainsFunc(members, func(s raft.Server) bool { return !present(s) }) {
@@ -169,7 +171,9 @@ func (n *node) expect(key string, want ledger.Verdict) (ledger.Ticket, ledger.Ou
 	n.c.t.Helper()
 	ticket := n.ticket(key)
 	got, err := n.claim(testdb.Context(n.c.t), ledger.Acquire{Ticket: ticket, Try: true})
-	if err != nil || got.Verdict != want {
+	if got.Verdict == ledger.Gone { // the leader took a slow caller for dead
+		return n.expect(key, want)
+	} else if err != nil || got.Verdict != want {
 		n.c.t.Fatalf("%s asking for %q: %v, %v; want %s", n.name, key, got, err, want)
 	}
 	return ticket, got

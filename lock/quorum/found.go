@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"satchel/internal/wake"
 	"satchel/lock/ledger"
 )
 
@@ -63,7 +64,7 @@ func list(names []string) string { return strings.Join(names, ", ") }
 // form looks for an entrance whenever this node is listed as a voter and has no state.
 func (q *Quorum) form(ctx context.Context) {
 	began, pace := time.Now(), q.o.ElectionTimeout/15
-	for pause(ctx, pace) {
+	for wake.After(ctx, pace) {
 		voters, v := q.Voters(), q.voter.Load()
 		if !slices.Contains(voters, q.o.Name) || v != nil && v.raft.LastIndex() > 0 {
 			q.setObstacle("")

@@ -13,6 +13,7 @@ import (
 	"satchel/internal/change"
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
+	"satchel/internal/wake"
 	"satchel/lock/ledger"
 )
 
@@ -79,7 +80,7 @@ func (h *history) awaitProgress(t *testing.T) {
 
 // submit outlasts restarts of the node, as a transaction does.
 func (n *node) submit(ctx context.Context, c ledger.Command) {
-	for pause(ctx, time.Millisecond) {
+	for wake.After(ctx, time.Millisecond) {
 		attempt, cancel := context.WithTimeout(ctx, 3*quickElection)
 		q := n.q.Load()
 		done := q != nil && q.Submit(attempt, c) == nil
@@ -93,7 +94,7 @@ func (n *node) submit(ctx context.Context, c ledger.Command) {
 func (n *node) transact(ctx context.Context, h *history, random *rand.Rand) {
 	q, ticket := n.q.Load(), n.ticket(fmt.Sprint(random.IntN(2)))
 	if q == nil {
-		pause(ctx, 10*time.Millisecond)
+		wake.After(ctx, 10*time.Millisecond)
 		return
 	}
 	ticket.Txn.Database = "db"
@@ -108,7 +109,7 @@ func (n *node) transact(ctx context.Context, h *history, random *rand.Rand) {
 		return
 	}
 	h.add(called, step{key: ticket.Key, txn: ticket.Txn, token: got.Token, after: int64(got.After["db"].LSN)})
-	pause(ctx, time.Duration(random.IntN(3))*time.Millisecond)
+	wake.After(ctx, time.Duration(random.IntN(3))*time.Millisecond)
 	called = time.Now()
 	n.submit(ctx, ledger.Command{Release: &ledger.Release{Txn: ticket.Txn, At: change.Position{Epoch: 1, LSN: uint64(got.Token)}}})
 	h.add(called, step{key: ticket.Key, txn: ticket.Txn})
@@ -118,7 +119,7 @@ func (n *node) transact(ctx context.Context, h *history, random *rand.Rand) {
 // committed after its own withdrawal, and a later leader cannot know that it was
 // never answered.
 func (n *node) tidy(ctx context.Context, h *history) {
-	for pause(ctx, quickElection) {
+	for wake.After(ctx, quickElection) {
 		q := n.q.Load()
 		if q == nil {
 			continue

@@ -24,6 +24,7 @@ const (
 	defaultElectionTimeout = 1500 * time.Millisecond
 	requestPath            = "/lock/1/request"
 	standingPath           = "/lock/1/standing"
+	namePath               = "/lock/1/name"
 )
 
 // Member is a node that gossip knows of.
@@ -92,8 +93,9 @@ func Start(o Options) *Quorum {
 	q.stream = newStream(o.Port, q.address)
 	err := q.resume()
 	peer.Serve(o.Port, requestPath, q.serve)
+	peer.Serve(o.Port, namePath, func(context.Context, struct{}) (standing, error) { return standing{Name: o.Name}, nil })
 	if err != nil {
-		// It must not tell others that it has no state, so it tells them nothing.
+		// It must not tell others that it has no state, so it tells them only that it runs.
 		q.setObstacle(err.Error())
 		return q
 	}
@@ -174,14 +176,4 @@ func (q *Quorum) alive() (names []string) {
 		}
 	}
 	return names
-}
-
-// pause reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

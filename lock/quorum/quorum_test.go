@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
@@ -159,6 +160,7 @@ func TestOneEditedFileCannotShrinkTheCluster(t *testing.T) {
 
 func TestForgetTakesOnlyANodeThatIsGone(t *testing.T) {
 	c := newCluster(t, abc)
+	c.election = 2 * time.Second
 	c.start(abc...)
 	c.awaitVoters(abc...)
 	c.nodes["c"].expect("k", ledger.Granted)
@@ -210,6 +212,12 @@ func TestDamagedStateCostsOnlyTheVote(t *testing.T) {
 	c.start("c")
 	c.nodes["c"].awaitProblem("delete the folder raft")
 	c.nodes["c"].expect("k", ledger.Granted)
+	testdb.Eventually(t, func() error {
+		if silent := c.nodes["a"].q.Load().Silent(t.Context(), abc); len(silent) > 0 {
+			return fmt.Errorf("%v could have their locks broken", silent)
+		}
+		return nil
+	})
 }
 
 func TestEntryOfANewerFormatStopsTheMachine(t *testing.T) {

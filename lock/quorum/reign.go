@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"satchel/internal/wake"
 	"satchel/lock/ledger"
 )
 
@@ -45,7 +46,7 @@ func (q *Quorum) rule(ctx context.Context, v *voter) {
 		if v.machine.failure() != nil {
 			q.handOver(v)
 		}
-		if !pause(ctx, q.o.ElectionTimeout/4) {
+		if !wake.After(ctx, q.o.ElectionTimeout/4) {
 			return
 		}
 	}
@@ -56,7 +57,7 @@ func (q *Quorum) rule(ctx context.Context, v *voter) {
 
 	var tasks sync.WaitGroup
 	tasks.Go(func() { q.steer(ctx, r) })
-	for pause(ctx, q.o.ElectionTimeout/4) {
+	for wake.After(ctx, q.o.ElectionTimeout/4) {
 		for _, ticket := range r.abandoned(time.Now(), 3*q.o.ElectionTimeout/2) {
 			// What fails here is found again, by this leader or the next.
 			_, _ = r.apply(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: ticket, Term: r.term}})

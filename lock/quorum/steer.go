@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"satchel/internal/wake"
+
 	"github.com/hashicorp/raft"
 )
 
@@ -134,7 +136,7 @@ func (q *Quorum) steer(ctx context.Context, r *reign) {
 				pace /= 20
 			}
 		}
-		pause(ctx, pace)
+		wake.After(ctx, pace)
 	}
 }
 

@@ -53,6 +53,10 @@ func (a answers) silent(names []string) []string {
 
 // survey asks the named nodes at once. It returns early when an answer is enough.
 func (q *Quorum) survey(ctx context.Context, names []string, enough func(standing) bool) answers {
+	return q.callAll(ctx, standingPath, names, enough)
+}
+
+func (q *Quorum) callAll(ctx context.Context, path string, names []string, enough func(standing) bool) answers {
 	ctx, cancel := context.WithTimeout(ctx, q.o.ElectionTimeout)
 	defer cancel()
 	heard := answers{q.o.Name: q.standing()}
@@ -63,7 +67,7 @@ func (q *Quorum) survey(ctx context.Context, names []string, enough func(standin
 			continue
 		}
 		calls.Go(func() {
-			s, err := peer.Call[struct{}, standing](ctx, q.o.Port, m.Address, standingPath, struct{}{})
+			s, err := peer.Call[struct{}, standing](ctx, q.o.Port, m.Address, path, struct{}{})
 			if err != nil || s.Name != m.Name {
 				return
 			}
@@ -79,9 +83,9 @@ func (q *Quorum) survey(ctx context.Context, names []string, enough func(standin
 	return heard
 }
 
-// Silent picks the nodes that do not answer.
+// Silent picks the nodes that do not answer. One that cannot vote may still hold locks, and is not silent.
 func (q *Quorum) Silent(ctx context.Context, nodes []string) []string {
-	return q.survey(ctx, nodes, nil).silent(nodes)
+	return q.callAll(ctx, namePath, nodes, nil).silent(nodes)
 }
 
 func names(members []raft.Server) []string {

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"satchel/internal/peer"
+	"satchel/internal/wake"
 )
 
 const ioTimeout = 5 * time.Second
@@ -59,7 +60,7 @@ func (s *stream) admit(conn net.Conn) {
 	_ = conn.SetReadDeadline(time.Time{})
 	if l := s.current.Load(); err == nil && l != nil && meantFor == sha256.Sum256([]byte(l.id)) {
 		select {
-		case l.accepted <- l.own(conn):
+		case l.accepted <- peer.EndWith(l.ctx, conn):
 			return
 		case <-l.ctx.Done():
 		}
@@ -113,26 +114,11 @@ func (l *layer) Dial(target raft.ServerAddress, timeout time.Duration) (net.Conn
 		_ = conn.Close()
 		return nil, err
 	}
-	return l.own(conn), nil
+	return peer.EndWith(l.ctx, conn), nil
 }
 
 func (l *layer) Close() error   { l.cancel(); return nil }
 func (l *layer) Addr() net.Addr { return idAddr(l.id) }
-
-// own makes conn end with the layer, so that a silent peer cannot delay a stop.
-func (l *layer) own(conn net.Conn) net.Conn {
-	return &ownedConn{conn, context.AfterFunc(l.ctx, func() { _ = conn.Close() })}
-}
-
-type ownedConn struct {
-	net.Conn
-	disown func() bool
-}
-
-func (c *ownedConn) Close() error {
-	c.disown()
-	return c.Conn.Close()
-}
 
 type idAddr raft.ServerID
 
@@ -151,7 +137,7 @@ type steadyTransport struct {
 func (t *steadyTransport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	for {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
-		if err == nil || !pause(t.layer.ctx, t.pace) || !t.stillWanted(id, request.Term) {
+		if err == nil || !wake.After(t.layer.ctx, t.pace) || !t.stillWanted(id, request.Term) {
 			return err
 		}
 	}

@@ -34,7 +34,7 @@ func Open(t *testing.T, url string) *Page {
 	profile, err := os.MkdirTemp(testdb.Workspace(t).Dir, "browser")
 	testdb.Must(t, err)
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.UserDataDir(profile), chromedp.Env("TMPDIR="+profile), // Chromium leaves folders in both
+		chromedp.UserDataDir(profile), chromedp.Env("TMPDIR="+filepath.Dir(profile)), // Chromium leaves folders in both
 		chromedp.DisableGPU,
 		chromedp.WSURLReadTimeout(patience),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0),

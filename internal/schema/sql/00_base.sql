@@ -61,6 +61,7 @@ CREATE TABLE IF NOT EXISTS satchel_private.stream (
     latency      interval,
     committed_at timestamptz, -- of the last transaction applied, by this server's clock
     fresh_at     timestamptz, -- the copy holds all that was committed before this
+    fresh_uptime float8,      -- the same moment by the machine's uptime, which nobody can set
     seen_at      timestamptz NOT NULL DEFAULT now()
 ) WITH (fillfactor = 20);
 

@@ -15,18 +15,12 @@ BEGIN
 END $$;
 
 -- Whether wildcards pass over the table: it belongs to an extension, or is a
--- migration tool's record of what ran in this one database.
+-- migration tool's record of what ran in this one database. Install fills in those names.
 CREATE OR REPLACE FUNCTION satchel_private.is_shy(rel oid) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = rel AND deptype = 'e')
-        OR EXISTS (SELECT FROM pg_class WHERE oid = rel AND lower(relname) IN (
-            'flyway_schema_history', 'schema_version', 'databasechangelog', 'databasechangeloglock',
-            'databasechangeloghistory', 'django_migrations', 'schema_migrations', 'ar_internal_metadata',
-            'alembic_version', '_prisma_migrations', 'knex_migrations', 'knex_migrations_lock',
-            'sequelizemeta', 'goose_db_version', 'gorp_migrations', '__efmigrationshistory',
-            '__diesel_schema_migrations', '_sqlx_migrations', 'doctrine_migration_versions', 'phinxlog',
-            'pgmigrations', 'atlas_schema_revisions', '__drizzle_migrations', 'typeorm_metadata'));
+        OR EXISTS (SELECT FROM pg_class WHERE oid = rel AND lower(relname) = ANY ('{HISTORY_TABLES}'::text[]));
 END $$;
 
 -- The tables that rules can apply to.

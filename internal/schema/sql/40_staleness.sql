@@ -1,16 +1,33 @@
 -- How old the copies in this database may be.
 
--- A time in the future means that the clock was set back, and proves nothing.
-CREATE OR REPLACE FUNCTION satchel_private.age(fresh_at timestamptz) RETURNS interval
-LANGUAGE sql AS $$
-    SELECT CASE WHEN fresh_at <= pg_catalog.clock_timestamp() THEN pg_catalog.clock_timestamp() - fresh_at ELSE interval '36500 days' END
-$$;
+-- The seconds since the machine started, or NULL on a system that has no such file.
+CREATE OR REPLACE FUNCTION satchel_private.uptime() RETURNS float8
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN split_part(pg_read_file('/proc/uptime', 0, 64, true), ' ', 1)::float8;
+EXCEPTION WHEN insufficient_privilege THEN
+    RETURN NULL;
+END $$;
+
+-- The clock may have been set back since a stream was fresh, and the machine may have
+-- restarted; so this takes the longer of both measures. A time in the future proves nothing.
+CREATE OR REPLACE FUNCTION satchel_private.age(fresh_at timestamptz, fresh_uptime float8) RETURNS interval
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    by_clock interval := clock_timestamp() - fresh_at;
+BEGIN
+    IF by_clock >= interval '0' THEN
+        RETURN greatest(by_clock, justify_hours((satchel_private.uptime() - fresh_uptime) * interval '1 s'));
+    END IF;
+    RETURN interval '36500 days';
+END $$;
+GRANT EXECUTE ON FUNCTION satchel_private.age(timestamptz, float8) TO PUBLIC; -- for the view
 
 CREATE OR REPLACE FUNCTION satchel.staleness(regclass) RETURNS interval
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT max(CASE
-        WHEN r.live THEN satchel_private.age(s.fresh_at)
-        WHEN t.rel IS NULL OR NOT satchel_private.is_primary(t.rel) AND (r.rel IS NOT NULL OR t.leaf) THEN satchel_private.age(NULL)
+        WHEN r.live THEN satchel_private.age(s.fresh_at, s.fresh_uptime)
+        WHEN t.rel IS NULL OR NOT satchel_private.is_primary(t.rel) AND (r.rel IS NOT NULL OR t.leaf) THEN satchel_private.age(NULL, NULL)
         ELSE interval '0' END)
     FROM (SELECT relid, isleaf OR level = 0 AND count(*) OVER () = 1 FROM pg_partition_tree($1)
           UNION ALL SELECT $1, true WHERE NOT EXISTS (SELECT FROM pg_partition_tree($1))) AS t(rel, leaf)
@@ -24,7 +41,7 @@ SELECT origin,
        CASE WHEN clock_timestamp() - seen_at > interval '5 s' THEN 'offline' ELSE state END AS state,
        latency,
        clock_timestamp() - committed_at AS commit_age,
-       satchel_private.age(fresh_at) AS staleness
+       satchel_private.age(fresh_at, fresh_uptime) AS staleness
 FROM satchel_private.stream;
 
 GRANT SELECT ON satchel.streams TO PUBLIC;

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"satchel/internal/wake"
 )
 
 // Network is a set of hosts. It is safe for concurrent use.
@@ -76,7 +78,7 @@ func (n *Network) Link(a, b string) *Link {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.links[key] == nil {
-		n.links[key] = &Link{changed: make(chan struct{})}
+		n.links[key] = &Link{}
 	}
 	return n.links[key]
 }
@@ -98,7 +100,7 @@ type Link struct {
 
 	mu      sync.Mutex
 	state   state
-	changed chan struct{}
+	changed wake.Signal
 	busy    time.Time // until when the bandwidth is spent
 }
 
@@ -114,14 +116,13 @@ func (l *Link) update(edit func(*state)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	edit(&l.state)
-	close(l.changed)
-	l.changed = make(chan struct{})
+	l.changed.Fire()
 }
 
 func (l *Link) watch() (state, <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.state, l.changed
+	return l.state, l.changed.Next()
 }
 
 // Cut resets open connections and new ones, and drops packets.

@@ -6,6 +6,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"satchel/internal/wake"
 )
 
 // A direction holds at most piecesInFlight pieces of pieceSize, like a TCP window.
@@ -25,7 +27,7 @@ func (n *Network) relayPackets(to *host) {
 		}
 		packet := bytes.Clone(buffer[:size])
 		n.tasks.Go(func() {
-			if sleepUntil(n.ctx, time.Now().Add(s.delay)) {
+			if wake.After(n.ctx, time.Until(time.Now().Add(s.delay))) {
 				link.bytes.Add(int64(size))
 				// Sent from the source's proxy, an answer crosses the link too.
 				_, _ = from.udp.WriteToUDPAddrPort(packet, to.target)
@@ -121,7 +123,7 @@ func (c circuit) carry(ctx context.Context, abort func(), from, to *net.TCPConn)
 	go c.read(ctx, from, pieces)
 	for p := range pieces {
 		switch {
-		case !sleepUntil(ctx, p.due) || !c.passable(ctx):
+		case !wake.After(ctx, time.Until(p.due)) || !c.passable(ctx):
 			// The circuit is being closed, which ends the reader.
 		case len(p.data) == 0:
 			_ = to.CloseWrite()
@@ -139,22 +141,11 @@ func (c circuit) read(ctx context.Context, from *net.TCPConn, pieces chan<- piec
 	buffer := make([]byte, pieceSize)
 	for {
 		size, err := from.Read(buffer)
-		sleepUntil(ctx, c.link.spend(size))
+		wake.After(ctx, time.Until(c.link.spend(size)))
 		s, _ := c.link.watch()
 		pieces <- piece{data: bytes.Clone(buffer[:size]), due: time.Now().Add(s.delay)}
 		if err != nil {
 			return
 		}
 	}
-}
-
-// sleepUntil reports false if ctx ended first.
-func sleepUntil(ctx context.Context, moment time.Time) bool {
-	if wait := time.Until(moment); wait > 0 {
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err() == nil
 }

@@ -38,10 +38,6 @@ func (db *DB) tool(input, program string, args []string) string {
 	return string(out)
 }
 
-// PgbenchTables matches the tables of InitPgbench. Their history has no key, so
-// a transaction that is applied twice shows there.
-const PgbenchTables = "public.pgbench_*"
-
 // PgbenchBalanced is true in every state that whole pgbench transactions leave.
 const PgbenchBalanced = `SELECT coalesce(sum(delta), 0) = ALL (ARRAY[
 	(SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),

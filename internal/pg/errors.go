@@ -6,34 +6,8 @@ import (
 	"net"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 )
-
-// Ident quotes a name, or the parts of a qualified one.
-func Ident(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
-
-// Idents quotes each name and joins them with commas.
-func Idents(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = Ident(name)
-	}
-	return strings.Join(quoted, ", ")
-}
-
-// Columns puts a list of columns after a quoted table name, as COPY and INSERT
-// take it. A table may have no columns, but a list may not be empty.
-func Columns(table string, names []string) string {
-	if len(names) == 0 {
-		return table
-	}
-	return table + " (" + Idents(names) + ")"
-}
-
-// Literal quotes text for statements that take no parameters. It relies on the
-// pinned standard_conforming_strings.
-func Literal(s string) string { return "'" + strings.ReplaceAll(s, "'", "''") + "'" }
 
 // Code returns the SQLSTATE in err, or "" if the server did not send it.
 func Code(err error) string {

@@ -3,32 +3,9 @@ package dashboard
 import (
 	"maps"
 	"slices"
-	"time"
 
 	"satchel/internal/status"
 )
-
-// presentable returns a report without the errors that may quote row data, and
-// with its ages moved on by its own age, so that caching never
-// makes a copy look fresher than it is.
-func presentable(report status.Report, age time.Duration) status.Report {
-	report.Streams = slices.Clone(report.Streams)
-	for i := range report.Streams {
-		stream := &report.Streams[i]
-		stream.Error = ""
-		stream.StalenessSeconds += age.Seconds()
-		if hasApplied(*stream) {
-			stream.CommitAgeSeconds += age.Seconds()
-		}
-	}
-	return report
-}
-
-// hasApplied reports whether latency and commit age are known.
-func hasApplied(s status.Stream) bool { return s.LatencySeconds != 0 || s.CommitAgeSeconds != 0 }
-
-// wasCurrent reports whether staleness is a measurement.
-func wasCurrent(s status.Stream) bool { return s.StalenessSeconds < status.NeverCurrent.Seconds() }
 
 // matrix is every table's role in every database, in a twentieth of the bytes
 // that a list of them takes.
