@@ -62,7 +62,11 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 			if pg.Code(err) == pg.LockNotAvailable {
 				cost = min(cost, 500*time.Millisecond)
 			}
-			err, delay = s.pause(ctx, cost, max(delay, min(4*cost, time.Since(failingSince)/2)), committed), min(2*delay, lastRetry)
+			lasted := time.Since(failingSince)
+			if lasted < grace { // the attempt that shows the failure must not come late
+				delay = min(delay, grace-lasted)
+			}
+			err, delay = s.pause(ctx, cost, max(delay, min(4*cost, lasted/2)), committed), min(2*delay, lastRetry)
 		}
 		if err != nil {
 			return err

@@ -165,6 +165,9 @@ func (l *loading) fits() bool {
 }
 
 func (l *loading) copyIn(ctx context.Context, sql string) (int64, error) {
+	if l.Length == 0 { // not even the binary format's header is there
+		return 0, nil
+	}
 	rows, err := l.source.open(l.Copied, func(done int64) { l.showProgress("loading "+l.shape.name, done, l.source.Size) })
 	if err != nil {
 		return 0, err

@@ -45,7 +45,9 @@ type Capture struct {
 	onCommit func(xid uint32, at change.Position)
 	// outdated is the latest epoch that is known not to be this database's history.
 	outdated uint64
-	stop     context.CancelCauseFunc
+	// beginning is the epoch whose slot is being made, or 0.
+	beginning uint64
+	stop      context.CancelCauseFunc
 }
 
 // New returns a Capture that has not started.

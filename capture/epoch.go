@@ -98,6 +98,8 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, 
 	if err := schema.BeginEpoch(ctx, conn, epoch); err != nil {
 		return err
 	}
+	c.setBeginning(epoch)
+	defer c.setBeginning(0)
 	if err := c.Publish(ctx, conn, true); err != nil {
 		return err
 	}
@@ -112,6 +114,25 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, 
 	}
 	// One of those transactions may have made a table before the epoch began, and committed it just now.
 	return c.Publish(ctx, conn, false)
+}
+
+func (c *Capture) setBeginning(epoch uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.beginning = epoch
+}
+
+// Cover returns a position that a replica reaches only with every commit before the call.
+// Unlike Mark it answers while the slot is being made, which may be waiting for a
+// lock's next holder: replicas enter an epoch by copies, and those come later.
+func (c *Capture) Cover(ctx context.Context) (change.Position, error) {
+	c.mu.Lock()
+	epoch := c.beginning
+	c.mu.Unlock()
+	if epoch != 0 {
+		return change.Position{Epoch: epoch, LSN: 1}, nil
+	}
+	return c.Mark(ctx)
 }
 
 // noteBaselines lets a replica that was current when the last epoch ended prove

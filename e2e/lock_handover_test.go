@@ -106,6 +106,22 @@ func TestLockHandsOverWritesWhenItsCallWasRolledBackToASavepoint(t *testing.T) {
 	s.hold(s.b, "k").expectSeats(1)
 }
 
+// A slot waits for open transactions, and a lock's waiter is one.
+func TestLockIsPassedOnWhileTheSlotIsBeingMade(t *testing.T) {
+	s := newLockSites(t, testbed.Options{ServerPerNode: true})
+	obstacle := s.begin(s.a)
+	obstacle.number(`SELECT pg_current_xact_id()::text::bigint`)
+	s.Start()
+	s.a.Node.AwaitLog("creating the replication slot")
+	s.a.Await(`SELECT count(*) FROM satchel_private.endpoint`, "1")
+	s.hold(s.a, "k").exec(takeSeat + `; COMMIT`)
+	s.hold(s.a, "k").exec(takeSeat + `; COMMIT`)
+	s.b.Await(`SELECT count(*) FROM satchel_private.endpoint`, "1")
+	s.lockTimesOut(s.b, "k", `data: the stream from "a"`)
+	obstacle.exec(`ROLLBACK`)
+	s.hold(s.b, "k").expectSeats(2)
+}
+
 func TestLockHoldsBackAReplicaThatWasRestored(t *testing.T) {
 	s := startLockSites(t, testbed.Options{ServerPerNode: true})
 	backup := s.c.Server.Backup()

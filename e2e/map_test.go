@@ -298,3 +298,18 @@ func TestTableFromAMigrationThatWasOpenWhenItsRuleCame(t *testing.T) {
 		s.Sync()
 	})
 }
+
+func TestReloadMakesNoOriginOfAServerThatCannotBeOne(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{ServerPerNode: true})
+	s.library.Exec(`ALTER SYSTEM SET wal_level = replica`)
+	s.library.Server.Restart()
+	s.Start()
+	s.converge()
+	testbed.Eventually(t, func() error { // a server that is too slow to answer is given the benefit of the doubt
+		s.library.Node.Map(testbed.Rule(everyTable, "hr", "library"))
+		s.library.Node.Map(testbed.Rule(everyTable, "hr", "library"), testbed.Rule("lib.*", "library", "hr"))
+		return testbed.Mentions(fmt.Sprint(s.library.Node.Status().Problems), "refused", "wal_level", "check --fix")
+	})
+	s.flows()
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -185,19 +184,15 @@ func (db *database) prepare(ctx context.Context, c *config.Config) (_ *pgx.Conn,
 	if err != nil {
 		return nil, err
 	}
-	var problems, remedies []string
 	for _, f := range findings {
-		if f.Fatal {
-			problems, remedies = append(problems, f.Problem), append(remedies, f.Remedy)
-		} else if !db.advised[f.Problem] {
+		if !f.Fatal && !db.advised[f.Problem] {
 			db.advised[f.Problem] = true
 			db.log.Warn(f.Problem, "remedy", f.Remedy)
 		}
 	}
-	if len(problems) > 0 {
-		return nil, &status.Fault{Cause: strings.Join(problems, "; "), Remedy: strings.Join(remedies, "; ")}
-	}
-	if err := schema.Claim(ctx, conn); err != nil {
+	if err := preflight.Fault(findings); err != nil {
+		return nil, err
+	} else if err := schema.Claim(ctx, conn); err != nil {
 		return nil, err
 	} else if err := schema.Install(ctx, conn, db.name); err != nil {
 		return nil, err

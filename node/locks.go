@@ -34,7 +34,7 @@ type replication struct{ *node }
 
 func (r replication) Mark(ctx context.Context, database string) (change.Position, error) {
 	if o := r.databases[database].origin.Load(); o != nil {
-		return o.capture.Mark(ctx)
+		return o.capture.Cover(ctx)
 	}
 	return change.Position{}, nil
 }

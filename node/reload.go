@@ -11,10 +11,14 @@ import (
 
 	"satchel/internal/config"
 	"satchel/internal/pg"
+	"satchel/internal/preflight"
 	"satchel/internal/schema"
 	"satchel/internal/status"
 	"satchel/internal/wake"
 )
+
+// checkTimeout keeps a database that does not answer from holding up the others' new map.
+const checkTimeout = 3 * time.Second
 
 // reload puts the file's map, voters, peers and queue limit in force, or none of it.
 func (n *node) reload(ctx context.Context) {
@@ -25,6 +29,9 @@ func (n *node) reload(ctx context.Context) {
 	}
 	if err == nil {
 		err = checkMaps(ctx, c)
+	}
+	if err == nil {
+		err = checkNewOrigins(ctx, old, c)
 	}
 	n.mu.Lock()
 	if n.refused = err; err == nil {
@@ -57,9 +64,31 @@ func needsRestart(old, c *config.Config) error {
 	return nil
 }
 
+// checkNewOrigins refuses to make an origin of a database whose server is not fit for
+// that, as its streams from others would stop too.
+func checkNewOrigins(ctx context.Context, old, c *config.Config) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	for _, name := range c.DatabaseNames() {
+		if old.Tables.IsOrigin(name) || !c.Tables.IsOrigin(name) {
+			continue
+		}
+		conn, err := pg.Connect(ctx, c.Databases[name], "check", nil)
+		if err != nil {
+			continue // it is judged when it is back
+		}
+		findings, _ := preflight.Database(ctx, conn, name, c) // likewise
+		pg.Close(conn)
+		if fault := preflight.Fault(findings); fault != nil && ctx.Err() == nil {
+			return fmt.Errorf("%s: database %q cannot become a primary yet: %w", c.Path, name, fault)
+		}
+	}
+	return nil
+}
+
 // checkMaps refuses a map that any reachable database rules out. The others check it when they are back.
 func checkMaps(ctx context.Context, c *config.Config) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	var checks errgroup.Group
 	for _, name := range c.DatabaseNames() {

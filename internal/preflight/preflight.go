@@ -15,6 +15,7 @@ import (
 
 	"satchel/internal/config"
 	"satchel/internal/pg"
+	"satchel/internal/status"
 )
 
 // Finding is one thing that is wrong with a database or its server.
@@ -54,6 +55,20 @@ func Database(ctx context.Context, conn *pgx.Conn, name string, c *config.Config
 // AnyFatal reports whether there is more than advice among the findings.
 func AnyFatal(findings []Finding) bool {
 	return slices.ContainsFunc(findings, func(f Finding) bool { return f.Fatal })
+}
+
+// Fault puts the fatal findings in one error. It is nil if there are none.
+func Fault(findings []Finding) error {
+	var problems, remedies []string
+	for _, f := range findings {
+		if f.Fatal {
+			problems, remedies = append(problems, f.Problem), append(remedies, f.Remedy)
+		}
+	}
+	if len(problems) == 0 {
+		return nil
+	}
+	return &status.Fault{Cause: strings.Join(problems, "; "), Remedy: strings.Join(remedies, "; ")}
 }
 
 // sameTarget returns another name whose connection string plainly leads to the same database.

@@ -2,6 +2,7 @@ package reshape
 
 import (
 	"context"
+	"fmt"
 	"maps"
 
 	"satchel/internal/catalog"
@@ -33,8 +34,14 @@ type target struct {
 	promoted []string
 }
 
-// look returns the table as it is here now.
+// look returns the table as it is here now. From the first look on, the DBA's own DDL
+// on it must wait: a migration run by hand could otherwise be made a second time.
 func (c *Change) look(ctx context.Context, t *target) (_ *catalog.Table, err error) {
+	if t.here == nil && !t.created {
+		if err := c.run(ctx, statement{sql: fmt.Sprintf("SELECT satchel_private.lock_table(%d)", t.local)}); err != nil {
+			return nil, statement{about: t.name()}.fault(err)
+		}
+	}
 	if t.here == nil || t.hereAt != c.statements {
 		if t.here, err = Outline(ctx, c.Conn, t.local); err == nil && t.here == nil {
 			err = ErrNeedCopy // it was dropped by hand
