@@ -103,7 +103,7 @@ func (s *stream) attempt(ctx context.Context, until change.Position) (int, error
 	for alone := frames > 1 || schema; ; {
 		if err := b.step(ctx, txn); err != nil {
 			return b.count, err
-		} else if alone || b.count == s.caution.limit || b.folder.size >= foldSize*3/4 {
+		} else if alone || b.poured || b.count == s.caution.limit || b.folder.size >= foldSize*3/4 {
 			break
 		}
 		if txn, ok, err = b.cursor.peek(); err != nil {

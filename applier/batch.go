@@ -34,6 +34,7 @@ type batch struct {
 	labels  *reshape.Labels
 	inserts int // how many of the latest changes were inserts into table
 	pour    *pour
+	poured  bool
 
 	// pending is the copy that the batch must begin with, until it has.
 	pending *tableCopy

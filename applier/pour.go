@@ -83,5 +83,6 @@ func (b *batch) endInserts() error {
 	if b.pour, b.inserts = nil, 0; p == nil {
 		return nil
 	}
+	b.poured = true
 	return write{shape: p.shape, kind: change.Insert}.fault(p.end(), b.origin, b.txn)
 }

@@ -100,8 +100,8 @@ func newShape(origin string, held *reshape.Held, all reshape.Holdings, found ins
 		}
 	}
 	for _, theirs := range table.Columns {
-		if ours := found.Table.ColumnNamed(theirs.Name); theirs.Generated != "" && !table.SendsGenerated && ours != nil && ours.Generated == "" {
-			return nil, s.mismatch(origin, theirs.Name, "is generated there, and so is not in the log",
+		if ours := found.Table.ColumnNamed(theirs.Name); theirs.Generated != "" && ours != nil && ours.Generated == "" {
+			return nil, s.mismatch(origin, theirs.Name, "is generated there and not here",
 				fmt.Sprintf("DROP COLUMN %s, ADD COLUMN %[1]s %s GENERATED ALWAYS AS (%s) STORED", pg.Ident(ours.Name), theirs.Type, theirs.Default))
 		}
 	}

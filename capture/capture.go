@@ -9,11 +9,14 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
 	"satchel/internal/change"
+	"satchel/internal/pg"
+	"satchel/internal/wake"
 )
 
 // Queue is where commits go; see package store.
@@ -84,7 +87,10 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	d := newDecoder(running, c, start, ready)
 	group.Go(func() error { return source.confirm(running, c.Queue) })
 	group.Go(func() error { return cmp.Or(source.read(d), d.packer.wait()) })
-	group.Go(func() error { return c.marks.run(running, conn, c.recent.prune) })
+	group.Go(func() error {
+		defer c.outlastShutdown(running)
+		return c.marks.run(running, conn, c.recent.prune)
+	})
 	err = group.Wait()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -92,6 +98,21 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 		c.Outdate(start.head.Epoch)
 	}
 	return err
+}
+
+// outlastShutdown waits while the server is stopping. It ends sessions first, and then hands the
+// rest of its log to a decoder that has stayed; pg_upgrade refuses a slot that has not had it all.
+func (c *Capture) outlastShutdown(ctx context.Context) {
+	for ctx.Err() == nil {
+		conn, err := pg.Connect(ctx, c.URL, "node", nil)
+		if err == nil {
+			pg.Close(conn)
+		}
+		if pg.Code(err) != pg.CannotConnectNow {
+			return
+		}
+		wake.After(ctx, 200*time.Millisecond)
+	}
 }
 
 // Outdate starts an epoch later than the given one, unless one has begun. It is

@@ -47,3 +47,26 @@ func TestCopyIntoWiderTypes(t *testing.T) {
 	s.library.Expect(`TABLE fee ORDER BY id`, "1|-5|é|a   |NaN\n2||||0.1")
 	s.library.Node.Exits(0, "verify")
 }
+
+func TestCopyOfAColumnThatWasRetypedUnseen(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE fee (cents int8); INSERT INTO fee VALUES (5)`)
+	s.hr.Node.Start()
+	s.hr.Node.Wait()
+	s.hr.Exec(`DO $$ DECLARE name text; BEGIN
+		FOR name IN SELECT evtname FROM pg_event_trigger LOOP EXECUTE format('ALTER EVENT TRIGGER %I DISABLE', name); END LOOP; END $$`)
+	s.hr.Exec(`ALTER TABLE fee ALTER cents TYPE float8`)
+	s.Start()
+	s.library.Await(`TABLE fee`, "5")
+}
+
+func TestColumnThatIsGeneratedOnlyAtTheOriginBlocks(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE fee (cents int, twice int GENERATED ALWAYS AS (2 * cents) STORED); INSERT INTO fee VALUES (5)`)
+	s.library.Exec(`CREATE TABLE fee (cents int, twice int)`)
+	s.Start()
+	pasteRemedy(t, s.library.Node, "hr", s.library.DB, "is generated there")
+	s.converge()
+}

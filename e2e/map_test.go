@@ -297,6 +297,15 @@ func TestTableFromAMigrationThatWasOpenWhenItsRuleCame(t *testing.T) {
 		s.Map(testbed.Rule("public.* pay.*", "hr", "library"))
 		s.Sync()
 	})
+
+	old := s.hr.Connect()
+	_, err := old.Exec(t.Context(), `CREATE SCHEMA tax; COMMIT; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT`)
+	testbed.Must(t, err)
+	s.Map(testbed.Rule("public.* pay.* tax.*", "hr", "library"))
+	s.Sync()
+	_, err = old.Exec(t.Context(), `CREATE TABLE tax.rate AS SELECT 1 AS id; COMMIT`)
+	testbed.Must(t, err)
+	s.library.Await(`TABLE tax.rate`, "1")
 }
 
 func TestReloadMakesNoOriginOfAServerThatCannotBeOne(t *testing.T) {

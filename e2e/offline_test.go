@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"syscall"
 	"testing"
 
 	"satchel/internal/status"
@@ -148,6 +149,21 @@ func TestKillLosesAndRepeatsNothing(t *testing.T) {
 	s.hr.Server.Crash()
 	s.hr.Server.Start()
 	s.flows()
+}
+
+// The server's shutdown is held up at its checkpoint until a heartbeat has failed.
+func TestStoppingServerHandsOverAllOfItsLog(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{ServerPerNode: true})
+	checkpointer := int(s.hr.Int(`SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'`))
+	testbed.Must(t, syscall.Kill(checkpointer, syscall.SIGSTOP))
+	defer func() { _ = syscall.Kill(checkpointer, syscall.SIGCONT) }()
+	stopped := make(chan error, 1)
+	go func() { stopped <- s.hr.Server.Server.Stop(t.Context()) }()
+	s.library.Await(`SELECT staleness > '3 s' FROM satchel.streams`, "t")
+	testbed.Must(t, syscall.Kill(checkpointer, syscall.SIGCONT))
+	testbed.Must(t, <-stopped)
+	s.hr.Node.AwaitLog("the replication connection ended", "the server is shutting down")
 }
 
 func TestQueueDrainsWhileTheOriginsServerIsDown(t *testing.T) {

@@ -37,8 +37,8 @@ type database struct {
 	remap chan struct{}
 	// advised has the lesser findings that run has logged.
 	advised map[string]bool
-	// migrations has the transactions after whose end the map must be applied again.
-	migrations []uint32
+	// stragglers has the transactions that were open when the map was stored. As they end, it is applied again.
+	stragglers []string
 
 	mu sync.Mutex
 	// fault is why the database is not served, and pending why its tables do not all have their roles.

@@ -25,7 +25,7 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 	for {
 		var retry <-chan time.Time
 		_, pending := db.health()
-		if pending != nil || len(db.migrations) > 0 {
+		if pending != nil || len(db.stragglers) > 0 {
 			retry = time.After(2 * retryEvery)
 		}
 		select {
@@ -33,7 +33,7 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 			return nil
 		case <-db.remap:
 		case <-retry:
-			if ended, err := db.migrationEnded(ctx); err != nil {
+			if ended, err := db.stragglerEnded(ctx); err != nil {
 				return err
 			} else if !ended && pending == nil {
 				continue
@@ -48,15 +48,15 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 	}
 }
 
-// migrationEnded reports whether one has that was open when the map was stored.
-func (db *database) migrationEnded(ctx context.Context) (bool, error) {
-	open, err := schema.OpenMigrations(ctx, db.pool)
+// stragglerEnded reports whether any has since the last call.
+func (db *database) stragglerEnded(ctx context.Context) (bool, error) {
+	open, err := schema.OpenTransactions(ctx, db.pool)
 	if err != nil {
 		return false, err
 	}
-	before := len(db.migrations)
-	db.migrations = slices.DeleteFunc(db.migrations, func(xid uint32) bool { return !slices.Contains(open, xid) })
-	return len(db.migrations) < before, nil
+	before := len(db.stragglers)
+	db.stragglers = slices.DeleteFunc(db.stragglers, func(name string) bool { return !slices.Contains(open, name) })
+	return len(db.stragglers) < before, nil
 }
 
 // applyMap puts a map in force, as far as the tables' locks allow.
@@ -72,7 +72,7 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 	var pending error
 	err := db.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) (err error) {
 		if err = schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err == nil && c != db.settled {
-			db.migrations, err = schema.OpenMigrations(ctx, conn)
+			db.stragglers, err = schema.OpenTransactions(ctx, conn)
 		}
 		if err != nil {
 			return err

@@ -45,6 +45,7 @@ const (
 	UndefinedTable       = "42P01"
 	UndefinedSchema      = "3F000"
 	LockNotAvailable     = "55P03"
+	CannotConnectNow     = "57P03"
 )
 
 // Unreachable reports whether err says that the server is gone or going, rather

@@ -97,13 +97,12 @@ func (t Local) fault(err error) error {
 	return fault
 }
 
-// OpenMigrations lists the transactions that may be creating or renaming a table. Those
-// that began before StoreMap went by the last map, and Reconcile cannot see their work yet.
-func OpenMigrations(ctx context.Context, db pg.Querier) ([]uint32, error) {
+// OpenTransactions names the application's. One that began before StoreMap may create
+// a table under the last map, which Reconcile cannot see until that has committed.
+func OpenTransactions(ctx context.Context, db pg.Querier) ([]string, error) {
 	rows, _ := db.Query(ctx, `
-		WITH held AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
-		SELECT transactionid FROM held WHERE locktype = 'transactionid' AND virtualtransaction IN (
-			SELECT virtualtransaction FROM held JOIN pg_database d ON d.oid = held.database
-			WHERE mode = 'AccessExclusiveLock' AND datname = current_database())`)
-	return pgx.CollectRows(rows, pgx.RowTo[uint32])
+		SELECT pid || ' ' || xact_start FROM pg_stat_activity
+		WHERE datname = current_database() AND xact_start IS NOT NULL AND backend_type = 'client backend' AND application_name NOT LIKE 'satchel %'
+		UNION ALL SELECT gid FROM pg_prepared_xacts WHERE database = current_database()`)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
 }

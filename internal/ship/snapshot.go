@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -26,6 +27,17 @@ var errMoved = errors.New("a table was altered or truncated while it was being r
 func (r *route) snapshot(ctx context.Context) (*snapshot, error) {
 	conn, at, err := r.Capture.Snapshot(ctx)
 	return &snapshot{conn: conn, at: at, now: r.DB}, err
+}
+
+// survey estimates a table's rows, and says whether they can travel in binary. Those
+// would be misread without an error if a type had changed behind the event triggers' back.
+func (s *snapshot) survey(ctx context.Context, t *catalog.Table) (rows int64, binary bool, err error) {
+	var types []uint32
+	err = s.conn.QueryRow(ctx, `
+		SELECT greatest(reltuples, 0)::bigint, ARRAY(
+			SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum)
+		FROM pg_class c WHERE oid = $1`, t.OID).Scan(&rows, &types)
+	return rows, slices.EqualFunc(t.Stored(), types, func(c catalog.Column, actual uint32) bool { return c.Portable() && c.TypeOID == actual }), err
 }
 
 // hold locks a table until the matching release, and fails with errMoved unless

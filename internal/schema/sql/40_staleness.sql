@@ -1,10 +1,11 @@
 -- How old the copies in this database may be.
 
 -- The seconds since the machine started, or NULL on a system that has no such file.
+-- A standby's say nothing about those that its primary has stored.
 CREATE OR REPLACE FUNCTION satchel_private.uptime() RETURNS float8
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN split_part(pg_read_file('/proc/uptime', 0, 64, true), ' ', 1)::float8;
+    RETURN CASE WHEN NOT pg_is_in_recovery() THEN split_part(pg_read_file('/proc/uptime', 0, 64, true), ' ', 1)::float8 END;
 EXCEPTION WHEN insufficient_privilege THEN
     RETURN NULL;
 END $$;
