@@ -34,7 +34,7 @@ type batch struct {
 	labels  *reshape.Labels
 	inserts int // how many of the latest changes were inserts into table
 	pour    *pour
-	poured  bool
+	poured  bool // which makes the batch large enough, whatever the folder holds
 
 	// pending is the copy that the batch must begin with, until it has.
 	pending *tableCopy

@@ -168,7 +168,7 @@ func (c *Cluster) SetCard(card Card) {
 		return true
 	})
 	_ = c.list.UpdateNode(time.Millisecond) // the broadcast goes on after this time-out
-	c.nudge()
+	wake.Nudge(c.wake)
 }
 
 // SetJoin replaces the addresses that are tried until a live node answers at each.
@@ -176,7 +176,7 @@ func (c *Cluster) SetJoin(addresses []string) {
 	c.mu.Lock()
 	c.join = addresses
 	c.mu.Unlock()
-	c.nudge()
+	wake.Nudge(c.wake)
 }
 
 // Forget drops a dead node from this node's view. Gossip never speaks of dead

@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"satchel/internal/peer"
+	"satchel/internal/wake"
 )
 
 // startMemberlist tunes the WAN profile to see a failure in 10 to 15 seconds. A
@@ -53,7 +54,7 @@ func (d delegate) NotifyUpdate(node *memberlist.Node) {
 		r.gossiped(instance(node.Name), string(node.Meta))
 		return false
 	})
-	d.c.nudge()
+	wake.Nudge(d.c.wake)
 }
 
 func (d delegate) NotifyLeave(node *memberlist.Node) {

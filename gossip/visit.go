@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"satchel/internal/peer"
-	"satchel/internal/wake"
 )
 
 const (
@@ -63,10 +62,6 @@ func (c *Cluster) tend() {
 			c.mu.Unlock()
 		}
 	}
-}
-
-func (c *Cluster) nudge() {
-	wake.Nudge(c.wake)
 }
 
 // claimVisits returns the addresses to visit now, and marks them busy.

@@ -48,7 +48,7 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 	}
 }
 
-// stragglerEnded reports whether any has since the last call.
+// stragglerEnded drops the stragglers that have ended, and reports whether there were any.
 func (db *database) stragglerEnded(ctx context.Context) (bool, error) {
 	open, err := schema.OpenTransactions(ctx, db.pool)
 	if err != nil {

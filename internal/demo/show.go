@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"satchel/internal/wake"
-
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"satchel/internal/wake"
 )
 
 // query runs SQL in a new session, and returns the rows of its last statement:

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"satchel/internal/wake"
-
 	"github.com/hashicorp/raft"
+
+	"satchel/internal/wake"
 )
 
 // caughtUp is how many entries a new member may lack when it gets its vote.

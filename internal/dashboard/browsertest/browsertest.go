@@ -13,10 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"satchel/internal/testbed/testdb"
-
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
+
+	"satchel/internal/testbed/testdb"
 )
 
 const patience = 60 * time.Second
