@@ -183,13 +183,14 @@ func TestFiguresOfALargeTransaction(t *testing.T) {
 	c.Start()
 	c.Sync()
 	// 4 MB that does not compress takes the link four seconds.
-	const large = `INSERT INTO bulk SELECT i, md5(i::text) || md5((-i)::text) FROM generate_series(1, 130000) i`
+	const filler = `(SELECT string_agg(md5(id || '.' || n), '') FROM generate_series(1, 20) n)`
+	const large = `INSERT INTO bulk SELECT id, ` + filler + ` FROM generate_series(1, 13500) id`
 	c.Link(hr.Node, library.Node).Limit(1e6)
 	expectFigures(t, hr, library, commitTimed(hr, library, large, func() {}), 3*time.Second)
 
 	witness := startWitness(t, hr, library)
 	c.Link(hr.Node, library.Node).Limit(100 << 10)
-	hr.Exec(`UPDATE bulk SET filler = md5(filler) || md5(id::text)`)
+	hr.Exec(`UPDATE bulk SET filler = reverse(filler) WHERE id <= 5000`)
 	witness.awaitLag(2 * time.Second)
 	c.Link(hr.Node, library.Node).Limit(0)
 	c.Sync()

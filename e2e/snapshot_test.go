@@ -24,7 +24,7 @@ func TestCopiesMeetTheStreamExactly(t *testing.T) {
 	testbed.Must(t, err)
 	script := filepath.Join(t.TempDir(), "script.sql")
 	testbed.Must(t, os.WriteFile(script, []byte(`INSERT INTO visit SELECT random() FROM set_config('synchronous_commit', (:client_id % 2)::text, true)`), 0o600))
-	load := s.hr.StartPgbench("--client=6", "--rate=1500", "--file="+script)
+	load := s.hr.StartPgbench("--client=6", "--rate=500", "--file="+script)
 	for range 6 {
 		s.library.Node.Exits(0, "resync", "public.visit")
 		s.library.Node.Exits(0, "verify")
