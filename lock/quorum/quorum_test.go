@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/raft"
+
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
 	"satchel/lock/ledger"
@@ -156,6 +158,16 @@ func TestOneEditedFileCannotShrinkTheCluster(t *testing.T) {
 		return mentions(strings.Join(leader.q.Load().Problems(), ""), "most of the present voters")
 	})
 	c.awaitVoters(abc...)
+}
+
+func TestLeaderPassesTheLeadOnRatherThanRemoveItself(t *testing.T) {
+	v := view{wanted: []string{"b"}, members: []raft.Server{{ID: "a"}, {ID: "b"}},
+		heard: answers{"a": {ID: "a", Voters: []string{"b"}}, "b": {ID: "b", Voters: []string{"b"}}}}
+	for leader, want := range map[raft.ServerID]move{"a": {yield, "b"}, "b": {dismiss, "a"}} {
+		if got := v.by(leader, v.next()); got != want {
+			t.Errorf("%s makes the move %v, want %v", leader, got, want)
+		}
+	}
 }
 
 func TestForgetTakesOnlyANodeThatIsGone(t *testing.T) {

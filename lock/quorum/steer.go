@@ -25,6 +25,7 @@ const (
 	enrol   moveKind = "adding a member without a vote"
 	promote moveKind = "giving a member its vote"
 	dismiss moveKind = "removing a member"
+	yield   moveKind = "passing the lead to a member that stays"
 )
 
 // view is what the leader knows when it chooses a move.
@@ -88,6 +89,20 @@ func (v view) next() move {
 	return move{}
 }
 
+// by makes a move fit for the leader that is to make it. None removes itself: were it
+// deposed before the others had that entry, it could not stand, and would vote for none of them.
+func (v view) by(leader raft.ServerID, m move) move {
+	if m != (move{dismiss, leader}) {
+		return m
+	}
+	for _, s := range v.members {
+		if s.Suffrage == raft.Voter && v.heard.has(s) && slices.Contains(v.wanted, nameOf(s.ID)) {
+			return move{yield, s.ID}
+		}
+	}
+	return move{}
+}
+
 func (v view) canSpare(s raft.Server) bool {
 	rest := slices.DeleteFunc(slices.Clone(v.members), func(other raft.Server) bool { return other.ID == s.ID })
 	return isMajority(rest, v.heard.has)
@@ -130,7 +145,7 @@ func (q *Quorum) steer(ctx context.Context, r *reign) {
 		rival := r.rival(v.heard)
 		r.remarks.Store(&remarks{membership: v.remark(), rival: rival})
 		pace := q.o.ElectionTimeout / 3
-		if m := v.next(); m != (move{}) && rival == "" && ctx.Err() == nil {
+		if m := v.by(r.voter.id, v.next()); m != (move{}) && rival == "" && ctx.Err() == nil {
 			q.o.Log.Info("lock voters: "+string(m.kind), "member", m.id)
 			if m.make(r.voter.raft) == nil {
 				pace /= 20
@@ -170,6 +185,8 @@ func (m move) make(r *raft.Raft) error {
 		return r.AddNonvoter(m.id, raft.ServerAddress(m.id), 0, ioTimeout).Error()
 	case promote:
 		return r.AddVoter(m.id, raft.ServerAddress(m.id), 0, ioTimeout).Error()
+	case yield:
+		return r.LeadershipTransferToServer(m.id, raft.ServerAddress(m.id)).Error()
 	default:
 		return r.RemoveServer(m.id, 0, ioTimeout).Error()
 	}
