@@ -12,39 +12,6 @@ import (
 	"satchel/internal/status"
 )
 
-// inspection is what satchel_private.inspect says of a table here.
-type inspection struct {
-	Table catalog.Table `json:"table"`
-	// Runner is set if the table has code, and must be used through its owner.
-	Runner string `json:"runner"`
-	// Casts has each column's type without its modifier: an explicit cast would cut
-	// a value short where an assignment refuses it.
-	Casts map[string]string `json:"casts"`
-	Root  uint32            `json:"root"`
-	// Shared is set for a partition whose siblings have other primaries.
-	Shared      bool         `json:"shared"`
-	HasTriggers bool         `json:"has_triggers"`
-	Indexes     []index      `json:"indexes"`
-	References  []*reference `json:"references"`
-}
-
-type index struct {
-	Name       string     `json:"name"`
-	Columns    []compared `json:"columns"`
-	Width      int        `json:"width"`
-	Partial    bool       `json:"partial"`
-	Unique     bool       `json:"unique"`
-	Exclusion  bool       `json:"exclusion"`
-	Deferrable bool       `json:"deferrable"`
-}
-
-// compared is a column with the means to compare it.
-type compared struct {
-	Name   string `json:"name"`
-	Type   string `json:"type"`
-	Equals string `json:"equals"`
-}
-
 // shape is how one of the origin's tables is written here.
 type shape struct {
 	inspection

@@ -110,7 +110,7 @@ func (s *Service) release(ctx context.Context, d *database, t *transaction, wrot
 func (s *Service) positionAfter(ctx context.Context, d *database, t *transaction) (change.Position, error) {
 	select {
 	case <-t.decoded:
-		return t.commit, nil
+		return s.o.Replication.Confirm(ctx, d.name, t.commit)
 	case <-time.After(decoderLead):
 		return s.o.Replication.Mark(ctx, d.name)
 	}

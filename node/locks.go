@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"satchel/gossip"
-	"satchel/internal/change"
 	"satchel/internal/config"
 	"satchel/internal/peer"
 	"satchel/internal/status"
@@ -27,27 +26,6 @@ func (n *node) startLocks(c *config.Config) (err error) {
 	})
 	peer.Serve(n.port, forgetPath, func(_ context.Context, name string) (bool, error) { return true, n.forgetHere(name) })
 	return err
-}
-
-// replication is the rest of the node, as package lock sees it.
-type replication struct{ *node }
-
-func (r replication) Mark(ctx context.Context, database string) (change.Position, error) {
-	if o := r.databases[database].origin.Load(); o != nil {
-		return o.capture.Cover(ctx)
-	}
-	return change.Position{}, nil
-}
-
-func (r replication) Await(ctx context.Context, replica string, positions map[string]change.Position) error {
-	return r.databases[replica].applier.Await(ctx, positions)
-}
-
-func (r replication) Acknowledged(database string) change.Position {
-	if o := r.databases[database].origin.Load(); o != nil {
-		return o.queue.Acknowledged()
-	}
-	return change.Position{}
 }
 
 // Locks implements control.Node.

@@ -67,6 +67,9 @@ type Table struct {
 	Joined string `json:"joined,omitempty"`
 	// Parents are the partitioned tables above a partition, nearest first.
 	Parents []Table `json:"parents,omitempty"`
+	// UnloggedPartitions are the partitions below a partitioned table whose rows the log
+	// never carries: unlogged and foreign tables.
+	UnloggedPartitions []placement.Table `json:"unlogged_partitions,omitempty"`
 	// Echoes are the columns that a partition has only because another site added them to its parent.
 	Echoes []Echo `json:"echoes,omitempty"`
 
