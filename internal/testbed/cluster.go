@@ -63,6 +63,7 @@ type Cluster struct {
 	addresses int
 	tables    placement.Map
 	voters    []string
+	clones    []*Node
 	inspected sync.Once
 }
 

@@ -234,14 +234,15 @@ func (n *Node) finish() {
 
 // inspect comes before any node is taken down, which would show in the others' status.
 func (c *Cluster) inspect() {
-	for _, n := range c.Nodes {
+	nodes := slices.Concat(c.Nodes, c.clones)
+	for _, n := range nodes {
 		n.checkAlive()
 		if report := crashReport(n.Log()); report != "" {
 			c.t.Errorf("node %s raced or panicked:\n%.6000s", n.Name, report)
 		}
 	}
 	if c.t.Failed() {
-		for _, n := range c.Nodes {
+		for _, n := range nodes {
 			n.show()
 		}
 	}

@@ -98,8 +98,14 @@ type Server struct {
 func NewServer(t testing.TB, o localpg.Options) *Server {
 	t.Helper()
 	o.Settings = roomy(o.Settings)
-	server, err := Workspace(t).StartServer(Context(t), o)
+	server, err := Workspace(t).NewServer(Context(t), o)
 	Must(t, err)
+	return startForTest(t, server)
+}
+
+func startForTest(t testing.TB, server *localpg.Server) *Server {
+	t.Helper()
+	Must(t, server.Start(Context(t)))
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("log of the server on port %d:\n%s", server.Port, localpg.Tail(server.LogFile(), 20))
@@ -158,4 +164,20 @@ func (s *Server) Restore(backup string) {
 	s.Stop()
 	Must(s.t, s.Server.Restore(Context(s.t), backup))
 	s.Start()
+}
+
+// Clone starts another server from one of this one's backups.
+func (s *Server) Clone(backup string) *Server {
+	s.t.Helper()
+	clone, err := s.Server.Clone(Context(s.t), backup)
+	Must(s.t, err)
+	return startForTest(s.t, clone)
+}
+
+// BaseBackup starts another server from pg_basebackup of this one.
+func (s *Server) BaseBackup() *Server {
+	s.t.Helper()
+	clone, err := s.Server.BaseBackup(Context(s.t))
+	Must(s.t, err)
+	return startForTest(s.t, clone)
 }
