@@ -3,6 +3,7 @@ package applier
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 
 	"satchel/internal/catalog"
@@ -129,8 +130,10 @@ func (b *batch) row(ctx context.Context, r change.Record) (err error) {
 			return change.ErrMalformed
 		}
 	}
-	if b.applied = b.txn; r.Kind == change.Insert {
-		if poured, err := b.insert(ctx, row); poured || err != nil {
+	b.applied = b.txn
+	// A pour keeps no rows, so their generated columns could not be compared afterwards.
+	if r.Kind == change.Insert && !b.table.comparesGenerated() {
+		if poured, err := b.insert(ctx, b.table.readable(row)); poured || err != nil {
 			b.values = b.values[:len(b.values)-len(row)]
 			return err
 		}
@@ -151,7 +154,11 @@ func (b *batch) write(ctx context.Context) error {
 		return err
 	}
 	for _, w := range b.folder.take() {
+		w.new = w.shape.readableRows(w.new)
 		if err := b.tx.write(ctx, w, b.origin, b.txn, b.precise); err != nil {
+			return err
+		}
+		if err := b.compareGenerated(ctx, w); err != nil {
 			return err
 		}
 	}
@@ -172,6 +179,9 @@ func (b *batch) shape(ctx context.Context, oid uint32) (*shape, error) {
 		return s, nil
 	}
 	s, stamp, err := b.inspect(ctx, held, b.held)
+	if doubt, ok := errors.AsType[*doubtful](err); ok {
+		return nil, doubt.inStream()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -195,14 +205,18 @@ func (b *batch) inspect(ctx context.Context, held *reshape.Held, all reshape.Hol
 		return nil, 0, err
 	}
 	var found *inspection
-	err = conn.QueryRow(ctx, `SELECT satchel_private.lock_table($1), satchel_private.schema_changes(), satchel_private.inspect($1, $2)`,
-		held.Local, b.origin).Scan(nil, &stamp, &found)
+	var inputs inputs
+	err = conn.QueryRow(ctx, `SELECT satchel_private.lock_table($1), satchel_private.schema_changes(), satchel_private.inspect($1, $2), satchel_private.inputs($1)`,
+		held.Local, b.origin).Scan(nil, &stamp, &found, &inputs)
 	if err != nil {
 		return nil, 0, err
 	} else if found == nil {
 		return nil, 0, errReload // it was dropped by hand
 	}
-	s, err := newShape(b.origin, held, all, *found)
+	s, err := newShape(b.origin, held, all, *found, inputs)
+	if err == nil {
+		err = s.weighGenerated(ctx, conn)
+	}
 	return s, stamp, err
 }
 

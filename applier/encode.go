@@ -92,18 +92,44 @@ func appendCopyRow(b []byte, columns []column, row change.Row) []byte {
 		if i > 0 {
 			b = append(b, '\t')
 		}
-		v := row[c.place]
-		if v.State != change.Text {
-			b = append(b, `\N`...)
-			continue
+		if v := row[c.place]; v.State == change.Text {
+			b = appendCopyText(b, v.Text)
+		} else {
+			b = append(b, copyNull...)
 		}
-		start := 0
-		for at, char := range v.Text {
-			if escape := copyEscapes[char]; escape != 0 {
-				b, start = append(append(b, v.Text[start:at]...), '\\', escape), at+1
-			}
-		}
-		b = append(b, v.Text[start:]...)
 	}
 	return append(b, '\n')
+}
+
+const copyNull = `\N`
+
+func appendCopyText(b, text []byte) []byte {
+	start := 0
+	for at, char := range text {
+		if escape := copyEscapes[char]; escape != 0 {
+			b = append(append(b, text[start:at]...), '\\', escape)
+			start = at + 1
+		}
+	}
+	return append(b, text[start:]...)
+}
+
+// copyUnescapes has every escape that COPY TO writes.
+var copyUnescapes = [256]byte{'\\': '\\', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t', 'v': '\v'}
+
+// unescapeCopy returns the text of a field that COPY TO wrote, or nil for NULL.
+func unescapeCopy(field []byte) []byte {
+	if string(field) == copyNull {
+		return nil
+	}
+	text := make([]byte, 0, len(field))
+	for i := 0; i < len(field); i++ {
+		char := field[i]
+		if char == '\\' && i+1 < len(field) {
+			i++
+			char = copyUnescapes[field[i]]
+		}
+		text = append(text, char)
+	}
+	return text
 }

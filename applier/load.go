@@ -1,8 +1,10 @@
 package applier
 
 import (
+	"bufio"
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 
@@ -13,6 +15,7 @@ import (
 	"satchel/internal/reshape"
 	"satchel/internal/status"
 	"satchel/internal/wire"
+	"satchel/internal/xmltext"
 )
 
 // loadCopy brings the kept tables to the copy's position by the stream, and the
@@ -142,11 +145,14 @@ func (l *loading) load(ctx context.Context) error {
 	case err != nil || empty && l.Length == 0:
 		return err
 	case empty && s.Runner == "" && l.fits():
-		l.outcome.Added, err = l.copyIn(ctx, fmt.Sprintf("%s (%s, FREEZE %t)", s.copyIn(), l.Format(), created))
+		l.outcome.Added, err = l.copyIn(ctx, fmt.Sprintf("%s (%s, FREEZE %t)", s.copyIn(), l.Format(), created), false)
 	default:
 		if err = l.recognise(ctx); err == nil {
 			err = l.merge(ctx)
 		}
+	}
+	if err == nil {
+		err = l.compareGenerated(ctx, !empty)
 	}
 	if err != nil || l.outcome.Added == 0 || !slices.ContainsFunc(s.watches, func(w watch) bool { return !w.asParent }) {
 		return err
@@ -164,7 +170,8 @@ func (l *loading) fits() bool {
 	})
 }
 
-func (l *loading) copyIn(ctx context.Context, sql string) (int64, error) {
+// copyIn runs a COPY of the table's rows. When staging, they have a further field for each column with xml.
+func (l *loading) copyIn(ctx context.Context, sql string, staging bool) (int64, error) {
 	if l.Length == 0 { // not even the binary format's header is there
 		return 0, nil
 	}
@@ -173,9 +180,28 @@ func (l *loading) copyIn(ctx context.Context, sql string) (int64, error) {
 		return 0, err
 	}
 	defer rows.Close()
-	tag, err := l.tx.conn.PgConn().CopyFrom(ctx, rows, sql)
+	tag, err := l.tx.conn.PgConn().CopyFrom(ctx, l.readable(rows, staging), sql)
 	if rows.failed.Load() {
 		return 0, errDamagedCopy
 	}
 	return tag.RowsAffected(), err
+}
+
+// readable mends the xml in the copy's rows. A table that has xml at the origin is never copied in binary.
+func (l *loading) readable(rows io.Reader, staging bool) io.Reader {
+	if l.Binary || !l.shape.hasXML() {
+		return rows
+	}
+	var layouts []*xmltext.Layout
+	for place, theirs := range l.Table.Sent() {
+		if theirs.Generated != "" {
+			continue
+		}
+		var layout *xmltext.Layout
+		if c := catalog.Find(l.shape.columns, func(c column) bool { return c.place == place }); c != nil {
+			layout = c.xml
+		}
+		layouts = append(layouts, layout)
+	}
+	return &xmlReader{rows: bufio.NewReader(rows), layouts: layouts, appends: staging}
 }

@@ -41,11 +41,21 @@ func (l *loading) merge(ctx context.Context) error {
 			definitions = append(definitions, staged[place]+" "+c.Type)
 		}
 	}
+	values := make([]string, len(s.columns))
+	for i, c := range s.columns {
+		values[i] = textOf(staged[c.place])
+		if c.hasXML() && !l.Binary { // it is compared as it was printed, and stored as it must be read
+			readable := staged[c.place] + "_readable"
+			definitions = append(definitions, readable+" text")
+			values[i] = "COALESCE(" + readable + ", " + staged[c.place] + ")"
+		}
+		values[i] += "::" + c.cast
+	}
 	_, err := l.tx.conn.Exec(ctx, `CREATE TEMP TABLE satchel_rows (`+strings.Join(definitions, ", ")+`);
 		CREATE TEMP TABLE satchel_diff (ours tid, theirs tid); GRANT ALL ON pg_temp.satchel_rows, pg_temp.satchel_diff TO PUBLIC`)
 	if err != nil {
 		return err
-	} else if _, err := l.copyIn(ctx, `COPY pg_temp.satchel_rows FROM STDIN (`+l.Format()+`)`); err != nil {
+	} else if _, err := l.copyIn(ctx, `COPY pg_temp.satchel_rows FROM STDIN (`+l.Format()+`)`, true); err != nil {
 		return err
 	}
 	l.showProgress("comparing "+s.name, 0, 0)
@@ -67,9 +77,9 @@ func (l *loading) merge(ctx context.Context) error {
 	if err := l.removeSurplus(ctx, saving); err != nil {
 		return err
 	}
-	var names, values []string
+	var names []string
 	for _, c := range s.columns {
-		names, values = append(names, c.name), append(values, textOf(staged[c.place])+"::"+c.cast)
+		names = append(names, c.name)
 	}
 	l.outcome.Added, err = l.count(ctx, "INSERT INTO "+pg.Columns(s.sql, names)+" OVERRIDING SYSTEM VALUE SELECT "+strings.Join(values, ", ")+
 		" FROM pg_temp.satchel_rows WHERE ctid IN (SELECT theirs FROM pg_temp.satchel_diff)")
@@ -142,7 +152,7 @@ func (l *loading) removeSurplus(ctx context.Context, saving bool) (err error) {
 	q := query{runner: s.Runner, returns: true, sql: "DELETE FROM ONLY " + s.sql + surplus + " RETURNING " + textsOf("t", returned)}
 	l.outcome.Removed, err = l.tx.run(ctx, q, func(row change.Row) (err error) {
 		if saving {
-			if l.outcome.SavedTo, err = l.save(s.sql, stored, row[len(s.watched):]); err != nil {
+			if l.outcome.SavedTo, err = l.save(s.sql, stored, s.inputs.readable(stored, row[len(s.watched):])); err != nil {
 				return err
 			}
 		}
@@ -182,10 +192,14 @@ func (l *loading) actOnVanished(ctx context.Context, all []*loading) error {
 		} else if r.acts(r.OnUpdate) && gained+count > 0 && !saving {
 			continue
 		}
+		childInputs, err := l.tx.inputs(ctx, r.Child.OID)
+		if err != nil {
+			return err
+		}
 		err = vanished.drain(func(keys []change.Row) error {
 			if saving {
 				err := l.tx.ask(ctx, r.Child, func(runner string) query { return r.children(runner, keys) }, func(row change.Row) error {
-					_, err := l.save(r.Child.SQL, r.Child.Stored, row)
+					_, err := l.save(r.Child.SQL, r.Child.Stored, childInputs.readable(r.Child.Stored, row))
 					return err
 				})
 				if err != nil {

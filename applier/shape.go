@@ -10,6 +10,7 @@ import (
 	"satchel/internal/pg"
 	"satchel/internal/reshape"
 	"satchel/internal/status"
+	"satchel/internal/xmltext"
 )
 
 // shape is how one of the origin's tables is written here.
@@ -20,7 +21,9 @@ type shape struct {
 	fingerprint uint32
 	width       int // of a row in the stream
 
-	columns []column // those that are written
+	columns   []column // those that are written
+	generated []generated
+	inputs    inputs
 	// identity finds a row: the key, or all the columns if keyless.
 	identity []column
 	keyless  bool
@@ -44,14 +47,15 @@ type column struct {
 	name   string
 	cast   string
 	always bool // GENERATED ALWAYS AS IDENTITY, which UPDATE cannot set
+	xml    *xmltext.Layout
 	// probe is set if an index can find rows by this column.
 	probe *compared
 }
 
-func newShape(origin string, held *reshape.Held, all reshape.Holdings, found inspection) (*shape, error) {
+func newShape(origin string, held *reshape.Held, all reshape.Holdings, found inspection, inputs inputs) (*shape, error) {
 	table := &held.Table
 	s := &shape{
-		inspection: found, held: held, name: found.Table.String(), sql: found.Table.SQL(),
+		inspection: found, inputs: inputs, held: held, name: found.Table.String(), sql: found.Table.SQL(),
 		fingerprint: uint32(table.Fingerprint()), width: len(table.Sent()), keyless: len(table.Key) == 0, strict: found.HasTriggers,
 	}
 	for place, theirs := range table.Sent() {
@@ -61,21 +65,16 @@ func newShape(origin string, held *reshape.Held, all reshape.Holdings, found ins
 		} else if ours == nil {
 			continue
 		}
-		c := column{place: place, name: ours.Name, cast: found.Casts[ours.Name], always: ours.Identity == "a"}
+		in := inputs[ours.Name]
+		c := column{place: place, name: ours.Name, cast: in.cast(found.Casts[ours.Name]), always: ours.Identity == "a", xml: in.XML}
 		if s.columns = append(s.columns, c); s.keyless || slices.Contains(table.Key, theirs.Num) {
 			s.identity = append(s.identity, c)
-		}
-	}
-	for _, theirs := range table.Columns {
-		if ours := found.Table.ColumnNamed(theirs.Name); theirs.Generated != "" && ours != nil && ours.Generated == "" {
-			return nil, s.mismatch(origin, theirs.Name, "is generated there and not here",
-				fmt.Sprintf("DROP COLUMN %s, ADD COLUMN %[1]s %s GENERATED ALWAYS AS (%s) STORED", pg.Ident(ours.Name), theirs.Type, theirs.Default))
 		}
 	}
 	s.hasExtras = len(found.Table.Stored()) > len(s.columns)
 	s.chooseIndex()
 	s.watchConstraints(all)
-	return s, nil
+	return s, s.findGenerated(origin)
 }
 
 // counterpart returns the column here that takes the values of theirs, or nil if none does.

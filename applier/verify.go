@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"satchel/internal/catalog"
 	"satchel/internal/change"
 	"satchel/internal/control"
 	"satchel/internal/digest"
@@ -168,7 +169,8 @@ func (s *stream) meet(ctx context.Context, c *comparison) (err error) {
 		return err
 	}
 	c.held = s.held
-	_, err = c.conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT`)
+	// It writes nothing that lasts, but generated columns cannot be read in a read-only transaction.
+	_, err = c.conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT`)
 	return err
 }
 
@@ -198,57 +200,76 @@ func (s *stream) applyThrough(ctx context.Context, at change.Position) error {
 }
 
 func (c *comparison) table(ctx context.Context, h *reshape.Held, result *control.Comparison) error {
-	source, err := c.source(ctx, h)
+	here, err := c.hold(ctx, h)
 	if err != nil {
 		return err
 	}
-	// Each question goes out first, so that both ends read at once.
-	ask := func(q wire.Question, read func() (digest.Answer, error)) (ours, theirs digest.Answer, err error) {
-		if err = wire.Send(c.out, wire.MessageFrame, q); err == nil {
-			ours, err = read()
-		}
-		if err == nil {
-			theirs, err = wire.Receive[digest.Answer](c.in)
-		}
-		return ours, theirs, err
+	source, _ := localSource(digest.Whole(&h.Table), h, here) // PostgreSQL names a column that is missing
+	sums := func() (digest.Answer, error) { return source.Sums(ctx, c.conn.PgConn()) }
+	ours, theirs, err := c.ask(wire.Question{OID: h.Table.OID, Generated: source.Generated}, sums)
+	if err == nil && source.Generated && !theirs.Generated { // the origin's release cannot read them
+		source, _ = localSource(digest.SourceOf(&h.Table), h, here)
+		ours, err = sums()
 	}
-	ours, theirs, err := ask(wire.Question{OID: h.Table.OID}, func() (digest.Answer, error) { return source.Sums(ctx, c.conn.PgConn()) })
-	ranges := digest.Differing(ours, theirs)
-	if result.Rows = theirs.Count; err == nil && len(ranges) > 0 {
+	if err != nil {
+		return err
+	}
+	result.Rows = theirs.Count
+	if ranges := digest.Differing(ours, theirs); len(ranges) > 0 {
 		sample := digest.Sample(ranges, ours, theirs)
-		q := wire.Question{OID: h.Table.OID, Of: len(theirs.Sums), Ranges: sample}
-		ours, theirs, err = ask(q, func() (digest.Answer, error) { return source.Rows(ctx, c.conn.PgConn(), q.Of, q.Ranges) })
+		q := wire.Question{OID: h.Table.OID, Of: len(theirs.Sums), Ranges: sample, Generated: source.Generated}
+		ours, theirs, err = c.ask(q, func() (digest.Answer, error) { return source.Rows(ctx, c.conn.PgConn(), q.Of, q.Ranges) })
+		if err != nil {
+			return err
+		}
 		result.Differences, result.More = source.Differences(ours, theirs)
 		result.More = result.More || len(sample) < len(ranges)
 	}
-	if err == nil {
-		_, err = c.conn.Exec(ctx, `ROLLBACK TO held; RELEASE held`)
-	}
+	_, err = c.conn.Exec(ctx, `ROLLBACK TO held; RELEASE held`)
 	return err
 }
 
-// source locks the table here, and names its columns as they are here.
-func (c *comparison) source(ctx context.Context, h *reshape.Held) (digest.Source, error) {
-	source := digest.SourceOf(&h.Table)
+// ask sends the question first, so that both ends read at once.
+func (c *comparison) ask(q wire.Question, read func() (digest.Answer, error)) (ours, theirs digest.Answer, err error) {
+	if err = wire.Send(c.out, wire.MessageFrame, q); err == nil {
+		ours, err = read()
+	}
+	if err == nil {
+		theirs, err = wire.Receive[digest.Answer](c.in)
+	}
+	return ours, theirs, err
+}
+
+// hold locks the table here, and describes it.
+func (c *comparison) hold(ctx context.Context, h *reshape.Held) (*catalog.Table, error) {
 	here, err := reshape.Outline(ctx, c.conn, h.Local)
 	if err != nil {
-		return source, err
+		return nil, err
 	} else if here == nil {
-		return source, errors.New("it was dropped here, and is about to be copied again")
+		return nil, errors.New("it was dropped here, and is about to be copied again")
 	}
-	source.SQL = here.SQL()
-	for i, theirs := range h.Table.Stored() {
-		if ours := h.Column(theirs, here); ours != nil {
-			source.Columns[i] = ours.Name
-		}
-	}
-	if _, err := c.conn.Exec(ctx, `SAVEPOINT held; LOCK TABLE ONLY `+source.SQL+` IN ACCESS SHARE MODE`); err != nil {
-		return source, err
+	if _, err := c.conn.Exec(ctx, `SAVEPOINT held; LOCK TABLE ONLY `+here.SQL()+` IN ACCESS SHARE MODE`); err != nil {
+		return nil, err
 	}
 	var same bool
 	err = c.conn.QueryRow(ctx, `SELECT relfilenode = pg_relation_filenode(oid) FROM pg_class WHERE oid = $1`, h.Local).Scan(&same)
 	if err == nil && !same {
 		err = errors.New("it was rewritten during the comparison; run the command again")
 	}
-	return source, err
+	return here, err
+}
+
+// localSource gives one of the origin's sources the names that it has here. It reports whether all its columns are here.
+func localSource(source digest.Source, h *reshape.Held, here *catalog.Table) (digest.Source, bool) {
+	source.SQL = here.SQL()
+	source.Columns = slices.Clone(source.Columns)
+	complete := true
+	for i, name := range source.Columns {
+		if ours := h.Column(*h.Table.ColumnNamed(name), here); ours != nil {
+			source.Columns[i] = ours.Name
+		} else {
+			complete = false
+		}
+	}
+	return source, complete
 }

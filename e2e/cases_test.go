@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -68,6 +69,9 @@ const oddDefaults = `
 	ALTER DATABASE origin SET bytea_output = escape;
 	ALTER DATABASE origin SET logical_decoding_work_mem = '64kB'`
 
+// extensions finds the statements that a DBA must run at an empty replica too.
+var extensions = regexp.MustCompile(`(?m)^CREATE EXTENSION IF NOT EXISTS \w+;`)
+
 func runCases(t *testing.T, cases []fieldCase, prepared, backlog bool) {
 	cluster := testbed.New(t, testbed.Options{})
 	origin, replica := cluster.Site("origin"), cluster.Site("replica")
@@ -78,6 +82,9 @@ func runCases(t *testing.T, cases []fieldCase, prepared, backlog bool) {
 		origin.Exec(c.schema + c.before)
 		if prepared {
 			replica.Exec(c.schema)
+		}
+		for _, sql := range extensions.FindAllString(c.schema, -1) {
+			replica.Exec(sql)
 		}
 	}
 	cluster.Map(rule)

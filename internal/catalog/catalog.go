@@ -60,6 +60,8 @@ type Table struct {
 
 	PartitionBy   string `json:"partition_by,omitempty"`
 	PartitionCode bool   `json:"partition_code,omitempty"`
+	// PartitionOperators are those that PartitionBy needs help to find.
+	PartitionOperators []Operator `json:"partition_operators,omitempty"`
 	// Bound is set for a partition, whose Inherits then has its one parent.
 	Bound    string   `json:"bound,omitempty"`
 	Inherits []uint32 `json:"inherits,omitempty"`
@@ -104,6 +106,10 @@ type Column struct {
 	ExpressionOID uint32 `json:"expression_oid,omitempty"`
 	// HasCode is set if Default calls a function that is not carried.
 	HasCode bool `json:"has_code,omitempty"`
+	// Operators are those that Default needs help to find.
+	Operators []Operator `json:"operators,omitempty"`
+	// Reliances are a generated column's. They are nil, not empty, from a release that does not describe them.
+	Reliances []Reliance `json:"reliances,omitzero"`
 	// Sequence names the sequence of a serial column.
 	Sequence string `json:"sequence,omitempty"`
 	// Missing is the value of the rows that were there when the column was added.
@@ -139,17 +145,19 @@ type Index struct {
 	// Inherited is set for a partition's part of its parent's index.
 	Inherited bool `json:"inherited,omitempty"`
 	// Definition is a constraint's text, or an index's from USING on.
-	Definition string `json:"definition"`
-	Carried    bool   `json:"carried,omitempty"`
+	Definition string     `json:"definition"`
+	Operators  []Operator `json:"operators,omitempty"`
+	Carried    bool       `json:"carried,omitempty"`
 }
 
 // Check is a CHECK constraint. One that is not Carried is described only so that
 // a replica which has it too can follow its removal.
 type Check struct {
-	OID        uint32 `json:"oid"`
-	Name       string `json:"name"`
-	Definition string `json:"definition"`
-	Carried    bool   `json:"carried,omitempty"`
+	OID        uint32     `json:"oid"`
+	Name       string     `json:"name"`
+	Definition string     `json:"definition"`
+	Operators  []Operator `json:"operators,omitempty"`
+	Carried    bool       `json:"carried,omitempty"`
 }
 
 // ForeignKey is a foreign key of which the table is the child.

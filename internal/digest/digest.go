@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -37,13 +38,19 @@ type Source struct {
 	Columns []string
 	// Key has the places of the key in Columns; none if the whole row is the key.
 	Key []int
+	// Generated is set if some of the columns are generated.
+	Generated bool
 }
 
-// SourceOf is the table as its origin has it.
-func SourceOf(t *catalog.Table) Source {
+// SourceOf is the table as its origin has it, without its generated columns.
+func SourceOf(t *catalog.Table) Source { return sourceOf(t, t.Stored()) }
+
+func sourceOf(t *catalog.Table, columns []catalog.Column) Source {
 	s := Source{SQL: t.SQL()}
-	for i, c := range t.Stored() {
-		if s.Columns = append(s.Columns, c.Name); slices.Contains(t.Key, c.Num) {
+	for i, c := range columns {
+		s.Columns = append(s.Columns, c.Name)
+		s.Generated = s.Generated || c.Generated != ""
+		if slices.Contains(t.Key, c.Num) {
 			s.Key = append(s.Key, i)
 		}
 	}
@@ -55,6 +62,8 @@ type Answer struct {
 	Count int64    `json:"count"`
 	Sums  []uint64 `json:"sums,omitempty"`
 	Rows  []Row    `json:"rows,omitempty"`
+	// Generated says that generated columns were read, which the first release never does.
+	Generated bool `json:"generated,omitempty"`
 }
 
 // Row stands for one row.
@@ -174,9 +183,16 @@ func (s Source) Differences(replica, primary Answer) (differences []control.Diff
 
 func rangeOf(key []byte, n int) int { return int(crc32.ChecksumIEEE(key) % uint32(n)) }
 
-// scan uses COPY, which plans no query and so runs none of the table's code.
 func (s Source) scan(ctx context.Context, conn *pgconn.PgConn, each func(key []byte, hash uint64)) error {
-	_, err := conn.CopyTo(ctx, &rowWriter{key: s.Key, each: each}, "COPY "+pg.Columns(s.SQL, s.Columns)+" TO STDOUT")
+	return s.copyTo(ctx, conn, &rowWriter{key: s.Key, each: each})
+}
+
+// copyTo uses a plain COPY where it can, which plans no query and so runs none of the table's code.
+func (s Source) copyTo(ctx context.Context, conn *pgconn.PgConn, w io.Writer) error {
+	if s.Generated {
+		return s.copyContained(ctx, conn, w)
+	}
+	_, err := conn.CopyTo(ctx, w, "COPY "+pg.Columns(s.SQL, s.Columns)+" TO STDOUT")
 	return err
 }
 

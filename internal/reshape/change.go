@@ -63,7 +63,8 @@ func Begin(ctx context.Context, request Request) (*Change, error) {
 		c.requireExtensions, c.forAll(c.findKnownAncestor), c.forAllUpwards(c.survey),
 		c.forAll(c.dropForeignKeys), c.detach, c.forAll(c.followChecks), c.forAll(c.followIndexes),
 		c.forAll(c.loosenColumns), c.dropTables, c.forAll(c.dropColumns), c.forAll(c.renameColumns),
-		c.renameTables, c.forAll(c.findByName), c.followTypes, c.forAll(c.create), c.forAll(c.retypeColumns), c.addColumns)
+		c.renameTables, c.forAll(c.findByName), c.followTypes, c.forAll(c.create), c.forAll(c.retypeColumns), c.addColumns,
+		c.forAll(c.mendOperators), c.forAll(c.matchLocales))
 }
 
 // Finish does what must follow the rows, and returns the new holdings.

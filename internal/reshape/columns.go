@@ -40,8 +40,8 @@ func (c *Change) dropColumns(ctx context.Context, t *target) error {
 			if (old.Generated != "") != generated || local == nil || now != nil && !t.regenerated(old, *now, *local) {
 				continue
 			} else if now != nil && now.HasCode {
-				return byHand(t.now, "the generated column "+now.Name,
-					fmt.Sprintf("ALTER TABLE %s DROP COLUMN %s, ADD COLUMN %s", here.SQL(), pg.Ident(local.Name), c.columnDefinition(*now)))
+				s := t.on("ALTER TABLE", here.SQL(), "DROP COLUMN", pg.Ident(local.Name)+", ADD COLUMN", c.columnDefinition(*now))
+				return byHand(t.now, "the generated column "+now.Name, s.using(now.Operators))
 			} else if err := c.dropColumn(ctx, t, local.Name); err != nil {
 				return err
 			}
@@ -139,7 +139,7 @@ func (c *Change) retypeColumns(ctx context.Context, t *target) error {
 			return err
 		}
 	}
-	return c.execOnOldRows(ctx, t, s.evaluating(types...))
+	return c.execOnOldRows(ctx, t, s.usingAll(t.here).evaluating(types...))
 }
 
 // retypeClauses returns the clause for Satchel, and the one for a DBA, whose rows stay.

@@ -89,7 +89,8 @@ func (c *Change) addChecks(ctx context.Context, t *target) error {
 			return err
 		}
 		if checkNamed(here.Checks, check.Name) == nil {
-			if err := c.exec(ctx, t.on("ALTER TABLE", here.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition).evaluating()); err != nil {
+			s := t.on("ALTER TABLE", here.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition)
+			if err := c.exec(ctx, s.using(check.Operators).evaluating()); err != nil {
 				return err
 			}
 		}

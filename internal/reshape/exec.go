@@ -20,6 +20,8 @@ type statement struct {
 	table uint32
 	// types are those that the statement may bring to the table.
 	types []string
+	// operators are those that the statement's expressions need help to find.
+	operators []catalog.Operator
 	// evaluates is set if the statement computes expressions over table, with types' checks.
 	evaluates bool
 	// spares is set for a change that may reach another site's partitions, as it alters none of their values.
@@ -84,12 +86,12 @@ func (c *Change) exec(ctx context.Context, statements ...statement) error {
 func (c *Change) leaveToDBA(s statement, altered string) error {
 	return &status.Fault{
 		Cause:  fmt.Sprintf("%s changed at %q, and the same change here would alter %s", s.about, c.Origin, altered),
-		Remedy: "run the migration in this database too; as far as Satchel can tell, that is to run " + cmp.Or(s.manual, s.sql) + ";", Err: ErrShared,
+		Remedy: "run the migration in this database too; as far as Satchel can tell, that is to run " + forDBA(cmp.Or(s.manual, s.sql), s.operators) + ";", Err: ErrShared,
 	}
 }
 
 func (c *Change) run(ctx context.Context, s statement) error {
-	sql := s.sql
+	sql := moved(s.sql, s.operators)
 	if s.evaluates {
 		runner, err := c.runner(ctx, s)
 		if err != nil {
@@ -98,8 +100,11 @@ func (c *Change) run(ctx context.Context, s statement) error {
 			sql = fmt.Sprintf(`SELECT satchel_private.run(%s, %s, NULL, false)`, pg.Literal(*runner), pg.Literal(sql))
 		}
 	}
-	if s.quiet {
-		sql = `INSERT INTO satchel_private.nested DEFAULT VALUES; ` + sql + `; DELETE FROM satchel_private.nested`
+	if s.quiet || len(s.operators) > 0 {
+		sql = `INSERT INTO satchel_private.nested DEFAULT VALUES; ` + withOperators(sql, s.operators) + `; DELETE FROM satchel_private.nested`
+	}
+	if !s.quiet && len(s.operators) > 0 {
+		sql += fmt.Sprintf(`; SELECT satchel_private.refresh_family(%d)`, s.table)
 	}
 	_, err := c.Conn.Exec(ctx, sql)
 	return err
@@ -128,7 +133,7 @@ func (s statement) fault(err error) error {
 	}
 	f := &status.Fault{
 		Cause: "cannot follow a schema change of " + s.about, Detail: pg.Explain(err), Err: err,
-		Remedy: cmp.Or(s.remedy, "clear what stands in the way of this statement, and the stream resumes by itself: "+s.sql+";"),
+		Remedy: cmp.Or(s.remedy, "clear what stands in the way of this statement, and the stream resumes by itself: "+forDBA(s.sql, s.operators)+";"),
 	}
 	if code == pg.LockNotAvailable || code == pg.Deadlock {
 		f.Remedy = "let the transactions that use the table end (see pg_locks); readers are not held up meanwhile"
@@ -139,9 +144,9 @@ func (s statement) fault(err error) error {
 }
 
 // byHand is the fault for what Satchel will not create, as it would bring code over.
-func byHand(t *catalog.Table, what, sql string) error {
+func byHand(t *catalog.Table, what string, s statement) error {
 	return &status.Fault{
 		Cause:  fmt.Sprintf("%s of %s calls a function that Satchel does not carry", what, t),
-		Remedy: "create the function in this database, and run " + sql + ";",
+		Remedy: "create the function in this database, and run " + forDBA(s.sql, s.operators) + ";",
 	}
 }

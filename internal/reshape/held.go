@@ -21,6 +21,8 @@ type Held struct {
 	Epoch   uint64        `json:"epoch"`
 	Version uint64        `json:"version"`
 	Table   catalog.Table `json:"table"`
+	// Whole is set unless the first release stored Table, and left out the fields that it did not know.
+	Whole bool `json:"whole,omitempty"`
 	// Numbers has the number here of each of the origin's columns. It holds while
 	// Local equals Numbered: restoring a dump renumbers both.
 	Numbers  map[int16]int16 `json:"numbers"`

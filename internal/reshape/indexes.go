@@ -133,7 +133,7 @@ func (c *Change) addIndex(ctx context.Context, t *target, index catalog.Index) e
 			return s.fault(err)
 		}
 	}
-	return c.exec(ctx, s)
+	return c.exec(ctx, s.using(index.Operators))
 }
 
 // settleIndex gives an index its new name, and follows a constraint that has taken it over.

@@ -3,9 +3,11 @@ package reshape
 import (
 	"context"
 	"regexp"
+	"strings"
 
 	"satchel/internal/catalog"
 	"satchel/internal/pg"
+	"satchel/internal/xmltext"
 )
 
 type addedColumn struct {
@@ -92,7 +94,10 @@ func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) e
 	switch {
 	case now.Generated != "":
 	case now.Missing != nil:
-		column.Default, column.HasCode = pg.Literal(*now.Missing), false
+		column.HasCode = false
+		if column.Default, err = c.missingValue(ctx, now); err != nil {
+			return err
+		}
 	case shared && c.Copying: // the default may be younger than the column
 		known = !now.HasCode && now.Identity == "" && (now.Default == "" || volatile.MatchString(now.Default))
 	default: // old rows are NULL, or about to be replaced
@@ -102,10 +107,10 @@ func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) e
 	if err != nil {
 		return err
 	}
-	s := alter.evaluating(now.Type)
+	s := alter.using(now.Operators).evaluating(now.Type)
 	s.sql, s.manual, s.spares = s.sql+" ADD COLUMN "+c.columnDefinition(column), s.sql+" ADD COLUMN "+c.manualDefinition(now), known
 	if now.Generated != "" && now.HasCode {
-		return byHand(t.now, "the generated column "+now.Name, s.sql)
+		return byHand(t.now, "the generated column "+now.Name, s)
 	} else if err := c.noteAdded(ctx, t, s.table, now.Name, shared); err != nil {
 		return err
 	} else if err := c.execOnOldRows(ctx, t, s); err != nil || now.Missing == nil || now.Generated != "" {
@@ -115,7 +120,19 @@ func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) e
 		alter = t.on("ALTER TABLE ONLY", t.here.SQL())
 	}
 	alter.sql += " ALTER COLUMN " + pg.Ident(now.Name) + " " + defaultAction(now)
-	return c.exec(ctx, alter.harmless())
+	return c.exec(ctx, alter.using(now.Operators).harmless())
+}
+
+// missingValue is a literal for the value that a new column has in the origin's old rows.
+func (c *Change) missingValue(ctx context.Context, column catalog.Column) (string, error) {
+	var layout *xmltext.Layout
+	if strings.Contains(*column.Missing, "\n") {
+		err := c.Conn.QueryRow(ctx, `SELECT satchel_private.xml_layout(to_regtype($1))`, column.Type).Scan(&layout)
+		if err != nil {
+			return "", err
+		}
+	}
+	return pg.Literal(string(layout.Input([]byte(*column.Missing)))), nil
 }
 
 // noteAdded records a column that root and the tables below it are about to gain.
@@ -146,8 +163,11 @@ func (c *Change) fill(ctx context.Context, t *target, now catalog.Column, column
 	name := pg.Ident(column)
 	s := t.on("UPDATE ONLY", t.here.SQL(), "SET", name, "= NULL WHERE num_nulls(", name, ") = 0")
 	if now.Missing != nil {
-		value := pg.Literal(*now.Missing)
-		s = t.on("UPDATE ONLY", t.here.SQL(), "SET", name, "=", value, "WHERE num_nulls(", name, ") = 1 OR concat(", name, ") <>", value)
+		value, err := c.missingValue(ctx, now)
+		if err != nil {
+			return err
+		}
+		s = t.on("UPDATE ONLY", t.here.SQL(), "SET", name, "=", value, "WHERE num_nulls(", name, ") = 1 OR concat(", name, ") <>", pg.Literal(*now.Missing))
 	}
 	return c.exec(ctx, s.evaluating())
 }

@@ -118,12 +118,12 @@ func (c *Change) isCreated(oid uint32) bool { return c.byOID[oid] != nil && c.by
 func (c *Change) fitUnder(t *target, child, parent *catalog.Table) (statements []statement) {
 	for _, column := range parent.Columns {
 		if child.ColumnNamed(column.Name) == nil {
-			statements = append(statements, t.on("ALTER TABLE", child.SQL(), "ADD COLUMN", c.columnDefinition(column)).evaluating(column.Type))
+			statements = append(statements, t.on("ALTER TABLE", child.SQL(), "ADD COLUMN", c.columnDefinition(column)).using(column.Operators).evaluating(column.Type))
 		}
 	}
 	for _, check := range parent.Checks {
 		if !slices.ContainsFunc(child.Checks, func(k catalog.Check) bool { return k.Name == check.Name }) && !noInherit(check) {
-			add := t.on("ALTER TABLE", child.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition)
+			add := t.on("ALTER TABLE", child.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition).using(check.Operators)
 			if !check.Carried {
 				// Unchecked, it runs no code; with it in place, the table has code, and its owner validates it.
 				add.sql += " NOT VALID"

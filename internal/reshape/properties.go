@@ -56,13 +56,13 @@ func identityKind(column catalog.Column) string {
 }
 
 // alterColumn runs each action on a column of t. A default is each table's own, so it is not passed down.
-func (c *Change) alterColumn(ctx context.Context, t *target, name string, actions []string) error {
+func (c *Change) alterColumn(ctx context.Context, t *target, name string, actions []string, operators []catalog.Operator) error {
 	for _, action := range actions {
 		table := t.here.SQL()
 		if !t.ancestor && (action == "DROP DEFAULT" || strings.HasPrefix(action, "SET DEFAULT")) {
 			table = "ONLY " + table
 		}
-		if err := c.exec(ctx, t.on("ALTER TABLE", table, "ALTER COLUMN", pg.Ident(name), action)); err != nil {
+		if err := c.exec(ctx, t.on("ALTER TABLE", table, "ALTER COLUMN", pg.Ident(name), action).using(operators)); err != nil {
 			return err
 		}
 	}
@@ -83,7 +83,7 @@ func (c *Change) loosenColumns(ctx context.Context, t *target) error {
 		if old.NotNull && !now.NotNull && local.NotNull {
 			actions = append(actions, "DROP NOT NULL")
 		}
-		return c.alterColumn(ctx, t, local.Name, actions)
+		return c.alterColumn(ctx, t, local.Name, actions, nil)
 	})
 }
 
@@ -104,7 +104,7 @@ func (c *Change) tightenColumns(ctx context.Context, t *target) error {
 		actions, err := c.tighten(ctx, t, *old, now, *local)
 		if err != nil {
 			return err
-		} else if err := c.alterColumn(ctx, t, local.Name, actions); err != nil {
+		} else if err := c.alterColumn(ctx, t, local.Name, actions, now.Operators); err != nil {
 			return err
 		}
 	}

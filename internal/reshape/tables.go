@@ -201,13 +201,17 @@ func (c *Change) create(ctx context.Context, t *target) error {
 	if t.now.Partitioned() {
 		sql += " PARTITION BY " + t.now.PartitionBy
 	}
+	s := statement{sql: sql, about: t.name(), quiet: true}.using(t.now.PartitionOperators)
+	for _, column := range t.now.Columns {
+		s = s.using(column.Operators)
+	}
 	if hasCode {
-		return byHand(t.now, "a generated column or the partition key", sql)
+		return byHand(t.now, "a generated column or the partition key", s)
 	} else if err := c.ensureSchema(ctx, t.now.Schema); err != nil {
 		return err
 	}
 	t.created = true
-	if err := c.exec(ctx, statement{sql: sql, about: t.name(), quiet: true}); err != nil {
+	if err := c.exec(ctx, s); err != nil {
 		return err
 	}
 	if err := c.Conn.QueryRow(ctx, `SELECT $1::regclass::oid`, t.now.SQL()).Scan(&t.local); err != nil || t.ancestor {

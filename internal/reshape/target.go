@@ -128,7 +128,7 @@ func (c *Change) holding(ctx context.Context, t *target) (*Held, error) {
 		return nil, err
 	}
 	h := &Held{
-		Local: t.local, Live: true, Epoch: c.Epoch, Version: t.entry.Version, Table: *t.now,
+		Local: t.local, Live: true, Epoch: c.Epoch, Version: t.entry.Version, Table: *t.now, Whole: true,
 		Numbers: map[int16]int16{}, Numbered: t.local, Indexes: maps.Clone(t.indexes),
 	}
 	maps.DeleteFunc(h.Indexes, func(theirs, ours string) bool { return theirs == ours })

@@ -44,7 +44,13 @@ func typeHere(ctx context.Context, db pg.Querier, t *catalog.Type) (here *catalo
 
 func (c *Change) alterType(ctx context.Context, t *catalog.Type, statements ...string) error {
 	for _, sql := range statements {
-		if err := c.exec(ctx, statement{sql: sql, about: "type " + t.Schema + "." + t.Name}); err != nil {
+		s := statement{sql: sql, about: "type " + t.Schema + "." + t.Name}
+		for _, check := range t.Checks {
+			if strings.Contains(sql, check.Definition) {
+				s = s.using(check.Operators)
+			}
+		}
+		if err := c.exec(ctx, s); err != nil {
 			return err
 		}
 	}

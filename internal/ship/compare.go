@@ -6,6 +6,8 @@ import (
 	"io"
 	"slices"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"satchel/internal/digest"
 	"satchel/internal/pg"
 	"satchel/internal/status"
@@ -57,14 +59,22 @@ func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.A
 	if err := s.hold(ctx, table); err != nil {
 		return answer, err
 	}
-	if source := digest.SourceOf(table); len(q.Ranges) > 0 {
-		answer, err = source.Rows(ctx, s.conn.PgConn(), q.Of, q.Ranges)
-	} else {
-		answer, err = source.Sums(ctx, s.conn.PgConn())
-		answer = answer.Compact()
+	source := digest.SourceOf(table)
+	if q.Generated {
+		source = digest.Whole(table)
 	}
+	err = s.read(ctx, source, func(conn *pgconn.PgConn) (err error) {
+		if len(q.Ranges) > 0 {
+			answer, err = source.Rows(ctx, conn, q.Of, q.Ranges)
+			return err
+		}
+		answer, err = source.Sums(ctx, conn)
+		answer = answer.Compact()
+		return err
+	})
 	if err != nil {
 		return answer, err
 	}
+	answer.Generated = source.Generated
 	return answer, s.release(ctx, table)
 }

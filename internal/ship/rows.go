@@ -55,6 +55,11 @@ func (r *route) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err e
 			return err
 		}
 		t.Length = job.Manifest.Size - t.Offset
+		if t.Length > 0 {
+			if t.Sums, err = s.sums(ctx, &t.Table); err != nil {
+				return err
+			}
+		}
 		if err := s.release(ctx, &t.Table); err != nil {
 			return err
 		}

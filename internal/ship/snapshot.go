@@ -8,9 +8,11 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"satchel/internal/catalog"
 	"satchel/internal/change"
+	"satchel/internal/digest"
 	"satchel/internal/pg"
 )
 
@@ -18,6 +20,7 @@ import (
 type snapshot struct {
 	conn *pgx.Conn
 	at   change.Position
+	name string     // by which another connection can share it
 	now  pg.Querier // sees the present
 }
 
@@ -26,7 +29,50 @@ var errMoved = errors.New("a table was altered or truncated while it was being r
 
 func (r *route) snapshot(ctx context.Context) (*snapshot, error) {
 	conn, at, err := r.Capture.Snapshot(ctx)
-	return &snapshot{conn: conn, at: at, now: r.DB}, err
+	if err != nil {
+		return nil, err
+	}
+	s := &snapshot{conn: conn, at: at, now: r.DB}
+	if err := conn.QueryRow(ctx, `SELECT pg_export_snapshot()`).Scan(&s.name); err != nil {
+		pg.Close(conn)
+		return nil, err
+	}
+	return s, nil
+}
+
+// read calls f with a connection on which the source, which must be held, can be read.
+// Generated columns need a transaction that is not read-only, and so a second connection.
+func (s *snapshot) read(ctx context.Context, source digest.Source, f func(*pgconn.PgConn) error) error {
+	if !source.Generated {
+		return f(s.conn.PgConn())
+	}
+	conn, err := pgx.ConnectConfig(ctx, s.conn.Config())
+	if err != nil {
+		return err
+	}
+	defer pg.Close(conn)
+	// Its lock may queue behind a migration that waits for the first connection's.
+	_, err = conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT `+pg.Literal(s.name)+`; SET LOCAL lock_timeout = '500ms'`)
+	if err == nil {
+		err = f(conn.PgConn())
+	}
+	if pg.Code(err) == pg.LockNotAvailable {
+		return errMoved
+	}
+	return err
+}
+
+// sums returns what a replica checks the table's generated columns by, if it has any.
+func (s *snapshot) sums(ctx context.Context, t *catalog.Table) (sums []uint64, _ error) {
+	source := digest.Computed(t)
+	if !source.Generated {
+		return nil, nil
+	}
+	err := s.read(ctx, source, func(conn *pgconn.PgConn) (err error) {
+		sums, err = source.ColumnSums(ctx, conn)
+		return err
+	})
+	return sums, err
 }
 
 // survey estimates a table's rows, and says whether they can travel in binary. Those

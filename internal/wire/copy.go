@@ -46,6 +46,9 @@ type Copied struct {
 	Length int64 `json:"length,omitempty"`
 	// Binary is set for COPY's binary format, which only columns of the same types can read.
 	Binary bool `json:"binary,omitempty"`
+	// Sums are the ColumnSums of digest.Computed, for the replica to check its generated columns by.
+	// The first release sends none.
+	Sums []uint64 `json:"sums,omitempty"`
 }
 
 // Format is COPY's option for the rows.
@@ -68,4 +71,6 @@ type Question struct {
 	OID    uint32 `json:"oid"`
 	Of     int    `json:"of,omitempty"` // how many ranges there are
 	Ranges []int  `json:"ranges,omitempty"`
+	// Generated asks for the generated columns too. The first release ignores it.
+	Generated bool `json:"generated,omitempty"`
 }

@@ -67,6 +67,8 @@ BEGIN
             'identity', nullif(a.attidentity::text, ''), 'generated', nullif(a.attgenerated::text, ''),
             'default', pg_get_expr(d.adbin, rel), 'expression_oid', CASE WHEN a.attgenerated <> '' THEN d.oid::bigint END,
             'has_code', CASE WHEN d.adbin IS NOT NULL THEN NOT satchel_private.is_plain(d.adbin::text) END,
+            'operators', satchel_private.hidden_operators(d.adbin::text),
+            'reliances', CASE WHEN a.attgenerated <> '' THEN satchel_private.reliances(d.adbin::text, pg_get_expr(d.adbin, rel)) END,
             'sequence', CASE WHEN pg_get_expr(d.adbin, rel) LIKE 'nextval(%' THEN (
                 SELECT s.relname FROM pg_depend o JOIN pg_class s ON s.oid = o.objid AND s.relkind = 'S'
                 WHERE o.refclassid = 'pg_class'::regclass AND o.refobjid = rel AND o.refobjsubid = a.attnum
@@ -85,6 +87,7 @@ BEGIN
         SELECT jsonb_agg(jsonb_build_object(
             'oid', oid::bigint, 'name', conname,
             'definition', regexp_replace(pg_get_constraintdef(oid), ' NOT VALID$', ''),
+            'operators', satchel_private.hidden_operators(conbin::text),
             'carried', convalidated AND satchel_private.is_plain(conbin::text)
         ) ORDER BY conname)
         FROM pg_constraint WHERE conrelid = rel AND contypid = domain AND contype = 'c');
@@ -101,6 +104,7 @@ BEGIN
             'definition', coalesce(pg_get_constraintdef(k.oid), substr(pg_get_indexdef(c.oid), 1 + length(
                 format('CREATE %sINDEX %I ON %s%s ', CASE WHEN i.indisunique THEN 'UNIQUE ' END,
                        c.relname, CASE c.relkind WHEN 'I' THEN 'ONLY ' END, rel::regclass)))),
+            'operators', satchel_private.hidden_operators(nullif(concat(i.indexprs, i.indpred), '')),
             'carried', satchel_private.is_plain(i.indexprs::text) AND satchel_private.is_plain(i.indpred::text)
         ) ORDER BY c.relname)
         FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
@@ -126,6 +130,7 @@ BEGIN
             'oid', rel::bigint, 'schema', n.nspname, 'name', c.relname,
             'partition_by', CASE c.relkind WHEN 'p' THEN pg_get_partkeydef(rel) END,
             'partition_code', (SELECT NOT satchel_private.is_plain(partexprs::text) FROM pg_partitioned_table WHERE partrelid = rel),
+            'partition_operators', (SELECT satchel_private.hidden_operators(partexprs::text) FROM pg_partitioned_table WHERE partrelid = rel),
             'bound', pg_get_expr(c.relpartbound, rel),
             'inherits', (SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = rel),
             -- Differs once the table has left a parent and come back, perhaps altered in between.

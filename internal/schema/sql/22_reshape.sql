@@ -103,3 +103,68 @@ BEGIN
         RAISE insufficient_privilege USING MESSAGE = 'code on a replica table ran PREPARE, which Satchel does not allow';
     END IF;
 END $$;
+
+-- Moves operators into pg_catalog, or back to their schemas. In between, an expression that
+-- cannot name their schemas finds them; it keeps their OIDs, and no other session sees the move.
+-- Putting the schemas on the search path instead would let any role that can create a function
+-- there have it chosen over a built-in one, and run with the node's rights.
+CREATE OR REPLACE FUNCTION satchel_private.move_operators(operators jsonb, home boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    operator regoperator;
+    destination text;
+BEGIN
+    -- Two streams would collide in the catalog.
+    PERFORM pg_advisory_xact_lock(hashtext('satchel'), hashtext('operators'));
+    FOR operator, destination IN
+        SELECT to_regoperator(CASE WHEN home THEN 'pg_catalog' ELSE schema END || '.' || name || operands), CASE WHEN home THEN schema ELSE 'pg_catalog' END
+        FROM jsonb_to_recordset(operators) AS o(schema text, name text, operands text)
+    LOOP
+        CONTINUE WHEN operator IS NULL; -- the statement that needs it will say so
+        EXECUTE format('ALTER OPERATOR %s SET SCHEMA %s', operator, destination);
+    END LOOP;
+END $$;
+
+-- Describes the primaries in a table's family again, after a statement that was hidden from the event triggers.
+CREATE OR REPLACE FUNCTION satchel_private.refresh_family(rel oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    primaries oid[] := ARRAY(
+        SELECT p.rel::oid FROM satchel_private.published p WHERE p.rel::oid = ANY (satchel_private.family(ARRAY[refresh_family.rel])));
+BEGIN
+    IF primaries <> '{}' AND satchel_private.is_origin() THEN
+        PERFORM satchel_private.refresh(primaries);
+    END IF;
+END $$;
+
+-- Statements that give a generated column another expression. Where the server cannot do that
+-- in place, they make the column anew, and then its indexes, constraints and grants.
+CREATE OR REPLACE FUNCTION satchel_private.regeneration(rel regclass, col name, expression text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    a pg_attribute := (SELECT x FROM pg_attribute x WHERE attrelid = rel AND attname = col);
+    root regclass := coalesce(pg_partition_root(rel), rel);
+BEGIN
+    IF a.attgenerated = 's' AND current_setting('server_version_num')::int >= 170000 THEN
+        RETURN format('ALTER TABLE %s ALTER COLUMN %I SET EXPRESSION AS (%s)', rel, col, expression);
+    END IF;
+    RETURN (
+        WITH namesake AS (SELECT * FROM pg_attribute WHERE attrelid = ANY (satchel_private.family(ARRAY[root::oid])) AND attname = col),
+        dependent AS (
+            SELECT classid, objid FROM namesake JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
+            WHERE deptype = 'a')
+        SELECT concat_ws('; ',
+            format('ALTER TABLE %s DROP COLUMN %I, ADD COLUMN %2$I %s%s GENERATED ALWAYS AS (%s) %s%s',
+                   root, col, format_type(a.atttypid, a.atttypmod), ' COLLATE ' || satchel_private.collation_name(a.attcollation), expression,
+                   CASE a.attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END, CASE WHEN a.attnotnull THEN ' NOT NULL' END),
+            string_agg(sql, '; ' ORDER BY sql))
+        FROM (
+            SELECT regexp_replace(pg_get_indexdef(c.oid), ' ON ONLY ', ' ON ')
+            FROM dependent JOIN pg_class c ON classid = 'pg_class'::regclass AND c.oid = objid WHERE relkind IN ('i', 'I') AND NOT relispartition
+            UNION
+            SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(k.oid))
+            FROM dependent JOIN pg_constraint k ON classid = 'pg_constraint'::regclass AND k.oid = objid WHERE conislocal AND conparentid = 0 AND contype <> 'n'
+            UNION
+            SELECT format('GRANT %s (%I) ON %s TO %s', privilege_type, col, attrelid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+            FROM namesake, aclexplode(attacl)) AS again(sql));
+END $$;

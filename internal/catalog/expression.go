@@ -1,0 +1,92 @@
+package catalog
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Operator is an operator from outside pg_catalog. An expression lists its own
+// only if its text cannot name the schema of one of them, as with NULLIF.
+type Operator struct {
+	// Schema is already quoted.
+	Schema string `json:"schema"`
+	Name   string `json:"name"`
+	// Operands has the types, in parentheses.
+	Operands string `json:"operands"`
+}
+
+// RelianceKind says what sort of thing a Reliance is on.
+type RelianceKind string
+
+// The things that make one expression give other values in another database.
+const (
+	OnLocale   RelianceKind = "locale"
+	OnSearch   RelianceKind = "search" // a text search configuration
+	OnFunction RelianceKind = "function"
+	OnEncoding RelianceKind = "encoding"
+)
+
+// Reliance is something that a generated column's values rest on, besides its expression and its row.
+type Reliance struct {
+	Kind RelianceKind `json:"kind"`
+	// Name is that of the function or configuration, or says what the locale is used for.
+	Name string `json:"name"`
+	// Setting is an encoding, or a locale as the options of CREATE COLLATION.
+	Setting string `json:"setting,omitempty"`
+	// Mark sums up how the thing behaves. It is empty where that could not be tried.
+	Mark string `json:"mark,omitempty"`
+	// Fixed is set if the database's own locale counts, whatever a COLLATE clause says.
+	Fixed bool `json:"fixed,omitempty"`
+}
+
+// codeset is the part of a locale's name that tells its encoding.
+var codeset = regexp.MustCompile(`\.[\w-]+`)
+
+func (r Reliance) sameSubject(other Reliance) bool {
+	return r.Kind == other.Kind && r.Name == other.Name
+}
+
+// behavesLike goes by what was tried, and by the settings only where nothing was.
+func (r Reliance) behavesLike(other Reliance) bool {
+	if !r.sameSubject(other) {
+		return false
+	}
+	if r.Mark != "" && other.Mark != "" {
+		return r.Mark == other.Mark
+	}
+	return strings.EqualFold(codeset.ReplaceAllString(r.Setting, ""), codeset.ReplaceAllString(other.Setting, ""))
+}
+
+// Disagreement is a Reliance of one column in two databases. At an end that lacks
+// it, only Kind and Name are set.
+type Disagreement struct{ There, Here Reliance }
+
+// Disagree returns the first reason why the column here may compute other values than
+// the origin's, or nil. It finds none if the origin's release does not describe them.
+func Disagree(there, here Column) *Disagreement {
+	if there.Reliances == nil {
+		return nil
+	}
+	for _, theirs := range there.Reliances {
+		if slices.ContainsFunc(here.Reliances, theirs.behavesLike) {
+			continue
+		}
+		if ours := Find(here.Reliances, theirs.sameSubject); ours != nil {
+			return &Disagreement{There: theirs, Here: *ours}
+		}
+		return &Disagreement{There: theirs, Here: Reliance{Kind: theirs.Kind, Name: theirs.Name}}
+	}
+	// A collation that is nondeterministic only here changes even what is equal.
+	for _, ours := range here.Reliances {
+		if ours.Kind == OnLocale && !slices.ContainsFunc(there.Reliances, ours.behavesLike) {
+			return &Disagreement{There: Reliance{Kind: ours.Kind, Name: ours.Name}, Here: ours}
+		}
+	}
+	return nil
+}
+
+// Generated returns the generated columns, stored and virtual.
+func (t *Table) Generated() []Column {
+	return slices.DeleteFunc(slices.Clone(t.Columns), func(c Column) bool { return c.Generated == "" })
+}
