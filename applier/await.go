@@ -13,13 +13,9 @@ import (
 )
 
 // Await returns once the database visibly holds each origin's commits through its
-// position. Origins that it replicates nothing from do not count; a table that used
-// to flow and has stopped is a reason to go on waiting.
+// position. Origins that it replicates nothing from do not count. A table that the
+// origin's stream does not feed is a reason to go on waiting.
 func (db *Database) Await(ctx context.Context, positions map[string]change.Position) error {
-	return db.await(ctx, positions, true)
-}
-
-func (db *Database) await(ctx context.Context, positions map[string]change.Position, everyTable bool) error {
 	var obstacle error
 	for {
 		readings := map[string]reading{}
@@ -30,7 +26,7 @@ func (db *Database) await(ctx context.Context, positions map[string]change.Posit
 				readings[origin] = r
 			}
 		}
-		err := db.confirm(ctx, readings, everyTable)
+		err := db.confirm(ctx, readings)
 		if err == nil {
 			return nil
 		} else if ctx.Err() == nil || obstacle == nil {
@@ -60,7 +56,7 @@ func (db *Database) reach(ctx context.Context, origin string, at change.Position
 }
 
 // confirm gives the database the last word, as a crash may just have taken the last commits back.
-func (db *Database) confirm(ctx context.Context, readings map[string]reading, everyTable bool) error {
+func (db *Database) confirm(ctx context.Context, readings map[string]reading) error {
 	if len(readings) == 0 {
 		return nil
 	}
@@ -70,7 +66,8 @@ func (db *Database) confirm(ctx context.Context, readings map[string]reading, ev
 	var held int
 	// Without parameters the query is planned once, and not for each lock.
 	rows, _ := db.DB.Query(ctx, `
-		SELECT origin, batch, (SELECT rel::text FROM satchel_private.replica WHERE origin = s.origin AND NOT live AND held IS NOT NULL LIMIT 1)
+		SELECT origin, batch, (SELECT rel::text FROM satchel_private.replica WHERE origin = s.origin AND NOT live
+		                       AND EXISTS (SELECT FROM pg_class WHERE oid = rel) LIMIT 1)
 		FROM satchel_private.stream s`)
 	var obstacle error
 	_, err := pgx.ForEachRow(rows, []any{&origin, &batch, &halted}, func() error {
@@ -78,8 +75,8 @@ func (db *Database) confirm(ctx context.Context, readings map[string]reading, ev
 		if awaited && batch >= r.batch && !db.reloaded(origin, r) {
 			held++
 		}
-		if awaited && everyTable && halted != nil {
-			obstacle = fmt.Errorf("in %q, %s no longer receives changes from %q. Remedy: make the two maps agree on it, or drop it", db.Name, *halted, origin)
+		if awaited && halted != nil {
+			obstacle = fmt.Errorf("in %q, %s is not receiving changes from %q. Remedy: see `satchel status`", db.Name, *halted, origin)
 		}
 		return nil
 	})
@@ -107,7 +104,7 @@ func (db *Database) reloaded(origin string, since reading) bool {
 // while heartbeats show that the origin accepts it.
 func (r reading) reached(at change.Position) bool {
 	doubtful := r.at.Epoch == at.Epoch && r.at.Time < at.Time-time.Second.Microseconds() && age(r.freshAt) > grace
-	return r.loads > 0 && !r.isCopying && !r.at.Before(at) && !doubtful
+	return r.loads > 0 && !r.isCopying && r.unfedFault() == nil && !r.at.Before(at) && !doubtful
 }
 
 func (s *stream) behind() error {

@@ -103,7 +103,28 @@ func (b *batch) beginReshape(ctx context.Context, entries []catalog.Entry, copyi
 	// No shape from before is good any more, and none from now on is until this commits.
 	b.shapes, b.inspected, b.tx.tainted = map[uint32]*shape{}, nil, true
 	clear(b.tx.runners)
+	b.tablesChanged.Store(true)
+	b.noteDrops(entries)
 	return reshape.Begin(ctx, reshape.Request{
 		Conn: conn, Origin: b.origin, Epoch: b.cursor.at.Epoch, Held: b.held, Entries: entries, Copying: copying, Accepts: b.accepts,
 	})
+}
+
+// noteDrops remembers the tables that the entries drop, so that the log can say why once that has committed.
+func (b *batch) noteDrops(entries []catalog.Entry) {
+	for _, entry := range entries {
+		held := b.held[entry.Table.OID]
+		if entry.Fate == catalog.Dropped && held != nil && held.Live {
+			b.dropping[entry.Table.OID] = held.Table.String()
+		}
+	}
+}
+
+func (s *stream) logDrops() {
+	for oid, name := range s.dropping {
+		if s.held[oid] == nil {
+			s.log.Info("a table was dropped, as its primary recorded a DROP of it", "table", name)
+		}
+	}
+	clear(s.dropping)
 }

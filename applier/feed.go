@@ -99,11 +99,14 @@ func (s *stream) subscribe(ctx context.Context, sub wire.Subscription, into *inb
 		err = wire.ErrProtocol
 	}
 	if err = s.unreachable(err); err == nil {
-		f.needCopy, err = readNotice(body)
+		f.needCopy, err = s.readNotice(body)
 	}
 	if err != nil {
 		f.close()
 		return nil, err
+	}
+	if f.needCopy {
+		s.gauge.copying()
 	}
 	s.gauge.connected(time.Since(f.began))
 	f.inbox.fail(nil)
@@ -112,7 +115,7 @@ func (s *stream) subscribe(ctx context.Context, sub wire.Subscription, into *inb
 	return f, nil
 }
 
-func readNotice(body []byte) (needCopy bool, _ error) {
+func (s *stream) readNotice(body []byte) (needCopy bool, _ error) {
 	notice, err := wire.Decode[wire.Notice](body)
 	switch {
 	case err != nil:
@@ -123,6 +126,8 @@ func readNotice(body []byte) (needCopy bool, _ error) {
 		return false, fmt.Errorf("%w: %w", reshape.ErrNeedCopy, change.ErrGone)
 	case len(notice.Revoked) > 0:
 		return false, revocation(notice.Revoked)
+	case notice.Unfed != nil:
+		s.gauge.setUncaptured(notice.Unfed)
 	}
 	return notice.NeedCopy, nil
 }
@@ -155,7 +160,7 @@ func (f *feed) receive(ctx context.Context, s *stream, next change.Cursor) error
 				s.gauge.beat(beat.At, now.Add(min(0, beat.AsOf-clock)), clock-beat.Sent)
 			}
 		case kind == wire.NoticeFrame:
-			if _, err := readNotice(body); err != nil {
+			if _, err := s.readNotice(body); err != nil {
 				return err
 			}
 		default:

@@ -31,6 +31,7 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 			if progressed, err = s.apply(ctx, change.Position{}); !progressed && err == nil {
 				progressed, err = s.applyEarly(ctx)
 			}
+			err = s.orCopy(ctx, err)
 		} else {
 			f.inbox.widen()
 		}

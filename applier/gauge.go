@@ -47,6 +47,10 @@ type reading struct {
 	isCopying bool
 	progress  *status.Progress
 	fault     error
+	unfed     unfed
+	// uncaptured is the origin's word that it is not capturing some table, and uncapturedAt is when that came.
+	uncaptured   *status.Fault
+	uncapturedAt time.Time
 	// freshAt is a time before which the replica has every commit; zero if there is none.
 	freshAt     time.Time
 	committedAt time.Time
@@ -128,8 +132,8 @@ func (g *gauge) beat(at change.Position, asOf time.Time, roundTrip time.Duration
 func (g *gauge) settle() {
 	g.pending = slices.DeleteFunc(g.pending, func(beat heartbeat) bool {
 		reached := beat.at.Epoch == g.at.Epoch && !g.at.Before(beat.at)
-		if reached && beat.asOf.After(g.freshAt) {
-			g.freshAt = beat.asOf
+		if reached {
+			g.reach(beat)
 		}
 		return reached
 	})
@@ -139,6 +143,18 @@ func (g *gauge) settle() {
 			g.committedAt = g.appliedAt
 		}
 		g.latency = g.appliedAt.Sub(g.committedAt)
+	}
+}
+
+// reach takes a heartbeat's word, as far as it covers every table.
+func (g *gauge) reach(beat heartbeat) {
+	if g.uncaptured != nil && beat.asOf.After(g.uncapturedAt) {
+		g.changeState(func() { g.uncaptured = nil })
+	}
+	// A guarded table that is not fed has a staleness of its own.
+	complete := g.uncaptured == nil && g.unfed.unlogged == nil
+	if complete && beat.asOf.After(g.freshAt) {
+		g.freshAt = beat.asOf
 	}
 }
 

@@ -15,7 +15,7 @@ const (
 	persistEvery = 750 * time.Millisecond
 	// The view satchel.streams calls a stream offline whose row is much older than this.
 	touchEvery = 2 * time.Second
-	tidyEvery  = time.Minute
+	tidyEvery  = 30 * time.Second
 )
 
 // Run keeps the database's record of its streams current, until ctx ends.
@@ -35,12 +35,25 @@ func (db *Database) Run(ctx context.Context) {
 			}
 		} else if time.Since(tidied) >= tidyEvery {
 			tidied = time.Now()
-			_, _ = db.DB.Exec(ctx, `
-				WITH merged AS (DELETE FROM satchel_private.ddl WHERE (SELECT count(*) FROM satchel_private.ddl) > 1 RETURNING n)
-				INSERT INTO satchel_private.ddl SELECT sum(n) FROM merged HAVING count(*) > 0`) // it can wait for the next time
+			db.tidy(ctx)
 		}
 	}
 }
+
+// tidy sums up the count of schema changes, and has the streams look for tables that were
+// dropped here with no event trigger firing. If it fails, it can wait for the next time.
+func (db *Database) tidy(ctx context.Context) {
+	_, _ = db.DB.Exec(ctx, yieldLocks+`;
+		DELETE FROM satchel_private.replica WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = rel);
+		WITH merged AS (DELETE FROM satchel_private.ddl WHERE (SELECT count(*) FROM satchel_private.ddl) > 1 RETURNING n)
+		INSERT INTO satchel_private.ddl SELECT sum(n) FROM merged HAVING count(*) > 0`)
+	for _, s := range db.list() {
+		s.tablesChanged.Store(true)
+	}
+}
+
+// yieldLocks gives up sooner than PostgreSQL looks for a deadlock, so that a restore never loses one.
+const yieldLocks = `SET LOCAL lock_timeout = '750ms'`
 
 // streamRow is what persist writes of one stream. The ages are in seconds.
 type streamRow struct {
@@ -84,7 +97,7 @@ func (db *Database) persist(ctx context.Context) error {
 	var rows []stored
 	// The gauges are read after BEGIN. So a crash of the server since then fails this
 	// transaction, and an age taken from its start time errs on the old side.
-	err := pgx.BeginFunc(ctx, db.DB, func(tx pgx.Tx) (err error) {
+	err := pgx.BeginTxFunc(ctx, db.DB, pgx.TxOptions{BeginQuery: "BEGIN; " + yieldLocks}, func(tx pgx.Tx) (err error) {
 		figures := make([]streamRow, len(due))
 		for i, s := range due {
 			figures[i] = s.row()

@@ -1,6 +1,7 @@
 package applier
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -43,19 +44,44 @@ func (g *gauge) report(err error) status.StreamState {
 	if err == nil && g.fault == nil {
 		return g.state()
 	}
+	g.changeState(func() { g.fault = err })
+	return g.state()
+}
+
+func (g *gauge) setUnfed(tables unfed) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.changeState(func() { g.unfed = tables })
+}
+
+// setUncaptured takes the origin's word that it is not capturing some table.
+func (g *gauge) setUncaptured(why *wire.Refusal) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.changeState(func() {
+		g.uncaptured = status.AsFault(why)
+		g.uncapturedAt = time.Now()
+	})
+}
+
+// changeState runs f, and logs what is news afterwards. It expects the mutex.
+func (g *gauge) changeState(f func()) {
 	before := g.describe()
-	g.fault = err
+	f()
+	now := g.describe()
+	if now.State == before.State && now.Cause == before.Cause {
+		return
+	}
+	g.changed.Fire()
 	// The log is read more widely than the database, so it gets no row data.
-	switch now := g.describe(); {
-	case now.State == before.State && now.Cause == before.Cause:
-	case now.State == status.Blocked:
+	switch now.State {
+	case status.Blocked:
 		g.log.Error("the stream is blocked", "cause", now.Cause, "remedy", now.Remedy)
-	case now.State == status.Offline:
+	case status.Offline:
 		g.log.Warn("the stream is offline", "error", now.Error)
 	default:
 		g.log.Info("the stream is " + string(now.State))
 	}
-	return g.state()
 }
 
 func stateOf(fault error) status.StreamState {
@@ -67,10 +93,24 @@ func stateOf(fault error) status.StreamState {
 	return status.Blocked
 }
 
+// unfedFault says why some table is not being fed, or is nil if all are.
+func (r reading) unfedFault() *status.Fault {
+	return cmp.Or(r.uncaptured, r.unfed.guarded, r.unfed.unlogged)
+}
+
+// trouble is why the stream is offline or blocked, or nil. A copy may be about to feed any table.
+func (r reading) trouble() error {
+	unfed := r.unfedFault()
+	if r.fault != nil || unfed == nil || r.isCopying || r.at.IsZero() {
+		return r.fault
+	}
+	return unfed
+}
+
 func (r reading) state() status.StreamState {
-	switch {
-	case r.fault != nil:
-		return stateOf(r.fault)
+	switch trouble := r.trouble(); {
+	case trouble != nil:
+		return stateOf(trouble)
 	case r.isCopying || r.at.IsZero():
 		return status.Copying
 	}
@@ -80,15 +120,16 @@ func (r reading) state() status.StreamState {
 // describe gives the state and its reasons.
 func (r reading) describe() status.Stream {
 	s := status.Stream{State: r.state()}
-	if r.fault == nil {
+	trouble := r.trouble()
+	if trouble == nil {
 		return s
 	}
-	fault := status.AsFault(r.fault)
+	fault := status.AsFault(trouble)
 	if fault == nil {
-		fault = &status.Fault{Cause: "cannot apply changes", Detail: pg.Explain(r.fault), Remedy: "mend what `satchel status` names; the stream retries by itself"}
+		fault = &status.Fault{Cause: "cannot apply changes", Detail: pg.Explain(trouble), Remedy: "mend what `satchel status` names; the stream retries by itself"}
 		if s.State == status.Offline {
 			fault.Cause, fault.Remedy = "cannot use the replica database", "start its server; the stream resumes by itself"
-		} else if hint := pg.Hint(r.fault); hint != "" {
+		} else if hint := pg.Hint(trouble); hint != "" {
 			fault.Detail += ". " + hint
 		}
 	}
@@ -99,7 +140,8 @@ func (r reading) describe() status.Stream {
 func (g *gauge) status() status.Stream {
 	r, _ := g.read()
 	s := r.describe()
-	if s.StalenessSeconds = status.NeverCurrent.Seconds(); !r.freshAt.IsZero() {
+	s.StalenessSeconds = status.NeverCurrent.Seconds()
+	if !r.freshAt.IsZero() && r.unfed.guarded == nil {
 		s.StalenessSeconds = age(r.freshAt).Seconds()
 	}
 	if !r.committedAt.IsZero() {

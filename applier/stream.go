@@ -37,7 +37,7 @@ type stream struct {
 	gauge  *gauge
 	// tangled is set while the next transaction would break a constraint.
 	tangled atomic.Bool
-	// tablesChanged is set when DDL here may have dropped a replica table.
+	// tablesChanged is set when DDL here may have changed which tables are replicas.
 	tablesChanged atomic.Bool
 
 	// These are persist's: what it last wrote, and the count of schema changes that it last saw.
@@ -59,6 +59,9 @@ type stream struct {
 	position    change.Position
 	batchNumber int64
 	held        reshape.Holdings
+	halted      []guardedTable // the tables that were not live when the database was last read
+	askedLate   time.Time
+	dropping    map[uint32]string
 	inbox       *inbox
 	cursor      cursor     // has no inbox between sessions
 	copy        *tableCopy // downloaded, and not yet committed
@@ -76,7 +79,7 @@ func newStream(db *Database, origin string) *stream {
 	log := db.Log.With("origin", origin, "replica", db.Name)
 	return &stream{
 		db: db, origin: origin, log: log, gauge: newGauge(log), inbox: newInbox(db.Scratch),
-		turn: semaphore.NewWeighted(1), unfoldable: map[uint32]bool{},
+		turn: semaphore.NewWeighted(1), unfoldable: map[uint32]bool{}, dropping: map[uint32]string{},
 	}
 }
 
@@ -167,6 +170,9 @@ func (s *stream) session(ctx context.Context) error {
 		if s.copy, err = s.fetchCopy(ctx, sub); err != nil {
 			return err
 		}
+		if err := s.haltMissing(ctx, s.copy.Manifest); err != nil {
+			return err
+		}
 		sub = s.copy.subscription(sub)
 	} else {
 		s.gauge.copied() // a resync may have been withdrawn
@@ -206,22 +212,23 @@ func (s *stream) conclude(ctx context.Context, err error) error {
 		return err
 	}
 	s.log.Warn("tables stop flowing, as the two maps no longer agree on them", "count", len(revoked))
-	_, err = s.db.DB.Exec(ctx, `UPDATE satchel_private.replica SET live = false WHERE origin = $1 AND (held #>> '{table,oid}')::oid = ANY ($2)`,
-		s.origin, []uint32(revoked))
-	return errors.Join(err, errReload)
+	return errors.Join(s.halt(ctx, revoked), errReload)
 }
 
 // load reads where the stream is. Its commit makes that position durable, as the
-// origin will take it for an acknowledgement.
+// origin will take it for an acknowledgement. It fails while a restore is half done.
 func (s *stream) load(ctx context.Context) (err error) {
 	var stored storedState
 	err = s.db.DB.QueryRow(ctx, `
-		INSERT INTO satchel_private.stream (origin) VALUES ($1) ON CONFLICT (origin) DO UPDATE SET origin = $1
+		INSERT INTO satchel_private.stream (origin) SELECT $1 WHERE satchel_private.is_installed() ON CONFLICT (origin) DO UPDATE SET origin = $1
 		RETURNING batch, epoch, lsn, commit_time, extract(epoch FROM latency),
 		          extract(epoch FROM clock_timestamp() - committed_at), extract(epoch FROM satchel_private.age(fresh_at, fresh_uptime))`, s.origin,
 	).Scan(&stored.batch, &stored.at.Epoch, &stored.at.LSN, &stored.at.Time, &stored.latency, &stored.commitAge, &stored.staleness)
 	if err == nil {
 		s.held, err = reshape.Load(ctx, s.db.DB, s.origin, stored.at.Epoch)
+	}
+	if err == nil {
+		_, err = s.readGuarded(ctx)
 	}
 	if err != nil {
 		return &status.Fault{
@@ -231,6 +238,7 @@ func (s *stream) load(ctx context.Context) (err error) {
 	}
 	s.position, s.batchNumber, s.cache, s.caution = stored.at, stored.batch, map[uint32]*shape{}, caution{}
 	s.tangled.Store(false)
+	s.gauge.setUnfed(s.unfed())
 	s.gauge.load(stored, s.held)
 	return nil
 }
@@ -244,25 +252,16 @@ func holdings(held reshape.Holdings) (tables []wire.Holding) {
 	return tables
 }
 
-// checkTables notices a replica table that was dropped by hand, even if the origin never writes it.
-func (s *stream) checkTables(ctx context.Context) error {
-	if s.copy != nil || !s.tablesChanged.Swap(false) {
-		return nil
-	}
-	var here int
-	err := s.db.DB.QueryRow(ctx, `SELECT count(*) FROM satchel_private.replica WHERE origin = $1 AND live`, s.origin).Scan(&here)
-	if err == nil && here != len(holdings(s.held)) {
-		return errReload
-	}
-	return err
-}
-
 // advance moves the stream to where a cursor is, after a commit or past changes that were not for it.
 func (s *stream) advance(to cursor, committed bool, applied change.Transaction) {
 	s.cursor, s.position = to, to.at
 	to.inbox.release(to.next)
 	if committed {
 		s.batchNumber++
+	}
+	if committed && s.tablesChanged.Load() {
+		s.logDrops()
+		s.gauge.setUnfed(s.unfed())
 	}
 	s.gauge.advance(s.position, s.batchNumber, applied, s.held)
 	if committed {

@@ -36,15 +36,12 @@ func (s *stream) wait(ctx context.Context) error {
 	for s.db.stream(s.origin) == s {
 		asked := time.Now()
 		from, _ := s.gauge.read()
-		barrier, err := call[wire.Subscription, wire.Barrier](ctx, s, wire.BarrierPath, wire.Subscription{Route: s.route(), At: from.at})
-		if err == nil && barrier.Refusal != nil {
-			err = barrier.Refusal
-		}
+		barrier, err := s.askBarrier(ctx, from.at)
 		if ctx.Err() == nil {
 			refused = err
 		}
 		if err == nil && from.loads > 0 {
-			if err := s.db.await(ctx, map[string]change.Position{s.origin: barrier.At}, false); err != nil {
+			if err := s.db.Await(ctx, map[string]change.Position{s.origin: barrier.At}); err != nil {
 				return s.explain(err)
 			}
 			// A table that is new in the map may not have been asked for yet.
@@ -62,6 +59,15 @@ func (s *stream) wait(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// askBarrier has the origin audit its catalog, and returns a position after all of its commits so far.
+func (s *stream) askBarrier(ctx context.Context, from change.Position) (wire.Barrier, error) {
+	barrier, err := call[wire.Subscription, wire.Barrier](ctx, s, wire.BarrierPath, wire.Subscription{Route: s.route(), At: from})
+	if err == nil && barrier.Refusal != nil {
+		return barrier, barrier.Refusal
+	}
+	return barrier, err
 }
 
 // explain gives the operator the details that an application's error leaves out.

@@ -31,7 +31,9 @@ type Queue interface {
 
 // Options are what a Capture needs.
 type Options struct {
-	URL   string
+	URL string
+	// DB is for short statements.
+	DB    pg.Querier
 	Queue Queue
 	Log   *slog.Logger
 	// Publish brings the publication up to date and, with all, every description too.
@@ -41,8 +43,9 @@ type Options struct {
 // Capture decodes one database.
 type Capture struct {
 	Options
-	marks  *marker
-	recent recentCommits
+	marks   *marker
+	auditor auditor
+	recent  recentCommits
 
 	mu       sync.Mutex
 	onCommit func(xid uint32, at change.Position)
@@ -55,7 +58,7 @@ type Capture struct {
 
 // New returns a Capture that has not started.
 func New(o Options) *Capture {
-	return &Capture{Options: o, marks: newMarker()}
+	return &Capture{Options: o, marks: newMarker(), auditor: auditor{log: o.Log}}
 }
 
 // ErrRewound ends a run that found the database to be an earlier state of itself.
@@ -85,16 +88,20 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	c.recent.reset()
 	c.marks.start()
 	d := newDecoder(running, c, start, ready)
-	group.Go(func() error { return source.confirm(running, c.Queue) })
+	limit := &confirmLimit{lsn: start.confirmed}
+	group.Go(func() error { return source.confirm(running, c.Queue, limit) })
 	group.Go(func() error { return cmp.Or(source.read(d), d.packer.wait()) })
 	group.Go(func() error {
-		defer c.outlastShutdown(running)
-		return c.marks.run(running, conn, c.recent.prune)
+		defer c.outlastShutdown(running, limit)
+		return c.writeMarkers(running, conn, limit)
 	})
 	err = group.Wait()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
-	} else if errors.Is(err, ErrRewound) {
+	}
+	// Before 18, a slot cannot get past a change that was made while the publication had another name.
+	const undefinedObject = "42704"
+	if errors.Is(err, ErrRewound) || pg.Code(err) == undefinedObject {
 		c.Outdate(start.head.Epoch)
 	}
 	return err
@@ -102,7 +109,7 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 
 // outlastShutdown waits while the server is stopping. It ends sessions first, and then hands the
 // rest of its log to a decoder that has stayed; pg_upgrade refuses a slot that has not had it all.
-func (c *Capture) outlastShutdown(ctx context.Context) {
+func (c *Capture) outlastShutdown(ctx context.Context, limit *confirmLimit) {
 	for ctx.Err() == nil {
 		conn, err := pg.Connect(ctx, c.URL, "node", nil)
 		if err == nil {
@@ -111,6 +118,7 @@ func (c *Capture) outlastShutdown(ctx context.Context) {
 		if pg.Code(err) != pg.CannotConnectNow {
 			return
 		}
+		limit.lift()
 		wake.After(ctx, 200*time.Millisecond)
 	}
 }

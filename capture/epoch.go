@@ -42,7 +42,7 @@ func (h history) broken(head change.Position, outdated uint64) string {
 	case h.epoch == 0:
 		return "the database is new as an origin"
 	case !h.sameOne:
-		return "the database was upgraded, or restored from a dump"
+		return "the database was upgraded or restored from a dump, or lost its publication"
 	case !h.hasSlot:
 		return "the replication slot is gone"
 	case h.epoch <= outdated, h.epoch < head.Epoch, h.epoch == head.Epoch && h.flushed < head.LSN:

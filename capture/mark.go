@@ -24,16 +24,7 @@ const (
 // Mark returns a position at or after every commit before the call, once the
 // queue has it. Calls that overlap share one marker.
 func (c *Capture) Mark(ctx context.Context) (change.Position, error) {
-	m := c.marks.join()
-	if m == nil {
-		return change.Position{}, errStopped
-	}
-	select {
-	case <-m.done:
-		return m.beat.At, m.err
-	case <-ctx.Done():
-		return change.Position{}, ctx.Err()
-	}
+	return c.marks.join(false).await(ctx)
 }
 
 // Heartbeat returns the latest heartbeat, and a channel that is closed at the next.
@@ -51,9 +42,25 @@ type mark struct {
 	// token is unguessable, or any role could make a marker seem to arrive early.
 	token     string
 	heartbeat bool
-	beat      change.Heartbeat
-	err       error
-	done      chan struct{}
+	// wantsAudit asks for a full audit before the marker. If one ran, audited is the catalog's stamp at it.
+	wantsAudit bool
+	audited    string
+	beat       change.Heartbeat
+	err        error
+	done       chan struct{}
+}
+
+// await returns the marker's position once the queue has it. A nil marker will never be written.
+func (m *mark) await(ctx context.Context) (change.Position, error) {
+	if m == nil {
+		return change.Position{}, errStopped
+	}
+	select {
+	case <-m.done:
+		return m.beat.At, m.err
+	case <-ctx.Done():
+		return change.Position{}, ctx.Err()
+	}
 }
 
 type marker struct {
@@ -64,6 +71,8 @@ type marker struct {
 	written []*mark // not yet decoded, oldest first
 	latest  change.Heartbeat
 	beaten  wake.Signal
+	// audited is the latest decoded marker that followed an audit, in this run.
+	audited *mark
 }
 
 func newMarker() *marker {
@@ -72,11 +81,24 @@ func newMarker() *marker {
 
 func newMark() *mark { return &mark{token: rand.Text(), done: make(chan struct{})} }
 
-func (k *marker) join() *mark {
+func (k *marker) join(wantsAudit bool) *mark {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	wake.Nudge(k.wanted)
+	if k.next != nil && wantsAudit {
+		k.next.wantsAudit = true
+	}
 	return k.next
+}
+
+// lastAudit returns the catalog's stamp at the last audit, and the position of the marker after that.
+func (k *marker) lastAudit() (stamp string, at change.Position) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.audited == nil {
+		return "", change.Position{}
+	}
+	return k.audited.audited, k.audited.beat.At
 }
 
 // start lets Mark calls wait for the run that is about to begin.
@@ -86,36 +108,63 @@ func (k *marker) start() {
 	k.next = newMark()
 }
 
-// run writes markers, and tells visible what a snapshot sees at each heartbeat.
-func (k *marker) run(ctx context.Context, conn *pgx.Conn, visible func(visibility)) error {
-	defer k.stop()
+// writeMarkers writes one at each heartbeat, and whenever one is wanted.
+func (c *Capture) writeMarkers(ctx context.Context, conn *pgx.Conn, limit *confirmLimit) error {
+	defer c.marks.stop()
 	due := wake.Beat(HeartbeatEvery)
-	for heartbeat := true; ; {
-		var seen visibility
-		err := conn.QueryRow(ctx, `SELECT `+visibilitySQL+` FROM pg_logical_emit_message(true, '`+markPrefix+`', $1::text)`, k.take(heartbeat)).Scan(&seen.next, &seen.running)
-		if err != nil {
-			return fmt.Errorf("writing a heartbeat: %w", err)
-		} else if heartbeat {
-			visible(seen)
+	m := c.marks.take(true)
+	c.auditor.stamp = "" // each run begins with an audit
+	for {
+		if err := c.writeMarker(ctx, conn, m, limit); err != nil {
+			return err
 		}
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-due:
-			heartbeat, due = true, wake.Beat(HeartbeatEvery)
-		case <-k.wanted:
-			heartbeat = false
+			due = wake.Beat(HeartbeatEvery)
+			m = c.marks.take(true)
+		case <-c.marks.wanted:
+			m = c.marks.take(false)
 		}
 	}
 }
 
-func (k *marker) take(heartbeat bool) (token string) {
+func (c *Capture) writeMarker(ctx context.Context, conn *pgx.Conn, m *mark, limit *confirmLimit) error {
+	audited, err := c.auditor.check(ctx, conn, m)
+	if err != nil {
+		return fmt.Errorf("auditing the catalog: %w", err)
+	}
+	c.marks.noteAudit(m, audited)
+	var seen visibility
+	var p probe
+	p.durable, _ = c.Queue.Durable()
+	err = conn.QueryRow(ctx, `SELECT `+visibilitySQL+`, `+probeSQL+` FROM pg_logical_emit_message(true, '`+markPrefix+`', $1::text)`, m.token).
+		Scan(&seen.next, &seen.running, &p.xid, &p.oldestRunning, &p.hasStandbys)
+	if err != nil {
+		return fmt.Errorf("writing a heartbeat: %w", err)
+	}
+	if m.heartbeat {
+		c.recent.prune(seen)
+		limit.note(p)
+	}
+	return nil
+}
+
+// take returns the marker to write now. Those who ask from here on get the one after it.
+func (k *marker) take(heartbeat bool) *mark {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	m := k.next
 	m.heartbeat, m.beat.Asked = heartbeat, time.Now()
 	k.next, k.written = newMark(), append(k.written, m)
-	return m.token
+	return m
+}
+
+func (k *marker) noteAudit(m *mark, stamp string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	m.audited = stamp
 }
 
 func (k *marker) arrived(token string, at change.Position) {
@@ -125,6 +174,9 @@ func (k *marker) arrived(token string, at change.Position) {
 	for _, m := range k.written[:n] {
 		m.beat.At = at
 		close(m.done)
+		if m.audited != "" {
+			k.audited = m
+		}
 		if m.heartbeat {
 			k.latest = m.beat
 			k.beaten.Fire()
@@ -140,5 +192,5 @@ func (k *marker) stop() {
 		m.err = errStopped
 		close(m.done)
 	}
-	k.next, k.written = nil, nil
+	k.next, k.written, k.audited = nil, nil, nil
 }

@@ -69,47 +69,59 @@ func openSource(ctx context.Context, url string, s start) (*source, error) {
 	return src, nil
 }
 
-func (s *source) send(message pgproto3.FrontendMessage) error {
-	encoded, err := message.Encode(nil)
-	if err == nil {
-		_, err = s.conn.Write(encoded)
+// send writes the messages at once.
+func (s *source) send(messages ...pgproto3.FrontendMessage) (err error) {
+	var encoded []byte
+	for _, message := range messages {
+		if encoded, err = message.Encode(encoded); err != nil {
+			return err
+		}
 	}
+	_, err = s.conn.Write(encoded)
 	return err
 }
 
-// confirm tells the server what the queue has on disk. It goes on while the reader
-// is held up, as the server would hang up otherwise, and at its end stops the reader.
-func (s *source) confirm(ctx context.Context, queue Queue) error {
+// confirm tells the server what the queue has on disk, up to the limit. It goes on while the
+// reader is held up, as the server would hang up otherwise, and at its end stops the reader.
+func (s *source) confirm(ctx context.Context, queue Queue, limit *confirmLimit) error {
 	defer s.socket.interrupt()
 	ticker := time.NewTicker(statusEvery)
 	defer ticker.Stop()
-	_, moved := queue.Durable()
+	_, raised := limit.get()
 	for {
-		wantReply := byte(0)
+		wantReply := false
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-moved:
+		case <-raised:
 		case <-s.asked:
 			// A server that is shutting down asks again at once, until all is confirmed.
-			select {
-			case <-moved:
-			case <-time.After(20 * time.Millisecond):
-			}
+			wake.After(ctx, 20*time.Millisecond)
 		case <-ticker.C:
-			wantReply = 1
+			wantReply = true
 		}
-		var durable uint64
-		durable, moved = queue.Durable()
-		status := []byte{pglogrepl.StandbyStatusUpdateByteID}
-		for _, field := range []uint64{durable, durable, durable, uint64(time.Now().UnixMicro() - postgresEpoch)} {
-			status = binary.BigEndian.AppendUint64(status, field)
-		}
-		if s.send(&pgproto3.CopyData{Data: append(status, wantReply)}) != nil {
+		var allowed uint64
+		allowed, raised = limit.get()
+		durable, _ := queue.Durable()
+		lsn := min(durable, allowed)
+		// A connection without a flush position is no candidate for a synchronous standby. So the
+		// second status takes back the first's, which has moved the slot by then.
+		if s.send(standbyStatus(lsn, lsn, false), standbyStatus(lsn, 0, wantReply)) != nil {
 			<-ctx.Done() // the reader fails too, and knows why
 			return nil
 		}
 	}
+}
+
+func standbyStatus(written, flushed uint64, wantReply bool) *pgproto3.CopyData {
+	status := []byte{pglogrepl.StandbyStatusUpdateByteID}
+	for _, field := range []uint64{written, flushed, flushed, uint64(time.Now().UnixMicro() - postgresEpoch)} {
+		status = binary.BigEndian.AppendUint64(status, field)
+	}
+	if wantReply {
+		return &pgproto3.CopyData{Data: append(status, 1)}
+	}
+	return &pgproto3.CopyData{Data: append(status, 0)}
 }
 
 // postgresEpoch is the year 2000 in Unix microseconds.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -37,7 +38,7 @@ func (db *database) openOrigin(c *config.Config) error {
 	}
 	queue.SetReplicas(c.Tables.Replicas(db.name))
 	o := &origin{queue: queue, stop: func() {}}
-	o.capture = capture.New(capture.Options{URL: db.url, Queue: queue, Log: db.log, Publish: func(ctx context.Context, conn *pgx.Conn, all bool) error {
+	o.capture = capture.New(capture.Options{URL: db.url, DB: db.pool, Queue: queue, Log: db.log, Publish: func(ctx context.Context, conn *pgx.Conn, all bool) error {
 		return schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, all)
 	}})
 	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
@@ -53,6 +54,14 @@ func (o *origin) start() {
 	ctx, stop := context.WithCancel(context.Background())
 	o.stop = stop
 	o.writer.Go(func() { o.queue.Run(ctx) })
+}
+
+// auditBriefly has capture find the tables that a new map could not publish, so that replicas
+// hear of them as they reconnect. If capture is stopped or behind, its next audit finds them.
+func (o *origin) auditBriefly(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_ = o.capture.Audit(ctx)
 }
 
 func (db *database) closeOrigin() {

@@ -22,17 +22,27 @@ var errRemapped = errors.New("the map has changed")
 
 // followMap takes up new maps, and goes on trying the tables that were busy or not yet committed.
 func (db *database) followMap(ctx context.Context, applied *config.Config) error {
-	for {
+	installation, err := schema.Installation(ctx, db.pool)
+	if err != nil {
+		return err
+	}
+	for tried := time.Now(); ; {
 		var retry <-chan time.Time
 		_, pending := db.health()
 		if pending != nil || len(db.stragglers) > 0 {
-			retry = time.After(2 * retryEvery)
+			retry = time.After(time.Until(tried.Add(2 * retryEvery)))
 		}
 		select {
 		case <-ctx.Done():
 			return nil
+		case <-wake.Beat(installationEvery):
+			if err := db.checkInstallation(ctx, installation); err != nil {
+				return err
+			}
+			continue
 		case <-db.remap:
 		case <-retry:
+			tried = time.Now()
 			if ended, err := db.stragglerEnded(ctx); err != nil {
 				return err
 			} else if !ended && pending == nil {
@@ -45,6 +55,24 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 		} else if err := db.applyMap(ctx, c); err != nil {
 			return err
 		}
+		tried = time.Now()
+	}
+}
+
+// installationEvery is how often a database is checked for a restore in place.
+const installationEvery = 2 * time.Second
+
+// checkInstallation stops the streams and fails if the satchel schemas are no longer those that were prepared.
+func (db *database) checkInstallation(ctx context.Context, prepared string) error {
+	now, err := schema.Installation(ctx, db.pool)
+	// A server that is going down is for the session to notice, as capture must outlast the shutdown.
+	if err != nil || now == prepared {
+		return nil
+	}
+	db.applier.Suspend(nil, applier.ErrStarting)
+	return &status.Fault{
+		Cause:  "the database was restored in place, or Satchel's event triggers were dropped or disabled",
+		Remedy: "wait a moment; the node prepares it again",
 	}
 }
 
@@ -81,6 +109,9 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 			return pending
 		}
 		if o := db.origin.Load(); o != nil {
+			if pending != nil && c != db.settled {
+				o.auditBriefly(ctx)
+			}
 			o.SetPending(pending)
 			o.SetRules(c.Tables)
 		}

@@ -4,16 +4,21 @@ import (
 	"context"
 
 	"satchel/internal/change"
+	"satchel/internal/schema"
 )
 
 // replication is the rest of the node, as package lock sees it.
 type replication struct{ *node }
 
 func (r replication) Mark(ctx context.Context, database string) (change.Position, error) {
-	if o := r.databases[database].origin.Load(); o != nil {
+	db := r.databases[database]
+	if o := db.origin.Load(); o != nil {
 		return o.capture.Cover(ctx)
 	}
-	return change.Position{}, nil
+	// Another site's file may make this database an origin already. Its replicas must
+	// then wait for a copy from the next epoch, which has all that is committed now.
+	epoch, err := schema.NextEpoch(ctx, db.pool)
+	return change.Position{Epoch: epoch}, err
 }
 
 func (r replication) Await(ctx context.Context, replica string, positions map[string]change.Position) error {
@@ -27,6 +32,9 @@ func (r replication) Acknowledged(database string) change.Position {
 	return change.Position{}
 }
 
-func (r replication) Confirm(_ context.Context, _ string, commit change.Position) (change.Position, error) {
-	return commit, nil
+func (r replication) Confirm(ctx context.Context, database string, commit change.Position) (change.Position, error) {
+	if o := r.databases[database].origin.Load(); o != nil {
+		return o.capture.Confirm(ctx, commit)
+	}
+	return r.Mark(ctx, database)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"satchel/internal/config"
+	"satchel/internal/pg"
 	"satchel/internal/preflight"
 	"satchel/node"
 )
@@ -60,6 +61,7 @@ func (k *checker) run(ctx context.Context) error {
 	for _, verdict := range verdicts {
 		k.database(ctx, verdict)
 	}
+	k.unused(ctx, verdicts)
 	var left []string
 	if k.problems > 0 {
 		left = append(left, count(k.problems, "problem")+" found")
@@ -72,6 +74,24 @@ func (k *checker) run(ctx context.Context) error {
 	}
 	say(k.out, "ok: node %s, with %s and %s", k.file.Name, count(len(k.file.Databases), "database"), count(len(k.file.Tables), "rule"))
 	return nil
+}
+
+// unused warns of names in the map and slots that do nothing.
+func (k *checker) unused(ctx context.Context, verdicts []preflight.Verdict) {
+	databases := map[string]pg.Querier{}
+	for _, verdict := range verdicts {
+		if !verdict.Reached() {
+			continue
+		}
+		conn, err := pg.Connect(ctx, k.file.Databases[verdict.Database], "check", nil)
+		if err == nil {
+			defer pg.Close(conn)
+			databases[verdict.Database] = conn
+		}
+	}
+	for _, finding := range preflight.Unused(ctx, k.file.Tables, databases) {
+		k.warn(finding.String())
+	}
 }
 
 func (k *checker) warn(text string) { say(k.out, "warning: %s", text) }

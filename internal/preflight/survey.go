@@ -20,6 +20,9 @@ type Verdict struct {
 	facts facts // zero if the database could not be read
 }
 
+// Reached reports whether the database answered.
+func (v Verdict) Reached() bool { return v.facts.Server != "" }
+
 // Survey judges all of a node's databases, adding up what they ask of each server.
 func Survey(ctx context.Context, c *config.Config) []Verdict {
 	names := c.DatabaseNames()

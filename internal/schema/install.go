@@ -19,8 +19,8 @@ import (
 	"satchel/internal/status"
 )
 
-// Version is the format of the satchel schemas.
-const Version = 1
+// Version is the format of the satchel schemas. Install migrates every earlier one.
+const Version = 2
 
 //go:embed sql/*.sql
 var files embed.FS
@@ -40,7 +40,7 @@ func Installed(ctx context.Context, db pg.Querier, name string) (bool, error) {
 		return false, nil
 	case err != nil:
 		return false, err
-	case version != Version:
+	case version < 1 || version > Version:
 		return true, &status.Fault{
 			Cause:  fmt.Sprintf("the satchel schema in database %q has version %d, and this Satchel knows version %d", name, version, Version),
 			Remedy: "run the release that prepared it, or a later one",
@@ -69,6 +69,9 @@ func Claim(ctx context.Context, conn *pgx.Conn) error {
 
 // Install creates or updates the satchel schemas.
 func Install(ctx context.Context, conn *pgx.Conn, name string) error {
+	if err := refuseDuringRestore(ctx, conn); err != nil {
+		return err
+	}
 	installed, err := Installed(ctx, conn, name)
 	if err != nil {
 		return err
@@ -85,7 +88,7 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 		to_regproc('satchel_private.dblink_connect') IS NOT NULL OR NOT EXISTS (SELECT FROM pg_available_extensions WHERE name = 'dblink'))`,
 		sha256.Sum256([]byte(script)))
 	if current := false; installed {
-		if err := conn.QueryRow(ctx, `SELECT (install = `+fingerprint+`) IS TRUE FROM satchel_private.database`).Scan(&current); err != nil || current {
+		if err := conn.QueryRow(ctx, `SELECT (version = $1 AND install = `+fingerprint+`) IS TRUE FROM satchel_private.database`, Version).Scan(&current); err != nil || current {
 			return err
 		}
 	}
@@ -96,7 +99,7 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 			return fmt.Errorf("installing the satchel schemas: %w", err)
 		}
 		_, err = tx.Exec(ctx, `INSERT INTO satchel_private.database (name, version, install) VALUES ($1, $2, `+fingerprint+`)
-			ON CONFLICT (name) DO UPDATE SET install = excluded.install`, name, Version)
+			ON CONFLICT (name) DO UPDATE SET version = excluded.version, install = excluded.install`, name, Version)
 		return err
 	})
 }

@@ -24,15 +24,10 @@ func DropSlot(ctx context.Context, db pg.Querier) error {
 func BeginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
 	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `
-			DO $$ BEGIN
-				IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = 'satchel') THEN
-					CREATE PUBLICATION satchel FOR TABLE satchel_private.published;
-				END IF;
-				-- From 18 on, a table with REPLICA IDENTITY FULL refuses updates without this.
-				IF current_setting('server_version_num')::int >= 180000 THEN
-					EXECUTE 'ALTER PUBLICATION satchel SET (publish_generated_columns = stored)';
-				END IF;
-			END $$;
+			SELECT satchel_private.set_up_publication();
+			DELETE FROM satchel_private.audited;
+			DELETE FROM satchel_private.unpublished;
+			DELETE FROM satchel_private.published WHERE rel::oid NOT IN (SELECT rel FROM satchel_private.user_table);
 			UPDATE satchel_private.published SET entry = '{}'`)
 		if err != nil {
 			return err
@@ -52,10 +47,16 @@ func Retire(ctx context.Context, conn *pgx.Conn) error {
 		return err
 	}
 	_, err := conn.Exec(ctx, `
-		UPDATE satchel_private.database SET system = NULL, oid = NULL WHERE oid IS NOT NULL;
+		UPDATE satchel_private.database SET system = NULL, oid = NULL, membership = NULL WHERE oid IS NOT NULL;
 		SET LOCAL client_min_messages = error;
 		DROP PUBLICATION IF EXISTS satchel`)
 	return err
+}
+
+// NextEpoch returns a number that is above every epoch that the database has had, and not above its next.
+func NextEpoch(ctx context.Context, db pg.Querier) (epoch uint64, err error) {
+	err = db.QueryRow(ctx, `SELECT coalesce(epoch, 0) + 1 FROM satchel_private.database`).Scan(&epoch)
+	return epoch, err
 }
 
 // SlotBytes returns how much WAL the database's slot keeps.

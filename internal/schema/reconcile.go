@@ -58,7 +58,7 @@ func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map
 		if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
 			return err
 		} else if err != nil && first == nil {
-			first = t.fault(err)
+			first = tableFault("cannot give "+t.Table.Path[0]+" its role", err)
 		}
 	}
 	return first
@@ -87,8 +87,8 @@ func (t Local) step(database string, m placement.Map, all bool) string {
 	return ""
 }
 
-func (t Local) fault(err error) error {
-	fault := &status.Fault{Cause: "cannot give " + t.Table.Path[0] + " its role", Detail: pg.Explain(err), Remedy: "mend what PostgreSQL names; Satchel keeps trying", Err: err}
+func tableFault(cause string, err error) *status.Fault {
+	fault := &status.Fault{Cause: cause, Detail: pg.Explain(err), Remedy: "mend what PostgreSQL names; Satchel keeps trying", Err: err}
 	if hint := pg.Hint(err); hint != "" {
 		fault.Remedy = hint
 	} else if pg.Code(err) == pg.LockNotAvailable {

@@ -15,6 +15,7 @@ import (
 	"satchel/internal/change"
 	"satchel/internal/pg"
 	"satchel/internal/placement"
+	"satchel/internal/schema"
 	"satchel/internal/wake"
 	"satchel/internal/wire"
 	"satchel/store"
@@ -244,10 +245,20 @@ func (r *route) barrier(ctx context.Context, from change.Position) (wire.Barrier
 	if _, err := r.admit(ctx, from); err != nil && !errors.Is(err, change.ErrGone) {
 		return wire.Barrier{}, err
 	}
+	if err := r.Capture.Audit(ctx); err != nil {
+		return wire.Barrier{}, err
+	}
+	if why, _ := r.unfed(); why != nil {
+		return wire.Barrier{}, why
+	}
 	tables, err := r.flowing(ctx, r.DB)
 	if err != nil {
 		return wire.Barrier{}, err
 	}
+	late, err := schema.LateTables(ctx, r.DB, from.LSN)
+	if err != nil {
+		return wire.Barrier{}, err
+	}
 	at, err := r.Capture.Mark(ctx)
-	return wire.Barrier{At: at, Tables: oids(tables)}, err
+	return wire.Barrier{At: at, Tables: oids(tables), Late: late}, err
 }

@@ -47,6 +47,10 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 		from = head
 	}
 	r.Queue.Acknowledge(r.Replica, from)
+	// The copy must not go by a description that a change has slipped past.
+	if err := r.Capture.Audit(ctx); err != nil {
+		return err
+	}
 	// A replica may ask for a table because its rows did not fit its description.
 	if len(request.Want) > 0 && continues {
 		_, err := r.DB.Exec(ctx, `SELECT set_config('lock_timeout', '250ms', true), satchel_private.refresh($1)`, request.Want)
@@ -103,12 +107,15 @@ func (r *route) plan(ctx context.Context, s *snapshot, request wire.CopyRequest,
 	if request.At.Epoch != s.at.Epoch || len(ended) == 0 {
 		return m, nil // another epoch's numbers say nothing of this one's tables
 	}
+	// Of a table that is gone, only the record of how it went is passed on. Without one, the replica keeps it.
 	rows, _ := s.conn.Query(ctx, `
-		SELECT jsonb_strip_nulls(jsonb_build_object('fate', CASE WHEN c.oid IS NULL THEN 'dropped' END, 'table', jsonb_build_object(
-			'oid', e.oid::bigint, 'schema', n.nspname, 'name', c.relname,
-			'path', CASE WHEN c.oid IS NOT NULL THEN satchel_private.path(c.oid) END, 'bound', pg_get_expr(c.relpartbound, c.oid),
-			'inherits', (SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = e.oid))))
-		FROM unnest($1::oid[]) AS e(oid) LEFT JOIN pg_class c USING (oid) LEFT JOIN pg_namespace n ON n.oid = c.relnamespace`, ended)
+		SELECT jsonb_strip_nulls(jsonb_build_object('table', jsonb_build_object(
+			'oid', c.oid::bigint, 'schema', n.nspname, 'name', c.relname,
+			'path', satchel_private.path(c.oid), 'bound', pg_get_expr(c.relpartbound, c.oid),
+			'inherits', (SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = c.oid))))
+		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY ($1)
+		UNION ALL
+		SELECT entry FROM satchel_private.unpublished WHERE rel = ANY ($1) AND NOT EXISTS (SELECT FROM pg_class WHERE oid = rel)`, ended)
 	m.Ended, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (catalog.Entry, error) {
 		e, err := pgx.RowTo[catalog.Entry](row)
 		return ending(e), err

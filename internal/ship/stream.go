@@ -30,6 +30,8 @@ type sender struct {
 	idleSent time.Time
 	beat     change.Position
 	buf      []byte
+	// told is what the replica last heard about tables that are not being captured.
+	told *wire.Refusal
 }
 
 func (r *route) stream(ctx context.Context, l link, sub wire.Subscription) error {
@@ -78,6 +80,8 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 			return err
 		}
 	}
+	opening.Unfed, _ = s.unfed()
+	s.told = opening.Unfed
 	if err := reply(s.link, wire.NoticeFrame, opening); err != nil {
 		return err
 	}
@@ -152,6 +156,10 @@ func (s *sender) pump(ctx context.Context, reader *store.Reader, faulted <-chan 
 }
 
 func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) error {
+	vouched, err := s.tellUnfed(beat)
+	if err != nil {
+		return err
+	}
 	s.buf = s.buf[:0]
 	for _, c := range chunks {
 		c, err := s.filter.apply(c)
@@ -168,7 +176,7 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 		s.addIdle()
 		s.add(c)
 	}
-	fresh := beat.At != s.beat && beat.At.Epoch == s.filter.start.Epoch
+	fresh := vouched && beat.At != s.beat && beat.At.Epoch == s.filter.start.Epoch
 	if due || fresh {
 		s.addIdle()
 	}
@@ -187,6 +195,18 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 	s.beat = beat.At
 	zero := *s.clockZero.Load()
 	return reply(s.link, wire.BeatFrame, wire.Beat{At: beat.At, AsOf: beat.Asked.Sub(zero), Sent: time.Since(zero)})
+}
+
+// tellUnfed sends news of tables that are not being captured, ahead of the chunks that have
+// been read. It reports whether a heartbeat vouches for all of the replica's tables.
+func (s *sender) tellUnfed(beat change.Heartbeat) (vouched bool, err error) {
+	why, since := s.unfed()
+	news := why != nil && (s.told == nil || *s.told != *why)
+	s.told = why
+	if news {
+		err = reply(s.link, wire.NoticeFrame, wire.Notice{Unfed: why})
+	}
+	return why == nil && !beat.Asked.Before(since), err
 }
 
 func (s *sender) add(c change.Chunk) {

@@ -65,10 +65,13 @@ type Beat struct {
 	Sent time.Duration   `json:"sent"`
 }
 
-// Notice opens a stream, if it is empty or has NeedCopy, or ends it.
+// Notice opens a stream, or ends it if it has Gone, Revoked or Refusal.
 type Notice struct {
 	// NeedCopy says that there are tables which the replica lacks, and the stream will not bring.
 	NeedCopy bool `json:"need_copy,omitempty"`
+	// Unfed says that the origin is not capturing some table that should flow. It comes
+	// before any change that lacks such rows, and holds until the replica reaches a later Beat.
+	Unfed *Refusal `json:"unfed,omitempty"`
 	// Gone says that the queue cannot go on from the replica's position.
 	Gone bool `json:"gone,omitempty"`
 	// Revoked lists the replica's tables that the two maps no longer agree on.
@@ -93,7 +96,9 @@ func (r *Refusal) Unwrap() error {
 
 // Barrier is a position that includes every commit before the request, and the tables that flow.
 type Barrier struct {
-	At      change.Position `json:"at"`
-	Tables  []uint32        `json:"tables"`
-	Refusal *Refusal        `json:"refusal,omitempty"`
+	At     change.Position `json:"at"`
+	Tables []uint32        `json:"tables"`
+	// Late has the tables that were altered unannounced, and described only after the replica's position.
+	Late    []uint32 `json:"late,omitempty"`
+	Refusal *Refusal `json:"refusal,omitempty"`
 }

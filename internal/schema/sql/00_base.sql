@@ -8,6 +8,12 @@ GRANT USAGE ON SCHEMA satchel TO PUBLIC;
 -- What nobody but a superuser can name.
 CREATE SCHEMA IF NOT EXISTS satchel_private;
 
+-- Holds a row, which only its own transaction ever sees, while Satchel's own
+-- DDL runs, which the event triggers then pass over.
+-- A setting could be forged by any role.
+CREATE UNLOGGED TABLE IF NOT EXISTS satchel_private.nested ();
+INSERT INTO satchel_private.nested DEFAULT VALUES; -- until the last file
+
 -- One row: who this database is. The epoch, system and oid are set while it is
 -- an origin; a restored dump has another system or oid, and lies dormant.
 CREATE TABLE IF NOT EXISTS satchel_private.database (
@@ -19,6 +25,13 @@ CREATE TABLE IF NOT EXISTS satchel_private.database (
     system  bigint,
     oid     oid
 );
+
+-- A dump that is restored in place keeps the system and oid. So an origin also notes
+-- the row that puts its descriptions in the publication, which no restore can bring
+-- back, and the version of the publication's own row.
+ALTER TABLE satchel_private.database
+    ADD COLUMN IF NOT EXISTS membership oid,
+    ADD COLUMN IF NOT EXISTS publication_xmin xid;
 
 -- The rules that concern this database, as LIKE patterns, so that tables find
 -- their role while the node is down.
@@ -38,6 +51,27 @@ CREATE TABLE IF NOT EXISTS satchel_private.published (
     acl      text NOT NULL,
     identity "char"          -- the replica identity that FULL stands in for
 );
+
+-- What the catalog held when each published table was last described. The audit goes by it.
+CREATE TABLE IF NOT EXISTS satchel_private.audited (
+    rel        oid PRIMARY KEY,
+    relations  oid[] NOT NULL,  -- whose catalog rows the description is made from
+    types      oid[] NOT NULL,
+    checksum   bigint NOT NULL, -- of those rows
+    membership oid,             -- the table's row in pg_publication_rel
+    filenode   oid,
+    columns    text[] NOT NULL, -- a version of each column
+    late       bigint           -- the last entry that came after the change that it describes
+);
+
+-- The tables that have stopped being published in this epoch, each with its last entry, for
+-- replicas that pass over the log by a copy. They drop a table only if its fate says so.
+CREATE TABLE IF NOT EXISTS satchel_private.unpublished (
+    rel   oid PRIMARY KEY,
+    entry jsonb NOT NULL,
+    at    timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX IF NOT EXISTS unpublished_at ON satchel_private.unpublished (at);
 
 -- The tables that are replicas here. While not live, one is guarded but receives nothing.
 CREATE TABLE IF NOT EXISTS satchel_private.replica (
@@ -71,10 +105,6 @@ CREATE TABLE IF NOT EXISTS satchel_private.ddl (n bigint NOT NULL);
 -- A publication of the DBA's FOR ALL TABLES would refuse deletes from these.
 ALTER TABLE satchel_private.rule REPLICA IDENTITY FULL;
 ALTER TABLE satchel_private.ddl REPLICA IDENTITY FULL;
-
--- Holds a row, which only its own transaction ever sees, while Satchel's own
--- DDL runs inside an event trigger. A setting could be forged by any role.
-CREATE UNLOGGED TABLE IF NOT EXISTS satchel_private.nested ();
 
 CREATE OR REPLACE FUNCTION satchel_private.ensure_role(role name) RETURNS void
 LANGUAGE plpgsql AS $$

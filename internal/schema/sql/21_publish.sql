@@ -32,11 +32,6 @@ BEGIN
     RETURN replaced;
 END $$;
 
-CREATE OR REPLACE FUNCTION satchel_private.in_publication(rel oid) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid WHERE p.pubname = 'satchel' AND r.prrelid = rel)
-$$;
-
 -- PostgreSQL lets one transaction alter a type or rename a schema while another
 -- starts to use it, and neither would see the other's work. This lock orders them.
 CREATE OR REPLACE FUNCTION satchel_private.lock_objects(objects oid[], altering boolean) RETURNS void
@@ -47,23 +42,33 @@ BEGIN
     FROM unnest(objects) AS id ORDER BY id;
 END $$;
 
-CREATE OR REPLACE FUNCTION satchel_private.publish(target regclass, version bigint) RETURNS void
+-- With late, the audit has found a change that no event trigger announced.
+CREATE OR REPLACE FUNCTION satchel_private.publish(target regclass, version bigint, late boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     known satchel_private.published;
+    before satchel_private.audited;
+    after satchel_private.audited;
+    seen record;
+    changed boolean;
     replaced "char";
     description jsonb;
     contents text;
 BEGIN
     SELECT * INTO known FROM satchel_private.published WHERE rel = target FOR UPDATE;
+    SELECT * INTO before FROM satchel_private.audited WHERE rel = target;
     IF (SELECT relkind FROM pg_class WHERE oid = target) = 'p' THEN
         contents := 'empty';
-    ELSIF satchel_private.in_publication(target) THEN
+    ELSIF satchel_private.membership(target) IS NOT NULL THEN
+        IF satchel_private.has_unlogged_changes(before, late) THEN
+            contents := 'unlogged';
+        END IF;
         replaced := satchel_private.mend_identity(target, known.identity);
     ELSE
         -- A writer that is under way would commit rows that the log leaves out.
         EXECUTE format('LOCK TABLE ONLY %s IN SHARE ROW EXCLUSIVE MODE', target);
         replaced := satchel_private.mend_identity(target, known.identity);
+        PERFORM satchel_private.leave_publication(target); -- it may be there with a filter
         EXECUTE format('ALTER PUBLICATION satchel ADD TABLE ONLY %s', target);
         contents := CASE WHEN known.rel IS NULL AND pg_relation_size(target) = 0 THEN 'empty' ELSE 'unlogged' END;
     END IF;
@@ -71,10 +76,26 @@ BEGIN
         SELECT type FROM satchel_private.types_under(ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = target AND attnum > 0))
         UNION SELECT relnamespace FROM pg_class WHERE oid = target
         EXCEPT SELECT unnest(known.uses)), false);
-    description := satchel_private.describe(target);
-    IF known.entry -> 'table' = description AND known.acl = satchel_private.acl_of(target)
-       AND known.identity IS NOT DISTINCT FROM replaced AND contents IS DISTINCT FROM 'unlogged' THEN
+    -- One statement has one snapshot, so no change can get into the checksum and miss the description.
+    SELECT described, satchel_private.catalog_state(target, described) AS state INTO seen
+    FROM jsonb_concat(satchel_private.describe(target), satchel_private.unlogged_partitions(target)) AS described;
+    description := seen.described;
+    after := seen.state;
+    IF late AND contents IS NULL AND satchel_private.reads_values_otherwise(known.entry -> 'table', description) THEN
+        contents := 'unlogged';
+    END IF;
+    changed := known.entry -> 'table' IS DISTINCT FROM description OR known.acl <> satchel_private.acl_of(target)
+        OR known.identity IS DISTINCT FROM replaced OR contents IS NOT DISTINCT FROM 'unlogged';
+    after.late := CASE WHEN late AND changed THEN version ELSE before.late END;
+    IF after IS DISTINCT FROM before THEN
+        DELETE FROM satchel_private.audited WHERE rel = target;
+        INSERT INTO satchel_private.audited VALUES (after.*) ON CONFLICT DO NOTHING; -- an old snapshot then fails with 40001
+    END IF;
+    IF NOT changed THEN
         RETURN;
+    END IF;
+    IF known.rel IS NULL THEN
+        DELETE FROM satchel_private.unpublished WHERE rel = target;
     END IF;
     INSERT INTO satchel_private.published VALUES (
         target,
@@ -96,24 +117,31 @@ BEGIN
 END $$;
 
 -- Says in the log that a table was dropped or left the map, and gives it back as it was.
+-- One that is gone with no DROP on record only leaves, under its last name, so that
+-- its replicas keep their rows.
 CREATE OR REPLACE FUNCTION satchel_private.unpublish(target regclass, version bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     description jsonb;
     replaced "char";
+    fate text := 'left';
+    last jsonb;
 BEGIN
     IF NOT EXISTS (SELECT FROM satchel_private.published WHERE rel = target) THEN
         RETURN;
     END IF;
     description := satchel_private.describe(target);
-    UPDATE satchel_private.published
-    SET entry = jsonb_build_object('version', version, 'fate', CASE WHEN description IS NULL THEN 'dropped' ELSE 'left' END,
-                                   'table', coalesce(description, jsonb_build_object('oid', target::oid::bigint)))
-    WHERE rel = target RETURNING identity INTO replaced;
-    DELETE FROM satchel_private.published WHERE rel = target;
-    IF satchel_private.in_publication(target) THEN
-        EXECUTE format('ALTER PUBLICATION satchel DROP TABLE ONLY %s', target);
+    IF description IS NULL AND EXISTS (SELECT FROM satchel_private.unpublished WHERE rel = target AND entry ->> 'fate' = 'dropped') THEN
+        fate := 'dropped';
     END IF;
+    UPDATE satchel_private.published
+    SET entry = jsonb_build_object('version', version, 'fate', fate, 'table', coalesce(
+        description, CASE fate WHEN 'left' THEN entry -> 'table' END, jsonb_build_object('oid', target::oid::bigint)))
+    WHERE rel = target RETURNING identity, entry INTO replaced, last;
+    INSERT INTO satchel_private.unpublished VALUES (target, last) ON CONFLICT (rel) DO UPDATE SET entry = last, at = now();
+    DELETE FROM satchel_private.published WHERE rel = target;
+    DELETE FROM satchel_private.audited WHERE rel = target;
+    PERFORM satchel_private.leave_publication(target);
     IF replaced IS NOT NULL AND description IS NOT NULL THEN
         EXECUTE format('ALTER TABLE %s REPLICA IDENTITY %s', target, CASE replaced WHEN 'n' THEN 'NOTHING' ELSE 'DEFAULT' END);
     END IF;
@@ -127,7 +155,7 @@ LANGUAGE sql AS $$ SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint $$;
 -- The catalog's statistics lag behind a migration, and its queries here all want
 -- a few rows by index. The settings keep their cost apart from the number of tables.
 -- The search_path is describe's, as each change of it would have every query planned again.
-CREATE OR REPLACE FUNCTION satchel_private.refresh(tables oid[]) RETURNS void
+CREATE OR REPLACE FUNCTION satchel_private.refresh(tables oid[], late boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 AS $$
@@ -149,7 +177,7 @@ BEGIN
     version := satchel_private.next_version();
     FOR target IN SELECT DISTINCT t FROM unnest(tables) AS t ORDER BY 1 LOOP
         IF satchel_private.is_primary(target) THEN
-            PERFORM satchel_private.publish(target, version);
+            PERFORM satchel_private.publish(target, version, late);
         ELSE
             PERFORM satchel_private.unpublish(target, version);
         END IF;

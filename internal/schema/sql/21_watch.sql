@@ -77,16 +77,6 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION satchel_private.is_origin() RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (
-        SELECT FROM satchel_private.database d, pg_database here
-        WHERE here.datname = current_database() AND d.oid = here.oid
-          AND d.system = (SELECT system_identifier FROM pg_control_system()))
-       AND EXISTS (SELECT FROM pg_publication WHERE pubname = 'satchel');
-END $$;
-
 CREATE OR REPLACE FUNCTION satchel_private.on_ddl() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -113,6 +103,11 @@ BEGIN
         RETURN;
     END IF;
 
+    IF TG_TAG IN ('ALTER PUBLICATION', 'DROP PUBLICATION') THEN
+        PERFORM satchel_private.protect_publication(objects);
+    ELSIF TG_TAG = 'ALTER TABLE' THEN
+        PERFORM satchel_private.require_logged(relations);
+    END IF;
     INSERT INTO satchel_private.ddl VALUES (1);
     DELETE FROM satchel_private.replica WHERE rel = ANY (dropped);
     DELETE FROM satchel_private.merged
@@ -130,6 +125,10 @@ BEGIN
         END IF;
         IF TG_TAG IN ('ALTER TYPE', 'ALTER DOMAIN', 'ALTER SCHEMA') THEN
             PERFORM satchel_private.lock_objects(objects || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (relations)), true);
+        END IF;
+        IF dropped IS NOT NULL THEN
+            INSERT INTO satchel_private.unpublished SELECT rel, '{"fate": "dropped"}' FROM satchel_private.published WHERE rel = ANY (dropped)
+            ON CONFLICT (rel) DO UPDATE SET entry = excluded.entry;
         END IF;
         PERFORM satchel_private.refresh(satchel_private.tables_touching(objects));
     END IF;

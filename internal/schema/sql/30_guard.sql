@@ -8,6 +8,21 @@ BEGIN
         HINT = format('Send the write to "%s".', TG_ARGV[0]), SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME;
 END $$;
 
+-- A crash empties an unlogged table, and leaves the stream's position as it was.
+CREATE OR REPLACE FUNCTION satchel_private.require_logged(tables oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    unlogged regclass;
+BEGIN
+    SELECT c.oid INTO unlogged FROM pg_class c JOIN satchel_private.replica r ON r.rel = c.oid
+    WHERE c.oid = ANY (tables) AND c.relkind = 'r' AND c.relpersistence = 'u';
+    IF FOUND THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('the replica %s must not be unlogged, as a crash would empty it unnoticed', unlogged),
+            HINT = format('Keep it logged: ALTER TABLE %s SET LOGGED.', unlogged);
+    END IF;
+END $$;
+
 -- The statement trigger answers before any constraint can, but must let a
 -- foreign key's cascade that touches no row pass, and never sees a write through
 -- a parent table. The row trigger catches those. It fires AFTER because even a
@@ -20,6 +35,7 @@ DECLARE
     action text := format('EXECUTE FUNCTION satchel_private.refuse_write(%L)', origin);
 BEGIN
     INSERT INTO satchel_private.replica VALUES (target, origin) ON CONFLICT DO NOTHING;
+    PERFORM satchel_private.require_logged(ARRAY[target::oid]);
     -- A partitioned table has no rows of its own, and may have a partition that is primary here.
     IF t.relkind = 'p' OR 3 = (
         SELECT count(*) FROM pg_trigger

@@ -36,13 +36,15 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     LEFT JOIN satchel_private.stream s ON s.origin = r.origin
 $$;
 
--- The node writes every second, so an old row means that it is down.
+-- The node writes every second, so an old row means that it is down. A stream is as
+-- stale as its stalest table, and one that nothing feeds may be of any age.
 CREATE OR REPLACE VIEW satchel.streams AS
 SELECT origin,
        CASE WHEN clock_timestamp() - seen_at > interval '5 s' THEN 'offline' ELSE state END AS state,
        latency,
        clock_timestamp() - committed_at AS commit_age,
-       satchel_private.age(fresh_at, fresh_uptime) AS staleness
-FROM satchel_private.stream;
+       CASE WHEN EXISTS (SELECT FROM satchel_private.replica r WHERE r.origin = s.origin AND NOT r.live)
+            THEN satchel_private.age(NULL, NULL) ELSE satchel_private.age(fresh_at, fresh_uptime) END AS staleness
+FROM satchel_private.stream s;
 
 GRANT SELECT ON satchel.streams TO PUBLIC;

@@ -1,3 +1,9 @@
+-- A restore drops the event triggers first and creates them last, so none is half done while this holds.
+CREATE OR REPLACE FUNCTION satchel_private.is_installed() RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT count(*) = 3 FROM pg_event_trigger WHERE evtfoid = 'satchel_private.on_ddl'::regproc
+$$;
+
 -- ENABLE ALWAYS, because migrations and the applier may run in replica mode.
 DO $$
 DECLARE
@@ -14,3 +20,5 @@ END $$;
 -- The database's default privileges may have taken these away.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA satchel TO PUBLIC;
 GRANT EXECUTE ON FUNCTION satchel_private.age TO PUBLIC;
+
+DELETE FROM satchel_private.nested;

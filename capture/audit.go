@@ -1,0 +1,115 @@
+package capture
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/change"
+	"satchel/internal/pg"
+	"satchel/internal/schema"
+)
+
+// A marker says that the log holds every earlier commit. That is true only while every
+// table is published as it now is, so the catalog is checked before each marker. A cheap
+// stamp shows whether tables or the publication have changed, and a full audit follows if
+// they have. Edits that leave the stamp alone are found by the next periodic audit.
+const auditEvery = 15 * time.Second
+
+// Unfed is the outcome of the latest audit.
+type Unfed struct {
+	// Tables are those that could not be published. Markers do not vouch for them.
+	Tables []schema.Finding
+	// Since is when that list last changed.
+	Since time.Time
+}
+
+// Unfed returns the tables that the log does not carry as it should.
+func (c *Capture) Unfed() Unfed {
+	c.auditor.mu.Lock()
+	defer c.auditor.mu.Unlock()
+	return c.auditor.unfed
+}
+
+// Audit returns once the catalog has been audited in full, and the queue has all that this published.
+func (c *Capture) Audit(ctx context.Context) error {
+	_, err := c.marks.join(true).await(ctx)
+	return err
+}
+
+// Confirm takes the position of a commit. It returns one that a replica reaches only with
+// all of that commit's rows, or after it has been told which tables lack them.
+func (c *Capture) Confirm(ctx context.Context, commit change.Position) (change.Position, error) {
+	stamp, err := schema.CatalogStamp(ctx, c.DB)
+	if err != nil {
+		return change.Position{}, err
+	}
+	audited, at := c.marks.lastAudit()
+	if stamp != audited {
+		return c.Mark(ctx)
+	}
+	if commit.Before(at) {
+		return at, nil
+	}
+	return commit, nil
+}
+
+// auditor checks the catalog before each marker.
+type auditor struct {
+	log *slog.Logger
+	// stamp is the catalog's at the last audit, and last is when that was. Only the markers' goroutine uses them.
+	stamp string
+	last  time.Time
+
+	mu    sync.Mutex
+	unfed Unfed
+}
+
+// check audits the catalog if the marker needs that. It then returns the stamp that the audit covers.
+func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *mark) (audited string, err error) {
+	stamp, err := schema.CatalogStamp(ctx, conn)
+	if err != nil {
+		return "", err
+	}
+	// Only this goroutine writes unfed, so it may read it without the mutex.
+	periodic := len(a.unfed.Tables) > 0 || time.Since(a.last) >= auditEvery
+	if stamp == a.stamp && !m.wantsAudit && (!m.heartbeat || !periodic) {
+		return "", nil
+	}
+	findings, err := schema.Audit(ctx, conn)
+	for pg.Code(err) == pg.LockNotAvailable {
+		findings, err = schema.Audit(ctx, conn)
+	}
+	if err != nil {
+		return "", err
+	}
+	a.stamp = stamp
+	a.last = time.Now()
+	a.record(findings)
+	return stamp, nil
+}
+
+func (a *auditor) record(findings []schema.Finding) {
+	var unfed []schema.Finding
+	for _, f := range findings {
+		if f.Fault != nil {
+			unfed = append(unfed, f)
+		} else if f.Missing {
+			a.log.Warn("a table is gone, and no DROP of it was recorded, so its replicas keep their rows", "table", f.Name())
+		}
+	}
+	changed := !slices.EqualFunc(unfed, a.unfed.Tables, func(now, before schema.Finding) bool { return now.OID == before.OID })
+	if changed && len(unfed) > 0 {
+		a.log.Warn("tables are not being captured", "count", len(unfed), "error", unfed[0].Fault)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.unfed.Tables = unfed
+	if changed {
+		a.unfed.Since = time.Now()
+	}
+}

@@ -1,0 +1,72 @@
+package capture
+
+import (
+	"sync"
+
+	"satchel/internal/wake"
+)
+
+// PostgreSQL takes any replication connection for a synchronous standby if its name fits
+// synchronous_standby_names, and every name fits "*". Confirming a position would then
+// release the commits that wait for a standby up to there. So the node confirms a position
+// only once no commit up to it can still be waiting.
+
+// probe is what one heartbeat learns of the server.
+type probe struct {
+	// durable is the queue's position from before the heartbeat's transaction began.
+	durable uint64
+	// xid is that transaction's ID, which is above that of any commit up to durable.
+	xid int64
+	// oldestRunning is the lowest ID of a transaction that has not ended.
+	oldestRunning int64
+	// hasStandbys is set unless synchronous_standby_names is empty.
+	hasStandbys bool
+}
+
+const probeSQL = `pg_current_xact_id()::text::bigint, pg_snapshot_xmin(pg_current_snapshot())::text::bigint,
+	current_setting('synchronous_standby_names') <> ''`
+
+// confirmLimit is how far the slot may be confirmed.
+type confirmLimit struct {
+	mu  sync.Mutex
+	lsn uint64
+	// waiting is the probe whose earlier transactions have yet to end. It is zero if there is none.
+	waiting probe
+	raised  wake.Signal
+}
+
+// note raises the limit as far as a probe allows. A commit counts as running until its
+// standbys have answered. Waiting for it keeps little more WAL, as a slot keeps the WAL
+// of running transactions anyway.
+func (l *confirmLimit) note(p probe) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.waiting.xid <= p.oldestRunning {
+		l.raise(l.waiting.durable)
+		l.waiting = p
+	}
+	if !p.hasStandbys || p.xid <= p.oldestRunning {
+		l.raise(p.durable)
+	}
+}
+
+// lift removes the limit, for a server that has ended its sessions to shut down.
+func (l *confirmLimit) lift() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.raise(1<<64 - 1)
+}
+
+func (l *confirmLimit) raise(lsn uint64) {
+	if lsn > l.lsn {
+		l.lsn = lsn
+		l.raised.Fire()
+	}
+}
+
+// get returns the limit, and a channel that is closed when it rises.
+func (l *confirmLimit) get() (uint64, <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lsn, l.raised.Next()
+}

@@ -1,0 +1,26 @@
+package capture
+
+import "testing"
+
+func TestConfirmLimit(t *testing.T) {
+	limit := &confirmLimit{lsn: 5}
+	for _, step := range []struct {
+		why   string
+		probe probe
+		want  uint64
+	}{
+		{"it never falls", probe{durable: 1, xid: 90, oldestRunning: 90}, 5},
+		{"no commit waits without standbys", probe{durable: 10, xid: 100, oldestRunning: 95}, 10},
+		{"nothing is running", probe{durable: 20, xid: 110, oldestRunning: 110, hasStandbys: true}, 20},
+		{"an earlier transaction may be waiting", probe{durable: 30, xid: 120, oldestRunning: 115, hasStandbys: true}, 20},
+		{"it still may", probe{durable: 40, xid: 130, oldestRunning: 115, hasStandbys: true}, 20},
+		{"only later ones run", probe{durable: 50, xid: 140, oldestRunning: 125, hasStandbys: true}, 30},
+		{"those hold the next step", probe{durable: 60, xid: 150, oldestRunning: 139, hasStandbys: true}, 30},
+		{"a busy server moves on", probe{durable: 70, xid: 160, oldestRunning: 155, hasStandbys: true}, 50},
+	} {
+		limit.note(step.probe)
+		if got, _ := limit.get(); got != step.want {
+			t.Errorf("%s: the limit is %d, want %d", step.why, got, step.want)
+		}
+	}
+}

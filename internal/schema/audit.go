@@ -1,0 +1,125 @@
+package schema
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/pg"
+	"satchel/internal/placement"
+	"satchel/internal/status"
+)
+
+// CatalogStamp returns a text that changes when a table is created, dropped, renamed or
+// rewritten, and when the publication or the event triggers change. It is cheap enough
+// to read before each marker, and waits for no application.
+func CatalogStamp(ctx context.Context, db pg.Querier) (stamp string, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT concat_ws(' ',
+			(SELECT concat(oid, ':', xmin) FROM pg_publication WHERE pubname = 'satchel'),
+			(SELECT sum(hashoid(oid)) FROM pg_publication_rel),
+			(SELECT sum(hashtext(xmin::text)) FROM pg_event_trigger),
+			(SELECT sum(hashoid(oid) # hashtext(xmin::text)) FROM pg_class
+			 WHERE oid >= 16384 AND relkind IN ('r', 'p', 'f') AND (relpersistence = 'p' OR relpersistence = 'u' AND relispartition)))`).Scan(&stamp)
+	return stamp, err
+}
+
+// ErrReplaced is in the error of an audit that finds the database not to be the origin that began its epoch.
+var ErrReplaced = errors.New("the database was restored in place, or lost its publication")
+
+// Finding is a table that an audit found not to be published as it now is.
+type Finding struct {
+	OID   uint32
+	Table placement.Table
+	// Missing is set if the table is gone, and no DROP of it was recorded.
+	Missing bool
+	// Fault says why the table could not be published again. It is nil if it was.
+	Fault *status.Fault
+}
+
+// refreshAtOnce bounds the locks that one transaction of an audit holds.
+const refreshAtOnce = 100
+
+// Audit holds the catalog against the descriptions, and publishes again the tables that differ.
+// It fails with PostgreSQL's lock time-out while Satchel's own tables are locked.
+func Audit(ctx context.Context, conn *pgx.Conn) ([]Finding, error) {
+	findings, err := listFindings(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	// Tables that have traded names must change together, so groups are tried first.
+	for group := range slices.Chunk(findings, refreshAtOnce) {
+		if len(group) > 1 && refreshLate(ctx, conn, group) == nil {
+			continue
+		}
+		for i := range group {
+			err := refreshLate(ctx, conn, group[i:i+1])
+			if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
+				return nil, err
+			}
+			if err != nil {
+				group[i].Fault = tableFault("cannot publish "+group[i].Name()+" as it now is", err)
+			}
+		}
+	}
+	return findings, nil
+}
+
+// Name is the table's name as the map spells it.
+func (f Finding) Name() string {
+	if len(f.Table.Path) == 0 {
+		return fmt.Sprintf("table %d", f.OID)
+	}
+	return f.Table.Path[0]
+}
+
+func listFindings(ctx context.Context, conn *pgx.Conn) (findings []Finding, err error) {
+	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		// The time-out is below PostgreSQL's for deadlocks, so a restore is never the one to lose.
+		if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '250ms'`); err != nil {
+			return err
+		}
+		if err := requireOrigin(ctx, tx); err != nil {
+			return err
+		}
+		rows, _ := tx.Query(ctx, `SELECT rel, path, shy, missing FROM satchel_private.audit() ORDER BY rel`)
+		findings, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (f Finding, err error) {
+			err = row.Scan(&f.OID, &f.Table.Path, &f.Table.Shy, &f.Missing)
+			return f, err
+		})
+		return err
+	})
+	return findings, err
+}
+
+func requireOrigin(ctx context.Context, db pg.Querier) error {
+	var isOrigin bool
+	err := db.QueryRow(ctx, `SELECT satchel_private.is_origin()`).Scan(&isOrigin)
+	const undefinedFunction = "42883"
+	code := pg.Code(err)
+	dismantled := code == undefinedFunction || code == pg.UndefinedTable || code == pg.UndefinedSchema
+	if dismantled || err == nil && !isOrigin {
+		return &status.Fault{Err: ErrReplaced, Cause: ErrReplaced.Error(), Remedy: "wait a moment; the node prepares it again"}
+	}
+	return err
+}
+
+func refreshLate(ctx context.Context, conn *pgx.Conn, findings []Finding) error {
+	tables := make([]uint32, len(findings))
+	for i, f := range findings {
+		tables[i] = f.OID
+	}
+	// Waiting for a lock stalls everyone who queues behind the request.
+	_, err := conn.Exec(ctx, `SELECT set_config('lock_timeout', '100ms', true), satchel_private.refresh($1, true)`, tables)
+	return err
+}
+
+// LateTables lists the tables with a change that the audit described after a position.
+// Rows between the change and its description may not fit a replica's table.
+func LateTables(ctx context.Context, db pg.Querier, after uint64) ([]uint32, error) {
+	rows, _ := db.Query(ctx, `SELECT rel FROM satchel_private.audited WHERE late > $1`, after)
+	return pgx.CollectRows(rows, pgx.RowTo[uint32])
+}

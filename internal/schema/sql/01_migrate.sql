@@ -1,0 +1,10 @@
+-- Brings what earlier versions stored up to date.
+
+-- Version 1 noted no membership. Its descriptions tell of a restore instead: they keep
+-- the tables' old OIDs, while rel is found again by name.
+UPDATE satchel_private.database SET membership = r.oid, publication_xmin = p.xmin
+FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
+WHERE version = 1 AND p.pubname = 'satchel' AND r.prrelid = 'satchel_private.published'::regclass
+  AND NOT EXISTS (SELECT FROM satchel_private.published WHERE (entry #>> '{table,oid}')::oid <> rel::oid);
+
+DROP FUNCTION IF EXISTS satchel_private.publish(regclass, bigint), satchel_private.refresh(oid[]), satchel_private.in_publication(oid);

@@ -1,0 +1,123 @@
+-- Finds what the event triggers miss, by holding the catalog against what it was when each
+-- table was last described. Looking takes no lock on an application's table.
+
+-- A sum of the catalog rows that a description is made from. Most rows count by their
+-- version. Those of pg_class count by content, as TRUNCATE and VACUUM FULL write them too.
+CREATE OR REPLACE FUNCTION satchel_private.catalog_checksum(target oid, relations oid[], types oid[]) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(sum(hashtext(item)), 0) FROM (
+            SELECT concat_ws(' ', c.oid, n.nspname, c.relname, c.relpersistence, c.relreplident, c.relrowsecurity,
+                             c.relowner::regrole, c.relacl, n.nspowner::regrole, n.nspacl,
+                             CASE WHEN c.relispartition THEN satchel_private.path(c.oid) END,
+                             CASE WHEN c.relkind = 'p' AND c.oid = target THEN satchel_private.unlogged_partitions(c.oid) END)
+            FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY (relations)
+            UNION ALL SELECT concat(attnum, ' ', xmin) FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0
+            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_attrdef WHERE adrelid = ANY (relations)
+            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_constraint WHERE conrelid = ANY (relations)
+            UNION ALL SELECT concat(indexrelid, ' ', xmin, ' ', (SELECT relname FROM pg_class WHERE oid = indexrelid))
+                      FROM pg_index WHERE indrelid = ANY (relations) AND indisvalid
+            UNION ALL SELECT concat(inhparent, ' ', xmin) FROM pg_inherits WHERE inhrelid = ANY (relations)
+            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_publication_rel WHERE prrelid = target
+            UNION ALL SELECT concat(oid, ' ', xmin, ' ', typnamespace::regnamespace) FROM pg_type WHERE oid = ANY (types)
+            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_enum WHERE enumtypid = ANY (types)
+            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_constraint WHERE contypid = ANY (types)) AS catalog(item));
+END $$;
+
+-- The part of a partitioned table's description that names the partitions which the log never carries.
+CREATE OR REPLACE FUNCTION satchel_private.unlogged_partitions(rel oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF (SELECT relkind FROM pg_class WHERE oid = rel) <> 'p' THEN
+        RETURN '{}';
+    END IF;
+    RETURN (
+        SELECT jsonb_strip_nulls(jsonb_build_object('unlogged_partitions', jsonb_agg(jsonb_build_object('path', satchel_private.path(oid)) ORDER BY oid)))
+        FROM pg_class WHERE oid = ANY (satchel_private.family(ARRAY[rel])) AND (relkind = 'f' OR relkind = 'r' AND relpersistence = 'u'));
+END $$;
+
+-- Each column with a version that any ALTER which rewrites its values changes. Such a statement
+-- makes the default anew, and that is the better sign: VACUUM FULL can write the column's own row.
+CREATE OR REPLACE FUNCTION satchel_private.column_versions(rel oid) RETURNS TABLE (version text, written xid)
+LANGUAGE sql STABLE ROWS 10 AS $$
+    SELECT concat(a.attnum, ' ', coalesce(d.oid::text, a.xmin::text)), coalesce(d.xmin, a.xmin)
+    FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
+    WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped
+$$;
+
+-- What the audit must remember of a table that has this description.
+CREATE OR REPLACE FUNCTION satchel_private.catalog_state(target oid, description jsonb) RETURNS satchel_private.audited
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    state satchel_private.audited;
+BEGIN
+    state.rel := target;
+    -- A parent with an entry of its own is audited by itself.
+    state.relations := target || ARRAY(
+        SELECT id::text::oid FROM jsonb_path_query(description, '$.types.relation ? (@ > 0)') AS id
+        UNION ALL SELECT id::text::oid FROM jsonb_path_query(description, '$.parents.oid') AS id
+                  WHERE NOT EXISTS (SELECT FROM satchel_private.published WHERE rel = id::text::oid::regclass));
+    state.types := ARRAY(SELECT id::text::oid FROM jsonb_path_query(description, '$.types.oid') AS id);
+    state.checksum := satchel_private.catalog_checksum(target, state.relations, state.types);
+    state.membership := satchel_private.membership(target);
+    state.filenode := pg_relation_filenode(target);
+    state.columns := ARRAY(SELECT version FROM satchel_private.column_versions(target) ORDER BY 1);
+    RETURN state;
+END $$;
+
+-- Whether a table's rows may have changed outside the log since it was in that state: it has been out of
+-- the publication, or was rewritten unannounced. Unless late, an event trigger is announcing this
+-- transaction's own changes.
+CREATE OR REPLACE FUNCTION satchel_private.has_unlogged_changes(before satchel_private.audited, late boolean) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF before.rel IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN before.membership IS DISTINCT FROM satchel_private.membership(before.rel)
+        OR before.filenode <> pg_relation_filenode(before.rel) AND EXISTS (
+            SELECT FROM satchel_private.column_versions(before.rel)
+            WHERE version <> ALL (before.columns) AND (late OR age(written) > 0));
+END $$;
+
+-- Whether a stored value may have another text under the second description. Rows that were
+-- sent between such a change and its entry were then read wrongly.
+CREATE OR REPLACE FUNCTION satchel_private.reads_values_otherwise(before jsonb, after jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM unnest(ARRAY['$.columns.type_oid', '$.types.columns.type_oid', '$.types.labels']::jsonpath[]) AS path
+        WHERE jsonb_path_query_array(before, path) <> jsonb_path_query_array(after, path))
+$$;
+
+-- Returns the tables that are not published as they now are, and so must be refreshed.
+-- The settings are those of refresh, for the same reason.
+CREATE OR REPLACE FUNCTION satchel_private.audit() RETURNS TABLE (rel oid, path text[], shy boolean, missing boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+AS $$
+#variable_conflict use_column
+BEGIN
+    -- Options that were changed, if only for a while, may have kept any table's rows out of the log.
+    IF NOT EXISTS (
+        SELECT FROM pg_publication p, satchel_private.database d
+        WHERE p.pubname = 'satchel' AND p.xmin = d.publication_xmin AND satchel_private.has_right_options(p)) THEN
+        PERFORM satchel_private.set_up_publication();
+        DELETE FROM satchel_private.audited;
+        INSERT INTO satchel_private.audited (rel, relations, types, checksum, columns)
+        SELECT rel, '{}', '{}', -1, '{}' FROM satchel_private.published;
+    END IF;
+    -- A replica that has been away for longer keeps such a table, and reports it.
+    DELETE FROM satchel_private.unpublished WHERE at < now() - interval '1 year';
+    RETURN QUERY
+    SELECT p.rel::oid, ARRAY(SELECT jsonb_array_elements_text(p.entry #> '{table,path}')), (p.entry #> '{table,shy}')::boolean IS TRUE,
+           NOT EXISTS (SELECT FROM pg_class WHERE oid = p.rel)
+    FROM satchel_private.published p LEFT JOIN satchel_private.audited a ON a.rel = p.rel
+    WHERE a.rel IS NULL OR a.checksum <> satchel_private.catalog_checksum(a.rel, a.relations, a.types)
+    UNION ALL
+    SELECT t.rel, satchel_private.path(t.rel), satchel_private.is_shy(t.rel), false
+    FROM (SELECT rel FROM satchel_private.user_table WHERE logged
+          EXCEPT SELECT rel::oid FROM satchel_private.published
+          EXCEPT SELECT rel::oid FROM satchel_private.replica OFFSET 0) t
+    WHERE satchel_private.is_primary(t.rel);
+END $$;
