@@ -36,11 +36,7 @@ func newDueAction(r *reference, kind change.Kind, keys []change.Row) *dueAction 
 	for _, row := range keys {
 		due.keys = append(due.keys, cloneRow(row))
 		for key := range slices.Chunk(row, len(r.Child.Columns)) {
-			var text []byte
-			for _, v := range key {
-				text = v.Append(text)
-			}
-			due.touches[string(text)] = true
+			due.touches[encodeKey(key)] = true
 		}
 	}
 	return due
@@ -56,14 +52,16 @@ func (a *dueAction) follows(earlier *dueAction) bool {
 	return false
 }
 
-// act runs the actions that the observed statement has made due.
+// act runs the actions that the observed statement has made due. Like PostgreSQL, it takes the keys in the order of their creation.
 func (t *transaction) act(ctx context.Context, o *observer, kind change.Kind) error {
-	for i, keys := range o.acting {
-		if keys == nil {
-			continue
+	for i, w := range o.shape.watches {
+		var err error
+		if keys := o.acting[i]; keys != nil {
+			err = keys.drain(func(keys []change.Row) error { return t.actOn(ctx, w.reference, kind, keys) })
+		} else if keys := o.restricting[i]; keys != nil {
+			err = keys.drain(func(keys []change.Row) error { return t.noteRestricted(ctx, o.duties[i], keys) })
 		}
-		r := o.shape.watches[i].reference
-		if err := keys.drain(func(keys []change.Row) error { return t.actOn(ctx, r, kind, keys) }); err != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -133,9 +131,7 @@ func (t *transaction) runAction(ctx context.Context, r *reference, kind change.K
 	if err != nil {
 		return err
 	}
-	for _, d := range t.duties {
-		d.violation = nil // the action can reach any table
-	}
+	t.forgetViolations() // the action can reach any table
 	if !t.patient {
 		_, err = t.run(ctx, r.act(runner, kind, keys), nil)
 		return t.actionFault(err, r, keys)
@@ -177,10 +173,20 @@ func (t *transaction) actionFault(err error, r *reference, keys []change.Row) er
 	if len(keys) == 1 {
 		v.Detail = "key " + keyText(r.Child.names(), keys[0][:len(r.Child.Columns)]) + ": " + v.Detail
 	}
-	if strings.HasPrefix(code, "23") || code == pg.ReadOnly { // the row in the way may be any stream's
-		for _, s := range t.db.list() {
-			v.origins = append(v.origins, s.origin)
-		}
+	if rowsRefused(err) {
+		v.origins = t.db.origins() // the row in the way may be any stream's
 	}
 	return v
+}
+
+// rowsRefused reports whether a constraint or a replica's guard has raised the error.
+func rowsRefused(err error) bool {
+	return strings.HasPrefix(pg.Code(err), "23") || pg.Code(err) == pg.ReadOnly
+}
+
+func (db *Database) origins() (origins []string) {
+	for _, s := range db.list() {
+		origins = append(origins, s.origin)
+	}
+	return origins
 }

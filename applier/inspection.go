@@ -7,13 +7,17 @@ type inspection struct {
 	Table catalog.Table `json:"table"`
 	// Runner is set if the table has code, and must be used through its owner.
 	Runner string `json:"runner"`
+	// Trusted is set if all its code is a superuser's, and so runs with a superuser's rights.
+	Trusted bool `json:"trusted"`
 	// Casts has each column's type without its modifier: an explicit cast would cut
 	// a value short where an assignment refuses it.
 	Casts map[string]string `json:"casts"`
 	Root  uint32            `json:"root"`
 	// Shared is set for a partition whose siblings have other primaries.
-	Shared      bool         `json:"shared"`
+	Shared bool `json:"shared"`
+	// HasTriggers is set if triggers or rules fire when the applier writes to it.
 	HasTriggers bool         `json:"has_triggers"`
+	Exclusions  []*exclusion `json:"exclusions"`
 	Indexes     []index      `json:"indexes"`
 	References  []*reference `json:"references"`
 }

@@ -98,3 +98,26 @@ func (k *keySet) close() {
 		_ = k.file.Close() // as in drain
 	}
 }
+
+// subtractKeys returns the keys that are not among the others.
+func subtractKeys(keys, others []change.Row) (rest []change.Row) {
+	excluded := map[string]bool{}
+	for _, key := range others {
+		excluded[encodeKey(key)] = true
+	}
+	for _, key := range keys {
+		if !excluded[encodeKey(key)] {
+			rest = append(rest, key)
+		}
+	}
+	return rest
+}
+
+// encodeKey returns a text that only an equal key has.
+func encodeKey(key change.Row) string {
+	var text []byte
+	for _, v := range key {
+		text = v.Append(text)
+	}
+	return string(text)
+}

@@ -23,8 +23,8 @@ type pipeline struct {
 	results []result
 	// forcingIndexes is set while the planner is told to use indexes.
 	forcingIndexes bool
-	// tainted is set once another role's code has run in the session.
-	tainted bool
+	// ranCode is set once another role's code has run in the session.
+	ranCode bool
 	space   change.Row
 }
 
@@ -97,7 +97,7 @@ func (p *pipeline) queueQuery(ctx context.Context, q query, r result) error {
 	var err error
 	switch {
 	case q.runner != "":
-		p.tainted = true
+		p.ranCode = true
 		params = [][]byte{[]byte(q.runner), []byte(q.sql), encodeArray(false, q.params...), []byte(strconv.FormatBool(q.returns)), []byte(strconv.FormatBool(q.asOrigin))}
 		p.open().ExecParams(`SELECT * FROM satchel_private.run($1, $2, $3, $4, $5)`, params, nil, []int16{0, 0, 1, 0, 0}, binaryFormat)
 		p.results = append(p.results, r)

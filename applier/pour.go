@@ -27,6 +27,7 @@ type pour struct {
 }
 
 func (t *transaction) startPour(ctx context.Context, s *shape) (*pour, error) {
+	t.expectTriggers(s)
 	if err := t.flush(ctx); err != nil {
 		return nil, err
 	}
@@ -84,5 +85,5 @@ func (b *batch) endInserts() error {
 		return nil
 	}
 	b.poured = true
-	return write{shape: p.shape, kind: change.Insert}.fault(p.end(), b.origin, b.txn)
+	return blameTriggers(write{shape: p.shape, kind: change.Insert}.fault(p.end(), b.origin, b.txn))
 }

@@ -11,12 +11,10 @@ import (
 	"satchel/internal/reshape"
 )
 
-// Replica mode skips foreign keys and deferrable unique constraints, so the
-// applier upholds those that the origin does not. This file has what it must know
-// of them and their statements; uphold.go runs those.
+// Replica mode skips foreign keys, so the applier upholds those that the origin does
+// not. This file has what it must know of them and their statements; uphold.go runs those.
 
-// reference is a foreign key of this database. A deferrable unique constraint is
-// treated as one whose Parent is its own table, and which has no Child.
+// reference is a foreign key of this database.
 type reference struct {
 	OID       uint32 `json:"oid"`
 	Name      string `json:"name"`
@@ -25,10 +23,26 @@ type reference struct {
 	OnDelete  action `json:"on_delete"`
 	OnUpdate  action `json:"on_update"`
 	MatchFull bool   `json:"match_full"`
+	// Valid is false for a NOT VALID key, whose old children may be orphans.
+	Valid bool `json:"valid"`
 	// DeleteSets has the columns that ON DELETE sets, if not all.
 	DeleteSets []string `json:"delete_sets"`
-	Child      *end     `json:"child"`
-	Parent     *end     `json:"parent"`
+	// Periods is set if the last column is a PERIOD, and names its multirange type.
+	Periods string       `json:"periods"`
+	Pairs   []columnPair `json:"pairs"`
+	Child   *end         `json:"child"`
+	Parent  *end         `json:"parent"`
+}
+
+// columnPair has the ways in which a foreign key compares one child column and its parent
+// column. The two may differ in type and collation, so a value is always read as the type
+// of the column that it came from. A parent's value stands on an operator's left.
+type columnPair struct {
+	ParentToParent pg.Operator `json:"parent_to_parent"`
+	ChildToChild   pg.Operator `json:"child_to_child"`
+	// ParentToChild finds a child's parent, and ChildrenOfParent a parent's children.
+	ParentToChild    pg.Operator `json:"parent_to_child"`
+	ChildrenOfParent pg.Operator `json:"children_of_parent"`
 }
 
 // action is pg_constraint's letter for what a foreign key does to children.
@@ -38,7 +52,13 @@ const (
 	cascade    action = "c"
 	setNull    action = "n"
 	setDefault action = "d"
+	restrict   action = "r"
 )
+
+// actionFor returns what is declared for a kind of change to the parent. A TRUNCATE has no action.
+func (r *reference) actionFor(kind change.Kind) action {
+	return map[change.Kind]action{change.Delete: r.OnDelete, change.Update: r.OnUpdate}[kind]
+}
 
 // acts reports whether an action changes rows here. Towards a replica, each is NO ACTION.
 func (r *reference) acts(a action) bool {
@@ -47,18 +67,46 @@ func (r *reference) acts(a action) bool {
 
 // end is one table of a reference.
 type end struct {
-	OID         uint32     `json:"oid"`
-	Name        string     `json:"name"`
-	SQL         string     `json:"sql"`
-	Partitioned bool       `json:"partitioned"`
-	Columns     []compared `json:"columns"`
-	Stored      []string   `json:"stored"`
+	OID         uint32      `json:"oid"`
+	Name        string      `json:"name"`
+	SQL         string      `json:"sql"`
+	Partitioned bool        `json:"partitioned"`
+	Columns     []keyColumn `json:"columns"`
+	Stored      []string    `json:"stored"`
+	// OtherTypes has the types at the other end, whose casts may be code that runs on this one.
+	OtherTypes []string `json:"other_types"`
 	// Replicas has the table or its partitions that are replicas, and Origins their origins.
 	Replicas []uint32 `json:"replicas"`
 	Origins  []string `json:"origins"`
 	// Writable is set if some of it is written here, FromOrigin if all of it comes from the stream's origin.
 	Writable   bool `json:"writable"`
 	FromOrigin bool `json:"from_origin"`
+}
+
+// keyColumn is a column that a constraint depends on.
+type keyColumn struct {
+	Name string `json:"name"`
+	// Type lies under any domains, and has no modifier. Declared is the type as it was written.
+	Type      string `json:"type"`
+	Declared  string `json:"declared"`
+	Collation string `json:"collation"`
+}
+
+// stored is the column of the table t.
+func (c keyColumn) stored() string { return "t." + pg.Ident(c.Name) + "::" + c.Type }
+
+// sameAs reports whether a column of the origin has the same name, and compares alike.
+func (c keyColumn) sameAs(theirs *catalog.Column) bool {
+	return theirs != nil && theirs.Name == c.Name && theirs.Type == c.Declared && theirs.Collation == c.Collation
+}
+
+// bind binds keys that were read from this end, and returns each column's value.
+func (e *end) bind(q *query, keys []change.Row) []string {
+	values := make([]string, len(e.Columns))
+	for i, c := range e.Columns {
+		values[i] = q.bind(keys, i) + "::" + c.Type
+	}
+	return values
 }
 
 func (e *end) names() []string {
@@ -77,51 +125,11 @@ func (e *end) from() string {
 	return "ONLY " + e.SQL
 }
 
-// watch is one constraint's interest in a table's rows.
-type watch struct {
-	*reference
-	// asParent is set if the table has the referenced key, whose old values matter; otherwise new values do.
-	asParent bool
-	// from and to delimit its columns in the shape's watched.
-	from, to int
-}
-
-func (s *shape) watchConstraints(all reshape.Holdings) {
-	add := func(r *reference, e *end, asParent bool) {
-		s.watches = append(s.watches, watch{r, asParent, len(s.watched), len(s.watched) + len(e.Columns)})
-		s.watched = append(s.watched, e.names()...)
-	}
-	for _, r := range s.References {
-		if r.enforcedAtOrigin(all) {
-			continue
-		}
-		if r.IsChild {
-			add(r, r.Child, false)
-		}
-		if r.IsParent {
-			add(r, r.Parent, true)
-			s.strict = s.strict || r.acts(r.OnDelete) || r.acts(r.OnUpdate)
-		}
-	}
-	for _, ix := range s.Indexes {
-		own := &end{OID: s.held.Local, Name: s.name, SQL: s.sql, Columns: ix.Columns}
-		if ix.Unique && ix.Deferrable && len(ix.Columns) == ix.Width && !uniqueAtOrigin(&s.held.Table, own.names()) {
-			add(&reference{Name: ix.Name, Parent: own}, own, false)
-		}
-	}
-}
-
-func uniqueAtOrigin(t *catalog.Table, names []string) bool {
-	return slices.ContainsFunc(t.Indexes, func(ix catalog.Index) bool {
-		_, list, _ := strings.Cut(strings.ReplaceAll(ix.Definition, `"`, ""), " (")
-		return ix.Unique && ix.Constraint && strings.HasPrefix(list, strings.Join(names, ", ")+")")
-	})
-}
-
-// enforcedAtOrigin reports whether the origin has the same key between the same
-// tables. Its commits then keep this one true as well.
+// enforcedAtOrigin reports whether the origin has the same key between the same tables.
+// Its commits then keep this one true as well. That does not follow for a partitioned
+// parent, as some of its partitions may not be sent here.
 func (r *reference) enforcedAtOrigin(all reshape.Holdings) bool {
-	if !r.Child.FromOrigin || !r.Parent.FromOrigin {
+	if !r.Child.FromOrigin || !r.Parent.FromOrigin || r.Parent.Partitioned {
 		return false
 	}
 	var child, parent *catalog.Table
@@ -133,47 +141,95 @@ func (r *reference) enforcedAtOrigin(all reshape.Holdings) bool {
 			parent = &h.Table
 		}
 	}
-	same := func(t *catalog.Table, numbers []int16, e *end) bool {
-		return slices.EqualFunc(numbers, e.Columns, func(n int16, c compared) bool { return t.Column(n) != nil && t.Column(n).Name == c.Name })
+	if child == nil || parent == nil || r.Periods == "" && isPeriod(parent, r.Parent.Columns[len(r.Parent.Columns)-1].Name) {
+		return false
 	}
-	return child != nil && parent != nil && slices.ContainsFunc(child.ForeignKeys, func(k catalog.ForeignKey) bool {
+	same := func(t *catalog.Table, numbers []int16, e *end) bool {
+		return slices.EqualFunc(numbers, e.Columns, func(n int16, c keyColumn) bool { return c.sameAs(t.Column(n)) })
+	}
+	return slices.ContainsFunc(child.ForeignKeys, func(k catalog.ForeignKey) bool {
 		return k.Valid && k.Parent == parent.OID && (k.MatchFull || !r.MatchFull) && same(child, k.Columns, r.Child) && same(parent, k.ParentColumns, r.Parent)
 	})
 }
 
-// equals binds keys, and returns the condition that table t at the given end has one of them.
-func (r *reference) equals(q *query, e *end, keys []change.Row) string {
-	terms := make([]string, len(e.Columns))
-	for i, c := range e.Columns {
-		// The key's operator takes the parent's type on its left.
-		terms[i] = compared{Type: r.Parent.Columns[i].Type, Equals: c.Equals}.equal(q.bind(keys, i), "t."+pg.Ident(c.Name), c.Type)
-	}
-	return strings.Join(terms, " AND ")
+// isPeriod reports whether a foreign key that ends in the column may be a PERIOD key.
+func isPeriod(t *catalog.Table, column string) bool {
+	return slices.ContainsFunc(t.Indexes, func(ix catalog.Index) bool {
+		return strings.Contains(ix.Definition, column+" WITHOUT OVERLAPS") || strings.Contains(ix.Definition, pg.Ident(column)+" WITHOUT OVERLAPS")
+	})
 }
 
-func (r *reference) keyArray() string {
-	values := make([]string, len(r.Parent.Columns))
+// keyArray is an array of the first n parameters.
+func keyArray(n int) string {
+	values := make([]string, n)
 	for i := range values {
 		values[i] = fmt.Sprintf("u.c%d", i+1)
 	}
 	return "ARRAY[" + strings.Join(values, ", ") + "]"
 }
 
-// absentParents returns the keys that no parent has, and takes the lock on the
-// others that keeps them there, as PostgreSQL's own check does.
+// absentParents returns those of the parent's keys that no parent has now.
 func (r *reference) absentParents(runner string, keys []change.Row) query {
+	return r.unmatched(r.Parent, runner, keys)
+}
+
+// unmatched returns those keys from the given end that no parent has. On the others it takes
+// the lock that keeps their parents there, as PostgreSQL's own check does. A period must be
+// covered by parents without a gap, and is returned with one more column that has its gaps.
+func (r *reference) unmatched(from *end, runner string, keys []change.Row) query {
 	q := query{runner: runner, returns: true, byIndex: true}
-	match := r.equals(&q, r.Parent, keys)
-	q.sql = fmt.Sprintf("SELECT %s FROM %s WHERE NOT EXISTS (SELECT FROM %s t WHERE %s FOR KEY SHARE)", r.keyArray(), q.source(), r.Parent.from(), match)
+	values := from.bind(&q, keys)
+	terms := make([]string, len(values))
+	for i, pair := range r.Pairs {
+		operator := pair.ParentToChild
+		if from == r.Parent {
+			operator = pair.ParentToParent
+		}
+		terms[i] = operator.Apply(r.Parent.Columns[i].stored(), values[i])
+	}
+	parents := fmt.Sprintf("FROM %s t WHERE %s FOR KEY SHARE", r.Parent.from(), strings.Join(terms, " AND "))
+	if r.Periods == "" {
+		q.sql = fmt.Sprintf("SELECT %s FROM %s WHERE NOT EXISTS (SELECT %s)", keyArray(len(values)), q.source(), parents)
+		return q
+	}
+	last := len(values) - 1
+	period := values[last] + "::" + r.Periods
+	q.sql = fmt.Sprintf(`SELECT pg_catalog.array_append(%[1]s, pg_catalog.concat(COALESCE(%[3]s OPERATOR(pg_catalog.-) covered, %[3]s)))
+		FROM %[2]s, LATERAL (SELECT pg_catalog.range_agg(period) FROM (SELECT %[4]s %[5]s) AS p(period)) AS c(covered)
+		WHERE (%[3]s OPERATOR(pg_catalog.<@) covered) IS NOT TRUE`,
+		keyArray(len(values)), q.source(), period, r.Parent.Columns[last].stored(), parents)
 	return q
 }
 
-// holders returns the keys that more than allowed rows at the given end have, each followed by their count.
-func (r *reference) holders(e *end, runner string, keys []change.Row, allowed int) query {
+// childTerms binds keys from the given end, and returns for each column the condition that child t has it.
+func (r *reference) childTerms(q *query, from *end, keys []change.Row) []string {
+	values := from.bind(q, keys)
+	terms := make([]string, len(values))
+	for i, pair := range r.Pairs {
+		operator := pair.ChildToChild
+		if from == r.Parent {
+			operator = pair.ChildrenOfParent
+		}
+		terms[i] = operator.Apply(values[i], r.Child.Columns[i].stored())
+	}
+	return terms
+}
+
+// holders takes what unmatched has returned. It returns the keys that children have, each followed by their count.
+func (r *reference) holders(from *end, runner string, keys []change.Row) query {
 	q := query{runner: runner, returns: true}
-	match := r.equals(&q, e, keys)
-	q.sql = fmt.Sprintf("SELECT pg_catalog.array_append(%[1]s, pg_catalog.count(*)::text) FROM %[2]s JOIN %[3]s t ON %[4]s GROUP BY u.n, %[1]s HAVING pg_catalog.count(*) > %[5]d",
-		r.keyArray(), q.source(), e.from(), match, allowed)
+	terms := r.childTerms(&q, from, keys)
+	width := len(terms)
+	if r.Periods != "" {
+		period := r.Child.Columns[width-1]
+		if from == r.Parent {
+			terms[width-1] = fmt.Sprintf("%s::%s OPERATOR(pg_catalog.&&) %s", q.bind(keys, width), r.Periods, period.stored())
+		} else { // an empty period overlaps nothing, not even itself
+			terms[width-1] = fmt.Sprintf("u.c%d::%s OPERATOR(pg_catalog.=) %s", width, period.Type, period.stored())
+		}
+	}
+	q.sql = fmt.Sprintf("SELECT pg_catalog.array_append(%[1]s, pg_catalog.count(*)::text) FROM %[2]s JOIN %[3]s t ON %[4]s GROUP BY u.n, %[1]s",
+		keyArray(width), q.source(), r.Child.from(), strings.Join(terms, " AND "))
 	return q
 }
 
@@ -186,7 +242,7 @@ func (r *reference) halfNull(runner string) query {
 
 // ownChildren is the condition that t is a child of one of the keys, and is written here.
 func (r *reference) ownChildren(q *query, keys []change.Row) string {
-	match := r.equals(q, r.Child, keys)
+	match := strings.Join(r.childTerms(q, r.Parent, keys), " AND ")
 	for _, oid := range r.Child.Replicas {
 		match += fmt.Sprintf(" AND t.tableoid <> %d::oid", oid)
 	}

@@ -60,13 +60,14 @@ func textOf(value string) string {
 	return "CASE pg_catalog.num_nulls(" + value + ") WHEN 0 THEN pg_catalog.concat(" + value + ") END"
 }
 
-// textsOf is an array of the texts of some columns of the table with the given alias.
+// textsOf is an array of the texts of some columns of the table with the given alias. It does not
+// take a column's collation, whose change would then break the statements that are prepared.
 func textsOf(alias string, names []string) string {
 	texts := make([]string, len(names))
 	for i, name := range names {
 		texts[i] = textOf(alias + "." + pg.Ident(name))
 	}
-	return "ARRAY[" + strings.Join(texts, ", ") + "]::text[]"
+	return "ARRAY[" + strings.Join(texts, ", ") + `]::text[] COLLATE pg_catalog."default"`
 }
 
 func rowText(values []string) string { return "ROW(" + strings.Join(values, ", ") + ")::text" }

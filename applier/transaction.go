@@ -29,11 +29,18 @@ type transaction struct {
 	unlocked []string
 	expected int64
 	duties   []*duty
-	runners  map[runnerKey]string
-	scratch  []*keySet
+	// exclusions has the deferrable unique and exclusion constraints that are to be checked.
+	exclusions []*exclusionCheck
+	runners    map[runnerKey]string
+	scratch    []*keySet
 	// patient is set if a declared action that fails may be put off, until later changes make way for it.
 	patient bool
 	putOff  []*dueAction
+	// triggered is set once a table with triggers or rules has been written from the stream,
+	// and actionsTrusted once satchel_private.require_trusted_actions has been queued.
+	triggered, actionsTrusted bool
+	// tainted is set by a schema change or a copy, in which any table's code may have run.
+	tainted bool
 }
 
 // begin takes a connection. A long transaction gets one of its own, so that the
@@ -73,9 +80,6 @@ func (t *transaction) start() {
 
 // end rolls back what has not been committed, and gives the connection up.
 func (t *transaction) end() {
-	for _, d := range t.duties {
-		d.suspects.close()
-	}
 	for _, keys := range t.scratch {
 		keys.close()
 	}
@@ -83,7 +87,7 @@ func (t *transaction) end() {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
 		// Code that failed was not cleaned up after, and prepared statements outlive a rollback.
-		if _, err := t.conn.Exec(ctx, "ROLLBACK"); err != nil || t.tainted {
+		if err := t.rollBack(ctx); err != nil || t.tainted || t.ranCode {
 			pg.Close(t.conn)
 		}
 	}
@@ -113,11 +117,12 @@ func (t *transaction) confirmShapes(ctx context.Context) error {
 // write queues one write. txn is named in errors, and precise says that w is one change.
 func (t *transaction) write(ctx context.Context, w write, origin string, txn change.Transaction, precise bool) error {
 	s := w.shape
+	t.expectTriggers(s)
 	done := func(count int64, err error) error {
 		if want := w.count(); err == nil && want >= 0 && count != want {
 			err = errNoRow
 		}
-		return w.fault(err, origin, txn)
+		return blameTriggers(w.fault(err, origin, txn))
 	}
 	if w.kind == change.Insert && len(w.new) >= copyFromRows && s.takesCopy() {
 		if err := t.flush(ctx); err != nil {
@@ -129,7 +134,7 @@ func (t *transaction) write(ctx context.Context, w write, origin string, txn cha
 	r := result{done: done}
 	var o *observer
 	if n := len(s.watched); n > 0 {
-		o = t.observe(s, w.kind, !w.ambiguous)
+		o = t.observeWrite(w)
 		r.row = func(values change.Row) error {
 			switch w.kind {
 			case change.Insert:

@@ -1,117 +1,65 @@
 package applier
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/change"
 )
 
-// duty is what one transaction still owes one constraint.
+// duty is what one transaction must still check of one foreign key.
 type duty struct {
 	*reference
-	// suspects has the keys that a child may have and no parent.
-	suspects keySet
-	// arrived and removed tell which end the stream has touched.
-	arrived, removed bool
-	halfNull         bool
+	// arrived has keys of new children, and removed keys that parents no longer have.
+	arrived, removed *keySet
+	// restricted has removed keys that had children at that moment, against RESTRICT.
+	// Those that the same transaction gave to a parent again move on to replaced.
+	restricted, replaced *keySet
+	halfNull             bool
 	// violation is what the last check found; it stands until either table is written again.
 	violation *violation
 }
 
 func (t *transaction) duty(r *reference) *duty {
-	i := slices.IndexFunc(t.duties, func(d *duty) bool { return d.OID == r.OID && d.Name == r.Name })
-	if i < 0 {
-		i, t.duties = len(t.duties), append(t.duties, &duty{reference: r, suspects: keySet{scratch: t.db.Scratch}})
+	if i := slices.IndexFunc(t.duties, func(d *duty) bool { return d.OID == r.OID }); i >= 0 {
+		return t.duties[i]
 	}
-	return t.duties[i]
+	d := &duty{reference: r, arrived: t.newKeySet(), removed: t.newKeySet(), restricted: t.newKeySet(), replaced: t.newKeySet()}
+	t.duties = append(t.duties, d)
+	return d
 }
 
-func nulls(key change.Row) (n int) {
-	for _, v := range key {
-		if v.State != change.Text {
-			n++
-		}
+// newKeySet returns a set that is closed with the transaction.
+func (t *transaction) newKeySet() *keySet {
+	keys := &keySet{scratch: t.db.Scratch}
+	t.scratch = append(t.scratch, keys)
+	return keys
+}
+
+func (d *duty) childArrived(key change.Row) error {
+	n := nulls(key)
+	if n == 0 {
+		return d.arrived.add(key)
 	}
-	return n
-}
-
-func sameValues(a, b change.Row) bool {
-	return slices.EqualFunc(a, b, func(x, y change.Value) bool { return x.State == y.State && bytes.Equal(x.Text, y.Text) })
-}
-
-func cloneRow(row change.Row) change.Row {
-	row = slices.Clone(row)
-	for i := range row {
-		row[i].Text = bytes.Clone(row[i].Text)
-	}
-	return row
-}
-
-// observer notes what one statement's rows mean for the table's constraints.
-type observer struct {
-	shape  *shape
-	duties []*duty
-	// acting has, for each watch whose action is due, the keys to act on.
-	acting []*keySet
-}
-
-// observe starts on a write of the given kind. With act, declared actions are collected.
-func (t *transaction) observe(s *shape, kind change.Kind, act bool) *observer {
-	o := &observer{shape: s, acting: make([]*keySet, len(s.watches))}
-	for i, w := range s.watches {
-		d := t.duty(w.reference)
-		o.duties, d.violation = append(o.duties, d), nil
-		if act && w.asParent && (kind == change.Delete && w.acts(w.OnDelete) || kind == change.Update && w.acts(w.OnUpdate)) {
-			o.acting[i] = &keySet{scratch: t.db.Scratch}
-			t.scratch = append(t.scratch, o.acting[i])
-		}
-	}
-	return o
-}
-
-// row takes the watched values of a row before and after; either may be nil.
-func (o *observer) row(old, next change.Row) error {
-	for i, w := range o.shape.watches {
-		var before, after change.Row
-		if old != nil {
-			before = old[w.from:w.to]
-		}
-		if next != nil {
-			after = next[w.from:w.to]
-		}
-		d, key := o.duties[i], after
-		if w.asParent {
-			key = before
-		}
-		if key == nil || sameValues(before, after) {
-			continue
-		} else if n := nulls(key); n > 0 {
-			d.halfNull = d.halfNull || w.MatchFull && !w.asParent && n < len(key)
-			continue
-		}
-		d.removed, d.arrived = d.removed || w.asParent, d.arrived || !w.asParent
-		if err := d.suspects.add(key); err != nil {
-			return err
-		}
-		if o.acting[i] != nil {
-			if err := o.acting[i].add(append(slices.Clip(before), after...)); err != nil {
-				return err
-			}
-		}
-	}
+	d.halfNull = d.halfNull || d.MatchFull && n < len(key)
 	return nil
 }
 
-func (o *observer) mustAct() bool {
-	return slices.ContainsFunc(o.acting, func(k *keySet) bool { return k != nil })
+// forgetViolations has every foreign key checked again, after code that may have written any table.
+func (t *transaction) forgetViolations() {
+	for _, d := range t.duties {
+		d.violation = nil
+	}
 }
 
-// runnerOf locks the other end of a constraint, and says how it must be used.
+// runnerOf locks one end of a constraint, and says how it must be used.
 // Its ordinary triggers count as code only when they are to fire.
 func (t *transaction) runnerOf(ctx context.Context, e *end, firing bool) (string, error) {
-	key := runnerKey{e.OID, firing}
+	key := runnerKey{e.OID, firing, strings.Join(e.OtherTypes, ",")}
 	if runner, known := t.runners[key]; known {
 		return runner, nil
 	}
@@ -121,7 +69,8 @@ func (t *transaction) runnerOf(ctx context.Context, e *end, firing bool) (string
 		return "", err
 	}
 	var runner string
-	err = conn.QueryRow(ctx, `SELECT CASE WHEN $2 THEN satchel_private.firing_runner($1::oid) ELSE coalesce(satchel_private.runner($1::oid), '') END`, e.OID, firing).Scan(&runner)
+	err = conn.QueryRow(ctx, `SELECT coalesce(satchel_private.runner($1::oid, $3::text[]::regtype[]::oid[]),
+		CASE WHEN $2 THEN satchel_private.firing_runner($1::oid) END, '')`, e.OID, firing, e.OtherTypes).Scan(&runner)
 	t.runners[key] = runner
 	return runner, err
 }
@@ -138,17 +87,25 @@ func (t *transaction) ask(ctx context.Context, e *end, build func(runner string)
 type runnerKey struct {
 	table  uint32
 	firing bool
+	types  string
 }
 
 // uphold checks the constraints that the transaction has touched, and returns the
 // violations. Their keys stay suspect, so it can be called again after more changes.
 func (t *transaction) uphold(ctx context.Context) (violations []*violation, err error) {
-	if len(t.duties) > 0 {
+	if len(t.duties)+len(t.exclusions) > 0 {
 		if err := t.flush(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if refusal, err := t.catchUpActions(ctx); err != nil {
+	if err := t.followSchemaChanges(ctx); err != nil {
+		return nil, err
+	}
+	refusal, err := t.catchUpActions(ctx)
+	if err == nil && refusal == nil {
+		refusal, err = t.checkTriggerWrites(ctx)
+	}
+	if err != nil {
 		return nil, err
 	} else if refusal != nil {
 		return []*violation{refusal}, nil
@@ -163,33 +120,145 @@ func (t *transaction) uphold(ctx context.Context) (violations []*violation, err 
 			violations = append(violations, d.violation)
 		}
 	}
+	for _, c := range t.exclusions {
+		if c.violation == nil {
+			if err := t.checkExclusion(ctx, c); err != nil {
+				return nil, err
+			}
+		}
+		if c.violation != nil {
+			violations = append(violations, c.violation)
+		}
+	}
 	return violations, nil
 }
 
-func (t *transaction) check(ctx context.Context, d *duty) error {
-	found := func(row change.Row) error {
-		key := row[:len(row)-1]
-		d.note(key, string(row[len(key)].Text))
-		return d.suspects.add(key)
+// followSchemaChanges looks at the constraints again, as the transaction may have renamed
+// their tables and columns, or dropped them, since their rows were written.
+func (t *transaction) followSchemaChanges(ctx context.Context) error {
+	if !t.tainted {
+		return nil
 	}
+	var duties []*duty
+	for _, d := range t.duties {
+		now, err := reinspect[reference](ctx, t, "satchel_private.inspect_reference(k, '')", d.OID, d.Child.OID, d.Name)
+		if err != nil {
+			return err
+		} else if now != nil {
+			d.reference = now
+			duties = append(duties, d)
+		}
+	}
+	var exclusions []*exclusionCheck
+	for _, c := range t.exclusions {
+		now, err := reinspect[exclusion](ctx, t, "satchel_private.inspect_exclusion(k)", c.OID, c.Table.OID, c.Name)
+		if err != nil {
+			return err
+		} else if now != nil {
+			c.exclusion = now
+			exclusions = append(exclusions, c)
+		}
+	}
+	t.duties, t.exclusions = duties, exclusions
+	return nil
+}
+
+// reinspect returns what a call says of the constraint k, or nil if that is gone. A change
+// of a column's type makes it anew under the same name, and need not validate it again.
+func reinspect[T reference | exclusion](ctx context.Context, t *transaction, call string, oid, table uint32, name string) (*T, error) {
+	conn, err := t.direct(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var found *T
+	err = conn.QueryRow(ctx, "SELECT "+call+" FROM pg_constraint k WHERE oid = $1 OR conrelid = $2 AND conname = $3 ORDER BY oid <> $1 LIMIT 1",
+		oid, table, name).Scan(&found)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil, nil
+	}
+	return found, err
+}
+
+func (t *transaction) check(ctx context.Context, d *duty) error {
 	if d.halfNull {
-		if err := t.ask(ctx, d.Child, d.reference.halfNull, found); err != nil || d.violation != nil {
+		err := t.ask(ctx, d.Child, d.reference.halfNull, d.collect(d.partlyNull, nil))
+		if err != nil {
 			return err
 		}
-		d.halfNull = false
+		d.halfNull = d.violation != nil
 	}
-	return d.suspects.drain(func(keys []change.Row) error {
-		if d.Child == nil {
-			return t.ask(ctx, d.Parent, func(runner string) query { return d.holders(d.Parent, runner, keys, 1) }, found)
+	if err := t.checkRestricted(ctx, d); err != nil || d.violation != nil {
+		return err
+	}
+	if err := t.findOrphans(ctx, d, d.Child, d.arrived, d.parentsMissing); err != nil || d.violation != nil {
+		return err
+	}
+	return t.findOrphans(ctx, d, d.Parent, d.removed, d.childrenOrphaned)
+}
+
+// collect returns a function that takes a key followed by a count of children. It records
+// them in the duty's violation, and puts the key back into suspects unless that is nil.
+func (d *duty) collect(describe func() *violation, suspects *keySet) func(change.Row) error {
+	return func(row change.Row) error {
+		if d.violation == nil {
+			d.violation = describe()
 		}
-		var absent []change.Row
-		err := t.ask(ctx, d.Parent, func(runner string) query { return d.absentParents(runner, keys) }, func(key change.Row) error {
-			absent = append(absent, cloneRow(key))
+		key := row[:len(row)-1]
+		d.violation.note(d.Child.names(), key, string(row[len(key)].Text))
+		if suspects == nil {
 			return nil
-		})
+		}
+		return suspects.add(key)
+	}
+}
+
+// findOrphans looks for children without a parent among the suspects, which are keys from the given end.
+func (t *transaction) findOrphans(ctx context.Context, d *duty, from *end, suspects *keySet, describe func() *violation) error {
+	return suspects.drain(func(keys []change.Row) error {
+		absent, err := t.withoutParent(ctx, d, from, keys)
 		if err != nil || len(absent) == 0 {
 			return err
 		}
-		return t.ask(ctx, d.Child, func(runner string) query { return d.holders(d.Child, runner, absent, 0) }, found)
+		return t.ask(ctx, d.Child, func(runner string) query { return d.holders(from, runner, absent) }, d.collect(describe, suspects))
+	})
+}
+
+func (t *transaction) withoutParent(ctx context.Context, d *duty, from *end, keys []change.Row) (absent []change.Row, _ error) {
+	err := t.ask(ctx, d.Parent, func(runner string) query { return d.unmatched(from, runner, keys) }, func(key change.Row) error {
+		absent = append(absent, cloneRow(key))
+		return nil
+	})
+	return absent, err
+}
+
+// noteRestricted keeps those of the keys that have children, right after their parents' removal.
+func (t *transaction) noteRestricted(ctx context.Context, d *duty, keys []change.Row) error {
+	return t.ask(ctx, d.Child, func(runner string) query { return d.holders(d.Parent, runner, keys) }, func(row change.Row) error {
+		return d.restricted.add(row[:len(row)-1])
+	})
+}
+
+// checkRestricted finds what sets RESTRICT apart from NO ACTION: another parent cannot stand in
+// for the one that was removed. A key that is simply missing counts as under NO ACTION, so that
+// a mistaken delete can still be mended at the primary. A batch of several transactions may
+// be refused wrongly here, and passes when they are taken one by one.
+func (t *transaction) checkRestricted(ctx context.Context, d *duty) error {
+	err := d.restricted.drain(func(keys []change.Row) error {
+		absent, err := t.withoutParent(ctx, d, d.Parent, keys)
+		if err != nil {
+			return err
+		}
+		for _, key := range subtractKeys(keys, absent) {
+			if err := d.replaced.add(key); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return d.replaced.drain(func(keys []change.Row) error {
+		return t.ask(ctx, d.Child, func(runner string) query { return d.holders(d.Parent, runner, keys) }, d.collect(d.parentsReplaced, d.replaced))
 	})
 }

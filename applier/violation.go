@@ -21,43 +21,56 @@ type violation struct {
 func (v *violation) Error() string { return v.Fault.Error() }
 func (v *violation) Unwrap() error { return &v.Fault }
 
-func (d *duty) note(key change.Row, count string) {
+// note adds a key, and how many rows have it.
+func (v *violation) note(columns []string, key change.Row, count string) {
 	const named = 5
-	if d.violation == nil {
-		d.violation = d.describe()
-	}
-	v, e := d.violation, d.Child
-	if e == nil {
-		e = d.Parent
-	}
 	rows := " rows with "
 	if count == "1" {
 		rows = " row with "
 	}
-	if v.keys++; v.keys <= named {
-		v.Detail = strings.TrimPrefix(v.Detail+", "+count+rows+keyText(e.names(), key), ", ")
+	v.keys++
+	if v.keys <= named {
+		v.Detail = strings.TrimPrefix(v.Detail+", "+count+rows+keyText(columns, key), ", ")
 	} else if v.keys == named+1 {
 		v.Detail += ", and more"
 	}
 }
 
-func (d *duty) describe() *violation {
-	if d.Child == nil {
-		return &violation{Fault: status.Fault{
-			Cause:  fmt.Sprintf("the unique constraint %s on %s, which its primary lacks, would be broken", d.Name, d.Parent.Name),
-			Remedy: "drop the constraint here, or remove the duplicates at the primary",
-		}}
+func (r *reference) violation(cause, remedy string) *violation {
+	return &violation{origins: slices.Concat(r.Child.Origins, r.Parent.Origins), Fault: status.Fault{Cause: cause, Remedy: remedy}}
+}
+
+func (r *reference) parentsMissing() *violation {
+	return r.violation(
+		fmt.Sprintf("foreign key %s: rows of %s are waiting for their parents in %s", r.Name, r.Child.Name, r.Parent.Name),
+		fmt.Sprintf("see that the parents reach %s, or delete the children at their primary; the stream then resumes by itself", r.Parent.Name))
+}
+
+func (r *reference) childrenOrphaned() *violation {
+	return r.violation(
+		fmt.Sprintf("foreign key %s: a change to %s would orphan rows of %s", r.Name, r.Parent.Name, r.Child.Name),
+		fmt.Sprintf("delete or repoint those rows of %s where it is written, and the stream resumes by itself; `satchel delete` checks beforehand", r.Child.Name))
+}
+
+func (r *reference) partlyNull() *violation {
+	return r.violation(
+		fmt.Sprintf("foreign key %s is MATCH FULL, and rows of %s have NULL in only some of its columns", r.Name, r.Child.Name),
+		"correct those rows at their primary, or drop the constraint here; the stream then resumes by itself")
+}
+
+func (r *reference) parentsReplaced() *violation {
+	return r.violation(
+		fmt.Sprintf("foreign key %s says RESTRICT, and a transaction replaces rows of %s that rows of %s reference", r.Name, r.Parent.Name, r.Child.Name),
+		fmt.Sprintf("delete or repoint those rows of %s where it is written, or declare the key again with NO ACTION; the stream then resumes by itself", r.Child.Name))
+}
+
+func (x *exclusion) violation() *violation {
+	kind := "exclusion"
+	if x.Unique {
+		kind = "unique"
 	}
-	v := &violation{origins: slices.Concat(d.Child.Origins, d.Parent.Origins), Fault: status.Fault{
-		Cause:  fmt.Sprintf("foreign key %s: rows of %s are waiting for their parents in %s", d.Name, d.Child.Name, d.Parent.Name),
-		Remedy: fmt.Sprintf("see that the parents reach %s, or delete the children at their primary; the stream then resumes by itself", d.Parent.Name),
+	return &violation{Fault: status.Fault{
+		Cause:  fmt.Sprintf("the %s constraint %s on %s, which its primary lacks, would be broken", kind, x.Name, x.Table.Name),
+		Remedy: "drop the constraint here, or change the rows that collide at the primary; the stream then resumes by itself",
 	}}
-	if d.halfNull {
-		v.Cause = fmt.Sprintf("foreign key %s is MATCH FULL, and rows of %s have NULL in only some of its columns", d.Name, d.Child.Name)
-		v.Remedy = "correct those rows at their primary, or drop the constraint here; the stream then resumes by itself"
-	} else if d.removed && !d.arrived {
-		v.Cause = fmt.Sprintf("foreign key %s: a change to %s would orphan rows of %s", d.Name, d.Parent.Name, d.Child.Name)
-		v.Remedy = fmt.Sprintf("delete or repoint those rows of %s where it is written, and the stream resumes by itself; `satchel delete` checks beforehand", d.Child.Name)
-	}
-	return v
 }

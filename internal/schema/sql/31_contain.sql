@@ -1,12 +1,18 @@
 -- Keeps other roles' code from running with the node's rights.
 
+-- Whether a trigger is the application's, and fires when the applier writes.
+CREATE OR REPLACE FUNCTION satchel_private.is_replica_trigger(t pg_trigger) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT t.tgenabled IN ('R', 'A') AND NOT t.tgisinternal AND t.tgfoid <> 'satchel_private.refuse_write'::regproc
+$$;
+
 -- Whether reading or writing the table, or using the extra types with it, can run
 -- code that a role other than a superuser owns or chose.
 CREATE OR REPLACE FUNCTION satchel_private.has_code(rel oid, extra_types oid[]) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     trusted boolean := (SELECT rolsuper FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner WHERE c.oid = rel);
-    triggers oid[] := ARRAY(SELECT tgfoid FROM pg_trigger WHERE tgrelid = rel AND tgenabled IN ('R', 'A'));
+    triggers oid[] := ARRAY(SELECT tgfoid FROM pg_trigger t WHERE tgrelid = rel AND satchel_private.is_replica_trigger(t));
     types oid[];
     trees text;
 BEGIN
@@ -17,7 +23,7 @@ BEGIN
         SELECT conbin::text FROM pg_constraint WHERE conrelid = rel
         UNION ALL SELECT unnest(ARRAY[indexprs::text, indpred::text]) FROM pg_index WHERE indrelid = rel
         UNION ALL SELECT adbin::text FROM pg_attrdef WHERE adrelid = rel
-        UNION ALL SELECT tgqual::text FROM pg_trigger WHERE tgrelid = rel AND tgenabled IN ('R', 'A')
+        UNION ALL SELECT tgqual::text FROM pg_trigger t WHERE tgrelid = rel AND satchel_private.is_replica_trigger(t)
         UNION ALL SELECT ev_action::text FROM pg_rewrite WHERE ev_class = rel
         UNION ALL SELECT stxexprs::text FROM pg_statistic_ext WHERE stxrelid = rel
         UNION ALL SELECT partexprs::text FROM pg_partitioned_table WHERE partrelid IN (SELECT pg_partition_ancestors(rel))) AS t(tree);
@@ -79,21 +85,31 @@ BEGIN
             EXECUTE format('GRANT USAGE ON SCHEMA %s TO satchel_owner', schema);
         END LOOP;
     END IF;
-    runner := 'as_' || md5(owner.rolname);
+    runner := 'run_as_' || md5(owner.rolname);
     IF NOT EXISTS (SELECT FROM pg_proc WHERE proname = runner::name AND pronamespace = 'satchel_private'::regnamespace AND proowner = owner.oid) THEN
         PERFORM satchel_private.lock_role(owner.rolname);
         -- Deferred triggers must fire in here, not at COMMIT with the node's rights.
         EXECUTE format($create$
-            CREATE OR REPLACE FUNCTION satchel_private.%1$I(statement text, data text[], returns_rows boolean) RETURNS SETOF text[]
+            CREATE OR REPLACE FUNCTION satchel_private.%1$I(statement text, data text[], returns_rows boolean, fire_deferred boolean) RETURNS SETOF text[]
             LANGUAGE plpgsql SECURITY DEFINER AS $body$
             BEGIN
                 IF returns_rows THEN RETURN QUERY EXECUTE statement USING data; ELSE EXECUTE statement; END IF;
-                SET CONSTRAINTS ALL IMMEDIATE;
+                IF fire_deferred THEN SET CONSTRAINTS ALL IMMEDIATE; END IF;
             END $body$;
             REVOKE ALL ON FUNCTION satchel_private.%1$I FROM PUBLIC;
             ALTER FUNCTION satchel_private.%1$I OWNER TO %2$I$create$, runner, owner.rolname);
     END IF;
     RETURN runner;
+END $$;
+
+-- Version 1 had runners that always fired deferred triggers.
+DO $$
+DECLARE
+    runner regprocedure;
+BEGIN
+    FOR runner IN SELECT oid FROM pg_proc WHERE pronamespace = 'satchel_private'::regnamespace AND proname ~ '^as_[0-9a-f]{32}$' LOOP
+        EXECUTE format('DROP FUNCTION %s', runner);
+    END LOOP;
 END $$;
 
 -- The runner for a table that has code, or NULL if the node can use it directly.
@@ -124,6 +140,14 @@ BEGIN
         WHERE NOT r.rolsuper)));
 END $$;
 
+-- Whether anything that may have been deferred can run a role's code with the rights of whoever
+-- fires it. The checks of foreign keys cannot, as they run as their table's owner.
+CREATE OR REPLACE FUNCTION satchel_private.defers_code() RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_constraint WHERE condeferrable AND contype IN ('t', 'x'));
+END $$;
+
 -- Runs a statement through a runner, then clears what the code may have left in
 -- the session to run later: settings, held cursors and prepared statements.
 -- With as_origin, ordinary triggers and foreign keys fire, as for an application.
@@ -131,14 +155,20 @@ CREATE OR REPLACE FUNCTION satchel_private.run(runner text, statement text, data
 RETURNS SETOF text[] LANGUAGE plpgsql AS $$
 DECLARE
     patience text := current_setting('lock_timeout');
-    call text := format('SELECT * FROM satchel_private.%I($1, $2, $3)', runner);
+    call text := format('SELECT * FROM satchel_private.%I($1, $2, $3, $4)', runner);
+    -- The deferred keys of what replica triggers write stay deferred, where that is safe.
+    deferring boolean := current_setting('session_replication_role') = 'replica' AND EXISTS (SELECT FROM satchel_private.enforced);
 BEGIN
     IF as_origin THEN
         SET LOCAL session_replication_role = origin;
     END IF;
     -- Triggers expect the usual path; Satchel's own statements qualify every name.
     SET LOCAL search_path = pg_catalog, "$user", public, pg_temp;
-    RETURN QUERY EXECUTE call USING statement, data, returns_rows;
+    RETURN QUERY EXECUTE call USING statement, data, returns_rows, as_origin OR NOT deferring;
+    IF deferring AND (as_origin OR satchel_private.defers_code()) THEN
+        EXECUTE call USING 'SET CONSTRAINTS ALL IMMEDIATE'::pg_catalog.text, NULL::pg_catalog.text[], false, false;
+        SET CONSTRAINTS ALL DEFERRED;
+    END IF;
     RESET ALL;
     EXECUTE 'CLOSE ALL';
     PERFORM set_config('lock_timeout', patience, true);

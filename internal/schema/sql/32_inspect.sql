@@ -60,8 +60,33 @@ BEGIN
         WHERE usable);
 END $$;
 
+-- The type that an operator's argument must be cast to, or NULL if it takes any of a kind. Left to
+-- choose by name, PostgreSQL may find another operator: text's for a text and a char(n), say.
+CREATE OR REPLACE FUNCTION satchel_private.operand_type(type oid) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format_type(oid, -1) FROM pg_type WHERE oid = type AND typtype <> 'p'
+$$;
+
+-- An operator with all that it takes to call just that one, under the given collation if any.
+CREATE OR REPLACE FUNCTION satchel_private.inspect_operator(operator oid, under oid) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'name', satchel_private.operator_name(oid), 'left', satchel_private.operand_type(oprleft), 'right', satchel_private.operand_type(oprright),
+        'collation', nullif(under, 0)::regcollation::text)
+    FROM pg_operator WHERE oid = operator
+$$;
+
+CREATE OR REPLACE FUNCTION satchel_private.inspect_columns(target oid, columns int2[]) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_agg(jsonb_build_object(
+        'name', a.attname, 'type', satchel_private.base_type(a.atttypid),
+        'declared', format_type(a.atttypid, a.atttypmod), 'collation', satchel_private.collation_name(a.attcollation)) ORDER BY k.place)
+    FROM unnest(columns) WITH ORDINALITY AS k(num, place) JOIN pg_attribute a ON a.attrelid = target AND a.attnum = k.num
+$$;
+
 -- One end of a foreign key.
-CREATE OR REPLACE FUNCTION satchel_private.inspect_end(target oid, columns int2[], operators oid[], source text) RETURNS jsonb
+DROP FUNCTION IF EXISTS satchel_private.inspect_end(oid, int2[], oid[], text);
+CREATE OR REPLACE FUNCTION satchel_private.inspect_end(target oid, columns int2[], source text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     leaves oid[] := ARRAY(SELECT relid FROM pg_partition_tree(target) WHERE isleaf UNION SELECT oid FROM pg_class WHERE oid = target AND relkind = 'r');
@@ -69,10 +94,7 @@ BEGIN
     RETURN (
         SELECT jsonb_build_object(
             'oid', target::bigint, 'name', n.nspname || '.' || c.relname, 'sql', target::regclass::text, 'partitioned', c.relkind = 'p',
-            'columns', (SELECT jsonb_agg(jsonb_build_object(
-                            'name', a.attname, 'type', satchel_private.base_type(a.atttypid), 'equals', satchel_private.operator_name(k.operator)) ORDER BY k.place)
-                        FROM unnest(columns, operators) WITH ORDINALITY AS k(num, operator, place)
-                        JOIN pg_attribute a ON a.attrelid = target AND a.attnum = k.num),
+            'columns', satchel_private.inspect_columns(target, columns),
             'stored', (SELECT jsonb_agg(attname ORDER BY attnum) FROM pg_attribute
                        WHERE attrelid = target AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
             'replicas', (SELECT jsonb_agg(rel::oid::bigint) FROM satchel_private.replica WHERE rel = ANY (leaves::regclass[])),
@@ -83,6 +105,44 @@ BEGIN
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = target);
 END $$;
 
+-- How a foreign key compares each pair of columns, as PostgreSQL's own triggers do. A search for
+-- parents goes by the parent's collation. One for children goes by the child's, unless the
+-- parent's is nondeterministic. Naming a collation needlessly would rule out the child's index.
+CREATE OR REPLACE FUNCTION satchel_private.inspect_pairs(k pg_constraint) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(jsonb_build_object(
+            'parent_to_parent', satchel_private.inspect_operator(pp, 0),
+            'parent_to_child', satchel_private.inspect_operator(pf, 0),
+            'children_of_parent', satchel_private.inspect_operator(pf, CASE WHEN NOT pc.collisdeterministic AND pc.oid <> cc.oid THEN pc.oid END),
+            'child_to_child', satchel_private.inspect_operator(ff, CASE WHEN NOT (pc.collisdeterministic AND cc.collisdeterministic) THEN pc.oid END)
+        ) ORDER BY place)
+        FROM unnest(k.confkey, k.conkey, k.conppeqop, k.conpfeqop, k.conffeqop) WITH ORDINALITY AS pair(parent, child, pp, pf, ff, place)
+        JOIN pg_attribute p ON p.attrelid = k.confrelid AND p.attnum = parent LEFT JOIN pg_collation pc ON pc.oid = p.attcollation
+        JOIN pg_attribute c ON c.attrelid = k.conrelid AND c.attnum = child LEFT JOIN pg_collation cc ON cc.oid = c.attcollation);
+END $$;
+
+-- A foreign key, or NULL if it is not enforced. Columns that came with 18 are read through JSON.
+CREATE OR REPLACE FUNCTION satchel_private.inspect_reference(k pg_constraint, source text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'oid', k.oid::bigint, 'name', k.conname, 'valid', k.convalidated,
+            'on_delete', k.confdeltype::text, 'on_update', k.confupdtype::text, 'match_full', k.confmatchtype = 'f',
+            'delete_sets', (SELECT jsonb_agg(attname) FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = ANY (k.confdelsetcols)),
+            'periods', (SELECT format_type(r.rngmultitypid, -1) FROM pg_attribute a, pg_range r
+                        WHERE newer ->> 'conperiod' = 'true' AND a.attrelid = k.confrelid AND a.attnum = k.confkey[cardinality(k.confkey)]
+                          AND satchel_private.base_type(a.atttypid)::regtype IN (r.rngtypid, r.rngmultitypid)),
+            'pairs', satchel_private.inspect_pairs(k),
+            'child', child || jsonb_build_object('other_types', jsonb_path_query_array(parent, '$.columns[*].type')),
+            'parent', parent || jsonb_build_object('other_types', jsonb_path_query_array(child, '$.columns[*].type')))
+        FROM to_jsonb(k) AS newer,
+             satchel_private.inspect_end(k.conrelid, k.conkey, source) AS child, satchel_private.inspect_end(k.confrelid, k.confkey, source) AS parent
+        WHERE (newer ->> 'conenforced') IS DISTINCT FROM 'false');
+END $$;
+
 -- The foreign keys at either end of the table. For a partition, they are those of the tables above it too.
 CREATE OR REPLACE FUNCTION satchel_private.inspect_references(rel oid, source text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
@@ -90,34 +150,70 @@ DECLARE
     family oid[] := rel || ARRAY(SELECT pg_partition_ancestors(rel)::oid);
 BEGIN
     RETURN (
-        SELECT jsonb_agg(jsonb_build_object(
-            'oid', k.oid::bigint, 'name', k.conname, 'is_child', k.conrelid = ANY (family), 'is_parent', k.confrelid = ANY (family),
-            'on_delete', k.confdeltype::text, 'on_update', k.confupdtype::text, 'match_full', k.confmatchtype = 'f',
-            'delete_sets', (SELECT jsonb_agg(attname) FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = ANY (k.confdelsetcols)),
-            'child', satchel_private.inspect_end(k.conrelid, k.conkey, k.conpfeqop, source),
-            'parent', satchel_private.inspect_end(k.confrelid, k.confkey, k.conppeqop, source)) ORDER BY k.oid)
-        FROM pg_constraint k
+        SELECT jsonb_agg(reference || jsonb_build_object('is_child', k.conrelid = ANY (family), 'is_parent', k.confrelid = ANY (family)) ORDER BY k.oid)
+        FROM pg_constraint k, satchel_private.inspect_reference(k, source) AS reference
         WHERE k.oid = ANY (ARRAY(SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY (family) AND classid = 'pg_constraint'::regclass))
-          AND k.contype = 'f' AND k.conparentid = 0 AND (to_jsonb(k) ->> 'conenforced') IS DISTINCT FROM 'false');
+          AND k.contype = 'f' AND k.conparentid = 0 AND reference IS NOT NULL);
 END $$;
 
-CREATE OR REPLACE FUNCTION satchel_private.inspect(rel oid, source text) RETURNS jsonb
+-- A unique or exclusion constraint, as the terms on all of which two rows must agree to collide.
+CREATE OR REPLACE FUNCTION satchel_private.inspect_exclusion(k pg_constraint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (
         SELECT jsonb_build_object(
+            'oid', k.oid::bigint, 'name', k.conname, 'definition', pg_get_constraintdef(k.oid), 'unique', k.contype <> 'x',
+            'nulls_equal', i.indnullsnotdistinct, 'predicate', pg_get_expr(i.indpred, i.indrelid),
+            'table', satchel_private.inspect_end(k.conrelid, ARRAY(
+                SELECT attnum FROM pg_attribute
+                WHERE attrelid = k.conrelid AND attnum > 0 AND (attnum = ANY (k.conkey) OR attnum IN (
+                    SELECT m[1]::int2 FROM regexp_matches(concat(i.indexprs, i.indpred), ':varattno (\d+)', 'g') AS m))
+                ORDER BY array_position(k.conkey, attnum), attnum), ''),
+            'terms', (
+                SELECT jsonb_agg(jsonb_build_object(
+                    'expression', pg_get_indexdef(i.indexrelid, n + 1, false),
+                    'operator', satchel_private.inspect_operator(coalesce(k.conexclop[n + 1], (
+                        SELECT amopopr FROM pg_opclass c JOIN pg_amop o ON o.amopfamily = c.opcfamily
+                        WHERE c.oid = i.indclass[n] AND o.amopstrategy = 3 -- btree's equality
+                          AND o.amoplefttype = c.opcintype AND o.amoprighttype = c.opcintype)), i.indcollation[n])) ORDER BY n)
+                FROM generate_series(0, i.indnkeyatts - 1) AS n))
+        FROM pg_index i WHERE i.indexrelid = k.conindid);
+END $$;
+
+CREATE OR REPLACE FUNCTION satchel_private.inspect(rel oid, source text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    has_rules boolean := EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel AND ev_enabled IN ('R', 'A'));
+    fires boolean := has_rules OR EXISTS (SELECT FROM pg_trigger t WHERE tgrelid = rel AND satchel_private.is_replica_trigger(t));
+    runner text := satchel_private.runner(rel);
+    trusted boolean := runner IS NULL;
+BEGIN
+    IF EXISTS (SELECT FROM satchel_private.enforced) THEN
+        PERFORM satchel_private.unenforce_keys(rel);
+    END IF;
+    IF fires AND trusted THEN
+        PERFORM satchel_private.require_trusted_actions(rel);
+    END IF;
+    -- COPY would pass rules by, and is not used through a runner.
+    IF has_rules AND trusted THEN
+        runner := satchel_private.owner_runner(rel, true);
+    END IF;
+    RETURN (
+        SELECT jsonb_build_object(
             'table', jsonb_build_object('schema', n.nspname, 'name', c.relname, 'columns', satchel_private.describe_columns(rel)),
-            'runner', satchel_private.runner(rel),
+            'runner', runner, 'trusted', trusted,
             'casts', (SELECT jsonb_object_agg(attname, format_type(atttypid, -1)) FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped),
             'root', coalesce(pg_partition_root(rel)::oid, rel)::bigint,
             'shared', EXISTS (SELECT FROM pg_partition_tree(pg_partition_root(rel)) t WHERE isleaf AND NOT EXISTS (
                                   SELECT FROM satchel_private.replica r WHERE r.rel = t.relid AND r.origin = source)),
-            'has_triggers', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = rel AND tgenabled IN ('R', 'A')),
+            'has_triggers', fires OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = rel AND tgisinternal AND tgenabled = 'A'),
             'indexes', (SELECT jsonb_agg(jsonb_build_object(
                             'name', i.indexrelid::regclass::text, 'columns', satchel_private.index_columns(i), 'width', i.indnkeyatts,
                             'partial', i.indpred IS NOT NULL OR NOT i.indisvalid, 'unique', i.indisunique, 'exclusion', i.indisexclusion,
                             'deferrable', NOT i.indimmediate) ORDER BY i.indisunique DESC, i.indexrelid)
                         FROM pg_index i WHERE i.indrelid = rel),
+            'exclusions', (SELECT jsonb_agg(satchel_private.inspect_exclusion(k) ORDER BY k.oid) FROM pg_constraint k
+                           WHERE k.conrelid = rel AND k.condeferrable AND k.contype IN ('p', 'u', 'x')),
             'references', satchel_private.inspect_references(rel, source))
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = rel);
 END $$;

@@ -42,10 +42,24 @@ LANGUAGE sql AS $$
         'name', k -> 'name', 'child', k #> '{child,name}', 'on_delete', k -> 'on_delete', 'on_update', k -> 'on_update', 'sets', k -> 'delete_sets',
         'homes', (SELECT jsonb_agg(jsonb_build_object('database', home, 'table', name)) FROM satchel_private.homes((k #>> '{child,oid}')::oid)),
         'referenced', jsonb_path_query_array(k, '$.parent.columns[*].name'),
-        'columns', (SELECT jsonb_agg(c || jsonb_build_object('type', k #> ARRAY['parent', 'columns', (n - 1)::text, 'type']) ORDER BY n)
-                    FROM jsonb_array_elements(k #> '{child,columns}') WITH ORDINALITY AS e(c, n)))
+        'columns', (SELECT jsonb_agg(jsonb_build_object(
+                        'name', k #> ARRAY['child', 'columns', place, 'name'], 'type', k #> ARRAY['parent', 'columns', place, 'type'],
+                        'equals', pair #> '{children_of_parent,name}', 'operator', pair -> 'children_of_parent') ORDER BY n)
+                    FROM jsonb_array_elements(k -> 'pairs') WITH ORDINALITY AS e(pair, n), concat(n - 1) AS place))
     FROM jsonb_array_elements(satchel_private.inspect_references(rel, '')) AS k
     WHERE (k -> 'is_parent')::boolean
+$$;
+
+-- What it takes to save a table's rows: the columns that can be written, the primary key, and the defaults.
+CREATE OR REPLACE FUNCTION satchel_private.saved_columns(rel oid, OUT stored text[], OUT key text[], OUT defaults jsonb)
+LANGUAGE sql STABLE AS $$
+    SELECT array_agg(attname::text ORDER BY attnum) FILTER (WHERE attgenerated = ''),
+           array_agg(attname::text ORDER BY attnum) FILTER (WHERE attnum = ANY (k.conkey)),
+           jsonb_object_agg(attname, coalesce(pg_get_expr(d.adbin, rel), pg_get_expr(t.typdefaultbin, 0), ''))
+    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+    LEFT JOIN pg_attrdef d ON d.adrelid = rel AND d.adnum = a.attnum
+    LEFT JOIN pg_constraint k ON k.conrelid = rel AND k.contype = 'p'
+    WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped
 $$;
 
 -- Like runner, for a read that is then rolled back. A superuser's table is lent and
