@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"path/filepath"
 
 	"satchel/internal/config"
 	"satchel/internal/control"
@@ -13,6 +14,7 @@ import (
 func (n *node) startDeletes(c *config.Config) {
 	n.deletes = erase.Start(erase.Options{
 		Databases: c.Databases, Port: n.port, Endpoint: n.locks.Endpoint(), Host: n.host, Log: n.Log,
+		Node: c.Name, SavedDir: filepath.Join(c.DataDir, savedDir),
 		Map: func() placement.Map { return n.currentConfig().Tables },
 	})
 }

@@ -20,7 +20,8 @@ func deleteCommand() *cli.Command {
 		ArgsUsage: "TABLE COL=VALUE...",
 		Description: "Deletes the rows of TABLE (schema.table) that have all the values, and can be run at any node.\n" +
 			"If rows at any site would block that, it lists them, deletes nothing and exits 1.\n" +
-			"--cascade DELETES those first, each at its own primary; after an interruption, run it again.",
+			"--cascade DELETES those first, each at its own primary; after an interruption, run it again.\n" +
+			"It saves every row that it deletes or changes in data_dir/saved, at the node beside the row's primary.",
 		Flags: []cli.Flag{
 			configFlag(),
 			&cli.BoolFlag{Name: "cascade", Usage: "first remove all that references the rows, deepest first", DisableDefaultText: true},
@@ -70,6 +71,7 @@ func deleteRows(c *cli.Context, node control.Node, request control.DeleteRequest
 	for _, r := range done.Removed {
 		say(w, "%s", r)
 	}
+	printSaved(w, done.Saved)
 	switch {
 	case err != nil:
 		printReferences(w, "References:", done.References)
@@ -80,6 +82,17 @@ func deleteRows(c *cli.Context, node control.Node, request control.DeleteRequest
 		printReferences(w, "Declared actions follow, as the delete reaches each database:", done.References)
 	}
 	return err
+}
+
+func printSaved(w io.Writer, files []control.SavedFile) {
+	var rows [][]string
+	for _, f := range slices.Backward(files) {
+		rows = append(rows, []string{f.Node, f.Database, f.Path})
+	}
+	if len(rows) > 0 {
+		say(w, "The rows are saved. To put them back, run these files in this order, each after `satchel wait` at its node:")
+		printTable(w, "NODE\tDATABASE\tFILE", rows)
+	}
 }
 
 func printReferences(w io.Writer, heading string, references []control.Reference) {

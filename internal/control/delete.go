@@ -28,6 +28,19 @@ type Deletion struct {
 	Cascaded   []Reference `json:"cascaded"`
 	// Removed is in the order of the work, without what declared actions did.
 	Removed []Removal `json:"removed"`
+	// Saved is in the order of the work too. To put the rows back, the files are run from last to first.
+	Saved []SavedFile `json:"saved"`
+}
+
+// SavedFile has rows as they were before a delete, as SQL that puts them back.
+type SavedFile struct {
+	Node     string `json:"node"`
+	Database string `json:"database"`
+	Path     string `json:"path"`
+}
+
+func (f SavedFile) String() string {
+	return fmt.Sprintf("%s: rows saved on node %s in %s", f.Database, f.Node, f.Path)
 }
 
 // Effect is what a delete does to rows, or they to it.

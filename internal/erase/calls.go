@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"satchel/internal/control"
 	"satchel/internal/peer"
+	"satchel/internal/pg"
 )
 
 // call is one question to a database, which goes to the node beside it.
@@ -20,6 +22,7 @@ var (
 	declareCall = call[target, declarations]{"/delete/declare", 10 * time.Second}
 	findCall    = call[findRequest, []match]{"/delete/find", 0}
 	changeCall  = call[changeRequest, changeResult]{"/delete/change", 0}
+	saveCall    = call[saveRequest, *control.SavedFile]{"/delete/save", 0}
 )
 
 type addressed[Req any] struct {
@@ -82,6 +85,8 @@ type declarations struct {
 	Keys []foreignKey `json:"keys"`
 	// Replicas is where it is sent. Only its primary says.
 	Replicas []string `json:"replicas"`
+	// Saves is set by every node that can save rows, which the first release could not.
+	Saves bool `json:"saves"`
 }
 
 type foreignKey struct {
@@ -102,6 +107,8 @@ type column struct {
 	Name   string `json:"name"`
 	Type   string `json:"type"`
 	Equals string `json:"equals"`
+	// Operator is Equals with the casts and collation that a foreign key uses. The first release sends none.
+	Operator *pg.Operator `json:"operator,omitempty"`
 }
 
 // selection is the rows of a table whose columns hold one of the keys.
@@ -137,10 +144,21 @@ type edit struct {
 type changeRequest struct {
 	Edits []edit `json:"edits"`
 	Trial bool   `json:"trial"`
+	// Save has the rows saved first. Circle says that they may reference each other.
+	Save   bool `json:"save,omitempty"`
+	Circle bool `json:"circle,omitempty"`
+}
+
+// saveRequest has the rows of an edit saved, and leaves them as they are.
+type saveRequest struct {
+	Edit edit `json:"edit"`
+	// Except has rows of the same table to leave out.
+	Except []selection `json:"except"`
 }
 
 // changeResult has each edit's row count, or why a constraint or trigger refused them all.
 type changeResult struct {
-	Rows    []int64 `json:"rows"`
-	Refusal string  `json:"refusal"`
+	Rows    []int64            `json:"rows"`
+	Refusal string             `json:"refusal"`
+	Saved   *control.SavedFile `json:"saved,omitempty"`
 }

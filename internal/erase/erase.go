@@ -36,6 +36,8 @@ type Options struct {
 	// Map returns the map that is in force.
 	Map func() placement.Map
 	Log *slog.Logger
+	// Node is the node's name, and SavedDir the folder for the rows that a cascade saves.
+	Node, SavedDir string
 }
 
 // Service carries out one node's deletes, and answers for its databases in those of other nodes.
@@ -48,12 +50,13 @@ type Service struct {
 func Start(o Options) *Service {
 	s := &Service{o: o, sites: map[string]*site{}}
 	for name, url := range o.Databases {
-		s.sites[name] = newSite(name, url, o.Map)
+		s.sites[name] = newSite(name, url, o)
 	}
 	locateCall.serve(s, (*site).locate)
 	declareCall.serve(s, (*site).declare)
 	findCall.serve(s, (*site).find)
 	changeCall.serve(s, (*site).change)
+	saveCall.serve(s, (*site).save)
 	endpoint.Handle(o.Endpoint, "delete", s.confirm)
 	return s
 }
@@ -153,6 +156,8 @@ func (d *deletion) clearWay(ctx context.Context) error {
 	v := d.newSurvey(d.Table, d.homes, d.Key)
 	if err := v.walk(ctx, true); err != nil {
 		return err
+	} else if err := v.requireSaving(ctx); err != nil {
+		return err
 	}
 	steps, err := order(v.batches)
 	if err != nil {
@@ -162,6 +167,10 @@ func (d *deletion) clearWay(ctx context.Context) error {
 			return cmp.Or(failed, err)
 		}
 		return nil
+	}
+	// Rows that follow a changed key by ON UPDATE have no step of their own.
+	if err := d.saveActedOn(ctx, v.batches, func(b *batch) bool { return b.fate == follows }); err != nil {
+		return err
 	}
 	for _, step := range steps {
 		if err := d.carryOut(ctx, step); err != nil {
@@ -191,6 +200,13 @@ func (d *deletion) finish(ctx context.Context) (err error) {
 		d.Cascaded = d.preview(ctx)
 		return fmt.Errorf("%w. Delete or repoint them where they are written, or add --cascade", err)
 	}
+	if d.Cascade {
+		if err := v.requireSaving(ctx); err != nil {
+			return err
+		} else if err := d.saveActedOn(ctx, v.batches, func(b *batch) bool { return b.fate.changes() }); err != nil {
+			return err
+		}
+	}
 	for _, b := range v.batches {
 		if b.root {
 			if err := d.carryOut(ctx, step{b.whole()}); err != nil {
@@ -216,7 +232,7 @@ func (d *deletion) carryOut(ctx context.Context, s step) error {
 	if !slices.ContainsFunc(s, func(p part) bool { return p.rows > 0 }) {
 		return nil
 	}
-	var request changeRequest
+	request := changeRequest{Save: d.Cascade, Circle: slices.ContainsFunc(s, func(p part) bool { return p.circle })}
 	for _, p := range s {
 		request.Edits = append(request.Edits, p.edit())
 	}
@@ -228,6 +244,7 @@ func (d *deletion) carryOut(ctx context.Context, s step) error {
 	} else if result.Refusal != "" {
 		return fmt.Errorf("%q refuses to change %s: %s", database, s[0].link.label, result.Refusal)
 	}
+	d.recordSaved(result.Saved)
 	for i, n := range result.Rows {
 		if n > 0 {
 			d.record(control.Removal{Database: database, Table: s[i].link.label, Rows: n, Effect: s[i].fate.effect()})
@@ -236,10 +253,13 @@ func (d *deletion) carryOut(ctx context.Context, s step) error {
 	return nil
 }
 
+// report tells the command at once, as an interruption loses the summary.
+func (d *deletion) report(line string) { d.watch(status.Progress{Step: line}) }
+
 func (d *deletion) record(r control.Removal) {
 	d.started = true
 	d.o.Log.Info("satchel delete changed rows", "database", r.Database, "table", r.Table, "rows", r.Rows, "effect", r.Effect)
-	d.watch(status.Progress{Step: r.String()})
+	d.report(r.String())
 	i := slices.IndexFunc(d.Removed, func(o control.Removal) bool {
 		return o.Database == r.Database && o.Table == r.Table && o.Effect == r.Effect
 	})

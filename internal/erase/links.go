@@ -75,7 +75,7 @@ func (l *link) declare(database string, key *foreignKey) {
 		sparing = key
 	}
 	if l.own == nil && database == l.child.Database {
-		l.own, l.sparing, l.constraint = key, sparing, key.Name
+		l.own, l.sparing, l.constraint, l.columns = key, sparing, key.Name, key.Columns
 	} else if l.own == nil {
 		l.sparing = cmp.Or(l.sparing, sparing)
 	}

@@ -12,6 +12,8 @@ type part struct {
 	fate fate
 	keys [][]string
 	rows int64
+	// circle is set if the rows of its step reference each other in a circle.
+	circle bool
 }
 
 func (p part) edit() edit {
@@ -31,6 +33,7 @@ func (s step) with(b *bundle) step {
 		i, s = len(s), append(s, part{link: b.link, fate: b.fate})
 	}
 	s[i].keys, s[i].rows = append(s[i].keys, b.key), s[i].rows+b.rows
+	s[i].circle = s[i].circle || slices.Contains(b.below, b)
 	return s
 }
 
@@ -83,7 +86,12 @@ func order(batches []*batch) ([]step, error) {
 
 func circleStep(group []*bundle) (s step, _ error) {
 	for _, b := range group {
-		s = s.with(b)
+		if b.fate != follows {
+			s = s.with(b)
+		}
+	}
+	for i := range s {
+		s[i].circle = true
 	}
 	if !slices.ContainsFunc(s, func(p part) bool { return p.link.child.Database != s[0].link.child.Database }) {
 		return s, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 
@@ -16,16 +17,19 @@ import (
 
 // site answers for one local database.
 type site struct {
-	name  string
-	rules func() placement.Map
-	pool  *pgxpool.Pool
+	name string
+	// node is this node's name, and savedDir its folder for saved rows.
+	node, savedDir string
+	log            *slog.Logger
+	rules          func() placement.Map
+	pool           *pgxpool.Pool
 	// fault is set, and pool is not, if the connection string is bad.
 	fault error
 }
 
-func newSite(name, url string, rules func() placement.Map) *site {
+func newSite(name, url string, o Options) *site {
 	pool, err := pg.NewPool(url, "delete", 0, 2, pg.Settings{"lock_timeout": "5s"})
-	return &site{name: name, rules: rules, pool: pool, fault: err}
+	return &site{name: name, node: o.Node, savedDir: o.SavedDir, log: o.Log, rules: o.Map, pool: pool, fault: err}
 }
 
 func (s *site) close() {
@@ -60,6 +64,7 @@ func (s *site) locate(ctx context.Context, table string) ([]home, error) {
 
 // declare says nothing of a namesake that has another primary.
 func (s *site) declare(ctx context.Context, t target) (d declarations, _ error) {
+	d.Saves = true
 	var table placement.Table
 	var shared bool
 	err := s.pool.QueryRow(ctx, `
@@ -83,11 +88,10 @@ func (s *site) find(ctx context.Context, request findRequest) (found []match, _ 
 		if err := st.selectMatches(ctx, request); err != nil {
 			return err
 		}
-		rows, err := st.read(ctx)
-		for _, row := range rows {
+		return st.read(ctx, func(row []*string) error {
 			found = append(found, match{Key: int(number(row[0])) - 1, Rows: number(row[1]), Values: row[2:]})
-		}
-		return err
+			return nil
+		})
 	})
 	return found, err
 }
@@ -99,22 +103,28 @@ func number(text *string) int64 {
 }
 
 func (s *site) change(ctx context.Context, request changeRequest) (result changeResult, _ error) {
-	err := s.use(ctx, func(tx pgx.Tx) error {
-		st := &statement{tx: tx}
-		if err := st.applyEdits(ctx, request.Edits); err != nil {
-			return err
-		}
-		rows, err := st.write(ctx)
-		if err != nil {
-			return err
-		}
-		for counts := range slices.Chunk(rows[0], 2) {
-			if result.Rows = append(result.Rows, number(counts[0])); number(counts[1]) > 0 {
-				return refusedError{"the columns would still hold the deleted key"}
+	saving := s.newSaving(request.Circle)
+	defer func() { saving.file.Close() }()
+	err := s.use(ctx, func(tx pgx.Tx) (err error) {
+		if request.Save {
+			for _, e := range request.Edits {
+				if err := saving.add(ctx, tx, e, nil, true); err != nil {
+					return err
+				}
 			}
 		}
-		if request.Trial {
-			return nil
+		if result.Rows, err = applyEdits(ctx, tx, request.Edits); err != nil || request.Trial {
+			return err
+		}
+		var changed int64
+		for _, n := range result.Rows {
+			changed += n
+		}
+		if request.Save && changed > saving.rows {
+			return errors.New("more rows were added while the others were being saved")
+		}
+		if result.Saved, err = saving.keep(); err != nil {
+			return err
 		}
 		return tx.Commit(ctx)
 	})
@@ -122,4 +132,22 @@ func (s *site) change(ctx context.Context, request changeRequest) (result change
 		return changeResult{Refusal: refused.message}, nil
 	}
 	return result, err
+}
+
+// applyEdits returns each edit's row count.
+func applyEdits(ctx context.Context, tx pgx.Tx, edits []edit) (rows []int64, _ error) {
+	st := &statement{tx: tx}
+	if err := st.applyEdits(ctx, edits); err != nil {
+		return nil, err
+	}
+	err := st.write(ctx, func(row []*string) error {
+		for counts := range slices.Chunk(row, 2) {
+			if number(counts[1]) > 0 {
+				return refusedError{"the columns would still hold the deleted key"}
+			}
+			rows = append(rows, number(counts[0]))
+		}
+		return nil
+	})
+	return rows, err
 }

@@ -1,6 +1,7 @@
 package erase
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -46,7 +47,8 @@ func (st *statement) bind(ctx context.Context, s selection) (c clause, _ error) 
 		} else if column.Type == "" {
 			column.Type, column.Equals = own, equals
 		}
-		terms[i] = fmt.Sprintf("pg_catalog.jsonb_array_element_text(u.key, %d)::%s %s t.%s::%s", i, column.Type, column.Equals, pg.Ident(column.Name), own)
+		operator := cmp.Or(column.Operator, &pg.Operator{Name: column.Equals})
+		terms[i] = operator.Apply(fmt.Sprintf("pg_catalog.jsonb_array_element_text(u.key, %d)::%s", i, column.Type), "t."+pg.Ident(column.Name)+"::"+own)
 		st.types = append(st.types, column.Type)
 	}
 	keys, err := json.Marshal(s.Keys)
@@ -56,23 +58,32 @@ func (st *statement) bind(ctx context.Context, s selection) (c clause, _ error) 
 	return c, err
 }
 
-// selectMatches gives a key's number, a count and the wanted values. One row past the limit shows that there are more.
-func (st *statement) selectMatches(ctx context.Context, request findRequest) error {
-	c, err := st.bind(ctx, request.selection)
+// bindExcept is bind, without the rows of some other selections of the same table.
+func (st *statement) bindExcept(ctx context.Context, s selection, others []selection) (clause, error) {
+	c, err := st.bind(ctx, s)
 	if err != nil {
-		return err
+		return c, err
 	}
-	for _, s := range request.Except {
-		except, err := st.bind(ctx, s)
+	for _, other := range others {
+		except, err := st.bind(ctx, other)
 		if err != nil {
-			return err
+			return c, err
 		}
 		c.condition += fmt.Sprintf(" AND NOT EXISTS (SELECT FROM %s WHERE %s)", except.keys, except.condition)
 	}
+	return c, nil
+}
+
+// selectMatches gives a key's number, a count and the wanted values. One row past the limit shows that there are more.
+func (st *statement) selectMatches(ctx context.Context, request findRequest) error {
+	c, err := st.bindExcept(ctx, request.selection, request.Except)
+	if err != nil {
+		return err
+	}
 	var values string
 	for _, name := range request.Wanted {
-		// A cast to text could be a function of the type's owner.
-		values += fmt.Sprintf(", CASE pg_catalog.num_nulls(t.%s) WHEN 0 THEN pg_catalog.concat(t.%[1]s) END", pg.Ident(name))
+		// The column's own collation may call different values equal.
+		values += ", " + textOf(name) + ` COLLATE pg_catalog."C"`
 	}
 	st.sql = fmt.Sprintf("SELECT ARRAY[u.n::text, pg_catalog.count(*)::text%[1]s] FROM ONLY %[2]s t, %[3]s WHERE %[4]s GROUP BY u.n%[1]s LIMIT %[5]d",
 		values, c.table, c.keys, c.condition, maxRows+1)
@@ -105,13 +116,13 @@ func (st *statement) applyEdits(ctx context.Context, edits []edit) error {
 }
 
 // read runs the statement, as its table's owner if that has code. It must be rolled back.
-func (st *statement) read(ctx context.Context) ([][]*string, error) {
+func (st *statement) read(ctx context.Context, each func([]*string) error) error {
 	var runner string
 	err := st.tx.QueryRow(ctx, `SELECT coalesce(satchel_private.reading_runner($1::oid, $2::text[]::regtype[]::oid[]), '')`, st.tables[0], st.types).Scan(&runner)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return st.run(ctx, runner)
+	return st.run(ctx, runner, each)
 }
 
 // refusedError is a constraint's, a guard's or a trigger's answer, which trying again does not change.
@@ -121,7 +132,7 @@ func (e refusedError) Error() string { return e.message }
 
 // write runs the statement as its tables' owner. A superuser's table that has
 // another role's code passes to a role without rights, and is then given back.
-func (st *statement) write(ctx context.Context) ([][]*string, error) {
+func (st *statement) write(ctx context.Context, each func([]*string) error) error {
 	var owners []uint32
 	var runners []string
 	err := st.tx.QueryRow(ctx, `SELECT array_agg(relowner ORDER BY n) FROM unnest($1::oid[]) WITH ORDINALITY AS t(rel, n) JOIN pg_class ON oid = rel`, st.tables).Scan(&owners)
@@ -130,26 +141,28 @@ func (st *statement) write(ctx context.Context) ([][]*string, error) {
 			FROM unnest($1::oid[]) AS rel`, st.tables, st.types).Scan(&runners)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	} else if len(runners) != 1 {
-		return nil, refusedError{"rows that reference each other in a circle lie in tables with different owners; repoint one of them first"}
+		return refusedError{"rows that reference each other in a circle lie in tables with different owners; repoint one of them first"}
 	}
-	rows, err := st.run(ctx, runners[0])
+	err = st.run(ctx, runners[0], each)
 	if server, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(server.Code, "23") || strings.HasPrefix(server.Code, "P0") || server.Code == pg.ReadOnly) {
-		return nil, refusedError{server.Message} // its detail quotes rows
+		return refusedError{server.Message} // its detail quotes rows
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	_, err = st.tx.Exec(ctx, `SELECT satchel_private.give_back(rel, owner) FROM unnest($1::oid[], $2::oid[]) AS t(rel, owner)`, st.tables, owners)
-	return rows, err
+	return err
 }
 
-func (st *statement) run(ctx context.Context, runner string) ([][]*string, error) {
+func (st *statement) run(ctx context.Context, runner string, each func([]*string) error) error {
 	var rows pgx.Rows // they carry the error
 	if runner == "" {
 		rows, _ = st.tx.Query(ctx, st.sql, pgx.QueryExecModeDescribeExec, st.data)
 	} else {
 		rows, _ = st.tx.Query(ctx, `SELECT * FROM satchel_private.run($1, $2, $3, true)`, runner, st.sql, st.data)
 	}
-	return pgx.CollectRows(rows, pgx.RowTo[[]*string])
+	var row []*string
+	_, err := pgx.ForEachRow(rows, []any{&row}, func() error { return each(row) })
+	return err
 }

@@ -43,6 +43,11 @@ type batch struct {
 	root, first bool
 	// rekeyed is set if the parents are not deleted, but have their referenced columns set.
 	rekeyed bool
+	// above has the parents. It is nil for a root.
+	above *batch
+	// changed has the columns that are set in rows that stay, and changedTo says whether to NULL or to a default.
+	changed   []string
+	changedTo action
 }
 
 // bundle is the rows of a batch that have one key.
@@ -89,7 +94,9 @@ func (v *survey) walk(ctx context.Context, deep bool) error {
 		}
 		if err := v.try(ctx, b, deep); err != nil {
 			return err
-		} else if err := v.descend(ctx, b); err != nil {
+		}
+		b.noteChanges()
+		if err := v.descend(ctx, b); err != nil {
 			return err
 		}
 	}
@@ -120,13 +127,13 @@ func (v *survey) try(ctx context.Context, b *batch, deep bool) error {
 
 // descend queues what references the rows of a batch.
 func (v *survey) descend(ctx context.Context, b *batch) error {
-	if b.fate != deleted && !b.fate.spares() {
+	if !b.fate.changes() {
 		return nil
 	}
 	links, err := v.linksTo(ctx, b.link.child)
-	if b.fate.spares() {
+	if b.fate != deleted {
 		links = slices.DeleteFunc(slices.Clone(links), func(l *link) bool {
-			return !slices.ContainsFunc(l.referenced, func(name string) bool { return slices.Contains(b.link.sets(), name) })
+			return !slices.ContainsFunc(l.referenced, func(name string) bool { return slices.Contains(b.changed, name) })
 		})
 	}
 	if err != nil || len(links) == 0 {
@@ -151,7 +158,7 @@ func (v *survey) descend(ctx context.Context, b *batch) error {
 
 // queue adds a batch for the keys that have not been through a link yet.
 func (v *survey) queue(above *batch, l *link, columns []string, parents []match) {
-	b := &batch{link: l, rekeyed: above.fate.spares(), first: above.first && l.child.Database == l.parent.Database}
+	b := &batch{link: l, above: above, rekeyed: above.fate != deleted, first: above.first && l.child.Database == l.parent.Database}
 	for _, parent := range parents {
 		var key []string
 		for _, name := range l.referenced {

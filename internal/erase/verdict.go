@@ -24,6 +24,8 @@ const (
 
 func (f fate) spares() bool { return f == nulled || f == defaulted }
 
+func (f fate) changes() bool { return f == deleted || f == follows || f.spares() }
+
 func (f fate) effect() control.Effect {
 	return map[fate]control.Effect{blocks: control.Blocks, deleted: control.Deleted, nulled: control.SetNull, defaulted: control.SetDefault, follows: control.Updated}[f]
 }
@@ -42,6 +44,24 @@ func (b *batch) decide(deep bool) fate {
 		return deleted
 	}
 	return blocks
+}
+
+// noteChanges works out which columns a batch's fate changes, and to what, if its rows stay.
+func (b *batch) noteChanges() {
+	l := b.link
+	switch {
+	case b.fate.spares():
+		b.changed, b.changedTo = l.sets(), l.sparing.OnDelete
+	case b.fate == follows && l.own.OnUpdate == cascade:
+		b.changedTo = b.above.changedTo
+		for i, name := range l.referenced {
+			if slices.Contains(b.above.changed, name) {
+				b.changed = append(b.changed, l.columns[i].Name)
+			}
+		}
+	case b.fate == follows:
+		b.changed, b.changedTo = names(l.columns), l.own.OnUpdate
+	}
 }
 
 // blockStandoffs finds the actions that would never run. A database that has a
