@@ -240,6 +240,11 @@ func (r *reference) halfNull(runner string) query {
 		textsOf("t", r.Child.names()), r.Child.from(), pg.Idents(r.Child.names()), len(r.Child.Columns)-1)}
 }
 
+// childKeys returns every child's key.
+func (r *reference) childKeys(runner string) query {
+	return query{runner: runner, returns: true, sql: "SELECT " + textsOf("t", r.Child.names()) + " FROM " + r.Child.from() + " t"}
+}
+
 // ownChildren is the condition that t is a child of one of the keys, and is written here.
 func (r *reference) ownChildren(q *query, keys []change.Row) string {
 	match := strings.Join(r.childTerms(q, r.Parent, keys), " AND ")

@@ -89,13 +89,40 @@ func (t *transaction) checkTriggerWrites(ctx context.Context) (*violation, error
 	if err := t.requireEnforceable(ctx, tables); err != nil {
 		return nil, err
 	}
+	// Another session shows what will be left of those tables and keys after a rollback.
+	var lasting []string
+	err = t.db.DB.QueryRow(ctx, `SELECT ARRAY(SELECT rel FROM unnest($1::text[]) AS rel WHERE satchel_private.is_unenforced(rel::oid))`, tables).Scan(&lasting)
+	if err != nil {
+		return nil, err
+	} else if len(lasting) == 0 {
+		return refusal, t.suspectAllChildren(ctx, tables)
+	}
 	if _, err := conn.Exec(ctx, "ROLLBACK"); err != nil {
 		return nil, err
 	}
-	if err := t.enforceKeys(ctx, tables); err != nil {
+	if err := t.enforceKeys(ctx, lasting); err != nil {
 		return nil, err
 	}
 	return nil, errStale
+}
+
+// suspectAllChildren has the foreign keys of tables that are written here checked in full. It is
+// for keys that this very transaction has made, which could not be prepared beforehand.
+func (t *transaction) suspectAllChildren(ctx context.Context, tables []string) error {
+	var references []*reference
+	err := t.conn.QueryRow(ctx, `SELECT jsonb_agg(k) FROM unnest($1::text[]::oid[]) AS written, jsonb_array_elements(satchel_private.inspect_references(written, '')) AS k
+		WHERE NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = written)`, tables).Scan(&references)
+	if err != nil {
+		return err
+	}
+	for _, r := range references {
+		d := t.duty(r)
+		d.violation = nil
+		if err := t.ask(ctx, r.Child, r.childKeys, d.childArrived); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // lastColumn returns the only column of the last result.

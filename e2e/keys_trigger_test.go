@@ -207,3 +207,19 @@ func TestKeysOfTriggersKeepTheirTiming(t *testing.T) {
 	library.Exec(`ALTER TABLE event OWNER TO clerk`)
 	library.Await(`TABLE seen`, "clerk")
 }
+
+// Keys that a transaction makes are gone again when it is rolled back, so they cannot be prepared for it.
+func TestKeysThatTheSameTransactionMakes(t *testing.T) {
+	t.Parallel()
+	hr, library := hrAndLibrary(t, "public.*", `CREATE TABLE event (command text)`, `
+		CREATE SCHEMA own; CREATE TABLE own.region (id int PRIMARY KEY);
+		CREATE FUNCTION obey() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN EXECUTE NEW.command; RETURN NULL; END $$;
+		CREATE TRIGGER obey AFTER INSERT ON event FOR EACH ROW EXECUTE FUNCTION obey(); ALTER TABLE event ENABLE REPLICA TRIGGER obey`)
+	hr.Exec(`CREATE TABLE seat (id int PRIMARY KEY DEFERRABLE); INSERT INTO seat VALUES (1)`)
+	library.Await(`TABLE seat`, "1")
+
+	hr.Exec(`INSERT INTO event VALUES ('CREATE TABLE own.visit (region int REFERENCES own.region); INSERT INTO own.visit VALUES (4)')`)
+	library.Node.AwaitStream("hr", "library", status.Blocked, "visit_region_fkey", "(region)=(4)")
+	library.Exec(`INSERT INTO own.region VALUES (4)`)
+	library.Await(`TABLE own.visit`, "4")
+}
