@@ -78,7 +78,9 @@ type loading struct {
 	shape   *shape
 	adopted bool
 	// fresh has the columns that were added just now, and so have no values here yet.
-	fresh   []string
+	fresh []string
+	// stashed is set if the table was emptied, and the values of its own columns wait to return.
+	stashed bool
 	outcome control.Repair
 	// observer has noted the keys that were removed.
 	observer *observer
@@ -99,6 +101,7 @@ func (b *batch) loadTables(ctx context.Context, c *tableCopy, reshaping *reshape
 		}
 		l := &loading{batch: b, Copied: t, source: c, adopted: adopted || c.Unrelated, outcome: control.Repair{Origin: b.origin, Replica: b.db.Name, Table: t.Table.String()}}
 		l.fresh = slices.DeleteFunc(catalog.Names(t.Table.Columns), func(name string) bool { return !reshaping.Added(t.Table.OID, name) })
+		l.stashed = reshaping.Stashed(t.Table.OID)
 		loads = append(loads, l)
 	}
 	for _, l := range loads {
@@ -144,7 +147,7 @@ func (l *loading) load(ctx context.Context) error {
 	switch {
 	case err != nil || empty && l.Length == 0:
 		return err
-	case empty && s.Runner == "" && l.fits():
+	case empty && s.Runner == "" && l.fits() && !l.stashed:
 		l.outcome.Added, err = l.copyIn(ctx, fmt.Sprintf("%s (%s, FREEZE %t)", s.copyIn(), l.Format(), created), false)
 	default:
 		if err = l.recognise(ctx); err == nil {

@@ -10,6 +10,7 @@ import (
 	"satchel/internal/change"
 	"satchel/internal/digest"
 	"satchel/internal/pg"
+	"satchel/internal/reshape"
 	"satchel/internal/status"
 )
 
@@ -74,16 +75,65 @@ func (l *loading) merge(ctx context.Context) error {
 			return err
 		}
 	}
+	own := reshape.OwnOf(s.held, &s.Table)
+	if err := l.keepOwn(ctx, own); err != nil {
+		return err
+	}
 	if err := l.removeSurplus(ctx, saving); err != nil {
 		return err
 	}
-	var names []string
+	err = l.addMissing(ctx, values, staged, own)
+	l.tx.queue(`DROP TABLE pg_temp.satchel_rows, pg_temp.satchel_diff`)
+	return err
+}
+
+// keepOwn sets aside what only this database knows of the rows that are about to go.
+func (l *loading) keepOwn(ctx context.Context, own *reshape.Own) error {
+	if own == nil {
+		return nil
+	}
+	conn, err := l.tx.direct(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := conn.Exec(ctx, own.Create()); err != nil {
+		return err
+	}
+	_, err = l.count(ctx, own.Keep()+surplus)
+	return err
+}
+
+// addMissing inserts the staged rows that the table lacks. One that replaces a
+// row with its key gets that row's own columns, and any other their defaults.
+func (l *loading) addMissing(ctx context.Context, values []string, staged map[int]string, own *reshape.Own) (err error) {
+	s := l.shape
+	insert := func(names, values []string, from string) error {
+		added, err := l.count(ctx, "INSERT INTO "+pg.Columns(s.sql, names)+" OVERRIDING SYSTEM VALUE SELECT "+strings.Join(values, ", ")+" FROM "+from)
+		l.outcome.Added += added
+		return err
+	}
+	var names, key []string
 	for _, c := range s.columns {
 		names = append(names, c.name)
 	}
-	l.outcome.Added, err = l.count(ctx, "INSERT INTO "+pg.Columns(s.sql, names)+" OVERRIDING SYSTEM VALUE SELECT "+strings.Join(values, ", ")+
-		" FROM pg_temp.satchel_rows WHERE ctid IN (SELECT theirs FROM pg_temp.satchel_diff)")
-	l.tx.queue(`DROP TABLE pg_temp.satchel_rows, pg_temp.satchel_diff`)
+	const missing = "t.ctid IN (SELECT theirs FROM pg_temp.satchel_diff)"
+	if own == nil {
+		return insert(names, values, "pg_temp.satchel_rows t WHERE "+missing)
+	}
+	for _, c := range s.identity {
+		key = append(key, "t."+staged[c.place])
+	}
+	sameKey := "kept.key = " + rowText(key)
+	ownValues := make([]string, len(own.Columns))
+	for i := range ownValues {
+		ownValues[i] = fmt.Sprintf("kept.own_%d", i)
+	}
+	err = insert(slices.Concat(names, catalog.Names(own.Columns)), slices.Concat(values, ownValues),
+		"pg_temp.satchel_rows t JOIN (SELECT DISTINCT ON (key) * FROM "+own.Stash()+") kept ON "+sameKey+" WHERE "+missing)
+	if err == nil {
+		err = insert(names, values, "pg_temp.satchel_rows t WHERE "+missing+" AND NOT EXISTS (SELECT FROM "+own.Stash()+" kept WHERE "+sameKey+")")
+	}
+	l.tx.queue("DROP TABLE " + own.Stash())
 	return err
 }
 

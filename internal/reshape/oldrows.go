@@ -41,6 +41,9 @@ func (c *Change) empty(ctx context.Context, t *target, s statement) error {
 	if err := c.requireReplaceable(ctx, s); err != nil {
 		return err
 	}
+	if err := c.keepOwn(ctx, s.table); err != nil {
+		return err
+	}
 	rows, _ := c.Conn.Query(ctx, `
 		SELECT conrelid, conrelid::regclass::text, quote_ident(conname), pg_get_constraintdef(oid)
 		FROM pg_constraint, satchel_private.family(ARRAY[$1::oid]) AS family

@@ -19,6 +19,8 @@ type target struct {
 
 	local             uint32 // 0 while the table is missing here
 	created, detached bool
+	// stashed is set once the values of its own columns have been set aside.
+	stashed bool
 	// first is the table here before any step, if its past is known; here is the latest look at it.
 	first, here *catalog.Table
 	hereAt      int

@@ -1,0 +1,35 @@
+package e2e
+
+import (
+	"testing"
+
+	"satchel/internal/testbed"
+)
+
+// A copy replaces the rows that differ, and a change of type empties the table first.
+func TestCopyKeepsTheReplicasOwnColumns(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE fee (id int PRIMARY KEY, cents int NOT NULL); INSERT INTO fee VALUES (1, 10), (2, 20)`)
+	s.library.Exec(`CREATE ROLE app; CREATE DOMAIN remark AS text; ALTER DOMAIN remark OWNER TO app;
+		CREATE TABLE fee (note remark DEFAULT 'new', id int PRIMARY KEY, cents int NOT NULL); INSERT INTO fee VALUES ('mine', 1, 10);
+		CREATE TABLE person (id int PRIMARY KEY, name text NOT NULL, seen int GENERATED ALWAYS AS IDENTITY)`)
+	s.Start()
+	s.library.Node.Wait()
+	const people, notes = `SELECT id, seen FROM person ORDER BY id`, `SELECT string_agg(id || note, ' ' ORDER BY id) FROM fee`
+	seen := s.library.Text(people)
+	for _, step := range []struct{ migration, want string }{
+		{`ALTER TABLE fee ADD luck float DEFAULT random(); INSERT INTO fee VALUES (3, 30)`, "1mine 2new 3new"},
+		{`ALTER TABLE fee ALTER cents TYPE money USING cents / 100.0; DELETE FROM fee WHERE id = 2`, "1mine 3new"},
+		{`ALTER TABLE person ALTER name TYPE int USING length(name); ALTER TABLE fee ALTER id TYPE text`, "1mine 3new"},
+	} {
+		s.hr.Exec(step.migration)
+		s.library.Node.Wait()
+		s.library.Expect(notes, step.want)
+		s.library.Expect(people, seen)
+	}
+	tamper(s.library.DB, `UPDATE fee SET luck = 2`)
+	s.library.Node.Exits(0, "verify", "--repair")
+	s.library.Expect(notes, "1mine 3new")
+	s.library.Node.Exits(0, "verify")
+}
