@@ -59,7 +59,9 @@ func (s *shape) findGenerated(origin string) error {
 
 // canEvaluate reports whether a query can compute the column from a row of the stream alone.
 func (s *shape) canEvaluate(g generated) bool {
-	return s.keyless && len(s.columns) == len(s.held.Table.Stored()) && g.Ours.Default == g.Theirs.Default && len(g.Ours.Operators) == 0
+	// Reading a literal of a user's type may run its checks, which the node must not.
+	contained := s.Runner != "" || len(s.held.Table.Types) == 0
+	return s.keyless && contained && len(s.columns) == len(s.held.Table.Stored()) && g.Ours.Default == g.Theirs.Default && len(g.Ours.Operators) == 0
 }
 
 // comparesGenerated reports whether rows must be looked at again after they are written.
@@ -71,32 +73,30 @@ func (s *shape) comparesGenerated() bool {
 func (s *shape) weighGenerated(ctx context.Context, conn *pgx.Conn) (err error) {
 	for i := range s.generated {
 		g := &s.generated[i]
-		if !s.held.Whole && (len(g.Ours.Reliances) > 0 || len(s.held.Table.Extensions) > 0) {
-			return needCopy{s.held.Table.OID} // only a copy brings the description again
+		if g.place == notCompared && g.NeedsDescription() {
+			return needCopy{s.held.Table.OID} // only a copy brings it again
 		}
 		if g.doubt, err = g.Doubt(ctx, conn); err != nil {
 			return err
 		}
 		if g.doubt != nil && g.place == notCompared {
-			return &doubtful{fault: g.doubt, shape: s}
+			return &doubtful{writeError{Fault: *g.doubt, shape: s}}
 		}
 	}
 	return nil
 }
 
 // doubtful says that a generated column has, or may get, other values than the origin's.
-type doubtful struct {
-	fault *status.Fault
-	shape *shape
-}
+// As with any refused change, the transactions before it still arrive.
+type doubtful struct{ writeError }
 
-func (d *doubtful) Error() string { return d.fault.Error() }
-func (d *doubtful) Unwrap() error { return d.fault }
+func (d *doubtful) Unwrap() error { return &d.writeError }
 
 // inStream is the error for rows of the stream. Under a shared parent the DBA may have
 // run a migration here first, which only a copy from after the origin's own will fit.
+// And a copy mends what the first release made of an expression.
 func (d *doubtful) inStream() error {
-	if d.shape.Shared {
+	if d.shape.Shared || !d.shape.held.Whole {
 		return needCopy{d.shape.held.Table.OID}
 	}
 	return d
@@ -109,7 +109,7 @@ func (s *shape) differs(g generated, detail string) *doubtful {
 		fault = *g.doubt
 	}
 	fault.Detail = detail
-	return &doubtful{fault: &fault, shape: s}
+	return &doubtful{writeError{Fault: fault, shape: s}}
 }
 
 // compareGenerated queues a check of the rows that w has just stored.
@@ -138,10 +138,14 @@ func (b *batch) compareGenerated(ctx context.Context, w write) error {
 func (s *shape) firstDifference(compared []generated, rows []change.Row) query {
 	q := query{runner: s.Runner, byIndex: true, returns: true}
 	var cases []string
+	var inputs string
+	if !s.indexed {
+		inputs = s.asRow(&q, rows)
+	}
 	for i, g := range compared {
 		value := "t." + pg.Ident(g.Ours.Name)
 		if !s.indexed {
-			value = "(SELECT (" + g.Ours.Default + ")::" + g.Ours.Type + " FROM " + s.asRow(&q, rows) + ")"
+			value = "(SELECT (" + g.Ours.Default + ")::" + g.Ours.Type + " FROM " + inputs + ")"
 		}
 		cases = append(cases, fmt.Sprintf("WHEN %s IS DISTINCT FROM %s COLLATE pg_catalog.\"C\" THEN %d", textOf(value), q.bind(rows, g.place), i))
 	}
@@ -186,9 +190,9 @@ func (l *loading) compareGenerated(ctx context.Context, hadRows bool) error {
 func (l *loading) differingColumns(ctx context.Context) ([]generated, error) {
 	s := l.shape
 	theirs := digest.Computed(&l.Table)
-	ours, complete := localSource(theirs, s.held, &s.Table)
+	ours, missing := localSource(theirs, s.held, &s.Table)
 	// A released origin sends no sums. Under a shared parent, a column may have been dropped here first.
-	if len(l.Sums) == 0 || len(l.Sums) != len(theirs.Columns) || !complete {
+	if len(l.Sums) == 0 || len(l.Sums) != len(theirs.Columns) || len(missing) > 0 {
 		return nil, nil
 	}
 	l.showProgress("checking the generated columns of "+s.name, 0, 0)

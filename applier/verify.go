@@ -204,7 +204,20 @@ func (c *comparison) table(ctx context.Context, h *reshape.Held, result *control
 	if err != nil {
 		return err
 	}
-	source, _ := localSource(digest.Whole(&h.Table), h, here) // PostgreSQL names a column that is missing
+	source, missing := localSource(digest.Whole(&h.Table), h, here)
+	for _, name := range missing {
+		result.Differences = append(result.Differences, control.Difference{Key: "column " + name, Kind: control.Missing})
+	}
+	if len(missing) == 0 {
+		if err := c.rows(ctx, h, here, source, result); err != nil {
+			return err
+		}
+	}
+	_, err = c.conn.Exec(ctx, `ROLLBACK TO held; RELEASE held`)
+	return err
+}
+
+func (c *comparison) rows(ctx context.Context, h *reshape.Held, here *catalog.Table, source digest.Source, result *control.Comparison) error {
 	sums := func() (digest.Answer, error) { return source.Sums(ctx, c.conn.PgConn()) }
 	ours, theirs, err := c.ask(wire.Question{OID: h.Table.OID, Generated: source.Generated}, sums)
 	if err == nil && source.Generated && !theirs.Generated { // the origin's release cannot read them
@@ -225,8 +238,7 @@ func (c *comparison) table(ctx context.Context, h *reshape.Held, result *control
 		result.Differences, result.More = source.Differences(ours, theirs)
 		result.More = result.More || len(sample) < len(ranges)
 	}
-	_, err = c.conn.Exec(ctx, `ROLLBACK TO held; RELEASE held`)
-	return err
+	return nil
 }
 
 // ask sends the question first, so that both ends read at once.
@@ -259,17 +271,16 @@ func (c *comparison) hold(ctx context.Context, h *reshape.Held) (*catalog.Table,
 	return here, err
 }
 
-// localSource gives one of the origin's sources the names that it has here. It reports whether all its columns are here.
-func localSource(source digest.Source, h *reshape.Held, here *catalog.Table) (digest.Source, bool) {
+// localSource gives one of the origin's sources the names that it has here, and lists the columns that are not here.
+func localSource(source digest.Source, h *reshape.Held, here *catalog.Table) (_ digest.Source, missing []string) {
 	source.SQL = here.SQL()
 	source.Columns = slices.Clone(source.Columns)
-	complete := true
 	for i, name := range source.Columns {
 		if ours := h.Column(*h.Table.ColumnNamed(name), here); ours != nil {
 			source.Columns[i] = ours.Name
 		} else {
-			complete = false
+			missing = append(missing, name)
 		}
 	}
-	return source, complete
+	return source, missing
 }

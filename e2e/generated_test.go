@@ -195,6 +195,21 @@ func TestGeneratedColumnThatTheFirstReleaseMisreadIsMended(t *testing.T) {
 	s.converge()
 }
 
+// Comparing two expressions has PostgreSQL read them, and reading this literal would run the domain's check.
+func TestGeneratedExpressionsAreComparedWithoutRunningThem(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE fee (id int PRIMARY KEY, g int GENERATED ALWAYS AS (id + 1) STORED); INSERT INTO fee VALUES (1)`)
+	s.library.Exec(`CREATE ROLE app; CREATE SEQUENCE calls;
+		CREATE FUNCTION counted() RETURNS boolean LANGUAGE sql AS $$ SELECT nextval('public.calls') > 0 $$;
+		CREATE DOMAIN noisy AS int CHECK (counted()); ALTER FUNCTION counted OWNER TO app;
+		CREATE TABLE fee (id int PRIMARY KEY, g int GENERATED ALWAYS AS (id + cardinality('{1, 2}'::noisy[])) STORED)`)
+	calls := s.library.Text(`SELECT last_value FROM calls`)
+	s.Start()
+	s.blocked("public.fee", "another expression")
+	s.library.Expect(`SELECT last_value FROM calls`, calls)
+}
+
 func TestVerifyComparesGeneratedColumns(t *testing.T) {
 	t.Parallel()
 	s := newTwoSites(t, testbed.Options{})
@@ -223,4 +238,32 @@ func TestVerifyComparesGeneratedColumns(t *testing.T) {
 	s.library.Node.Wait()
 	s.library.Node.Exits(0, "verify", "--repair")
 	s.converge()
+
+	s.hr.Exec(`ALTER TABLE person ADD letters int GENERATED ALWAYS AS (length(name)) STORED`)
+	s.converge()
+	s.library.Exec(`ALTER TABLE person DROP letters`)
+	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "verify"), "public.person", "column letters"))
+	s.library.Node.Exits(0, "verify", "--repair")
+	s.converge()
+}
+
+// The column reaches the other site's own partition too, which must then be described with the operators where they belong.
+func TestGeneratedColumnSpreadsUnderASharedParent(t *testing.T) {
+	t.Parallel()
+	c := testbed.New(t, testbed.Options{})
+	north, south := c.Site("north"), c.Site("south")
+	for _, site := range []testbed.Site{north, south} {
+		site.Exec(`CREATE EXTENSION citext; CREATE TABLE mail (site text PRIMARY KEY, a citext) PARTITION BY LIST (site);
+			CREATE TABLE mail_north PARTITION OF mail FOR VALUES IN ('north'); CREATE TABLE mail_south PARTITION OF mail FOR VALUES IN ('south');
+			INSERT INTO mail VALUES (current_database(), 'Ann')`)
+	}
+	c.Map(testbed.Rule("public.mail_north", "north", "south"), testbed.Rule("public.mail_south", "south", "north"))
+	c.Start()
+	c.Sync()
+	north.Exec(`ALTER TABLE mail ADD other text GENERATED ALWAYS AS (nullif(a, 'ann')) STORED`)
+	south.Await(`SELECT count(*) FROM mail WHERE other IS NULL`, "2")
+	south.Exec(`UPDATE mail_south SET a = 'ANN'`)
+	c.Sync()
+	north.Equal(south.DB, everyTable)
+	north.Expect(`SELECT count(other) FROM mail`, "0")
 }

@@ -25,12 +25,13 @@ const (
 	OnSearch   RelianceKind = "search" // a text search configuration
 	OnFunction RelianceKind = "function"
 	OnEncoding RelianceKind = "encoding"
+	OnZone     RelianceKind = "zone"
 )
 
 // Reliance is something that a generated column's values rest on, besides its expression and its row.
 type Reliance struct {
 	Kind RelianceKind `json:"kind"`
-	// Name is that of the function or configuration, or says what the locale is used for.
+	// Name is that of the function, configuration or time zone, or says what the locale or encoding is used for.
 	Name string `json:"name"`
 	// Setting is an encoding, or a locale as the options of CREATE COLLATION.
 	Setting string `json:"setting,omitempty"`
@@ -75,11 +76,14 @@ func Disagree(there, here Column) *Disagreement {
 		if ours := Find(here.Reliances, theirs.sameSubject); ours != nil {
 			return &Disagreement{There: theirs, Here: *ours}
 		}
-		return &Disagreement{There: theirs, Here: Reliance{Kind: theirs.Kind, Name: theirs.Name}}
+		// A function may be a mere namesake of one that is called. If it is called, its absence will show.
+		if theirs.Kind != OnFunction {
+			return &Disagreement{There: theirs, Here: Reliance{Kind: theirs.Kind, Name: theirs.Name}}
+		}
 	}
-	// A collation that is nondeterministic only here changes even what is equal.
+	// A nondeterministic collation, or SQL_ASCII, makes a difference where nothing else would.
 	for _, ours := range here.Reliances {
-		if ours.Kind == OnLocale && !slices.ContainsFunc(there.Reliances, ours.behavesLike) {
+		if (ours.Kind == OnLocale || ours.Kind == OnEncoding) && !slices.ContainsFunc(there.Reliances, ours.behavesLike) {
 			return &Disagreement{There: Reliance{Kind: ours.Kind, Name: ours.Name}, Here: ours}
 		}
 	}

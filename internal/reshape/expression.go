@@ -22,6 +22,7 @@ var (
 	quotedOrOperator  = regexp.MustCompile(`OPERATOR\(` + namePattern + `\.[^)]+\)|` + stringPattern + `|` + quotedPattern)
 	quotedOrCollation = regexp.MustCompile(` COLLATE ` + namePattern + `(?:\.` + namePattern + `)?|` + stringPattern + `|` + quotedPattern)
 	quotedOrCast      = regexp.MustCompile(`::` + namePattern + `(?:\.` + namePattern + `)?|[()]|` + stringPattern + `|` + quotedPattern)
+	quotedWithType    = regexp.MustCompile(stringPattern + `(?:::` + namePattern + `\.)?|` + quotedPattern)
 	// operand is a string with its type, or a name with all that shows it to be no column.
 	operand = regexp.MustCompile(stringPattern + `(?:::text(?:\[\]|\w+)?)?|(?:::|\.)?(?:` + quotedPattern + `|[A-Za-z_][A-Za-z0-9_]*)[.(]?`)
 )
@@ -33,6 +34,18 @@ func without(pattern *regexp.Regexp, expression string) string {
 			return word
 		}
 		return ""
+	})
+}
+
+// inert has the literals of users' types cast from text. Merely reading such a literal
+// may run a domain's checks, whereas a cast does nothing until it is evaluated.
+func inert(expression string) string {
+	return quotedWithType.ReplaceAllStringFunc(expression, func(word string) string {
+		if !strings.HasSuffix(word, ".") {
+			return word
+		}
+		literal := quotedOrOperator.FindString(word)
+		return literal + "::text" + word[len(literal):]
 	})
 }
 

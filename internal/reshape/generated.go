@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -71,6 +72,15 @@ type Generated struct {
 	Theirs, Ours catalog.Column
 }
 
+// hidesOperators finds what PostgreSQL prints without its operator's schema.
+var hidesOperators = regexp.MustCompile(`IS DISTINCT FROM|NULLIF\(|CASE [^\s]|ROW\(`)
+
+// NeedsDescription reports whether a doubt could go unseen because the first release stored the table's description.
+func (g Generated) NeedsDescription() bool {
+	mayBeMisread := len(g.Held.Table.Extensions) > 0 && hidesOperators.MatchString(g.Theirs.Default)
+	return !g.Held.Whole && (len(g.Ours.Reliances) > 0 || mayBeMisread)
+}
+
 // Doubt returns a reason why the column may get other values here than at the origin,
 // or nil if none is known. It needs an open transaction, which it leaves as it was.
 func (g Generated) Doubt(ctx context.Context, conn *pgx.Conn) (*status.Fault, error) {
@@ -96,8 +106,11 @@ func (g Generated) Doubt(ctx context.Context, conn *pgx.Conn) (*status.Fault, er
 		return g.fault("uses the text search configuration "+d.There.Name+", which has other dictionaries or stems here",
 			"give it the primary's dictionaries, under the primary's major version of PostgreSQL, and then use "+resync), nil
 	case catalog.OnEncoding:
-		return g.fault(fmt.Sprintf("reads the bytes of text, whose encoding is %s there and %s here", d.There.Setting, d.Here.Setting),
-			"create this database anew with the encoding "+d.There.Setting), nil
+		return g.fault(fmt.Sprintf("depends on the encoding, which is %s there and %s here", cmp.Or(d.There.Setting, "another"), cmp.Or(d.Here.Setting, "another")),
+			"create this database anew with the primary's encoding"), nil
+	case catalog.OnZone:
+		return g.fault("uses the time zone "+d.There.Name+", which has other rules here",
+			"give both servers the same time zone data, and then use "+resync), nil
 	}
 	return g.localeFault(ctx, conn, *d, expression)
 }
@@ -121,7 +134,8 @@ func (g Generated) fault(how, remedy string) *status.Fault {
 func (g Generated) localeFault(ctx context.Context, conn *pgx.Conn, d catalog.Disagreement, expression string) (*status.Fault, error) {
 	there, here := cmp.Or(d.There.Setting, "deterministic"), cmp.Or(d.Here.Setting, "deterministic")
 	f := g.fault(fmt.Sprintf("depends on the locale for %s, and the collation there (%s) acts otherwise than the one here (%s)", d.There.Name, there, here),
-		"create this database anew with the primary's locale and collations, on a server that has the same version of their library")
+		"create this database anew with the primary's locale and collations, on a server that has the same version of their library; "+
+			fmt.Sprintf("if the primary's library has changed since, use `satchel resync %s`", g.Here))
 	// A column that this transaction made goes with its rollback, and has a stand-in already if it can.
 	var lasting bool
 	err := conn.QueryRow(ctx, `SELECT age(xmin) > 0 FROM pg_attrdef WHERE adrelid = $1 AND adnum = $2`, g.Held.Local, g.Ours.Num).Scan(&lasting)
@@ -147,7 +161,7 @@ func (g Generated) sameExpression(ctx context.Context, conn *pgx.Conn, expressio
 		return true, nil
 	}
 	view := func(name, expression string) string {
-		return fmt.Sprintf("CREATE TEMP VIEW %s AS SELECT (%s)::%s AS value FROM ONLY %s", name, moved(expression, g.Ours.Operators), g.Ours.Type, g.Here.SQL())
+		return fmt.Sprintf("CREATE TEMP VIEW %s AS SELECT (%s)::%s AS value FROM ONLY %s", name, moved(inert(expression), g.Ours.Operators), g.Ours.Type, g.Here.SQL())
 	}
 	// A view is not planned until it is used, so none of the expressions' functions runs.
 	_, err := conn.Exec(ctx, "SAVEPOINT expressions; INSERT INTO satchel_private.nested DEFAULT VALUES; "+

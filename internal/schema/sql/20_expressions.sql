@@ -122,6 +122,17 @@ EXCEPTION WHEN OTHERS THEN
     RETURN NULL; -- a dictionary's missing file must not fail the application's DDL
 END $$;
 
+-- Sums up a time zone's rules, which governments change, by its offset in each week.
+CREATE OR REPLACE FUNCTION satchel_private.sample_zone(zone text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT md5(string_agg(date_part('epoch', week AT TIME ZONE zone)::bigint::text, ' '))
+        FROM generate_series(timestamp '2000-01-05', '2037-01-01', '7 days') AS week);
+EXCEPTION WHEN invalid_parameter_value THEN
+    RETURN 'unknown';
+END $$;
+
 -- The users' own functions among those given, with those that their bodies seem to call.
 -- PostgreSQL does not record what a body in text calls, so this goes by names.
 CREATE OR REPLACE FUNCTION satchel_private.own_functions(roots oid[]) RETURNS TABLE (id oid, body text)
@@ -203,6 +214,14 @@ BEGIN
                AND proname IN ('md5', 'octet_length', 'bit_length', 'ascii', 'hashtext', 'hashtextextended')) THEN
         found := found || jsonb_build_object('kind', 'encoding', 'name', 'bytes', 'setting', getdatabaseencoding());
     END IF;
+    -- That encoding takes each byte for a character.
+    IF getdatabaseencoding() = 'SQL_ASCII' AND EXISTS (
+        SELECT FROM satchel_private.calls_in(tree) WHERE under <> 0 AND callee::regproc::text NOT IN ('textcat', 'texteq', 'textne')) THEN
+        found := found || jsonb_build_object('kind', 'encoding', 'name', 'characters', 'setting', 'SQL_ASCII');
+    END IF;
+    found := found || ARRAY(
+        SELECT DISTINCT jsonb_build_object('kind', 'zone', 'name', m[1], 'mark', satchel_private.sample_zone(m[1]))
+        FROM regexp_matches(texts, $re$(?:at time zone |timezone\()'(\w+/[^']+)'$re$, 'gi') AS m);
     found := found || ARRAY(
         SELECT jsonb_build_object('kind', 'locale', 'name', use, 'fixed', fixed, 'mark', satchel_private.sample_collation(id, use),
             'setting', satchel_private.collation_options(id) || CASE WHEN use = 'text search' AND satchel_private.collation_options(id) !~ 'lc_ctype'
