@@ -37,6 +37,8 @@ var applySettings = pg.Settings{
 	// looks for one after a second of waiting, and fails the session that looked. So a
 	// stream that closes the circle looks at once, and one that waited first gives up sooner.
 	"deadlock_timeout": "5ms", "lock_timeout": "750ms",
+	// The counts show which tables a replica trigger has written.
+	"track_counts": "on",
 	// Remedies are read out of some messages.
 	"lc_messages": "C",
 }

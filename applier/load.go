@@ -104,7 +104,7 @@ func (b *batch) loadTables(ctx context.Context, c *tableCopy, reshaping *reshape
 		l.stashed = reshaping.Stashed(t.Table.OID)
 		loads = append(loads, l)
 	}
-	for _, l := range loads {
+	for _, l := range parentsFirst(loads) {
 		var err error
 		if l.shape, _, err = b.inspect(ctx, all[l.Table.OID], all); err != nil {
 			return err
@@ -161,8 +161,9 @@ func (l *loading) load(ctx context.Context) error {
 		return err
 	}
 	o := l.tx.observe(s, change.Insert, false)
-	_, err = l.tx.run(ctx, query{runner: s.Runner, returns: true, sql: "SELECT " + textsOf("t", s.watched) + " FROM ONLY " + s.sql + " t"},
-		func(row change.Row) error { return o.row(nil, row) })
+	// Older rows have been checked, or are orphans that a NOT VALID key lets stay.
+	written := "SELECT " + textsOf("t", s.watched) + " FROM ONLY " + s.sql + " t WHERE pg_catalog.age(t.xmin) <= 0"
+	_, err = l.tx.run(ctx, query{runner: s.Runner, returns: true, sql: written}, func(row change.Row) error { return o.row(nil, row) })
 	return err
 }
 

@@ -79,7 +79,7 @@ func (l *loading) merge(ctx context.Context) error {
 	if err := l.keepOwn(ctx, own); err != nil {
 		return err
 	}
-	if err := l.removeSurplus(ctx, saving); err != nil {
+	if err := l.removeOrUpdate(ctx, saving, staged, values); err != nil {
 		return err
 	}
 	err = l.addMissing(ctx, values, staged, own)
@@ -242,19 +242,10 @@ func (l *loading) actOnVanished(ctx context.Context, all []*loading) error {
 		} else if r.acts(r.OnUpdate) && gained+count > 0 && !saving {
 			continue
 		}
-		childInputs, err := l.tx.inputs(ctx, r.Child.OID)
-		if err != nil {
-			return err
-		}
 		err = vanished.drain(func(keys []change.Row) error {
-			if saving {
-				err := l.tx.ask(ctx, r.Child, func(runner string) query { return r.children(runner, keys) }, func(row change.Row) error {
-					_, err := l.save(r.Child.SQL, r.Child.Stored, childInputs.readable(r.Child.Stored, row))
-					return err
-				})
-				if err != nil {
-					return err
-				}
+			// A key may only have changed, so the children are saved whether or not an operator asked for the copy.
+			if err := l.saveDescendants(ctx, r, keys); err != nil {
+				return err
 			}
 			return l.tx.actOn(ctx, r, change.Delete, keys)
 		})

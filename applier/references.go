@@ -281,10 +281,10 @@ func (r *reference) act(runner string, kind change.Kind, keys []change.Row) quer
 	return q
 }
 
-// children returns the whole rows that act would change.
-func (r *reference) children(runner string, keys []change.Row) query {
+// children returns some columns of the rows that act would change.
+func (r *reference) children(runner string, columns []string, keys []change.Row) query {
 	q := query{runner: runner, returns: true}
 	match := r.ownChildren(&q, keys)
-	q.sql = fmt.Sprintf("SELECT %s FROM %s t JOIN %s ON %s", textsOf("t", r.Child.Stored), r.Child.from(), q.source(), match)
+	q.sql = fmt.Sprintf("SELECT %s FROM %s t JOIN %s ON %s", textsOf("t", columns), r.Child.from(), q.source(), match)
 	return q
 }

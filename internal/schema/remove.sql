@@ -4,6 +4,13 @@ DROP EVENT TRIGGER IF EXISTS satchel_sql_drop;
 DROP EVENT TRIGGER IF EXISTS satchel_table_rewrite;
 SELECT satchel_private.unpublish(rel, 0) FROM satchel_private.published;
 SELECT satchel_private.unguard(rel) FROM satchel_private.replica;
+-- A database that only version 1 has prepared lacks the function.
+DO $$
+BEGIN
+    IF to_regproc('satchel_private.unenforce_keys') IS NOT NULL THEN
+        PERFORM satchel_private.unenforce_keys(NULL);
+    END IF;
+END $$;
 DROP PUBLICATION IF EXISTS satchel;
 
 DO $$
