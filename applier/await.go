@@ -68,7 +68,7 @@ func (db *Database) confirm(ctx context.Context, readings map[string]reading) er
 	rows, _ := db.DB.Query(ctx, `
 		SELECT origin, batch, (SELECT rel::text FROM satchel_private.replica WHERE origin = s.origin AND NOT live
 		                       AND EXISTS (SELECT FROM pg_class WHERE oid = rel) LIMIT 1)
-		FROM satchel_private.stream s`)
+		FROM satchel_private.stream s WHERE satchel_private.is_installed()`)
 	var obstacle error
 	_, err := pgx.ForEachRow(rows, []any{&origin, &batch, &halted}, func() error {
 		r, awaited := readings[origin]

@@ -173,13 +173,15 @@ func (s *shape) copyIn() string {
 // errMoved says that the stored position is not the one that this node last wrote.
 var errMoved = errors.New("the replica database was restored, or another node applied to it")
 
-// storePosition queues the write that makes delivery exactly-once.
+// storePosition queues the write that makes delivery exactly-once. It fails while a restore is half done.
 func (t *transaction) storePosition(ctx context.Context, origin string, batch int64, at change.Position) error {
 	params := [][]byte{[]byte(origin)}
 	for _, n := range []int64{batch, int64(at.Epoch), int64(at.LSN), at.Time} {
 		params = append(params, strconv.AppendInt(nil, n, 10))
 	}
-	return t.queuePrepared(ctx, `UPDATE satchel_private.stream SET batch = batch + 1, epoch = $3, lsn = $4, commit_time = $5 WHERE origin = $1 AND batch = $2`,
+	return t.queuePrepared(ctx, `
+		UPDATE satchel_private.stream SET batch = batch + 1, epoch = $3, lsn = $4, commit_time = $5
+		WHERE origin = $1 AND batch = $2 AND satchel_private.is_installed()`,
 		params, nil, result{done: func(count int64, err error) error {
 			if err == nil && count != 1 {
 				return errMoved

@@ -30,8 +30,11 @@ func (db *Database) Verify(ctx context.Context, request control.VerifyRequest, w
 			continue
 		}
 		found, failed := s.verify(ctx, request, watch)
+		r, _ := s.gauge.read()
 		if failed != nil {
 			failed = fmt.Errorf("cannot compare %q with %q: %w", db.Name, s.origin, failed)
+		} else if unfed := r.unfedFault(); unfed != nil {
+			failed = fmt.Errorf("cannot compare all of %q with %q: %w", db.Name, s.origin, unfed)
 		}
 		all, err = append(all, found...), errors.Join(err, failed)
 	}
@@ -134,6 +137,8 @@ func (s *stream) settled(ctx context.Context, watch control.Watcher) error {
 		switch state := r.state(); {
 		case err == nil || ctx.Err() != nil:
 			return ctx.Err()
+		case state == status.Blocked && r.fault == nil:
+			return nil // some table is not fed, and the others can be compared
 		case state == status.Blocked, state == status.Offline && time.Since(fine) > offlinePatience:
 			return fmt.Errorf("the stream is %s: %w", state, r.fault)
 		case state != status.Offline:

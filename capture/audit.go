@@ -16,8 +16,8 @@ import (
 
 // A marker says that the log holds every earlier commit. That is true only while every
 // table is published as it now is, so the catalog is checked before each marker. A cheap
-// stamp shows whether tables or the publication have changed, and a full audit follows if
-// they have. Edits that leave the stamp alone are found by the next periodic audit.
+// stamp shows whether tables or the publication have changed, and those are audited if
+// they have. Edits that leave the stamp alone are found by the next full audit.
 const auditEvery = 15 * time.Second
 
 // Unfed is the outcome of the latest audit.
@@ -61,9 +61,10 @@ func (c *Capture) Confirm(ctx context.Context, commit change.Position) (change.P
 // auditor checks the catalog before each marker.
 type auditor struct {
 	log *slog.Logger
-	// stamp is the catalog's at the last audit, and last is when that was. Only the markers' goroutine uses them.
-	stamp string
-	last  time.Time
+	// Only the markers' goroutine uses these. The stamp is the catalog's at the last audit.
+	stamp    string
+	changes  schema.Scope
+	lastFull time.Time
 
 	mu    sync.Mutex
 	unfed Unfed
@@ -75,20 +76,25 @@ func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *mark) (audited s
 	if err != nil {
 		return "", err
 	}
+	scope := a.changes
+	full := a.stamp == "" || m.wantsAudit || m.heartbeat && time.Since(a.lastFull) >= auditEvery
 	// Only this goroutine writes unfed, so it may read it without the mutex.
-	periodic := len(a.unfed.Tables) > 0 || time.Since(a.last) >= auditEvery
-	if stamp == a.stamp && !m.wantsAudit && (!m.heartbeat || !periodic) {
+	retry := m.heartbeat && len(a.unfed.Tables) > 0
+	if full {
+		scope = schema.Scope{}
+		a.lastFull = time.Now()
+	} else if stamp == a.stamp && !retry {
 		return "", nil
 	}
-	findings, err := schema.Audit(ctx, conn)
+	findings, next, err := schema.Audit(ctx, conn, scope)
 	for pg.Code(err) == pg.LockNotAvailable {
-		findings, err = schema.Audit(ctx, conn)
+		findings, next, err = schema.Audit(ctx, conn, scope)
 	}
 	if err != nil {
 		return "", err
 	}
 	a.stamp = stamp
-	a.last = time.Now()
+	a.changes = next
 	a.record(findings)
 	return stamp, nil
 }

@@ -15,14 +15,15 @@ import (
 
 // CatalogStamp returns a text that changes when a table is created, dropped, renamed or
 // rewritten, and when the publication or the event triggers change. It is cheap enough
-// to read before each marker, and waits for no application.
+// to read before each marker, and waits for no application. The difference of two ages
+// is the quickest way to a number for a row's version.
 func CatalogStamp(ctx context.Context, db pg.Querier) (stamp string, err error) {
 	err = db.QueryRow(ctx, `
 		SELECT concat_ws(' ',
 			(SELECT concat(oid, ':', xmin) FROM pg_publication WHERE pubname = 'satchel'),
 			(SELECT sum(hashoid(oid)) FROM pg_publication_rel),
 			(SELECT sum(hashtext(xmin::text)) FROM pg_event_trigger),
-			(SELECT sum(hashoid(oid) # hashtext(xmin::text)) FROM pg_class
+			(SELECT concat(count(*), ':', sum(age('3'::xid)::bigint - age(xmin))) FROM pg_class
 			 WHERE oid >= 16384 AND relkind IN ('r', 'p', 'f') AND (relpersistence = 'p' OR relpersistence = 'u' AND relispartition)))`).Scan(&stamp)
 	return stamp, err
 }
@@ -43,12 +44,23 @@ type Finding struct {
 // refreshAtOnce bounds the locks that one transaction of an audit holds.
 const refreshAtOnce = 100
 
+// Scope narrows an audit to what changes the CatalogStamp. The zero Scope covers everything.
+type Scope struct {
+	// since is the oldest transaction that the last audit may not have seen, and suspects has the tables that it could not publish.
+	since    *uint32
+	suspects []uint32
+}
+
 // Audit holds the catalog against the descriptions, and publishes again the tables that differ.
-// It fails with PostgreSQL's lock time-out while Satchel's own tables are locked.
-func Audit(ctx context.Context, conn *pgx.Conn) ([]Finding, error) {
-	findings, err := listFindings(ctx, conn)
+// It returns the scope that covers what changes from now on. It fails with PostgreSQL's lock
+// time-out while Satchel's own tables are locked.
+func Audit(ctx context.Context, conn *pgx.Conn, scope Scope) (_ []Finding, next Scope, _ error) {
+	if err := conn.QueryRow(ctx, `SELECT xid(pg_snapshot_xmin(pg_current_snapshot()))`).Scan(&next.since); err != nil {
+		return nil, next, err
+	}
+	findings, err := listFindings(ctx, conn, scope)
 	if err != nil {
-		return nil, err
+		return nil, next, err
 	}
 	// Tables that have traded names must change together, so groups are tried first.
 	for group := range slices.Chunk(findings, refreshAtOnce) {
@@ -58,14 +70,15 @@ func Audit(ctx context.Context, conn *pgx.Conn) ([]Finding, error) {
 		for i := range group {
 			err := refreshLate(ctx, conn, group[i:i+1])
 			if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
-				return nil, err
+				return nil, next, err
 			}
 			if err != nil {
+				next.suspects = append(next.suspects, group[i].OID)
 				group[i].Fault = tableFault("cannot publish "+group[i].Name()+" as it now is", err)
 			}
 		}
 	}
-	return findings, nil
+	return findings, next, nil
 }
 
 // Name is the table's name as the map spells it.
@@ -76,7 +89,7 @@ func (f Finding) Name() string {
 	return f.Table.Path[0]
 }
 
-func listFindings(ctx context.Context, conn *pgx.Conn) (findings []Finding, err error) {
+func listFindings(ctx context.Context, conn *pgx.Conn, scope Scope) (findings []Finding, err error) {
 	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		// The time-out is below PostgreSQL's for deadlocks, so a restore is never the one to lose.
 		if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '250ms'`); err != nil {
@@ -85,7 +98,7 @@ func listFindings(ctx context.Context, conn *pgx.Conn) (findings []Finding, err 
 		if err := requireOrigin(ctx, tx); err != nil {
 			return err
 		}
-		rows, _ := tx.Query(ctx, `SELECT rel, path, shy, missing FROM satchel_private.audit() ORDER BY rel`)
+		rows, _ := tx.Query(ctx, `SELECT rel, path, shy, missing FROM satchel_private.audit($1, $2) ORDER BY rel`, scope.since, scope.suspects)
 		findings, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (f Finding, err error) {
 			err = row.Scan(&f.OID, &f.Table.Path, &f.Table.Shy, &f.Missing)
 			return f, err

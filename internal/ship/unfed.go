@@ -26,4 +26,3 @@ func (r *route) unfed() (why *wire.Refusal, since time.Time) {
 		Remedy: fmt.Sprintf("at %q, %s", r.Name, table.Fault.Remedy),
 	}, audit.Since
 }
-

@@ -13,7 +13,9 @@ BEGIN
                              CASE WHEN c.relispartition THEN satchel_private.path(c.oid) END,
                              CASE WHEN c.relkind = 'p' AND c.oid = target THEN satchel_private.unlogged_partitions(c.oid) END)
             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY (relations)
-            UNION ALL SELECT concat(attnum, ' ', xmin) FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0
+            -- What a generated column relies on can change with the server's libraries, which takes a restart.
+            UNION ALL SELECT concat(attnum, ' ', xmin, ' ', CASE WHEN attgenerated <> '' THEN extract(epoch FROM pg_postmaster_start_time()) END)
+                      FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0
             UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_attrdef WHERE adrelid = ANY (relations)
             UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_constraint WHERE conrelid = ANY (relations)
             UNION ALL SELECT concat(indexrelid, ' ', xmin, ' ', (SELECT relname FROM pg_class WHERE oid = indexrelid))
@@ -90,13 +92,31 @@ LANGUAGE sql IMMUTABLE AS $$
         WHERE jsonb_path_query_array(before, path) <> jsonb_path_query_array(after, path))
 $$;
 
+-- Returns those of the tables that are not published as they now are. The settings are those of refresh.
+CREATE OR REPLACE FUNCTION satchel_private.audit_tables(tables oid[]) RETURNS TABLE (rel oid, path text[], shy boolean, missing boolean)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    SELECT id, coalesce(nullif(satchel_private.path(id), '{}'), ARRAY(SELECT jsonb_array_elements_text(p.entry #> '{table,path}'))),
+           satchel_private.is_shy(id), NOT EXISTS (SELECT FROM pg_class WHERE oid = id)
+    FROM unnest(tables) AS id
+    LEFT JOIN satchel_private.published p ON p.rel = id::regclass
+    LEFT JOIN satchel_private.audited a ON a.rel = id
+    WHERE CASE WHEN p.rel IS NULL THEN satchel_private.is_primary(id)
+               ELSE a.rel IS NULL OR a.checksum <> satchel_private.catalog_checksum(id, a.relations, a.types) END;
+END $$;
+
 -- Returns the tables that are not published as they now are, and so must be refreshed.
--- The settings are those of refresh, for the same reason.
-CREATE OR REPLACE FUNCTION satchel_private.audit() RETURNS TABLE (rel oid, path text[], shy boolean, missing boolean)
+-- With since, it looks only at the suspects, and where a transaction from that one on may have
+-- created, dropped, renamed, rewritten or unpublished a table.
+CREATE OR REPLACE FUNCTION satchel_private.audit(since xid, suspects oid[]) RETURNS TABLE (rel oid, path text[], shy boolean, missing boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 #variable_conflict use_column
+DECLARE
+    candidates oid[];
 BEGIN
     -- Options that were changed, if only for a while, may have kept any table's rows out of the log.
     IF NOT EXISTS (
@@ -109,15 +129,10 @@ BEGIN
     END IF;
     -- A replica that has been away for longer keeps such a table, and reports it.
     DELETE FROM satchel_private.unpublished WHERE at < now() - interval '1 year';
-    RETURN QUERY
-    SELECT p.rel::oid, ARRAY(SELECT jsonb_array_elements_text(p.entry #> '{table,path}')), (p.entry #> '{table,shy}')::boolean IS TRUE,
-           NOT EXISTS (SELECT FROM pg_class WHERE oid = p.rel)
-    FROM satchel_private.published p LEFT JOIN satchel_private.audited a ON a.rel = p.rel
-    WHERE a.rel IS NULL OR a.checksum <> satchel_private.catalog_checksum(a.rel, a.relations, a.types)
-    UNION ALL
-    SELECT t.rel, satchel_private.path(t.rel), satchel_private.is_shy(t.rel), false
-    FROM (SELECT rel FROM satchel_private.user_table WHERE logged
-          EXCEPT SELECT rel::oid FROM satchel_private.published
-          EXCEPT SELECT rel::oid FROM satchel_private.replica OFFSET 0) t
-    WHERE satchel_private.is_primary(t.rel);
+    candidates := ARRAY(
+        SELECT oid FROM pg_class WHERE oid >= 16384 AND (relkind = 'p' OR relkind = 'r' AND (since IS NULL OR age(xmin) <= age(since)))
+        UNION SELECT unnest(suspects)
+        UNION (SELECT rel::oid FROM satchel_private.published
+               EXCEPT SELECT rel FROM satchel_private.audited a WHERE EXISTS (SELECT FROM pg_publication_rel WHERE oid = a.membership)));
+    RETURN QUERY SELECT * FROM satchel_private.audit_tables(candidates);
 END $$;

@@ -29,7 +29,7 @@ BEGIN
         UNION ALL SELECT partexprs::text FROM pg_partitioned_table WHERE partrelid IN (SELECT pg_partition_ancestors(rel))) AS t(tree);
     types := ARRAY(SELECT type FROM satchel_private.types_under(extra_types
         || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0)
-        || ARRAY(SELECT m[1]::oid FROM regexp_matches(trees, ':\w*result\w*type (\d+)', 'g') AS m)));
+        || ARRAY(SELECT m[1]::oid FROM regexp_matches(trees, ':(?:\w*result\w*|const)type (\d+)', 'g') AS m)));
     -- The owner of a domain or composite type can add a check to it at any moment, without locking the table.
     IF EXISTS (SELECT FROM pg_type t JOIN pg_roles r ON r.oid = t.typowner WHERE t.oid = ANY (types) AND t.typtype IN ('d', 'c') AND NOT r.rolsuper) THEN
         RETURN true;

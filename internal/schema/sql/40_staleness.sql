@@ -11,13 +11,14 @@ EXCEPTION WHEN insufficient_privilege THEN
 END $$;
 
 -- The clock may have been set back since a stream was fresh, and the machine may have
--- restarted; so this takes the longer of both measures. A time in the future proves nothing.
+-- restarted; so this takes the longer of both measures. A time in the future proves nothing,
+-- and neither does one that a restore has brought back ahead of the tables' rows.
 CREATE OR REPLACE FUNCTION satchel_private.age(fresh_at timestamptz, fresh_uptime float8) RETURNS interval
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     by_clock interval := clock_timestamp() - fresh_at;
 BEGIN
-    IF by_clock >= interval '0' THEN
+    IF by_clock >= interval '0' AND satchel_private.is_installed() THEN
         RETURN greatest(by_clock, justify_hours((satchel_private.uptime() - fresh_uptime) * interval '1 s'));
     END IF;
     RETURN interval '36500 days';
