@@ -52,4 +52,10 @@ func (i instance) name() string {
 	return name
 }
 
+func (i instance) nonce() string {
+	_, rest, _ := strings.Cut(string(i), "@")
+	nonce, _, _ := strings.Cut(rest, "@")
+	return nonce
+}
+
 func (i instance) address() string { return string(i[strings.LastIndexByte(string(i), '@')+1:]) }

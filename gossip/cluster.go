@@ -1,10 +1,13 @@
 // Package gossip owns membership: which nodes are alive, where they are, and
 // which databases each hosts. Memberlist detects failures; each node's card
-// travels over the peer port and is remembered across restarts.
+// travels over the peer port and is remembered across restarts. Of two
+// nodes that run under one name, or with one database, it fences the later.
 package gossip
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -15,6 +18,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"satchel/internal/disk"
 	"satchel/internal/peer"
 	"satchel/internal/wake"
 )
@@ -37,7 +41,7 @@ type Cluster struct {
 	port *peer.Port
 	list *memberlist.Memberlist
 	log  *slog.Logger
-	path string
+	dir  string
 	wake chan struct{}
 
 	ctx     context.Context // ends at Close
@@ -46,8 +50,11 @@ type Cluster struct {
 	closing sync.Once
 	saving  sync.Mutex // taken before mu
 
-	mu      sync.Mutex
-	roster  *roster
+	mu       sync.Mutex
+	roster   *roster
+	register *register
+	// unasked has the addresses that must be visited before this node takes part.
+	unasked map[string]bool
 	digest  string // of this node's card
 	join    []string
 	doors   map[string]*door
@@ -58,32 +65,57 @@ type Cluster struct {
 // Start begins to gossip and returns without waiting for any peer. A port takes
 // one cluster in its life.
 func Start(o Options) (*Cluster, error) {
-	path := filepath.Join(o.DataDir, memoryFile)
-	past, err := loadMemory(path)
+	past, err := loadMemory(filepath.Join(o.DataDir, memoryFile))
 	if err != nil {
 		return nil, err
 	}
+	runs, err := loadIdentity(filepath.Join(o.DataDir, identityFile), past.Members)
+	if err != nil {
+		return nil, err
+	}
+	peers := slices.Clone(o.Join)
+	for _, member := range past.Members {
+		peers = append(peers, member.Address)
+	}
 	address := o.Advertise
 	if address == "" {
-		peers := slices.Clone(o.Join)
-		for _, member := range past.Members {
-			peers = append(peers, member.Address)
-		}
 		address = ownAddress(o.Port.Addr(), peers)
 	}
 	c := &Cluster{
-		self: newInstance(o.Card.Name, address), port: o.Port, log: o.Log, path: path, wake: make(chan struct{}, 1),
-		digest: o.Card.digest(), join: o.Join, doors: map[string]*door{},
+		self: newInstance(o.Card.Name, address), port: o.Port, log: o.Log, dir: o.DataDir, wake: make(chan struct{}, 1),
+		digest: o.Card.digest(), join: o.Join, doors: map[string]*door{}, unasked: map[string]bool{},
 	}
 	c.roster = newRoster(c.self, o.Card, past)
+	c.register = newRegister(c.self, o.Card.Databases, runs, time.Now().Round(0))
+	c.record()
+	// If this is a copy, its original is at the last run's address, or even at its own.
+	for _, known := range append(peers, address, cmp.Or(runs.Last.address(), address)) {
+		c.askBeforeOpening(known)
+	}
+	if err := o.Port.Guard(string(c.self), c.admit); err != nil {
+		return nil, err
+	}
 	if err := c.startMemberlist(o); err != nil {
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	o.Port.Exempt(cardPath)
+	o.Port.Exempt(livingPath)
 	peer.Serve(o.Port, cardPath, c.greet)
+	peer.Serve(o.Port, livingPath, c.living)
+	c.tasks.Go(c.open)
 	c.tasks.Go(c.tend)
 	c.log.Info("gossip started", "advertise", address)
 	return c, nil
+}
+
+// record adds this run to data_dir before any peer hears of it. A full disk does not stop the node.
+func (c *Cluster) record() {
+	c.register.own.Recorded = true
+	if err := disk.WriteJSON(filepath.Join(c.dir, identityFile), c.register.identity()); err != nil {
+		c.register.own.Recorded = false
+		c.log.Warn("cannot write to data_dir", "error", err)
+	}
 }
 
 // Close tells the peers that this node is going down, and stops. It comes before
@@ -120,7 +152,7 @@ func (c *Cluster) Member(name string) (Member, bool) {
 }
 
 // Host returns the node that hosts a database: the live one, or else the one
-// seen last. It fails if none is known, or if two live nodes claim it.
+// seen last. It fails if none is known. A fenced node hosts nothing for the others.
 func (c *Cluster) Host(database string) (Member, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -135,18 +167,17 @@ func (c *Cluster) dialable(member Member) Member {
 	return member
 }
 
-// Problems has a sentence, with its remedy, for each node name or database name
-// that two live nodes claim, and for each peer with another secret or version.
+// Problems has a sentence, with its remedy, for each peer with another secret or version.
 func (c *Cluster) Problems() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	problems := append(c.roster.problems(time.Now()), c.refusals()...)
+	problems := c.refusals()
 	slices.Sort(problems)
 	return slices.Compact(problems)
 }
 
-// Changed returns a channel that is closed at the next change of members, their
-// cards or their addresses. Take it before reading what it guards.
+// Changed returns a channel that is closed at the next change of members, their cards,
+// their addresses or this node's standing. Take it before reading what it guards.
 func (c *Cluster) Changed() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -162,6 +193,7 @@ func (c *Cluster) SetCard(card Card) {
 			return false
 		}
 		r.card, c.digest = card, digest
+		c.register.own.Databases = card.Databases
 		for who := range r.sightings {
 			c.door(who.address()).due = true
 		}
@@ -187,7 +219,7 @@ func (c *Cluster) Forget(name string) error {
 	if member, known := c.Member(name); known && !member.Alive {
 		ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
 		defer cancel()
-		if reply, err := c.ask(ctx, member.Address); err == nil && reply.Card.Name == name {
+		if found := c.look(ctx, anyoneAt(member.Address)); found.resident != nil && found.resident.name() == name {
 			return errAlive(member)
 		}
 	}
@@ -199,6 +231,7 @@ func (c *Cluster) Forget(name string) error {
 	if err != nil {
 		return err
 	}
+	c.revise(func(r *register) { r.forget(name) })
 	return c.save()
 }
 
@@ -208,7 +241,7 @@ func (c *Cluster) update(change func(*roster) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	news := change(c.roster)
-	moved, rivalry := c.roster.settle(time.Now())
+	moved := c.roster.settle(time.Now())
 	for _, member := range moved {
 		if member.Alive {
 			c.log.Info("peer is alive", "peer", member.Name, "address", member.Address)
@@ -216,12 +249,7 @@ func (c *Cluster) update(change func(*roster) bool) {
 			c.log.Warn("peer is down", "peer", member.Name, "address", member.Address)
 		}
 	}
-	if rivalry {
-		for name := range c.roster.rivals {
-			c.log.Error("two nodes share a name", "error", c.roster.rivalry(name))
-		}
-	}
-	if news || rivalry || len(moved) > 0 {
+	if news || len(moved) > 0 {
 		c.unsaved = true
 		c.changed.Fire()
 	}
@@ -237,9 +265,11 @@ func (c *Cluster) save() error {
 	}
 	c.unsaved = false // after a failure, the next change or refresh tries again
 	m := memory{Members: c.roster.list(time.Now()), Forgotten: slices.Sorted(maps.Keys(c.roster.forgotten))}
+	runs := c.register.identity()
 	c.mu.Unlock()
 	m.Members = slices.DeleteFunc(m.Members, func(member Member) bool { return member.Name == c.self.name() })
-	if err := m.save(c.path); err != nil {
+	err := errors.Join(disk.WriteJSON(filepath.Join(c.dir, identityFile), runs), m.save(filepath.Join(c.dir, memoryFile)))
+	if err != nil {
 		return fmt.Errorf("remember the peers: %w", err)
 	}
 	return nil

@@ -72,7 +72,7 @@ func TestAddressChangeAfterACrash(t *testing.T) {
 		b.o.Listen = listen
 		a.awaitHost("b", b.start().address())
 		awaitView("a b", b)
-		if problems := append(a.Problems(), b.Problems()...); len(problems) > 0 {
+		if problems := append(a.problems(), b.problems()...); len(problems) > 0 {
 			t.Fatalf("a restart is taken for a second node: %q", problems)
 		}
 	}
@@ -162,12 +162,13 @@ func TestDatagramsAreEncrypted(t *testing.T) {
 func TestNamesTakenTwice(t *testing.T) {
 	t.Parallel()
 	a := newNode(t, "a").start()
-	b, twin := newNode(t, "b", a).start(), newNode(t, "b", a).start()
+	b := newNode(t, "b", a).start()
+	awaitView("a b", a, b)
+	twin := newNode(t, "b", a).start()
 	for _, n := range []*node{a, b, twin} {
 		n.awaitProblem(`both named "b"`)
 	}
-	_, err := a.Host("b")
-	requireError(t, err, `both named "b"`)
+	a.awaitHost("b", b.address())
 	twin.crash()
 	a.awaitHost("b", b.address())
 
@@ -176,6 +177,8 @@ func TestNamesTakenTwice(t *testing.T) {
 	c.start()
 	a.awaitProblem(`nodes b and c each have a database named "b"`)
 	b.stop()
+	awaitView("a -b", a)
+	a.awaitTakeOver("b", "c")
 	a.awaitHost("b", c.address())
 }
 

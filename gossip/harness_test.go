@@ -154,10 +154,18 @@ func (n *node) awaitHost(database, address string) {
 	})
 }
 
+func (n *node) problems() []string {
+	problems := n.Problems()
+	for _, fenced := range n.Fenced() {
+		problems = append(problems, fenced.Error)
+	}
+	return problems
+}
+
 func (n *node) awaitProblem(words string) {
 	n.t.Helper()
 	testdb.Eventually(n.t, func() error {
-		if got := n.Problems(); !slices.ContainsFunc(got, func(p string) bool { return strings.Contains(p, words) }) {
+		if got := n.problems(); !slices.ContainsFunc(got, func(p string) bool { return strings.Contains(p, words) }) {
 			return fmt.Errorf("the problems are %q, want %q", got, words)
 		}
 		return nil

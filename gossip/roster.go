@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -14,12 +13,12 @@ import (
 var ErrUnknownNode = errors.New("no such node")
 
 // sighting is an instance that gossip holds to be alive. Gossip goes on saying
-// so for a while after a crash, so only one that has shown its card counts.
+// so for a while after a crash, so only one that has shown its card counts,
+// and the card is taken only from a run that the register has admitted.
 type sighting struct {
-	digest      string // as gossiped
-	card        *Card
-	cardDigest  string
-	first, last time.Time // when it answered
+	digest     string // as gossiped
+	card       *Card
+	cardDigest string
 }
 
 // roster decides who is a member. It does no I/O and reads no clock.
@@ -29,8 +28,6 @@ type roster struct {
 	sightings map[instance]*sighting
 	members   map[string]Member // the others, dead ones too
 	forgotten map[string]bool
-	// rivals has the addresses of the live nodes that share a name.
-	rivals map[string][]string
 }
 
 func newRoster(self instance, card Card, past memory) *roster {
@@ -67,37 +64,46 @@ func (r *roster) agrees(who instance, digest string) bool {
 }
 
 // answered notes an instance's card. It reports whether the card is news.
-func (r *roster) answered(who instance, card Card, digest string, now time.Time) bool {
+func (r *roster) answered(who instance, card Card, digest string) bool {
 	s := r.sightings[who]
 	if s == nil {
 		return false
 	}
-	if s.card == nil {
-		s.first = now
-	}
 	news := s.card == nil || s.cardDigest != digest
-	s.card, s.cardDigest, s.last = &card, digest, now
+	s.card, s.cardDigest = &card, digest
 	return news
 }
 
-// absent notes who was not found at an address: everyone but answerer, which is
-// empty if nobody answered. Mere silence discredits only an instance with a
-// namesake; the others are left to gossip's more patient judgement.
+// absent notes that a node has answered at an address, so that no other is there.
+// Mere silence is left to gossip's more patient judgement.
 func (r *roster) absent(address string, answerer instance) {
-	for who, s := range r.sightings {
-		if who.address() == address && who != answerer && (answerer != "" || r.hasNamesake(who)) {
-			s.card = nil
+	for who := range r.sightings {
+		if who.address() == address && who != answerer {
+			r.discredit(who)
 		}
 	}
 }
 
-func (r *roster) hasNamesake(who instance) bool {
-	for other, s := range r.sightings {
-		if other != who && s.card != nil && other.name() == who.name() {
-			return true
-		}
+// discredit stops counting an instance, whatever gossip says of it.
+func (r *roster) discredit(who instance) {
+	if s := r.sightings[who]; s != nil {
+		s.card = nil
 	}
-	return who.name() == r.card.Name
+}
+
+// reinstate undoes the membership of a run that was taken in before it was fenced.
+// The first is then sought at its own address again.
+func (r *roster) reinstate(first, later claim, seen time.Time) {
+	member, known := r.members[later.name()]
+	if !known || member.Address != later.address() || !slices.Equal(member.Databases, later.Databases) {
+		return
+	}
+	if later.name() != first.name() {
+		delete(r.members, later.name())
+		return
+	}
+	member.Address, member.Databases, member.LastSeen = first.address(), first.Databases, seen
+	r.members[member.Name] = member
 }
 
 func (r *roster) counts(who instance) bool {
@@ -109,63 +115,36 @@ func (r *roster) counts(who instance) bool {
 func (r *roster) doubts() []string {
 	var addresses []string
 	for who, s := range r.sightings {
-		if s.card == nil || s.digest != s.cardDigest || r.hasNamesake(who) {
+		if s.card == nil || s.digest != s.cardDigest {
 			addresses = append(addresses, who.address())
 		}
 	}
 	return addresses
 }
 
-// settle brings members and rivals up to date with the sightings. It returns
-// the members that came, went or moved, and whether the rivals changed.
-func (r *roster) settle(now time.Time) (moved []Member, rivalry bool) {
-	live := map[string][]instance{}
+// settle brings the members up to date with the sightings, and returns those that came, went or moved.
+func (r *roster) settle(now time.Time) (moved []Member) {
+	live := map[string]Member{}
 	for who, s := range r.sightings {
-		if s.card != nil {
-			live[who.name()] = append(live[who.name()], who)
+		if s.card != nil && who.name() != r.card.Name {
+			live[who.name()] = Member{*s.card, who.address(), true, now}
 		}
 	}
 	for name, member := range r.members {
-		if member.Alive && live[name] == nil {
+		if member.Alive && !live[name].Alive {
 			member.Alive, member.LastSeen = false, now
 			r.members[name] = member
 			moved = append(moved, member)
 		}
 	}
-	rivals := map[string][]string{}
-	for name, runs := range live {
-		runs = r.contemporaries(runs)
-		if name == r.card.Name {
-			runs = append([]instance{r.self}, runs...)
-		}
-		if len(runs) > 1 {
-			for _, who := range runs {
-				rivals[name] = append(rivals[name], who.address())
-			}
-		}
-		if runs[0] == r.self {
-			continue
-		}
-		old, member := r.members[name], Member{*r.sightings[runs[0]].card, runs[0].address(), true, now}
-		if !old.Alive || old.Address != member.Address {
+	for name, member := range live {
+		if old := r.members[name]; !old.Alive || old.Address != member.Address {
 			moved = append(moved, member)
 		}
 		r.members[name] = member
 		delete(r.forgotten, name)
 	}
-	rivalry = !maps.EqualFunc(r.rivals, rivals, slices.Equal)
-	r.rivals = rivals
-	return moved, rivalry
-}
-
-// contemporaries keeps the newest run of a name and those that have answered
-// since it appeared, oldest first. The rest are its predecessors.
-func (r *roster) contemporaries(runs []instance) []instance {
-	slices.SortFunc(runs, func(a, b instance) int {
-		return cmp.Or(r.sightings[a].first.Compare(r.sightings[b].first), cmp.Compare(a, b))
-	})
-	newest := r.sightings[runs[len(runs)-1]]
-	return slices.DeleteFunc(runs, func(who instance) bool { return r.sightings[who].last.Before(newest.first) })
+	return moved
 }
 
 // list returns every member and this node, by name.
@@ -180,49 +159,22 @@ func (r *roster) list(now time.Time) []Member {
 	return members
 }
 
+// host picks among the nodes that list a database. No two admitted runs do, so a
+// second live one can only be this node, fenced.
 func (r *roster) host(database string, now time.Time) (Member, error) {
 	var last Member
-	var live []string
 	for _, member := range r.list(now) {
 		if !slices.Contains(member.Databases, database) {
 			continue
 		}
-		if member.Alive {
-			last, live = member, append(live, member.Name)
-		} else if !last.Alive && (last.Name == "" || member.LastSeen.After(last.LastSeen)) {
+		if member.Alive || !last.Alive && (last.Name == "" || member.LastSeen.After(last.LastSeen)) {
 			last = member
 		}
 	}
-	switch {
-	case last.Name == "":
+	if last.Name == "" {
 		return Member{}, fmt.Errorf("no known node hosts database %q; start its node, or check the name's spelling and the join setting", database)
-	case len(live) > 1:
-		return Member{}, fmt.Errorf("nodes %s each have a database named %q; names are unique in the cluster, so change [databases] on all but one",
-			strings.Join(live, " and "), database)
-	case r.rivals[last.Name] != nil && last.Name != r.card.Name:
-		return Member{}, errors.New(r.rivalry(last.Name))
 	}
 	return last, nil
-}
-
-func (r *roster) rivalry(name string) string {
-	return fmt.Sprintf("the nodes at %s are both named %q; stop one, or give it another name",
-		strings.Join(slices.Sorted(slices.Values(r.rivals[name])), " and "), name)
-}
-
-func (r *roster) problems(now time.Time) []string {
-	var problems []string
-	for name := range r.rivals {
-		problems = append(problems, r.rivalry(name))
-	}
-	for _, member := range r.list(now) {
-		for _, database := range member.Databases {
-			if _, err := r.host(database, now); err != nil {
-				problems = append(problems, err.Error())
-			}
-		}
-	}
-	return problems
 }
 
 func (r *roster) forget(name string) error {

@@ -24,12 +24,20 @@ type greeting struct {
 	Instance instance `json:"instance"`
 	Digest   string   `json:"digest"`
 	Card     Card     `json:"card,omitzero"`
+	// The first release sends none of the rest. Known has the runs that the sender
+	// has accepted, and Welcome says in an answer that the visitor is one of them.
+	Claim   *claim  `json:"claim,omitempty"`
+	Fences  fences  `json:"fences,omitempty"`
+	Known   []claim `json:"known,omitempty"`
+	Welcome bool    `json:"welcome,omitempty"`
 }
 
 // door is what is known of one address.
 type door struct {
 	busy     bool
-	due      bool     // to be visited even if all seems well
+	due      bool // to be visited even if all seems well
+	visited  bool
+	wary     bool     // its node has not accepted this one
 	resident instance // who answered last
 	trouble  error    // of the last visit
 }
@@ -75,6 +83,12 @@ func (c *Cluster) claimVisits() []string {
 		}
 	}
 	sought = slices.DeleteFunc(sought, func(address string) bool { return c.roster.counts(c.door(address).resident) })
+	for address, d := range c.doors {
+		// This is also how a fenced node shows that it runs, and hears when it may come in.
+		if d.resident != c.self && c.roster.counts(d.resident) && (d.wary || c.register.isFenced(c.register.own)) {
+			sought = append(sought, address)
+		}
+	}
 	for _, address := range append(sought, c.roster.doubts()...) {
 		c.door(address).due = true
 	}
@@ -85,7 +99,7 @@ func (c *Cluster) claimVisits() []string {
 		case d.due:
 			d.busy, d.due = true, false
 			visits = append(visits, address)
-		case !c.roster.counts(d.resident):
+		case !c.roster.counts(d.resident) && len(c.unasked) == 0:
 			delete(c.doors, address)
 		}
 	}
@@ -94,7 +108,10 @@ func (c *Cluster) claimVisits() []string {
 
 // greet answers a visitor, and visits back if gossip has not brought its news,
 // as when a firewall drops UDP.
-func (c *Cluster) greet(_ context.Context, visitor greeting) (greeting, error) {
+func (c *Cluster) greet(ctx context.Context, visitor greeting) (greeting, error) {
+	if visitor.Claim != nil && c.ctx.Err() == nil {
+		c.meet(ctx, visitor)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() != nil {
@@ -103,12 +120,20 @@ func (c *Cluster) greet(_ context.Context, visitor greeting) (greeting, error) {
 	if visitor.Instance != "" && !c.roster.agrees(visitor.Instance, visitor.Digest) {
 		c.door(visitor.Instance.address()).due = true
 	}
-	return greeting{c.self, c.digest, c.roster.card}, nil
+	reply := c.introduction()
+	reply.Card = c.roster.card
+	reply.Welcome = c.register.admitted[visitor.Instance] && !c.register.isFenced(c.register.own)
+	return reply, nil
+}
+
+// introduction needs the lock.
+func (c *Cluster) introduction() greeting {
+	return greeting{Instance: c.self, Digest: c.digest, Claim: new(c.register.own), Fences: c.register.fences, Known: c.register.known()}
 }
 
 func (c *Cluster) ask(ctx context.Context, address string) (greeting, error) {
 	c.mu.Lock()
-	hello := greeting{Instance: c.self, Digest: c.digest}
+	hello := c.introduction()
 	c.mu.Unlock()
 	return peer.Call[greeting, greeting](ctx, c.port, address, cardPath, hello)
 }
@@ -118,6 +143,9 @@ func (c *Cluster) visit(address string) {
 	ctx, cancel := context.WithTimeout(c.ctx, visitTimeout)
 	defer cancel()
 	reply, err := c.ask(ctx, address)
+	if err == nil {
+		c.meet(ctx, reply)
+	}
 	c.mu.Lock()
 	stranger := err == nil && !c.roster.agrees(reply.Instance, reply.Digest)
 	c.mu.Unlock()
@@ -134,8 +162,15 @@ func (c *Cluster) visit(address string) {
 			c.log.Warn("cannot reach a peer; retrying", "address", address, "error", err)
 		}
 		d.busy, d.resident, d.trouble = false, reply.Instance, err
-		r.absent(address, reply.Instance)
-		return r.answered(reply.Instance, reply.Card, reply.Digest, time.Now())
+		d.visited, d.wary = true, reply.Claim != nil && !reply.Welcome
+		opens := c.unasked[address] && len(c.unasked) == 1
+		delete(c.unasked, address)
+		c.noteWelcome()
+		if reply.Instance != "" {
+			r.absent(address, reply.Instance)
+		}
+		news := c.register.admitted[reply.Instance] && r.answered(reply.Instance, reply.Card, reply.Digest)
+		return news || opens
 	})
 }
 

@@ -88,7 +88,7 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 			return a.Ticket, outcome, timedOut(a.Key, awaited)
 		case outcome.Verdict == ledger.Recovering:
 			awaited = "the nodes " + strings.Join(outcome.Awaited, ", ") + " to confirm that their earlier holders have ended, " +
-				"as the voters have lost their state; start those nodes, or forget any that is gone for good"
+				"as the voters are new or have lost their state; start those nodes and their servers, or forget any that is gone for good"
 		case outcome.Verdict == ledger.Busy && checks < busyChecks && s.hasEnded(ctx, outcome.Holder):
 			checks++
 			continue
@@ -101,8 +101,17 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 	}
 }
 
+// catchUp makes the database ready for a holder.
 func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledger.Positions) error {
-	if err := s.o.Replication.Await(ctx, ticket.Txn.Database, after); err != nil {
+	database := ticket.Txn.Database
+	if err := s.databases[database].remember(ctx); err != nil {
+		return fmt.Errorf("the Satchel node cannot write to its database %s: %w", database, err)
+	}
+	// After a restore, this holder's commit could otherwise hide behind a position that was undone.
+	if err := s.o.Replication.Overtake(ctx, database, after[database]); err != nil {
+		return timedOut(ticket.Key, fmt.Sprintf("its own database: %v", err))
+	}
+	if err := s.o.Replication.Await(ctx, database, after); err != nil {
 		return timedOut(ticket.Key, fmt.Sprintf("an earlier holder's data: %v", err))
 	}
 	return nil

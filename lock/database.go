@@ -70,13 +70,24 @@ func (d *database) track(id ledger.Txn, adopted bool) *transaction {
 	if t == nil {
 		t = &transaction{id: id, adopted: adopted, held: map[string]int64{},
 			turn: make(chan struct{}, 1), decoded: make(chan struct{}), finished: make(chan struct{})}
-		d.txns[id], d.byXID[uint32(id.XID)] = t, t
+		d.txns[id] = t
+		if other := d.byXID[uint32(id.XID)]; !adopted || other == nil || other.adopted {
+			d.byXID[uint32(id.XID)] = t
+		}
 		if len(d.txns) == 1 {
 			wake.Nudge(d.stirred)
 		}
 	}
 	t.claimed = t.claimed || adopted
 	return t
+}
+
+// isErased reports whether a transaction has called since that has t's ID, which a server
+// hands out again after a crash or restore. Its process ID may well be the same too.
+// It needs the mutex.
+func (d *database) isErased(t *transaction) bool {
+	caller := d.byXID[uint32(t.id.XID)]
+	return t.adopted && caller != nil && !caller.adopted && caller.id.XID == t.id.XID
 }
 
 func (d *database) untrack(t *transaction, failure error) {

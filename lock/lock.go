@@ -38,6 +38,9 @@ type Replication interface {
 	// its position, passing over origins that it replicates nothing from. If ctx ends
 	// first, the error names a stream that is behind, and says how it is doing.
 	Await(ctx context.Context, replica string, positions map[string]change.Position) error
+	// Overtake returns once all of a local origin's later commits will lie past a position.
+	// A database that was restored to before it gets a new epoch for that.
+	Overtake(ctx context.Context, database string, at change.Position) error
 	// Acknowledged is what every replica of a local origin durably holds.
 	Acknowledged(database string) change.Position
 }
@@ -50,9 +53,11 @@ type Options struct {
 	Name, DataDir string
 	Voters        []string
 	// Databases has the URL of each local database, by name.
-	Databases   map[string]string
-	Port        *peer.Port
-	Members     func() []Member
+	Databases map[string]string
+	Port      *peer.Port
+	Members   func() []Member
+	// Admitted returns nil if this node may take part in the cluster. It may wait to find out.
+	Admitted    func(context.Context) error
 	Replication Replication
 	Log         *slog.Logger
 }
@@ -95,7 +100,7 @@ func Start(o Options) (_ *Service, err error) {
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.attempts.Store(uint64(time.Now().UnixNano()))
 	s.quorum = quorum.Start(quorum.Options{Name: o.Name, Dir: filepath.Join(o.DataDir, "raft"), Port: o.Port,
-		Voters: o.Voters, Members: o.Members, Past: s.past, Log: o.Log})
+		Voters: o.Voters, Members: o.Members, Admitted: o.Admitted, Past: s.past, Log: o.Log})
 
 	endpoint.Handle(s.endpoint, "lock", s.lock)
 	endpoint.Handle(s.endpoint, "current_position", s.currentPosition)
@@ -156,6 +161,9 @@ func (s *Service) Committed(database string, xid uint32, at change.Position) {
 
 // SetVoters takes up an edited file.
 func (s *Service) SetVoters(names []string) { s.quorum.SetVoters(names) }
+
+// DiscardVote gives up the voter's state of a data_dir that has gone back in time.
+func (s *Service) DiscardVote() error { return s.quorum.Discard() }
 
 // Leader names the voters' leader, or is empty while this node knows of none.
 func (s *Service) Leader() string { return s.quorum.Leader() }

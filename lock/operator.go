@@ -44,7 +44,7 @@ func (s *Service) Locks(ctx context.Context) ([]status.Lock, error) {
 }
 
 // Break frees a key. If the holder's site answers, it ends the holder's session,
-// and no guarantee is lost. Otherwise the key is taken from the holder, and its
+// and no guarantee is lost. Only from a site that is silent is the key taken, and its
 // next holders no longer wait for what silent sites wrote under it.
 func (s *Service) Break(ctx context.Context, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*commandTimeout)
@@ -64,6 +64,9 @@ func (s *Service) Break(ctx context.Context, key string) error {
 	}
 	holder := queue[0].Txn
 	switch ended, err := s.checkAt(ctx, siteTimeout, checkRequest{Txn: holder, Terminate: true}); {
+	case err != nil && (len(s.quorum.Silent(ctx, []string{holder.Node})) == 0 || ctx.Err() != nil):
+		return fmt.Errorf("the key %q stays with %s: that node answers, but has not released it: %w; "+
+			"try again once `satchel status` shows its database served, or, to take the key by force, stop that node first", key, holder, err)
 	case err != nil:
 		return s.force(ctx, &ledger.Break{Key: key, Token: queue[0].Token, Silent: []string{holder.Node}})
 	case !ended:

@@ -78,7 +78,7 @@ func (s *Service) look(ctx context.Context, d *database, txns []*transaction, th
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for i, t := range txns {
-		if fates[i] == inProgress || t.ended {
+		if t.ended || fates[i] == inProgress && !d.isErased(t) {
 			continue
 		}
 		t.ended = true

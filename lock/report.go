@@ -3,6 +3,7 @@ package lock
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -36,13 +37,28 @@ func (s *Service) publish(ctx context.Context, d *database) {
 func (s *Service) introduce(ctx context.Context, d *database) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	var past quorum.Past
-	if err := d.pool.QueryRow(ctx, `SELECT CASE WHEN EXISTS (SELECT FROM satchel_private.lock_past) THEN $1 ELSE $2 END`,
-		quorum.Veteran, quorum.Newcomer).Scan(&past); err != nil {
+	past, err := d.readPast(ctx)
+	if err != nil {
 		return err
 	}
 	d.change(func() { d.past = past })
 	return s.endpoint.Publish(ctx, d.name)
+}
+
+// readPast also answers for a database that has never been prepared.
+func (d *database) readPast(ctx context.Context) (quorum.Past, error) {
+	var found bool
+	err := d.pool.QueryRow(ctx, `SELECT to_regclass('satchel_private.lock_past') IS NOT NULL`).Scan(&found)
+	if err == nil && found {
+		err = d.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM satchel_private.lock_past)`).Scan(&found)
+	}
+	switch {
+	case err != nil:
+		return quorum.Unsure, err
+	case found:
+		return quorum.Veteran, nil
+	}
+	return quorum.Newcomer, nil
 }
 
 func (d *database) recall() quorum.Past {
@@ -64,7 +80,7 @@ func (s *Service) past() quorum.Past {
 	return past
 }
 
-// remember notes in a database that there is a cluster.
+// remember notes in a database that there is a cluster. No key is handed out there before that.
 func (d *database) remember(ctx context.Context) error {
 	if d.recall() != quorum.Newcomer {
 		return nil
@@ -93,20 +109,19 @@ func (s *Service) reportOnce(ctx context.Context) error {
 	defer cancel()
 	acknowledged := ledger.Positions{}
 	for name := range s.databases {
-		if at := s.o.Replication.Acknowledged(name); !at.IsZero() {
-			acknowledged[name] = at
-		}
+		acknowledged[name] = s.o.Replication.Acknowledged(name)
 	}
-	txns, awaited, err := s.quorum.Report(ctx, acknowledged)
+	briefing, err := s.quorum.Report(ctx, acknowledged)
 	if err != nil {
 		return err
 	}
-	for _, txn := range txns {
+	for _, txn := range briefing.Txns {
 		if d := s.databases[txn.Database]; d != nil {
 			d.track(txn, true)
 		}
 	}
-	if awaited {
+	s.overtake(ctx, briefing.Furthest)
+	if briefing.Awaited {
 		return s.vouch(ctx)
 	}
 	for _, d := range s.databases {
@@ -117,11 +132,30 @@ func (s *Service) reportOnce(ctx context.Context) error {
 	return err
 }
 
+// overtake sees to it that replicas can reach the positions in the ledger, which a
+// database that was restored never did. What fails here is tried at the next report.
+func (s *Service) overtake(ctx context.Context, furthest ledger.Positions) {
+	ctx, cancel := context.WithTimeout(ctx, reportEvery)
+	defer cancel()
+	var checks sync.WaitGroup
+	for name := range s.databases {
+		checks.Go(func() { _ = s.o.Replication.Overtake(ctx, name, furthest[name]) })
+	}
+	checks.Wait()
+}
+
 // vouch tells a ledger that replaces a lost one when this node's holders from
 // before have ended, and how far they wrote.
 func (s *Service) vouch(ctx context.Context) error {
 	written := ledger.Positions{}
 	for name, d := range s.databases {
+		past, err := d.readPast(ctx)
+		if err != nil {
+			return err
+		}
+		if past == quorum.Newcomer {
+			continue // no key was ever held there
+		}
 		if err := d.awaitEarlierHolders(ctx); err != nil {
 			return err
 		}

@@ -34,6 +34,12 @@ func assemble(self string, members []gossip.Member, sites []siteReport, errs []e
 		for _, problem := range sites[i].Problems {
 			report.Problems = append(report.Problems, m.Name+": "+problem)
 		}
+		for _, fenced := range sites[i].Fenced {
+			if !slices.ContainsFunc(report.Fenced, func(f status.Fenced) bool { return f.Name == fenced.Name && f.Address == fenced.Address }) {
+				report.Fenced = append(report.Fenced, fenced)
+				report.Problems = append(report.Problems, fenced.Error)
+			}
+		}
 		for _, s := range sites[i].Streams {
 			streams[streamKey{s.Origin, s.Replica}] = s
 		}

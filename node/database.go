@@ -90,7 +90,7 @@ func (db *database) run(ctx context.Context) {
 	persisting.Go(func() { db.applier.Run(ctx) })
 	for delay := retryEvery; ; {
 		began := time.Now()
-		err := db.session(ctx)
+		err := db.sessionUnlessFenced(ctx)
 		if ctx.Err() != nil {
 			return
 		} else if errors.Is(err, errRemapped) || errors.Is(err, capture.ErrRewound) {

@@ -17,6 +17,7 @@ const forgetPath = "/forget"
 func (n *node) startLocks(c *config.Config) (err error) {
 	n.locks, err = lock.Start(lock.Options{
 		Name: n.name, DataDir: c.DataDir, Voters: c.Voters, Databases: c.Databases, Port: n.port, Replication: replication{n}, Log: n.Log,
+		Admitted: n.cluster.AwaitStanding,
 		Members: func() (members []lock.Member) {
 			for _, m := range n.cluster.Members() {
 				members = append(members, lock.Member{Name: m.Name, Address: m.Address, Alive: m.Alive, Voters: m.Voters})
@@ -36,6 +37,11 @@ func (n *node) BreakLock(ctx context.Context, key string) error { return n.locks
 
 // Forget implements control.Node.
 func (n *node) Forget(ctx context.Context, name string) error {
+	// A clone that takes over the name inherits its locks, as any replacement does.
+	successor, err := n.cluster.TakeOver(ctx, name)
+	if err != nil || successor == name {
+		return err
+	}
 	member, known := n.cluster.Member(name)
 	if known && member.Alive {
 		return n.cluster.Forget(name) // which refuses, and says why
@@ -54,7 +60,7 @@ func (n *node) Forget(ctx context.Context, name string) error {
 			}
 		}
 	}
-	if !known && !knownToVoters {
+	if !known && !knownToVoters && successor == "" {
 		return errors.Join(failures, n.cluster.Forget(name))
 	}
 	return errors.Join(failures, n.forgetHere(name))

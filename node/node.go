@@ -123,6 +123,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer stop()
+	workers.Go(func() { n.followStanding(ctx) })
 	for _, db := range n.databases {
 		workers.Go(func() { db.run(ctx) })
 	}

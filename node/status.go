@@ -26,6 +26,7 @@ type siteReport struct {
 	Streams   []status.Stream   `json:"streams"`
 	Tables    []status.Table    `json:"tables"`
 	Problems  []string          `json:"problems"`
+	Fenced    []status.Fenced   `json:"fenced"`
 	// Backlogs has the queued bytes by origin, then by replica.
 	Backlogs map[string]map[string]int64 `json:"backlogs"`
 }
@@ -38,6 +39,7 @@ func patience(withTables bool) time.Duration {
 }
 
 func (n *node) servePeers() {
+	n.port.Exempt(sitePath)
 	peer.Serve(n.port, sitePath, func(ctx context.Context, withTables bool) (siteReport, error) { return n.site(ctx, withTables), nil })
 }
 
@@ -45,6 +47,7 @@ func (n *node) site(ctx context.Context, withTables bool) siteReport {
 	ctx, cancel := context.WithTimeout(ctx, patience(withTables)/2)
 	defer cancel()
 	site := siteReport{Backlogs: map[string]map[string]int64{}, Problems: slices.Concat(n.cluster.Problems(), n.locks.Problems())}
+	site.Fenced = n.cluster.Fenced()
 	n.mu.Lock()
 	if n.refused != nil {
 		site.Problems = append(site.Problems, "the edited file was refused, and the last one is still in force: "+n.refused.Error())

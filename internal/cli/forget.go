@@ -14,7 +14,8 @@ func forgetCommand() *cli.Command {
 		Usage:     "drop a node that is gone for good",
 		ArgsUsage: "NODE",
 		Description: "Drops the node's vote, its locks and its share of the queue. A live node is refused.\n" +
-			"Take its name and its databases out of every file as well.",
+			"Take its name and its databases out of every file as well.\n" +
+			"If a fenced node is running in its place, that one takes over, and the files stay as they are.",
 		Flags: []cli.Flag{configFlag()},
 		Action: func(c *cli.Context) error {
 			if c.NArg() != 1 {

@@ -25,7 +25,8 @@ func statusCommand() *cli.Command {
 		Usage: "show the cluster's members, streams and tables",
 		Description: "Shows the whole cluster as this node sees it, problems first. STALENESS is an upper bound on the\n" +
 			"age of a copy; LATENCY is how long the last transaction took to arrive, COMMIT AGE how long ago\n" +
-			"it committed. Exit 1 if a stream is offline or blocked, or a database is not being served.",
+			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, or a\n" +
+			"node is fenced.",
 		Flags: []cli.Flag{
 			configFlag(), jsonFlag(),
 			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role", DisableDefaultText: true},
@@ -46,6 +47,9 @@ func showStatus(c *cli.Context, node control.Node) error {
 	} else {
 		printStatus(c.App.Writer, report, c.Bool("tables"), time.Now())
 	}
+	if err == nil && len(report.Fenced) > 0 {
+		return fmt.Errorf("%s fenced", count(len(report.Fenced), "node"))
+	}
 	if troubles := troubles(report); err == nil && len(troubles) > 0 {
 		return fmt.Errorf("%s with streams or databases", count(len(troubles), "problem"))
 	}
@@ -60,14 +64,14 @@ type fullReport struct {
 
 func withoutNulls(r status.Report) fullReport {
 	r.Members, r.Databases, r.Streams = orEmpty(r.Members), orEmpty(r.Databases), orEmpty(r.Streams)
-	r.Disagreements, r.Problems = orEmpty(r.Disagreements), orEmpty(r.Problems)
+	r.Disagreements, r.Problems, r.Fenced = orEmpty(r.Disagreements), orEmpty(r.Problems), orEmpty(r.Fenced)
 	for i := range r.Members {
 		r.Members[i].Databases = orEmpty(r.Members[i].Databases)
 	}
 	return fullReport{r, orEmpty(r.Tables)}
 }
 
-// troubles lists what makes the command fail.
+// troubles lists the faults of databases and streams, which make the command fail.
 func troubles(r status.Report) []string {
 	var lines []string
 	for _, d := range r.Databases {

@@ -46,10 +46,12 @@ func (p *Port) admit(raw net.Conn, config *tls.Config) {
 		_ = raw.Close()
 		return
 	}
+	protocol := Protocol(secured.ConnectionState().NegotiatedProtocol)
 	p.mu.Lock()
-	l := p.listeners[Protocol(secured.ConnectionState().NegotiatedProtocol)]
+	l := p.listeners[protocol]
 	p.mu.Unlock()
-	if c := p.adopt(secured); l == nil || !l.offer(ctx, c) {
+	c := p.adopt(secured)
+	if l == nil || p.passConnection(ctx, protocol, c.run) != nil || !l.offer(ctx, c) {
 		_ = c.Close()
 	}
 }

@@ -50,6 +50,7 @@ func (p *Port) startHTTP() {
 		Handler:           http.HandlerFunc(p.route),
 		ReadHeaderTimeout: handshakeTimeout,
 		BaseContext:       func(net.Listener) context.Context { return p.ctx },
+		ConnContext:       withCaller,
 		ErrorLog:          slog.NewLogLogger(p.log.Handler(), slog.LevelWarn),
 	}
 	conns := p.Listener(web)
@@ -64,6 +65,10 @@ func (p *Port) route(w http.ResponseWriter, r *http.Request) {
 	defer p.tasks.Done()
 	if _, pattern := p.mux.Handler(r); pattern == "" {
 		http.Error(w, "the node does not serve "+r.URL.Path+"; it is still starting, or runs another version", http.StatusNotFound)
+		return
+	}
+	if err := p.passRequest(r.Context(), r.URL.Path, callerOf(r.Context())); err != nil {
+		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
 	p.mux.ServeHTTP(w, r)
@@ -124,6 +129,9 @@ func (a *answer) Close() error {
 }
 
 func (p *Port) post(ctx context.Context, address, path string, body io.Reader) (io.ReadCloser, error) {
+	if err := p.passRequest(ctx, path, ""); err != nil {
+		return nil, err
+	}
 	origin := url.URL{Scheme: "http", Host: address}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, origin.String()+path, body)
 	if err != nil {

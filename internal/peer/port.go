@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -31,6 +32,9 @@ type Port struct {
 	client   *http.Transport
 	lobby    lobby
 	refusals throttle
+	guard    atomic.Pointer[guard]
+	// exempt has the paths that need not pass the gate.
+	exempt sync.Map
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
@@ -38,6 +42,7 @@ type Port struct {
 
 	mu        sync.Mutex
 	listeners map[Protocol]*listener
+	conns     map[*conn]bool
 }
 
 // Listen opens the port and serves it until Close.
@@ -56,7 +61,9 @@ func Listen(listen string, secret []byte, log *slog.Logger) (*Port, error) {
 		addr:      AddrPort(socket.Addr()),
 		trust:     config,
 		listeners: map[Protocol]*listener{},
+		conns:     map[*conn]bool{},
 	}
+	p.presentGuard()
 	if ip := p.addr.Addr(); !ip.IsUnspecified() {
 		p.dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, 0))
 	}
@@ -115,6 +122,9 @@ func (p *Port) Dial(ctx context.Context, protocol Protocol, address string) (net
 	if p.ctx.Err() != nil {
 		return nil, net.ErrClosed
 	}
+	if err := p.passConnection(ctx, protocol, ""); err != nil {
+		return nil, err
+	}
 	raw, err := p.dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
@@ -141,13 +151,26 @@ func handshake(ctx context.Context, secured *tls.Conn) error {
 // the TLS from net/http, which would want "h2" as the protocol's name.
 type conn struct {
 	net.Conn
-	raw     net.Conn
-	release func() bool
+	raw net.Conn
+	// run names the other end, or is empty.
+	run     string
+	release func()
 }
 
-func (p *Port) adopt(secured *tls.Conn) net.Conn {
+func (p *Port) adopt(secured *tls.Conn) *conn {
 	raw := secured.NetConn()
-	return &conn{Conn: secured, raw: raw, release: context.AfterFunc(p.ctx, func() { _ = raw.Close() })}
+	c := &conn{Conn: secured, raw: raw, run: secured.ConnectionState().PeerCertificates[0].Subject.CommonName}
+	unbind := context.AfterFunc(p.ctx, func() { _ = raw.Close() })
+	c.release = func() {
+		unbind()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.conns, c)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.conns[c] = true
+	return c
 }
 
 // Close skips TLS's farewell, which can block on a dead link. Every protocol

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"math/big"
@@ -39,21 +40,20 @@ func DeriveKey(secret []byte, purpose string) ([]byte, error) {
 
 // trust returns the TLS settings for both ends. Every node derives the same key
 // pair from the secret and accepts that key alone. The certificate only carries
-// the key, so neither host names nor clocks matter.
+// the key and the run's name, so neither host names nor clocks matter.
 func trust(secret []byte) (*tls.Config, error) {
 	seed, err := DeriveKey(secret, "tls")
 	if err != nil {
 		return nil, err
 	}
 	private := ed25519.NewKeyFromSeed(seed)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	certificate, err := reissue(tls.Certificate{PrivateKey: private}, "")
 	if err != nil {
-		return nil, fmt.Errorf("make the node's certificate: %w", err)
+		return nil, err
 	}
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
+		Certificates:           []tls.Certificate{certificate},
 		ClientAuth:             tls.RequireAnyClientCert,
 		SessionTicketsDisabled: true,
 		InsecureSkipVerify:     true, //nolint:gosec // VerifyConnection pins the key instead
@@ -66,6 +66,17 @@ func trust(secret []byte) (*tls.Config, error) {
 			return ErrSecret
 		},
 	}, nil
+}
+
+// reissue returns a certificate for the same key that names a run.
+func reissue(old tls.Certificate, run string) (tls.Certificate, error) {
+	private := old.PrivateKey.(ed25519.PrivateKey)
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: run}}
+	encoded, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("make the node's certificate: %w", err)
+	}
+	return tls.Certificate{Certificate: [][]byte{encoded}, PrivateKey: private}, nil
 }
 
 func speaking(base *tls.Config, protocols ...Protocol) *tls.Config {

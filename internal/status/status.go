@@ -18,6 +18,16 @@ type Report struct {
 	Disagreements []string `json:"disagreements"`
 	// Problems has the faults that belong to no one database or stream.
 	Problems []string `json:"problems"`
+	// Fenced has the running nodes that are kept out of the cluster. Problems has their errors too.
+	Fenced []Fenced `json:"fenced"`
+}
+
+// Fenced is a node that came later than another with the same name or database.
+type Fenced struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+	// Error is the cause and the remedy.
+	Error string `json:"error"`
 }
 
 // MemberState is what gossip knows of a node.

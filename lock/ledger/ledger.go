@@ -163,7 +163,7 @@ func (l *Ledger) vouch(v Vouch) {
 	l.awaited = slices.DeleteFunc(l.awaited, func(name string) bool { return name == v.Node })
 	for database, at := range v.Written {
 		o := l.origin(database, v.Node)
-		o.Floor = later(o.Floor, timeless(at))
+		o.Floor = later(o.Floor, at)
 	}
 }
 

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"hash/fnv"
 	"iter"
 	"maps"
@@ -35,8 +36,10 @@ func hash(key string) uint64 {
 	return h.Sum64()
 }
 
+// later also orders positions that compare equal, so that the order in which a map
+// yields them cannot make voters differ.
 func later(p, q change.Position) change.Position {
-	if p.Before(q) {
+	if cmp.Or(p.Compare(q), cmp.Compare(p.Time, q.Time)) < 0 {
 		return q
 	}
 	return p
@@ -62,12 +65,6 @@ func (o *origin) fold() {
 	}
 }
 
-// timeless makes positions that compare equal be equal, so that the order in
-// which a map yields them cannot make voters differ.
-func timeless(at change.Position) change.Position {
-	return change.Position{Epoch: at.Epoch, LSN: at.LSN}
-}
-
 func (l *Ledger) origin(database, node string) *origin {
 	o := l.origins[database]
 	if o == nil {
@@ -79,9 +76,9 @@ func (l *Ledger) origin(database, node string) *origin {
 }
 
 func (l *Ledger) record(r Release, keys iter.Seq[string]) {
-	o, at := l.origin(r.Txn.Database, r.Txn.Node), timeless(r.At)
+	o := l.origin(r.Txn.Database, r.Txn.Node)
 	for key := range keys {
-		o.Marks[hash(key)] = later(o.Marks[hash(key)], at)
+		o.Marks[hash(key)] = later(o.Marks[hash(key)], r.At)
 	}
 	for len(o.Marks) > maxMarks {
 		o.fold()
@@ -135,6 +132,21 @@ func (l *Ledger) CanSettle(acknowledged Positions) bool {
 		}
 	}
 	return false
+}
+
+// Furthest returns the latest position of a database that any holder must wait for.
+func (l *Ledger) Furthest(database string) change.Position {
+	o := l.origins[database]
+	if o == nil {
+		return change.Position{}
+	}
+	furthest := o.Floor
+	for _, level := range o.levels() {
+		for _, at := range level {
+			furthest = later(furthest, at)
+		}
+	}
+	return furthest
 }
 
 // Writers lists the nodes whose writes under a key some replica may still lack.

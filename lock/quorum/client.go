@@ -51,12 +51,21 @@ func (q *Quorum) Submit(ctx context.Context, c ledger.Command) error {
 	return err
 }
 
+// Briefing is what the ledger has that concerns one node.
+type Briefing struct {
+	// Txns are its transactions that hold a key or wait for one.
+	Txns []ledger.Txn `json:"txns,omitempty"`
+	// Awaited is set if it has yet to vouch.
+	Awaited bool `json:"awaited,omitempty"`
+	// Furthest has the latest position that any holder waits for, for each of its databases.
+	Furthest ledger.Positions `json:"furthest,omitempty"`
+}
+
 // Report tells the leader what all replicas of this node's databases have
-// acknowledged. It returns this node's transactions that the ledger has, and
-// whether the ledger waits for this node to vouch.
-func (q *Quorum) Report(ctx context.Context, acknowledged ledger.Positions) (txns []ledger.Txn, awaited bool, err error) {
+// acknowledged, which is zero for a database of which that is not known.
+func (q *Quorum) Report(ctx context.Context, acknowledged ledger.Positions) (Briefing, error) {
 	res, err := q.ask(ctx, request{Report: &report{Node: q.o.Name, Acknowledged: acknowledged}})
-	return res.Txns, res.Awaited, err
+	return res.Briefing, err
 }
 
 // Queues returns each held key's claims, the holder's first.
@@ -83,6 +92,9 @@ func (q *Quorum) ask(ctx context.Context, req request) (reply, error) {
 	for began := time.Now(); ; {
 		if len(q.Voters()) == 0 {
 			return reply{}, ErrNoVoters
+		}
+		if err := q.o.Admitted(ctx); err != nil {
+			return reply{}, err
 		}
 		if leader := q.findLeader(ctx); leader != "" {
 			res, err := q.askAt(ctx, leader, req)

@@ -1,7 +1,6 @@
 package quorum
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -46,6 +45,7 @@ type node struct {
 
 	mu     sync.Mutex
 	voters []string
+	met    bool
 }
 
 func newCluster(t testing.TB, voters []string, others ...string) *cluster {
@@ -60,7 +60,7 @@ func newCluster(t testing.TB, voters []string, others ...string) *cluster {
 			testdb.Must(t, err)
 			return netip.MustParseAddrPort(fmt.Sprintf("127.0.0.%d:%d", 11+i, port))
 		}
-		n := &node{c: c, name: name, dir: t.TempDir(), front: address(), listen: address(), voters: voters}
+		n := &node{c: c, name: name, dir: t.TempDir(), front: address(), listen: address(), voters: voters, past: Newcomer}
 		testdb.Must(t, c.network.Add(name, n.front, n.listen))
 		c.nodes[name] = n
 	}
@@ -76,7 +76,12 @@ func (c *cluster) members() []Member {
 	var members []Member
 	for _, n := range c.nodes {
 		n.mu.Lock()
-		members = append(members, Member{Name: n.name, Address: n.front.String(), Alive: n.q.Load() != nil && !c.apart.Load(), Voters: n.voters})
+		member := Member{Name: n.name, Address: n.front.String(), Alive: n.q.Load() != nil && !c.apart.Load()}
+		// Gossip has a node's file only once it has met the node.
+		if n.met = n.met || member.Alive; n.met {
+			member.Voters = n.voters
+		}
+		members = append(members, member)
 		n.mu.Unlock()
 	}
 	return members
@@ -85,12 +90,12 @@ func (c *cluster) members() []Member {
 func (c *cluster) start(names ...string) {
 	for _, name := range names {
 		n, log := c.nodes[name], slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name)
-		past := cmp.Or(n.past, Newcomer)
+		past := n.past
 		var err error
 		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), log)
 		testdb.Must(c.t, err)
 		n.q.Store(Start(Options{Name: name, Dir: n.dir, Port: n.port, Voters: n.voters, Members: c.members,
-			Past: func() Past { return past }, Log: log, ElectionTimeout: c.election}))
+			Admitted: func(context.Context) error { return nil }, Past: func() Past { return past }, Log: log, ElectionTimeout: c.election}))
 	}
 }
 

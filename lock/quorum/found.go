@@ -72,6 +72,9 @@ func (q *Quorum) form(ctx context.Context) {
 			continue
 		}
 		pace = min(pace+pace/20, q.o.ElectionTimeout/3)
+		if q.o.Admitted(ctx) != nil {
+			continue
+		}
 		alive := q.alive()
 		heard := q.survey(ctx, slices.Concat(voters, alive), func(s standing) bool { return s.Elected })
 		how, obstacle := chooseEntrance(voters, alive, heard)
@@ -87,6 +90,11 @@ func (q *Quorum) form(ctx context.Context) {
 
 func (q *Quorum) enter(how entrance, voters []string) error {
 	if how == stay {
+		return nil
+	}
+	q.entering.Lock()
+	defer q.entering.Unlock()
+	if q.discarding {
 		return nil
 	}
 	id := raft.ServerID(q.o.Name)
@@ -118,22 +126,34 @@ func (q *Quorum) enter(how entrance, voters []string) error {
 	return q.voter.Load().raft.BootstrapCluster(first).Error()
 }
 
-// opening is the command that begins a term. If it is the first, and a node
-// remembers a cluster, then that cluster's ledger has been lost, and with it the
-// knowledge of who holds keys.
+// opening is the command that begins a term. The first one founds the ledger.
 func (q *Quorum) opening(ctx context.Context, v *voter) ledger.Command {
 	open := &ledger.Open{}
-	if v.machine.founded() != 0 {
-		return ledger.Command{Open: open}
-	}
-	var everyone []string
-	for _, m := range q.o.Members() {
-		everyone = append(everyone, m.Name)
-	}
-	for _, s := range q.survey(ctx, q.alive(), func(s standing) bool { return s.Past == Veteran }) {
-		if s.Past == Veteran {
-			open.Awaited = slices.Sorted(slices.Values(everyone))
+	if v.machine.founded() == 0 {
+		var everyone []string
+		for _, m := range q.o.Members() {
+			everyone = append(everyone, m.Name)
 		}
+		open.Awaited = suspects(everyone, q.survey(ctx, everyone, nil))
 	}
 	return ledger.Command{Open: open}
+}
+
+// suspects lists the nodes that may hold keys of an earlier ledger, which has been lost.
+// If any node remembers one, that is all of them. Otherwise it is those that have locks
+// set up and cannot say that they are new, because they or their servers are down.
+func suspects(members []string, heard answers) []string {
+	var nodes []string
+	remembered := false
+	for _, s := range heard {
+		nodes = append(nodes, s.Users...)
+		remembered = remembered || s.Past == Veteran
+	}
+	if remembered {
+		nodes = append(nodes, members...)
+	} else {
+		nodes = slices.DeleteFunc(nodes, func(name string) bool { return heard[name].Past == Newcomer })
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
 }

@@ -125,9 +125,9 @@ func (n *node) tidy(ctx context.Context, h *history) {
 			continue
 		}
 		limited, cancel := context.WithTimeout(ctx, 3*quickElection)
-		txns, _, _ := q.Report(limited, nil)
+		briefing, _ := q.Report(limited, nil)
 		cancel()
-		for _, txn := range txns {
+		for _, txn := range briefing.Txns {
 			if _, ended := h.ended.Load(txn); ended {
 				n.submit(ctx, ledger.Command{Release: &ledger.Release{Txn: txn}})
 			}

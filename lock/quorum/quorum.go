@@ -54,8 +54,10 @@ type Options struct {
 	Port    *peer.Port
 	Voters  []string
 	Members func() []Member
-	Past    func() Past
-	Log     *slog.Logger
+	// Admitted returns nil if this node may take part in the cluster. It may wait to find out.
+	Admitted func(context.Context) error
+	Past     func() Past
+	Log      *slog.Logger
 	// ElectionTimeout scales every other interval. Zero suits a WAN.
 	ElectionTimeout time.Duration
 }
@@ -68,6 +70,10 @@ type Quorum struct {
 	// voter is nil until the node has Raft state, or expects to be given some.
 	voter atomic.Pointer[voter]
 
+	// entering is held while the voter is made or given up. It guards discarding,
+	// which is set while state that has been given up is still on disk.
+	entering   sync.Mutex
+	discarding bool
 	// searching admits one search for the leader at a time.
 	searching chan struct{}
 
@@ -93,6 +99,7 @@ func Start(o Options) *Quorum {
 	q.stream = newStream(o.Port, q.address)
 	err := q.resume()
 	peer.Serve(o.Port, requestPath, q.serve)
+	o.Port.Exempt(namePath)
 	peer.Serve(o.Port, namePath, func(context.Context, struct{}) (standing, error) { return standing{Name: o.Name}, nil })
 	if err != nil {
 		// It must not tell others that it has no state, so it tells them only that it runs.

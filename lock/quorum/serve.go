@@ -34,10 +34,9 @@ type report struct {
 
 type reply struct {
 	// Refusal is an error that asking again would not mend.
-	Refusal string                    `json:"refusal,omitempty"`
-	Outcome ledger.Outcome            `json:"outcome,omitzero"`
-	Txns    []ledger.Txn              `json:"txns,omitempty"`
-	Awaited bool                      `json:"awaited,omitempty"`
+	Refusal string         `json:"refusal,omitempty"`
+	Outcome ledger.Outcome `json:"outcome,omitzero"`
+	Briefing
 	Known   bool                      `json:"known,omitempty"`
 	Queues  map[string][]ledger.Claim `json:"queues,omitempty"`
 	Writers []string                  `json:"writers,omitempty"`
@@ -76,7 +75,12 @@ func (r *reign) report(ctx context.Context, from report) (res reply, err error) 
 	if settles {
 		_, err = r.apply(ctx, ledger.Command{Settle: from.Acknowledged})
 	}
-	r.voter.machine.read(func(l *ledger.Ledger) { res.Txns, res.Awaited = l.Txns(from.Node), l.Awaits(from.Node) })
+	r.voter.machine.read(func(l *ledger.Ledger) {
+		res.Briefing = Briefing{Txns: l.Txns(from.Node), Awaited: l.Awaits(from.Node), Furthest: ledger.Positions{}}
+		for database := range from.Acknowledged {
+			res.Furthest[database] = l.Furthest(database)
+		}
+	})
 	return res, err
 }
 

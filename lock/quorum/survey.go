@@ -20,6 +20,8 @@ type standing struct {
 	// Elected is set once its state has been through an election.
 	Elected bool `json:"elected"`
 	Past    Past `json:"past"`
+	// Users names the nodes that it knows to have locks set up.
+	Users []string `json:"users,omitempty"`
 	// Leader is whom it follows. Founded is set only by a leader, and names its cluster.
 	Leader  string `json:"leader"`
 	Founded int64  `json:"founded"`
@@ -27,6 +29,11 @@ type standing struct {
 
 func (q *Quorum) standing() standing {
 	s := standing{Name: q.o.Name, Voters: q.Voters(), Past: q.o.Past()}
+	for _, m := range q.o.Members() {
+		if len(m.Voters) > 0 {
+			s.Users = append(s.Users, m.Name)
+		}
+	}
 	v := q.voter.Load()
 	if v == nil {
 		return s

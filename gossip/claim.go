@@ -1,0 +1,65 @@
+package gossip
+
+import (
+	"slices"
+	"time"
+)
+
+// claim is one run's claim to a node's name and to its databases' names. Two runs
+// whose claims conflict cannot both be in the cluster.
+//
+// Nothing that is stored can identify a node, because a copied machine has it too.
+// But a copy parts from its original at its first start, so the runs that were made
+// from a data_dir tell the two apart from then on.
+type claim struct {
+	Instance  instance `json:"instance"`
+	Databases []string `json:"databases"`
+	// Forebears has the nonces of earlier runs from the same data_dir, oldest first.
+	Forebears []string `json:"forebears,omitempty"`
+	// Recorded is set if data_dir lists this run, so that later runs from it will.
+	Recorded bool      `json:"recorded,omitempty"`
+	Started  time.Time `json:"started,omitzero"`
+	// Settled is when this data_dir was first used at this address.
+	Settled time.Time `json:"settled,omitzero"`
+	// Welcomed is when a peer first accepted this run. It is zero until then.
+	Welcomed time.Time `json:"welcomed,omitzero"`
+}
+
+func (c claim) name() string    { return c.Instance.name() }
+func (c claim) address() string { return c.Instance.address() }
+
+func (c claim) conflicts(other claim) bool {
+	return c.Instance != other.Instance && c.overlaps(other)
+}
+
+func (c claim) overlaps(other claim) bool {
+	return c.name() == other.name() || c.sharedDatabase(other) != ""
+}
+
+func (c claim) sharedDatabase(other claim) string {
+	for _, database := range c.Databases {
+		if slices.Contains(other.Databases, database) {
+			return database
+		}
+	}
+	return ""
+}
+
+// generation is the place of a run among this one's forebears, with this run last.
+// It is negative for a run that this one does not descend from.
+func (c claim) generation(run instance) int {
+	if run == c.Instance {
+		return len(c.Forebears)
+	}
+	return slices.Index(c.Forebears, run.nonce())
+}
+
+func (c claim) descendsFrom(other claim) bool { return c.generation(other.Instance) >= 0 }
+
+// compareTimes orders two moments. One that has not come, which is zero, is the later.
+func compareTimes(a, b time.Time) int {
+	if a.IsZero() || b.IsZero() {
+		return b.Compare(a)
+	}
+	return a.Compare(b)
+}

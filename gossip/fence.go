@@ -1,0 +1,156 @@
+package gossip
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"satchel/internal/status"
+)
+
+// maxFences bounds what every node stores and sends. The oldest go first.
+const maxFences = 64
+
+// fence records that two runs with conflicting claims were alive together. It keeps
+// the later run, and those that descend from it, out of the cluster. Any node may
+// raise one, and every node keeps all that it hears of, so no quorum is needed.
+type fence struct {
+	First claim     `json:"first"`
+	Later claim     `json:"later"`
+	Seen  time.Time `json:"seen"`
+	// Revision is even while the fence stands, and odd once it is lifted. Of two
+	// records for the same runs, the higher revision counts.
+	Revision int `json:"revision"`
+}
+
+func (f fence) lifted() bool { return f.Revision%2 == 1 }
+
+func (f fence) sameRuns(other fence) bool {
+	return f.First.Instance == other.First.Instance && f.Later.Instance == other.Later.Instance
+}
+
+// isLater reports whether a run is on the later side of the fence.
+func (f fence) isLater(c claim) bool {
+	first, later := c.generation(f.First.Instance), c.generation(f.Later.Instance)
+	if first >= 0 || later >= 0 {
+		return later > first // one of the two may be a copy of the other
+	}
+	// A clone that is made afresh has no forebears, but is found in the same place.
+	return c.name() == f.Later.name() && c.address() == f.Later.address() && c.address() != f.First.address()
+}
+
+func (f fence) binds(c claim) bool { return f.isLater(c) && c.overlaps(f.First) }
+
+// outgrownBy reports whether one of the two nodes has given up the contested names.
+func (f fence) outgrownBy(c claim) bool {
+	if f.isLater(c) {
+		return !c.overlaps(f.First)
+	}
+	return c.name() == f.First.name() && !c.overlaps(f.Later)
+}
+
+// explain says why a run is fenced, and what to do about it.
+func (f fence) explain(c claim) *status.Fault {
+	first := f.First.name()
+	fault := &status.Fault{
+		Cause: fmt.Sprintf("the node at %s is fenced: it and the node at %s are both named %q, and it came later",
+			c.address(), f.First.address(), first),
+		Remedy: "stop it",
+	}
+	if c.name() != first {
+		fault.Cause = fmt.Sprintf("node %q at %s is fenced: nodes %s and %s each have a database named %q, and it came later",
+			c.name(), c.address(), first, c.name(), c.sharedDatabase(f.First))
+		fault.Remedy = "stop it, or take that database out of one of the two files and restart that node"
+	}
+	fault.Remedy += fmt.Sprintf("; or, if it is to take over, stop the first for good and run `satchel forget %s`", first)
+	return fault
+}
+
+// fences is in the order in which they were seen, which is the same at every node.
+type fences []fence
+
+// merge returns both lists as one, and whether that differs from the first.
+func (fs fences) merge(others fences) (merged fences, changed bool) {
+	merged = slices.Clone(fs)
+	for _, other := range others {
+		switch i := slices.IndexFunc(merged, other.sameRuns); {
+		case i < 0:
+			merged = append(merged, other)
+		case cmp.Or(cmp.Compare(other.Revision, merged[i].Revision), merged[i].Seen.Compare(other.Seen)) > 0:
+			merged[i] = other
+		}
+	}
+	slices.SortFunc(merged, func(a, b fence) int {
+		return cmp.Or(a.Seen.Compare(b.Seen), cmp.Compare(a.First.Instance, b.First.Instance), cmp.Compare(a.Later.Instance, b.Later.Instance))
+	})
+	merged = merged[max(0, len(merged)-maxFences):]
+	same := func(a, b fence) bool { return a.sameRuns(b) && a.Revision == b.Revision && a.Seen.Equal(b.Seen) }
+	return merged, !slices.EqualFunc(fs, merged, same)
+}
+
+// raise returns the record of a new fence, which outranks a lifted one for the same runs.
+func (fs fences) raise(first, later claim, now time.Time) fence {
+	f := fence{First: first, Later: later, Seen: now.Round(0)}
+	if i := slices.IndexFunc(fs, f.sameRuns); i >= 0 {
+		f.Revision = fs[i].Revision + fs[i].Revision%2
+	}
+	return f
+}
+
+// lift returns the records that lift the chosen fences.
+func (fs fences) lift(chosen func(fence) bool) (lifted fences) {
+	for _, f := range fs {
+		if !f.lifted() && chosen(f) {
+			f.Revision++
+			lifted = append(lifted, f)
+		}
+	}
+	return lifted
+}
+
+// binding finds the fence that keeps a run out. Nodes that could not reach each
+// other may have fenced each of two runs in favour of the other: the earlier fence wins.
+func (fs fences) binding(c claim) (fence, bool) {
+	var standing fences
+	for _, f := range fs {
+		if f.lifted() || slices.ContainsFunc(standing, func(earlier fence) bool { return earlier.binds(f.First) }) {
+			continue
+		}
+		if f.binds(c) {
+			return f, true
+		}
+		standing = append(standing, f)
+	}
+	return fence{}, false
+}
+
+// precedes reports whether a is the first of two runs that are alive together.
+//
+// The first is the one that has been in the cluster for longer without a break. So
+// a server that was replaced, and is then started by mistake, comes later than its
+// replacement, and so does a clone that ran for weeks without reaching anyone.
+func (fs fences) precedes(a, b claim) bool {
+	switch {
+	case fs.tookOver(a, b) != fs.tookOver(b, a):
+		return fs.tookOver(a, b)
+	case a.descendsFrom(b) != b.descendsFrom(a):
+		return b.descendsFrom(a)
+	}
+	return cmp.Or(compareTimes(a.Welcomed, b.Welcomed), a.Settled.Compare(b.Settled), a.Started.Compare(b.Started),
+		cmp.Compare(a.Instance, b.Instance)) < 0
+}
+
+// tookOver reports whether a was let in because b was forgotten, which may only have been cut off.
+func (fs fences) tookOver(a, b claim) bool {
+	return !a.Welcomed.IsZero() && slices.ContainsFunc(fs, func(f fence) bool {
+		return f.lifted() && f.isLater(a) && !f.isLater(b) && b.name() == f.First.name()
+	})
+}
+
+// mention reports whether any fence is about the run with that nonce.
+func (fs fences) mention(nonce string) bool {
+	return slices.ContainsFunc(fs, func(f fence) bool {
+		return f.First.Instance.nonce() == nonce || f.Later.Instance.nonce() == nonce
+	})
+}

@@ -1,0 +1,211 @@
+package gossip
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"satchel/internal/status"
+	"satchel/internal/testbed/testdb"
+)
+
+// copyOf returns a node, not yet started, with a copy of another's data_dir as it is now.
+func copyOf(n *node, join ...*node) *node {
+	clone := newNode(n.t, n.o.Card.Name, join...)
+	must(n.t, os.CopyFS(clone.o.DataDir, os.DirFS(n.o.DataDir)))
+	return clone
+}
+
+func (n *node) restart() *node {
+	n.stop()
+	return n.start()
+}
+
+func (n *node) requireFenced() {
+	n.t.Helper()
+	if err := n.AwaitStanding(testdb.Context(n.t)); status.AsFault(err) == nil {
+		n.t.Fatalf("the standing of the node at %s is %v, want a fence", n.address(), err)
+	}
+}
+
+func (n *node) awaitAdmitted() {
+	n.t.Helper()
+	n.await(func() error {
+		if n.Outdated() {
+			n.Renew()
+		}
+		return n.Standing()
+	})
+}
+
+func (n *node) awaitWelcome() {
+	n.t.Helper()
+	testdb.Eventually(n.t, func() error {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if n.register.own.Welcomed.IsZero() {
+			return fmt.Errorf("no peer has accepted %s", n.self)
+		}
+		return nil
+	})
+}
+
+func (n *node) awaitTakeOver(name, want string) {
+	n.t.Helper()
+	testdb.Eventually(n.t, func() error {
+		if got, err := n.TakeOver(testdb.Context(n.t), name); got != want {
+			return fmt.Errorf("the successor is %q (%w), want %q", got, err, want)
+		}
+		return nil
+	})
+}
+
+func startPair(t *testing.T) (a, b *node) {
+	t.Parallel()
+	a = newNode(t, "a").start()
+	b = newNode(t, "b", a).start()
+	awaitView("a b", a, b)
+	a.awaitWelcome()
+	b.awaitWelcome()
+	return a, b
+}
+
+func TestFenceOutlastsRestarts(t *testing.T) {
+	a, b := startPair(t)
+	b.stop()
+	clone := copyOf(b, a)
+	b.start().awaitWelcome()
+	clone.start().awaitProblem("is fenced")
+	b.restart().awaitAdmitted()
+	b.stop()
+	a.restart()
+
+	clone.o.Listen = freePort(t, "127.0.0.1").String()
+	clone.restart().requireFenced()
+	a.awaitProblem(clone.address())
+	if got := a.view(); got != "a -b" {
+		t.Fatalf("the members are %q", got)
+	}
+	b.start().awaitAdmitted()
+	a.awaitHost("b", b.address())
+
+	clone.crash()
+	testdb.Eventually(t, func() error {
+		if problems := append(a.problems(), b.problems()...); len(problems) > 0 {
+			return fmt.Errorf("the problems are %q", problems)
+		}
+		return nil
+	})
+}
+
+func TestCloneMadeAfreshStaysFencedWhileTheFirstIsDown(t *testing.T) {
+	a, b := startPair(t)
+	clone := newNode(t, "b", a).start()
+	a.awaitProblem("is fenced")
+	b.stop()
+	clone.stop()
+	clone.o.DataDir = t.TempDir()
+	clone.start().awaitProblem("is fenced")
+
+	replacement := newNode(t, "b", a).start()
+	a.awaitHost("b", replacement.address())
+	clone.requireFenced()
+}
+
+func TestCloneThatAdvertisesTheOriginalsAddress(t *testing.T) {
+	a, b := startPair(t)
+	clone := newNode(t, "b")
+	clone.o.Advertise = b.address()
+	clone.start().awaitProblem("is fenced")
+	a.awaitProblem("is fenced")
+	b.restart().awaitAdmitted()
+}
+
+func TestCloneThatReachedNobodyIsTheLater(t *testing.T) {
+	a, b := startPair(t)
+	clone := newNode(t, "b").start()
+	b.restart().awaitWelcome()
+	clone.SetJoin([]string{a.address()})
+	clone.awaitProblem("is fenced")
+	clone.requireFenced()
+	a.awaitHost("b", b.address())
+}
+
+func TestReplacedServerThatStartsAgainIsTheLater(t *testing.T) {
+	a, old := startPair(t)
+	old.stop()
+	replacement := newNode(t, "b", a).start()
+	replacement.awaitWelcome()
+	old.start().awaitProblem("is fenced")
+	old.requireFenced()
+	a.awaitHost("b", replacement.address())
+}
+
+func TestCloneIsFencedOnceAnOriginalThatWasCutOffReturns(t *testing.T) {
+	t.Parallel()
+	network := newNetwork(t)
+	a := newNode(t, "a").behind(network, "127.0.0.11").start()
+	b := newNode(t, "b", a).behind(network, "127.0.0.12").start()
+	b.awaitWelcome()
+	awaitView("a b", a)
+	network.Link("a", "b").Cut()
+	network.Link("clone", "b").Cut()
+	clone := newNode(t, "clone", a).behind(network, "127.0.0.13")
+	clone.o.Card = b.o.Card
+	a.awaitHost("b", clone.start().address())
+	network.Link("a", "b").Heal()
+	clone.awaitProblem("is fenced")
+	clone.requireFenced()
+	a.awaitHost("b", b.address())
+}
+
+func TestTakeOverAtTheCloneItself(t *testing.T) {
+	a, b := startPair(t)
+	clone := newNode(t, "b", a).start()
+	a.awaitProblem("is fenced")
+	clone.awaitProblem("is fenced")
+	for _, n := range []*node{a, b, clone} {
+		_, err := n.TakeOver(testdb.Context(t), "b")
+		requireError(t, err, "is alive")
+	}
+	b.crash()
+	clone.awaitTakeOver("b", "b")
+	clone.awaitAdmitted()
+	clone.awaitWelcome()
+	a.awaitHost("b", clone.address())
+	b.start().awaitProblem("is fenced")
+	b.requireFenced()
+}
+
+func TestFenceEndsWhenTheFirstGivesTheDatabaseUp(t *testing.T) {
+	a, b := startPair(t)
+	c := newNode(t, "c", a)
+	c.o.Card.Databases = []string{"b"}
+	c.start().awaitProblem("is fenced")
+	b.awaitProblem("is fenced")
+	b.o.Card.Databases = nil
+	b.restart()
+	c.awaitAdmitted()
+	a.awaitHost("b", c.address())
+}
+
+func TestRestoredDataDirIsOutdated(t *testing.T) {
+	a, b := startPair(t)
+	b.stop()
+	restored := copyOf(b, a)
+	restored.o.Listen = b.o.Listen
+	b.start().awaitWelcome()
+	if b.Outdated() {
+		t.Fatal("a restart is taken for a restore")
+	}
+	b.stop()
+	restored.start().awaitWelcome()
+	if !restored.restart().Outdated() || restored.Standing() == nil {
+		t.Fatal("the restored node takes part with its old state")
+	}
+	restored.awaitAdmitted()
+	restored.restart().awaitWelcome()
+	if restored.Outdated() {
+		t.Fatal("the restore is found twice")
+	}
+}

@@ -1,0 +1,40 @@
+package gossip
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"satchel/internal/disk"
+	"satchel/internal/status"
+)
+
+const identityFile = "identity.json"
+
+// identity is what a node remembers of its own runs and of the others', across restarts.
+type identity struct {
+	// Last is the run that wrote the file.
+	Last      claim            `json:"last"`
+	Outdated  bool             `json:"outdated,omitempty"`
+	Fences    fences           `json:"fences,omitempty"`
+	Holders   map[string]claim `json:"holders,omitempty"`
+	Displaced map[string]claim `json:"displaced,omitempty"`
+}
+
+// loadIdentity falls back on the remembered members, which is all that the first release stored.
+func loadIdentity(path string, members []Member) (identity, error) {
+	var past identity
+	err := disk.ReadJSON(path, &past)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		past.Holders = map[string]claim{}
+		for _, m := range members {
+			past.Holders[m.Name] = claim{Instance: newInstance(m.Name, m.Address), Databases: m.Databases}
+		}
+	case status.AsFault(err) != nil:
+		return identity{}, err
+	case err != nil:
+		return identity{}, fmt.Errorf("%s cannot be read (%w); delete it, and the node learns from its peers what it held", path, err)
+	}
+	return past, nil
+}

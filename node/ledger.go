@@ -1,0 +1,36 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"satchel/internal/change"
+	"satchel/internal/wake"
+)
+
+// Overtake implements lock.Replication.
+func (r replication) Overtake(ctx context.Context, database string, at change.Position) error {
+	db := r.databases[database]
+	o := db.origin.Load()
+	if o == nil {
+		return nil
+	}
+	if head, _ := o.queue.Head(); !head.Before(at) {
+		return nil
+	}
+	for outdated := false; ; {
+		now, err := o.capture.Cover(ctx)
+		if err == nil && !now.Before(at) {
+			return nil
+		}
+		if err == nil && !outdated {
+			db.log.Warn("the voters know of commits that this database has not, so it must have been restored")
+			o.capture.Outdate(at.Epoch)
+			outdated = true
+		}
+		if !wake.After(ctx, 20*time.Millisecond) {
+			return fmt.Errorf("%q has yet to capture changes again after a restart or restore; see `satchel status`", database)
+		}
+	}
+}
