@@ -94,3 +94,21 @@ func TestBreakDoesNotForceASiteThatAnswers(t *testing.T) {
 	s.a.Exec(`COMMIT PREPARED 'sale'`)
 	s.hold(s.b, "k").expectSeats(1)
 }
+
+func TestVoterWithAnEmptyDataDirWaitsForAHolderThatItHasNotMet(t *testing.T) {
+	s := newLockSites(t, testbed.Options{})
+	s.Voters("a")
+	s.Start()
+	s.Sync()
+	holder := s.hold(s.b, "k")
+	s.a.Await(`SELECT nodes FROM satchel_private.lock_past`, "{a,b,c}")
+	for _, site := range s.all() {
+		site.Node.Kill()
+	}
+	testbed.Must(t, os.RemoveAll(s.a.Node.Config.DataDir))
+	s.a.Node.Start()
+	s.lockTimesOut(s.a, "k", "the nodes b, c to confirm")
+	holder.exec(takeSeat + `; COMMIT`)
+	s.Start()
+	s.hold(s.a, "k").expectSeats(1)
+}

@@ -80,11 +80,10 @@ func (r *register) isFenced(c claim) bool {
 	return fenced
 }
 
-// learn takes in fences, and turns out the holders that they bind. It reports whether any was news.
-func (r *register) learn(news fences) (changed bool) {
-	r.fences, changed = r.fences.merge(news)
-	var lifted bool
-	r.fences, lifted = r.fences.merge(r.fences.lift(func(f fence) bool { return f.outgrownBy(r.own) }))
+// learn takes in fences, and turns out the holders that they bind.
+func (r *register) learn(news fences) {
+	r.fences, _ = r.fences.merge(news)
+	r.fences, _ = r.fences.merge(r.fences.lift(func(f fence) bool { return f.outgrownBy(r.own) }))
 	for name, holder := range r.holders {
 		f, fenced := r.fences.binding(holder)
 		if !fenced {
@@ -100,7 +99,6 @@ func (r *register) learn(news fences) (changed bool) {
 		r.own.Welcomed = time.Time{}
 		r.outdated = r.outdated || f.First.name() == r.own.name()
 	}
-	return changed || lifted
 }
 
 // compare looks among the runs that a peer has accepted for one that data_dir has missed.

@@ -104,7 +104,7 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 // catchUp makes the database ready for a holder.
 func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledger.Positions) error {
 	database := ticket.Txn.Database
-	if err := s.databases[database].remember(ctx); err != nil {
+	if err := s.rememberOnce(ctx, s.databases[database]); err != nil {
 		return fmt.Errorf("the Satchel node cannot write to its database %s: %w", database, err)
 	}
 	// After a restore, this holder's commit could otherwise hide behind a position that was undone.

@@ -13,7 +13,6 @@ import (
 	"satchel/internal/pg"
 	"satchel/internal/wake"
 	"satchel/lock/ledger"
-	"satchel/lock/quorum"
 )
 
 const queryTimeout = 10 * time.Second
@@ -33,7 +32,9 @@ type database struct {
 	urgent bool
 	// active is when a transaction last did something that its end may soon follow.
 	active time.Time
-	past   quorum.Past
+	memory memory
+	// introduced is set once the database is known to be this node's to write to.
+	introduced bool
 }
 
 // transaction is guarded by its database's mutex, apart from its channels.

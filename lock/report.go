@@ -15,83 +15,6 @@ import (
 
 const reportEvery = time.Second
 
-// publish tells a database how to reach this node, and reads what it remembers,
-// each time it has been prepared. Until then it may be another node's.
-func (s *Service) publish(ctx context.Context, d *database) {
-	var again <-chan time.Time
-	for {
-		select {
-		case <-again:
-		case <-d.prepared:
-		case <-ctx.Done():
-			return
-		}
-		again = nil
-		if err := s.introduce(ctx, d); err != nil {
-			s.o.Log.Debug("the database is not ready for locks", "database", d.name, "error", err)
-			again = time.After(reportEvery)
-		}
-	}
-}
-
-func (s *Service) introduce(ctx context.Context, d *database) error {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	past, err := d.readPast(ctx)
-	if err != nil {
-		return err
-	}
-	d.change(func() { d.past = past })
-	return s.endpoint.Publish(ctx, d.name)
-}
-
-// readPast also answers for a database that has never been prepared.
-func (d *database) readPast(ctx context.Context) (quorum.Past, error) {
-	var found bool
-	err := d.pool.QueryRow(ctx, `SELECT to_regclass('satchel_private.lock_past') IS NOT NULL`).Scan(&found)
-	if err == nil && found {
-		err = d.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM satchel_private.lock_past)`).Scan(&found)
-	}
-	switch {
-	case err != nil:
-		return quorum.Unsure, err
-	case found:
-		return quorum.Veteran, nil
-	}
-	return quorum.Newcomer, nil
-}
-
-func (d *database) recall() quorum.Past {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.past
-}
-
-func (s *Service) past() quorum.Past {
-	past := quorum.Newcomer
-	for _, d := range s.databases {
-		switch d.recall() {
-		case quorum.Veteran:
-			return quorum.Veteran
-		case quorum.Unsure:
-			past = quorum.Unsure
-		}
-	}
-	return past
-}
-
-// remember notes in a database that there is a cluster. No key is handed out there before that.
-func (d *database) remember(ctx context.Context) error {
-	if d.recall() != quorum.Newcomer {
-		return nil
-	}
-	_, err := d.pool.Exec(ctx, `INSERT INTO satchel_private.lock_past DEFAULT VALUES ON CONFLICT DO NOTHING`)
-	if err == nil {
-		d.change(func() { d.past = quorum.Veteran })
-	}
-	return err
-}
-
 // report lets the leader forget positions, and has every transaction of this node
 // watched that the ledger knows of: one from before a restart, one whose release
 // failed, one whose claim arrived late.
@@ -125,7 +48,7 @@ func (s *Service) reportOnce(ctx context.Context) error {
 		return s.vouch(ctx)
 	}
 	for _, d := range s.databases {
-		if failed := d.remember(ctx); failed != nil {
+		if failed := s.remember(ctx, d); failed != nil {
 			err = failed
 		}
 	}
@@ -149,11 +72,11 @@ func (s *Service) overtake(ctx context.Context, furthest ledger.Positions) {
 func (s *Service) vouch(ctx context.Context) error {
 	written := ledger.Positions{}
 	for name, d := range s.databases {
-		past, err := d.readPast(ctx)
+		m, err := d.readMemory(ctx)
 		if err != nil {
 			return err
 		}
-		if past == quorum.Newcomer {
+		if m.past == quorum.Newcomer {
 			continue // no key was ever held there
 		}
 		if err := d.awaitEarlierHolders(ctx); err != nil {

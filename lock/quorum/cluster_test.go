@@ -95,7 +95,7 @@ func (c *cluster) start(names ...string) {
 		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), log)
 		testdb.Must(c.t, err)
 		n.q.Store(Start(Options{Name: name, Dir: n.dir, Port: n.port, Voters: n.voters, Members: c.members,
-			Admitted: func(context.Context) error { return nil }, Past: func() Past { return past }, Log: log, ElectionTimeout: c.election}))
+			Admitted: func(context.Context) error { return nil }, Past: func() (Past, []string) { return past, nil }, Log: log, ElectionTimeout: c.election}))
 	}
 }
 

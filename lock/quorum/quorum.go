@@ -35,6 +35,16 @@ type Member struct {
 	Voters []string
 }
 
+// Users names the members that have locks set up.
+func Users(members []Member) (names []string) {
+	for _, m := range members {
+		if len(m.Voters) > 0 {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
 // Past is whether a node has been part of a cluster before, by evidence that is
 // kept apart from its Raft state.
 type Past string
@@ -56,8 +66,9 @@ type Options struct {
 	Members func() []Member
 	// Admitted returns nil if this node may take part in the cluster. It may wait to find out.
 	Admitted func(context.Context) error
-	Past     func() Past
-	Log      *slog.Logger
+	// Past also names the nodes that had locks set up, by the same evidence.
+	Past func() (Past, []string)
+	Log  *slog.Logger
 	// ElectionTimeout scales every other interval. Zero suits a WAN.
 	ElectionTimeout time.Duration
 }

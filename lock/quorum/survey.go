@@ -28,12 +28,8 @@ type standing struct {
 }
 
 func (q *Quorum) standing() standing {
-	s := standing{Name: q.o.Name, Voters: q.Voters(), Past: q.o.Past()}
-	for _, m := range q.o.Members() {
-		if len(m.Voters) > 0 {
-			s.Users = append(s.Users, m.Name)
-		}
-	}
+	past, users := q.o.Past()
+	s := standing{Name: q.o.Name, Voters: q.Voters(), Past: past, Users: slices.Concat(users, Users(q.o.Members()))}
 	v := q.voter.Load()
 	if v == nil {
 		return s

@@ -5,6 +5,8 @@
 CREATE TABLE IF NOT EXISTS satchel_private.lock_past (
     single boolean PRIMARY KEY DEFAULT true CHECK (single)
 );
+-- The nodes that had locks set up. Voters that begin anew wait for each of them.
+ALTER TABLE satchel_private.lock_past ADD COLUMN IF NOT EXISTS nodes text[] NOT NULL DEFAULT '{}';
 
 CREATE OR REPLACE FUNCTION satchel_private.require_read_committed(caller text) RETURNS void
 LANGUAGE plpgsql AS $$
