@@ -18,7 +18,6 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"satchel/internal/disk"
 	"satchel/internal/peer"
 	"satchel/internal/wake"
 )
@@ -112,7 +111,7 @@ func Start(o Options) (*Cluster, error) {
 // record adds this run to data_dir before any peer hears of it. A full disk does not stop the node.
 func (c *Cluster) record() {
 	c.register.own.Recorded = true
-	if err := disk.WriteJSON(filepath.Join(c.dir, identityFile), c.register.identity()); err != nil {
+	if err := c.register.identity().save(filepath.Join(c.dir, identityFile)); err != nil {
 		c.register.own.Recorded = false
 		c.log.Warn("cannot write to data_dir", "error", err)
 	}
@@ -268,7 +267,7 @@ func (c *Cluster) save() error {
 	runs := c.register.identity()
 	c.mu.Unlock()
 	m.Members = slices.DeleteFunc(m.Members, func(member Member) bool { return member.Name == c.self.name() })
-	err := errors.Join(disk.WriteJSON(filepath.Join(c.dir, identityFile), runs), m.save(filepath.Join(c.dir, memoryFile)))
+	err := errors.Join(runs.save(filepath.Join(c.dir, identityFile)), m.save(filepath.Join(c.dir, memoryFile)))
 	if err != nil {
 		return fmt.Errorf("remember the peers: %w", err)
 	}

@@ -38,3 +38,11 @@ func loadIdentity(path string, members []Member) (identity, error) {
 	}
 	return past, nil
 }
+
+// save must outlast a power cut, or the next run would look like one from a snapshot.
+func (i identity) save(path string) error {
+	if err := disk.WriteJSON(path, i); err != nil {
+		return err
+	}
+	return disk.SyncFolder(path)
+}
