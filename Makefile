@@ -6,6 +6,7 @@ PARALLEL ?= 6
 TESTFLAGS ?=
 DURATION ?= 10m
 SEED ?= 0
+FAULTS ?= 0
 
 LINT_VERSION = v2.15.0
 LINT = $(shell golangci-lint version --short 2>/dev/null | grep -qxF $(LINT_VERSION:v%=%) && echo golangci-lint || echo bin/golangci-lint-$(LINT_VERSION)/golangci-lint)
@@ -62,10 +63,10 @@ test:
 	@scripts/need postgresql chromium pgbouncer faketime
 	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m $(TESTFLAGS) ./...
 
-# SEED=0 picks a seed and prints it.
+# SEED=0 picks a seed and prints it. With FAULTS, it goes on until there have been that many.
 soak:
 	@scripts/need postgresql
-	$(GO) test ./e2e -count=1 -v -timeout 0 -run '^TestSoak$$' $(TESTFLAGS) -soak.duration $(DURATION) -soak.seed $(SEED)
+	$(GO) test ./e2e -count=1 -v -timeout 0 -run '^TestSoak$$' $(TESTFLAGS) -soak.duration $(DURATION) -soak.faults $(FAULTS) -soak.seed $(SEED)
 
 # Saves what this tree writes as e2e/testdata/release/$(NAME).zip, for later releases to open.
 fixture:
