@@ -52,6 +52,8 @@ type node struct {
 	// refused is why the file, as it was last read, is not in force.
 	refused error
 	heard   map[streamKey]heard
+
+	unusedCache unusedCache
 }
 
 // Run runs a node until ctx ends. A database that is down or misconfigured is

@@ -76,6 +76,7 @@ func (n *node) site(ctx context.Context, withTables bool) siteReport {
 			}
 		}
 	}
+	site.Problems = append(site.Problems, n.unused(ctx, withTables)...)
 	return site
 }
 

@@ -1,0 +1,44 @@
+package node
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"satchel/internal/pg"
+	"satchel/internal/preflight"
+)
+
+// unusedEvery is how old a list of unused names and slots may be for the dashboard and the metrics.
+const unusedEvery = 30 * time.Second
+
+// unusedCache spares the databases the dashboard's and the other nodes' polling.
+type unusedCache struct {
+	mu       sync.Mutex
+	problems []string
+	at       time.Time
+}
+
+// unused has a sentence for each name in the map and each slot that does nothing.
+// With fresh, it asks the databases even if it did so a moment ago.
+func (n *node) unused(ctx context.Context, fresh bool) []string {
+	n.unusedCache.mu.Lock()
+	problems, at := n.unusedCache.problems, n.unusedCache.at
+	n.unusedCache.mu.Unlock()
+	if !fresh && time.Since(at) < unusedEvery {
+		return problems
+	}
+	databases := map[string]pg.Querier{}
+	for name, db := range n.databases {
+		databases[name] = db.pool
+	}
+	problems = nil
+	for _, finding := range preflight.Unused(ctx, n.currentConfig().Tables, databases) {
+		problems = append(problems, finding.String())
+	}
+	n.unusedCache.mu.Lock()
+	defer n.unusedCache.mu.Unlock()
+	n.unusedCache.problems = problems
+	n.unusedCache.at = time.Now()
+	return problems
+}
