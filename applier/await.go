@@ -104,7 +104,12 @@ func (db *Database) reloaded(origin string, since reading) bool {
 // while heartbeats show that the origin accepts it.
 func (r reading) reached(at change.Position) bool {
 	doubtful := r.at.Epoch == at.Epoch && r.at.Time < at.Time-time.Second.Microseconds() && age(r.freshAt) > grace
-	return r.loads > 0 && !r.isCopying && r.unfedFault() == nil && !r.at.Before(at) && !doubtful
+	return r.isFed() && !r.at.Before(at) && !doubtful
+}
+
+// isFed reports whether the position stands for every table. After a restore, that takes a heartbeat to show.
+func (r reading) isFed() bool {
+	return r.loads > 0 && !r.isCopying && !r.freshAt.IsZero() && r.unfedFault() == nil
 }
 
 func (s *stream) behind() error {

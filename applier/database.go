@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/semaphore"
@@ -96,6 +97,14 @@ func (db *Database) Suspend(next placement.Map, why error) {
 			s.stop()
 			s.gauge.report(why)
 		}
+	}
+}
+
+// Replaced stops the streams of a database that is being restored, and forgets how fresh they were.
+func (db *Database) Replaced() {
+	db.Suspend(nil, ErrStarting)
+	for _, s := range db.list() {
+		s.gauge.update(func() { s.gauge.freshAt = time.Time{} })
 	}
 }
 

@@ -110,6 +110,7 @@ func (db *Database) persist(ctx context.Context) error {
 				latency = coalesce(u.latency * interval '1 s', s.latency),
 				committed_at = coalesce(now() - u.commit_age * interval '1 s', s.committed_at),
 				fresh_at = coalesce(now() - u.staleness * interval '1 s', s.fresh_at),
+				fresh_in = CASE WHEN u.staleness IS NULL THEN s.fresh_in ELSE s.tableoid END,
 				fresh_uptime = coalesce((SELECT satchel_private.uptime() - date_part('epoch', clock_timestamp() - now())) - u.staleness, s.fresh_uptime)
 			FROM jsonb_to_recordset($1) AS u(origin text, batch bigint, lsn bigint, time bigint, state text, latency float8, commit_age float8, staleness float8)
 			WHERE s.origin = u.origin AND s.batch >= u.batch

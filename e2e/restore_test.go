@@ -75,6 +75,31 @@ func TestRestoreInPlaceThatLosesNothingNeedsNoCommand(t *testing.T) {
 	}
 }
 
+// A dump can show a table as empty that was rewritten as it began, so only the origin can vouch for what it restores.
+func TestRestoredDumpIsNotCalledFresh(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.Voters("library")
+	s.Start()
+	s.converge()
+	s.hr.Exec(`SELECT satchel.lock('k'); ` + editPeople)
+	s.library.Exec(`SELECT satchel.lock('k')`)
+	s.converge()
+	s.hr.Node.Stop()
+	s.library.Node.Stop()
+	const known = `SELECT satchel.staleness('person') < '1 day', staleness < '1 day' FROM satchel.streams`
+	s.library.Expect(known, "t|t")
+	dumpForRestore(t, s.library.DB)()
+	s.library.Expect(known, "f|f")
+	s.library.Node.Start()
+	testbed.Eventually(t, func() error {
+		return testbed.Mentions(s.library.Fails("55P03", `SELECT satchel.lock('k', '1s')`).Message, "an earlier holder's data")
+	})
+	s.hr.Node.Start()
+	s.library.Exec(`SELECT satchel.lock('k')`)
+	s.library.Await(known, "t|t")
+}
+
 // The restore stands still in the middle of a table's rows, for as long as the node needs to notice it.
 func TestNodeLeavesARestoreAlone(t *testing.T) {
 	t.Parallel()

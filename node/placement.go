@@ -69,7 +69,7 @@ func (db *database) checkInstallation(ctx context.Context, prepared string) erro
 	if err != nil || now == prepared {
 		return nil
 	}
-	db.applier.Suspend(nil, applier.ErrStarting)
+	db.applier.Replaced()
 	return &status.Fault{
 		Cause:  "the database was restored in place, or Satchel's event triggers were dropped or disabled",
 		Remedy: "wait a moment; the node prepares it again",

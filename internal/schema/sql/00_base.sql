@@ -99,12 +99,23 @@ CREATE TABLE IF NOT EXISTS satchel_private.stream (
     seen_at      timestamptz NOT NULL DEFAULT now()
 ) WITH (fillfactor = 20);
 
+-- The OID that this table had when the row was last fresh. It differs after the restore of a dump,
+-- which proves nothing: pg_dump shows a table as empty if that was rewritten just as the dump began.
+ALTER TABLE satchel_private.stream ADD COLUMN IF NOT EXISTS fresh_in oid;
+
 -- The sum of n counts schema changes. Each adds a row, so that they never wait for each other.
 CREATE TABLE IF NOT EXISTS satchel_private.ddl (n bigint NOT NULL);
 
 -- A publication of the DBA's FOR ALL TABLES would refuse deletes from these.
 ALTER TABLE satchel_private.rule REPLICA IDENTITY FULL;
 ALTER TABLE satchel_private.ddl REPLICA IDENTITY FULL;
+
+-- A restore drops the event triggers first and creates them last, so none is half done while this holds.
+CREATE OR REPLACE FUNCTION satchel_private.is_installed() RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT count(*) = 3 FROM pg_event_trigger WHERE evtname IN ('satchel_ddl_command_end', 'satchel_sql_drop', 'satchel_table_rewrite'));
+END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.ensure_role(role name) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -1,10 +1,3 @@
--- A restore drops the event triggers first and creates them last, so none is half done while this holds.
-CREATE OR REPLACE FUNCTION satchel_private.is_installed() RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT count(*) = 3 FROM pg_event_trigger WHERE evtname LIKE 'satchel\_%');
-END $$;
-
 -- ENABLE ALWAYS, because migrations and the applier may run in replica mode.
 DO $$
 DECLARE
