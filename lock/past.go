@@ -30,9 +30,12 @@ func (s *Service) publish(ctx context.Context, d *database) {
 		case <-ctx.Done():
 			return
 		}
+		failedBefore := again != nil
 		again = nil
 		if err := s.introduce(ctx, d); err != nil {
-			s.o.Log.Debug("the database is not ready for locks", "database", d.name, "error", err)
+			if !failedBefore && ctx.Err() == nil {
+				s.o.Log.Warn("the database is not ready for locks; retrying", "database", d.name, "error", err)
+			}
 			again = time.After(reportEvery)
 		}
 	}

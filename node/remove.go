@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"satchel/internal/config"
+	"satchel/internal/endpoint"
 	"satchel/internal/pg"
 	"satchel/internal/schema"
 )
@@ -23,7 +24,7 @@ func Remove(ctx context.Context, c *config.Config, out io.Writer) error {
 	defer release()
 	var failures error
 	for _, name := range c.DatabaseNames() {
-		if err := removeFrom(ctx, c, name); err != nil {
+		if err := removeFrom(ctx, c, name, out); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("database %q: %w", name, err))
 		} else if _, err := fmt.Fprintf(out, "removed Satchel from database %s\n", name); err != nil {
 			return err
@@ -32,7 +33,7 @@ func Remove(ctx context.Context, c *config.Config, out io.Writer) error {
 	return failures
 }
 
-func removeFrom(ctx context.Context, c *config.Config, name string) error {
+func removeFrom(ctx context.Context, c *config.Config, name string, out io.Writer) error {
 	conn, err := pg.Connect(ctx, c.Databases[name], "remove", nil)
 	if err != nil {
 		return err
@@ -42,6 +43,12 @@ func removeFrom(ctx context.Context, c *config.Config, name string) error {
 		return err
 	} else if err := schema.Remove(ctx, conn); err != nil {
 		return err
+	}
+	// The secrets ended with the node's last run, so a file that stays does no harm.
+	if err := endpoint.RemoveSecrets(ctx, conn); err != nil {
+		if _, err := fmt.Fprintf(out, "database %s: %v\n", name, err); err != nil {
+			return err
+		}
 	}
 	return errors.Join(removeOriginFiles(c, name), os.RemoveAll(filepath.Join(c.DataDir, incomingDir, name)))
 }

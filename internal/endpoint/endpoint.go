@@ -5,13 +5,11 @@
 // A password tells which database is connecting. It is not enough, because an
 // application that has dblink itself can send on the function's connection, or
 // put its own in that place. So requests and replies are also signed, with a key
-// that never leaves the function's table. Both secrets last for one run.
+// that only the node and a superuser can read. Both secrets last for one run.
 package endpoint
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -51,8 +49,7 @@ type Server struct {
 	listener *net.TCPListener
 	port     int
 	log      *slog.Logger
-	// clients is by the password's digest, so that a look-up's time gives nothing away.
-	clients map[[sha256.Size]byte]*client
+	clients  map[string]*client
 
 	mu       sync.RWMutex
 	handlers map[string]handler
@@ -63,10 +60,10 @@ type Server struct {
 
 // client is one database.
 type client struct {
-	name     string
-	db       pg.Querier
-	password string
-	key      signingKey
+	name string
+	db   pg.Querier
+	// secrets is nil until the database has been published.
+	secrets atomic.Pointer[secrets]
 	// identity is the latest answer of satchel_private.identity().
 	identity atomic.Pointer[string]
 }
@@ -79,10 +76,9 @@ func Listen(databases map[string]pg.Querier, log *slog.Logger) (*Server, error) 
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Server{listener: listener, port: listener.Addr().(*net.TCPAddr).Port, log: log, stop: stop,
-		clients: map[[sha256.Size]byte]*client{}, handlers: map[string]handler{}}
+		clients: map[string]*client{}, handlers: map[string]handler{}}
 	for name, db := range databases {
-		c := &client{name: name, db: db, password: rand.Text(), key: newSigningKey()}
-		s.clients[sha256.Sum256([]byte(c.password))] = c
+		s.clients[name] = &client{name: name, db: db}
 	}
 	s.tasks.Go(func() { s.accept(ctx) })
 	return s, nil
@@ -103,21 +99,21 @@ func Handle[Arguments any](s *Server, verb string, f func(ctx context.Context, d
 	}
 }
 
-// Publish tells a database the port and its secrets. It needs the schema, and
-// must be repeated when the database may have been restored.
+// Publish agrees on secrets with a database, and tells it the port. It needs the
+// schema, and must be repeated when the database may have been restored.
 func (s *Server) Publish(ctx context.Context, database string) error {
-	for _, c := range s.clients {
-		if c.name != database {
-			continue
-		}
-		inner, outer := c.key.pads()
-		_, err := c.db.Exec(ctx, `
-			INSERT INTO satchel_private.endpoint AS e (port, password, inner_pad, outer_pad) VALUES ($1, $2, $3, $4)
-			ON CONFLICT (single) DO UPDATE SET port = $1, password = $2, inner_pad = $3, outer_pad = $4
-			WHERE e.password <> $2`, s.port, c.password, inner, outer)
+	c := s.clients[database]
+	if c == nil {
+		return fmt.Errorf("the endpoint serves no database %q", database)
+	}
+	if err := c.agreeOnSecrets(ctx); err != nil {
 		return err
 	}
-	return fmt.Errorf("the endpoint serves no database %q", database)
+	_, err := c.db.Exec(ctx, `
+		INSERT INTO satchel_private.endpoint AS e (port, password, inner_pad, outer_pad) VALUES ($1, '', '', '')
+		ON CONFLICT (single) DO UPDATE SET port = $1, password = '', inner_pad = '', outer_pad = ''
+		WHERE e.port <> $1 OR e.password <> ''`, s.port)
+	return err
 }
 
 // Close hangs up on every caller, and waits for the handlers.

@@ -175,7 +175,7 @@ func TestApplicationsOwnDblinkNeitherDisturbsNorBypasses(t *testing.T) {
 	f := newFixture(t, "")
 	f.Exec(`CREATE EXTENSION dblink; CREATE ROLE app LOGIN`)
 	app := f.As("app")
-	app.Fails("42501", `SELECT password FROM satchel_private.endpoint`)
+	app.Fails("42501", `SELECT password FROM satchel_private.secrets()`)
 	conn := app.Connect()
 	echoes(t, conn, "connected")
 	_, err := conn.Exec(t.Context(), `SELECT * FROM dblink('satchel node', 'SELECT 1') AS r (a text)`)
@@ -192,7 +192,7 @@ func TestApplicationsOwnDblinkNeitherDisturbsNorBypasses(t *testing.T) {
 func TestReplyThatIsNotSignedWithThePublishedKeyIsRefused(t *testing.T) {
 	f := newFixture(t, "")
 	Handle(f.server, "rekey", func(context.Context, string, word) (string, error) {
-		return "granted", f.Try(`UPDATE satchel_private.endpoint SET inner_pad = sha256(inner_pad)`)
+		return "granted", f.Try(`SELECT satchel_private.renew_secrets()`)
 	})
 	failsWith(t, f.Try(`SELECT ask('rekey', '', '30s')`), CodeTimeout, "does not answer")
 }
@@ -209,9 +209,9 @@ func TestSecretsStayOutOfWhatASessionCanHaveLogged(t *testing.T) {
 	_, err = conn.Exec(t.Context(), `SET client_min_messages = debug5; SET debug_print_plan = on; SELECT ask('echo', '')`)
 	testdb.Must(t, err)
 	// Plans print a constant as its bytes, in signed decimal.
-	for _, column := range []string{"convert_to(password, 'UTF8')", "inner_pad", "outer_pad"} {
+	for _, column := range []string{"convert_to(password, 'UTF8')", "inner_key", "outer_key"} {
 		bytes := f.Text(`SELECT string_agg(((get_byte(` + column + `, i) + 128) % 256 - 128)::text, ' ' ORDER BY i)
-			FROM satchel_private.endpoint, generate_series(0, 11) i`)
+			FROM satchel_private.secrets(), generate_series(0, 11) i`)
 		if text := strings.Join(strings.Fields(heard.String()), " "); !strings.Contains(text, "PLANNEDSTMT") || strings.Contains(text, bytes) {
 			t.Errorf("the session was sent %s, or no plans at all", column)
 		}

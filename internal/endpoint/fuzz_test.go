@@ -2,7 +2,6 @@ package endpoint
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/hex"
 	"io"
 	"net"
@@ -14,9 +13,10 @@ import (
 )
 
 func offlineServer(t testing.TB) *Server {
-	c := &client{name: "hr", password: "password", key: newSigningKey()}
+	c := &client{name: "hr"}
+	c.secrets.Store(&secrets{innerKey: "inner", outerKey: "outer", password: "password"})
 	c.identity.Store(new("hr"))
-	s := &Server{clients: map[[sha256.Size]byte]*client{sha256.Sum256([]byte(c.password)): c}, handlers: map[string]handler{}}
+	s := &Server{clients: map[string]*client{c.name: c}, handlers: map[string]handler{}}
 	Handle(s, "guarded", func(context.Context, string, struct{}) (string, error) {
 		t.Error("a request without the right signature was handled")
 		return "", nil
@@ -34,7 +34,7 @@ func FuzzSession(f *testing.F) {
 	}
 	startup := &pgproto3.StartupMessage{ProtocolVersion: pgproto3.ProtocolVersionNumber, Parameters: map[string]string{"user": "satchel"}}
 	login := encode(startup, &pgproto3.PasswordMessage{Password: "password"})
-	otherKey, body := newSigningKey(), []byte(`{"verb":"guarded","arguments":{},"identity":"hr","seconds":1}`)
+	otherKey, body := secrets{innerKey: "inner", outerKey: "other"}, []byte(`{"verb":"guarded","arguments":{},"identity":"hr","seconds":1}`)
 	query := &pgproto3.Query{String: hex.EncodeToString(slices.Concat(otherKey.sign(body), body))}
 	for _, seed := range [][]byte{
 		nil, login, encode(&pgproto3.SSLRequest{}), encode(startup, query), encode(query), encode(query, query, query),

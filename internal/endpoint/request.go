@@ -3,7 +3,6 @@ package endpoint
 import (
 	"context"
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -34,29 +33,6 @@ const longestTimeout = 10 * 365 * 24 * time.Hour
 
 var errUnsigned = errors.New("only Satchel's own functions may ask the node")
 
-// signingKey is an HMAC-SHA-256 key of one whole block.
-type signingKey [sha256.BlockSize]byte
-
-func newSigningKey() (k signingKey) {
-	_, _ = rand.Read(k[:]) // never fails
-	return k
-}
-
-// pads returns the key in the form from which SQL, which has sha256 but no hmac,
-// computes the same signature.
-func (k *signingKey) pads() (inner, outer []byte) {
-	for _, b := range k {
-		inner, outer = append(inner, b^0x36), append(outer, b^0x5c)
-	}
-	return inner, outer
-}
-
-func (k *signingKey) sign(message []byte) []byte {
-	mac := hmac.New(sha256.New, k[:])
-	_, _ = mac.Write(message) // a hash takes every write
-	return mac.Sum(nil)
-}
-
 // answer fails only for a query that does not come from satchel_private.ask.
 func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, error) {
 	raw, err := hex.DecodeString(query)
@@ -64,8 +40,9 @@ func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, e
 		return nil, errUnsigned
 	}
 	signature, body := raw[:sha256.Size], raw[sha256.Size:]
+	key := c.secrets.Load() // the login has shown that there are some
 	var req request
-	if !hmac.Equal(signature, c.key.sign(body)) || json.Unmarshal(body, &req) != nil {
+	if !hmac.Equal(signature, key.sign(body)) || json.Unmarshal(body, &req) != nil {
 		return nil, errUnsigned
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(min(req.Seconds, longestTimeout.Seconds())*float64(time.Second)))
@@ -77,7 +54,7 @@ func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, e
 	if body, err = json.Marshal(res); err != nil {
 		return nil, err
 	}
-	return hex.AppendEncode(nil, slices.Concat(c.key.sign(slices.Concat(signature, body)), body)), nil
+	return hex.AppendEncode(nil, slices.Concat(key.sign(slices.Concat(signature, body)), body)), nil
 }
 
 func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, error) {
@@ -93,7 +70,7 @@ func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, 
 	return handle(ctx, c.name, req.Arguments)
 }
 
-// recognize turns away a copy of the database, which has the same secrets.
+// recognize turns away a copy of the server's files, which has the same secrets.
 func (c *client) recognize(ctx context.Context, claimed string) error {
 	if known := c.identity.Load(); known != nil && *known == claimed {
 		return nil

@@ -2,7 +2,6 @@ package endpoint
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"net"
 	"sync"
@@ -79,7 +78,7 @@ func (s *Server) login(wire *pgproto3.Backend) (*client, error) {
 	if err != nil || !ok {
 		return nil, errLogin
 	}
-	c := s.clients[sha256.Sum256([]byte(password.Password))]
+	c := s.clientWith(password.Password)
 	if c == nil {
 		return nil, errLogin
 	}

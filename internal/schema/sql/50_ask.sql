@@ -1,6 +1,7 @@
 -- The way in which SQL asks the node.
 
--- How to reach the node that runs now. The pads are an HMAC key.
+-- The port of the node that runs now. Version 1 kept secrets in the other columns, which
+-- are now empty. Dropping them would wait for every transaction that has taken a lock.
 CREATE TABLE IF NOT EXISTS satchel_private.endpoint (
     single    boolean PRIMARY KEY DEFAULT true CHECK (single),
     port      integer NOT NULL,
@@ -41,12 +42,53 @@ LANGUAGE sql STABLE AS $$
     SELECT extract(epoch FROM pg_postmaster_start_time())::text || '/' || current_database()::text
 $$;
 
--- The secrets never enter a variable: a session can have plans, with the values
--- of their variables, sent to it.
+-- The secrets are in a file in the server's data directory, because pg_read_all_data and
+-- pg_dump can read every table. It has one line: the inner key, the outer key and the
+-- password, of 64 characters each. RemoveSecrets in package endpoint knows the name too.
+CREATE OR REPLACE FUNCTION satchel_private.secrets_file() RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT 'satchel_' || oid || '.key' FROM pg_database WHERE datname = current_database());
+END
+$$;
+
+-- Returns no row unless the file is whole. The secrets must never enter a variable: a
+-- session can have plans, with the values of their variables, sent to it.
+-- STABLE lets the planner put this query in its caller's, which is faster.
+CREATE OR REPLACE FUNCTION satchel_private.secrets() RETURNS TABLE (inner_key bytea, outer_key bytea, password text)
+LANGUAGE sql STABLE AS $$
+    SELECT substr(line, 1, 64), substr(line, 65, 64), encode(substr(line, 129, 64), 'escape')
+    FROM pg_read_binary_file(satchel_private.secrets_file(), 0, 193, true) AS line
+    WHERE length(line) = 193
+$$;
+
+-- The server draws the secrets itself, so that no statement or parameter, which it may log, holds them.
+CREATE OR REPLACE FUNCTION satchel_private.renew_secrets() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format($copy$
+        COPY (SELECT string_agg(replace(gen_random_uuid()::text, '-', ''), '') FROM generate_series(1, 6)) TO %L
+    $copy$, current_setting('data_directory') || '/' || satchel_private.secrets_file());
+END
+$$;
+
 CREATE OR REPLACE FUNCTION satchel_private.sign(message bytea) RETURNS bytea
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN (SELECT sha256(e.outer_pad || sha256(e.inner_pad || message)) FROM satchel_private.endpoint e);
+    RETURN (SELECT sha256(s.outer_key || sha256(s.inner_key || message)) FROM satchel_private.secrets() s);
+END
+$$;
+
+-- A copy has the row that a node wrote in the original, but not the file. A row
+-- with a password is version 1's, which wrote no file.
+CREATE OR REPLACE FUNCTION satchel_private.refuse_copy() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM satchel_private.endpoint WHERE password = '') AND pg_stat_file(satchel_private.secrets_file(), true) IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('this database is a copy of %s, and no Satchel node serves it', (SELECT name FROM satchel_private.database)),
+            HINT = 'If it replaces the original, start the node. Otherwise list it under [databases] in a node''s file, with a name of its own.';
+    END IF;
 END
 $$;
 
@@ -78,8 +120,8 @@ BEGIN
     IF ('satchel node' = ANY (satchel_private.dblink_get_connections())) IS NOT TRUE THEN
         PERFORM satchel_private.dblink_connect('satchel node', format(
             'password=%s host=127.0.0.1 hostaddr=127.0.0.1 port=%s user=satchel dbname=satchel client_encoding=%s '
-            'sslmode=disable gssencmode=disable connect_timeout=2', e.password, e.port, getdatabaseencoding()))
-        FROM satchel_private.endpoint e;
+            'sslmode=disable gssencmode=disable connect_timeout=2', s.password, e.port, getdatabaseencoding()))
+        FROM satchel_private.endpoint e, satchel_private.secrets() s;
     END IF;
     IF satchel_private.dblink_send_query('satchel node', encode(signature || request, 'hex')) <> 1 THEN
         RAISE 'the connection has broken';
@@ -156,6 +198,7 @@ BEGIN
             CONTINUE WHEN clock_timestamp() < deadline + interval '0.5s';
         END IF;
         IF clock_timestamp() >= patience THEN
+            PERFORM satchel_private.refuse_copy();
             RAISE lock_not_available USING MESSAGE = 'the Satchel node beside this database does not answer',
                 DETAIL = concat_ws(': ', failure, nullif(detail, '')),
                 HINT = 'Start it with "satchel run" on this server''s machine. If it runs, see "satchel status".';
