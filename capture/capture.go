@@ -88,7 +88,7 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	c.recent.reset()
 	c.marks.start()
 	d := newDecoder(running, c, start, ready)
-	limit := &confirmLimit{lsn: start.confirmed}
+	limit := &confirmLimit{}
 	group.Go(func() error { return source.confirm(running, c.Queue, limit) })
 	group.Go(func() error { return cmp.Or(source.read(d), d.packer.wait()) })
 	group.Go(func() error {
@@ -118,7 +118,7 @@ func (c *Capture) outlastShutdown(ctx context.Context, limit *confirmLimit) {
 		if pg.Code(err) != pg.CannotConnectNow {
 			return
 		}
-		limit.lift()
+		limit.noteShutdown()
 		wake.After(ctx, 200*time.Millisecond)
 	}
 }

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"math"
 	"sync"
 
 	"satchel/internal/wake"
@@ -32,7 +33,9 @@ type confirmLimit struct {
 	lsn uint64
 	// waiting is the probe whose earlier transactions have yet to end. It is zero if there is none.
 	waiting probe
-	raised  wake.Signal
+	// shuttingDown is set once the server refuses connections.
+	shuttingDown bool
+	raised       wake.Signal
 }
 
 // note raises the limit as far as a probe allows. A commit counts as running until its
@@ -50,11 +53,21 @@ func (l *confirmLimit) note(p probe) {
 	}
 }
 
-// lift removes the limit, for a server that has ended its sessions to shut down.
-func (l *confirmLimit) lift() {
+// noteShutdown takes note that the server has begun to stop. Its sessions may go on for long, in a smart shutdown.
+func (l *confirmLimit) noteShutdown() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.raise(1<<64 - 1)
+	l.shuttingDown = true
+}
+
+// noteAsked takes note that the server wants a status. One that is stopping asks only after all
+// its sessions have ended. No commit is waiting then, so the limit is removed.
+func (l *confirmLimit) noteAsked() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.shuttingDown {
+		l.raise(math.MaxUint64)
+	}
 }
 
 func (l *confirmLimit) raise(lsn uint64) {

@@ -24,3 +24,21 @@ func TestConfirmLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestConfirmLimitHoldsUntilAStoppingServerAsks(t *testing.T) {
+	limit := &confirmLimit{lsn: 5}
+	for _, step := range []struct {
+		why     string
+		event   func()
+		removed bool
+	}{
+		{"a running server may ask", limit.noteAsked, false},
+		{"sessions outlast the start of a smart shutdown", limit.noteShutdown, false},
+		{"the sessions have ended", limit.noteAsked, true},
+	} {
+		step.event()
+		if got, _ := limit.get(); (got > 5) != step.removed {
+			t.Errorf("%s: the limit is %d", step.why, got)
+		}
+	}
+}

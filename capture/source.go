@@ -97,6 +97,7 @@ func (s *source) confirm(ctx context.Context, queue Queue, limit *confirmLimit) 
 		case <-s.asked:
 			// A server that is shutting down asks again at once, until all is confirmed.
 			wake.After(ctx, 20*time.Millisecond)
+			limit.noteAsked()
 		case <-ticker.C:
 			wantReply = true
 		}
