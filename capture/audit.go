@@ -12,6 +12,7 @@ import (
 	"satchel/internal/change"
 	"satchel/internal/pg"
 	"satchel/internal/schema"
+	"satchel/internal/status"
 )
 
 // A marker says that the log holds every earlier commit. That is true only while every
@@ -42,20 +43,34 @@ func (c *Capture) Audit(ctx context.Context) error {
 }
 
 // Confirm takes the position of a commit. It returns one that a replica reaches only with
-// all of that commit's rows, or after it has been told which tables lack them.
+// all of that commit's rows, and fails while there is none.
 func (c *Capture) Confirm(ctx context.Context, commit change.Position) (change.Position, error) {
 	stamp, err := schema.CatalogStamp(ctx, c.DB)
 	if err != nil {
 		return change.Position{}, err
 	}
-	audited, at := c.marks.lastAudit()
-	if stamp != audited {
-		return c.Mark(ctx)
+	last := c.marks.lastAudited()
+	if last == nil || last.audited != stamp || last.gap != nil {
+		return c.markWithoutGap(ctx)
 	}
-	if commit.Before(at) {
-		return at, nil
+	if commit.Before(last.beat.At) {
+		return last.beat.At, nil
 	}
 	return commit, nil
+}
+
+// markWithoutGap is Mark for positions that outlive a connection, as those of locks do. Replicas
+// hear of a table that is not captured only while they are connected, and forget it when they restart.
+func (c *Capture) markWithoutGap(ctx context.Context) (change.Position, error) {
+	m := c.marks.join(false)
+	at, err := m.await(ctx)
+	if err != nil {
+		return change.Position{}, err
+	}
+	if m.gap != nil {
+		return change.Position{}, m.gap
+	}
+	return at, nil
 }
 
 // auditor checks the catalog before each marker.
@@ -97,6 +112,16 @@ func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *mark) (audited s
 	a.changes = next
 	a.record(findings)
 	return stamp, nil
+}
+
+// gap says why the log lacks changes of a table that replicas take for current. It is nil if it lacks none.
+func (a *auditor) gap() *status.Fault {
+	for _, table := range a.unfed.Tables {
+		if table.SeemsFed() {
+			return table.Fault
+		}
+	}
+	return nil
 }
 
 func (a *auditor) record(findings []schema.Finding) {

@@ -132,7 +132,7 @@ func (c *Capture) Cover(ctx context.Context) (change.Position, error) {
 	if epoch != 0 {
 		return change.Position{Epoch: epoch, LSN: 1}, nil
 	}
-	return c.Mark(ctx)
+	return c.markWithoutGap(ctx)
 }
 
 // noteBaselines lets a replica that was current when the last epoch ended prove

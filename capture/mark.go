@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/change"
+	"satchel/internal/status"
 	"satchel/internal/wake"
 )
 
@@ -45,9 +46,11 @@ type mark struct {
 	// wantsAudit asks for a full audit before the marker. If one ran, audited is the catalog's stamp at it.
 	wantsAudit bool
 	audited    string
-	beat       change.Heartbeat
-	err        error
-	done       chan struct{}
+	// gap is set if the log up to the marker lacks changes of a table that replicas take for current.
+	gap  *status.Fault
+	beat change.Heartbeat
+	err  error
+	done chan struct{}
 }
 
 // await returns the marker's position once the queue has it. A nil marker will never be written.
@@ -91,14 +94,11 @@ func (k *marker) join(wantsAudit bool) *mark {
 	return k.next
 }
 
-// lastAudit returns the catalog's stamp at the last audit, and the position of the marker after that.
-func (k *marker) lastAudit() (stamp string, at change.Position) {
+// lastAudited returns the latest decoded marker that followed an audit, or nil.
+func (k *marker) lastAudited() *mark {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.audited == nil {
-		return "", change.Position{}
-	}
-	return k.audited.audited, k.audited.beat.At
+	return k.audited
 }
 
 // start lets Mark calls wait for the run that is about to begin.
@@ -135,7 +135,7 @@ func (c *Capture) writeMarker(ctx context.Context, conn *pgx.Conn, m *mark, limi
 	if err != nil {
 		return fmt.Errorf("auditing the catalog: %w", err)
 	}
-	c.marks.noteAudit(m, audited)
+	c.marks.noteAudit(m, audited, c.auditor.gap())
 	var seen visibility
 	var p probe
 	p.durable, _ = c.Queue.Durable()
@@ -161,10 +161,11 @@ func (k *marker) take(heartbeat bool) *mark {
 	return m
 }
 
-func (k *marker) noteAudit(m *mark, stamp string) {
+func (k *marker) noteAudit(m *mark, stamp string, gap *status.Fault) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	m.audited = stamp
+	m.gap = gap
 }
 
 func (k *marker) arrived(token string, at change.Position) {

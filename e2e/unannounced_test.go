@@ -123,7 +123,8 @@ func TestMaintenanceCostsNoCopy(t *testing.T) {
 	s := startTwoSites(t, testbed.Options{})
 	for _, sql := range []string{
 		`ALTER TABLE person ADD city text DEFAULT 'Santos'`, `VACUUM FULL`, `CLUSTER person USING person_pkey`, `REINDEX TABLE CONCURRENTLY person`,
-		`GRANT UPDATE (name) ON person TO PUBLIC`, `ALTER PUBLICATION satchel ADD TABLES IN SCHEMA public`,
+		`GRANT UPDATE (name) ON person TO PUBLIC`, `VACUUM FULL person`, `GRANT SELECT (id) ON person TO PUBLIC`,
+		`ALTER PUBLICATION satchel ADD TABLES IN SCHEMA public`,
 		`TRUNCATE person; ALTER TABLE person ADD born date; INSERT INTO person VALUES (1, 'one')`, `VACUUM FREEZE`,
 	} {
 		s.hr.Exec(sql)
@@ -168,6 +169,30 @@ func TestLockHandsOverPastADamagedPublication(t *testing.T) {
 		s.hr.Equal(s.library.DB, everyTable)
 	}
 	s.flows()
+}
+
+// The open writer keeps the table from being published again. The replica is away meanwhile, so it is never told.
+func TestLockIsKeptWhileItsRowsAreNotCaptured(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.Voters("hr")
+	s.Start()
+	s.converge()
+	holder := s.hr.Connect()
+	execOn(t, holder, `BEGIN; SELECT satchel.lock('hire')`)
+	s.library.Node.Stop()
+	s.hr.Node.Freeze()
+	unannounced(s.hr.DB, `ALTER PUBLICATION satchel DROP TABLE person`)
+	writer := s.hr.Connect()
+	execOn(t, writer, `BEGIN; INSERT INTO person VALUES (1000, 'slow')`)
+	s.hr.Node.Thaw()
+	execOn(t, holder, `INSERT INTO person VALUES (1001, 'hired'); COMMIT`)
+	s.hr.Fails("55P03", `SELECT satchel.lock('hire', '2s')`)
+
+	execOn(t, writer, `COMMIT`)
+	s.library.Node.Start()
+	s.library.Exec(`SELECT satchel.lock('hire', '80s')`)
+	s.hr.Equal(s.library.DB, everyTable)
 }
 
 func TestOnlyARecordedDropIsFollowed(t *testing.T) {

@@ -37,6 +37,8 @@ type Finding struct {
 	Table placement.Table
 	// Missing is set if the table is gone, and no DROP of it was recorded.
 	Missing bool
+	// Published is set if the table has been described before.
+	Published bool
 	// Fault says why the table could not be published again. It is nil if it was.
 	Fault *status.Fault
 }
@@ -81,6 +83,13 @@ func Audit(ctx context.Context, conn *pgx.Conn, scope Scope) (_ []Finding, next 
 	return findings, next, nil
 }
 
+// SeemsFed reports whether a replica that has only the log would take the table for current.
+// It knows of no other table yet, or has that one guarded and marked as receiving nothing.
+func (f Finding) SeemsFed() bool {
+	isPartition := len(f.Table.Path) > 1
+	return f.Published || isPartition
+}
+
 // Name is the table's name as the map spells it.
 func (f Finding) Name() string {
 	if len(f.Table.Path) == 0 {
@@ -98,9 +107,9 @@ func listFindings(ctx context.Context, conn *pgx.Conn, scope Scope) (findings []
 		if err := requireOrigin(ctx, tx); err != nil {
 			return err
 		}
-		rows, _ := tx.Query(ctx, `SELECT rel, path, shy, missing FROM satchel_private.audit($1, $2) ORDER BY rel`, scope.since, scope.suspects)
+		rows, _ := tx.Query(ctx, `SELECT rel, path, shy, missing, published FROM satchel_private.audit($1, $2) ORDER BY rel`, scope.since, scope.suspects)
 		findings, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (f Finding, err error) {
-			err = row.Scan(&f.OID, &f.Table.Path, &f.Table.Shy, &f.Missing)
+			err = row.Scan(&f.OID, &f.Table.Path, &f.Table.Shy, &f.Missing, &f.Published)
 			return f, err
 		})
 		return err

@@ -93,13 +93,13 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Returns those of the tables that are not published as they now are. The settings are those of refresh.
-CREATE OR REPLACE FUNCTION satchel_private.audit_tables(tables oid[]) RETURNS TABLE (rel oid, path text[], shy boolean, missing boolean)
+CREATE OR REPLACE FUNCTION satchel_private.audit_tables(tables oid[]) RETURNS TABLE (rel oid, path text[], shy boolean, missing boolean, published boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 #variable_conflict use_column
 BEGIN
     RETURN QUERY
     SELECT id, coalesce(nullif(satchel_private.path(id), '{}'), ARRAY(SELECT jsonb_array_elements_text(p.entry #> '{table,path}'))),
-           satchel_private.is_shy(id), NOT EXISTS (SELECT FROM pg_class WHERE oid = id)
+           satchel_private.is_shy(id), NOT EXISTS (SELECT FROM pg_class WHERE oid = id), p.rel IS NOT NULL
     FROM unnest(tables) AS id
     LEFT JOIN satchel_private.published p ON p.rel = id::regclass
     LEFT JOIN satchel_private.audited a ON a.rel = id
@@ -110,7 +110,7 @@ END $$;
 -- Returns the tables that are not published as they now are, and so must be refreshed.
 -- With since, it looks only at the suspects, and where a transaction from that one on may have
 -- created, dropped, renamed, rewritten or unpublished a table.
-CREATE OR REPLACE FUNCTION satchel_private.audit(since xid, suspects oid[]) RETURNS TABLE (rel oid, path text[], shy boolean, missing boolean)
+CREATE OR REPLACE FUNCTION satchel_private.audit(since xid, suspects oid[]) RETURNS TABLE (rel oid, path text[], shy boolean, missing boolean, published boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
@@ -134,5 +134,13 @@ BEGIN
         UNION SELECT unnest(suspects)
         UNION (SELECT rel::oid FROM satchel_private.published
                EXCEPT SELECT rel FROM satchel_private.audited a WHERE EXISTS (SELECT FROM pg_publication_rel WHERE oid = a.membership)));
+    -- A new file with the same columns comes from TRUNCATE or VACUUM FULL. Left on record, the old
+    -- one would make the next change to any column look like a rewrite.
+    UPDATE satchel_private.audited a SET filenode = moved.relfilenode
+    FROM (SELECT s.rel, c.relfilenode FROM satchel_private.audited s JOIN pg_class c ON c.oid = s.rel
+          WHERE s.rel = ANY (candidates) AND s.filenode <> c.relfilenode
+            AND s.columns = ARRAY(SELECT version FROM satchel_private.column_versions(s.rel) ORDER BY 1)
+          FOR UPDATE OF s SKIP LOCKED) AS moved
+    WHERE a.rel = moved.rel;
     RETURN QUERY SELECT * FROM satchel_private.audit_tables(candidates);
 END $$;
