@@ -92,7 +92,7 @@ func (g *gauge) load(stored storedState, held reshape.Holdings) {
 	g.update(func() {
 		if g.loads == 0 || stored.batch != g.batch {
 			g.freshAt, g.committedAt, g.latency, g.unrated = time.Time{}, time.Time{}, 0, 0
-			if stored.staleness != nil && seconds(stored.staleness) < status.NeverCurrent/2 {
+			if seconds(stored.staleness) < status.NeverCurrent/2 {
 				g.freshAt = time.Now().Add(-seconds(stored.staleness) - time.Second) // the answer took time too
 			}
 			if stored.commitAge != nil && stored.latency != nil {

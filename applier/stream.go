@@ -223,7 +223,7 @@ func (s *stream) load(ctx context.Context) (err error) {
 		INSERT INTO satchel_private.stream (origin) SELECT $1 WHERE satchel_private.is_installed() ON CONFLICT (origin) DO UPDATE SET origin = $1
 		RETURNING batch, epoch, lsn, commit_time, extract(epoch FROM latency),
 		          extract(epoch FROM clock_timestamp() - committed_at),
-		          (SELECT extract(epoch FROM age) FROM satchel_private.stream_age WHERE origin = $1)`, s.origin,
+		          extract(epoch FROM satchel_private.stream_age($1))`, s.origin,
 	).Scan(&stored.batch, &stored.at.Epoch, &stored.at.LSN, &stored.at.Time, &stored.latency, &stored.commitAge, &stored.staleness)
 	if err == nil {
 		s.held, err = reshape.Load(ctx, s.db.DB, s.origin, stored.at.Epoch)

@@ -70,8 +70,10 @@ func standIn(n *testbed.Node) string { return n.Name + ".invalid:7400" }
 
 func readdress(t *testing.T, dataDir string, pairs ...string) {
 	t.Helper()
-	path := filepath.Join(dataDir, "peers.json")
-	putFile(t, path, []byte(strings.NewReplacer(pairs...).Replace(string(fileContent(t, path)))))
+	paths, _ := filepath.Glob(filepath.Join(dataDir, "*.json"))
+	for _, path := range paths {
+		putFile(t, path, []byte(strings.NewReplacer(pairs...).Replace(string(fileContent(t, path)))))
+	}
 }
 
 func restoreFixture(t *testing.T, path string) twoSites {

@@ -84,24 +84,37 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 	// arrival, and the loss of an event trigger or the role.
 	fingerprint := fmt.Sprintf(`concat_ws(' ', '%x', (SELECT system_identifier FROM pg_control_system()),
 		(SELECT oid FROM pg_database WHERE datname = current_database()), to_regrole('satchel_user')::oid,
-		(SELECT count(*) FROM pg_event_trigger WHERE evtname LIKE 'satchel\_%%' AND evtenabled = 'A'),
+		(SELECT sum(oid::bigint) FROM pg_event_trigger WHERE %s AND evtenabled = 'A'),
 		to_regproc('satchel_private.dblink_connect') IS NOT NULL OR NOT EXISTS (SELECT FROM pg_available_extensions WHERE name = 'dblink'))`,
-		sha256.Sum256([]byte(script)))
+		sha256.Sum256([]byte(script)), ownEventTriggers)
 	if current := false; installed {
 		if err := conn.QueryRow(ctx, `SELECT (version = $1 AND install = `+fingerprint+`) IS TRUE FROM satchel_private.database`, Version).Scan(&current); err != nil || current {
 			return err
 		}
 	}
-	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		// The application's DDL queues behind a request for Satchel's tables. The time-out is
+		// below PostgreSQL's for deadlocks, so the application is never the one to lose.
+		if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '250ms'`); err != nil {
+			return err
+		}
 		if err := refuseSquatters(ctx, tx); err != nil {
 			return err
-		} else if _, err := tx.Exec(ctx, script); err != nil {
+		}
+		if _, err := tx.Exec(ctx, script); err != nil {
 			return fmt.Errorf("installing the satchel schemas: %w", err)
 		}
-		_, err = tx.Exec(ctx, `INSERT INTO satchel_private.database (name, version, install) VALUES ($1, $2, `+fingerprint+`)
+		_, err := tx.Exec(ctx, `INSERT INTO satchel_private.database (name, version, install) VALUES ($1, $2, `+fingerprint+`)
 			ON CONFLICT (name) DO UPDATE SET version = excluded.version, install = excluded.install`, name, Version)
 		return err
 	})
+	if pg.Code(err) == pg.LockNotAvailable {
+		return &status.Fault{
+			Cause:  "the satchel schemas cannot be updated while a dump or a migration is using them",
+			Remedy: "let that end (pg_locks shows who has locks in satchel_private); the node tries again by itself",
+		}
+	}
+	return err
 }
 
 // readScript joins the SQL files in the order of their names.

@@ -8,13 +8,16 @@ import (
 	"satchel/internal/status"
 )
 
+// ownEventTriggers is a condition on pg_event_trigger.
+const ownEventTriggers = `evtname IN ('satchel_ddl_command_end', 'satchel_sql_drop', 'satchel_table_rewrite')`
+
 // Installation returns a text that changes when the satchel schemas are restored or
 // dropped, or their event triggers are disabled. It reads none of Satchel's own tables,
 // which a restore may have locked.
 func Installation(ctx context.Context, db pg.Querier) (stamp string, err error) {
 	err = db.QueryRow(ctx, `
 		SELECT coalesce(string_agg(concat(oid, evtenabled), ' ' ORDER BY oid), '')
-		FROM pg_event_trigger WHERE evtname LIKE 'satchel\_%'`).Scan(&stamp)
+		FROM pg_event_trigger WHERE `+ownEventTriggers).Scan(&stamp)
 	return stamp, err
 }
 
@@ -23,7 +26,7 @@ func Installation(ctx context.Context, db pg.Querier) (stamp string, err error) 
 // Plain dumps come through psql, which counts only while it is busy with what may be one.
 const restoreQuery = `
 	SELECT coalesce(min(pid), 0) FROM pg_stat_activity
-	WHERE datname = current_database() AND (SELECT count(*) FROM pg_event_trigger WHERE evtname LIKE 'satchel\_%') < 3
+	WHERE datname = current_database() AND (SELECT count(*) FROM pg_event_trigger WHERE ` + ownEventTriggers + `) < 3
 	  AND (application_name = 'pg_restore' OR application_name = 'psql'
 	       AND (state = 'active' OR state_change > clock_timestamp() - interval '3 s')
 	       AND (to_regnamespace('satchel_private') IS NOT NULL OR query ~ '^(DROP|CREATE) SCHEMA '))`

@@ -117,6 +117,15 @@ BEGIN
     RETURN (SELECT count(*) = 3 FROM pg_event_trigger WHERE evtname IN ('satchel_ddl_command_end', 'satchel_sql_drop', 'satchel_table_rewrite'));
 END $$;
 
+-- Lets DROP SCHEMA take Satchel's own objects along without CASCADE, as a table takes its indexes.
+-- A dump that is restored with --clean drops the schema so, and knows nothing of what was added
+-- to it since. The event triggers still keep the schema from being dropped by mistake.
+CREATE OR REPLACE FUNCTION satchel_private.bind_to_schema() RETURNS void
+LANGUAGE sql AS $$
+    UPDATE pg_catalog.pg_depend SET deptype = 'a'
+    WHERE refclassid = 'pg_catalog.pg_namespace'::regclass AND refobjid = 'satchel_private'::regnamespace AND deptype = 'n'
+$$;
+
 CREATE OR REPLACE FUNCTION satchel_private.ensure_role(role name) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

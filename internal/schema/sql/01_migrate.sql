@@ -10,7 +10,7 @@ WHERE version = 1 AND p.pubname = 'satchel' AND r.prrelid = 'satchel_private.pub
 UPDATE satchel_private.stream SET fresh_in = tableoid WHERE EXISTS (SELECT FROM satchel_private.database WHERE version = 1)
     AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE (held ->> 'numbered')::oid <> rel::oid);
 
-DROP FUNCTION IF EXISTS satchel_private.publish(regclass, bigint), satchel_private.refresh(oid[]), satchel_private.in_publication(oid);
+DROP FUNCTION IF EXISTS satchel_private.publish(regclass, bigint), satchel_private.in_publication(oid);
 
 -- These files may describe a table otherwise than the last ones did, so the next audit looks at each.
 UPDATE satchel_private.audited SET checksum = -1;

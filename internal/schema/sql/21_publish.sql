@@ -155,7 +155,7 @@ LANGUAGE sql AS $$ SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint $$;
 -- The catalog's statistics lag behind a migration, and its queries here all want
 -- a few rows by index. The settings keep their cost apart from the number of tables.
 -- The search_path is describe's, as each change of it would have every query planned again.
-CREATE OR REPLACE FUNCTION satchel_private.refresh(tables oid[], late boolean DEFAULT false) RETURNS void
+CREATE OR REPLACE FUNCTION satchel_private.refresh(tables oid[], late boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 AS $$
@@ -184,3 +184,7 @@ BEGIN
     END LOOP;
     DELETE FROM satchel_private.nested;
 END $$;
+
+-- For changes that are announced as they are made.
+CREATE OR REPLACE FUNCTION satchel_private.refresh(tables oid[]) RETURNS void
+LANGUAGE sql AS $$ SELECT satchel_private.refresh(tables, false) $$;

@@ -23,6 +23,17 @@ BEGIN
     END IF;
 END $$;
 
+-- Lets guards go with their function, for the reason that bind_to_schema gives.
+CREATE OR REPLACE FUNCTION satchel_private.bind_guards(target regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE pg_depend SET deptype = 'a'
+    WHERE classid = 'pg_trigger'::regclass AND refclassid = 'pg_proc'::regclass AND deptype = 'n'
+      AND objid = ANY (ARRAY(SELECT oid FROM pg_trigger WHERE tgrelid = target AND tgfoid = 'satchel_private.refuse_write'::regproc));
+END $$;
+
+SELECT satchel_private.bind_guards(rel) FROM satchel_private.replica;
+
 -- The statement trigger answers before any constraint can, but must let a
 -- foreign key's cascade that touches no row pass, and never sees a write through
 -- a parent table. The row trigger catches those. It fires AFTER because even a
@@ -46,6 +57,7 @@ BEGIN
     EXECUTE format('CREATE OR REPLACE TRIGGER satchel_guard_truncate BEFORE TRUNCATE ON %s %s', target, action);
     EXECUTE format('CREATE OR REPLACE TRIGGER satchel_guard_row %s INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW %s',
                    CASE WHEN t.relispartition THEN 'BEFORE' ELSE 'AFTER' END, target, action);
+    PERFORM satchel_private.bind_guards(target);
 END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.unguard(target regclass) RETURNS void

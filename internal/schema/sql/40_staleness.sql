@@ -13,7 +13,7 @@ END $$;
 -- The clock may have been set back since a stream was fresh, and the machine may have
 -- restarted; so this takes the longer of both measures. A time in the future proves nothing.
 CREATE OR REPLACE FUNCTION satchel_private.age(fresh_at timestamptz, fresh_uptime float8) RETURNS interval
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     by_clock interval := clock_timestamp() - fresh_at;
 BEGIN
@@ -22,35 +22,47 @@ BEGIN
     END IF;
     RETURN interval '36500 days';
 END $$;
-GRANT EXECUTE ON FUNCTION satchel_private.age(timestamptz, float8) TO PUBLIC; -- for the view
 
--- How old the tables may be that each stream feeds.
-CREATE OR REPLACE VIEW satchel_private.stream_age AS
-SELECT origin, satchel_private.age(CASE WHEN fresh_in = tableoid THEN fresh_at END, fresh_uptime) AS age FROM satchel_private.stream;
+-- How old the tables may be that a stream feeds.
+CREATE OR REPLACE FUNCTION satchel_private.stream_age(origin_name text) RETURNS interval
+LANGUAGE plpgsql AS $$
+DECLARE
+    fresh record;
+BEGIN
+    SELECT fresh_at, fresh_uptime INTO fresh FROM satchel_private.stream WHERE origin = origin_name AND fresh_in = tableoid;
+    RETURN satchel_private.age(fresh.fresh_at, fresh.fresh_uptime);
+END $$;
+
+-- A stream is as stale as the stalest table that is guarded for its origin.
+CREATE OR REPLACE FUNCTION satchel_private.stream_staleness(origin_name text) RETURNS interval
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM satchel_private.replica WHERE origin = origin_name AND NOT live) THEN
+        RETURN satchel_private.age(NULL, NULL);
+    END IF;
+    RETURN satchel_private.stream_age(origin_name);
+END $$;
 
 -- While a restore is half done, not even a table's role is known.
 CREATE OR REPLACE FUNCTION satchel.staleness(regclass) RETURNS interval
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT max(CASE
         WHEN NOT satchel_private.is_installed() THEN satchel_private.age(NULL, NULL)
-        WHEN r.live THEN coalesce(s.age, satchel_private.age(NULL, NULL))
+        WHEN r.live THEN satchel_private.stream_age(r.origin)
         WHEN t.rel IS NULL OR NOT satchel_private.is_primary(t.rel) AND (r.rel IS NOT NULL OR t.leaf) THEN satchel_private.age(NULL, NULL)
         ELSE interval '0' END)
     FROM (SELECT relid, isleaf OR level = 0 AND count(*) OVER () = 1 FROM pg_partition_tree($1)
           UNION ALL SELECT $1, true WHERE NOT EXISTS (SELECT FROM pg_partition_tree($1))) AS t(rel, leaf)
     LEFT JOIN satchel_private.replica r ON r.rel = t.rel
-    LEFT JOIN satchel_private.stream_age s ON s.origin = r.origin
 $$;
 
--- The node writes every second, so an old row means that it is down. A stream is as
--- stale as its stalest table, and one that nothing feeds may be of any age.
+-- The node writes every second, so an old row means that it is down.
 CREATE OR REPLACE VIEW satchel.streams AS
 SELECT origin,
        CASE WHEN clock_timestamp() - seen_at > interval '5 s' THEN 'offline' ELSE state END AS state,
        latency,
        clock_timestamp() - committed_at AS commit_age,
-       CASE WHEN EXISTS (SELECT FROM satchel_private.replica r WHERE r.origin = s.origin AND NOT r.live)
-            THEN satchel_private.age(NULL, NULL) ELSE a.age END AS staleness
-FROM satchel_private.stream s JOIN satchel_private.stream_age a USING (origin);
+       satchel_private.stream_staleness(origin) AS staleness
+FROM satchel_private.stream;
 
 GRANT SELECT ON satchel.streams TO PUBLIC;

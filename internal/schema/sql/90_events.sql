@@ -13,6 +13,8 @@ END $$;
 
 -- The database's default privileges may have taken these away.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA satchel TO PUBLIC;
-GRANT EXECUTE ON FUNCTION satchel_private.age TO PUBLIC;
+GRANT EXECUTE ON FUNCTION satchel_private.stream_staleness TO PUBLIC; -- for the view
+
+SELECT satchel_private.bind_to_schema();
 
 DELETE FROM satchel_private.nested;
