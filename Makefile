@@ -36,7 +36,7 @@ install: satchel
 	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)/bin" && mkdir -p "$(SHARE)" && cd "$(SHARE)" && \
 		mkdir -p doc/satchel man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d
 	install -m 755 satchel "$(DESTDIR)$(PREFIX)/bin"
-	install -m 644 config.example.toml packaging/alerts.yml $(wildcard docs/*.*) "$(SHARE)/doc/satchel"
+	install -m 644 CHANGELOG.md config.example.toml packaging/alerts.yml $(wildcard docs/*.*) "$(SHARE)/doc/satchel"
 	umask 022 && ./satchel man | gzip -9n >"$(SHARE)/man/man1/satchel.1.gz"
 	umask 022 && ./satchel completion bash >"$(SHARE)/bash-completion/completions/satchel"
 	umask 022 && ./satchel completion zsh >"$(SHARE)/zsh/site-functions/_satchel"

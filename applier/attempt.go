@@ -3,6 +3,7 @@ package applier
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"satchel/internal/change"
 	"satchel/internal/pg"
@@ -129,6 +130,13 @@ func (t *transaction) finish(ctx context.Context, batches ...*batch) error {
 		} else if err := t.storePosition(ctx, b.origin, b.batchNumber, b.cursor.at); err != nil {
 			return err
 		}
+	}
+	if err := t.flush(ctx); err != nil {
+		return err
+	}
+	// Cancelling a resync interrupts only its own stream, and another may be loading the copy for it.
+	if slices.ContainsFunc(batches, (*batch).lapsed) {
+		return errStaleCopy
 	}
 	for _, b := range batches {
 		b.saved.keep() // a commit that seems to fail may have happened
