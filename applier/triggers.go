@@ -70,14 +70,13 @@ func (t *transaction) checkTriggerWrites(ctx context.Context) (*violation, error
 		return nil, err
 	}
 	// The savepoint keeps the events for another try, after more changes.
-	results, err := conn.PgConn().Exec(ctx, `SAVEPOINT deferred; SET CONSTRAINTS ALL IMMEDIATE; RELEASE deferred;
-		SET CONSTRAINTS ALL DEFERRED; `+t.unenforcedTables()).ReadAll()
+	results, err := conn.PgConn().Exec(ctx, `SAVEPOINT deferred; SELECT satchel_private.finish_deferred(); RELEASE deferred; `+t.unenforcedTables()).ReadAll()
 	var refusal *violation
 	if rowsRefused(err) {
 		refusal = &violation{origins: t.db.origins(), Fault: status.Fault{
 			Cause: "a deferred constraint refuses what a replica table's triggers or rules have written", Detail: pg.Explain(err), Err: err, Remedy: triggerRemedy,
 		}}
-		results, err = conn.PgConn().Exec(ctx, `ROLLBACK TO deferred; RELEASE deferred; `+t.unenforcedTables()).ReadAll()
+		results, err = conn.PgConn().Exec(ctx, `ROLLBACK TO deferred; RELEASE deferred; SELECT satchel_private.refuse_prepared(); `+t.unenforcedTables()).ReadAll()
 	}
 	if err != nil {
 		return nil, err
@@ -104,6 +103,20 @@ func (t *transaction) checkTriggerWrites(ctx context.Context) (*violation, error
 		return nil, err
 	}
 	return nil, errStale
+}
+
+// finishDeferred comes last before the commit. Any code can defer a check, also that of a table
+// without triggers, and also when it runs for a query after checkTriggerWrites.
+func (t *transaction) finishDeferred(ctx context.Context) error {
+	if !t.ranCode {
+		return nil
+	}
+	// This resets the planner's settings, which the pipeline keeps track of.
+	if err := t.forceIndexes(ctx, false); err != nil {
+		return err
+	}
+	t.queue(`SELECT satchel_private.finish_deferred() WHERE satchel_private.deferring_runner() IS NOT NULL`)
+	return nil
 }
 
 // suspectAllChildren has the foreign keys of tables that are written here checked in full. It is
@@ -176,7 +189,7 @@ func (t *transaction) rollBack(ctx context.Context) error {
 		return err
 	}
 	// One message, as the session's counters are cleared once it is idle.
-	results, err := t.conn.PgConn().Exec(ctx, "ROLLBACK; "+t.unenforcedTables()).ReadAll()
+	results, err := t.conn.PgConn().Exec(ctx, "ROLLBACK; SELECT satchel_private.refuse_prepared(); "+t.unenforcedTables()).ReadAll()
 	if err != nil {
 		return err
 	}

@@ -130,7 +130,10 @@ func (t *transaction) uphold(ctx context.Context) (violations []*violation, err 
 			violations = append(violations, c.violation)
 		}
 	}
-	return violations, nil
+	if len(violations) > 0 {
+		return violations, nil
+	}
+	return nil, t.finishDeferred(ctx)
 }
 
 // followSchemaChanges looks at the constraints again, as the transaction may have renamed

@@ -109,7 +109,7 @@ func typeClause(c catalog.Column) string {
 
 // retypeColumns changes the types that the origin has changed. Any other difference is the DBA's choice, which the applier checks.
 func (c *Change) retypeColumns(ctx context.Context, t *target) error {
-	var clauses, manual, types []string
+	var clauses, manual, types, retyped []string
 	var obstacles string
 	converts := true
 	err := c.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) (err error) {
@@ -121,6 +121,7 @@ func (c *Change) retypeColumns(ctx context.Context, t *target) error {
 		blank := local.Generated == "" && c.Copying && !Holds(now, local)
 		clause, byHand := retypeClauses(old, now, local, blank)
 		clauses, manual, types, converts = append(clauses, clause), append(manual, byHand), append(types, now.Type), converts && !blank
+		retyped = append(retyped, local.Name)
 		if obstacles == "" {
 			obstacles, err = c.obstacles(ctx, []uint32{t.local}, local.Name, false)
 		}
@@ -139,7 +140,7 @@ func (c *Change) retypeColumns(ctx context.Context, t *target) error {
 			return err
 		}
 	}
-	return c.execOnOldRows(ctx, t, s.usingAll(t.here).evaluating(types...))
+	return c.execOnOldRows(ctx, t, s.retyping(t.here, retyped).evaluating(types...))
 }
 
 // retypeClauses returns the clause for Satchel, and the one for a DBA, whose rows stay.

@@ -102,6 +102,7 @@ func (c *Change) run(ctx context.Context, s statement) error {
 	}
 	if s.quiet || len(s.operators) > 0 {
 		sql = `INSERT INTO satchel_private.nested DEFAULT VALUES; ` + withOperators(sql, s.operators) + `; DELETE FROM satchel_private.nested`
+		sql += `; SELECT satchel_private.align_clones()` // as the event triggers would have
 	}
 	if !s.quiet && len(s.operators) > 0 {
 		sql += fmt.Sprintf(`; SELECT satchel_private.refresh_family(%d)`, s.table)
@@ -135,9 +136,12 @@ func (s statement) fault(err error) error {
 		Cause: "cannot follow a schema change of " + s.about, Detail: pg.Explain(err), Err: err,
 		Remedy: cmp.Or(s.remedy, "clear what stands in the way of this statement, and the stream resumes by itself: "+forDBA(s.sql, s.operators)+";"),
 	}
-	if code == pg.LockNotAvailable || code == pg.Deadlock {
+	switch {
+	case code == pg.LockNotAvailable || code == pg.Deadlock:
 		f.Remedy = "let the transactions that use the table end (see pg_locks); readers are not held up meanwhile"
-	} else if s.obstacles != "" && (code == dependentObjects || code == notSupported) {
+	case isUntrustedOperator(err):
+		f.Remedy = pg.Hint(err)
+	case s.obstacles != "" && (code == dependentObjects || code == notSupported):
 		f.Remedy = "save the definitions of what depends on it here, to make them again once the stream has resumed, and run " + s.obstacles
 	}
 	return f

@@ -170,6 +170,10 @@ func (g Generated) sameExpression(ctx context.Context, conn *pgx.Conn, expressio
 	if err == nil {
 		err = conn.QueryRow(ctx, `SELECT pg_get_viewdef(to_regclass('pg_temp.satchel_theirs')) = pg_get_viewdef(to_regclass('pg_temp.satchel_ours'))`).Scan(&same)
 	}
+	if isUntrustedOperator(err) {
+		cause := fmt.Sprintf("cannot compare the generated column %s of %s with its primary's", g.Ours.Name, g.Here)
+		return false, &status.Fault{Cause: cause, Detail: pg.Explain(err), Remedy: pg.Hint(err), Err: err}
+	}
 	if err != nil && !isUnreadable(err) {
 		return false, err
 	}

@@ -2,9 +2,13 @@ package reshape
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"satchel/internal/catalog"
 	"satchel/internal/pg"
@@ -21,18 +25,40 @@ func (s statement) using(operators []catalog.Operator) statement {
 	return s
 }
 
-// usingAll is for a statement that has PostgreSQL print and read the table's expressions again.
-func (s statement) usingAll(t *catalog.Table) statement {
+// retyping is for a statement that changes the columns' types, for which PostgreSQL
+// prints and reads again the expressions that use them.
+func (s statement) retyping(t *catalog.Table, columns []string) statement {
 	for _, column := range t.Columns {
-		s = s.using(column.Operators)
+		if slices.Contains(columns, column.Name) || mentions(column.Default, columns) {
+			s = s.using(column.Operators)
+		}
 	}
 	for _, index := range t.Indexes {
-		s = s.using(index.Operators)
+		if mentions(index.Definition, columns) {
+			s = s.using(index.Operators)
+		}
 	}
 	for _, check := range t.Checks {
-		s = s.using(check.Operators)
+		if mentions(check.Definition, columns) {
+			s = s.using(check.Operators)
+		}
 	}
 	return s
+}
+
+// mentions reports whether sql may use one of the columns. It errs towards yes.
+func mentions(sql string, columns []string) bool {
+	return slices.ContainsFunc(columns, func(name string) bool {
+		return strings.Contains(sql, pg.Ident(name)) || slices.Contains(bareWord.FindAllString(sql, -1), name)
+	})
+}
+
+var bareWord = regexp.MustCompile(`\w+`)
+
+// isUntrustedOperator reports whether withOperators has refused another role's operator. The error's hint is the remedy.
+func isUntrustedOperator(err error) bool {
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && server.DataTypeName == "regoperator"
 }
 
 // withOperators runs sql while the operators are in pg_catalog, where every expression

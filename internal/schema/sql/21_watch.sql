@@ -112,6 +112,10 @@ BEGIN
     DELETE FROM satchel_private.replica WHERE rel = ANY (dropped);
     DELETE FROM satchel_private.merged
     WHERE root = ANY (objects::regclass[]) AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = root AND attname = name);
+    DELETE FROM satchel_private.enforced WHERE rel = ANY (dropped);
+    IF TG_EVENT = 'ddl_command_end' AND TG_TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA') THEN
+        PERFORM satchel_private.align_clones();
+    END IF;
     IF NOT satchel_private.is_origin() THEN
         DELETE FROM satchel_private.published WHERE rel = ANY (dropped);
     ELSIF TG_TAG IN ('GRANT', 'REVOKE') THEN -- these name no object

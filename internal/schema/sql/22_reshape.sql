@@ -95,19 +95,33 @@ CREATE TABLE IF NOT EXISTS satchel_private.merged (
     PRIMARY KEY (root, name)
 );
 
--- A rollback undoes all that a table's code may have left in the session, but for this.
-CREATE OR REPLACE FUNCTION satchel_private.refuse_prepared() RETURNS void
+-- Membership of an extension would prove nothing, as a role can replace the members that it owns.
+CREATE OR REPLACE FUNCTION satchel_private.require_trusted_operator(operator regoperator) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    o pg_operator := (SELECT x FROM pg_operator x WHERE oid = operator::oid);
+    handover text := (
+        SELECT string_agg(format('ALTER %s OWNER TO CURRENT_USER;', object), ' ' ORDER BY object)
+        FROM (SELECT format('OPERATOR %s', operator), o.oprowner
+              UNION ALL SELECT format('FUNCTION %s', oid::regprocedure), proowner FROM pg_proc WHERE oid = o.oprcode::oid) AS parts(object, owner)
+        JOIN pg_roles r ON r.oid = owner WHERE NOT r.rolsuper);
 BEGIN
-    IF EXISTS (SELECT FROM pg_prepared_statements WHERE from_sql) THEN
-        RAISE insufficient_privilege USING MESSAGE = 'code on a replica table ran PREPARE, which Satchel does not allow';
+    IF handover IS NOT NULL THEN
+        -- The node knows this error by its data type.
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('an expression needs the operator %s, which could then run with the node''s rights, '
+                             'but it or its function belongs to a role that is no superuser', operator),
+            HINT = 'if only this database has the check or index that uses it, drop that until the stream has resumed; '
+                   'or, if you trust the operator''s code, have a superuser run ' || handover,
+            DATATYPE = 'regoperator';
     END IF;
 END $$;
 
 -- Moves operators into pg_catalog, or back to their schemas. In between, an expression that
 -- cannot name their schemas finds them; it keeps their OIDs, and no other session sees the move.
 -- Putting the schemas on the search path instead would let any role that can create a function
--- there have it chosen over a built-in one, and run with the node's rights.
+-- there have it chosen over a built-in one, and run with the node's rights. Satchel's own
+-- statements may choose a moved operator too, so it and its function must be a superuser's.
 CREATE OR REPLACE FUNCTION satchel_private.move_operators(operators jsonb, home boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -120,7 +134,11 @@ BEGIN
         SELECT to_regoperator(CASE WHEN home THEN 'pg_catalog' ELSE schema END || '.' || name || operands), CASE WHEN home THEN schema ELSE 'pg_catalog' END
         FROM jsonb_to_recordset(operators) AS o(schema text, name text, operands text)
     LOOP
-        CONTINUE WHEN operator IS NULL; -- the statement that needs it will say so
+        -- The statement that needs a missing operator will say so. A built-in namesake must stay where it is.
+        CONTINUE WHEN operator IS NULL OR operator::oid < 16384;
+        IF NOT home THEN
+            PERFORM satchel_private.require_trusted_operator(operator);
+        END IF;
         EXECUTE format('ALTER OPERATOR %s SET SCHEMA %s', operator, destination);
     END LOOP;
 END $$;

@@ -88,13 +88,11 @@ BEGIN
     runner := 'run_as_' || md5(owner.rolname);
     IF NOT EXISTS (SELECT FROM pg_proc WHERE proname = runner::name AND pronamespace = 'satchel_private'::regnamespace AND proowner = owner.oid) THEN
         PERFORM satchel_private.lock_role(owner.rolname);
-        -- Deferred triggers must fire in here, not at COMMIT with the node's rights.
         EXECUTE format($create$
-            CREATE OR REPLACE FUNCTION satchel_private.%1$I(statement text, data text[], returns_rows boolean, fire_deferred boolean) RETURNS SETOF text[]
+            CREATE OR REPLACE FUNCTION satchel_private.%1$I(statement text, data text[], returns_rows boolean) RETURNS SETOF text[]
             LANGUAGE plpgsql SECURITY DEFINER AS $body$
             BEGIN
                 IF returns_rows THEN RETURN QUERY EXECUTE statement USING data; ELSE EXECUTE statement; END IF;
-                IF fire_deferred THEN SET CONSTRAINTS ALL IMMEDIATE; END IF;
             END $body$;
             REVOKE ALL ON FUNCTION satchel_private.%1$I FROM PUBLIC;
             ALTER FUNCTION satchel_private.%1$I OWNER TO %2$I$create$, runner, owner.rolname);
@@ -102,12 +100,15 @@ BEGIN
     RETURN runner;
 END $$;
 
--- Version 1 had runners that always fired deferred triggers.
+-- Earlier runners fired deferred triggers themselves.
 DO $$
 DECLARE
     runner regprocedure;
 BEGIN
-    FOR runner IN SELECT oid FROM pg_proc WHERE pronamespace = 'satchel_private'::regnamespace AND proname ~ '^as_[0-9a-f]{32}$' LOOP
+    FOR runner IN
+        SELECT oid FROM pg_proc WHERE pronamespace = 'satchel_private'::regnamespace
+          AND (proname ~ '^as_[0-9a-f]{32}$' OR proname ~ '^run_as_[0-9a-f]{32}$' AND pronargs = 4)
+    LOOP
         EXECUTE format('DROP FUNCTION %s', runner);
     END LOOP;
 END $$;
@@ -148,32 +149,128 @@ BEGIN
     RETURN EXISTS (SELECT FROM pg_constraint WHERE condeferrable AND contype IN ('t', 'x'));
 END $$;
 
--- Runs a statement through a runner, then clears what the code may have left in
--- the session to run later: settings, held cursors and prepared statements.
+-- A rollback undoes all that a table's code may have left in the session, but for this.
+CREATE OR REPLACE FUNCTION satchel_private.refuse_prepared() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_prepared_statements WHERE from_sql) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'code on a replica table ran PREPARE, which Satchel does not allow';
+    END IF;
+END $$;
+
+-- Clears what code may have left in the session to run later: settings, held cursors and
+-- prepared statements. The transaction goes on with the given lock_timeout.
+CREATE OR REPLACE FUNCTION satchel_private.clear_session(patience text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    RESET ALL;
+    EXECUTE 'CLOSE ALL';
+    PERFORM set_config('lock_timeout', patience, true);
+    PERFORM set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) <> '0';
+    PERFORM satchel_private.refuse_prepared();
+END $$;
+
+-- Always empty. Only a row that it writes tells a transaction how far its command counter has come.
+CREATE UNLOGGED TABLE IF NOT EXISTS satchel_private.command_probe ();
+
+-- Returns the transaction's command counter, which each statement that writes or locks rows
+-- advances. The call itself advances it by two.
+CREATE OR REPLACE FUNCTION satchel_private.command_counter() RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_tidscan = on SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    counter bigint;
+    place tid;
+BEGIN
+    INSERT INTO satchel_private.command_probe DEFAULT VALUES RETURNING cmin::text::bigint, ctid INTO counter, place;
+    DELETE FROM satchel_private.command_probe WHERE ctid = place;
+    RETURN counter;
+END $$;
+
+-- Whether anything was written since command_counter returned the given value.
+CREATE OR REPLACE FUNCTION satchel_private.has_written_since(counter bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN satchel_private.command_counter() <> counter + 2;
+END $$;
+
+-- Fires all deferred triggers and checks through a runner or, given NULL, as the node.
+-- Their code can defer more, which COMMIT would fire. But each round fires all that was pending
+-- when it began, and only a write queues an event, so none is left after a round that wrote nothing.
+-- The code may have set any search path, so every name here is qualified.
+CREATE OR REPLACE FUNCTION satchel_private.fire_deferred(runner text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    counter pg_catalog.int8;
+BEGIN
+    IF pg_catalog.pg_current_xact_id_if_assigned() IS NULL THEN
+        RETURN;
+    END IF;
+    FOR round IN 1..100 LOOP
+        counter := satchel_private.command_counter();
+        IF runner IS NULL THEN
+            SET CONSTRAINTS ALL IMMEDIATE;
+        ELSE
+            EXECUTE pg_catalog.format('SELECT FROM satchel_private.%I(''SET CONSTRAINTS ALL IMMEDIATE'', NULL, false)', runner);
+        END IF;
+        IF NOT satchel_private.has_written_since(counter) THEN
+            RETURN;
+        END IF;
+    END LOOP;
+    RAISE program_limit_exceeded USING MESSAGE =
+        'deferred triggers or checks have deferred more work 100 times in a row; '
+        'take SET CONSTRAINTS out of the trigger or function that does so, or disable that trigger';
+END $$;
+
+-- The runner of the last role, other than a superuser, whose code may have left checks deferred in
+-- this transaction, or NULL. No such code can forge the setting, as clear_session follows it.
+CREATE OR REPLACE FUNCTION satchel_private.deferring_runner() RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN nullif(current_setting('satchel.deferring_runner', true), '');
+END $$;
+
+-- Fires what is still deferred, so that COMMIT has nothing to run. The check of a foreign key runs
+-- as its table's owner, but planning it can run that owner's code, which can leave more behind.
+CREATE OR REPLACE FUNCTION satchel_private.finish_deferred() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    patience text := current_setting('lock_timeout');
+BEGIN
+    PERFORM satchel_private.fire_deferred(satchel_private.deferring_runner());
+    PERFORM satchel_private.clear_session(patience);
+    SET CONSTRAINTS ALL DEFERRED;
+END $$;
+
+-- Runs a statement through a runner, and leaves nothing of its code behind but deferred
+-- keys in replica mode, for which the caller must run finish_deferred before it commits.
 -- With as_origin, ordinary triggers and foreign keys fire, as for an application.
 CREATE OR REPLACE FUNCTION satchel_private.run(runner text, statement text, data text[], returns_rows boolean, as_origin boolean DEFAULT false)
 RETURNS SETOF text[] LANGUAGE plpgsql AS $$
 DECLARE
     patience text := current_setting('lock_timeout');
-    call text := format('SELECT * FROM satchel_private.%I($1, $2, $3, $4)', runner);
+    call text := format('SELECT * FROM satchel_private.%I($1, $2, $3)', runner);
     -- The deferred keys of what replica triggers write stay deferred, where that is safe.
     deferring boolean := current_setting('session_replication_role') = 'replica' AND EXISTS (SELECT FROM satchel_private.enforced);
+    -- A superuser's runner must not fire what another role has left deferred.
+    untrusted text := (
+        SELECT CASE WHEN r.rolsuper THEN satchel_private.deferring_runner() ELSE runner END
+        FROM pg_proc f JOIN pg_roles r ON r.oid = f.proowner
+        WHERE f.proname = runner::name AND f.pronamespace = 'satchel_private'::regnamespace);
 BEGIN
     IF as_origin THEN
         SET LOCAL session_replication_role = origin;
     END IF;
     -- Triggers expect the usual path; Satchel's own statements qualify every name.
     SET LOCAL search_path = pg_catalog, "$user", public, pg_temp;
-    RETURN QUERY EXECUTE call USING statement, data, returns_rows, as_origin OR NOT deferring;
-    IF deferring AND (as_origin OR satchel_private.defers_code()) THEN
-        EXECUTE call USING 'SET CONSTRAINTS ALL IMMEDIATE'::pg_catalog.text, NULL::pg_catalog.text[], false, false;
-        SET CONSTRAINTS ALL DEFERRED;
+    RETURN QUERY EXECUTE call USING statement, data, returns_rows;
+    IF deferring AND NOT as_origin AND NOT satchel_private.defers_code() THEN
+        PERFORM satchel_private.clear_session(patience);
+        PERFORM set_config('satchel.deferring_runner', coalesce(untrusted, ''), true);
+        RETURN;
     END IF;
-    RESET ALL;
-    EXECUTE 'CLOSE ALL';
-    PERFORM set_config('lock_timeout', patience, true);
-    PERFORM set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) <> '0';
-    IF EXISTS (SELECT FROM pg_prepared_statements WHERE from_sql) THEN
-        RAISE insufficient_privilege USING MESSAGE = 'code on a replica table ran PREPARE, which Satchel does not allow';
+    PERFORM satchel_private.fire_deferred(coalesce(untrusted, runner));
+    PERFORM satchel_private.clear_session(patience);
+    IF deferring THEN
+        SET CONSTRAINTS ALL DEFERRED;
     END IF;
 END $$;

@@ -6,7 +6,8 @@
 -- ENABLE ALWAYS. Those of replica tables are not, as the applier checks their keys at
 -- commit; there a trigger is kept from changing what the keys depend on.
 
--- The tables whose internal triggers Satchel has set to ENABLE ALWAYS.
+-- The tables whose internal triggers Satchel has set to ENABLE ALWAYS. Partitions are
+-- listed too, as they keep the setting when they are detached.
 CREATE TABLE IF NOT EXISTS satchel_private.enforced (rel regclass PRIMARY KEY);
 
 -- Whether a trigger carries out CASCADE, SET NULL or SET DEFAULT.
@@ -36,15 +37,47 @@ LANGUAGE sql STABLE AS $$
     LEFT JOIN satchel_private.replica r ON r.rel = leaf
 $$;
 
--- Enables a trigger and its clones. The mode is ALWAYS, or empty for the default.
+-- Switches a trigger and its clones to a mode, which is ALWAYS, or empty for the default. Disabled ones stay so.
 CREATE OR REPLACE FUNCTION satchel_private.enable_trigger(root pg_trigger, mode text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     clone pg_trigger;
 BEGIN
-    EXECUTE format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I', root.tgrelid::regclass, mode, root.tgname);
+    IF root.tgenabled::text = (CASE mode WHEN 'ALWAYS' THEN 'O' ELSE 'A' END) THEN
+        IF mode = 'ALWAYS' THEN
+            INSERT INTO satchel_private.enforced VALUES (root.tgrelid) ON CONFLICT DO NOTHING;
+        END IF;
+        EXECUTE format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I', root.tgrelid::regclass, mode, root.tgname);
+    END IF;
     FOR clone IN SELECT t.* FROM pg_inherits JOIN pg_trigger t ON t.tgrelid = inhrelid WHERE inhparent = root.tgrelid AND t.tgparentid = root.oid LOOP
         PERFORM satchel_private.enable_trigger(clone, mode);
+    END LOOP;
+END $$;
+
+-- Gives clones the mode of their root again. A new partition's triggers have the default
+-- mode, and a table that is attached keeps its own. The caller must not be nested.
+CREATE OR REPLACE FUNCTION satchel_private.align_clones() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    tables oid[] := ARRAY(SELECT rel::oid FROM satchel_private.enforced);
+    root pg_trigger;
+BEGIN
+    IF tables = '{}' THEN
+        RETURN;
+    END IF;
+    tables := satchel_private.family(tables);
+    FOR root IN
+        SELECT * FROM pg_trigger WHERE tgenabled IN ('O', 'A') AND oid = ANY (ARRAY(
+            SELECT (satchel_private.root_trigger(clone)).oid FROM pg_trigger clone JOIN pg_trigger above ON above.oid = clone.tgparentid
+            WHERE clone.tgrelid = ANY (tables) AND clone.tgisinternal AND concat(clone.tgenabled, above.tgenabled) IN ('OA', 'AO')))
+    LOOP
+        BEGIN
+            INSERT INTO satchel_private.nested DEFAULT VALUES;
+            PERFORM satchel_private.enable_trigger(root, CASE root.tgenabled WHEN 'A' THEN 'ALWAYS' ELSE '' END);
+            DELETE FROM satchel_private.nested;
+        EXCEPTION WHEN object_in_use THEN
+            NULL; -- a partition with pending events cannot be altered; the application's DDL must pass, and the next mends it
+        END;
     END LOOP;
 END $$;
 
@@ -127,7 +160,6 @@ BEGIN
         WHERE origin IS NULL AND t.tgrelid = target AND t.tgisinternal AND t.tgenabled = 'O' AND satchel_private.may_always_fire(r)
     LOOP
         PERFORM satchel_private.enable_trigger(root, 'ALWAYS');
-        INSERT INTO satchel_private.enforced VALUES (root.tgrelid) ON CONFLICT DO NOTHING;
         IF satchel_private.is_action(root) THEN
             children := children || root.tgconstrrelid;
         END IF;
@@ -164,25 +196,39 @@ BEGIN
     END LOOP;
 END $$;
 
--- Comes before a superuser's triggers or rules run with the node's rights. An action that they set
--- off runs as its table's owner, but the AFTER triggers that it queues there would not. The locks
--- keep such code from being added meanwhile.
+-- Whether the table has expressions that the planner may evaluate for a query that only reads it.
+CREATE OR REPLACE FUNCTION satchel_private.has_planned_expressions(rel oid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_index WHERE indrelid = rel AND (indexprs IS NOT NULL OR indpred IS NOT NULL))
+        OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = rel AND contype = 'c')
+        OR EXISTS (SELECT FROM pg_statistic_ext WHERE stxrelid = rel AND stxexprs IS NOT NULL)
+        OR EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid IN (SELECT pg_partition_ancestors(rel)) AND partexprs IS NOT NULL);
+END $$;
+
+-- Comes before a superuser's triggers or rules run with the node's rights. A foreign key's action
+-- or check that they set off runs as the owner of the key's other table. But the triggers that code
+-- there queues, and the settings that it leaves, would not. The locks keep such code from being added meanwhile.
 CREATE OR REPLACE FUNCTION satchel_private.require_trusted_actions(source regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    child oid;
+    other oid;
+    is_written boolean;
 BEGIN
-    FOREACH child IN ARRAY satchel_private.family(ARRAY(
-        SELECT t.tgconstrrelid FROM satchel_private.enforced e JOIN pg_trigger t ON t.tgrelid = e.rel
-        WHERE t.tgenabled = 'A' AND satchel_private.is_action(t)))
+    FOR other, is_written IN
+        SELECT member, bool_or(acts)
+        FROM (SELECT DISTINCT t.tgconstrrelid, satchel_private.is_action(t)
+              FROM satchel_private.enforced e JOIN pg_trigger t ON t.tgrelid = e.rel
+              WHERE t.tgenabled = 'A' AND t.tgisinternal AND t.tgconstrrelid <> 0) AS ends(rel, acts),
+             unnest(satchel_private.family(ARRAY[ends.rel])) AS member
+        GROUP BY member ORDER BY 2 DESC, 1
     LOOP
-        PERFORM satchel_private.lock_table(child);
-        CONTINUE WHEN NOT EXISTS (SELECT FROM pg_trigger t WHERE tgrelid = child AND satchel_private.is_replica_trigger(t))
-            AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = child AND indisexclusion AND NOT indimmediate);
-        IF satchel_private.has_code(child, '{}') THEN
+        PERFORM satchel_private.lock_table(other);
+        CONTINUE WHEN NOT is_written AND NOT satchel_private.has_planned_expressions(other);
+        IF satchel_private.has_code(other, '{}') THEN
             RAISE insufficient_privilege USING MESSAGE = format(
-                'the triggers or rules of %1$s run as a superuser, and a foreign key''s action could lead from them to another role''s code on %2$s; '
-                'run ALTER TABLE %1$s OWNER TO a role that is no superuser and has the rights that they need', source, child::regclass);
+                'the triggers or rules of %1$s run as a superuser, and a foreign key could lead from them to another role''s code on %2$s; '
+                'run ALTER TABLE %1$s OWNER TO a role that is no superuser and has the rights that they need', source, other::regclass);
         END IF;
     END LOOP;
 END $$;
