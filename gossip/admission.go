@@ -114,7 +114,13 @@ func (c *Cluster) meet(ctx context.Context, g greeting) {
 	}
 	for found := (findings{}); ctx.Err() == nil; {
 		var sought []instance
-		c.revise(func(r *register) { sought = r.judge(c.claimOf(g), found, time.Now()) })
+		c.revise(func(r *register) {
+			sought = r.judge(c.claimOf(g), found, time.Now())
+			// The runs that a clone has accepted may be other clones, which say nothing about data_dir.
+			if r.admitted[g.Instance] {
+				r.compare(g.Known)
+			}
+		})
 		if len(sought) == 0 {
 			return
 		}
@@ -127,7 +133,7 @@ func (c *Cluster) meet(ctx context.Context, g greeting) {
 func (c *Cluster) hear(g greeting) {
 	c.revise(func(r *register) {
 		r.learn(g.Fences)
-		r.compare(g.Known)
+		r.follow(g.Known)
 		for _, other := range g.Known {
 			if len(c.unasked) > 0 && other.conflicts(r.own) && !r.own.descendsFrom(other) {
 				c.askBeforeOpening(other.address())
@@ -248,8 +254,21 @@ func (c *Cluster) noteWelcome() {
 		return
 	}
 	for _, d := range c.doors {
-		if d.resident != "" && d.resident != c.self && !d.wary {
-			r.own.Welcomed = time.Now().Round(0)
+		// A peer of the first release accepts anyone, even a clone of a node that it knows to be running.
+		if d.resident != "" && d.resident != c.self && !d.wary && (d.judges || c.hasJudgedEveryRun()) {
+			r.welcome(time.Now().Round(0))
+			c.unsaved = true
+			return
 		}
 	}
+}
+
+// hasJudgedEveryRun reports whether each run that gossip holds to be alive is admitted or fenced. It needs the lock.
+func (c *Cluster) hasJudgedEveryRun() bool {
+	for who := range c.roster.sightings {
+		if errors.Is(c.register.verdict(who), errUndecided) {
+			return false
+		}
+	}
+	return true
 }

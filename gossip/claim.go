@@ -21,8 +21,11 @@ type claim struct {
 	Started  time.Time `json:"started,omitzero"`
 	// Settled is when this data_dir was first used at this address.
 	Settled time.Time `json:"settled,omitzero"`
-	// Welcomed is when a peer first accepted this run. It is zero until then.
+	// Welcomed is zero until a peer accepts this run. It is then the start of the node's
+	// unbroken time in the cluster, which a mere restart does not end.
 	Welcomed time.Time `json:"welcomed,omitzero"`
+	// Follows has the nonces of conflicting runs that peers had accepted before this one was welcomed.
+	Follows []string `json:"follows,omitempty"`
 }
 
 func (c claim) name() string    { return c.Instance.name() }
@@ -55,6 +58,11 @@ func (c claim) generation(run instance) int {
 }
 
 func (c claim) descendsFrom(other claim) bool { return c.generation(other.Instance) >= 0 }
+
+// cameAfter reports whether this run is known to be later than another, whatever their clocks say.
+func (c claim) cameAfter(other claim) bool {
+	return c.descendsFrom(other) || slices.Contains(c.Follows, other.Instance.nonce())
+}
 
 // compareTimes orders two moments. One that has not come, which is zero, is the later.
 func compareTimes(a, b time.Time) int {

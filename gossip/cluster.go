@@ -111,7 +111,7 @@ func Start(o Options) (*Cluster, error) {
 // record adds this run to data_dir before any peer hears of it. A full disk does not stop the node.
 func (c *Cluster) record() {
 	c.register.own.Recorded = true
-	if err := c.register.identity().save(filepath.Join(c.dir, identityFile)); err != nil {
+	if err := c.register.identity(time.Now()).save(filepath.Join(c.dir, identityFile)); err != nil {
 		c.register.own.Recorded = false
 		c.log.Warn("cannot write to data_dir", "error", err)
 	}
@@ -264,7 +264,7 @@ func (c *Cluster) save() error {
 	}
 	c.unsaved = false // after a failure, the next change or refresh tries again
 	m := memory{Members: c.roster.list(time.Now()), Forgotten: slices.Sorted(maps.Keys(c.roster.forgotten))}
-	runs := c.register.identity()
+	runs := c.register.identity(time.Now())
 	c.mu.Unlock()
 	m.Members = slices.DeleteFunc(m.Members, func(member Member) bool { return member.Name == c.self.name() })
 	err := errors.Join(runs.save(filepath.Join(c.dir, identityFile)), m.save(filepath.Join(c.dir, memoryFile)))

@@ -136,6 +136,8 @@ func (fs fences) precedes(a, b claim) bool {
 		return fs.tookOver(a, b)
 	case a.descendsFrom(b) != b.descendsFrom(a):
 		return b.descendsFrom(a)
+	case a.cameAfter(b) != b.cameAfter(a):
+		return b.cameAfter(a)
 	}
 	return cmp.Or(compareTimes(a.Welcomed, b.Welcomed), a.Settled.Compare(b.Settled), a.Started.Compare(b.Started),
 		cmp.Compare(a.Instance, b.Instance)) < 0

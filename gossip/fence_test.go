@@ -163,6 +163,7 @@ func TestTakeOverAtTheCloneItself(t *testing.T) {
 	a, b := startPair(t)
 	clone := newNode(t, "b", a).start()
 	a.awaitProblem("is fenced")
+	b.awaitProblem("is fenced")
 	clone.awaitProblem("is fenced")
 	for _, n := range []*node{a, b, clone} {
 		_, err := n.TakeOver(testdb.Context(t), "b")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"satchel/internal/disk"
 	"satchel/internal/status"
@@ -14,7 +15,10 @@ const identityFile = "identity.json"
 // identity is what a node remembers of its own runs and of the others', across restarts.
 type identity struct {
 	// Last is the run that wrote the file.
-	Last      claim            `json:"last"`
+	Last  claim     `json:"last"`
+	Saved time.Time `json:"saved,omitzero"`
+	// Seniority is the Welcomed that the next run keeps if it starts soon, at the same address.
+	Seniority time.Time        `json:"seniority,omitzero"`
 	Outdated  bool             `json:"outdated,omitempty"`
 	Fences    fences           `json:"fences,omitempty"`
 	Holders   map[string]claim `json:"holders,omitempty"`

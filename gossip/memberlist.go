@@ -60,6 +60,7 @@ func (d delegate) NotifyUpdate(node *memberlist.Node) {
 func (d delegate) NotifyLeave(node *memberlist.Node) {
 	d.c.update(func(r *roster) bool {
 		delete(r.sightings, instance(node.Name))
+		d.c.noteWelcome()
 		return false
 	})
 }

@@ -10,6 +10,9 @@ import (
 const (
 	// keptForebears is how many of its latest runs a node lists, besides those that a fence mentions.
 	keptForebears = 16
+	// longestRestart is the longest stop that is no break in a node's time in the cluster.
+	// After a longer one it may have been replaced, unknown to the peers that it reaches.
+	longestRestart = time.Hour
 	// fencedFor is how long a fenced run is reported after its last sign of life.
 	fencedFor = 5 * retryEvery
 )
@@ -23,7 +26,9 @@ type register struct {
 	stateFrom time.Time
 	// outdated is set if another run has held this node's name since, as when data_dir comes from a snapshot.
 	outdated bool
-	fences   fences
+	// seniority is what own.Welcomed is or will be set to, or zero for the time of the welcome.
+	seniority time.Time
+	fences    fences
 	// holders has the latest run of each other node, dead ones too, and displaced the run that it followed.
 	holders, displaced map[string]claim
 	// admitted has the holders that have greeted this run.
@@ -56,21 +61,29 @@ func newRegister(self instance, databases []string, past identity, now time.Time
 		}
 		if last.address() == self.address() {
 			r.own.Settled = last.Settled
+			if now.Sub(past.Saved).Abs() <= longestRestart {
+				r.seniority = past.Seniority
+			}
+		} else if !now.After(last.Settled) {
+			r.own.Settled = last.Settled.Add(time.Nanosecond) // a copy is the later, even if its clock is behind
 		}
 	}
 	r.learn(nil)
 	return r
 }
 
-func (r *register) identity() identity {
-	return identity{Last: r.own, Outdated: r.outdated, Fences: r.fences, Holders: maps.Clone(r.holders), Displaced: maps.Clone(r.displaced)}
+func (r *register) identity(now time.Time) identity {
+	return identity{
+		Last: r.own, Saved: now, Seniority: r.seniority, Outdated: r.outdated,
+		Fences: r.fences, Holders: maps.Clone(r.holders), Displaced: maps.Clone(r.displaced),
+	}
 }
 
 // known lists the runs that this node has accepted under each name: the latest, and the one before.
 func (r *register) known() []claim {
 	claims := slices.AppendSeq(slices.Collect(maps.Values(r.holders)), maps.Values(r.displaced))
 	for i := range claims {
-		claims[i].Forebears = nil
+		claims[i].Forebears, claims[i].Follows = nil, nil
 	}
 	return claims
 }
@@ -96,7 +109,7 @@ func (r *register) learn(news fences) {
 		}
 	}
 	if f, fenced := r.fences.binding(r.own); fenced {
-		r.own.Welcomed = time.Time{}
+		r.own.Welcomed, r.seniority = time.Time{}, time.Time{}
 		r.outdated = r.outdated || f.First.name() == r.own.name()
 	}
 }
@@ -112,6 +125,31 @@ func (r *register) compare(known []claim) {
 			r.outdated = true
 		}
 	}
+}
+
+// follow notes which of the runs that a peer has accepted were in the cluster before this one.
+func (r *register) follow(known []claim) {
+	if !r.own.Welcomed.IsZero() || r.isFenced(r.own) {
+		return
+	}
+	for _, c := range known {
+		if !c.conflicts(r.own) || r.own.cameAfter(c) || r.isFenced(c) {
+			continue
+		}
+		recent := r.own.Follows[max(0, len(r.own.Follows)-keptForebears):]
+		r.own.Follows = slices.Concat(recent, []string{c.Instance.nonce()})
+		if c.Started.After(r.seniority) {
+			r.seniority = time.Time{}
+		}
+	}
+}
+
+// welcome notes that this run has been accepted.
+func (r *register) welcome(now time.Time) {
+	if r.seniority.IsZero() {
+		r.seniority = now
+	}
+	r.own.Welcomed = r.seniority
 }
 
 // renew notes that data_dir's outdated state has been dealt with.
@@ -172,6 +210,7 @@ func (r *register) judge(c claim, found findings, now time.Time) (sought []insta
 		r.learn(fences{r.fences.raise(living[i], c, now)})
 	}
 	if r.isFenced(c) {
+		r.dropSilentOutcasts(now)
 		r.outcasts[c.Instance] = outcast{c, now}
 		return nil
 	}
@@ -219,11 +258,15 @@ func (r *register) verdict(who instance) error {
 
 // fenced lists the fenced runs that are alive, this one included.
 func (r *register) fenced(now time.Time) (claims []claim) {
-	maps.DeleteFunc(r.outcasts, func(_ instance, o outcast) bool { return now.Sub(o.heard) > fencedFor })
+	r.dropSilentOutcasts(now)
 	for _, o := range r.outcasts {
 		claims = append(claims, o.claim)
 	}
 	return slices.DeleteFunc(append(claims, r.own), func(c claim) bool { return !r.isFenced(c) })
+}
+
+func (r *register) dropSilentOutcasts(now time.Time) {
+	maps.DeleteFunc(r.outcasts, func(_ instance, o outcast) bool { return now.Sub(o.heard) > fencedFor })
 }
 
 // forget drops a node's claim, and lifts the fences that were raised in its favour.

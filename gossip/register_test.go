@@ -85,7 +85,7 @@ func TestFenceHoldsThroughAnyNumberOfRestarts(t *testing.T) {
 	r := newRegister(newInstance("n", "there:1"), nil, identity{}, moment(0))
 	r.learn(fences{{First: claim{Instance: "n@x@here:1"}, Later: r.own}})
 	for range 3 * keptForebears {
-		r = newRegister(newInstance("n", "elsewhere:1"), nil, r.identity(), moment(1))
+		r = newRegister(newInstance("n", "elsewhere:1"), nil, r.identity(moment(1)), moment(1))
 	}
 	if !r.isFenced(r.own) || len(r.own.Forebears) > keptForebears+1 {
 		t.Errorf("fenced: %t, with the forebears %v", r.isFenced(r.own), r.own.Forebears)

@@ -38,6 +38,7 @@ type door struct {
 	due      bool // to be visited even if all seems well
 	visited  bool
 	wary     bool     // its node has not accepted this one
+	judges   bool     // its node is of a release that can turn a run away
 	resident instance // who answered last
 	trouble  error    // of the last visit
 }
@@ -162,7 +163,8 @@ func (c *Cluster) visit(address string) {
 			c.log.Warn("cannot reach a peer; retrying", "address", address, "error", err)
 		}
 		d.busy, d.resident, d.trouble = false, reply.Instance, err
-		d.visited, d.wary = true, reply.Claim != nil && !reply.Welcome
+		d.visited, d.judges = true, reply.Claim != nil
+		d.wary = d.judges && !reply.Welcome
 		opens := c.unasked[address] && len(c.unasked) == 1
 		delete(c.unasked, address)
 		c.noteWelcome()
