@@ -146,7 +146,7 @@ func requireNone(t *testing.T, folder string, texts ...string) {
 // Older clients lack \restrict, whose key also differs from dump to dump.
 var restriction = regexp.MustCompile(`(?m)^\\(un)?restrict .*\n`)
 
-// portableDump leaves out the port and password of the running node's lock endpoint.
+// portableDump leaves out the port of the running node's lock endpoint.
 func portableDump(db *testbed.DB) string {
 	return restriction.ReplaceAllString(db.Tool("pg_dump", "--exclude-table-data=satchel_private.endpoint"), "")
 }

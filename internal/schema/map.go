@@ -81,6 +81,7 @@ func StoreMap(ctx context.Context, conn *pgx.Conn, name string, m placement.Map)
 		wildcards := slices.DeleteFunc(slices.Clone(rule.Match), func(p string) bool { return !placement.IsWildcard(p) })
 		batch.Queue(`INSERT INTO satchel_private.rule VALUES ($1, $2, $3, $4)`, rule.Primary == name, names, like(wildcards), like(rule.Exclude))
 	}
+	batch.Queue(`SELECT satchel_private.require_installed()`)
 	return conn.SendBatch(ctx, batch).Close()
 }
 

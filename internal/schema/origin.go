@@ -28,7 +28,8 @@ func BeginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
 			DELETE FROM satchel_private.audited;
 			DELETE FROM satchel_private.unpublished;
 			DELETE FROM satchel_private.published WHERE rel::oid NOT IN (SELECT rel FROM satchel_private.user_table);
-			UPDATE satchel_private.published SET entry = '{}'`)
+			UPDATE satchel_private.published SET entry = '{}';
+			SELECT satchel_private.require_installed()`)
 		if err != nil {
 			return err
 		}

@@ -54,7 +54,7 @@ func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map
 			continue
 		}
 		// Waiting for a lock stalls everyone who queues behind the request.
-		_, err := conn.Exec(ctx, `SET LOCAL lock_timeout = '250ms'; SET LOCAL synchronous_commit = off; `+sql)
+		_, err := conn.Exec(ctx, `SET LOCAL lock_timeout = '250ms'; SET LOCAL synchronous_commit = off; `+sql+`SELECT satchel_private.require_installed()`)
 		if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
 			return err
 		} else if err != nil && first == nil {

@@ -117,6 +117,18 @@ BEGIN
     RETURN (SELECT count(*) = 3 FROM pg_event_trigger WHERE evtname IN ('satchel_ddl_command_end', 'satchel_sql_drop', 'satchel_table_rewrite'));
 END $$;
 
+-- Ends each transaction in which the node creates objects or rows unasked. A restore that
+-- began a moment ago is about to create them too, and would fail.
+CREATE OR REPLACE FUNCTION satchel_private.require_installed() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT satchel_private.is_installed() THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'the database is being restored, or Satchel''s event triggers were dropped',
+            HINT = 'Wait a moment; the node prepares it again.';
+    END IF;
+END $$;
+
 -- Lets DROP SCHEMA take Satchel's own objects along without CASCADE, as a table takes its indexes.
 -- A dump that is restored with --clean drops the schema so, and knows nothing of what was added
 -- to it since. The event triggers still keep the schema from being dropped by mistake.
