@@ -9,7 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"satchel/internal/cli"
+	"satchel/internal/admin/cli"
 )
 
 // Set by the linker: -X main.version=... -X main.commit=...

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
-	"satchel/internal/status"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 )
 
 // A declared action runs right after the change to its parent. It can fail on a

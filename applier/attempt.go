@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
 )
 
 // longFrames is the size from which a transaction gets a connection of its own.

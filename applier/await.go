@@ -8,8 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/change"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/wake"
 )
 
 // Await returns once the database visibly holds each origin's commits through its

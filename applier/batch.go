@@ -6,10 +6,10 @@ import (
 	"errors"
 	"maps"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
-	"satchel/internal/control"
-	"satchel/internal/reshape"
+	"satchel/internal/admin/control"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/replication/ddlsync"
 )
 
 // foldSize bounds the memory of the changes that are folded together.
@@ -20,7 +20,7 @@ type batch struct {
 	*stream
 	tx     *transaction
 	cursor cursor
-	held   reshape.Holdings
+	held   ddlsync.Holdings
 	// shapes has the tables in use, and inspected those that are not from the stream's cache.
 	shapes, inspected map[uint32]*shape
 	folder            folder
@@ -32,7 +32,7 @@ type batch struct {
 	table   *shape // of the rows being read; nil if they are passed over
 	values  []change.Value
 	entries []catalog.Entry // of one DDL statement
-	labels  *reshape.Labels
+	labels  *ddlsync.Labels
 	inserts int // how many of the latest changes were inserts into table
 	pour    *pour
 	poured  bool // which makes the batch large enough, whatever the folder holds
@@ -196,7 +196,7 @@ func (b *batch) shape(ctx context.Context, oid uint32) (*shape, error) {
 }
 
 // inspect locks a table and looks at it. The stamp counts the schema changes before that.
-func (b *batch) inspect(ctx context.Context, held *reshape.Held, all reshape.Holdings) (_ *shape, stamp int64, _ error) {
+func (b *batch) inspect(ctx context.Context, held *ddlsync.Held, all ddlsync.Holdings) (_ *shape, stamp int64, _ error) {
 	if err := b.tx.confirmShapes(ctx); err != nil {
 		return nil, 0, err
 	}

@@ -14,10 +14,10 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"satchel/internal/disk"
-	"satchel/internal/peer"
-	"satchel/internal/placement"
-	"satchel/internal/wire"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/disk"
+	"satchel/internal/platform/peer"
 )
 
 var (

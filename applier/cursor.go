@@ -3,7 +3,7 @@ package applier
 import (
 	"fmt"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // cursor reads an inbox. It is a value: a copy goes back to where it was made.

@@ -20,11 +20,11 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/semaphore"
 
-	"satchel/internal/peer"
-	"satchel/internal/pg"
-	"satchel/internal/placement"
-	"satchel/internal/status"
-	"satchel/internal/wake"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
 )
 
 // sharedConnections is how many short transactions one database runs at once.

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"slices"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
-	"satchel/internal/reshape"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/replication/ddlsync"
 )
 
 func (b *batch) describe(ctx context.Context, body []byte) error {
@@ -40,12 +40,12 @@ func (b *batch) prepareSchemaChange(ctx context.Context, txn change.Transaction)
 		if err := json.Unmarshal(r.Body, &entry); err != nil {
 			return err
 		} else if entry.Contents == catalog.Unlogged {
-			return reshape.ErrNeedCopy
+			return ddlsync.ErrNeedCopy
 		} else if b.tx.begun {
 			return nil
 		}
 		if b.labels == nil {
-			b.labels = reshape.NewLabels(b.held)
+			b.labels = ddlsync.NewLabels(b.held)
 		}
 		return b.labels.Add(ctx, b.tx.conn, &entry.Table)
 	})
@@ -62,8 +62,8 @@ func (b *batch) reshape(ctx context.Context) error {
 	}
 	// The DBA runs such migrations here whole, so the states between them may never
 	// come about. A copy goes straight to the last.
-	if errors.Is(err, reshape.ErrShared) && b.superseded(b.entries) {
-		err = reshape.ErrNeedCopy
+	if errors.Is(err, ddlsync.ErrShared) && b.superseded(b.entries) {
+		err = ddlsync.ErrNeedCopy
 	}
 	b.entries, b.applied = nil, b.txn
 	return err
@@ -90,7 +90,7 @@ func (b *batch) superseded(entries []catalog.Entry) bool {
 	}
 }
 
-func (b *batch) beginReshape(ctx context.Context, entries []catalog.Entry, copying bool) (*reshape.Change, error) {
+func (b *batch) beginReshape(ctx context.Context, entries []catalog.Entry, copying bool) (*ddlsync.Change, error) {
 	if err := b.write(ctx); err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func (b *batch) beginReshape(ctx context.Context, entries []catalog.Entry, copyi
 	clear(b.tx.runners)
 	b.tablesChanged.Store(true)
 	b.noteDrops(entries)
-	return reshape.Begin(ctx, reshape.Request{
+	return ddlsync.Begin(ctx, ddlsync.Request{
 		Conn: conn, Origin: b.origin, Epoch: b.cursor.at.Epoch, Held: b.held, Entries: entries, Copying: copying, Accepts: b.accepts,
 	})
 }

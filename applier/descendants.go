@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // descendants saves the rows that a copy's declared actions are about to delete or change, at any depth.

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // Arrays travel in PostgreSQL's binary format, where text needs no escaping.

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
-	"satchel/internal/pg"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
 )
 
 // exclusion is a deferrable unique, primary key or exclusion constraint. Its index lets any

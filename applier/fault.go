@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
-	"satchel/internal/status"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 )
 
 var errNoRow = errors.New("the row is not here")

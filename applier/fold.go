@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"slices"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // write is rows that one statement changes, in no particular order.

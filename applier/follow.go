@@ -5,11 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
-	"satchel/internal/reshape"
-	"satchel/internal/status"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
+	"satchel/internal/replication/ddlsync"
 )
 
 // follow applies what arrives. A failure is tried again from the inbox, with back-off.
@@ -17,7 +17,7 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 	var failingSince time.Time
 	for delay := firstRetry; ; {
 		if s.copy == nil && f.needCopy {
-			return reshape.ErrNeedCopy
+			return ddlsync.ErrNeedCopy
 		} else if s.lapsed() {
 			return errStaleCopy
 		} else if err := s.checkTables(ctx); err != nil {

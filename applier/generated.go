@@ -9,12 +9,12 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
-	"satchel/internal/digest"
-	"satchel/internal/pg"
-	"satchel/internal/reshape"
-	"satchel/internal/status"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/ddlsync"
+	"satchel/internal/replication/digest"
 )
 
 // PostgreSQL lets nothing write a generated column, so a replica computes its own values.
@@ -23,7 +23,7 @@ import (
 
 // generated is one of the origin's generated columns, which is generated here too.
 type generated struct {
-	reshape.Generated
+	ddlsync.Generated
 	// place is where a row of the stream has the value to compare with, or notCompared.
 	place int
 	// doubt is a reason why the values may differ, if one is known.
@@ -45,10 +45,10 @@ func (s *shape) findGenerated(origin string) error {
 			return s.mismatch(origin, theirs.Name, "is generated there and not here",
 				fmt.Sprintf("DROP COLUMN %s, ADD COLUMN %[1]s %s GENERATED ALWAYS AS (%s) STORED", name, theirs.Type, theirs.Default))
 		}
-		if !s.Shared && !reshape.Holds(*ours, theirs) {
+		if !s.Shared && !ddlsync.Holds(*ours, theirs) {
 			return s.mismatch(origin, theirs.Name, fmt.Sprintf("is %s there and %s here", theirs.Type, ours.Type), "ALTER COLUMN "+name+" TYPE "+theirs.Type)
 		}
-		g := generated{Generated: reshape.Generated{Origin: origin, Held: s.held, Here: &s.Table, Theirs: theirs, Ours: *ours}, place: notCompared}
+		g := generated{Generated: ddlsync.Generated{Origin: origin, Held: s.held, Here: &s.Table, Theirs: theirs, Ours: *ours}, place: notCompared}
 		if s.indexed || s.canEvaluate(g) {
 			g.place = slices.IndexFunc(sent, func(c catalog.Column) bool { return c.Num == theirs.Num })
 		}
@@ -214,7 +214,7 @@ func (l *loading) computeAgain(ctx context.Context, columns []generated) error {
 	s := l.shape
 	var sets []string
 	for _, g := range columns {
-		input := reshape.InputOf(g.Ours, &s.Table)
+		input := ddlsync.InputOf(g.Ours, &s.Table)
 		if set := pg.Ident(input) + " = t." + pg.Ident(input); input != "" && !slices.Contains(sets, set) {
 			sets = append(sets, set)
 		}

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 
-	"satchel/internal/change"
-	"satchel/internal/disk"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/disk"
+	"satchel/internal/platform/wake"
 )
 
 const (

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
-	"satchel/internal/pg"
-	"satchel/internal/status"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 )
 
 // A copy replaces a row that differs by deleting and inserting it, which no unique index

@@ -8,8 +8,8 @@ import (
 	"io"
 	"slices"
 
-	"satchel/internal/change"
-	"satchel/internal/xmltext"
+	"satchel/internal/model/change"
+	"satchel/internal/model/xmltext"
 )
 
 // input is what satchel_private.inputs says of a column whose text a plain cast may misread.

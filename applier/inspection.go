@@ -1,6 +1,6 @@
 package applier
 
-import "satchel/internal/catalog"
+import "satchel/internal/model/catalog"
 
 // inspection is what satchel_private.inspect says of a table here.
 type inspection struct {

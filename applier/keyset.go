@@ -6,9 +6,9 @@ import (
 	"io"
 	"os"
 
-	"satchel/internal/change"
-	"satchel/internal/disk"
-	"satchel/internal/wire"
+	"satchel/internal/model/change"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/disk"
 )
 
 // keysInMemory bounds a keySet's memory, and the keys that one statement gets.

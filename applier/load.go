@@ -8,14 +8,14 @@ import (
 	"maps"
 	"slices"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
-	"satchel/internal/control"
-	"satchel/internal/pg"
-	"satchel/internal/reshape"
-	"satchel/internal/status"
-	"satchel/internal/wire"
-	"satchel/internal/xmltext"
+	"satchel/internal/admin/control"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/model/xmltext"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/ddlsync"
 )
 
 // loadCopy brings the kept tables to the copy's position by the stream, and the
@@ -23,9 +23,9 @@ import (
 func (b *batch) loadCopy(ctx context.Context) error {
 	c := b.pending
 	if b.position.Epoch != c.At.Epoch {
-		b.held = reshape.Holdings{}
+		b.held = ddlsync.Holdings{}
 	}
-	entries, labels := slices.Clone(c.Ended), reshape.NewLabels(b.held)
+	entries, labels := slices.Clone(c.Ended), ddlsync.NewLabels(b.held)
 	for _, t := range c.Tables {
 		if t.Kept {
 			continue
@@ -53,7 +53,7 @@ func (b *batch) loadCopy(ctx context.Context) error {
 	if c.Unrelated { // the tables that sit this copy out must be adopted when they flow again
 		b.tx.queue(`UPDATE satchel_private.replica SET held = held || '{"epoch": 0}' WHERE NOT live AND origin = ` + pg.Literal(b.origin))
 		b.held = maps.Clone(b.held)
-		maps.DeleteFunc(b.held, func(_ uint32, h *reshape.Held) bool { return !h.Live })
+		maps.DeleteFunc(b.held, func(_ uint32, h *ddlsync.Held) bool { return !h.Live })
 	}
 	reshaping, err := b.beginReshape(ctx, entries, true)
 	if err != nil {
@@ -86,9 +86,9 @@ type loading struct {
 	observer *observer
 }
 
-func (b *batch) loadTables(ctx context.Context, c *tableCopy, reshaping *reshape.Change) error {
+func (b *batch) loadTables(ctx context.Context, c *tableCopy, reshaping *ddlsync.Change) error {
 	var loads []*loading
-	all := reshape.Holdings{}
+	all := ddlsync.Holdings{}
 	for _, t := range c.Tables {
 		if all[t.Table.OID] = b.held[t.Table.OID]; t.Kept {
 			continue

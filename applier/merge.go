@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
-	"satchel/internal/digest"
-	"satchel/internal/pg"
-	"satchel/internal/reshape"
-	"satchel/internal/status"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/ddlsync"
+	"satchel/internal/replication/digest"
 )
 
 // recognise spares a table adoption if it is as its primary was when the epoch
@@ -75,7 +75,7 @@ func (l *loading) merge(ctx context.Context) error {
 			return err
 		}
 	}
-	own := reshape.OwnOf(s.held, &s.Table)
+	own := ddlsync.OwnOf(s.held, &s.Table)
 	if err := l.keepOwn(ctx, own); err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (l *loading) merge(ctx context.Context) error {
 }
 
 // keepOwn sets aside what only this database knows of the rows that are about to go.
-func (l *loading) keepOwn(ctx context.Context, own *reshape.Own) error {
+func (l *loading) keepOwn(ctx context.Context, own *ddlsync.Own) error {
 	if own == nil {
 		return nil
 	}
@@ -105,7 +105,7 @@ func (l *loading) keepOwn(ctx context.Context, own *reshape.Own) error {
 
 // addMissing inserts the staged rows that the table lacks. One that replaces a
 // row with its key gets that row's own columns, and any other their defaults.
-func (l *loading) addMissing(ctx context.Context, values []string, staged map[int]string, own *reshape.Own) (err error) {
+func (l *loading) addMissing(ctx context.Context, values []string, staged map[int]string, own *ddlsync.Own) (err error) {
 	s := l.shape
 	insert := func(names, values []string, from string) error {
 		added, err := l.count(ctx, "INSERT INTO "+pg.Columns(s.sql, names)+" OVERRIDING SYSTEM VALUE SELECT "+strings.Join(values, ", ")+" FROM "+from)

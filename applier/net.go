@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // netChanges is one table's folded changes.

@@ -6,9 +6,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/change"
-	"satchel/internal/status"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/wake"
 )
 
 const (

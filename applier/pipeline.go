@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 const (

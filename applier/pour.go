@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"time"
 
-	"satchel/internal/control"
-	"satchel/internal/placement"
-	"satchel/internal/status"
+	"satchel/internal/admin/control"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
 )
 
 // resyncOrder is an operator's leave to overwrite tables with their next copy.

@@ -1,8 +1,8 @@
 package applier
 
 import (
-	"satchel/internal/change"
-	"satchel/internal/saved"
+	"satchel/internal/model/change"
+	"satchel/internal/replication/saved"
 )
 
 // savedRows is the file of the rows that a resync destroys. Its methods do nothing on nil.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"satchel/internal/placement"
+	"satchel/internal/model/placement"
 )
 
 // Selection is the tables that a command names; none means all. A name may have

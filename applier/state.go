@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"satchel/internal/pg"
-	"satchel/internal/status"
-	"satchel/internal/wire"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
 )
 
 // ErrStarting is the fault of a stream that has not reached its origin yet.

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
 )
 
 // Rows reach a statement as one text array per column, which unnest turns back

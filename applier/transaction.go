@@ -10,8 +10,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
 )
 
 // From this many rows on, COPY is worth a round trip of its own.

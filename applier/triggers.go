@@ -7,8 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"satchel/internal/pg"
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 )
 
 // What a replica trigger or rule writes is checked by PostgreSQL itself, once

@@ -6,31 +6,31 @@ import (
 	"testing"
 	"time"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
-	"satchel/internal/placement"
-	"satchel/internal/reshape"
-	"satchel/internal/status"
-	"satchel/internal/wire"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/replication/ddlsync"
 )
 
 func TestFindUnfed(t *testing.T) {
-	table := func(name string, local uint32, live bool, unlogged ...placement.Table) *reshape.Held {
-		return &reshape.Held{Local: local, Live: live, Table: catalog.Table{Schema: "s", Name: name, UnloggedPartitions: unlogged}}
+	table := func(name string, local uint32, live bool, unlogged ...placement.Table) *ddlsync.Held {
+		return &ddlsync.Held{Local: local, Live: live, Table: catalog.Table{Schema: "s", Name: name, UnloggedPartitions: unlogged}}
 	}
 	accepts := func(t placement.Table) bool { return t.Path[0] != "s.excluded" }
 	for name, test := range map[string]struct {
 		halted            []guardedTable
-		held              reshape.Holdings
+		held              ddlsync.Holdings
 		guarded, unlogged string
 	}{
-		"all fed":             {held: reshape.Holdings{1: table("a", 11, true)}},
+		"all fed":             {held: ddlsync.Holdings{1: table("a", 11, true)}},
 		"never copied":        {halted: []guardedTable{{12, "s.b"}}, guarded: "feeds s.b,"},
-		"copied since":        {halted: []guardedTable{{11, "s.a"}}, held: reshape.Holdings{1: table("a", 11, true)}},
-		"halted since":        {held: reshape.Holdings{1: table("a", 11, false)}, guarded: "feeds s.a,"},
-		"named once":          {halted: []guardedTable{{11, "s.here"}}, held: reshape.Holdings{1: table("a", 11, false)}, guarded: "feeds s.here,"},
-		"unlogged partition":  {held: reshape.Holdings{1: table("p", 11, true, placement.Named("s.p1"))}, unlogged: "of s.p1 are"},
-		"excluded by the map": {held: reshape.Holdings{1: table("p", 11, true, placement.Named("s.excluded"))}},
+		"copied since":        {halted: []guardedTable{{11, "s.a"}}, held: ddlsync.Holdings{1: table("a", 11, true)}},
+		"halted since":        {held: ddlsync.Holdings{1: table("a", 11, false)}, guarded: "feeds s.a,"},
+		"named once":          {halted: []guardedTable{{11, "s.here"}}, held: ddlsync.Holdings{1: table("a", 11, false)}, guarded: "feeds s.here,"},
+		"unlogged partition":  {held: ddlsync.Holdings{1: table("p", 11, true, placement.Named("s.p1"))}, unlogged: "of s.p1 are"},
+		"excluded by the map": {held: ddlsync.Holdings{1: table("p", 11, true, placement.Named("s.excluded"))}},
 	} {
 		found := findUnfed("hr", test.halted, test.held, accepts)
 		for i, fault := range []*status.Fault{found.guarded, found.unlogged} {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // standstill is where a stream has been waiting on a constraint, and since when.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // duty is what one transaction must still check of one foreign key.

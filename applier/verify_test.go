@@ -7,13 +7,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"satchel/internal/control"
-	"satchel/internal/digest"
-	"satchel/internal/pg"
-	"satchel/internal/reshape"
-	"satchel/internal/schema"
+	"satchel/internal/admin/control"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/ddlsync"
+	"satchel/internal/replication/digest"
+	"satchel/internal/replication/schema"
 	"satchel/internal/testbed/testdb"
-	"satchel/internal/wire"
 )
 
 // The first release leaves generated columns out of its answer, whatever it is asked.
@@ -25,7 +25,7 @@ func TestComparingWithTheFirstReleaseRaisesNoAlarm(t *testing.T) {
 	testdb.Must(t, err)
 	defer pg.Close(conn)
 	testdb.Must(t, schema.Install(ctx, conn, "library"))
-	table, err := reshape.Outline(ctx, conn, uint32(db.Int(`SELECT 'fee'::regclass::oid::bigint`)))
+	table, err := ddlsync.Outline(ctx, conn, uint32(db.Int(`SELECT 'fee'::regclass::oid::bigint`)))
 	testdb.Must(t, err)
 	answer, err := digest.SourceOf(table).Sums(ctx, conn.PgConn())
 	testdb.Must(t, err)
@@ -45,7 +45,7 @@ func TestComparingWithTheFirstReleaseRaisesNoAlarm(t *testing.T) {
 	testdb.Must(t, err)
 	c := comparison{conversation: &conversation{in: bufio.NewReader(in), out: out}, conn: conn}
 	var result control.Comparison
-	testdb.Must(t, c.table(ctx, &reshape.Held{Local: table.OID, Table: *table}, &result))
+	testdb.Must(t, c.table(ctx, &ddlsync.Held{Local: table.OID, Table: *table}, &result))
 	testdb.Must(t, origin.Wait())
 	if result.Differs() || result.Rows != 2 {
 		t.Errorf("got %+v, want two equal rows", result)

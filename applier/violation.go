@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"satchel/internal/change"
-	"satchel/internal/status"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
 )
 
 // violation is a constraint that the transaction would break. Later changes, of

@@ -9,11 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"satchel/internal/change"
-	"satchel/internal/control"
-	"satchel/internal/status"
-	"satchel/internal/wake"
-	"satchel/internal/wire"
+	"satchel/internal/admin/control"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/wake"
 )
 
 // Wait returns once the database holds all that its origins had committed at the call.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"satchel/internal/localpg"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"

@@ -21,7 +21,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"satchel/internal/localpg"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"satchel/internal/localpg"
-	"satchel/internal/placement"
-	"satchel/internal/status"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 )
 

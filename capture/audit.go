@@ -9,10 +9,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
-	"satchel/internal/schema"
-	"satchel/internal/status"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/schema"
 )
 
 // A marker says that the log holds every earlier commit. That is true only while every

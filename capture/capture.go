@@ -14,9 +14,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
 )
 
 // Queue is where commits go; see package store.

@@ -4,7 +4,7 @@ import (
 	"math"
 	"sync"
 
-	"satchel/internal/wake"
+	"satchel/internal/platform/wake"
 )
 
 // PostgreSQL takes any replication connection for a synchronous standby if its name fits

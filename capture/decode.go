@@ -10,8 +10,8 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
 )
 
 var errGarbled = errors.New("cannot read a message from PostgreSQL")

@@ -7,10 +7,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/catalog"
-	"satchel/internal/change"
-	"satchel/internal/digest"
-	"satchel/internal/schema"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/replication/digest"
+	"satchel/internal/replication/schema"
 )
 
 // history is what the database says of its own past.

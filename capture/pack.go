@@ -3,7 +3,7 @@ package capture
 import (
 	"context"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // packer compresses chunks and queues them, in order. It does a large one in the

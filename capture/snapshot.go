@@ -8,9 +8,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
 )
 
 // Snapshot opens a read-only transaction that sees exactly the published commits up

@@ -3,7 +3,7 @@ package capture
 import (
 	"testing"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 func TestASnapshotCountsOnlyIfItSeesAPrefixOfTheLog(t *testing.T) {

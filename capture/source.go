@@ -15,8 +15,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"satchel/internal/pg"
-	"satchel/internal/wake"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"testing"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 

@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"satchel/internal/localpg"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 )
 

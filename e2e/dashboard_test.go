@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"satchel/internal/dashboard/browsertest"
-	"satchel/internal/status"
+	"satchel/internal/admin/dashboard/browsertest"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 

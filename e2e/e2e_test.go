@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 

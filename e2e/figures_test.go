@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 

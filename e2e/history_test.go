@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"satchel/internal/localpg"
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
 )

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/keykinds"
 	"satchel/internal/testbed/testdb"

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"satchel/internal/placement"
-	"satchel/internal/status"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 

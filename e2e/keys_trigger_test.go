@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"satchel/internal/placement"
-	"satchel/internal/status"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"satchel/internal/localpg"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/pg"
-	"satchel/internal/placement"
-	"satchel/internal/status"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
 )

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
 )

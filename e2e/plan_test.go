@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"satchel/internal/config"
+	"satchel/internal/admin/config"
 	"satchel/internal/testbed"
 )
 

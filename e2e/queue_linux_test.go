@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 

@@ -21,9 +21,9 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"satchel/internal/localpg"
-	"satchel/internal/peer"
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
 )

@@ -11,9 +11,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/pg"
-	"satchel/internal/placement"
-	"satchel/internal/schema"
+	"satchel/internal/model/placement"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/schema"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
 )

@@ -12,8 +12,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/localpg"
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
 )

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"satchel/internal/placement"
-	"satchel/internal/status"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/wake"
 	"satchel/internal/testbed"
-	"satchel/internal/wake"
 )
 
 // fault does something to a site, and returns what ends it.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/pg"
-	"satchel/internal/wake"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
 )
 
 // The soak's oracle: whenever staleness, `wait` or a lock says that a table holds a commit, it does.

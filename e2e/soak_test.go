@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"satchel/internal/platform/wake"
 	"satchel/internal/testbed"
-	"satchel/internal/wake"
 )
 
 var (

@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"testing"
 
-	"satchel/internal/localpg"
-	"satchel/internal/site"
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/sandbox/localpg"
+	"satchel/internal/sandbox/site"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
 )

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/wake"
 	"satchel/internal/testbed"
-	"satchel/internal/wake"
 )
 
 // keepChecking runs a query over and over, until stop, and requires it to be true each time.

@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"satchel/internal/peer"
-	"satchel/internal/status"
-	"satchel/internal/wake"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
+	"satchel/internal/platform/wake"
 )
 
 const (

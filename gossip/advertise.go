@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"satchel/internal/peer"
+	"satchel/internal/platform/peer"
 )
 
 // ownAddress chooses what to advertise for a port when the file does not say:

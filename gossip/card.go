@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"satchel/internal/placement"
+	"satchel/internal/model/placement"
 )
 
 // Card is what a node tells the others about itself.

@@ -18,8 +18,8 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"satchel/internal/peer"
-	"satchel/internal/wake"
+	"satchel/internal/platform/peer"
+	"satchel/internal/platform/wake"
 )
 
 // Options is what Start needs. Only Advertise and Join may be empty.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"satchel/internal/placement"
+	"satchel/internal/model/placement"
 	"satchel/internal/testbed/testdb"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"satchel/internal/status"
+	"satchel/internal/model/status"
 )
 
 // maxFences bounds what every node stores and sends. The oldest go first.

@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"satchel/internal/peer"
+	"satchel/internal/platform/peer"
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
 )

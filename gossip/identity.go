@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"time"
 
-	"satchel/internal/disk"
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/disk"
 )
 
 const identityFile = "identity.json"

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"satchel/internal/peer"
-	"satchel/internal/wake"
+	"satchel/internal/platform/peer"
+	"satchel/internal/platform/wake"
 )
 
 // startMemberlist tunes the WAN profile to see a failure in 10 to 15 seconds. A

@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"os"
 
-	"satchel/internal/disk"
+	"satchel/internal/platform/disk"
 )
 
 const (

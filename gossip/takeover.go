@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"satchel/internal/peer"
+	"satchel/internal/platform/peer"
 )
 
 const livingPath = "/gossip/living"

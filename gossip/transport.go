@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"satchel/internal/peer"
+	"satchel/internal/platform/peer"
 )
 
 // placeholder is every node's address as far as memberlist knows, since it takes

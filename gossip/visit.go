@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"satchel/internal/peer"
+	"satchel/internal/platform/peer"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"satchel/internal/endpoint"
-	"satchel/internal/wake"
+	"satchel/internal/platform/endpoint"
+	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
 )

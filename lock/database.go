@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"satchel/internal/change"
-	"satchel/internal/pg"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 )
 

@@ -18,11 +18,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"satchel/internal/change"
-	"satchel/internal/endpoint"
-	"satchel/internal/peer"
-	"satchel/internal/pg"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/endpoint"
+	"satchel/internal/platform/peer"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
 	"satchel/lock/quorum"
 )
 

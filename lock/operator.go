@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"satchel/internal/peer"
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
 )

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"satchel/internal/change"
-	"satchel/internal/endpoint"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/endpoint"
 )
 
 // A position in SQL is the origin's name, a colon, and the position there.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"satchel/internal/change"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 )
 

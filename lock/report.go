@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/wake"
+	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
 )

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"satchel/gossip"
-	"satchel/internal/placement"
-	"satchel/internal/status"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
 )
 
 // heard is a stream's last report, and when it came.

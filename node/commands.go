@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"satchel/applier"
-	"satchel/internal/control"
+	"satchel/internal/admin/control"
 )
 
 // sorted returns the databases by name.

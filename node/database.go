@@ -16,11 +16,11 @@ import (
 
 	"satchel/applier"
 	"satchel/capture"
-	"satchel/internal/config"
-	"satchel/internal/pg"
-	"satchel/internal/preflight"
-	"satchel/internal/schema"
-	"satchel/internal/status"
+	"satchel/internal/admin/config"
+	"satchel/internal/admin/preflight"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/schema"
 )
 
 const retryEvery = 500 * time.Millisecond

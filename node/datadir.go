@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"satchel/internal/config"
-	"satchel/internal/disk"
-	"satchel/internal/status"
+	"satchel/internal/admin/config"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/disk"
 )
 
 // The folders in data_dir that hold replication's files.

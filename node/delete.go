@@ -4,15 +4,15 @@ import (
 	"context"
 	"path/filepath"
 
-	"satchel/internal/config"
-	"satchel/internal/control"
-	"satchel/internal/erase"
-	"satchel/internal/placement"
+	"satchel/internal/admin/config"
+	"satchel/internal/admin/control"
+	"satchel/internal/model/placement"
+	"satchel/internal/replication/safedelete"
 )
 
 // startDeletes follows startLocks, whose endpoint it shares.
 func (n *node) startDeletes(c *config.Config) {
-	n.deletes = erase.Start(erase.Options{
+	n.deletes = safedelete.Start(safedelete.Options{
 		Databases: c.Databases, Port: n.port, Endpoint: n.locks.Endpoint(), Host: n.host, Log: n.Log,
 		Node: c.Name, SavedDir: filepath.Join(c.DataDir, savedDir),
 		Map: func() placement.Map { return n.currentConfig().Tables },

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"satchel/internal/change"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/wake"
 )
 
 // Overtake implements lock.Replication.

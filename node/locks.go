@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"satchel/gossip"
-	"satchel/internal/config"
-	"satchel/internal/peer"
-	"satchel/internal/status"
+	"satchel/internal/admin/config"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
 	"satchel/lock"
 )
 

@@ -13,12 +13,12 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"satchel/gossip"
-	"satchel/internal/config"
-	"satchel/internal/control"
-	"satchel/internal/dashboard"
-	"satchel/internal/erase"
-	"satchel/internal/peer"
-	"satchel/internal/ship"
+	"satchel/internal/admin/config"
+	"satchel/internal/admin/control"
+	"satchel/internal/admin/dashboard"
+	"satchel/internal/platform/peer"
+	"satchel/internal/replication/publisher"
+	"satchel/internal/replication/safedelete"
 	"satchel/lock"
 )
 
@@ -41,10 +41,10 @@ type node struct {
 	name      string
 	port      *peer.Port
 	cluster   *gossip.Cluster
-	shipping  *ship.Service
+	shipping  *publisher.Service
 	longJobs  *semaphore.Weighted
 	locks     *lock.Service
-	deletes   *erase.Service
+	deletes   *safedelete.Service
 	databases map[string]*database
 
 	mu     sync.Mutex
@@ -84,7 +84,7 @@ func Run(ctx context.Context, c *config.Config, o Options) (err error) {
 	}
 	defer n.cluster.Close()
 
-	n.shipping = ship.NewService()
+	n.shipping = publisher.NewService()
 	for _, name := range c.DatabaseNames() {
 		db, err := n.openDatabase(name, c)
 		if err != nil {

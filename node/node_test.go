@@ -10,10 +10,10 @@ import (
 
 	"go.uber.org/goleak"
 
-	"satchel/internal/config"
-	"satchel/internal/control"
-	"satchel/internal/localpg"
-	"satchel/internal/status"
+	"satchel/internal/admin/config"
+	"satchel/internal/admin/control"
+	"satchel/internal/model/status"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed/testdb"
 )
 

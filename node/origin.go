@@ -11,16 +11,16 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/capture"
-	"satchel/internal/change"
-	"satchel/internal/config"
-	"satchel/internal/schema"
-	"satchel/internal/ship"
+	"satchel/internal/admin/config"
+	"satchel/internal/model/change"
+	"satchel/internal/replication/publisher"
+	"satchel/internal/replication/schema"
 	"satchel/store"
 )
 
 // origin is the parts that a database has while it is the primary of any table.
 type origin struct {
-	*ship.Origin
+	*publisher.Origin
 	queue   *store.Queue
 	capture *capture.Capture
 	stop    context.CancelFunc
@@ -42,7 +42,7 @@ func (db *database) openOrigin(c *config.Config) error {
 		return schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, all)
 	}})
 	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
-	o.Origin = db.node.shipping.Add(ship.Options{
+	o.Origin = db.node.shipping.Add(publisher.Options{
 		Name: db.name, Queue: queue, Capture: o.capture, DB: db.pool, SpoolDir: filepath.Join(c.DataDir, outgoingDir, db.name), Log: db.log,
 	})
 	db.origin.Store(o)

@@ -10,11 +10,11 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"satchel/applier"
-	"satchel/internal/config"
-	"satchel/internal/placement"
-	"satchel/internal/schema"
-	"satchel/internal/status"
-	"satchel/internal/wake"
+	"satchel/internal/admin/config"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/wake"
+	"satchel/internal/replication/schema"
 )
 
 // errRemapped ends a session when the database starts or stops being an origin.

@@ -9,12 +9,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"satchel/internal/config"
-	"satchel/internal/pg"
-	"satchel/internal/preflight"
-	"satchel/internal/schema"
-	"satchel/internal/status"
-	"satchel/internal/wake"
+	"satchel/internal/admin/config"
+	"satchel/internal/admin/preflight"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
+	"satchel/internal/replication/schema"
 )
 
 // checkTimeout keeps a database that does not answer from holding up the others' new map.

@@ -8,10 +8,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"satchel/internal/config"
-	"satchel/internal/endpoint"
-	"satchel/internal/pg"
-	"satchel/internal/schema"
+	"satchel/internal/admin/config"
+	"satchel/internal/platform/endpoint"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/schema"
 )
 
 // Remove takes everything of Satchel's out of the file's databases, whose tables

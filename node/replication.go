@@ -3,8 +3,8 @@ package node
 import (
 	"context"
 
-	"satchel/internal/change"
-	"satchel/internal/schema"
+	"satchel/internal/model/change"
+	"satchel/internal/replication/schema"
 )
 
 // replication is the rest of the node, as package lock sees it.

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"satchel/internal/schema"
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/replication/schema"
 )
 
 // followStanding gives up the lock state of a data_dir that gossip finds to be an old copy.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"satchel/gossip"
-	"satchel/internal/peer"
-	"satchel/internal/schema"
-	"satchel/internal/status"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
+	"satchel/internal/replication/schema"
 )
 
 const (

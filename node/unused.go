@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"satchel/internal/pg"
-	"satchel/internal/preflight"
+	"satchel/internal/admin/preflight"
+	"satchel/internal/platform/pg"
 )
 
 // unusedEvery is how old a list of unused names and slots may be for the dashboard and the metrics.

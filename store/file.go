@@ -14,9 +14,9 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"satchel/internal/change"
-	"satchel/internal/disk"
-	"satchel/internal/status"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/disk"
 )
 
 // version is the format of the file and of the chunks in it.

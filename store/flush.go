@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"satchel/internal/change"
-	"satchel/internal/status"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
 )
 
 // Flush writes the tail and the acknowledgements, and trims.

@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"satchel/internal/change"
-	"satchel/internal/wake"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/wake"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // fixture is a queue for the replicas a and b, whose nth transaction ends at at(n).

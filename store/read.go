@@ -5,7 +5,7 @@ import (
 	"errors"
 	"sort"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // readSize bounds what one Read takes from the file.

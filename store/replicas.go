@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // done returns the position up to which no replica needs the queue. One that is

@@ -9,8 +9,8 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"satchel/internal/change"
-	"satchel/internal/disk"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/disk"
 )
 
 // writer is one transaction on the file.

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"satchel/internal/site"
+	"satchel/internal/sandbox/site"
 	"satchel/internal/testbed/testdb"
 )
 

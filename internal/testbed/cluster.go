@@ -21,9 +21,9 @@ import (
 	"sync"
 	"testing"
 
-	"satchel/internal/localpg"
-	"satchel/internal/placement"
-	"satchel/internal/site"
+	"satchel/internal/model/placement"
+	"satchel/internal/sandbox/localpg"
+	"satchel/internal/sandbox/site"
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
 )

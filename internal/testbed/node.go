@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"satchel/internal/localpg"
-	"satchel/internal/placement"
-	"satchel/internal/site"
-	"satchel/internal/status"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/sandbox/localpg"
+	"satchel/internal/sandbox/site"
 	"satchel/internal/testbed/testdb"
 )
 

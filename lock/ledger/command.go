@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"time"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // Version is the format of commands and snapshots.

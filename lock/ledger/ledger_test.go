@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 // book drives a ledger as Raft would.

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"satchel/internal/peer"
-	"satchel/internal/wake"
+	"satchel/internal/platform/peer"
+	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"satchel/internal/change"
-	"satchel/internal/peer"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/peer"
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
 	"satchel/lock/ledger"

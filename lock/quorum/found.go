@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"satchel/internal/wake"
+	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 )
 

@@ -10,10 +10,10 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"satchel/internal/change"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/wake"
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
-	"satchel/internal/wake"
 	"satchel/lock/ledger"
 )
 

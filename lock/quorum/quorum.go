@@ -16,7 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"satchel/internal/peer"
+	"satchel/internal/platform/peer"
 )
 
 const (

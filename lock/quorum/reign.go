@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"satchel/internal/wake"
+	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 )
 

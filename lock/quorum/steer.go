@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"satchel/internal/wake"
+	"satchel/internal/platform/wake"
 )
 
 // caughtUp is how many entries a new member may lack when it gets its vote.

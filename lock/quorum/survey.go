@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"satchel/internal/peer"
+	"satchel/internal/platform/peer"
 )
 
 // standing is what a node says of itself.

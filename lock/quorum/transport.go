@@ -13,8 +13,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"satchel/internal/peer"
-	"satchel/internal/wake"
+	"satchel/internal/platform/peer"
+	"satchel/internal/platform/wake"
 )
 
 const ioTimeout = 5 * time.Second

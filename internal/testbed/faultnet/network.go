@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"satchel/internal/wake"
+	"satchel/internal/platform/wake"
 )
 
 // Network is a set of hosts. It is safe for concurrent use.

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"satchel/internal/wake"
+	"satchel/internal/platform/wake"
 )
 
 // A direction holds at most piecesInFlight pieces of pieceSize, like a TCP window.

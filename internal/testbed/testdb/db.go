@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"satchel/internal/localpg"
+	"satchel/internal/sandbox/localpg"
 )
 
 // DB is one database, as one role sees it. Its connections are an ordinary

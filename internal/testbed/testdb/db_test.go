@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"satchel/internal/localpg"
+	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed/testdb"
 )
 

@@ -19,7 +19,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/localpg"
+	"satchel/internal/sandbox/localpg"
 )
 
 // Patience bounds every wait. It is long because a busy machine must not fail a

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"satchel/internal/localpg"
+	"satchel/internal/sandbox/localpg"
 )
 
 // Tool runs a client program such as pg_dump or pgbench on this database, which

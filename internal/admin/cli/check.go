@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"satchel/internal/admin/config"
+	"satchel/internal/admin/preflight"
+	"satchel/internal/platform/pg"
+	"satchel/node"
+)
+
+func checkCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "check",
+		Usage: "validate the file and each database's settings",
+		Description: "Checks the file, the secret, data_dir, the ports and every database, and names each remedy.\n" +
+			"Run it as the node's user; the node may be running. Exit 1 if there is a problem, which\n" +
+			"includes a setting that still waits for a restart of PostgreSQL. Warnings alone give exit 0.",
+		Flags: []cli.Flag{
+			configFlag(),
+			&cli.BoolFlag{Name: "fix", Usage: "write the server settings that are needed, with ALTER SYSTEM", DisableDefaultText: true},
+		},
+		Action: func(c *cli.Context) error {
+			file, err := loadConfig(c)
+			if err != nil {
+				return err
+			}
+			k := &checker{out: c.App.Writer, file: file, fix: c.Bool("fix")}
+			return k.run(c.Context)
+		},
+	}
+}
+
+// checker prints findings as it comes upon them, and counts them.
+type checker struct {
+	out  io.Writer
+	file *config.Config
+	fix  bool
+
+	problems, fixed int
+}
+
+func (k *checker) run(ctx context.Context) error {
+	for _, warning := range k.file.Warnings {
+		k.warn(warning)
+	}
+	if _, err := k.file.Secret(); err != nil {
+		k.problem(err.Error())
+	}
+	k.machine(ctx)
+	verdicts := preflight.Survey(ctx, k.file)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	for _, verdict := range verdicts {
+		k.database(ctx, verdict)
+	}
+	k.unused(ctx, verdicts)
+	var left []string
+	if k.problems > 0 {
+		left = append(left, count(k.problems, "problem")+" found")
+	}
+	if k.fixed > 0 {
+		left = append(left, count(k.fixed, "setting")+" written; restart PostgreSQL, then run `satchel check` again")
+	}
+	if left != nil {
+		return errors.New(strings.Join(left, "; "))
+	}
+	say(k.out, "ok: node %s, with %s and %s", k.file.Name, count(len(k.file.Databases), "database"), count(len(k.file.Tables), "rule"))
+	return nil
+}
+
+// unused warns of names in the map and slots that do nothing.
+func (k *checker) unused(ctx context.Context, verdicts []preflight.Verdict) {
+	databases := map[string]pg.Querier{}
+	for _, verdict := range verdicts {
+		if !verdict.Reached() {
+			continue
+		}
+		conn, err := pg.Connect(ctx, k.file.Databases[verdict.Database], "check", nil)
+		if err == nil {
+			defer pg.Close(conn)
+			databases[verdict.Database] = conn
+		}
+	}
+	for _, finding := range preflight.Unused(ctx, k.file.Tables, databases) {
+		k.warn(finding.String())
+	}
+}
+
+func (k *checker) warn(text string) { say(k.out, "warning: %s", text) }
+
+func (k *checker) problem(text string) {
+	k.problems++
+	say(k.out, "problem: %s", text)
+}
+
+func (k *checker) database(ctx context.Context, verdict preflight.Verdict) {
+	name := verdict.Database
+	where := fmt.Sprintf("%s: database %s: ", k.file.Where("databases", name), name)
+	for _, finding := range verdict.Findings {
+		switch {
+		case k.fix && finding.Setting != "":
+			if err := preflight.Fix(ctx, k.file.Databases[name], finding); err != nil {
+				k.problem(fmt.Sprintf("%s%s; could not fix it: %v", where, finding.Problem, err))
+				continue
+			}
+			k.fixed++
+			say(k.out, "fixed: database %s: set %s = %s, which takes effect when PostgreSQL restarts", name, finding.Setting, finding.Value)
+		case finding.Fatal:
+			k.problem(where + finding.String())
+		default:
+			k.warn(where + finding.String())
+		}
+	}
+	if preflight.AnyFatal(verdict.Findings) {
+		return
+	}
+	if err := node.CheckMap(ctx, k.file, name); err != nil {
+		k.problem(where + err.Error())
+		return
+	}
+	say(k.out, "ok: database %s", name)
+}

@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"satchel/internal/admin/control"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
+)
+
+// machine checks data_dir and the ports, unless this very node is what holds them.
+func (k *checker) machine(ctx context.Context) {
+	where := k.file.Where("data_dir")
+	if err := writable(k.file.DataDir); err != nil {
+		k.problem(fmt.Sprintf("%s: data_dir: %v; create the folder and give it to the node's user, or choose another", where, err))
+		k.ports(ctx)
+		return
+	}
+	asking, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	report, err := control.Dial(k.file.DataDir).Status(asking, false)
+	switch {
+	case errors.Is(err, control.ErrNotRunning):
+		k.ports(ctx)
+	case err != nil:
+		k.problem(fmt.Sprintf("%s: data_dir: %v", where, err))
+	case report.Node != k.file.Name:
+		k.problem(fmt.Sprintf("%s: data_dir %s is in use by the running node %q; give each node a data_dir of its own", where, k.file.DataDir, report.Node))
+		k.ports(ctx)
+	default:
+		say(k.out, "ok: the node is running")
+		k.strangers(report.Members)
+	}
+}
+
+// writable reports why this user could not make or write a folder.
+func writable(folder string) error {
+	info, err := os.Stat(folder)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && folder != filepath.Dir(folder):
+		return writable(filepath.Dir(folder))
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return fmt.Errorf("%s is not a folder", folder)
+	}
+	if err := unix.Access(folder, unix.W_OK|unix.X_OK); err != nil {
+		return fmt.Errorf("cannot write in %s: %w", folder, err)
+	}
+	return nil
+}
+
+// ports opens all that the node would, together, since two settings may collide.
+func (k *checker) ports(ctx context.Context) {
+	refused := func(setting, address string, err error) {
+		k.problem(k.file.Where(setting) + ": " + peer.ListenError(setting, address, err).Error())
+	}
+	var opener net.ListenConfig
+	if tcp, err := opener.Listen(ctx, "tcp", k.file.Listen); err != nil {
+		refused("listen", k.file.Listen, err)
+	} else {
+		defer tcp.Close()
+		if udp, err := opener.ListenPacket(ctx, "udp", tcp.Addr().String()); err != nil {
+			refused("listen", k.file.Listen, err)
+		} else {
+			defer udp.Close()
+		}
+	}
+	if k.file.Dashboard == "" {
+		return
+	}
+	if page, err := opener.Listen(ctx, "tcp", k.file.Dashboard); err != nil {
+		refused("dashboard", k.file.Dashboard, err)
+	} else {
+		defer page.Close()
+	}
+}
+
+// strangers warns of the names in the file that the running cluster does not know.
+func (k *checker) strangers(members []status.Member) {
+	nodes, databases := map[string]bool{}, map[string]bool{}
+	for _, member := range members {
+		nodes[member.Name] = true
+		for _, name := range member.Databases {
+			databases[name] = true
+		}
+	}
+	for _, voter := range k.file.Voters {
+		if !nodes[voter] {
+			k.warn(fmt.Sprintf("%s: unknown voter %q: no node of that name has joined; start it, or correct the name", k.file.Where("voters"), voter))
+		}
+	}
+	for i, rule := range k.file.Tables {
+		for _, name := range append(slices.Clone(rule.Replicas), rule.Primary) {
+			if _, local := k.file.Databases[name]; !local && !databases[name] {
+				databases[name] = true // once is enough
+				k.warn(fmt.Sprintf("%s: unknown database %q: no known node hosts it; start its node, or correct the name", k.file.Where("tables", fmt.Sprint(i)), name))
+			}
+		}
+	}
+}

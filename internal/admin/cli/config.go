@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"satchel/internal/admin/config"
+	"satchel/internal/admin/control"
+)
+
+const (
+	localFile  = "satchel.toml"
+	systemFile = "/etc/satchel/satchel.toml"
+)
+
+func configFlag() cli.Flag {
+	return &cli.StringFlag{
+		Name: "config", Aliases: []string{"c"}, TakesFile: true,
+		Usage: "the node's configuration `FILE`", DefaultText: localFile + ", then " + systemFile,
+	}
+}
+
+// loadConfig reads the file that configFlag names.
+func loadConfig(c *cli.Context) (*config.Config, error) {
+	if c.IsSet("config") {
+		if c.String("config") == "" {
+			return nil, usagef(c, "-c needs a file's name")
+		}
+		return config.Load(c.String("config"))
+	}
+	for _, path := range []string{localFile, systemFile} {
+		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) && !closedFolder(path, err) {
+			return config.Load(path)
+		}
+	}
+	return nil, fmt.Errorf("found neither ./%s nor %s; name the file with -c, or write one with `satchel init`", localFile, systemFile)
+}
+
+// closedFolder is the case of `sudo -u postgres satchel ...` from another user's home.
+func closedFolder(path string, err error) bool {
+	return path == localFile && errors.Is(err, fs.ErrPermission)
+}
+
+// withNode makes an action of one that talks to the running node.
+func withNode(action func(*cli.Context, control.Node) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		file, err := loadConfig(c)
+		if err != nil {
+			return err
+		}
+		return action(c, control.Dial(file.DataDir))
+	}
+}

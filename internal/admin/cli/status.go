@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"satchel/internal/admin/control"
+	"satchel/internal/model/status"
+)
+
+// askTimeout limits the commands that the node should answer at once.
+const askTimeout = 30 * time.Second
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "status",
+		Usage: "show the cluster's members, streams and tables",
+		Description: "Shows the whole cluster as this node sees it, problems first. STALENESS is an upper bound on the\n" +
+			"age of a copy; LATENCY is how long the last transaction took to arrive, COMMIT AGE how long ago\n" +
+			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, or a\n" +
+			"node is fenced.",
+		Flags: []cli.Flag{
+			configFlag(), jsonFlag(),
+			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role", DisableDefaultText: true},
+		},
+		Action: withNode(showStatus),
+	}
+}
+
+func showStatus(c *cli.Context, node control.Node) error {
+	ctx, cancel := context.WithTimeout(c.Context, askTimeout)
+	defer cancel()
+	report, err := node.Status(ctx, true)
+	if err != nil {
+		return err
+	}
+	if c.Bool("json") {
+		err = printJSON(c.App.Writer, withoutNulls(report))
+	} else {
+		printStatus(c.App.Writer, report, c.Bool("tables"), time.Now())
+	}
+	if err == nil && len(report.Fenced) > 0 {
+		return fmt.Errorf("%s fenced", count(len(report.Fenced), "node"))
+	}
+	if troubles := troubles(report); err == nil && len(troubles) > 0 {
+		return fmt.Errorf("%s with streams or databases", count(len(troubles), "problem"))
+	}
+	return err
+}
+
+// fullReport has the tables even when there are none.
+type fullReport struct {
+	status.Report
+	Tables []status.Table `json:"tables"`
+}
+
+func withoutNulls(r status.Report) fullReport {
+	r.Members, r.Databases, r.Streams = orEmpty(r.Members), orEmpty(r.Databases), orEmpty(r.Streams)
+	r.Disagreements, r.Problems, r.Fenced = orEmpty(r.Disagreements), orEmpty(r.Problems), orEmpty(r.Fenced)
+	for i := range r.Members {
+		r.Members[i].Databases = orEmpty(r.Members[i].Databases)
+	}
+	return fullReport{r, orEmpty(r.Tables)}
+}
+
+// troubles lists the faults of databases and streams, which make the command fail.
+func troubles(r status.Report) []string {
+	var lines []string
+	for _, d := range r.Databases {
+		if d.Error != "" {
+			lines = append(lines, fmt.Sprintf("database %s at %s: %s", d.Name, d.Node, d.Error))
+		}
+	}
+	for _, state := range []status.StreamState{status.Blocked, status.Offline} {
+		for _, s := range r.Streams {
+			if s.State == state {
+				lines = append(lines, strings.TrimSuffix(fmt.Sprintf("%s -> %s is %s: %s", s.Origin, s.Replica, s.State, s.Error), ": "))
+			}
+		}
+	}
+	return lines
+}
+
+func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
+	say(w, "Node %s, version %s. Raft leader: %s.", r.Node, r.Version, cmp.Or(r.RaftLeader, "none"))
+	list := func(title string, lines []string) {
+		if len(lines) > 0 {
+			fmt.Fprintf(w, "\n%s\n", title)
+		}
+		for _, line := range lines {
+			say(w, "  %s", line)
+		}
+	}
+	list("PROBLEMS", append(slices.Clone(r.Problems), troubles(r)...))
+	list("MAP DISAGREEMENTS", r.Disagreements)
+	printTable(w, "\nORIGIN\tREPLICA\tSTATE\tSTALENESS\tLATENCY\tCOMMIT AGE\tQUEUED", streamRows(r.Streams))
+	printTable(w, "\nMEMBER\tSTATE\tLAST SEEN\tADDRESS\tDATABASES", memberRows(r.Members, now))
+	printTable(w, "\nDATABASE\tNODE\tQUEUE\tWAL HELD\tTABLES", databaseRows(r))
+	if listTables {
+		var rows [][]string
+		for _, t := range r.Tables {
+			rows = append(rows, []string{t.Name, t.Database, string(t.Role), t.Origin})
+		}
+		slices.SortFunc(rows, slices.Compare)
+		printTable(w, "\nTABLE\tDATABASE\tROLE\tORIGIN", rows)
+	}
+}
+
+func streamRows(streams []status.Stream) [][]string {
+	urgency := []status.StreamState{status.Blocked, status.Offline, status.Copying, status.Streaming}
+	streams = slices.SortedFunc(slices.Values(streams), func(a, b status.Stream) int {
+		return cmp.Or(slices.Index(urgency, a.State)-slices.Index(urgency, b.State),
+			cmp.Compare(a.Origin, b.Origin), cmp.Compare(a.Replica, b.Replica))
+	})
+	seconds := func(s float64) string { return span(time.Duration(s * float64(time.Second))) }
+	var rows [][]string
+	for _, s := range streams {
+		state, staleness, latency, age := string(s.State), "unknown", "", ""
+		if s.Copy != nil && s.Copy.Total > 0 {
+			state += fmt.Sprintf(" (%s, %d%%)", s.Copy.Step, percent(*s.Copy))
+		} else if s.Copy != nil {
+			state += " (" + s.Copy.Step + ")"
+		}
+		if s.WasCurrent() {
+			staleness = seconds(s.StalenessSeconds)
+		}
+		if s.HasApplied() {
+			latency, age = seconds(s.LatencySeconds), seconds(s.CommitAgeSeconds)
+		}
+		rows = append(rows, []string{s.Origin, s.Replica, state, staleness, latency, age, size(s.QueuedBytes)})
+	}
+	return rows
+}
+
+func memberRows(members []status.Member, now time.Time) [][]string {
+	var dead, alive [][]string
+	for _, m := range members {
+		row := []string{m.Name, string(m.State), "now", m.Address, strings.Join(m.Databases, ", ")}
+		if m.State == status.Alive {
+			alive = append(alive, row)
+			continue
+		}
+		if row[2] = span(now.Sub(m.LastSeen)) + " ago"; m.LastSeen.IsZero() {
+			row[2] = "never"
+		}
+		dead = append(dead, row)
+	}
+	return append(dead, alive...)
+}
+
+func databaseRows(r status.Report) [][]string {
+	type place struct {
+		database string
+		role     status.Role
+	}
+	tables := map[place]int{}
+	for _, t := range r.Tables {
+		tables[place{t.Database, t.Role}]++
+	}
+	var rows [][]string
+	for _, d := range r.Databases {
+		var roles []string
+		for _, role := range []status.Role{status.Primary, status.Replica, status.Unique} {
+			if n := tables[place{d.Name, role}]; n > 0 {
+				roles = append(roles, strconv.Itoa(n)+" "+string(role))
+			}
+		}
+		rows = append(rows, []string{d.Name, d.Node, size(d.QueueBytes), size(d.SlotBytes), strings.Join(roles, ", ")})
+	}
+	return rows
+}

@@ -1,0 +1,228 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/pelletier/go-toml/v2"
+
+	"satchel/internal/model/placement"
+)
+
+var (
+	topKeys = []string{
+		"name", "data_dir", "listen", "advertise", "join", "voters", "secret_file", "dashboard", "queue_limit",
+		"databases", "tables",
+	}
+	ruleKeys = []string{"match", "exclude", "primary", "replicas"}
+)
+
+const (
+	maxMistakes   = 20
+	minQueueLimit = 4000
+)
+
+// reader fills a Config and collects every mistake on the way. It takes values
+// from a generic document, so that its messages can speak of the file's settings
+// rather than of Go's types.
+type reader struct {
+	config   *Config
+	mistakes []mistake
+}
+
+type mistake struct {
+	line int
+	text string
+}
+
+// section is a decoded TOML table.
+type section struct {
+	at     setting
+	values map[string]any
+}
+
+func (r *reader) fail(s setting, format string, args ...any) {
+	r.mistakes = append(r.mistakes, mistake{r.config.lines.of(s), fmt.Sprintf(format, args...)})
+}
+
+func (r *reader) warn(s setting, format string, args ...any) {
+	r.config.Warnings = append(r.config.Warnings, r.config.Where(s...)+": "+fmt.Sprintf(format, args...))
+}
+
+func (r *reader) err() error {
+	slices.SortStableFunc(r.mistakes, func(a, b mistake) int { return cmp.Compare(a.line, b.line) })
+	var errs []error
+	for i, m := range r.mistakes {
+		if i == maxMistakes {
+			errs = append(errs, fmt.Errorf("%s: and %d more mistakes", r.config.Path, len(r.mistakes)-i))
+			break
+		}
+		errs = append(errs, fmt.Errorf("%s: %s", r.config.at(m.line), m.text))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *reader) decode(text []byte) {
+	var top section
+	if err := toml.Unmarshal(text, &top.values); err != nil {
+		r.mistakes = append(r.mistakes, syntaxMistake(text, err))
+		return
+	}
+	c := r.config
+	c.lines = indexLines(text)
+	r.onlyKeys(top, topKeys)
+	c.Name = r.text(top, "name", "")
+	c.DataDir = r.text(top, "data_dir", DefaultDataDir)
+	c.Listen = r.text(top, "listen", DefaultListen)
+	c.Advertise = r.text(top, "advertise", "")
+	c.Join = r.list(top, "join")
+	c.Voters = r.list(top, "voters")
+	c.SecretFile = r.text(top, "secret_file", DefaultSecretFile)
+	if c.Dashboard = r.text(top, "dashboard", DefaultDashboard); strings.EqualFold(c.Dashboard, "off") {
+		c.Dashboard = ""
+	}
+	c.QueueLimit = r.size(top, "queue_limit")
+	c.Databases = r.databases(top)
+	c.Tables = r.rules(top)
+}
+
+// syntaxMistake never quotes the line, which may hold a password.
+func syntaxMistake(text []byte, err error) mistake {
+	var m mistake
+	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+		m.line, _ = syntax.Position()
+	}
+	remedy := `write key = "text" or key = ["a", "b"], with straight quotes, and each key once`
+	switch {
+	case !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0:
+		remedy = "save the file as UTF-8"
+	case bytes.ContainsRune(text, '\u00a0'):
+		remedy = "retype any no-break spaces, which come with text pasted from a page, and " + remedy
+	}
+	m.text = fmt.Sprintf("not valid TOML (%s); %s", strings.TrimPrefix(err.Error(), "toml: "), remedy)
+	return m
+}
+
+func (r *reader) onlyKeys(s section, known []string) {
+	for _, key := range slices.Sorted(maps.Keys(s.values)) {
+		if slices.Contains(known, key) {
+			continue
+		}
+		remedy := "remove it, or use one of " + strings.Join(known, ", ")
+		switch near := nearest(key, known); {
+		case slices.Contains(topKeys, key):
+			remedy = "move it above the first [section], where the node's own settings go"
+		case slices.Contains(ruleKeys, key):
+			remedy = "move it below a [[tables]] line"
+		case near != "":
+			remedy = fmt.Sprintf("did you mean %q?", near)
+		}
+		r.fail(s.at.key(key), "unknown key %.80q; %s", key, remedy)
+	}
+}
+
+func (r *reader) text(s section, key, fallback string) string {
+	value, given := s.values[key]
+	if !given {
+		return fallback
+	}
+	text, ok := value.(string)
+	if !ok {
+		r.fail(s.at.key(key), `%s must be one text in quotes; write %s = "..."`, key, key)
+	}
+	return text
+}
+
+func (r *reader) list(s section, key string) []string {
+	value, given := s.values[key]
+	if !given {
+		return nil
+	}
+	items, ok := value.([]any)
+	texts := make([]string, len(items))
+	for i := 0; ok && i < len(items); i++ {
+		texts[i], ok = items[i].(string)
+	}
+	if !ok {
+		r.fail(s.at.key(key), `%s must be a list of texts in quotes; write %s = ["...", "..."]`, key, key)
+	}
+	return texts
+}
+
+func (r *reader) size(s section, key string) int64 {
+	value, given := s.values[key]
+	if !given {
+		return 0
+	}
+	text, _ := value.(string)
+	if number, ok := value.(int64); ok {
+		text = strconv.FormatInt(number, 10)
+	}
+	size, err := humanize.ParseBytes(strings.TrimSpace(text))
+	switch {
+	case strings.Contains(text, ","):
+		r.fail(s.at.key(key), `%s %.80q has a comma, which could mean decimals or thousands; write "1.5GB" or "1500MB"`, key, text)
+	case err != nil || size > math.MaxInt64:
+		r.fail(s.at.key(key), `%s is not a size; write a number and a unit in quotes, such as "20GB"`, key)
+	case size < minQueueLimit:
+		r.fail(s.at.key(key), `%s is only %d bytes; give a unit, as in "20GB", or remove the line for the default`, key, size)
+	default:
+		return int64(size)
+	}
+	return 0
+}
+
+func (r *reader) databases(top section) map[string]string {
+	value, given := top.values["databases"]
+	values, ok := value.(map[string]any)
+	at := setting{"databases"}
+	if given && !ok {
+		r.fail(at, `databases must be a section; write [databases], and below it lines such as hr = "postgres:///hr"`)
+	}
+	databases := make(map[string]string, len(values))
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		url, isText := values[name].(string)
+		looksRight := strings.Contains(url, "=") || strings.Contains(url, "://")
+		switch {
+		case !looksRight && slices.Contains(topKeys, name):
+			r.fail(at.key(name), "%s is inside [databases]; move it above the first [section]", name)
+		case !looksRight && slices.Contains(ruleKeys, name):
+			r.fail(at.key(name), "%s is inside [databases]; put a [[tables]] line above it", name)
+		case !isText || url == "":
+			r.fail(at.key(name), `database %.80q needs a connection string in quotes, such as "postgres:///hr"; a name with a dot needs quotes too`, name)
+		}
+		databases[name] = url
+	}
+	return databases
+}
+
+func (r *reader) rules(top section) placement.Map {
+	value, given := top.values["tables"]
+	entries, ok := value.([]any)
+	at := setting{"tables"}
+	var rules placement.Map
+	for i := 0; ok && i < len(entries); i++ {
+		s := section{at: at.item(i)}
+		s.values, ok = entries[i].(map[string]any)
+		r.onlyKeys(s, ruleKeys)
+		rules = append(rules, placement.Rule{
+			Match:    r.list(s, "match"),
+			Exclude:  r.list(s, "exclude"),
+			Primary:  r.text(s, "primary", ""),
+			Replicas: r.list(s, "replicas"),
+		})
+	}
+	if given && !ok {
+		r.fail(at, "tables must be a list of rules; start each rule with [[tables]], in double brackets")
+	}
+	return rules
+}

@@ -1,0 +1,81 @@
+package control
+
+import (
+	"context"
+	"net/http"
+
+	"satchel/internal/model/status"
+)
+
+// A method of Node needs three things, all in this file: its name and types, a
+// line in routes, and a line in the client.
+var (
+	statusMethod    = method[bool, status.Report]("status")
+	waitMethod      = method[nothing, nothing]("wait")
+	verifyMethod    = method[VerifyRequest, []Comparison]("verify")
+	resyncMethod    = method[ResyncRequest, []Repair]("resync")
+	deleteMethod    = method[DeleteRequest, Deletion]("delete")
+	locksMethod     = method[nothing, []status.Lock]("locks")
+	breakLockMethod = method[string, nothing]("break-lock")
+	forgetMethod    = method[string, nothing]("forget")
+)
+
+type nothing struct{}
+
+func routes(node Node) http.Handler {
+	mux := http.NewServeMux()
+	statusMethod.serve(mux, func(ctx context.Context, withTables bool, _ Watcher) (status.Report, error) {
+		return node.Status(ctx, withTables)
+	})
+	waitMethod.serve(mux, func(ctx context.Context, _ nothing, watch Watcher) (nothing, error) {
+		return nothing{}, node.Wait(ctx, watch)
+	})
+	verifyMethod.serve(mux, node.Verify)
+	resyncMethod.serve(mux, node.Resync)
+	deleteMethod.serve(mux, node.Delete)
+	locksMethod.serve(mux, func(ctx context.Context, _ nothing, _ Watcher) ([]status.Lock, error) {
+		return node.Locks(ctx)
+	})
+	breakLockMethod.serve(mux, func(ctx context.Context, key string, _ Watcher) (nothing, error) {
+		return nothing{}, node.BreakLock(ctx, key)
+	})
+	forgetMethod.serve(mux, func(ctx context.Context, name string, _ Watcher) (nothing, error) {
+		return nothing{}, node.Forget(ctx, name)
+	})
+	return mux
+}
+
+func (c client) Status(ctx context.Context, withTables bool) (status.Report, error) {
+	return statusMethod.call(ctx, c, withTables, nil)
+}
+
+func (c client) Wait(ctx context.Context, watch Watcher) error {
+	_, err := waitMethod.call(ctx, c, nothing{}, watch)
+	return err
+}
+
+func (c client) Verify(ctx context.Context, request VerifyRequest, watch Watcher) ([]Comparison, error) {
+	return verifyMethod.call(ctx, c, request, watch)
+}
+
+func (c client) Resync(ctx context.Context, request ResyncRequest, watch Watcher) ([]Repair, error) {
+	return resyncMethod.call(ctx, c, request, watch)
+}
+
+func (c client) Delete(ctx context.Context, request DeleteRequest, watch Watcher) (Deletion, error) {
+	return deleteMethod.call(ctx, c, request, watch)
+}
+
+func (c client) Locks(ctx context.Context) ([]status.Lock, error) {
+	return locksMethod.call(ctx, c, nothing{}, nil)
+}
+
+func (c client) BreakLock(ctx context.Context, key string) error {
+	_, err := breakLockMethod.call(ctx, c, key, nil)
+	return err
+}
+
+func (c client) Forget(ctx context.Context, node string) error {
+	_, err := forgetMethod.call(ctx, c, node, nil)
+	return err
+}

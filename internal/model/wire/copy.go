@@ -1,0 +1,76 @@
+package wire
+
+import (
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+)
+
+// CopyRequest asks for a copy of the tables that the replica lacks or has in
+// another version, and of those in Want. Asking with the same ID resumes.
+type CopyRequest struct {
+	Subscription
+	ID   string   `json:"id"`
+	Want []uint32 `json:"want"`
+}
+
+// CopyState has one of its fields set.
+type CopyState struct {
+	Manifest *Manifest        `json:"manifest,omitempty"`
+	Progress *status.Progress `json:"progress,omitempty"`
+	Refusal  *Refusal         `json:"refusal,omitempty"`
+}
+
+// Manifest describes a copy.
+type Manifest struct {
+	// ID differs from the request's, and changes if the origin had to start over.
+	ID string `json:"id"`
+	// At is the position that the copied rows are at.
+	At change.Position `json:"at"`
+	// Tables has every table that flows at that position.
+	Tables []Copied `json:"tables"`
+	// Ended has the replica's tables that flow no more.
+	Ended []catalog.Entry `json:"ended"`
+	Size  int64           `json:"size"`
+	// Unrelated says that the replica's position may be from a history that a restore has undone.
+	Unrelated bool `json:"unrelated,omitempty"`
+}
+
+// Copied is one table of a Manifest.
+type Copied struct {
+	catalog.Entry
+	// Kept says that the replica's own rows are good, once the stream has brought them to At.
+	Kept bool `json:"kept,omitempty"`
+	// Offset and Length place the rows in the spool: the stored columns as COPY gives them, compressed with zstd.
+	Offset int64 `json:"offset,omitempty"`
+	Length int64 `json:"length,omitempty"`
+	// Binary is set for COPY's binary format, which only columns of the same types can read.
+	Binary bool `json:"binary,omitempty"`
+	// Sums are the ColumnSums of digest.Computed, for the replica to check its generated columns by.
+	// The first release sends none.
+	Sums []uint64 `json:"sums,omitempty"`
+}
+
+// Format is COPY's option for the rows.
+func (c Copied) Format() string {
+	if c.Binary {
+		return "FORMAT binary"
+	}
+	return "FORMAT text"
+}
+
+// SpoolRequest asks for a copy's bytes from an offset on.
+type SpoolRequest struct {
+	Route
+	ID     string `json:"id"`
+	Offset int64  `json:"offset"`
+}
+
+// Question asks for a table's sums, or, if it has Ranges, for the rows in those ranges.
+type Question struct {
+	OID    uint32 `json:"oid"`
+	Of     int    `json:"of,omitempty"` // how many ranges there are
+	Ranges []int  `json:"ranges,omitempty"`
+	// Generated asks for the generated columns too. The first release ignores it.
+	Generated bool `json:"generated,omitempty"`
+}

@@ -1,0 +1,104 @@
+// Package wire owns what a replica's node and an origin's node say to each other.
+// Its version is the peer port's.
+package wire
+
+import (
+	"time"
+
+	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+)
+
+// The paths on the origin's node.
+const (
+	// StreamPath takes a Subscription and then Acks, and answers with chunks, Beats and Notices.
+	StreamPath = "/stream"
+	// CopyPath takes a CopyRequest and answers with a CopyState. It is called until the copy is ready.
+	CopyPath = "/copy"
+	// SpoolPath takes a SpoolRequest and answers with the number of bytes that follow, and those bytes.
+	SpoolPath = "/spool"
+	// BarrierPath takes a Subscription without tables, and answers with a Barrier.
+	BarrierPath = "/barrier"
+	// ComparePath takes a Route and answers with a Barrier, then each Question with an Answer.
+	ComparePath = "/compare"
+)
+
+// Route names a stream, with the replica's own rules for it.
+type Route struct {
+	Origin  string        `json:"origin"`
+	Replica string        `json:"replica"`
+	Rules   placement.Map `json:"rules"`
+}
+
+// Holding is a table that a replica has.
+type Holding struct {
+	OID     uint32 `json:"oid"`
+	Version uint64 `json:"version"`
+	placement.Table
+}
+
+// Subscription asks for the changes after a position, at which the replica has Tables.
+type Subscription struct {
+	Route
+	At     change.Position `json:"at"`
+	Tables []Holding       `json:"tables"`
+	// Part is how many chunks of the next transaction the replica has already.
+	Part uint32 `json:"part,omitempty"`
+	// Stored is the position in the replica's database. It is not At while a copy waits to be loaded.
+	Stored change.Position `json:"stored"`
+}
+
+// Ack lets the origin trim, and tells it the replica's clock.
+type Ack struct {
+	Durable change.Position `json:"durable"`
+	// Clock is the time since the replica sent its Subscription.
+	Clock time.Duration `json:"clock"`
+}
+
+// Beat is a heartbeat. Its times are on the clock of the Acks, and err early by the
+// time that an Ack takes to arrive. No wall clock is involved, so none can be wrong.
+type Beat struct {
+	// At includes every commit before AsOf.
+	At   change.Position `json:"at"`
+	AsOf time.Duration   `json:"as_of"`
+	Sent time.Duration   `json:"sent"`
+}
+
+// Notice opens a stream, or ends it if it has Gone, Revoked or Refusal.
+type Notice struct {
+	// NeedCopy says that there are tables which the replica lacks, and the stream will not bring.
+	NeedCopy bool `json:"need_copy,omitempty"`
+	// Unfed says that the origin is not capturing some table that should flow. It comes
+	// before any change that lacks such rows, and holds until the replica reaches a later Beat.
+	Unfed *Refusal `json:"unfed,omitempty"`
+	// Gone says that the queue cannot go on from the replica's position.
+	Gone bool `json:"gone,omitempty"`
+	// Revoked lists the replica's tables that the two maps no longer agree on.
+	Revoked []uint32 `json:"revoked,omitempty"`
+	Refusal *Refusal `json:"refusal,omitempty"`
+}
+
+// Refusal says why the origin does not serve a request.
+type Refusal struct {
+	// State is what the stream is to show: Offline if time may mend it, Blocked if not.
+	State  status.StreamState `json:"state"`
+	Cause  string             `json:"cause"`
+	Detail string             `json:"detail,omitempty"`
+	Remedy string             `json:"remedy"`
+}
+
+func (r *Refusal) Error() string { return r.Unwrap().Error() }
+
+func (r *Refusal) Unwrap() error {
+	return &status.Fault{Cause: r.Cause, Detail: r.Detail, Remedy: r.Remedy}
+}
+
+// Barrier is a position that includes every commit before the request, and the tables that flow.
+type Barrier struct {
+	At     change.Position `json:"at"`
+	Tables []uint32        `json:"tables"`
+	// Late has the tables that were altered unannounced, and described only after the replica's position.
+	Late    []uint32 `json:"late,omitempty"`
+	Refusal *Refusal `json:"refusal,omitempty"`
+}

@@ -1,0 +1,108 @@
+package ddlsync
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/platform/pg"
+)
+
+// These read expressions as PostgreSQL prints them. Each pattern also matches strings
+// and quoted names, so that nothing inside those is taken for what it seeks.
+const (
+	stringPattern = `'(?:[^']|'')*'`
+	quotedPattern = `"(?:[^"]|"")*"`
+	namePattern   = `(?:` + quotedPattern + `|[a-z_][a-z0-9_]*)`
+)
+
+var (
+	quotedOrOperator  = regexp.MustCompile(`OPERATOR\(` + namePattern + `\.[^)]+\)|` + stringPattern + `|` + quotedPattern)
+	quotedOrCollation = regexp.MustCompile(` COLLATE ` + namePattern + `(?:\.` + namePattern + `)?|` + stringPattern + `|` + quotedPattern)
+	quotedOrCast      = regexp.MustCompile(`::` + namePattern + `(?:\.` + namePattern + `)?|[()]|` + stringPattern + `|` + quotedPattern)
+	quotedWithType    = regexp.MustCompile(stringPattern + `(?:::` + namePattern + `\.)?|` + quotedPattern)
+	// operand is a string with its type, or a name with all that shows it to be no column.
+	operand = regexp.MustCompile(stringPattern + `(?:::text(?:\[\]|\w+)?)?|(?:::|\.)?(?:` + quotedPattern + `|[A-Za-z_][A-Za-z0-9_]*)[.(]?`)
+)
+
+// without removes what the pattern matches outside strings and quoted names.
+func without(pattern *regexp.Regexp, expression string) string {
+	return pattern.ReplaceAllStringFunc(expression, func(word string) string {
+		if word[0] == '\'' || word[0] == '"' {
+			return word
+		}
+		return ""
+	})
+}
+
+// inert has the literals of users' types cast from text. Merely reading such a literal
+// may run a domain's checks, whereas a cast does nothing until it is evaluated.
+func inert(expression string) string {
+	return quotedWithType.ReplaceAllStringFunc(expression, func(word string) string {
+		if !strings.HasSuffix(word, ".") {
+			return word
+		}
+		literal := quotedOrOperator.FindString(word)
+		return literal + "::text" + word[len(literal):]
+	})
+}
+
+// columnFor returns the column that a match of operand names, or nil.
+func columnFor(word string, t *catalog.Table) *catalog.Column {
+	if len(word) > 1 && word[0] == '"' && word[len(word)-1] == '"' {
+		return t.ColumnNamed(strings.ReplaceAll(word[1:len(word)-1], `""`, `"`))
+	}
+	if word != strings.ToLower(word) {
+		return nil // a keyword
+	}
+	return t.ColumnNamed(word)
+}
+
+// InputOf names a column that an UPDATE can set to itself to have a generated one computed
+// again: PostgreSQL does that only if an input is set. It returns "" if there is none.
+func InputOf(generated catalog.Column, t *catalog.Table) string {
+	for _, word := range operand.FindAllString(generated.Default, -1) {
+		if column := columnFor(word, t); column != nil && column.Generated == "" && column.Identity != "a" {
+			return column.Name
+		}
+	}
+	return ""
+}
+
+// localised is one of the origin's expressions with the names that its columns have here.
+func (h *Held) localised(expression string, here *catalog.Table) string {
+	return operand.ReplaceAllStringFunc(expression, func(word string) string {
+		theirs := columnFor(word, &h.Table)
+		if theirs == nil {
+			return word
+		}
+		if ours := h.Column(*theirs, here); ours != nil && ours.Name != theirs.Name {
+			return pg.Ident(ours.Name)
+		}
+		return word
+	})
+}
+
+// collated puts every text in an expression under one collation. It reports false if there is none.
+func collated(expression string, t *catalog.Table, collation string) (string, bool) {
+	var found bool
+	expression = operand.ReplaceAllStringFunc(without(quotedOrCollation, expression), func(word string) string {
+		column := columnFor(word, t)
+		if !strings.HasSuffix(word, "'::text") && (column == nil || !isCollatable(*column)) {
+			return word
+		}
+		found = true
+		return "(" + word + " COLLATE " + collation + ")"
+	})
+	return expression, found
+}
+
+func isCollatable(c catalog.Column) bool {
+	switch c.TypeOID {
+	case pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID, pgtype.TextArrayOID, pgtype.VarcharArrayOID:
+		return true
+	}
+	return c.Collation != ""
+}

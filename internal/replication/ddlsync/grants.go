@@ -1,0 +1,59 @@
+package ddlsync
+
+import (
+	"context"
+	"slices"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/platform/pg"
+)
+
+// followGrants gives a new table the origin's readers, and follows later changes to them.
+func (c *Change) followGrants(ctx context.Context, t *target) error {
+	was := t.was
+	if t.created {
+		was = &catalog.Table{}
+	} else if was == nil {
+		return nil
+	}
+	var statements []statement
+	// Policies are not carried, so readers of such a table see no rows until the DBA adds some.
+	if t.now.RowSecurity && !was.RowSecurity {
+		statements = append(statements, t.on("ALTER TABLE", t.now.SQL(), "ENABLE ROW LEVEL SECURITY"))
+	} else if was.RowSecurity && !t.now.RowSecurity {
+		statements = append(statements, t.on("ALTER TABLE", t.now.SQL(), "DISABLE ROW LEVEL SECURITY"))
+	}
+	users := was.SchemaUsers
+	if was.Schema != t.now.Schema {
+		users = nil
+	}
+	for _, change := range []struct {
+		action       string
+		roles, other []string
+		onSchema     bool
+	}{
+		{"GRANT SELECT ON " + t.now.SQL() + " TO", t.now.Readers, was.Readers, false},
+		{"REVOKE SELECT ON " + t.now.SQL() + " FROM", was.Readers, t.now.Readers, false},
+		{"GRANT USAGE ON SCHEMA " + pg.Ident(t.now.Schema) + " TO", t.now.SchemaUsers, users, true},
+	} {
+		roles := slices.DeleteFunc(slices.Clone(change.roles), func(role string) bool { return slices.Contains(change.other, role) })
+		if len(roles) == 0 {
+			continue
+		}
+		// A schema is opened only if it holds nothing but replicas, or it would open the DBA's tables too.
+		var list *string
+		err := c.Conn.QueryRow(ctx, `
+			SELECT string_agg(r.sql, ', ')
+			FROM (SELECT '', 'public' UNION ALL SELECT rolname, quote_ident(rolname) FROM pg_roles WHERE NOT rolsuper) AS r(name, sql)
+			WHERE r.name = ANY ($1::text[]) AND NOT ($2 AND (
+				has_schema_privilege(coalesce(nullif(r.name, ''), 'public'), $3::text, 'USAGE') OR EXISTS (
+				SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+				WHERE nspname = $3 AND relkind IN ('r', 'v', 'm', 'f') AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = c.oid))))`, roles, change.onSchema, t.now.Schema).Scan(&list)
+		if err != nil {
+			return err
+		} else if list != nil {
+			statements = append(statements, t.on(change.action, *list).harmless())
+		}
+	}
+	return c.exec(ctx, statements...)
+}

@@ -1,0 +1,102 @@
+package ddlsync
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/platform/pg"
+)
+
+// token is a string, a quoted name or a bare one, as PostgreSQL prints them.
+var token = regexp.MustCompile(`'(?:[^']|'')*'|"(?:[^"]|"")*"|(?:::|USING )?[A-Za-z_][A-Za-z0-9_]*\(?`)
+
+// numbered puts numbers in place of the names of columns and enum labels in a
+// definition, so that it reads the same after a rename, and otherwise for a namesake.
+func numbered(definition string, t *catalog.Table) string {
+	return token.ReplaceAllStringFunc(definition, func(word string) string {
+		if word[0] == '\'' {
+			return numberedLabel(word, t.Types)
+		}
+		name := word
+		if word[0] == '"' {
+			name = strings.ReplaceAll(word[1:len(word)-1], `""`, `"`)
+		} else if word != strings.ToLower(word) {
+			return word
+		}
+		if column := t.ColumnNamed(name); column != nil {
+			return fmt.Sprintf("$%d", column.Num)
+		}
+		return word
+	})
+}
+
+func numberedLabel(literal string, types []catalog.Type) string {
+	var oids []uint32
+	for _, typ := range types {
+		for _, label := range typ.Labels {
+			if pg.Literal(label.Name) == literal {
+				oids = append(oids, label.OID)
+			}
+		}
+	}
+	if oids == nil {
+		return literal
+	}
+	return fmt.Sprint(oids)
+}
+
+// part is an index or a check, as far as it can be recognised later.
+type part struct {
+	oid        uint32
+	name, rule string
+}
+
+// pair returns, for each old part, its place among the new ones, or -1. A rename keeps
+// a part's OID; a change of type or a concurrent REINDEX keeps only its rule.
+func pair(old, now []part) []int {
+	places, taken := make([]int, len(old)), make([]bool, len(now))
+	for i := range places {
+		places[i] = -1
+	}
+	for _, same := range []func(a, b part) bool{
+		func(a, b part) bool { return a.oid == b.oid },
+		func(a, b part) bool { return a.rule == b.rule && a.name == b.name },
+		func(a, b part) bool { return a.rule == b.rule },
+	} {
+		for i, a := range old {
+			for j, b := range now {
+				if places[i] < 0 && !taken[j] && same(a, b) {
+					places[i], taken[j] = j, true
+				}
+			}
+		}
+	}
+	return places
+}
+
+func indexParts(t *catalog.Table) (parts []part) {
+	for _, i := range t.Indexes {
+		parts = append(parts, part{i.OID, i.Name, fmt.Sprint(i.Unique, i.Carried, numbered(i.Definition, t))})
+	}
+	return parts
+}
+
+func checkParts(t *catalog.Table) (parts []part) {
+	for _, k := range t.Checks {
+		parts = append(parts, part{k.OID, k.Name, numbered(k.Definition, t)})
+	}
+	return parts
+}
+
+// asOrigin returns the table's columns here under the origin's numbers, for numbered.
+func (t *target) asOrigin() *catalog.Table {
+	table := catalog.Table{Types: t.was.Types}
+	for theirs, ours := range t.numbers {
+		if column := t.first.Column(ours); column != nil {
+			table.Columns = append(table.Columns, catalog.Column{Num: theirs, Name: column.Name})
+		}
+	}
+	return &table
+}

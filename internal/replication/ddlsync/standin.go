@@ -1,0 +1,115 @@
+package ddlsync
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/platform/pg"
+)
+
+const standInPrefix = "satchel_locale_"
+
+// standIn is a collation here that is like the origin's locale, for a generated column to be computed under.
+type standIn struct {
+	name, options string
+}
+
+// standInFor returns the one collation that can do all that the origin's column asks
+// of any, in the given schema. It reports false if there is none.
+func standInFor(theirs catalog.Column, schema string) (standIn, bool) {
+	options := ""
+	for _, r := range theirs.Reliances {
+		if r.Kind != catalog.OnLocale {
+			continue
+		}
+		if r.Fixed || options != "" && r.Setting != options {
+			return standIn{}, false
+		}
+		options = r.Setting
+	}
+	if options == "" { // it asks only that equal texts have equal bytes
+		options = "lc_collate = 'C', lc_ctype = 'C'"
+	}
+	name := fmt.Sprintf("%s%08x", standInPrefix, crc32.ChecksumIEEE([]byte(options)))
+	return standIn{name: pg.Ident(schema, name), options: options}, true
+}
+
+func (s standIn) create() string {
+	return "CREATE COLLATION IF NOT EXISTS " + s.name + " (" + s.options + ")"
+}
+
+// standInOf returns the name of the stand-in that a column here is computed under, or "".
+func standInOf(local catalog.Column) string {
+	for _, word := range quotedOrCollation.FindAllString(local.Default, -1) {
+		if name, isCollation := strings.CutPrefix(word, " COLLATE "); isCollation && strings.Contains(name, "."+standInPrefix) {
+			return name
+		}
+	}
+	return ""
+}
+
+// matchLocales has the generated columns that were made just now computed under a stand-in, where
+// the locale here acts otherwise than the origin's. Older columns are left for the applier to judge.
+// So are those of a shared parent, whose rows here must not follow another site's locale.
+func (c *Change) matchLocales(ctx context.Context, t *target) error {
+	for _, now := range t.now.Generated() {
+		here, err := c.look(ctx, t)
+		if err != nil {
+			return err
+		}
+		local := t.column(now, here)
+		if local == nil || !t.created && !c.added[addedColumn{t.local, local.Name}] {
+			continue
+		}
+		if d := catalog.Disagree(now, *local); d == nil || d.There.Kind != catalog.OnLocale {
+			continue
+		}
+		collation, err := c.chooseStandIn(ctx, t, now)
+		if err != nil {
+			return err
+		}
+		expression, hasText := collated(now.Default, t.now, collation)
+		if collation == "" || !hasText {
+			continue
+		}
+		if err := c.regenerate(ctx, t, now, local.Name, expression); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// chooseStandIn returns the name of the column's stand-in, which it creates if need be, or "" if it is to have none.
+func (c *Change) chooseStandIn(ctx context.Context, t *target, now catalog.Column) (string, error) {
+	// Before 16, a child must have the very expression that its parent has.
+	for _, oid := range t.now.Inherits {
+		parent, err := Outline(ctx, c.Conn, c.localOf(oid))
+		if err != nil {
+			return "", err
+		}
+		if parent != nil && parent.ColumnNamed(now.Name) != nil {
+			return standInOf(*parent.ColumnNamed(now.Name)), nil
+		}
+	}
+	collation, possible := standInFor(now, t.here.Schema)
+	if shared, err := c.isShared(ctx, t); err != nil || shared || !possible {
+		return "", err
+	}
+	if _, err := c.Conn.Exec(ctx, "SAVEPOINT stand_in"); err != nil {
+		return "", err
+	}
+	const invalidParameter, invalidDefinition, notSupported, syntaxError = "22023", "42P17", "0A000", "42601"
+	err := c.exec(ctx, statement{sql: collation.create(), about: t.name(), quiet: true})
+	if slices.Contains([]string{invalidParameter, invalidDefinition, notSupported, syntaxError}, pg.Code(err)) { // this server lacks the locale
+		_, err = c.Conn.Exec(ctx, "ROLLBACK TO stand_in; RELEASE stand_in")
+		return "", err
+	}
+	if err == nil {
+		_, err = c.Conn.Exec(ctx, "RELEASE stand_in")
+	}
+	return collation.name, err
+}

@@ -1,0 +1,223 @@
+// Package digest owns how two copies of a table are compared without sending
+// rows. Rows fall into ranges by the hash of their key, which no collation can
+// upset; a range's sum is the sum of its rows' hashes, so order does not matter.
+package digest
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"satchel/internal/admin/control"
+	"satchel/internal/model/catalog"
+	"satchel/internal/platform/pg"
+)
+
+const (
+	maxRanges    = 1 << 14
+	rowsPerRange = 64
+	maxKeyText   = 200
+	// maxRows bounds the rows of one Answer.
+	maxRows = 100_000
+	// A badly diverged table is shown by a sample.
+	maxSample, maxDifferences = 64, 100
+)
+
+// Source is a table to read.
+type Source struct {
+	SQL     string // its quoted name
+	Columns []string
+	// Key has the places of the key in Columns; none if the whole row is the key.
+	Key []int
+	// Generated is set if some of the columns are generated.
+	Generated bool
+}
+
+// SourceOf is the table as its origin has it, without its generated columns.
+func SourceOf(t *catalog.Table) Source { return sourceOf(t, t.Stored()) }
+
+func sourceOf(t *catalog.Table, columns []catalog.Column) Source {
+	s := Source{SQL: t.SQL()}
+	for i, c := range columns {
+		s.Columns = append(s.Columns, c.Name)
+		s.Generated = s.Generated || c.Generated != ""
+		if slices.Contains(t.Key, c.Num) {
+			s.Key = append(s.Key, i)
+		}
+	}
+	return s
+}
+
+// Answer is a table's sums, or some of its rows.
+type Answer struct {
+	Count int64    `json:"count"`
+	Sums  []uint64 `json:"sums,omitempty"`
+	Rows  []Row    `json:"rows,omitempty"`
+	// Generated says that generated columns were read, which the first release never does.
+	Generated bool `json:"generated,omitempty"`
+}
+
+// Row stands for one row.
+type Row struct {
+	Key  string `json:"key"`
+	Hash uint64 `json:"hash"`
+}
+
+// Sums reads the whole table.
+func (s Source) Sums(ctx context.Context, conn *pgconn.PgConn) (Answer, error) {
+	a := Answer{Sums: make([]uint64, maxRanges)}
+	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
+		a.Count++
+		a.Sums[rangeOf(key, maxRanges)] += hash
+	})
+	return a, err
+}
+
+// Total sums up the whole table.
+func (s Source) Total(ctx context.Context, conn *pgconn.PgConn) (string, error) {
+	var count, sum uint64
+	err := s.scan(ctx, conn, func(_ []byte, hash uint64) { count, sum = count+1, sum+hash })
+	return fmt.Sprintf("%d:%x", count, sum), err
+}
+
+// Compact folds the sums into as few ranges as suit the row count.
+func (a Answer) Compact() Answer {
+	n := len(a.Sums)
+	for n > 1 && int64(n)*rowsPerRange > a.Count {
+		n /= 2
+	}
+	a.Sums = fold(a.Sums, n)
+	return a
+}
+
+func fold(sums []uint64, n int) []uint64 {
+	folded := make([]uint64, n)
+	for i, sum := range sums {
+		folded[i%n] += sum
+	}
+	return folded
+}
+
+// Differing returns the ranges of theirs, which was compacted, that differ in ours.
+func Differing(ours, theirs Answer) []int {
+	if len(theirs.Sums) == 0 {
+		return nil
+	}
+	var ranges []int
+	for i, sum := range fold(ours.Sums, len(theirs.Sums)) {
+		if sum != theirs.Sums[i] {
+			ranges = append(ranges, i)
+		}
+	}
+	return ranges
+}
+
+// Sample picks as many of the differing ranges as both ends can list in full.
+func Sample(ranges []int, ours, theirs Answer) []int {
+	perRange := max(ours.Count, theirs.Count)/int64(len(theirs.Sums)) + 1
+	return ranges[:min(len(ranges), maxSample, max(1, int(maxRows/2/perRange)))]
+}
+
+// Rows returns the rows in some of the table's ranges, of which there are n.
+// Count tells how many there are, of which only so many are listed.
+func (s Source) Rows(ctx context.Context, conn *pgconn.PgConn, n int, ranges []int) (Answer, error) {
+	var a Answer
+	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
+		if _, wanted := slices.BinarySearch(ranges, rangeOf(key, max(n, 1))); wanted {
+			if a.Count++; a.Count <= maxRows {
+				text := strings.ReplaceAll(string(key[:min(len(key), maxKeyText)]), "\t", ", ")
+				a.Rows = append(a.Rows, Row{Key: strings.ToValidUTF8(text, ""), Hash: hash})
+			}
+		}
+	})
+	return a, err
+}
+
+// Differences takes the Rows of ranges that differ, and names the rows in which the
+// replica differs from its primary, in key order. More is set if it cannot name them all.
+func (s Source) Differences(replica, primary Answer) (differences []control.Difference, more bool) {
+	surplus := map[Row]int{}
+	for _, row := range replica.Rows {
+		surplus[row]++
+	}
+	for _, row := range primary.Rows {
+		surplus[row]--
+	}
+	kinds := map[string]control.DifferenceKind{}
+	for row, n := range surplus {
+		switch {
+		case n == 0:
+		case kinds[row.Key] != "":
+			kinds[row.Key] = control.Changed
+		case n > 0:
+			kinds[row.Key] = control.Extra
+		default:
+			kinds[row.Key] = control.Missing
+		}
+	}
+	names := s.Columns
+	if len(s.Key) > 0 {
+		names = nil
+		for _, i := range s.Key {
+			names = append(names, s.Columns[i])
+		}
+	}
+	// A row that one end did not get to list is not therefore absent there.
+	unsure := map[control.DifferenceKind]bool{control.Missing: replica.Count > maxRows, control.Extra: primary.Count > maxRows}
+	for _, key := range slices.Sorted(maps.Keys(kinds)) {
+		if !unsure[kinds[key]] && len(differences) < maxDifferences {
+			differences = append(differences, control.Difference{Key: "(" + strings.Join(names, ", ") + ")=(" + key + ")", Kind: kinds[key]})
+		}
+	}
+	return differences, len(differences) < max(1, len(kinds)) || max(replica.Count, primary.Count) > maxRows
+}
+
+func rangeOf(key []byte, n int) int { return int(crc32.ChecksumIEEE(key) % uint32(n)) }
+
+func (s Source) scan(ctx context.Context, conn *pgconn.PgConn, each func(key []byte, hash uint64)) error {
+	return s.copyTo(ctx, conn, &rowWriter{key: s.Key, each: each})
+}
+
+// copyTo uses a plain COPY where it can, which plans no query and so runs none of the table's code.
+func (s Source) copyTo(ctx context.Context, conn *pgconn.PgConn, w io.Writer) error {
+	if s.Generated {
+		return s.copyContained(ctx, conn, w)
+	}
+	_, err := conn.CopyTo(ctx, w, "COPY "+pg.Columns(s.SQL, s.Columns)+" TO STDOUT")
+	return err
+}
+
+// rowWriter relies on COPY sending one row per message.
+type rowWriter struct {
+	key  []int
+	each func(key []byte, hash uint64)
+	buf  []byte
+}
+
+func (w *rowWriter) Write(line []byte) (int, error) {
+	row := bytes.TrimSuffix(line, []byte("\n"))
+	key := row
+	if len(w.key) > 0 {
+		key = w.buf[:0]
+		place := 0
+		for field := range bytes.SplitSeq(row, []byte("\t")) {
+			if slices.Contains(w.key, place) {
+				key = append(append(key, field...), '\t')
+			}
+			place++
+		}
+		w.buf, key = key, bytes.TrimSuffix(key, []byte("\t"))
+	}
+	sum := sha256.Sum256(row)
+	w.each(key, binary.BigEndian.Uint64(sum[:]))
+	return len(line), nil
+}

@@ -1,0 +1,80 @@
+package publisher
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/digest"
+)
+
+// compare answers questions about one snapshot for as long as the replica asks.
+// It holds no lock while it waits for the next.
+func (r *route) compare(ctx context.Context, l link, _ wire.Route) error {
+	if _, fault := r.health(); fault != nil {
+		return fault
+	}
+	s, err := r.snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	defer pg.Close(s.conn)
+	tables, err := r.flowing(ctx, s.conn)
+	if err != nil {
+		return err
+	}
+	allowed := oids(tables)
+	for err = reply(l, wire.MessageFrame, wire.Barrier{At: s.at, Tables: allowed}); err == nil; {
+		var question wire.Question
+		if question, err = wire.Receive[wire.Question](l.in); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		} else if !slices.Contains(allowed, question.OID) {
+			return disagreement(r.Route)
+		}
+		var answer digest.Answer
+		if answer, err = s.answer(ctx, question); err == nil {
+			err = reply(l, wire.MessageFrame, answer)
+		}
+	}
+	if errors.Is(err, errMoved) {
+		return &wire.Refusal{State: status.Streaming, Cause: err.Error(), Remedy: "run the command again"}
+	}
+	return err
+}
+
+func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.Answer, err error) {
+	found, err := entries(ctx, s.conn, []uint32{q.OID})
+	if err != nil {
+		return answer, err
+	}
+	table := &found[0].Table
+	if err := s.hold(ctx, table); err != nil {
+		return answer, err
+	}
+	source := digest.SourceOf(table)
+	if q.Generated {
+		source = digest.Whole(table)
+	}
+	err = s.read(ctx, source, func(conn *pgconn.PgConn) (err error) {
+		if len(q.Ranges) > 0 {
+			answer, err = source.Rows(ctx, conn, q.Of, q.Ranges)
+			return err
+		}
+		answer, err = source.Sums(ctx, conn)
+		answer = answer.Compact()
+		return err
+	})
+	if err != nil {
+		return answer, err
+	}
+	answer.Generated = source.Generated
+	return answer, s.release(ctx, table)
+}

@@ -1,0 +1,186 @@
+package publisher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/disk"
+)
+
+// copyJob is the one copy that is being made, or kept, for a replica. It goes on
+// when the link is cut, and its files outlive the node.
+type copyJob struct {
+	spool
+	cancel   context.CancelFunc
+	done     chan struct{}
+	err      error // these and the spool's Manifest are set before done is closed
+	progress atomic.Pointer[status.Progress]
+}
+
+// spool is stored beside a finished copy's bytes.
+type spool struct {
+	RequestID string        `json:"request_id"`
+	Rules     placement.Map `json:"rules"`
+	Manifest  wire.Manifest `json:"manifest"`
+}
+
+func (o *Origin) spoolPath(replica, suffix string) string {
+	return filepath.Join(o.SpoolDir, replica+suffix)
+}
+
+func (j *copyJob) finished() bool {
+	select {
+	case <-j.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// copy starts or finds the requested copy, and waits a second for it.
+func (r *route) copy(ctx context.Context, request wire.CopyRequest) (wire.CopyState, error) {
+	if _, fault := r.health(); fault != nil {
+		return wire.CopyState{}, fault
+	}
+	job := r.job(request)
+	if job == nil {
+		return wire.CopyState{}, errReloaded
+	}
+	select {
+	case <-job.done:
+	case <-ctx.Done():
+		return wire.CopyState{}, ctx.Err()
+	case <-time.After(time.Second):
+		return wire.CopyState{Progress: job.progress.Load()}, nil
+	}
+	if job.err == nil {
+		return wire.CopyState{Manifest: &job.Manifest}, nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.copies[r.Replica] == job {
+		delete(r.copies, r.Replica)
+	}
+	return wire.CopyState{}, job.err
+}
+
+func (r *route) job(request wire.CopyRequest) *copyJob {
+	head, _ := r.Queue.Head()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := r.copies[r.Replica]
+	if last != nil && last.RequestID == request.ID && last.Rules.Equal(r.ours) &&
+		(!last.finished() || last.err != nil || last.Manifest.At.Epoch == head.Epoch) {
+		return last
+	} else if r.valid.Err() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(r.valid)
+	job := &copyJob{spool: spool{RequestID: request.ID, Rules: r.ours}, cancel: cancel, done: make(chan struct{})}
+	job.progress.Store(&status.Progress{Step: "waiting for its turn at " + r.Name})
+	r.copies[r.Replica] = job
+	r.jobs.Go(func() {
+		defer close(job.done)
+		defer cancel()
+		if last != nil {
+			last.cancel()
+			<-last.done
+		}
+		r.removeSpool(r.Replica)
+		if job.err = r.makeCopy(ctx, job, request); job.err != nil {
+			r.removeSpool(r.Replica)
+		}
+	})
+	return job
+}
+
+func (r *route) sendSpool(ctx context.Context, l link, request wire.SpoolRequest) error {
+	r.mu.Lock()
+	job := r.copies[r.Replica]
+	r.mu.Unlock()
+	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !job.Rules.Equal(r.ours) {
+		return errors.New("the copy was replaced")
+	}
+	file, err := os.Open(r.spoolPath(r.Replica, ".rows"))
+	if err != nil {
+		r.dropSpoolBefore(r.Replica, change.Position{Epoch: job.Manifest.At.Epoch + 1})
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+	defer func() { _ = file.Close() }() // only read
+	rest := io.NewSectionReader(file, request.Offset, job.Manifest.Size-request.Offset)
+	if err := reply(l, wire.MessageFrame, rest.Size()); err != nil {
+		return err
+	}
+	// A notice would be taken for more bytes; the replica sees that they are too few.
+	if _, err := io.CopyBuffer(l.out, rest, make([]byte, 256<<10)); err != nil && ctx.Err() == nil {
+		r.Log.Warn("a copy was cut short", "replica", r.Replica, "error", err)
+	}
+	return nil
+}
+
+// dropSpoolBefore removes a copy that the replica's position has passed.
+func (o *Origin) dropSpoolBefore(replica string, at change.Position) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if job := o.copies[replica]; job != nil && job.finished() && !at.Before(job.Manifest.At) {
+		delete(o.copies, replica)
+		o.removeSpool(replica)
+	}
+}
+
+func (o *Origin) removeSpool(replica string) {
+	for _, suffix := range []string{".json", ".rows"} {
+		if err := os.Remove(o.spoolPath(replica, suffix)); err != nil && !errors.Is(err, os.ErrNotExist) {
+			o.Log.Warn("cannot remove a spooled copy", "error", err)
+		}
+	}
+}
+
+// sweepSpools takes up the finished copies on disk, and removes the rest. It expects mu.
+func (o *Origin) sweepSpools(replicas []string) {
+	files, _ := os.ReadDir(o.SpoolDir) // no folder, no copies
+	for _, file := range files {
+		replica := strings.TrimSuffix(file.Name(), filepath.Ext(file.Name()))
+		job, wanted := o.copies[replica], slices.Contains(replicas, replica)
+		if job != nil && (wanted || !job.finished()) {
+			continue
+		}
+		job = &copyJob{cancel: func() {}, done: make(chan struct{})}
+		close(job.done)
+		if wanted && disk.ReadJSON(o.spoolPath(replica, ".json"), &job.spool) == nil {
+			o.copies[replica] = job
+		} else {
+			delete(o.copies, replica)
+			o.removeSpool(replica)
+		}
+	}
+}
+
+// Forget keeps nothing more for a replica that is gone for good.
+func (o *Origin) Forget(replica string) {
+	o.Queue.Release(replica)
+	o.dropSpoolBefore(replica, change.Position{Epoch: 1<<64 - 1})
+}
+
+func spoolFault(err error) error {
+	if _, ok := errors.AsType[*os.PathError](err); !ok {
+		return err
+	}
+	return &status.Fault{
+		Cause: "it cannot spool a copy", Detail: fmt.Sprint(err), Err: err,
+		Remedy: "free space on the disk of its data_dir; a copy needs room for the compressed rows at both ends",
+	}
+}

@@ -1,0 +1,112 @@
+package publisher
+
+import (
+	"encoding/json"
+	"slices"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
+)
+
+// filter takes out of a chain of chunks what one replica is not to have. It
+// follows the descriptions in them, as a new name can change a table's rule.
+type filter struct {
+	flows  func(placement.Table) bool
+	tables map[uint32]bool // those that flow at the current place in the chain
+	// start is how far the replica has been sent. A chunk can begin before that, at
+	// any time: the queue merges small chunks, some of which may have gone out.
+	start change.Position
+}
+
+func (f *filter) apply(c change.Chunk) (change.Chunk, error) {
+	defer func() { f.start = c.Last }()
+	kept := change.Chunk{After: c.After, Last: c.Last, Part: c.Part, Open: c.Open}
+	if c.After.Before(f.start) {
+		kept.After = f.start
+	} else if !c.Schema {
+		wanted := func(oid uint32) bool { return f.tables[oid] }
+		// The first and last part of a large transaction hold its Begin and Commit.
+		if !slices.ContainsFunc(c.Tables, wanted) && (c.Whole() || c.Part > 0 && c.Open) {
+			return kept, nil
+		} else if !slices.ContainsFunc(c.Tables, func(oid uint32) bool { return !wanted(oid) }) {
+			return c, nil
+		}
+	}
+	records, err := c.Records()
+	if err != nil {
+		return kept, err
+	}
+	records, err = f.sift(records, &kept)
+	return kept.With(records), err
+}
+
+// sift returns the records to keep, and notes in the header what they hold.
+func (f *filter) sift(records []byte, header *change.Chunk) ([]byte, error) {
+	out := make([]byte, 0, len(records))
+	var txnStart int
+	var old, useful, wanted bool
+	for len(records) > 0 {
+		r, rest, err := change.Next(records)
+		if err != nil {
+			return nil, err
+		}
+		records = rest
+		keep := wanted
+		switch r.Kind {
+		case change.Begin:
+			var txn change.Transaction
+			txn, err = r.Begin()
+			txnStart, old, useful, keep = len(out), txn.CommitStart < f.start.LSN, false, true
+		case change.Commit:
+			if keep = useful || !header.Whole(); !keep {
+				out = out[:txnStart]
+			}
+		case change.Table:
+			var oid uint32
+			oid, _, err = r.Table()
+			wanted = f.tables[oid] && !old
+			if keep, useful = wanted, useful || wanted; wanted && !slices.Contains(header.Tables, oid) {
+				header.Tables = append(header.Tables, oid)
+			}
+		case change.Describe:
+			r.Body, err = f.describe(r.Body)
+			keep = r.Body != nil
+			useful, header.Schema = useful || keep, header.Schema || keep
+		}
+		if err != nil {
+			return nil, err
+		} else if keep {
+			out = r.Append(out)
+		}
+	}
+	return out, nil
+}
+
+// describe returns what the replica is to hear of an entry, or nil.
+func (f *filter) describe(body []byte) ([]byte, error) {
+	var entry catalog.Entry
+	if err := json.Unmarshal(body, &entry); err != nil {
+		return nil, err
+	}
+	oid := entry.Table.OID
+	if entry.Fate == "" && f.flows(entry.Table.Table) {
+		f.tables[oid] = true
+		return body, nil
+	} else if !f.tables[oid] {
+		return nil, nil
+	}
+	delete(f.tables, oid)
+	return json.Marshal(ending(entry))
+}
+
+// ending tells only where a table went: the rest is no longer the replica's business.
+func ending(e catalog.Entry) catalog.Entry {
+	if e.Fate == "" {
+		e.Fate = catalog.Left
+	}
+	t := e.Table
+	return catalog.Entry{Version: e.Version, Fate: e.Fate, Table: catalog.Table{
+		OID: t.OID, Schema: t.Schema, Name: t.Name, Table: t.Table, Bound: t.Bound, Inherits: t.Inherits,
+	}}
+}

@@ -1,0 +1,264 @@
+package publisher
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/capture"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
+	"satchel/internal/replication/schema"
+	"satchel/store"
+)
+
+// Options are what an Origin needs.
+type Options struct {
+	Name    string
+	Queue   *store.Queue
+	Capture *capture.Capture
+	DB      pg.Querier
+	// SpoolDir is this origin's own folder for copies on their way out.
+	SpoolDir string
+	Log      *slog.Logger
+}
+
+// Origin is one database that replicas can ask for.
+type Origin struct {
+	Options
+	service *Service
+	jobs    sync.WaitGroup
+	// started is closed once the first attempt to capture has an outcome.
+	started chan struct{}
+
+	mu      sync.Mutex
+	rules   placement.Map
+	current context.Context // ends when the rules change
+	outdate context.CancelFunc
+	fault   error // why changes are not being captured
+	pending error // why some tables are not yet published
+	faulted wake.Signal
+	copies  map[string]*copyJob // by replica
+}
+
+var (
+	errStarting = errors.New("it is starting")
+	errReloaded = errors.New("its map was reloaded, or its node is stopping")
+)
+
+// Add starts answering for a database, at first with refusals: see SetRules and SetFault.
+func (s *Service) Add(options Options) *Origin {
+	o := &Origin{Options: options, service: s, started: make(chan struct{}), fault: errStarting, copies: map[string]*copyJob{}}
+	o.current, o.outdate = context.WithCancel(context.Background())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.origins[o.Name] = o
+	return o
+}
+
+// Close ends the origin's conversations and copies, and refuses new ones.
+func (o *Origin) Close() {
+	o.SetFault(errReloaded)
+	o.mu.Lock()
+	o.outdate()
+	o.mu.Unlock()
+	o.jobs.Wait()
+}
+
+// SetRules makes m the map that decides what is sent.
+func (o *Origin) SetRules(m placement.Map) {
+	o.Queue.SetReplicas(m.Replicas(o.Name))
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.rules == nil || !m.Equal(o.rules) {
+		o.outdate()
+		o.rules = append(placement.Map{}, m...)
+		o.current, o.outdate = context.WithCancel(context.Background())
+	}
+	o.sweepSpools(m.Replicas(o.Name))
+}
+
+// SetFault says why changes are not being captured, or nil once they are.
+// Meanwhile replicas can still drain the queue.
+func (o *Origin) SetFault(err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	select {
+	case <-o.started:
+	default:
+		close(o.started)
+	}
+	if o.fault = err; err != nil {
+		o.faulted.Fire()
+	}
+}
+
+// SetPending says why some tables of the map are not published yet, or nil once all are.
+func (o *Origin) SetPending(err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.pending = err
+}
+
+func (o *Origin) health() (changed <-chan struct{}, fault error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.faulted.Next(), o.fault
+}
+
+// route is the origin as one replica may see it, under one version of the rules.
+type route struct {
+	*Origin
+	wire.Route
+	ours  placement.Map
+	valid context.Context
+}
+
+func (o *Origin) route(request wire.Route) (*route, error) {
+	// Refused now, the replica would sit out its back-off although the origin is all but ready.
+	select {
+	case <-o.started:
+	case <-time.After(time.Second):
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.rules == nil {
+		return nil, o.fault
+	} else if !slices.Contains(o.rules.Replicas(o.Name), request.Replica) {
+		return nil, disagreement(request)
+	}
+	return &route{Origin: o, Route: request, ours: o.rules, valid: o.current}, nil
+}
+
+// begin counts a job that Close must wait for, unless the rules have changed.
+func (r *route) begin() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.valid.Err() != nil {
+		return false
+	}
+	r.jobs.Add(1)
+	return true
+}
+
+// serve runs f until the request or the rules end. Then it calls interrupt, for
+// the reads and writes that a context cannot stop.
+func (r *route) serve(ctx context.Context, interrupt func(), f func(context.Context) error) error {
+	if !r.begin() {
+		return errReloaded
+	}
+	defer r.jobs.Done()
+	ctx, cancel := context.WithCancel(ctx)
+	interrupted := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		defer close(interrupted)
+		interrupt()
+	})
+	defer func() { <-interrupted }()
+	defer cancel()
+	defer context.AfterFunc(r.valid, cancel)()
+	if err := f(ctx); r.valid.Err() == nil {
+		return err
+	}
+	return errReloaded
+}
+
+func (r *route) flows(t placement.Table) bool {
+	return r.ours.Flows(r.Name, r.Replica, t) && r.Rules.Flows(r.Name, r.Replica, t)
+}
+
+// flowing lists the tables that flow, as db sees them.
+func (r *route) flowing(ctx context.Context, db pg.Querier) ([]wire.Holding, error) {
+	rows, _ := db.Query(ctx, `
+		SELECT rel::oid, (entry ->> 'version')::bigint, entry #> '{table,path}', (entry #> '{table,shy}')::boolean
+		FROM satchel_private.published WHERE entry ? 'table' ORDER BY rel`)
+	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t wire.Holding, err error) {
+		err = row.Scan(&t.OID, &t.Version, &t.Path, &t.Shy)
+		return t, err
+	})
+	return slices.DeleteFunc(tables, func(t wire.Holding) bool { return !r.flows(t.Table) }), err
+}
+
+func oids(tables []wire.Holding) []uint32 {
+	list := make([]uint32, len(tables))
+	for i, t := range tables {
+		list[i] = t.OID
+	}
+	return list
+}
+
+func entries(ctx context.Context, db pg.Querier, tables []uint32) ([]catalog.Entry, error) {
+	rows, _ := db.Query(ctx, `SELECT entry FROM satchel_private.published WHERE rel::oid = ANY ($1) ORDER BY rel`, tables)
+	return pgx.CollectRows(rows, pgx.RowTo[catalog.Entry])
+}
+
+// admit checks a replica's position against the origin's history, and returns the
+// queue's own record of it. A position that this database never reached proves
+// that it was restored, together with its queue.
+func (r *route) admit(ctx context.Context, at change.Position) (change.Position, error) {
+	if at.IsZero() {
+		return at, change.ErrGone
+	}
+	head, _ := r.Queue.Head()
+	_, fault := r.health()
+	if head.Before(at) {
+		// After a crash the queue may still be catching up with what it had sent.
+		if fault != nil {
+			return at, fault
+		}
+		var err error
+		if head, err = r.Capture.Mark(ctx); err != nil {
+			return at, err
+		}
+	}
+	if !head.Before(at) {
+		found, err := r.Queue.Locate(at)
+		noCommit := at.Time == 0 || found.Time == 0 && found.LSN == at.LSN
+		if err != nil || found == at || noCommit {
+			return found, err
+		} else if at.Epoch < head.Epoch {
+			return at, change.ErrGone
+		}
+	}
+	r.Log.Warn("a replica has commits that this database has not, so it must have been restored", "replica", r.Replica)
+	r.Capture.Outdate(at.Epoch)
+	return at, capture.ErrRewound
+}
+
+func (r *route) barrier(ctx context.Context, from change.Position) (wire.Barrier, error) {
+	r.mu.Lock()
+	err := errors.Join(r.fault, r.pending)
+	r.mu.Unlock()
+	if err != nil {
+		return wire.Barrier{}, err
+	}
+	// A replica that is on a history which a restore has undone would seem to be past any barrier.
+	if _, err := r.admit(ctx, from); err != nil && !errors.Is(err, change.ErrGone) {
+		return wire.Barrier{}, err
+	}
+	if err := r.Capture.Audit(ctx); err != nil {
+		return wire.Barrier{}, err
+	}
+	if why, _ := r.unfed(); why != nil {
+		return wire.Barrier{}, why
+	}
+	tables, err := r.flowing(ctx, r.DB)
+	if err != nil {
+		return wire.Barrier{}, err
+	}
+	late, err := schema.LateTables(ctx, r.DB, from.LSN)
+	if err != nil {
+		return wire.Barrier{}, err
+	}
+	at, err := r.Capture.Mark(ctx)
+	return wire.Barrier{At: at, Tables: oids(tables), Late: late}, err
+}

@@ -1,0 +1,28 @@
+package publisher
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/replication/schema"
+)
+
+// unfed says why some tables that should flow to the replica are not being captured, and
+// is nil if all are. A heartbeat from before since may have missed other tables.
+func (r *route) unfed() (why *wire.Refusal, since time.Time) {
+	audit := r.Capture.Unfed()
+	first := slices.IndexFunc(audit.Tables, func(f schema.Finding) bool { return r.flows(f.Table) })
+	if first < 0 {
+		return nil, audit.Since
+	}
+	table := audit.Tables[first]
+	return &wire.Refusal{
+		State:  status.Blocked,
+		Cause:  fmt.Sprintf("%q is not capturing the changes of %s yet", r.Name, table.Name()),
+		Detail: table.Fault.Detail,
+		Remedy: fmt.Sprintf("at %q, %s", r.Name, table.Fault.Remedy),
+	}, audit.Since
+}

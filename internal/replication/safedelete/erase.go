@@ -1,0 +1,271 @@
+// Package safedelete owns the safe delete: it asks every database that holds a table
+// what references some of its rows, says whether a delete would be blocked
+// anywhere, and removes those references, deepest first.
+//
+// Rows are always counted and changed where they are written, so a replica's lag
+// hides nothing. Replicas are asked for the foreign keys that they declare, and are
+// waited for. site.go answers these questions, survey.go asks them, and verdict.go
+// and order.go decide.
+package safedelete
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"satchel/internal/admin/control"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/endpoint"
+	"satchel/internal/platform/peer"
+	"satchel/internal/platform/pg"
+)
+
+// Options is what a Service needs of its node.
+type Options struct {
+	// Databases has the URL of each local database, by name.
+	Databases map[string]string
+	Port      *peer.Port
+	Endpoint  *endpoint.Server
+	// Host returns the address of the node beside a database.
+	Host func(database string) (string, error)
+	// Map returns the map that is in force.
+	Map func() placement.Map
+	Log *slog.Logger
+	// Node is the node's name, and SavedDir the folder for the rows that a cascade saves.
+	Node, SavedDir string
+}
+
+// Service carries out one node's deletes, and answers for its databases in those of other nodes.
+type Service struct {
+	o     Options
+	sites map[string]*site
+}
+
+// Start answers peers and satchel.delete until Close. It connects on first use.
+func Start(o Options) *Service {
+	s := &Service{o: o, sites: map[string]*site{}}
+	for name, url := range o.Databases {
+		s.sites[name] = newSite(name, url, o)
+	}
+	locateCall.serve(s, (*site).locate)
+	declareCall.serve(s, (*site).declare)
+	findCall.serve(s, (*site).find)
+	changeCall.serve(s, (*site).change)
+	saveCall.serve(s, (*site).save)
+	endpoint.Handle(o.Endpoint, "delete", s.confirm)
+	return s
+}
+
+// Close waits for the statements under way.
+func (s *Service) Close() {
+	for _, site := range s.sites {
+		site.close()
+	}
+}
+
+// attempt is a delete that satchel.delete has tried, and not committed.
+type attempt struct {
+	Table string         `json:"table"`
+	Key   []control.Term `json:"key"`
+	// Deleted is set if the foreign keys of its own database let it pass.
+	Deleted bool `json:"deleted"`
+}
+
+// confirm fails if an attempt must be undone. Its errors reach an application, so they hold no values.
+func (s *Service) confirm(ctx context.Context, database string, a attempt) (string, error) {
+	homes, err := locateCall.ask(ctx, s, database, a.Table)
+	var found []control.Reference
+	if err == nil {
+		homes = slices.DeleteFunc(homes, func(h home) bool { return h.Database != database })
+		v := s.newSurvey(a.Table, homes, a.Key)
+		v.inTransaction, v.enforced = true, a.Deleted
+		found, err = v.check(ctx)
+	}
+	if err != nil {
+		return "", &endpoint.Error{Code: endpoint.CodeUnavailable, Message: fmt.Sprintf("cannot delete from %s: %v", a.Table, err),
+			Hint: "Nothing was deleted. Try again once `satchel status` shows every site."}
+	} else if err := refusal(a.Table, found); err != nil {
+		return "", &endpoint.Error{Code: pg.ForeignKeyViolation, Message: err.Error(),
+			Hint: "Delete or repoint those rows where they are written, or run `satchel delete --cascade`."}
+	}
+	return "", nil
+}
+
+// refusal names the references that block a delete, if any do.
+func refusal(table string, found []control.Reference) error {
+	var blocking []string
+	for _, r := range found {
+		if r.Effect == control.Blocks {
+			text := fmt.Sprintf("%s of %s in %q (foreign key %s in %s", control.Rows(r.Rows), r.Table, r.Database, r.Constraint, strings.Join(r.DeclaredIn, ", "))
+			blocking = append(blocking, strings.TrimSuffix(text+"; "+r.Why, "; ")+")")
+		}
+	}
+	if len(blocking) == 0 {
+		return nil
+	}
+	return fmt.Errorf("cannot delete from %s: it is referenced by %s", table, strings.Join(blocking, ", and by "))
+}
+
+// Delete implements control.Node.
+func (s *Service) Delete(ctx context.Context, request control.DeleteRequest, watch control.Watcher) (control.Deletion, error) {
+	if len(request.Key) == 0 {
+		return control.Deletion{}, errors.New("a delete needs at least one column and its value")
+	} else if !strings.Contains(request.Table, ".") {
+		request.Table = "public." + request.Table
+	}
+	homes, err := s.locate(ctx, request.Table, request.Database)
+	if err != nil {
+		return control.Deletion{}, fmt.Errorf("%w; nothing was deleted", err)
+	}
+	d := &deletion{Service: s, DeleteRequest: request, homes: homes, watch: watch}
+	if request.Cascade {
+		err = d.clearWay(ctx)
+	}
+	if err == nil {
+		err = d.finish(ctx)
+	}
+	switch {
+	case err == nil:
+	case d.started:
+		err = fmt.Errorf("%w; run the command again to finish", err)
+	default:
+		err = fmt.Errorf("%w; nothing was deleted", err)
+	}
+	return d.Deletion, err
+}
+
+// deletion is one run of the command.
+type deletion struct {
+	*Service
+	control.DeleteRequest
+	control.Deletion
+	homes []home
+	watch control.Watcher
+	// started is set once anything may have been committed.
+	started bool
+}
+
+// clearWay removes all that references the rows. A row goes only after those
+// below it, so the next run finds whatever an interrupted one has left.
+func (d *deletion) clearWay(ctx context.Context) error {
+	v := d.newSurvey(d.Table, d.homes, d.Key)
+	if err := v.walk(ctx, true); err != nil {
+		return err
+	} else if err := v.requireSaving(ctx); err != nil {
+		return err
+	}
+	steps, err := order(v.batches)
+	if err != nil {
+		// Declared actions can go round a circle that single deletes cannot.
+		found, failed := d.newSurvey(d.Table, d.homes, d.Key).check(ctx)
+		if failed != nil || refusal(d.Table, found) != nil {
+			return cmp.Or(failed, err)
+		}
+		return nil
+	}
+	// Rows that follow a changed key by ON UPDATE have no step of their own.
+	if err := d.saveActedOn(ctx, v.batches, func(b *batch) bool { return b.fate == follows }); err != nil {
+		return err
+	}
+	for _, step := range steps {
+		if err := d.carryOut(ctx, step); err != nil {
+			return err
+		}
+		for _, part := range step {
+			if behind, err := d.awaitCopies(ctx, part.link, part.keys, stepPatience); err != nil {
+				return err
+			} else if len(behind) > 0 {
+				d.References = behind
+				return refusal(d.Table, behind)
+			}
+		}
+	}
+	return nil
+}
+
+// finish deletes the rows themselves, after a check that is as late as it can be.
+func (d *deletion) finish(ctx context.Context) (err error) {
+	v := d.newSurvey(d.Table, d.homes, d.Key)
+	if d.References, err = v.check(ctx); err != nil {
+		return err
+	} else if err := refusal(d.Table, d.References); err != nil {
+		if d.Cascade {
+			return err
+		}
+		d.Cascaded = d.preview(ctx)
+		return fmt.Errorf("%w. Delete or repoint them where they are written, or add --cascade", err)
+	}
+	if d.Cascade {
+		if err := v.requireSaving(ctx); err != nil {
+			return err
+		} else if err := d.saveActedOn(ctx, v.batches, func(b *batch) bool { return b.fate.changes() }); err != nil {
+			return err
+		}
+	}
+	for _, b := range v.batches {
+		if b.root {
+			if err := d.carryOut(ctx, step{b.whole()}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// preview lists what --cascade would do. The refusal stands without it, so a failure is only logged.
+func (d *deletion) preview(ctx context.Context) []control.Reference {
+	v := d.newSurvey(d.Table, d.homes, d.Key)
+	if err := v.walk(ctx, true); err != nil {
+		d.o.Log.Warn("cannot list all that a cascade would delete", "table", d.Table, "error", err)
+		return nil
+	}
+	return list(v.batches)
+}
+
+// carryOut commits one step, and records it.
+func (d *deletion) carryOut(ctx context.Context, s step) error {
+	if !slices.ContainsFunc(s, func(p part) bool { return p.rows > 0 }) {
+		return nil
+	}
+	request := changeRequest{Save: d.Cascade, Circle: slices.ContainsFunc(s, func(p part) bool { return p.circle })}
+	for _, p := range s {
+		request.Edits = append(request.Edits, p.edit())
+	}
+	database := s[0].link.child.Database
+	result, err := changeCall.ask(ctx, d.Service, database, request)
+	if err != nil {
+		d.started = true // the answer may be all that was lost
+		return err
+	} else if result.Refusal != "" {
+		return fmt.Errorf("%q refuses to change %s: %s", database, s[0].link.label, result.Refusal)
+	}
+	d.recordSaved(result.Saved)
+	for i, n := range result.Rows {
+		if n > 0 {
+			d.record(control.Removal{Database: database, Table: s[i].link.label, Rows: n, Effect: s[i].fate.effect()})
+		}
+	}
+	return nil
+}
+
+// report tells the command at once, as an interruption loses the summary.
+func (d *deletion) report(line string) { d.watch(status.Progress{Step: line}) }
+
+func (d *deletion) record(r control.Removal) {
+	d.started = true
+	d.o.Log.Info("satchel delete changed rows", "database", r.Database, "table", r.Table, "rows", r.Rows, "effect", r.Effect)
+	d.report(r.String())
+	i := slices.IndexFunc(d.Removed, func(o control.Removal) bool {
+		return o.Database == r.Database && o.Table == r.Table && o.Effect == r.Effect
+	})
+	if i >= 0 {
+		r.Rows += d.Removed[i].Rows
+		d.Removed = slices.Delete(d.Removed, i, i+1)
+	}
+	d.Removed = append(d.Removed, r)
+}

@@ -1,0 +1,102 @@
+package safedelete
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// link is one way in which a table's rows reference another's. Several databases may declare it.
+type link struct {
+	parent, child target
+	// label is the child as the foreign key names it, which for a partition is the table above.
+	label, constraint string
+	columns           []column
+	referenced        []string
+	declaredIn        []string
+	// own is the key as the child's primary declares it, if it does. No other declaration has actions that run.
+	own *foreignKey
+	// sparing is one that keeps the children, if any: its primary's, or failing that another.
+	sparing *foreignKey
+}
+
+// linksTo asks a table's primary, and each of its replicas, what references it there.
+func (v *survey) linksTo(ctx context.Context, parent target) ([]*link, error) {
+	if links, known := v.links[parent]; known {
+		return links, nil
+	}
+	primary, err := declareCall.ask(ctx, v.Service, parent.Database, parent)
+	if err != nil {
+		return nil, err
+	}
+	answers := make([]declarations, len(primary.Replicas))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, replica := range primary.Replicas {
+		group.Go(func() (err error) {
+			answers[i], err = declareCall.ask(ctx, v.Service, replica, parent)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	links := merge(nil, parent, parent.Database, primary.Keys)
+	for i, replica := range primary.Replicas {
+		links = merge(links, parent, replica, answers[i].Keys)
+	}
+	v.links[parent] = links
+	return links, nil
+}
+
+// merge adds one database's foreign keys to the links.
+func merge(links []*link, parent target, database string, keys []foreignKey) []*link {
+	for _, key := range keys {
+		for _, child := range key.Homes {
+			i := slices.IndexFunc(links, func(l *link) bool {
+				return l.child == child && slices.Equal(l.referenced, key.Referenced) && slices.Equal(names(l.columns), names(key.Columns))
+			})
+			if i < 0 {
+				i, links = len(links), append(links, &link{parent: parent, child: child, label: key.Child, constraint: key.Name, columns: key.Columns, referenced: key.Referenced})
+			}
+			links[i].declare(database, &key)
+		}
+	}
+	return links
+}
+
+func (l *link) declare(database string, key *foreignKey) {
+	if !slices.Contains(l.declaredIn, database) {
+		l.declaredIn = append(l.declaredIn, database)
+	}
+	var sparing *foreignKey
+	if key.OnDelete == setNull || key.OnDelete == setDefault {
+		sparing = key
+	}
+	if l.own == nil && database == l.child.Database {
+		l.own, l.sparing, l.constraint, l.columns = key, sparing, key.Name, key.Columns
+	} else if l.own == nil {
+		l.sparing = cmp.Or(l.sparing, sparing)
+	}
+}
+
+// sets has the columns that a sparing action changes.
+func (l *link) sets() []string {
+	if len(l.sparing.Sets) > 0 {
+		return l.sparing.Sets
+	}
+	return names(l.columns)
+}
+
+func (l *link) selection(keys [][]string) selection {
+	return selection{Table: l.child.Table, Columns: l.columns, Keys: keys}
+}
+
+func names(columns []column) []string {
+	names := make([]string, len(columns))
+	for i, c := range columns {
+		names[i] = c.Name
+	}
+	return names
+}

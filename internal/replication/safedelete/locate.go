@@ -1,0 +1,65 @@
+package safedelete
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"satchel/internal/model/placement"
+)
+
+// locate finds where a table's rows are written. Databases may have namesakes, so
+// it prefers a table that is shared to one that is not, and one that is near to one
+// that is far. Given a database, it means the table as that one knows it.
+func (s *Service) locate(ctx context.Context, table, database string) ([]home, error) {
+	local, rules := slices.Sorted(maps.Keys(s.sites)), s.o.Map()
+	var named, primaries []string
+	for _, rule := range rules {
+		if primaries = append(primaries, rule.Primary); rules.Role(rule.Primary, placement.Named(table)).Primary {
+			named = append(named, rule.Primary)
+		}
+	}
+	type search struct {
+		databases  []string
+		sharedOnly bool
+	}
+	// The last is for a table whose partitions the map names one by one.
+	searches := []search{{local, true}, {named, true}, {local, false}, {primaries, true}}
+	if database != "" {
+		searches = []search{{[]string{database}, false}}
+	}
+	for _, search := range searches {
+		if homes, err := s.gather(ctx, table, search.databases, search.sharedOnly); err != nil || len(homes) > 0 {
+			return homes, err
+		}
+	}
+	if database != "" {
+		return nil, fmt.Errorf("%q has no table %q; write schema.table as the catalog stores it", database, table)
+	}
+	return nil, fmt.Errorf("no table %q is shared, or is beside this node; write schema.table as the catalog stores it", table)
+}
+
+// gather asks some databases, and then the primaries that they name, which may have more partitions.
+func (s *Service) gather(ctx context.Context, table string, databases []string, sharedOnly bool) (all []home, _ error) {
+	databases = slices.Compact(slices.Sorted(slices.Values(databases)))
+	for i := 0; i < len(databases); i++ {
+		homes, err := locateCall.ask(ctx, s, databases[i], table)
+		if err != nil {
+			return nil, err
+		} else if sharedOnly && !slices.ContainsFunc(homes, func(h home) bool { return h.Shared }) {
+			continue
+		}
+		for _, h := range homes {
+			if known := slices.IndexFunc(all, func(o home) bool { return o.Table == h.Table }); known < 0 {
+				all = append(all, h)
+			} else if all[known].Database != h.Database {
+				return nil, fmt.Errorf("%q and %q each write a table %s of their own; choose one with --database", all[known].Database, h.Database, h.Table)
+			}
+			if !slices.Contains(databases, h.Database) {
+				databases = append(databases, h.Database)
+			}
+		}
+	}
+	return all, nil
+}

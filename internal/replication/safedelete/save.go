@@ -1,0 +1,186 @@
+package safedelete
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/admin/control"
+	"satchel/internal/model/xmltext"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/saved"
+)
+
+// saving is the file of one step, which is made when the first row is found.
+type saving struct {
+	site *site
+	file *saved.File
+	// joint is set if the rows may reference each other in a circle.
+	joint bool
+	// deleted has the rows that are saved whole, by table and place, as several edits may select one row.
+	deleted map[[2]string]bool
+	// rows counts what the edits have selected.
+	rows int64
+}
+
+func (s *site) newSaving(joint bool) *saving {
+	return &saving{site: s, joint: joint, deleted: map[[2]string]bool{}}
+}
+
+// add saves the rows of an edit. With lock, they then stay as they are until the transaction ends.
+func (v *saving) add(ctx context.Context, tx pgx.Tx, e edit, except []selection, lock bool) error {
+	st := &statement{tx: tx}
+	c, err := st.bindExcept(ctx, e.selection, except)
+	if err != nil {
+		return err
+	}
+	table := saved.Table{SQL: c.table}
+	change := saved.Change{Columns: e.Sets, ToNull: e.To == setNull}
+	err = tx.QueryRow(ctx, `SELECT * FROM satchel_private.saved_columns($1)`, st.tables[0]).Scan(&table.Columns, &change.Key, &change.Defaults)
+	if err != nil {
+		return err
+	}
+	var inputs map[string]struct {
+		XML *xmltext.Layout `json:"xml"`
+	}
+	if err := tx.QueryRow(ctx, `SELECT satchel_private.inputs($1)`, st.tables[0]).Scan(&inputs); err != nil {
+		return err
+	}
+	texts := []string{"t.ctid::text"}
+	for _, name := range table.Columns {
+		texts = append(texts, textOf(name))
+	}
+	st.sql = fmt.Sprintf("SELECT ARRAY[%s] FROM ONLY %s t WHERE EXISTS (SELECT FROM %s WHERE %s)", strings.Join(texts, ", "), c.table, c.keys, c.condition)
+	each := func(row []*string) error {
+		place, values := *row[0], row[1:]
+		for i, name := range table.Columns {
+			// A changed row is found again by its values as they are printed.
+			if layout := inputs[name].XML; layout != nil && values[i] != nil && len(e.Sets) == 0 {
+				values[i] = new(string(layout.Input([]byte(*values[i]))))
+			}
+		}
+		if err := v.write(table, change, place, values); err != nil {
+			return fmt.Errorf("cannot save the rows of %s: %w; see that %s can be written and has room", e.Table, err, v.site.savedDir)
+		}
+		return nil
+	}
+	if !lock {
+		return st.read(ctx, each)
+	}
+	st.sql += " FOR UPDATE"
+	return st.write(ctx, each)
+}
+
+func (v *saving) write(table saved.Table, change saved.Change, place string, row saved.Row) (err error) {
+	if v.file == nil {
+		if v.file, err = saved.Create(v.site.savedDir, v.site.name+"-delete"); err != nil {
+			return err
+		}
+	}
+	if len(change.Columns) > 0 {
+		v.rows++
+		return v.file.Update(table, change, row)
+	}
+	if !v.joint {
+		v.rows++
+		return v.file.Insert(table, row)
+	}
+	id := [2]string{table.SQL, place}
+	if v.deleted[id] {
+		return nil
+	}
+	v.deleted[id] = true
+	v.rows++
+	return v.file.InsertJointly(table, row)
+}
+
+// keep makes the file last, and returns where it is, or nil if there were no rows.
+func (v *saving) keep() (*control.SavedFile, error) {
+	if v.file == nil {
+		return nil, nil
+	}
+	if err := v.file.Sync(); err != nil {
+		return nil, fmt.Errorf("cannot save the rows: %w; see that %s can be written and has room", err, v.site.savedDir)
+	}
+	v.file.Keep()
+	file := &control.SavedFile{Node: v.site.node, Database: v.site.name, Path: v.file.Path()}
+	v.site.log.Info("satchel delete saved rows", "database", file.Database, "file", file.Path)
+	return file, nil
+}
+
+// save saves rows that a declared action is about to delete or change.
+func (s *site) save(ctx context.Context, request saveRequest) (file *control.SavedFile, _ error) {
+	v := s.newSaving(true)
+	defer func() { v.file.Close() }()
+	err := s.use(ctx, func(tx pgx.Tx) (err error) {
+		if err := v.add(ctx, tx, request.Edit, request.Except, false); err != nil {
+			return err
+		}
+		file, err = v.keep()
+		return err
+	})
+	return file, err
+}
+
+// textOf is the text of a column of t. A cast to text could be a function of the type's owner.
+func textOf(column string) string {
+	return fmt.Sprintf("CASE pg_catalog.num_nulls(t.%s) WHEN 0 THEN pg_catalog.concat(t.%[1]s) END", pg.Ident(column))
+}
+
+// requireSaving refuses a cascade that has rows at a node of a release that would not save them.
+func (v *survey) requireSaving(ctx context.Context) error {
+	asked := map[string]bool{}
+	for _, b := range v.batches {
+		child := b.link.child
+		if b.whole().rows == 0 || asked[child.Database] {
+			continue
+		}
+		asked[child.Database] = true
+		answer, err := declareCall.ask(ctx, v.Service, child.Database, child)
+		if err != nil {
+			return err
+		} else if !answer.Saves {
+			return fmt.Errorf("the node beside %q runs an older Satchel, which cannot save the rows of %s first. "+
+				"Upgrade it, or run the command at that node, where nothing is saved", child.Database, b.link.label)
+		}
+	}
+	return nil
+}
+
+// saveActedOn saves the rows of the chosen batches, which declared actions will take care of. It goes from
+// the bottom up, as the steps of a cascade do.
+func (d *deletion) saveActedOn(ctx context.Context, batches []*batch, chosen func(*batch) bool) error {
+	var below []*batch
+	for _, b := range slices.Backward(batches) {
+		if b.root || !chosen(b) || b.whole().rows == 0 {
+			continue
+		}
+		request := saveRequest{Edit: b.whole().edit()}
+		if b.fate == follows {
+			request.Edit.Sets, request.Edit.To = b.changed, b.changedTo
+		}
+		// A row that is saved whole elsewhere is not saved again.
+		for _, other := range batches {
+			if other.fate == deleted && other.link.child == b.link.child && (other.root || slices.Contains(below, other)) {
+				request.Except = append(request.Except, other.link.selection(other.whole().keys))
+			}
+		}
+		below = append(below, b)
+		file, err := saveCall.ask(ctx, d.Service, b.link.child.Database, request)
+		if err != nil {
+			return err
+		}
+		d.recordSaved(file)
+	}
+	return nil
+}
+
+func (d *deletion) recordSaved(file *control.SavedFile) {
+	if file != nil {
+		d.Saved = append(d.Saved, *file)
+		d.report(file.String())
+	}
+}

@@ -1,0 +1,168 @@
+package safedelete
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"satchel/internal/platform/pg"
+)
+
+// statement is one statement on the application's tables. Its rows are text
+// arrays. It qualifies every function, as a table's owner may run it.
+type statement struct {
+	tx  pgx.Tx
+	sql string
+	// data has the keys of each selection, as JSON.
+	data []string
+	// tables and types are those whose code it could run.
+	tables []uint32
+	types  []string
+}
+
+// clause is a selection in SQL: rows t of table that meet condition with a key u of keys.
+type clause struct{ table, keys, condition string }
+
+// bind locks a selection's table, which keeps its code as it is.
+func (st *statement) bind(ctx context.Context, s selection) (c clause, _ error) {
+	var oid uint32
+	err := st.tx.QueryRow(ctx, `SELECT rel, rel::regclass::text, satchel_private.lock_table(rel) FROM satchel_private.table_named($1) AS rel WHERE rel IS NOT NULL`,
+		s.Table).Scan(&oid, &c.table, nil)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return c, fmt.Errorf("it has no table %s", s.Table)
+	} else if err != nil {
+		return c, err
+	}
+	terms := make([]string, len(s.Columns))
+	for i, column := range s.Columns {
+		var own, equals string
+		if err := st.tx.QueryRow(ctx, `SELECT * FROM satchel_private.key_column($1, $2)`, oid, column.Name).Scan(&own, &equals); err != nil {
+			return c, err
+		} else if column.Type == "" {
+			column.Type, column.Equals = own, equals
+		}
+		operator := cmp.Or(column.Operator, &pg.Operator{Name: column.Equals})
+		terms[i] = operator.Apply(fmt.Sprintf("pg_catalog.jsonb_array_element_text(u.key, %d)::%s", i, column.Type), "t."+pg.Ident(column.Name)+"::"+own)
+		st.types = append(st.types, column.Type)
+	}
+	keys, err := json.Marshal(s.Keys)
+	st.data, st.tables = append(st.data, string(keys)), append(st.tables, oid)
+	c.keys = fmt.Sprintf("pg_catalog.jsonb_array_elements(($1::text[])[%d]::jsonb) WITH ORDINALITY AS u(key, n)", len(st.data))
+	c.condition = strings.Join(terms, " AND ")
+	return c, err
+}
+
+// bindExcept is bind, without the rows of some other selections of the same table.
+func (st *statement) bindExcept(ctx context.Context, s selection, others []selection) (clause, error) {
+	c, err := st.bind(ctx, s)
+	if err != nil {
+		return c, err
+	}
+	for _, other := range others {
+		except, err := st.bind(ctx, other)
+		if err != nil {
+			return c, err
+		}
+		c.condition += fmt.Sprintf(" AND NOT EXISTS (SELECT FROM %s WHERE %s)", except.keys, except.condition)
+	}
+	return c, nil
+}
+
+// selectMatches gives a key's number, a count and the wanted values. One row past the limit shows that there are more.
+func (st *statement) selectMatches(ctx context.Context, request findRequest) error {
+	c, err := st.bindExcept(ctx, request.selection, request.Except)
+	if err != nil {
+		return err
+	}
+	var values string
+	for _, name := range request.Wanted {
+		// The column's own collation may call different values equal.
+		values += ", " + textOf(name) + ` COLLATE pg_catalog."C"`
+	}
+	st.sql = fmt.Sprintf("SELECT ARRAY[u.n::text, pg_catalog.count(*)::text%[1]s] FROM ONLY %[2]s t, %[3]s WHERE %[4]s GROUP BY u.n%[1]s LIMIT %[5]d",
+		values, c.table, c.keys, c.condition, maxRows+1)
+	return nil
+}
+
+// applyEdits gives two counts for each edit: the rows changed, and those that
+// still have their key. Foreign keys are checked when the whole statement ends,
+// so rows that reference each other can go together.
+func (st *statement) applyEdits(ctx context.Context, edits []edit) error {
+	var writes, counts []string
+	for i, e := range edits {
+		c, err := st.bind(ctx, e.selection)
+		if err != nil {
+			return err
+		}
+		write := fmt.Sprintf("DELETE FROM ONLY %s t USING %s WHERE %s RETURNING false", c.table, c.keys, c.condition)
+		if len(e.Sets) > 0 {
+			sets := make([]string, len(e.Sets))
+			for j, name := range e.Sets {
+				sets[j] = pg.Ident(name) + map[action]string{setNull: " = NULL", setDefault: " = DEFAULT"}[e.To]
+			}
+			write = fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s WHERE %s RETURNING %[4]s", c.table, strings.Join(sets, ", "), c.keys, c.condition)
+		}
+		writes = append(writes, fmt.Sprintf("e%d(kept) AS (%s)", i, write))
+		counts = append(counts, fmt.Sprintf("(SELECT pg_catalog.count(*) FROM e%d), (SELECT pg_catalog.count(*) FROM e%[1]d WHERE kept)", i))
+	}
+	st.sql = "WITH " + strings.Join(writes, ", ") + " SELECT ARRAY[" + strings.Join(counts, ", ") + "]::text[]"
+	return nil
+}
+
+// read runs the statement, as its table's owner if that has code. It must be rolled back.
+func (st *statement) read(ctx context.Context, each func([]*string) error) error {
+	var runner string
+	err := st.tx.QueryRow(ctx, `SELECT coalesce(satchel_private.reading_runner($1::oid, $2::text[]::regtype[]::oid[]), '')`, st.tables[0], st.types).Scan(&runner)
+	if err != nil {
+		return err
+	}
+	return st.run(ctx, runner, each)
+}
+
+// refusedError is a constraint's, a guard's or a trigger's answer, which trying again does not change.
+type refusedError struct{ message string }
+
+func (e refusedError) Error() string { return e.message }
+
+// write runs the statement as its tables' owner. A superuser's table that has
+// another role's code passes to a role without rights, and is then given back.
+func (st *statement) write(ctx context.Context, each func([]*string) error) error {
+	var owners []uint32
+	var runners []string
+	err := st.tx.QueryRow(ctx, `SELECT array_agg(relowner ORDER BY n) FROM unnest($1::oid[]) WITH ORDINALITY AS t(rel, n) JOIN pg_class ON oid = rel`, st.tables).Scan(&owners)
+	if err == nil {
+		err = st.tx.QueryRow(ctx, `SELECT array_agg(DISTINCT coalesce(satchel_private.runner(rel, $2::text[]::regtype[]::oid[]), satchel_private.firing_runner(rel)))
+			FROM unnest($1::oid[]) AS rel`, st.tables, st.types).Scan(&runners)
+	}
+	if err != nil {
+		return err
+	} else if len(runners) != 1 {
+		return refusedError{"rows that reference each other in a circle lie in tables with different owners; repoint one of them first"}
+	}
+	err = st.run(ctx, runners[0], each)
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(server.Code, "23") || strings.HasPrefix(server.Code, "P0") || server.Code == pg.ReadOnly) {
+		return refusedError{server.Message} // its detail quotes rows
+	} else if err != nil {
+		return err
+	}
+	_, err = st.tx.Exec(ctx, `SELECT satchel_private.give_back(rel, owner) FROM unnest($1::oid[], $2::oid[]) AS t(rel, owner)`, st.tables, owners)
+	return err
+}
+
+func (st *statement) run(ctx context.Context, runner string, each func([]*string) error) error {
+	var rows pgx.Rows // they carry the error
+	if runner == "" {
+		rows, _ = st.tx.Query(ctx, st.sql, pgx.QueryExecModeDescribeExec, st.data)
+	} else {
+		rows, _ = st.tx.Query(ctx, `SELECT * FROM satchel_private.run($1, $2, $3, true)`, runner, st.sql, st.data)
+	}
+	var row []*string
+	_, err := pgx.ForEachRow(rows, []any{&row}, func() error { return each(row) })
+	return err
+}

@@ -1,0 +1,147 @@
+package schema
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+)
+
+// CatalogStamp returns a text that changes when a table is created, dropped, renamed or
+// rewritten, and when the publication or the event triggers change. It is cheap enough
+// to read before each marker, and waits for no application. The difference of two ages
+// is the quickest way to a number for a row's version.
+func CatalogStamp(ctx context.Context, db pg.Querier) (stamp string, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT concat_ws(' ',
+			(SELECT concat(oid, ':', xmin) FROM pg_publication WHERE pubname = 'satchel'),
+			(SELECT sum(hashoid(oid)) FROM pg_publication_rel),
+			(SELECT sum(hashtext(xmin::text)) FROM pg_event_trigger),
+			(SELECT concat(count(*), ':', sum(age('3'::xid)::bigint - age(xmin))) FROM pg_class
+			 WHERE oid >= 16384 AND relkind IN ('r', 'p', 'f') AND (relpersistence = 'p' OR relpersistence = 'u' AND relispartition)))`).Scan(&stamp)
+	return stamp, err
+}
+
+// ErrReplaced is in the error of an audit that finds the database not to be the origin that began its epoch.
+var ErrReplaced = errors.New("the database was restored in place, or lost its publication")
+
+// Finding is a table that an audit found not to be published as it now is.
+type Finding struct {
+	OID   uint32
+	Table placement.Table
+	// Missing is set if the table is gone, and no DROP of it was recorded.
+	Missing bool
+	// Published is set if the table has been described before.
+	Published bool
+	// Fault says why the table could not be published again. It is nil if it was.
+	Fault *status.Fault
+}
+
+// refreshAtOnce bounds the locks that one transaction of an audit holds.
+const refreshAtOnce = 100
+
+// Scope narrows an audit to what changes the CatalogStamp. The zero Scope covers everything.
+type Scope struct {
+	// since is the oldest transaction that the last audit may not have seen, and suspects has the tables that it could not publish.
+	since    *uint32
+	suspects []uint32
+}
+
+// Audit holds the catalog against the descriptions, and publishes again the tables that differ.
+// It returns the scope that covers what changes from now on. It fails with PostgreSQL's lock
+// time-out while Satchel's own tables are locked.
+func Audit(ctx context.Context, conn *pgx.Conn, scope Scope) (_ []Finding, next Scope, _ error) {
+	if err := conn.QueryRow(ctx, `SELECT xid(pg_snapshot_xmin(pg_current_snapshot()))`).Scan(&next.since); err != nil {
+		return nil, next, err
+	}
+	findings, err := listFindings(ctx, conn, scope)
+	if err != nil {
+		return nil, next, err
+	}
+	// Tables that have traded names must change together, so groups are tried first.
+	for group := range slices.Chunk(findings, refreshAtOnce) {
+		if len(group) > 1 && refreshLate(ctx, conn, group) == nil {
+			continue
+		}
+		for i := range group {
+			err := refreshLate(ctx, conn, group[i:i+1])
+			if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
+				return nil, next, err
+			}
+			if err != nil {
+				next.suspects = append(next.suspects, group[i].OID)
+				group[i].Fault = tableFault("cannot publish "+group[i].Name()+" as it now is", err)
+			}
+		}
+	}
+	return findings, next, nil
+}
+
+// SeemsFed reports whether a replica that has only the log would take the table for current.
+// It knows of no other table yet, or has that one guarded and marked as receiving nothing.
+func (f Finding) SeemsFed() bool {
+	isPartition := len(f.Table.Path) > 1
+	return f.Published || isPartition
+}
+
+// Name is the table's name as the map spells it.
+func (f Finding) Name() string {
+	if len(f.Table.Path) == 0 {
+		return fmt.Sprintf("table %d", f.OID)
+	}
+	return f.Table.Path[0]
+}
+
+func listFindings(ctx context.Context, conn *pgx.Conn, scope Scope) (findings []Finding, err error) {
+	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		// The time-out is below PostgreSQL's for deadlocks, so a restore is never the one to lose.
+		if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '250ms'`); err != nil {
+			return err
+		}
+		if err := requireOrigin(ctx, tx); err != nil {
+			return err
+		}
+		rows, _ := tx.Query(ctx, `SELECT rel, path, shy, missing, published FROM satchel_private.audit($1, $2) ORDER BY rel`, scope.since, scope.suspects)
+		findings, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (f Finding, err error) {
+			err = row.Scan(&f.OID, &f.Table.Path, &f.Table.Shy, &f.Missing, &f.Published)
+			return f, err
+		})
+		return err
+	})
+	return findings, err
+}
+
+func requireOrigin(ctx context.Context, db pg.Querier) error {
+	var isOrigin bool
+	err := db.QueryRow(ctx, `SELECT satchel_private.is_origin()`).Scan(&isOrigin)
+	const undefinedFunction = "42883"
+	code := pg.Code(err)
+	dismantled := code == undefinedFunction || code == pg.UndefinedTable || code == pg.UndefinedSchema
+	if dismantled || err == nil && !isOrigin {
+		return &status.Fault{Err: ErrReplaced, Cause: ErrReplaced.Error(), Remedy: "wait a moment; the node prepares it again"}
+	}
+	return err
+}
+
+func refreshLate(ctx context.Context, conn *pgx.Conn, findings []Finding) error {
+	tables := make([]uint32, len(findings))
+	for i, f := range findings {
+		tables[i] = f.OID
+	}
+	// Waiting for a lock stalls everyone who queues behind the request.
+	_, err := conn.Exec(ctx, `SELECT set_config('lock_timeout', '100ms', true), satchel_private.refresh($1, true)`, tables)
+	return err
+}
+
+// LateTables lists the tables with a change that the audit described after a position.
+// Rows between the change and its description may not fit a replica's table.
+func LateTables(ctx context.Context, db pg.Querier, after uint64) ([]uint32, error) {
+	rows, _ := db.Query(ctx, `SELECT rel FROM satchel_private.audited WHERE late > $1`, after)
+	return pgx.CollectRows(rows, pgx.RowTo[uint32])
+}

@@ -1,0 +1,95 @@
+package schema
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+)
+
+// ErrMapRefused is in the errors of CheckMap that are about the map.
+var ErrMapRefused = errors.New("the map is refused")
+
+// CheckMap refuses a map that the database's tables rule out.
+func CheckMap(ctx context.Context, db pg.Querier, name string, next placement.Map) error {
+	var last placement.Map
+	if err := db.QueryRow(ctx, `SELECT map FROM satchel_private.database`).Scan(&last); err != nil {
+		return err
+	}
+	tables, err := Tables(ctx, db)
+	if err != nil {
+		return err
+	}
+	for _, t := range tables {
+		if err := t.check(name, last, next); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t Local) check(database string, last, next placement.Map) error {
+	role := next.Role(database, t.Table)
+	moved := func(from, to string) error {
+		return &status.Fault{
+			Err:   ErrMapRefused,
+			Cause: fmt.Sprintf("the map changes the primary of %s from %q to %q in place, which could give it two writers", t.Table.Path[0], from, to),
+			Remedy: "put the old rule back; then stop writes to the table, run `satchel wait` at its replicas, take its rule out everywhere " +
+				"(exclude it from wildcards), set its sequences at the new primary, and put the new rule in",
+		}
+	}
+	switch {
+	case t.Origin != "" && !slices.Contains(role.Origins, t.Origin):
+		if role.Primary {
+			return moved(t.Origin, database)
+		} else if len(role.Origins) > 0 {
+			return moved(t.Origin, role.Origins[0])
+		}
+	case t.Published && !role.Primary:
+		// An overlap of wildcards that is merely being settled moves nothing.
+		before := last.Role(database, t.Table).Origins
+		for _, origin := range role.Origins {
+			if !slices.Contains(before, origin) {
+				return moved(database, origin)
+			}
+		}
+	case !t.Logged && role.Primary && role.Exact:
+		return &status.Fault{
+			Err:    ErrMapRefused,
+			Cause:  fmt.Sprintf("the map names %s, which is unlogged in %q and so cannot be replicated", t.Table.Path[0], database),
+			Remedy: "run ALTER TABLE ... SET LOGGED on it, or take it out of the map",
+		}
+	}
+	return nil
+}
+
+// StoreMap makes the map the one that event triggers go by.
+func StoreMap(ctx context.Context, conn *pgx.Conn, name string, m placement.Map) error {
+	m = append(placement.Map{}, m.For(name)...)
+	batch := &pgx.Batch{}
+	batch.Queue(`UPDATE satchel_private.database SET map = $1`, m)
+	batch.Queue(`DELETE FROM satchel_private.rule`)
+	for _, rule := range m {
+		names := slices.DeleteFunc(append([]string{}, rule.Match...), placement.IsWildcard)
+		wildcards := slices.DeleteFunc(slices.Clone(rule.Match), func(p string) bool { return !placement.IsWildcard(p) })
+		batch.Queue(`INSERT INTO satchel_private.rule VALUES ($1, $2, $3, $4)`, rule.Primary == name, names, like(wildcards), like(rule.Exclude))
+	}
+	batch.Queue(`SELECT satchel_private.require_installed()`)
+	return conn.SendBatch(ctx, batch).Close()
+}
+
+func like(patterns []string) []string {
+	escape := strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`, `*`, `%`)
+	likes := make([]string, len(patterns))
+	for i, pattern := range patterns {
+		likes[i] = escape.Replace(pattern)
+	}
+	return likes
+}
