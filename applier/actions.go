@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
@@ -159,7 +161,7 @@ func (t *transaction) runAction(ctx context.Context, r *reference, kind change.K
 // actionFault words the failure of a declared action.
 func (t *transaction) actionFault(err error, r *reference, keys []change.Row) error {
 	code := pg.Code(err)
-	if code == "" || pg.Unreachable(err) || code == pg.Deadlock || code == pg.LockNotAvailable {
+	if code == "" || pg.Unreachable(err) || code == pgerrcode.DeadlockDetected || code == pgerrcode.LockNotAvailable {
 		return err
 	}
 	v := &violation{Fault: status.Fault{
@@ -181,7 +183,7 @@ func (t *transaction) actionFault(err error, r *reference, keys []change.Row) er
 
 // rowsRefused reports whether a constraint or a replica's guard has raised the error.
 func rowsRefused(err error) bool {
-	return strings.HasPrefix(pg.Code(err), "23") || pg.Code(err) == pg.ReadOnly
+	return strings.HasPrefix(pg.Code(err), "23") || pg.Code(err) == pgerrcode.ReadOnlySQLTransaction
 }
 
 func (db *Database) origins() (origins []string) {

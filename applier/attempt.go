@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/model/change"
 	"satchel/internal/platform/pg"
 )
@@ -59,9 +61,9 @@ func (s *stream) apply(ctx context.Context, until change.Position) (bool, error)
 		case isViolation && count > 1:
 			s.caution, _ = s.caution.narrow(count)
 		case isViolation && !searching && until.IsZero():
-		case !isWrite || code == pg.Deadlock || code == pg.LockNotAvailable:
+		case !isWrite || code == pgerrcode.DeadlockDetected || code == pgerrcode.LockNotAvailable:
 			return false, err
-		case (code == pg.UniqueViolation || code == pg.ExclusionViolation) && refused.shape.entangled && !s.unfoldable[refused.shape.held.Table.OID]:
+		case (code == pgerrcode.UniqueViolation || code == pgerrcode.ExclusionViolation) && refused.shape.entangled && !s.unfoldable[refused.shape.held.Table.OID]:
 			// Rows trade unique values in this table, which takes their order.
 			s.unfoldable[refused.shape.held.Table.OID] = true
 		default:

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/change"
@@ -273,7 +274,7 @@ func TestDeferrableConstraintsAgreeWithPostgreSQL(t *testing.T) {
 		const rounds = 50
 		refusals := 0
 		for range rounds {
-			if w.compare("seat", w.randomChanges(random, "seat", strings.Split(c.values, "|"), 3), pg.UniqueViolation, pg.ExclusionViolation) {
+			if w.compare("seat", w.randomChanges(random, "seat", strings.Split(c.values, "|"), 3), pgerrcode.UniqueViolation, pgerrcode.ExclusionViolation) {
 				refusals++
 			}
 		}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
@@ -41,7 +43,7 @@ func (w write) fault(err error, origin string, txn change.Transaction) error {
 	if errors.Is(err, errNoRow) {
 		e.Cause += ", as the replica has diverged"
 		e.Remedy = fmt.Sprintf("run `satchel resync %s`, which first saves the rows that it replaces", s.name)
-	} else if pg.Code(err) == pg.LockNotAvailable {
+	} else if pg.Code(err) == pgerrcode.LockNotAvailable {
 		e.Remedy = "let the transaction that has locked the row or table here end (see pg_locks)"
 	}
 	return e

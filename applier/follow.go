@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
@@ -60,7 +62,7 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 			}
 			// A costly attempt must leave the database half of its time, and most if the failure lasts.
 			cost := time.Since(began)
-			if pg.Code(err) == pg.LockNotAvailable {
+			if pg.Code(err) == pgerrcode.LockNotAvailable {
 				cost = min(cost, 500*time.Millisecond)
 			}
 			lasted := time.Since(failingSince)
@@ -83,7 +85,7 @@ func retriable(err error) bool {
 // stumble shows a failure, once it is more than a wait. It returns an error if the session must end.
 func (s *stream) stumble(err error, lasted time.Duration, ended error) error {
 	code := pg.Code(err)
-	waiting := s.tangled.Load() || code == pg.LockNotAvailable || code == pg.Deadlock || code == pg.ForeignKeyViolation || errors.Is(err, errStale)
+	waiting := s.tangled.Load() || code == pgerrcode.LockNotAvailable || code == pgerrcode.DeadlockDetected || code == pgerrcode.ForeignKeyViolation || errors.Is(err, errStale)
 	if !waiting || lasted >= grace {
 		if s.gauge.report(err); s.copy != nil {
 			s.answer(s.copy.order, nil, err)

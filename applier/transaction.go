@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/change"
@@ -104,7 +105,7 @@ func (t *transaction) confirmShapes(ctx context.Context) error {
 		return nil
 	}
 	stale := result{done: func(_ int64, err error) error {
-		if code := pg.Code(err); code == pg.SerializationFailure || code == pg.UndefinedTable || code == pg.UndefinedSchema {
+		if code := pg.Code(err); code == pgerrcode.SerializationFailure || code == pgerrcode.UndefinedTable || code == pgerrcode.InvalidSchemaName {
 			return errStale
 		}
 		return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"satchel/internal/model/status"
@@ -40,7 +41,7 @@ func blameTriggers(err error) error {
 	if !isWrite || !isServer || !refused.shape.HasTriggers || !rowsRefused(err) {
 		return err
 	}
-	if server.Code == pg.ReadOnly {
+	if server.Code == pgerrcode.ReadOnlySQLTransaction {
 		refused.Cause += ": one of its triggers, or an action that this sets off, writes to a replica"
 		refused.Remedy = "delete or repoint the rows that the action reaches, at their primary, or change the trigger; " +
 			"a BEFORE trigger may set the columns of its own row. The stream then resumes by itself"
@@ -168,7 +169,7 @@ func (t *transaction) enforceKeys(ctx context.Context, tables []string) error {
 		}
 		var children []string
 		err := t.conn.QueryRow(ctx, `SELECT satchel_private.enforce_keys($1::text::oid)::text[]`, tables[i]).Scan(&children)
-		if pg.Code(err) == pg.LockNotAvailable {
+		if pg.Code(err) == pgerrcode.LockNotAvailable {
 			return &status.Fault{
 				Cause:  fmt.Sprintf("cannot have the keys of %s enforced for replica triggers, which takes a short lock", name),
 				Remedy: "let the transactions that have written to that table end (see pg_locks); the stream retries by itself", Err: err,

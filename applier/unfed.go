@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
@@ -158,7 +160,7 @@ const askLateEvery, askLateTimeout = 10 * time.Second, 3 * time.Second
 func (s *stream) orCopy(ctx context.Context, failure error) error {
 	refused, isRefusal := errors.AsType[*writeError](failure)
 	code := pg.Code(failure)
-	if !isRefusal || code == pg.LockNotAvailable || code == pg.Deadlock || s.copy != nil || time.Since(s.askedLate) < askLateEvery {
+	if !isRefusal || code == pgerrcode.LockNotAvailable || code == pgerrcode.DeadlockDetected || s.copy != nil || time.Since(s.askedLate) < askLateEvery {
 		return failure
 	}
 	s.askedLate = time.Now()

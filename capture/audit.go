@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/change"
@@ -102,7 +103,7 @@ func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *mark) (audited s
 		return "", nil
 	}
 	findings, next, err := schema.Audit(ctx, conn, scope)
-	for pg.Code(err) == pg.LockNotAvailable {
+	for pg.Code(err) == pgerrcode.LockNotAvailable {
 		findings, next, err = schema.Audit(ctx, conn, scope)
 	}
 	if err != nil {

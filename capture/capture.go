@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
@@ -100,8 +101,7 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 		return context.Cause(ctx)
 	}
 	// Before 18, a slot cannot get past a change that was made while the publication had another name.
-	const undefinedObject = "42704"
-	if errors.Is(err, ErrRewound) || pg.Code(err) == undefinedObject {
+	if errors.Is(err, ErrRewound) || pg.Code(err) == pgerrcode.UndefinedObject {
 		c.Outdate(start.head.Epoch)
 	}
 	return err
@@ -115,7 +115,7 @@ func (c *Capture) outlastShutdown(ctx context.Context, limit *confirmLimit) {
 		if err == nil {
 			pg.Close(conn)
 		}
-		if pg.Code(err) != pg.CannotConnectNow {
+		if pg.Code(err) != pgerrcode.CannotConnectNow {
 			return
 		}
 		limit.noteShutdown()

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/placement"
@@ -98,7 +99,7 @@ func oldSnapshot(t *testing.T, m *migrating) {
 	} {
 		execOn(t, old, begin)
 		hr.Exec(meanwhile)
-		if _, err := old.Exec(testbed.Context(t), stale); testdb.SQLState(err) != pg.SerializationFailure {
+		if _, err := old.Exec(testbed.Context(t), stale); testdb.SQLState(err) != pgerrcode.SerializationFailure {
 			t.Errorf("%s: want a serialization failure, got %v", stale, err)
 		}
 		execOn(t, old, "ROLLBACK")

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/platform/endpoint"
 	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
@@ -15,8 +17,8 @@ import (
 )
 
 const (
-	codeDeadlock = "40P01"
-	codeLimit    = "54000"
+	codeDeadlock = pgerrcode.DeadlockDetected
+	codeLimit    = pgerrcode.ProgramLimitExceeded
 	// withdrawalLead is how long an error waits for its claim to be gone.
 	withdrawalLead = 200 * time.Millisecond
 	// busyChecks bounds how many holders in a row one try asks after.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -96,8 +97,8 @@ func tryReplication(ctx context.Context, url string) []Finding {
 		defer pg.Close(conn)
 		err = conn.PgConn().Exec(ctx, "IDENTIFY_SYSTEM").Close()
 	}
-	const tooManyConnections = "53300" // senders were counted already, and the node may hold them itself
-	if err == nil || pg.Code(err) == tooManyConnections {
+	// Senders were counted already, and the node may hold them itself.
+	if err == nil || pg.Code(err) == pgerrcode.TooManyConnections {
 		return nil
 	}
 	return []Finding{{
@@ -111,15 +112,15 @@ func tryReplication(ctx context.Context, url string) []Finding {
 func Unreachable(err error) Finding {
 	remedy := "start the server, or correct the host and port in [databases]"
 	switch pg.Code(err) {
-	case "28000":
+	case pgerrcode.InvalidAuthorizationSpecification:
 		remedy = "name a superuser that exists, and allow it in pg_hba.conf; with peer authentication, run as its system user"
-	case "28P01":
+	case pgerrcode.InvalidPassword:
 		remedy = "put the right password in ~/.pgpass of the node's user, or in the connection string"
-	case "3D000":
+	case pgerrcode.InvalidCatalogName:
 		remedy = "create the database, or correct its name in [databases]"
-	case "42501":
+	case pgerrcode.InsufficientPrivilege:
 		remedy = "connect as a superuser"
-	case "53300":
+	case pgerrcode.TooManyConnections:
 		remedy = "raise max_connections, or end idle sessions"
 	}
 	if errors.Is(err, pg.ErrBadURL) {

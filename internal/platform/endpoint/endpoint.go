@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/platform/pg"
 )
 
@@ -37,9 +39,9 @@ func (e *Error) Error() string { return e.Message }
 
 // The SQLSTATEs that the endpoint itself raises.
 const (
-	CodeTimeout     = "55P03"
-	CodeUnavailable = "55000"
-	CodeBadArgument = "22023"
+	CodeTimeout     = pgerrcode.LockNotAvailable
+	CodeUnavailable = pgerrcode.ObjectNotInPrerequisiteState
+	CodeBadArgument = pgerrcode.InvalidParameterValue
 )
 
 type handler func(ctx context.Context, database string, arguments json.RawMessage) (string, error)

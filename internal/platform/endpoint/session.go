@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
@@ -33,7 +34,7 @@ func (s *Server) serve(ctx context.Context, conn net.Conn) {
 	_ = conn.SetDeadline(time.Now().Add(loginTimeout)) // a broken connection shows at the read
 	c, err := s.login(wire)
 	if err != nil {
-		refuse(wire, "28P01", errLogin)
+		refuse(wire, pgerrcode.InvalidPassword, errLogin)
 		return
 	}
 	_ = conn.SetDeadline(time.Time{})
@@ -52,7 +53,7 @@ func (s *Server) serve(ctx context.Context, conn net.Conn) {
 			reply, err := s.answer(ctx, c, query)
 			_ = conn.SetWriteDeadline(time.Now().Add(writeTimeout))
 			if err != nil {
-				refuse(wire, "28000", err)
+				refuse(wire, pgerrcode.InvalidAuthorizationSpecification, err)
 				return
 			}
 			if ctx.Err() != nil || sendRow(wire, reply) != nil {

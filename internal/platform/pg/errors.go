@@ -6,6 +6,7 @@ import (
 	"net"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
@@ -34,20 +35,6 @@ func Hint(err error) string {
 	return ""
 }
 
-// The SQLSTATEs that Satchel acts on.
-const (
-	ForeignKeyViolation  = "23503"
-	UniqueViolation      = "23505"
-	ExclusionViolation   = "23P01"
-	ReadOnly             = "25006"
-	SerializationFailure = "40001"
-	Deadlock             = "40P01"
-	UndefinedTable       = "42P01"
-	UndefinedSchema      = "3F000"
-	LockNotAvailable     = "55P03"
-	CannotConnectNow     = "57P03"
-)
-
 // Unreachable reports whether err says that the server is gone or going, rather
 // than that it refused a statement.
 func Unreachable(err error) bool {
@@ -55,7 +42,7 @@ func Unreachable(err error) bool {
 		return true
 	}
 	if code := Code(err); code != "" {
-		return strings.HasPrefix(code, "08") || strings.HasPrefix(code, "57P")
+		return pgerrcode.IsConnectionException(code) || strings.HasPrefix(code, "57P")
 	}
 	_, network := errors.AsType[*net.OpError](err)
 	return network || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed)

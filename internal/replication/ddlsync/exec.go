@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
@@ -137,7 +139,7 @@ func (s statement) fault(err error) error {
 		Remedy: cmp.Or(s.remedy, "clear what stands in the way of this statement, and the stream resumes by itself: "+forDBA(s.sql, s.operators)+";"),
 	}
 	switch {
-	case code == pg.LockNotAvailable || code == pg.Deadlock:
+	case code == pgerrcode.LockNotAvailable || code == pgerrcode.DeadlockDetected:
 		f.Remedy = "let the transactions that use the table end (see pg_locks); readers are not held up meanwhile"
 	case isUntrustedOperator(err):
 		f.Remedy = pg.Hint(err)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/catalog"
@@ -185,5 +186,5 @@ func (g Generated) sameExpression(ctx context.Context, conn *pgx.Conn, expressio
 func isUnreadable(err error) bool {
 	const syntaxOrName, dataException = "42", "22"
 	code := pg.Code(err)
-	return strings.HasPrefix(code, syntaxOrName) || strings.HasPrefix(code, dataException) || code == pg.UndefinedSchema
+	return strings.HasPrefix(code, syntaxOrName) || strings.HasPrefix(code, dataException) || code == pgerrcode.InvalidSchemaName
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/model/catalog"
 	"satchel/internal/platform/pg"
 )
@@ -102,9 +104,9 @@ func (c *Change) chooseStandIn(ctx context.Context, t *target, now catalog.Colum
 	if _, err := c.Conn.Exec(ctx, "SAVEPOINT stand_in"); err != nil {
 		return "", err
 	}
-	const invalidParameter, invalidDefinition, notSupported, syntaxError = "22023", "42P17", "0A000", "42601"
+	lacksLocale := []string{pgerrcode.InvalidParameterValue, pgerrcode.InvalidObjectDefinition, pgerrcode.FeatureNotSupported, pgerrcode.SyntaxError}
 	err := c.exec(ctx, statement{sql: collation.create(), about: t.name(), quiet: true})
-	if slices.Contains([]string{invalidParameter, invalidDefinition, notSupported, syntaxError}, pg.Code(err)) { // this server lacks the locale
+	if slices.Contains(lacksLocale, pg.Code(err)) {
 		_, err = c.Conn.Exec(ctx, "ROLLBACK TO stand_in; RELEASE stand_in")
 		return "", err
 	}

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -56,7 +57,7 @@ func (s *snapshot) read(ctx context.Context, source digest.Source, f func(*pgcon
 	if err == nil {
 		err = f(conn.PgConn())
 	}
-	if pg.Code(err) == pg.LockNotAvailable {
+	if pg.Code(err) == pgerrcode.LockNotAvailable {
 		return errMoved
 	}
 	return err
@@ -91,7 +92,7 @@ func (s *snapshot) survey(ctx context.Context, t *catalog.Table) (rows int64, bi
 func (s *snapshot) hold(ctx context.Context, t *catalog.Table) error {
 	// The time-out is below PostgreSQL's for deadlocks, so a migration is never the one to lose.
 	_, err := s.conn.Exec(ctx, fmt.Sprintf(`SAVEPOINT held; SET LOCAL lock_timeout = '500ms'; LOCK TABLE ONLY %s IN ACCESS SHARE MODE`, t.SQL()))
-	if code := pg.Code(err); code == pg.LockNotAvailable || code == pg.UndefinedTable || code == pg.UndefinedSchema {
+	if code := pg.Code(err); code == pgerrcode.LockNotAvailable || code == pgerrcode.UndefinedTable || code == pgerrcode.InvalidSchemaName {
 		return errMoved
 	} else if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/catalog"
@@ -54,7 +55,7 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 	// A replica may ask for a table because its rows did not fit its description.
 	if len(request.Want) > 0 && continues {
 		_, err := r.DB.Exec(ctx, `SELECT set_config('lock_timeout', '250ms', true), satchel_private.refresh($1)`, request.Want)
-		if pg.Code(err) == pg.LockNotAvailable {
+		if pg.Code(err) == pgerrcode.LockNotAvailable {
 			return errMoved
 		} else if err != nil {
 			return err

@@ -17,12 +17,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/admin/control"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/endpoint"
 	"satchel/internal/platform/peer"
-	"satchel/internal/platform/pg"
 )
 
 // Options is what a Service needs of its node.
@@ -90,7 +91,7 @@ func (s *Service) confirm(ctx context.Context, database string, a attempt) (stri
 		return "", &endpoint.Error{Code: endpoint.CodeUnavailable, Message: fmt.Sprintf("cannot delete from %s: %v", a.Table, err),
 			Hint: "Nothing was deleted. Try again once `satchel status` shows every site."}
 	} else if err := refusal(a.Table, found); err != nil {
-		return "", &endpoint.Error{Code: pg.ForeignKeyViolation, Message: err.Error(),
+		return "", &endpoint.Error{Code: pgerrcode.ForeignKeyViolation, Message: err.Error(),
 			Hint: "Delete or repoint those rows where they are written, or run `satchel delete --cascade`."}
 	}
 	return "", nil

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -146,7 +147,7 @@ func (st *statement) write(ctx context.Context, each func([]*string) error) erro
 		return refusedError{"rows that reference each other in a circle lie in tables with different owners; repoint one of them first"}
 	}
 	err = st.run(ctx, runners[0], each)
-	if server, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(server.Code, "23") || strings.HasPrefix(server.Code, "P0") || server.Code == pg.ReadOnly) {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(server.Code, "23") || strings.HasPrefix(server.Code, "P0") || server.Code == pgerrcode.ReadOnlySQLTransaction) {
 		return refusedError{server.Message} // its detail quotes rows
 	} else if err != nil {
 		return err

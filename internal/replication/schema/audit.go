@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/placement"
@@ -120,9 +121,8 @@ func listFindings(ctx context.Context, conn *pgx.Conn, scope Scope) (findings []
 func requireOrigin(ctx context.Context, db pg.Querier) error {
 	var isOrigin bool
 	err := db.QueryRow(ctx, `SELECT satchel_private.is_origin()`).Scan(&isOrigin)
-	const undefinedFunction = "42883"
 	code := pg.Code(err)
-	dismantled := code == undefinedFunction || code == pg.UndefinedTable || code == pg.UndefinedSchema
+	dismantled := code == pgerrcode.UndefinedFunction || code == pgerrcode.UndefinedTable || code == pgerrcode.InvalidSchemaName
 	if dismantled || err == nil && !isOrigin {
 		return &status.Fault{Err: ErrReplaced, Cause: ErrReplaced.Error(), Remedy: "wait a moment; the node prepares it again"}
 	}

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/placement"
@@ -58,7 +59,7 @@ func Installed(ctx context.Context, db pg.Querier, name string) (bool, error) {
 func Claim(ctx context.Context, conn *pgx.Conn) error {
 	// A node that was just killed may hold the lock for another moment.
 	_, err := conn.Exec(ctx, `SET LOCAL lock_timeout = '2s'; SELECT pg_advisory_lock(hashtext('satchel'), hashtext('node'))`)
-	if pg.Code(err) == pg.LockNotAvailable {
+	if pg.Code(err) == pgerrcode.LockNotAvailable {
 		return &status.Fault{
 			Cause:  "another Satchel node is using this database",
 			Remedy: "stop that node, or take the database out of one of the two files; pg_locks shows who holds the advisory lock",
@@ -108,7 +109,7 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 			ON CONFLICT (name) DO UPDATE SET version = excluded.version, install = excluded.install`, name, Version)
 		return err
 	})
-	if pg.Code(err) == pg.LockNotAvailable {
+	if pg.Code(err) == pgerrcode.LockNotAvailable {
 		return &status.Fault{
 			Cause:  "the satchel schemas cannot be updated while a dump or a migration is using them",
 			Remedy: "let that end (pg_locks shows who has locks in satchel_private); the node tries again by itself",

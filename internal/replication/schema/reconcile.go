@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/placement"
@@ -91,7 +92,7 @@ func tableFault(cause string, err error) *status.Fault {
 	fault := &status.Fault{Cause: cause, Detail: pg.Explain(err), Remedy: "mend what PostgreSQL names; Satchel keeps trying", Err: err}
 	if hint := pg.Hint(err); hint != "" {
 		fault.Remedy = hint
-	} else if pg.Code(err) == pg.LockNotAvailable {
+	} else if pg.Code(err) == pgerrcode.LockNotAvailable {
 		fault.Remedy = "let the transaction that uses it end (see pg_locks); Satchel keeps trying"
 	}
 	return fault

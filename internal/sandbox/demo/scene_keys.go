@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/model/status"
 )
 
@@ -33,7 +35,7 @@ func deleteSafely(ctx context.Context, s *stage) error {
 			return err
 		}
 	}
-	if err := s.refused(ctx, s.hr, `SELECT satchel.delete('person', '{"id": 601}')`, "23503", "library"); err != nil {
+	if err := s.refused(ctx, s.hr, `SELECT satchel.delete('person', '{"id": 601}')`, pgerrcode.ForeignKeyViolation, "library"); err != nil {
 		return err
 	}
 	if err := s.command(ctx, s.finance, 0, "delete", "--cascade", "public.person", "id=601"); err != nil {
