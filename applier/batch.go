@@ -6,9 +6,9 @@ import (
 	"errors"
 	"maps"
 
-	"satchel/internal/admin/control"
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
+	"satchel/internal/model/status"
 	"satchel/internal/replication/ddlsync"
 )
 
@@ -40,7 +40,7 @@ type batch struct {
 	// pending is the copy that the batch must begin with, until it has.
 	pending *tableCopy
 	copied  bool
-	repairs []control.Repair
+	repairs []status.Repair
 	saved   *savedRows
 }
 

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 
-	"satchel/internal/admin/control"
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
@@ -81,7 +80,7 @@ type loading struct {
 	fresh []string
 	// stashed is set if the table was emptied, and the values of its own columns wait to return.
 	stashed bool
-	outcome control.Repair
+	outcome status.Repair
 	// observer has noted the keys that were removed.
 	observer *observer
 }
@@ -99,7 +98,7 @@ func (b *batch) loadTables(ctx context.Context, c *tableCopy, reshaping *ddlsync
 		} else if all[t.Table.OID] = held; t.Table.Partitioned() {
 			continue
 		}
-		l := &loading{batch: b, Copied: t, source: c, adopted: adopted || c.Unrelated, outcome: control.Repair{Origin: b.origin, Replica: b.db.Name, Table: t.Table.String()}}
+		l := &loading{batch: b, Copied: t, source: c, adopted: adopted || c.Unrelated, outcome: status.Repair{Origin: b.origin, Replica: b.db.Name, Table: t.Table.String()}}
 		l.fresh = slices.DeleteFunc(catalog.Names(t.Table.Columns), func(name string) bool { return !reshaping.Added(t.Table.OID, name) })
 		l.stashed = reshaping.Stashed(t.Table.OID)
 		loads = append(loads, l)

@@ -18,7 +18,7 @@ type resyncOrder struct {
 	tables Selection
 	done   chan struct{}
 	// These are set before done is closed.
-	repairs []control.Repair
+	repairs []status.Repair
 	err     error
 }
 
@@ -36,7 +36,7 @@ func (s *stream) currentOrder() *resyncOrder {
 	return s.order
 }
 
-func (s *stream) answer(order *resyncOrder, repairs []control.Repair, err error) {
+func (s *stream) answer(order *resyncOrder, repairs []status.Repair, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if order != nil && s.order == order {
@@ -46,7 +46,7 @@ func (s *stream) answer(order *resyncOrder, repairs []control.Repair, err error)
 }
 
 // Resync makes the selected tables equal to their primaries.
-func (db *Database) Resync(ctx context.Context, request control.ResyncRequest, watch control.Watcher) (repairs []control.Repair, err error) {
+func (db *Database) Resync(ctx context.Context, request control.ResyncRequest, watch status.Watcher) (repairs []status.Repair, err error) {
 	for _, s := range db.list() {
 		if (request.Origin == "" || request.Origin == s.origin) && s.selects(request.Tables) {
 			done, failed := s.resync(ctx, request.Tables, watch)
@@ -59,7 +59,7 @@ func (db *Database) Resync(ctx context.Context, request control.ResyncRequest, w
 // offlinePatience is how long a command waits for an origin that does not answer.
 const offlinePatience = 10 * time.Second
 
-func (s *stream) resync(ctx context.Context, tables Selection, watch control.Watcher) ([]control.Repair, error) {
+func (s *stream) resync(ctx context.Context, tables Selection, watch status.Watcher) ([]status.Repair, error) {
 	order := &resyncOrder{id: rand.Text(), tables: tables, done: make(chan struct{})}
 	s.mu.Lock()
 	busy := s.order != nil

@@ -24,7 +24,7 @@ import (
 const maxPause = 20 * time.Second
 
 // Verify compares the selected tables with their primaries.
-func (db *Database) Verify(ctx context.Context, request control.VerifyRequest, watch control.Watcher) (all []control.Comparison, err error) {
+func (db *Database) Verify(ctx context.Context, request control.VerifyRequest, watch status.Watcher) (all []status.Comparison, err error) {
 	for _, s := range db.list() {
 		if !s.selects(request.Tables) {
 			continue
@@ -41,14 +41,14 @@ func (db *Database) Verify(ctx context.Context, request control.VerifyRequest, w
 	return all, err
 }
 
-func (s *stream) verify(ctx context.Context, request control.VerifyRequest, watch control.Watcher) ([]control.Comparison, error) {
-	var repairs []control.Repair
+func (s *stream) verify(ctx context.Context, request control.VerifyRequest, watch status.Watcher) ([]status.Comparison, error) {
+	var repairs []status.Repair
 	repair := func(tables Selection) error {
 		done, err := s.resync(ctx, tables, watch)
 		repairs = append(repairs, done...)
 		return err
 	}
-	var found []control.Comparison
+	var found []status.Comparison
 	var err error
 	for tried := map[string]bool{}; ; {
 		found, err = s.compare(ctx, request.Tables, watch)
@@ -72,7 +72,7 @@ func (s *stream) verify(ctx context.Context, request control.VerifyRequest, watc
 		err = repair(differing)
 	}
 	for i := range found {
-		if at := slices.IndexFunc(repairs, func(r control.Repair) bool { return r.Table == found[i].Table }); at >= 0 {
+		if at := slices.IndexFunc(repairs, func(r status.Repair) bool { return r.Table == found[i].Table }); at >= 0 {
 			found[i].Repair = &repairs[at]
 		}
 	}
@@ -86,7 +86,7 @@ type comparison struct {
 	held ddlsync.Holdings
 }
 
-func (s *stream) compare(ctx context.Context, tables Selection, watch control.Watcher) (found []control.Comparison, _ error) {
+func (s *stream) compare(ctx context.Context, tables Selection, watch status.Watcher) (found []status.Comparison, _ error) {
 	watch(status.Progress{Step: s.db.Name + ": catching up with " + s.origin})
 	if err := s.settled(ctx, watch); err != nil {
 		return nil, err
@@ -116,7 +116,7 @@ func (s *stream) compare(ctx context.Context, tables Selection, watch control.Wa
 	slices.SortFunc(selected, func(a, b *ddlsync.Held) int { return cmp.Compare(a.Table.String(), b.Table.String()) })
 	for i, h := range selected {
 		watch(status.Progress{Step: s.db.Name + ": comparing with " + s.origin, Done: int64(i), Total: int64(len(selected))})
-		result := control.Comparison{Origin: s.origin, Replica: s.db.Name, Table: h.Table.String()}
+		result := status.Comparison{Origin: s.origin, Replica: s.db.Name, Table: h.Table.String()}
 		if err := c.table(ctx, h, &result); err != nil {
 			return found, fmt.Errorf("%s: %w", result.Table, err)
 		}
@@ -128,7 +128,7 @@ func (s *stream) compare(ctx context.Context, tables Selection, watch control.Wa
 var errSlowSnapshot = errors.New("no common position was reached in time, as a large transaction is under way or a foreign key is waiting; try again")
 
 // settled waits for the stream to catch up, so that it need stand still only briefly.
-func (s *stream) settled(ctx context.Context, watch control.Watcher) error {
+func (s *stream) settled(ctx context.Context, watch status.Watcher) error {
 	for fine := time.Now(); ; {
 		brief, cancel := context.WithTimeout(ctx, time.Second)
 		err := s.watching(watch, func() error { return s.wait(brief) })
@@ -204,14 +204,14 @@ func (s *stream) applyThrough(ctx context.Context, at change.Position) error {
 	}
 }
 
-func (c *comparison) table(ctx context.Context, h *ddlsync.Held, result *control.Comparison) error {
+func (c *comparison) table(ctx context.Context, h *ddlsync.Held, result *status.Comparison) error {
 	here, err := c.hold(ctx, h)
 	if err != nil {
 		return err
 	}
 	source, missing := localSource(digest.Whole(&h.Table), h, here)
 	for _, name := range missing {
-		result.Differences = append(result.Differences, control.Difference{Key: "column " + name, Kind: control.Missing})
+		result.Differences = append(result.Differences, status.Difference{Key: "column " + name, Kind: status.Missing})
 	}
 	if len(missing) == 0 {
 		if err := c.rows(ctx, h, here, source, result); err != nil {
@@ -222,7 +222,7 @@ func (c *comparison) table(ctx context.Context, h *ddlsync.Held, result *control
 	return err
 }
 
-func (c *comparison) rows(ctx context.Context, h *ddlsync.Held, here *catalog.Table, source digest.Source, result *control.Comparison) error {
+func (c *comparison) rows(ctx context.Context, h *ddlsync.Held, here *catalog.Table, source digest.Source, result *status.Comparison) error {
 	sums := func() (digest.Answer, error) { return source.Sums(ctx, c.conn.PgConn()) }
 	ours, theirs, err := c.ask(wire.Question{OID: h.Table.OID, Generated: source.Generated}, sums)
 	if err == nil && source.Generated && !theirs.Generated { // the origin's release cannot read them

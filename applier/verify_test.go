@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"satchel/internal/admin/control"
+	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/ddlsync"
@@ -44,7 +44,7 @@ func TestComparingWithTheFirstReleaseRaisesNoAlarm(t *testing.T) {
 	_, err = conn.Exec(ctx, `BEGIN`)
 	testdb.Must(t, err)
 	c := comparison{conversation: &conversation{in: bufio.NewReader(in), out: out}, conn: conn}
-	var result control.Comparison
+	var result status.Comparison
 	testdb.Must(t, c.table(ctx, &ddlsync.Held{Local: table.OID, Table: *table}, &result))
 	testdb.Must(t, origin.Wait())
 	if result.Differs() || result.Rows != 2 {

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"satchel/internal/admin/control"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
@@ -17,7 +16,7 @@ import (
 )
 
 // Wait returns once the database holds all that its origins had committed at the call.
-func (db *Database) Wait(ctx context.Context, watch control.Watcher) error {
+func (db *Database) Wait(ctx context.Context, watch status.Watcher) error {
 	streams := db.list()
 	errs := make([]error, len(streams))
 	var waiting sync.WaitGroup
@@ -79,7 +78,7 @@ func (s *stream) explain(err error) error {
 }
 
 // watching shows the progress of the stream's copies while f runs.
-func (s *stream) watching(watch control.Watcher, f func() error) error {
+func (s *stream) watching(watch status.Watcher, f func() error) error {
 	done := make(chan struct{})
 	var watcher sync.WaitGroup
 	defer watcher.Wait()

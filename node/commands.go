@@ -9,6 +9,7 @@ import (
 
 	"satchel/applier"
 	"satchel/internal/admin/control"
+	"satchel/internal/model/status"
 )
 
 // sorted returns the databases by name.
@@ -21,7 +22,7 @@ func (n *node) sorted() []*database {
 }
 
 // Wait implements control.Node.
-func (n *node) Wait(ctx context.Context, watch control.Watcher) error {
+func (n *node) Wait(ctx context.Context, watch status.Watcher) error {
 	databases := n.sorted()
 	errs := make([]error, len(databases))
 	var waiting sync.WaitGroup
@@ -37,7 +38,7 @@ func (n *node) Wait(ctx context.Context, watch control.Watcher) error {
 }
 
 // Verify implements control.Node.
-func (n *node) Verify(ctx context.Context, request control.VerifyRequest, watch control.Watcher) (all []control.Comparison, err error) {
+func (n *node) Verify(ctx context.Context, request control.VerifyRequest, watch status.Watcher) (all []status.Comparison, err error) {
 	for _, db := range n.sorted() {
 		found, failed := db.applier.Verify(ctx, request, watch)
 		all, err = append(all, found...), errors.Join(err, failed)
@@ -49,7 +50,7 @@ func (n *node) Verify(ctx context.Context, request control.VerifyRequest, watch 
 }
 
 // Resync implements control.Node.
-func (n *node) Resync(ctx context.Context, request control.ResyncRequest, watch control.Watcher) (all []control.Repair, err error) {
+func (n *node) Resync(ctx context.Context, request control.ResyncRequest, watch status.Watcher) (all []status.Repair, err error) {
 	c := n.currentConfig()
 	feeds := func(database string) bool { return slices.Contains(c.Tables.Origins(database), request.Origin) }
 	if request.Origin != "" && !slices.ContainsFunc(c.DatabaseNames(), feeds) {

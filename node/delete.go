@@ -7,6 +7,7 @@ import (
 	"satchel/internal/admin/config"
 	"satchel/internal/admin/control"
 	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
 	"satchel/internal/replication/safedelete"
 )
 
@@ -20,6 +21,6 @@ func (n *node) startDeletes(c *config.Config) {
 }
 
 // Delete implements control.Node.
-func (n *node) Delete(ctx context.Context, request control.DeleteRequest, watch control.Watcher) (control.Deletion, error) {
+func (n *node) Delete(ctx context.Context, request control.DeleteRequest, watch status.Watcher) (control.Deletion, error) {
 	return n.deletes.Delete(ctx, request, watch)
 }

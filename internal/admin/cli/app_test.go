@@ -51,25 +51,25 @@ func (scriptedNode) BreakLock(_ context.Context, key string) error {
 	return fmt.Errorf("nobody holds %s", key)
 }
 
-func (scriptedNode) Wait(ctx context.Context, watch control.Watcher) error {
+func (scriptedNode) Wait(ctx context.Context, watch status.Watcher) error {
 	watch(status.Progress{Step: "copying", Done: 1, Total: 2})
 	<-ctx.Done()
 	return errors.New("hr is behind")
 }
 
-func (scriptedNode) Verify(_ context.Context, r control.VerifyRequest, _ control.Watcher) ([]control.Comparison, error) {
-	c := control.Comparison{Origin: "hr", Replica: "lib", Table: r.Tables[0], Rows: 1200}
+func (scriptedNode) Verify(_ context.Context, r control.VerifyRequest, _ status.Watcher) ([]status.Comparison, error) {
+	c := status.Comparison{Origin: "hr", Replica: "lib", Table: r.Tables[0], Rows: 1200}
 	if c.Table == "s.bad" {
-		c.Differences = []control.Difference{{Key: "(id)=(7)", Kind: control.Extra}}
+		c.Differences = []status.Difference{{Key: "(id)=(7)", Kind: status.Extra}}
 	}
 	if r.Repair {
-		c.Repair = &control.Repair{Removed: 1, SavedTo: "/saved.csv"}
+		c.Repair = &status.Repair{Removed: 1, SavedTo: "/saved.csv"}
 	}
-	return []control.Comparison{c}, nil
+	return []status.Comparison{c}, nil
 }
 
-func (scriptedNode) Resync(_ context.Context, r control.ResyncRequest, _ control.Watcher) ([]control.Repair, error) {
-	return []control.Repair{{Origin: r.Origin, Replica: "lib", Table: "s.t", Added: 2}}, errors.New("the link was cut")
+func (scriptedNode) Resync(_ context.Context, r control.ResyncRequest, _ status.Watcher) ([]status.Repair, error) {
+	return []status.Repair{{Origin: r.Origin, Replica: "lib", Table: "s.t", Added: 2}}, errors.New("the link was cut")
 }
 
 // serveScript makes a folder with the node's file and socket the current one.

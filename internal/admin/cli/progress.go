@@ -9,12 +9,11 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"satchel/internal/admin/control"
 	"satchel/internal/model/status"
 )
 
 // showProgress draws a bar if w is a terminal. The second result wipes it.
-func showProgress(w io.Writer) (control.Watcher, func()) {
+func showProgress(w io.Writer) (status.Watcher, func()) {
 	if file, ok := w.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
 		return func(status.Progress) {}, func() {}
 	}

@@ -6,9 +6,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"satchel/internal/admin/control"
+	"satchel/internal/model/status"
 )
 
-func describeRepair(r control.Repair) string {
+func describeRepair(r status.Repair) string {
 	text := fmt.Sprintf("%s removed, %s added", count(r.Removed, "row"), count(r.Added, "row"))
 	if r.SavedTo != "" {
 		text += "; what was removed is saved in " + r.SavedTo

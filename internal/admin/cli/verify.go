@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"satchel/internal/admin/control"
+	"satchel/internal/model/status"
 )
 
 const tableArguments = "Each TABLE is schema.table, as the catalog stores it; without any, all replicas are meant."
@@ -41,7 +42,7 @@ func verifyCommand() *cli.Command {
 }
 
 // printComparisons returns how many tables still differ.
-func printComparisons(w io.Writer, comparisons []control.Comparison) (left int) {
+func printComparisons(w io.Writer, comparisons []status.Comparison) (left int) {
 	for _, c := range comparisons {
 		where := fmt.Sprintf("%s (%s -> %s)", c.Table, c.Origin, c.Replica)
 		if !c.Differs() && c.Repair == nil {

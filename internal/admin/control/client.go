@@ -10,6 +10,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"satchel/internal/model/status"
 )
 
 // grace is how long after its deadline a caller waits for the node's explanation.
@@ -26,7 +28,7 @@ func Dial(dataDir string) Node {
 	}}
 }
 
-func (m method[Req, Res]) call(ctx context.Context, c client, argument Req, watch Watcher) (Res, error) {
+func (m method[Req, Res]) call(ctx context.Context, c client, argument Req, watch status.Watcher) (Res, error) {
 	req := request[Req]{Argument: argument}
 	req.Deadline, _ = ctx.Deadline()
 	patient, cancel := withGrace(ctx)
@@ -89,7 +91,7 @@ func post[Req any](ctx context.Context, c client, path string, message request[R
 	return nil, fmt.Errorf("the node refused the command: %s", bytes.TrimSpace(reason))
 }
 
-func readFrames[Res any](body io.Reader, watch Watcher) (frame[Res], error) {
+func readFrames[Res any](body io.Reader, watch status.Watcher) (frame[Res], error) {
 	in := json.NewDecoder(body)
 	for {
 		var f frame[Res]

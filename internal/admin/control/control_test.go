@@ -32,20 +32,20 @@ func (echoNode) Status(context.Context, bool) (status.Report, error) {
 	return status.Report{Node: "north"}, nil
 }
 
-func (n echoNode) Wait(ctx context.Context, watch Watcher) error {
+func (n echoNode) Wait(ctx context.Context, watch status.Watcher) error {
 	watch(status.Progress{Step: "waiting"})
 	<-ctx.Done()
 	n.waitEnded <- ctx.Err()
 	return errors.New("hr is behind")
 }
 
-func (echoNode) Verify(_ context.Context, request VerifyRequest, watch Watcher) ([]Comparison, error) {
+func (echoNode) Verify(_ context.Context, request VerifyRequest, watch status.Watcher) ([]status.Comparison, error) {
 	var steps sync.WaitGroup
 	for range 4 {
 		steps.Go(func() { watch(status.Progress{Step: "comparing", Done: 1, Total: 2}) })
 	}
 	steps.Wait()
-	return []Comparison{{Table: request.Tables[0]}}, errors.New("the link was cut")
+	return []status.Comparison{{Table: request.Tables[0]}}, errors.New("the link was cut")
 }
 
 func (echoNode) Forget(_ context.Context, name string) error { return errors.New("no " + name) }
@@ -80,7 +80,7 @@ func TestResultProgressAndErrorAllArrive(t *testing.T) {
 	steps := 0
 	got, err := Dial(dir).Verify(t.Context(), VerifyRequest{Tables: []string{"s.\"t\n"}}, func(status.Progress) { steps++ })
 	requireError(t, err, "the link was cut")
-	if steps != 4 || !reflect.DeepEqual(got, []Comparison{{Table: "s.\"t\n"}}) {
+	if steps != 4 || !reflect.DeepEqual(got, []status.Comparison{{Table: "s.\"t\n"}}) {
 		t.Fatalf("%d steps and %+v", steps, got)
 	}
 	requireError(t, Dial(dir).Forget(t.Context(), "south"), "no south")
@@ -150,7 +150,7 @@ func FuzzFrames(f *testing.F) {
 	f.Add(`{"progress":{"step":"a"}}` + "\n" + `{"result":[{"table":"t"}],"error":"e"}`)
 	f.Add(`{"progress":{"step":"a"}}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		if last, err := readFrames[[]Comparison](strings.NewReader(text), nil); err == nil && last.Progress != nil {
+		if last, err := readFrames[[]status.Comparison](strings.NewReader(text), nil); err == nil && last.Progress != nil {
 			t.Fatal("progress was taken for the outcome")
 		}
 	})

@@ -12,8 +12,8 @@ import (
 var (
 	statusMethod    = method[bool, status.Report]("status")
 	waitMethod      = method[nothing, nothing]("wait")
-	verifyMethod    = method[VerifyRequest, []Comparison]("verify")
-	resyncMethod    = method[ResyncRequest, []Repair]("resync")
+	verifyMethod    = method[VerifyRequest, []status.Comparison]("verify")
+	resyncMethod    = method[ResyncRequest, []status.Repair]("resync")
 	deleteMethod    = method[DeleteRequest, Deletion]("delete")
 	locksMethod     = method[nothing, []status.Lock]("locks")
 	breakLockMethod = method[string, nothing]("break-lock")
@@ -24,22 +24,22 @@ type nothing struct{}
 
 func routes(node Node) http.Handler {
 	mux := http.NewServeMux()
-	statusMethod.serve(mux, func(ctx context.Context, withTables bool, _ Watcher) (status.Report, error) {
+	statusMethod.serve(mux, func(ctx context.Context, withTables bool, _ status.Watcher) (status.Report, error) {
 		return node.Status(ctx, withTables)
 	})
-	waitMethod.serve(mux, func(ctx context.Context, _ nothing, watch Watcher) (nothing, error) {
+	waitMethod.serve(mux, func(ctx context.Context, _ nothing, watch status.Watcher) (nothing, error) {
 		return nothing{}, node.Wait(ctx, watch)
 	})
 	verifyMethod.serve(mux, node.Verify)
 	resyncMethod.serve(mux, node.Resync)
 	deleteMethod.serve(mux, node.Delete)
-	locksMethod.serve(mux, func(ctx context.Context, _ nothing, _ Watcher) ([]status.Lock, error) {
+	locksMethod.serve(mux, func(ctx context.Context, _ nothing, _ status.Watcher) ([]status.Lock, error) {
 		return node.Locks(ctx)
 	})
-	breakLockMethod.serve(mux, func(ctx context.Context, key string, _ Watcher) (nothing, error) {
+	breakLockMethod.serve(mux, func(ctx context.Context, key string, _ status.Watcher) (nothing, error) {
 		return nothing{}, node.BreakLock(ctx, key)
 	})
-	forgetMethod.serve(mux, func(ctx context.Context, name string, _ Watcher) (nothing, error) {
+	forgetMethod.serve(mux, func(ctx context.Context, name string, _ status.Watcher) (nothing, error) {
 		return nothing{}, node.Forget(ctx, name)
 	})
 	return mux
@@ -49,20 +49,20 @@ func (c client) Status(ctx context.Context, withTables bool) (status.Report, err
 	return statusMethod.call(ctx, c, withTables, nil)
 }
 
-func (c client) Wait(ctx context.Context, watch Watcher) error {
+func (c client) Wait(ctx context.Context, watch status.Watcher) error {
 	_, err := waitMethod.call(ctx, c, nothing{}, watch)
 	return err
 }
 
-func (c client) Verify(ctx context.Context, request VerifyRequest, watch Watcher) ([]Comparison, error) {
+func (c client) Verify(ctx context.Context, request VerifyRequest, watch status.Watcher) ([]status.Comparison, error) {
 	return verifyMethod.call(ctx, c, request, watch)
 }
 
-func (c client) Resync(ctx context.Context, request ResyncRequest, watch Watcher) ([]Repair, error) {
+func (c client) Resync(ctx context.Context, request ResyncRequest, watch status.Watcher) ([]status.Repair, error) {
 	return resyncMethod.call(ctx, c, request, watch)
 }
 
-func (c client) Delete(ctx context.Context, request DeleteRequest, watch Watcher) (Deletion, error) {
+func (c client) Delete(ctx context.Context, request DeleteRequest, watch status.Watcher) (Deletion, error) {
 	return deleteMethod.call(ctx, c, request, watch)
 }
 

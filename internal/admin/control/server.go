@@ -60,7 +60,7 @@ func Serve(ctx context.Context, listener net.Listener, node Node) error {
 	return err
 }
 
-func (m method[Req, Res]) serve(mux *http.ServeMux, f func(context.Context, Req, Watcher) (Res, error)) {
+func (m method[Req, Res]) serve(mux *http.ServeMux, f func(context.Context, Req, status.Watcher) (Res, error)) {
 	mux.HandleFunc("POST "+m.path(), func(w http.ResponseWriter, r *http.Request) {
 		var req request[Req]
 		if err := readJSON(http.MaxBytesReader(w, r.Body, maxRequestBytes), &req); err != nil {

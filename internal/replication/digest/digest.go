@@ -17,8 +17,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"satchel/internal/admin/control"
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 )
 
@@ -144,7 +144,7 @@ func (s Source) Rows(ctx context.Context, conn *pgconn.PgConn, n int, ranges []i
 
 // Differences takes the Rows of ranges that differ, and names the rows in which the
 // replica differs from its primary, in key order. More is set if it cannot name them all.
-func (s Source) Differences(replica, primary Answer) (differences []control.Difference, more bool) {
+func (s Source) Differences(replica, primary Answer) (differences []status.Difference, more bool) {
 	surplus := map[Row]int{}
 	for _, row := range replica.Rows {
 		surplus[row]++
@@ -152,16 +152,16 @@ func (s Source) Differences(replica, primary Answer) (differences []control.Diff
 	for _, row := range primary.Rows {
 		surplus[row]--
 	}
-	kinds := map[string]control.DifferenceKind{}
+	kinds := map[string]status.DifferenceKind{}
 	for row, n := range surplus {
 		switch {
 		case n == 0:
 		case kinds[row.Key] != "":
-			kinds[row.Key] = control.Changed
+			kinds[row.Key] = status.Changed
 		case n > 0:
-			kinds[row.Key] = control.Extra
+			kinds[row.Key] = status.Extra
 		default:
-			kinds[row.Key] = control.Missing
+			kinds[row.Key] = status.Missing
 		}
 	}
 	names := s.Columns
@@ -172,10 +172,10 @@ func (s Source) Differences(replica, primary Answer) (differences []control.Diff
 		}
 	}
 	// A row that one end did not get to list is not therefore absent there.
-	unsure := map[control.DifferenceKind]bool{control.Missing: replica.Count > maxRows, control.Extra: primary.Count > maxRows}
+	unsure := map[status.DifferenceKind]bool{status.Missing: replica.Count > maxRows, status.Extra: primary.Count > maxRows}
 	for _, key := range slices.Sorted(maps.Keys(kinds)) {
 		if !unsure[kinds[key]] && len(differences) < maxDifferences {
-			differences = append(differences, control.Difference{Key: "(" + strings.Join(names, ", ") + ")=(" + key + ")", Kind: kinds[key]})
+			differences = append(differences, status.Difference{Key: "(" + strings.Join(names, ", ") + ")=(" + key + ")", Kind: kinds[key]})
 		}
 	}
 	return differences, len(differences) < max(1, len(kinds)) || max(replica.Count, primary.Count) > maxRows

@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"testing"
 
-	"satchel/internal/admin/control"
+	"satchel/internal/model/status"
 )
 
 func TestSampleFitsTheLists(t *testing.T) {
@@ -18,10 +18,10 @@ func TestSampleFitsTheLists(t *testing.T) {
 
 func TestCutListsNeverMakeATableEqualOrARowWrong(t *testing.T) {
 	one, two := []Row{{"1", 1}}, []Row{{"1", 1}, {"2", 2}}
-	extra := []control.Difference{{Key: "(id)=(2)", Kind: control.Extra}}
+	extra := []status.Difference{{Key: "(id)=(2)", Kind: status.Extra}}
 	for name, c := range map[string]struct {
 		replica, primary Answer
-		want             []control.Difference
+		want             []status.Difference
 		more             bool
 	}{
 		"whole lists":          {Answer{Count: 2, Rows: two}, Answer{Count: 1, Rows: one}, extra, false},

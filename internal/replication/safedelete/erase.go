@@ -113,7 +113,7 @@ func refusal(table string, found []control.Reference) error {
 }
 
 // Delete implements control.Node.
-func (s *Service) Delete(ctx context.Context, request control.DeleteRequest, watch control.Watcher) (control.Deletion, error) {
+func (s *Service) Delete(ctx context.Context, request control.DeleteRequest, watch status.Watcher) (control.Deletion, error) {
 	if len(request.Key) == 0 {
 		return control.Deletion{}, errors.New("a delete needs at least one column and its value")
 	} else if !strings.Contains(request.Table, ".") {
@@ -146,7 +146,7 @@ type deletion struct {
 	control.DeleteRequest
 	control.Deletion
 	homes []home
-	watch control.Watcher
+	watch status.Watcher
 	// started is set once anything may have been committed.
 	started bool
 }
