@@ -20,7 +20,7 @@ type batch struct {
 	*stream
 	tx     *transaction
 	cursor cursor
-	held   ddlsync.Holdings
+	held   catalog.ReplicaTables
 	// shapes has the tables in use, and inspected those that are not from the stream's cache.
 	shapes, inspected map[uint32]*shape
 	folder            folder
@@ -196,7 +196,7 @@ func (b *batch) shape(ctx context.Context, oid uint32) (*shape, error) {
 }
 
 // inspect locks a table and looks at it. The stamp counts the schema changes before that.
-func (b *batch) inspect(ctx context.Context, held *ddlsync.Held, all ddlsync.Holdings) (_ *shape, stamp int64, _ error) {
+func (b *batch) inspect(ctx context.Context, held *catalog.ReplicaTable, all catalog.ReplicaTables) (_ *shape, stamp int64, _ error) {
 	if err := b.tx.confirmShapes(ctx); err != nil {
 		return nil, 0, err
 	}

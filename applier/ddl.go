@@ -40,7 +40,7 @@ func (b *batch) prepareSchemaChange(ctx context.Context, txn change.Transaction)
 		if err := json.Unmarshal(r.Body, &entry); err != nil {
 			return err
 		} else if entry.Contents == catalog.Unlogged {
-			return ddlsync.ErrNeedCopy
+			return catalog.ErrNeedCopy
 		} else if b.tx.begun {
 			return nil
 		}
@@ -63,7 +63,7 @@ func (b *batch) reshape(ctx context.Context) error {
 	// The DBA runs such migrations here whole, so the states between them may never
 	// come about. A copy goes straight to the last.
 	if errors.Is(err, ddlsync.ErrShared) && b.superseded(b.entries) {
-		err = ddlsync.ErrNeedCopy
+		err = catalog.ErrNeedCopy
 	}
 	b.entries, b.applied = nil, b.txn
 	return err

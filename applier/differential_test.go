@@ -11,9 +11,9 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/platform/pg"
-	"satchel/internal/replication/ddlsync"
 	"satchel/internal/replication/schema"
 	"satchel/internal/testbed/keykinds"
 	"satchel/internal/testbed/testdb"
@@ -29,7 +29,7 @@ type twin struct {
 	t       *testing.T
 	applier *Database
 	// held is the table that the applier writes, and shape what it has found of it.
-	held  *ddlsync.Held
+	held  *catalog.ReplicaTable
 	shape *shape
 	// history is shown when a test fails.
 	history []string
@@ -55,7 +55,7 @@ func (w *twin) reset(sql, replica string) {
 	for _, name := range []string{"one", "replica"} {
 		w.Exec(fmt.Sprintf("DROP SCHEMA IF EXISTS %[1]s CASCADE; CREATE SCHEMA %[1]s; SET LOCAL search_path = %[1]s, public; %s", name, sql))
 	}
-	w.held, w.shape = &ddlsync.Held{Live: true, Numbers: map[int16]int16{1: 1, 2: 2, 3: 3}}, nil
+	w.held, w.shape = &catalog.ReplicaTable{Live: true, Numbers: map[int16]int16{1: 1, 2: 2, 3: 3}}, nil
 	err := w.Pool().QueryRow(w.t.Context(), `SELECT set_config('search_path', 'pg_catalog', true), satchel_private.guard(rel, 'hr'), rel::oid, satchel_private.outline(rel)
 		FROM CAST($1::text AS regclass) AS rel`, "replica."+replica).Scan(nil, nil, &w.held.Local, &w.held.Table)
 	testdb.Must(w.t, err)

@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/wake"
-	"satchel/internal/replication/ddlsync"
 )
 
 const ackEvery = 4 * time.Second
@@ -123,7 +123,7 @@ func (s *stream) readNotice(body []byte) (needCopy bool, _ error) {
 	case notice.Refusal != nil:
 		return false, notice.Refusal
 	case notice.Gone:
-		return false, fmt.Errorf("%w: %w", ddlsync.ErrNeedCopy, change.ErrGone)
+		return false, fmt.Errorf("%w: %w", catalog.ErrNeedCopy, change.ErrGone)
 	case len(notice.Revoked) > 0:
 		return false, revocation(notice.Revoked)
 	case notice.Unfed != nil:

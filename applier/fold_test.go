@@ -9,7 +9,6 @@ import (
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
-	"satchel/internal/replication/ddlsync"
 )
 
 // model is a table of a key, a small value and a large one, with each row's count.
@@ -113,7 +112,7 @@ func TestFoldingKeepsTheOutcome(t *testing.T) {
 	for seed := range uint64(600) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		s := &shape{columns: columns, identity: columns[:1], keyless: seed%2 == 1}
-		if s.held = (&ddlsync.Held{Table: catalog.Table{Full: s.keyless}}); s.keyless {
+		if s.held = (&catalog.ReplicaTable{Table: catalog.Table{Full: s.keyless}}); s.keyless {
 			s.identity = columns
 		}
 		f := &folder{orderOf: func(*shape) order { return order(seed / 2 % 3) }}
@@ -136,7 +135,7 @@ func TestFoldingKeepsTheOutcome(t *testing.T) {
 
 func TestUpdatesOfOneRowBecomeOneWrite(t *testing.T) {
 	columns := []column{{place: 0}, {place: 1}, {place: 2}}
-	s := &shape{columns: columns, identity: columns[:1], held: &ddlsync.Held{}}
+	s := &shape{columns: columns, identity: columns[:1], held: &catalog.ReplicaTable{}}
 	f := &folder{orderOf: func(*shape) order { return folded }}
 	for i := range 1000 {
 		f.add(s, change.Update, nil, logged([3]string{"key", fmt.Sprint(i), ""}))

@@ -7,11 +7,11 @@ import (
 
 	"github.com/jackc/pgerrcode"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
-	"satchel/internal/replication/ddlsync"
 )
 
 // follow applies what arrives. A failure is tried again from the inbox, with back-off.
@@ -19,7 +19,7 @@ func (s *stream) follow(ctx context.Context, f *feed) error {
 	var failingSince time.Time
 	for delay := firstRetry; ; {
 		if s.copy == nil && f.needCopy {
-			return ddlsync.ErrNeedCopy
+			return catalog.ErrNeedCopy
 		} else if s.lapsed() {
 			return errStaleCopy
 		} else if err := s.checkTables(ctx); err != nil {

@@ -6,10 +6,10 @@ import (
 	"sync"
 	"time"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/wake"
-	"satchel/internal/replication/ddlsync"
 )
 
 const (
@@ -42,7 +42,7 @@ type reading struct {
 	loads int
 	at    change.Position
 	batch int64
-	held  ddlsync.Holdings
+	held  catalog.ReplicaTables
 	// isCopying is set from when a copy is known to be needed until it is committed.
 	isCopying bool
 	progress  *status.Progress
@@ -87,7 +87,7 @@ func (g *gauge) read() (reading, <-chan struct{}) {
 	return g.reading, g.changed.Next()
 }
 
-func (g *gauge) load(stored storedState, held ddlsync.Holdings) {
+func (g *gauge) load(stored storedState, held catalog.ReplicaTables) {
 	seconds := func(s *float64) time.Duration { return time.Duration(*s * float64(time.Second)) }
 	g.update(func() {
 		if g.loads == 0 || stored.batch != g.batch {
@@ -103,7 +103,7 @@ func (g *gauge) load(stored storedState, held ddlsync.Holdings) {
 	})
 }
 
-func (g *gauge) advance(at change.Position, batch int64, applied change.Transaction, held ddlsync.Holdings) {
+func (g *gauge) advance(at change.Position, batch int64, applied change.Transaction, held catalog.ReplicaTables) {
 	g.update(func() {
 		g.at, g.batch, g.held = at, batch, held
 		if applied.Time != 0 {

@@ -45,7 +45,7 @@ func (s *shape) findGenerated(origin string) error {
 			return s.mismatch(origin, theirs.Name, "is generated there and not here",
 				fmt.Sprintf("DROP COLUMN %s, ADD COLUMN %[1]s %s GENERATED ALWAYS AS (%s) STORED", name, theirs.Type, theirs.Default))
 		}
-		if !s.Shared && !ddlsync.Holds(*ours, theirs) {
+		if !s.Shared && !catalog.Holds(*ours, theirs) {
 			return s.mismatch(origin, theirs.Name, fmt.Sprintf("is %s there and %s here", theirs.Type, ours.Type), "ALTER COLUMN "+name+" TYPE "+theirs.Type)
 		}
 		g := generated{Generated: ddlsync.Generated{Origin: origin, Held: s.held, Here: &s.Table, Theirs: theirs, Ours: *ours}, place: notCompared}

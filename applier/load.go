@@ -22,7 +22,7 @@ import (
 func (b *batch) loadCopy(ctx context.Context) error {
 	c := b.pending
 	if b.position.Epoch != c.At.Epoch {
-		b.held = ddlsync.Holdings{}
+		b.held = catalog.ReplicaTables{}
 	}
 	entries, labels := slices.Clone(c.Ended), ddlsync.NewLabels(b.held)
 	for _, t := range c.Tables {
@@ -52,7 +52,7 @@ func (b *batch) loadCopy(ctx context.Context) error {
 	if c.Unrelated { // the tables that sit this copy out must be adopted when they flow again
 		b.tx.queue(`UPDATE satchel_private.replica SET held = held || '{"epoch": 0}' WHERE NOT live AND origin = ` + pg.Literal(b.origin))
 		b.held = maps.Clone(b.held)
-		maps.DeleteFunc(b.held, func(_ uint32, h *ddlsync.Held) bool { return !h.Live })
+		maps.DeleteFunc(b.held, func(_ uint32, h *catalog.ReplicaTable) bool { return !h.Live })
 	}
 	reshaping, err := b.beginReshape(ctx, entries, true)
 	if err != nil {
@@ -87,7 +87,7 @@ type loading struct {
 
 func (b *batch) loadTables(ctx context.Context, c *tableCopy, reshaping *ddlsync.Change) error {
 	var loads []*loading
-	all := ddlsync.Holdings{}
+	all := catalog.ReplicaTables{}
 	for _, t := range c.Tables {
 		if all[t.Table.OID] = b.held[t.Table.OID]; t.Kept {
 			continue

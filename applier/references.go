@@ -8,7 +8,6 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/platform/pg"
-	"satchel/internal/replication/ddlsync"
 )
 
 // Replica mode skips foreign keys, so the applier upholds those that the origin does
@@ -128,7 +127,7 @@ func (e *end) from() string {
 // enforcedAtOrigin reports whether the origin has the same key between the same tables.
 // Its commits then keep this one true as well. That does not follow for a partitioned
 // parent, as some of its partitions may not be sent here.
-func (r *reference) enforcedAtOrigin(all ddlsync.Holdings) bool {
+func (r *reference) enforcedAtOrigin(all catalog.ReplicaTables) bool {
 	if !r.Child.FromOrigin || !r.Parent.FromOrigin || r.Parent.Partitioned {
 		return false
 	}

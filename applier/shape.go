@@ -10,13 +10,12 @@ import (
 	"satchel/internal/model/status"
 	"satchel/internal/model/xmltext"
 	"satchel/internal/platform/pg"
-	"satchel/internal/replication/ddlsync"
 )
 
 // shape is how one of the origin's tables is written here.
 type shape struct {
 	inspection
-	held        *ddlsync.Held
+	held        *catalog.ReplicaTable
 	name, sql   string
 	fingerprint uint32
 	width       int // of a row in the stream
@@ -52,7 +51,7 @@ type column struct {
 	probe *compared
 }
 
-func newShape(origin string, held *ddlsync.Held, all ddlsync.Holdings, found inspection, inputs inputs) (*shape, error) {
+func newShape(origin string, held *catalog.ReplicaTable, all catalog.ReplicaTables, found inspection, inputs inputs) (*shape, error) {
 	table := &held.Table
 	s := &shape{
 		inspection: found, inputs: inputs, held: held, name: found.Table.String(), sql: found.Table.SQL(),
@@ -94,7 +93,7 @@ func (s *shape) counterpart(origin string, theirs catalog.Column) (*catalog.Colu
 		return nil, nil // likewise, and the column of that name is its successor
 	case s.held.Replaced(theirs, *ours):
 		return nil, needCopy{s.held.Table.OID} // it was dropped and added again, and has lost its values
-	case !s.Shared && !ddlsync.Holds(*ours, theirs):
+	case !s.Shared && !catalog.Holds(*ours, theirs):
 		return nil, s.mismatch(origin, theirs.Name, fmt.Sprintf("is %s there and %s here", theirs.Type, ours.Type),
 			fmt.Sprintf("ALTER COLUMN %s TYPE %s USING %[1]s::%[2]s", name, theirs.Type))
 	}
@@ -164,5 +163,5 @@ func keyText(names []string, values change.Row) string {
 // needCopy says that a table's rows here cannot be carried forward by the stream.
 type needCopy struct{ oid uint32 }
 
-func (needCopy) Error() string { return ddlsync.ErrNeedCopy.Error() }
-func (needCopy) Unwrap() error { return ddlsync.ErrNeedCopy }
+func (needCopy) Error() string { return catalog.ErrNeedCopy.Error() }
+func (needCopy) Unwrap() error { return catalog.ErrNeedCopy }

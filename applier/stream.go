@@ -12,12 +12,13 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
-	"satchel/internal/replication/ddlsync"
+	"satchel/internal/replication/replica"
 )
 
 const (
@@ -58,7 +59,7 @@ type stream struct {
 	turn        *semaphore.Weighted
 	position    change.Position
 	batchNumber int64
-	held        ddlsync.Holdings
+	held        catalog.ReplicaTables
 	halted      []guardedTable // the tables that were not live when the database was last read
 	askedLate   time.Time
 	dropping    map[uint32]string
@@ -138,7 +139,7 @@ func (s *stream) run(ctx context.Context) {
 		if time.Since(began) > lastRetry {
 			delay = 0
 		}
-		ordinary := errors.Is(err, ddlsync.ErrNeedCopy) || errors.Is(err, errReload) || errors.Is(err, errStaleCopy)
+		ordinary := errors.Is(err, catalog.ErrNeedCopy) || errors.Is(err, errReload) || errors.Is(err, errStaleCopy)
 		if session.Err() == nil && !ordinary && s.gauge.report(err) == status.Blocked {
 			s.answer(order, nil, err)
 		}
@@ -199,10 +200,10 @@ func (s *stream) conclude(ctx context.Context, err error) error {
 	if need, ok := errors.AsType[needCopy](err); ok && !slices.Contains(s.want, need.oid) {
 		s.want = append(s.want, need.oid)
 	}
-	if errors.Is(err, ddlsync.ErrNeedCopy) {
+	if errors.Is(err, catalog.ErrNeedCopy) {
 		s.needCopy = true
 	}
-	if s.copy != nil && (isRevoked || errors.Is(err, ddlsync.ErrNeedCopy) || errors.Is(err, errStaleCopy)) {
+	if s.copy != nil && (isRevoked || errors.Is(err, catalog.ErrNeedCopy) || errors.Is(err, errStaleCopy)) {
 		s.db.removeCopy(s.origin)
 	}
 	if isRevoked || s.copy != nil { // what has arrived was for another set of tables
@@ -226,7 +227,7 @@ func (s *stream) load(ctx context.Context) (err error) {
 		          extract(epoch FROM satchel_private.stream_age($1))`, s.origin,
 	).Scan(&stored.batch, &stored.at.Epoch, &stored.at.LSN, &stored.at.Time, &stored.latency, &stored.commitAge, &stored.staleness)
 	if err == nil {
-		s.held, err = ddlsync.Load(ctx, s.db.DB, s.origin, stored.at.Epoch)
+		s.held, err = replica.Load(ctx, s.db.DB, s.origin, stored.at.Epoch)
 	}
 	if err == nil {
 		_, err = s.readGuarded(ctx)
@@ -244,7 +245,7 @@ func (s *stream) load(ctx context.Context) (err error) {
 	return nil
 }
 
-func holdings(held ddlsync.Holdings) (tables []wire.Holding) {
+func holdings(held catalog.ReplicaTables) (tables []wire.Holding) {
 	for oid, h := range held {
 		if h.Live {
 			tables = append(tables, wire.Holding{OID: oid, Version: h.Version, Table: h.Table.Table})

@@ -10,11 +10,11 @@ import (
 
 	"github.com/jackc/pgerrcode"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
-	"satchel/internal/replication/ddlsync"
 )
 
 // A stream that runs without errors may still leave a table out. This file finds such
@@ -36,7 +36,7 @@ type unfed struct {
 
 // findUnfed takes the tables that were not live when the database was last read, and the
 // holdings now. Accepts reports whether this node's map takes a table from the origin.
-func findUnfed(origin string, halted []guardedTable, held ddlsync.Holdings, accepts func(placement.Table) bool) unfed {
+func findUnfed(origin string, halted []guardedTable, held catalog.ReplicaTables, accepts func(placement.Table) bool) unfed {
 	names := map[uint32]string{}
 	for _, t := range halted {
 		names[t.OID] = t.Name

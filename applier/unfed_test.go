@@ -11,26 +11,25 @@ import (
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
-	"satchel/internal/replication/ddlsync"
 )
 
 func TestFindUnfed(t *testing.T) {
-	table := func(name string, local uint32, live bool, unlogged ...placement.Table) *ddlsync.Held {
-		return &ddlsync.Held{Local: local, Live: live, Table: catalog.Table{Schema: "s", Name: name, UnloggedPartitions: unlogged}}
+	table := func(name string, local uint32, live bool, unlogged ...placement.Table) *catalog.ReplicaTable {
+		return &catalog.ReplicaTable{Local: local, Live: live, Table: catalog.Table{Schema: "s", Name: name, UnloggedPartitions: unlogged}}
 	}
 	accepts := func(t placement.Table) bool { return t.Path[0] != "s.excluded" }
 	for name, test := range map[string]struct {
 		halted            []guardedTable
-		held              ddlsync.Holdings
+		held              catalog.ReplicaTables
 		guarded, unlogged string
 	}{
-		"all fed":             {held: ddlsync.Holdings{1: table("a", 11, true)}},
+		"all fed":             {held: catalog.ReplicaTables{1: table("a", 11, true)}},
 		"never copied":        {halted: []guardedTable{{12, "s.b"}}, guarded: "feeds s.b,"},
-		"copied since":        {halted: []guardedTable{{11, "s.a"}}, held: ddlsync.Holdings{1: table("a", 11, true)}},
-		"halted since":        {held: ddlsync.Holdings{1: table("a", 11, false)}, guarded: "feeds s.a,"},
-		"named once":          {halted: []guardedTable{{11, "s.here"}}, held: ddlsync.Holdings{1: table("a", 11, false)}, guarded: "feeds s.here,"},
-		"unlogged partition":  {held: ddlsync.Holdings{1: table("p", 11, true, placement.Named("s.p1"))}, unlogged: "of s.p1 are"},
-		"excluded by the map": {held: ddlsync.Holdings{1: table("p", 11, true, placement.Named("s.excluded"))}},
+		"copied since":        {halted: []guardedTable{{11, "s.a"}}, held: catalog.ReplicaTables{1: table("a", 11, true)}},
+		"halted since":        {held: catalog.ReplicaTables{1: table("a", 11, false)}, guarded: "feeds s.a,"},
+		"named once":          {halted: []guardedTable{{11, "s.here"}}, held: catalog.ReplicaTables{1: table("a", 11, false)}, guarded: "feeds s.here,"},
+		"unlogged partition":  {held: catalog.ReplicaTables{1: table("p", 11, true, placement.Named("s.p1"))}, unlogged: "of s.p1 are"},
+		"excluded by the map": {held: catalog.ReplicaTables{1: table("p", 11, true, placement.Named("s.excluded"))}},
 	} {
 		found := findUnfed("hr", test.halted, test.held, accepts)
 		for i, fault := range []*status.Fault{found.guarded, found.unlogged} {

@@ -16,8 +16,8 @@ import (
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
-	"satchel/internal/replication/ddlsync"
 	"satchel/internal/replication/digest"
+	"satchel/internal/replication/replica"
 )
 
 // maxPause bounds how long a stream stands still for a comparison to begin.
@@ -83,7 +83,7 @@ func (s *stream) verify(ctx context.Context, request control.VerifyRequest, watc
 type comparison struct {
 	*conversation
 	conn *pgx.Conn
-	held ddlsync.Holdings
+	held catalog.ReplicaTables
 }
 
 func (s *stream) compare(ctx context.Context, tables Selection, watch status.Watcher) (found []status.Comparison, _ error) {
@@ -107,13 +107,13 @@ func (s *stream) compare(ctx context.Context, tables Selection, watch status.Wat
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	var selected []*ddlsync.Held
+	var selected []*catalog.ReplicaTable
 	for _, h := range c.held {
 		if h.Live && !h.Table.Partitioned() && tables.Covers(h.Table.Table) {
 			selected = append(selected, h)
 		}
 	}
-	slices.SortFunc(selected, func(a, b *ddlsync.Held) int { return cmp.Compare(a.Table.String(), b.Table.String()) })
+	slices.SortFunc(selected, func(a, b *catalog.ReplicaTable) int { return cmp.Compare(a.Table.String(), b.Table.String()) })
 	for i, h := range selected {
 		watch(status.Progress{Step: s.db.Name + ": comparing with " + s.origin, Done: int64(i), Total: int64(len(selected))})
 		result := status.Comparison{Origin: s.origin, Replica: s.db.Name, Table: h.Table.String()}
@@ -204,7 +204,7 @@ func (s *stream) applyThrough(ctx context.Context, at change.Position) error {
 	}
 }
 
-func (c *comparison) table(ctx context.Context, h *ddlsync.Held, result *status.Comparison) error {
+func (c *comparison) table(ctx context.Context, h *catalog.ReplicaTable, result *status.Comparison) error {
 	here, err := c.hold(ctx, h)
 	if err != nil {
 		return err
@@ -222,7 +222,7 @@ func (c *comparison) table(ctx context.Context, h *ddlsync.Held, result *status.
 	return err
 }
 
-func (c *comparison) rows(ctx context.Context, h *ddlsync.Held, here *catalog.Table, source digest.Source, result *status.Comparison) error {
+func (c *comparison) rows(ctx context.Context, h *catalog.ReplicaTable, here *catalog.Table, source digest.Source, result *status.Comparison) error {
 	sums := func() (digest.Answer, error) { return source.Sums(ctx, c.conn.PgConn()) }
 	ours, theirs, err := c.ask(wire.Question{OID: h.Table.OID, Generated: source.Generated}, sums)
 	if err == nil && source.Generated && !theirs.Generated { // the origin's release cannot read them
@@ -258,8 +258,8 @@ func (c *comparison) ask(q wire.Question, read func() (digest.Answer, error)) (o
 }
 
 // hold locks the table here, and describes it.
-func (c *comparison) hold(ctx context.Context, h *ddlsync.Held) (*catalog.Table, error) {
-	here, err := ddlsync.Outline(ctx, c.conn, h.Local)
+func (c *comparison) hold(ctx context.Context, h *catalog.ReplicaTable) (*catalog.Table, error) {
+	here, err := replica.Describe(ctx, c.conn, h.Local)
 	if err != nil {
 		return nil, err
 	} else if here == nil {
@@ -277,7 +277,7 @@ func (c *comparison) hold(ctx context.Context, h *ddlsync.Held) (*catalog.Table,
 }
 
 // localSource gives one of the origin's sources the names that it has here, and lists the columns that are not here.
-func localSource(source digest.Source, h *ddlsync.Held, here *catalog.Table) (_ digest.Source, missing []string) {
+func localSource(source digest.Source, h *catalog.ReplicaTable, here *catalog.Table) (_ digest.Source, missing []string) {
 	source.SQL = here.SQL()
 	source.Columns = slices.Clone(source.Columns)
 	for i, name := range source.Columns {

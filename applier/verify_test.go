@@ -7,11 +7,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
-	"satchel/internal/replication/ddlsync"
 	"satchel/internal/replication/digest"
+	"satchel/internal/replication/replica"
 	"satchel/internal/replication/schema"
 	"satchel/internal/testbed/testdb"
 )
@@ -25,7 +26,7 @@ func TestComparingWithTheFirstReleaseRaisesNoAlarm(t *testing.T) {
 	testdb.Must(t, err)
 	defer pg.Close(conn)
 	testdb.Must(t, schema.Install(ctx, conn, "library"))
-	table, err := ddlsync.Outline(ctx, conn, uint32(db.Int(`SELECT 'fee'::regclass::oid::bigint`)))
+	table, err := replica.Describe(ctx, conn, uint32(db.Int(`SELECT 'fee'::regclass::oid::bigint`)))
 	testdb.Must(t, err)
 	answer, err := digest.SourceOf(table).Sums(ctx, conn.PgConn())
 	testdb.Must(t, err)
@@ -45,7 +46,7 @@ func TestComparingWithTheFirstReleaseRaisesNoAlarm(t *testing.T) {
 	testdb.Must(t, err)
 	c := comparison{conversation: &conversation{in: bufio.NewReader(in), out: out}, conn: conn}
 	var result status.Comparison
-	testdb.Must(t, c.table(ctx, &ddlsync.Held{Local: table.OID, Table: *table}, &result))
+	testdb.Must(t, c.table(ctx, &catalog.ReplicaTable{Local: table.OID, Table: *table}, &result))
 	testdb.Must(t, origin.Wait())
 	if result.Differs() || result.Rows != 2 {
 		t.Errorf("got %+v, want two equal rows", result)

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"slices"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
-	"satchel/internal/replication/ddlsync"
 )
 
 // watch is one constraint's interest in a table's rows. It has either a reference or an exclusion.
@@ -18,7 +18,7 @@ type watch struct {
 	from, to int
 }
 
-func (s *shape) watchConstraints(all ddlsync.Holdings) {
+func (s *shape) watchConstraints(all catalog.ReplicaTables) {
 	add := func(w watch, e *end) {
 		w.from, w.to = len(s.watched), len(s.watched)+len(e.Columns)
 		s.watches = append(s.watches, w)

@@ -16,10 +16,8 @@ import (
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/placement"
+	"satchel/internal/replication/replica"
 )
-
-// ErrNeedCopy says that a table's rows cannot be known from the stream.
-var ErrNeedCopy = errors.New("a table must be copied")
 
 // ErrShared is in the fault for a change that would alter rows with another primary.
 var ErrShared = errors.New("the table has partitions with other primaries")
@@ -30,7 +28,7 @@ type Request struct {
 	Origin string
 	Epoch  uint64
 	// Held has the tables of this epoch. It is not changed.
-	Held    Holdings
+	Held    catalog.ReplicaTables
 	Entries []catalog.Entry
 	// Copying says that the caller loads the rows of every entry, between Begin and Finish.
 	Copying bool
@@ -68,7 +66,7 @@ func Begin(ctx context.Context, request Request) (*Change, error) {
 }
 
 // Finish does what must follow the rows, and returns the new holdings.
-func (c *Change) Finish(ctx context.Context) (Holdings, error) {
+func (c *Change) Finish(ctx context.Context) (catalog.ReplicaTables, error) {
 	held := maps.Clone(c.Held)
 	return held, each(ctx,
 		c.forAllUpwards(c.tightenColumns), c.forAllUpwards(c.addChecks), c.forAllUpwards(c.addIndexes), c.forAll(c.attach),
@@ -78,7 +76,7 @@ func (c *Change) Finish(ctx context.Context) (Holdings, error) {
 
 // Destination returns where an entry's rows go, between Begin and Finish.
 // Adopted is set if the rows there are not known to have come from this table.
-func (c *Change) Destination(ctx context.Context, oid uint32) (held *Held, adopted bool, err error) {
+func (c *Change) Destination(ctx context.Context, oid uint32) (held *catalog.ReplicaTable, adopted bool, err error) {
 	t := c.byOID[oid]
 	held, err = c.holding(ctx, t)
 	return held, t.held == nil && !t.created, err
@@ -131,7 +129,7 @@ func (c *Change) gather() error {
 		case entry.Fate != "":
 			continue
 		case !c.Copying && (entry.Contents == catalog.Unlogged || !live && (entry.Contents != catalog.Empty || t.held != nil)):
-			return ErrNeedCopy
+			return catalog.ErrNeedCopy
 		default:
 			c.targets = append(c.targets, t)
 		}
@@ -183,8 +181,7 @@ func (c *Change) localOf(oid uint32) uint32 {
 	return 0
 }
 
-func (c *Change) save(ctx context.Context, held Holdings) error {
-	const store = `UPDATE satchel_private.replica SET live = $2, held = $3 WHERE rel = $1::oid`
+func (c *Change) save(ctx context.Context, held catalog.ReplicaTables) error {
 	batch := &pgx.Batch{}
 	for _, t := range c.ended {
 		delete(held, t.now.OID)
@@ -193,9 +190,9 @@ func (c *Change) save(ctx context.Context, held Holdings) error {
 			paused := *t.held
 			paused.Live = false
 			held[t.now.OID] = &paused
-			batch.Queue(store, t.local, false, paused)
+			replica.Store(batch, &paused)
 		} else if t.entry.Fate == catalog.Left {
-			batch.Queue(`SELECT satchel_private.unguard($1::oid)`, t.local)
+			replica.Release(batch, t.local)
 		}
 	}
 	for _, t := range c.targets {
@@ -206,9 +203,9 @@ func (c *Change) save(ctx context.Context, held Holdings) error {
 		if err != nil {
 			return err
 		}
-		maps.DeleteFunc(held, func(_ uint32, other *Held) bool { return other.Local == h.Local })
+		maps.DeleteFunc(held, func(_ uint32, other *catalog.ReplicaTable) bool { return other.Local == h.Local })
 		held[t.now.OID] = h
-		batch.Queue(store, t.local, true, h)
+		replica.Store(batch, h)
 	}
 	batch.Queue(`INSERT INTO satchel_private.ddl VALUES (1)`)
 	return c.Conn.SendBatch(ctx, batch).Close()

@@ -118,7 +118,7 @@ func (c *Change) retypeColumns(ctx context.Context, t *target) error {
 			return nil
 		}
 		// Without a copy the origin did not rewrite the table, so its values stand as they are.
-		blank := local.Generated == "" && c.Copying && !Holds(now, local)
+		blank := local.Generated == "" && c.Copying && !catalog.Holds(now, local)
 		clause, byHand := retypeClauses(old, now, local, blank)
 		clauses, manual, types, converts = append(clauses, clause), append(manual, byHand), append(types, now.Type), converts && !blank
 		retyped = append(retyped, local.Name)

@@ -24,7 +24,7 @@ type usedName struct {
 }
 
 // NewLabels starts from what is held.
-func NewLabels(held Holdings) *Labels { return &Labels{held.types(), map[usedName]bool{}} }
+func NewLabels(held catalog.ReplicaTables) *Labels { return &Labels{held.Types(), map[usedName]bool{}} }
 
 // Add takes the transaction's descriptions in order. It must run outside a transaction.
 func (l *Labels) Add(ctx context.Context, db pg.Querier, table *catalog.Table) error {

@@ -72,7 +72,7 @@ func InputOf(generated catalog.Column, t *catalog.Table) string {
 }
 
 // localised is one of the origin's expressions with the names that its columns have here.
-func (h *Held) localised(expression string, here *catalog.Table) string {
+func localised(h *catalog.ReplicaTable, expression string, here *catalog.Table) string {
 	return operand.ReplaceAllStringFunc(expression, func(word string) string {
 		theirs := columnFor(word, &h.Table)
 		if theirs == nil {

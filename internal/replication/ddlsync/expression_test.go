@@ -16,7 +16,7 @@ func TestExpressionsAreRewrittenOutsideQuotesOnly(t *testing.T) {
 		{Num: 4, Name: `It's "x"`, TypeOID: pgtype.VarcharOID},
 	}}
 	renamed := catalog.Table{Columns: []catalog.Column{{Num: 7, Name: "body"}}}
-	held := Held{Table: table, Numbers: map[int16]int16{2: 7}}
+	held := &catalog.ReplicaTable{Table: table, Numbers: map[int16]int16{2: 7}}
 	underC := func(expression string) string {
 		expression, _ = collated(expression, &table, "c")
 		return expression
@@ -25,7 +25,7 @@ func TestExpressionsAreRewrittenOutsideQuotesOnly(t *testing.T) {
 	for _, c := range [][2]string{
 		{underC(`upper((upper COLLATE s."C")) || (id)::text`), `upper(((upper COLLATE c))) || (id)::text`},
 		{underC(`("It's ""x""")::text || ' COLLATE text'::text`), `(("It's ""x""" COLLATE c))::text || (' COLLATE text'::text COLLATE c)`},
-		{held.localised(`text || 'text'::text || s.text(id)`, &renamed), `"body" || 'text'::text || s.text(id)`},
+		{localised(held, `text || 'text'::text || s.text(id)`, &renamed), `"body" || 'text'::text || s.text(id)`},
 		{inert(`f('{1}'::s.d[], 'a''::s.'::text, "'", 'x'::"S'".e)`), `f('{1}'::text::s.d[], 'a''::s.'::text, "'", 'x'::text::"S'".e)`},
 		{moved(`a OPERATOR("My ext".=) 'OPERATOR("My ext".=)' OPERATOR(s.=) b`, equals), `a OPERATOR(pg_catalog.=) 'OPERATOR("My ext".=)' OPERATOR(s.=) b`},
 		{InputOf(catalog.Column{Default: `upper((id)::text || upper)`}, &table), "upper"},

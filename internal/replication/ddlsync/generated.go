@@ -67,7 +67,7 @@ func regeneration(ctx context.Context, db pg.Querier, table uint32, column, expr
 // Generated is a column that both ends of a stream compute for themselves.
 type Generated struct {
 	Origin string
-	Held   *Held
+	Held   *catalog.ReplicaTable
 	// Here is the table here, with its name and columns.
 	Here         *catalog.Table
 	Theirs, Ours catalog.Column
@@ -85,7 +85,7 @@ func (g Generated) NeedsDescription() bool {
 // Doubt returns a reason why the column may get other values here than at the origin,
 // or nil if none is known. It needs an open transaction, which it leaves as it was.
 func (g Generated) Doubt(ctx context.Context, conn *pgx.Conn) (*status.Fault, error) {
-	expression := g.Held.localised(g.Theirs.Default, g.Here)
+	expression := localised(g.Held, g.Theirs.Default, g.Here)
 	same, err := g.sameExpression(ctx, conn, expression)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ func (t *target) twin(old catalog.Index) *catalog.Index {
 	ours, rule := t.asOrigin(), numbered(old.Definition, t.was)
 	// A predicate is not printed as it was parsed, so it is left out.
 	keys := func(rule string) string { keys, _, _ := strings.Cut(rule, " WHERE "); return keys }
-	named := indexNamed(t.first, t.held.index(old.Name))
+	named := indexNamed(t.first, t.held.IndexName(old.Name))
 	// A namesake that differs is the DBA's own, unless it could refuse the origin's rows.
 	if named != nil && (keys(numbered(named.Definition, ours)) == keys(rule) && named.Unique == old.Unique || !t.shared && (named.Unique || named.Constraint) && (old.Unique || old.Constraint)) {
 		return named

@@ -48,7 +48,7 @@ func (c *Change) ensureColumn(ctx context.Context, t *target, now catalog.Column
 	case old != nil && local == nil && t.shared:
 		return nil // the DBA has run a migration here first
 	case old != nil && now.Generated == "" && !c.Copying:
-		return ErrNeedCopy // it was dropped by hand, or has not been receiving its values
+		return catalog.ErrNeedCopy // it was dropped by hand, or has not been receiving its values
 	case local != nil:
 		return nil
 	}

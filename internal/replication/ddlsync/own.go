@@ -21,7 +21,7 @@ type Own struct {
 }
 
 // OwnOf returns nil if the table has no columns of its own, or no key to know a row by.
-func OwnOf(h *Held, here *catalog.Table) *Own {
+func OwnOf(h *catalog.ReplicaTable, here *catalog.Table) *Own {
 	o := &Own{table: h.Local, sql: here.SQL(), Columns: here.Stored()}
 	for _, theirs := range h.Table.Columns {
 		ours := h.Column(theirs, here)

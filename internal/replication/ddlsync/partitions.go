@@ -9,6 +9,7 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/replica"
 )
 
 // detach takes tables from the parents that they have left at the origin, if only for a while.
@@ -39,7 +40,7 @@ func (c *Change) detach(ctx context.Context) error {
 }
 
 func (c *Change) leave(ctx context.Context, child *catalog.Table, from uint32) error {
-	parent, err := Outline(ctx, c.Conn, from)
+	parent, err := replica.Describe(ctx, c.Conn, from)
 	if err != nil {
 		return err
 	}
@@ -81,7 +82,7 @@ func (c *Change) attach(ctx context.Context, t *target) error {
 		if local == 0 || here.Bound != "" || slices.Contains(here.Inherits, local) || unchanged {
 			continue
 		}
-		parent, err := Outline(ctx, c.Conn, local)
+		parent, err := replica.Describe(ctx, c.Conn, local)
 		if err != nil {
 			return err
 		}

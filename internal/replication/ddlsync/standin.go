@@ -11,6 +11,7 @@ import (
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/replica"
 )
 
 const standInPrefix = "satchel_locale_"
@@ -89,7 +90,7 @@ func (c *Change) matchLocales(ctx context.Context, t *target) error {
 func (c *Change) chooseStandIn(ctx context.Context, t *target, now catalog.Column) (string, error) {
 	// Before 16, a child must have the very expression that its parent has.
 	for _, oid := range t.now.Inherits {
-		parent, err := Outline(ctx, c.Conn, c.localOf(oid))
+		parent, err := replica.Describe(ctx, c.Conn, c.localOf(oid))
 		if err != nil {
 			return "", err
 		}

@@ -12,6 +12,7 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/replica"
 )
 
 // findKnownAncestor finds a parent that does not flow, before any table is renamed.
@@ -37,7 +38,7 @@ func (c *Change) dropTables(ctx context.Context) error {
 	for _, t := range c.ended {
 		if t.entry.Fate != catalog.Dropped {
 			continue
-		} else if here, err := Outline(ctx, c.Conn, t.local); err != nil {
+		} else if here, err := replica.Describe(ctx, c.Conn, t.local); err != nil {
 			return err
 		} else if here != nil {
 			names, tables, dropped = append(names, here.SQL()), append(tables, here.OID), append(dropped, here)
@@ -168,7 +169,7 @@ func (c *Change) findByName(ctx context.Context, t *target) error {
 	case origin != "" && origin != c.Origin:
 		return c.conflict(t, fmt.Sprintf("is already a replica of %q here", origin))
 	case !c.Copying && !empty:
-		return ErrNeedCopy
+		return catalog.ErrNeedCopy
 	}
 	return c.guard(ctx, t)
 }

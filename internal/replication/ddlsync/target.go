@@ -6,13 +6,14 @@ import (
 	"maps"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/replication/replica"
 )
 
 // target is one table to match.
 type target struct {
 	was, now *catalog.Table // was is nil if nothing is known of the table's past
 	entry    catalog.Entry
-	held     *Held
+	held     *catalog.ReplicaTable
 	// ancestor marks a partitioned table that is described only for the sake of the partition below.
 	ancestor bool
 	below    *target
@@ -45,8 +46,8 @@ func (c *Change) look(ctx context.Context, t *target) (_ *catalog.Table, err err
 		}
 	}
 	if t.here == nil || t.hereAt != c.statements {
-		if t.here, err = Outline(ctx, c.Conn, t.local); err == nil && t.here == nil {
-			err = ErrNeedCopy // it was dropped by hand
+		if t.here, err = replica.Describe(ctx, c.Conn, t.local); err == nil && t.here == nil {
+			err = catalog.ErrNeedCopy // it was dropped by hand
 		}
 		t.hereAt = c.statements
 	}
@@ -124,12 +125,12 @@ func (c *Change) eachKeptColumn(ctx context.Context, t *target, f func(old, now,
 	return nil
 }
 
-func (c *Change) holding(ctx context.Context, t *target) (*Held, error) {
+func (c *Change) holding(ctx context.Context, t *target) (*catalog.ReplicaTable, error) {
 	here, err := c.look(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	h := &Held{
+	h := &catalog.ReplicaTable{
 		Local: t.local, Live: true, Epoch: c.Epoch, Version: t.entry.Version, Table: *t.now, Whole: true,
 		Numbers: map[int16]int16{}, Numbered: t.local, Indexes: maps.Clone(t.indexes),
 	}

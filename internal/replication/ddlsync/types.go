@@ -16,7 +16,7 @@ import (
 // followTypes makes and alters the types that the tables use. None is ever
 // dropped, as the DBA's own objects may use it too.
 func (c *Change) followTypes(ctx context.Context) error {
-	before := c.Held.types()
+	before := c.Held.Types()
 	var changed []catalog.Type
 	for _, t := range c.targets {
 		for _, now := range t.now.Types {

@@ -3,8 +3,8 @@ package schema
 import (
 	"testing"
 
-	"satchel/internal/pg"
-	"satchel/internal/placement"
+	"satchel/internal/model/placement"
+	"satchel/internal/platform/pg"
 	"satchel/internal/testbed/testdb"
 )
 
