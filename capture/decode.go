@@ -68,7 +68,8 @@ func (d *decoder) takeNotices(through change.Position) (due []notice) {
 	for n < len(d.notices) && !through.Before(d.notices[n].at) {
 		n++
 	}
-	due, d.notices = d.notices[:n], d.notices[n:]
+	due = d.notices[:n]
+	d.notices = d.notices[n:]
 	return due
 }
 
@@ -102,7 +103,8 @@ func (d *decoder) caughtUp(lsn uint64) error {
 
 func (d *decoder) message(m []byte) error {
 	d.burst++
-	kind, body := pglogrepl.MessageType(m[0]), m[1:]
+	kind := pglogrepl.MessageType(m[0])
+	body := m[1:]
 	switch kind {
 	case pglogrepl.MessageTypeBegin:
 		return d.begin(body)
@@ -134,10 +136,14 @@ func (d *decoder) begin(body []byte) error {
 		XID:         binary.BigEndian.Uint32(body[16:]),
 	}
 	d.changed = false
-	d.open, d.known, d.mark, d.hasLock = true, d.txn.CommitStart < d.start.head.LSN, "", false
+	d.open = true
+	d.known = d.txn.CommitStart < d.start.head.LSN
+	d.mark = ""
+	d.hasLock = false
 	if d.known {
 		return nil
-	} else if d.ready != nil {
+	}
+	if d.ready != nil {
 		return ErrRewound // the log went past the queue's last commit without it
 	}
 	d.builder.Begin(d.txn)
@@ -198,8 +204,10 @@ func (d *decoder) row(kind change.Kind, body []byte) error {
 	if len(body) < 5 {
 		return errGarbled
 	}
-	oid, rest := binary.BigEndian.Uint32(body), body[4:]
-	d.body, d.changed = d.body[:0], true
+	oid := binary.BigEndian.Uint32(body)
+	rest := body[4:]
+	d.body = d.body[:0]
+	d.changed = true
 	if kind == change.Update && rest[0] == 'N' {
 		d.body = change.AppendWidth(d.body, 0)
 	}
@@ -229,17 +237,20 @@ func appendTuple(out, in []byte) (grown, rest []byte, err error) {
 		return nil, nil, errGarbled
 	}
 	width := int(binary.BigEndian.Uint16(in))
-	out, in = change.AppendWidth(out, width), in[2:]
+	out = change.AppendWidth(out, width)
+	in = in[2:]
 	for range width {
 		var value change.Value
 		switch {
 		case len(in) >= 1 && in[0] == pglogrepl.TupleDataTypeNull:
 			in = in[1:]
 		case len(in) >= 1 && in[0] == pglogrepl.TupleDataTypeToast:
-			value.State, in = change.Unchanged, in[1:]
+			value.State = change.Unchanged
+			in = in[1:]
 		case len(in) >= 5 && in[0] == pglogrepl.TupleDataTypeText && int(binary.BigEndian.Uint32(in[1:])) <= len(in)-5:
 			end := 5 + int(binary.BigEndian.Uint32(in[1:]))
-			value, in = change.Value{State: change.Text, Text: in[5:end]}, in[end:]
+			value = change.Value{State: change.Text, Text: in[5:end]}
+			in = in[end:]
 		default:
 			return nil, nil, errGarbled
 		}

@@ -156,8 +156,10 @@ func (k *marker) take(heartbeat bool) *mark {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	m := k.next
-	m.heartbeat, m.beat.Asked = heartbeat, time.Now()
-	k.next, k.written = newMark(), append(k.written, m)
+	m.heartbeat = heartbeat
+	m.beat.Asked = time.Now()
+	k.next = newMark()
+	k.written = append(k.written, m)
 	return m
 }
 
@@ -193,5 +195,7 @@ func (k *marker) stop() {
 		m.err = errStopped
 		close(m.done)
 	}
-	k.next, k.written, k.audited = nil, nil, nil
+	k.next = nil
+	k.written = nil
+	k.audited = nil
 }

@@ -32,7 +32,8 @@ func (p *packer) put(ctx context.Context, header change.Chunk, records []byte, q
 		return pack(records)
 	}
 	busy := make(chan error, 1)
-	p.busy, p.records = busy, append(p.records[:0], records...)
+	p.busy = busy
+	p.records = append(p.records[:0], records...)
 	go func() { busy <- pack(p.records) }()
 	return nil
 }
@@ -40,7 +41,8 @@ func (p *packer) put(ctx context.Context, header change.Chunk, records []byte, q
 // wait returns once the queue has every chunk.
 func (p *packer) wait() error {
 	busy := p.busy
-	if p.busy = nil; busy == nil {
+	p.busy = nil
+	if busy == nil {
 		return nil
 	}
 	return <-busy

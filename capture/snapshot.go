@@ -30,7 +30,8 @@ func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, change.Position, err
 		var at change.Position
 		if at, err = c.trySnapshot(ctx, conn); err == nil && !at.IsZero() {
 			return conn, at, nil
-		} else if err == nil {
+		}
+		if err == nil {
 			_, err = conn.Exec(ctx, `ROLLBACK`)
 		}
 		wake.After(ctx, min(pause, 100*time.Millisecond))
@@ -61,9 +62,11 @@ func (c *Capture) trySnapshot(ctx context.Context, conn *pgx.Conn) (at change.Po
 	var seen visibility
 	if _, err := conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`); err != nil || unknown {
 		return at, err
-	} else if err := conn.QueryRow(ctx, `SELECT `+visibilitySQL).Scan(&seen.next, &seen.running); err != nil {
+	}
+	if err := conn.QueryRow(ctx, `SELECT `+visibilitySQL).Scan(&seen.next, &seen.running); err != nil {
 		return at, err
-	} else if _, err := c.Mark(ctx); err != nil {
+	}
+	if _, err := c.Mark(ctx); err != nil {
 		return at, err
 	}
 	return c.recent.cut(seen, before, since), nil
@@ -99,7 +102,8 @@ type commit struct {
 func (r *recentCommits) reset() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.commits, r.since = nil, time.Now()
+	r.commits = nil
+	r.since = time.Now()
 }
 
 func (r *recentCommits) add(c commit) {
@@ -134,7 +138,8 @@ func (r *recentCommits) watch() (since time.Time, unwatch func()) {
 func (r *recentCommits) cut(seen visibility, from change.Position, since time.Time) change.Position {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	at, unseen := from, false
+	at := from
+	unseen := false
 	for _, c := range r.commits {
 		switch sees := seen.sees(c.xid); {
 		case sees && unseen, !sees && !from.Before(c.at), c.at.Epoch != from.Epoch:

@@ -143,7 +143,8 @@ func (s *source) read(d *decoder) error {
 		if err != nil {
 			return lost(err)
 		}
-		kind, size := header[0], 1+int(binary.BigEndian.Uint32(header[1:]))
+		kind := header[0]
+		size := 1 + int(binary.BigEndian.Uint32(header[1:]))
 		var message []byte
 		if size <= bufferSize {
 			large = nil

@@ -180,7 +180,9 @@ func (c *Cluster) revise(change func(*register)) {
 	var hasNewFences bool
 	c.update(func(roster *roster) bool {
 		r := c.register
-		fencesBefore, admittedBefore, outdatedBefore := r.fences, maps.Clone(r.admitted), r.outdated
+		fencesBefore := r.fences
+		admittedBefore := maps.Clone(r.admitted)
+		outdatedBefore := r.outdated
 		wasFenced := r.isFenced(r.own)
 		change(r)
 		for who := range admittedBefore {
@@ -192,7 +194,8 @@ func (c *Cluster) revise(change func(*register)) {
 		if !wasFenced && r.isFenced(r.own) {
 			dropped = append(dropped, c.self)
 		}
-		if _, hasNewFences = fencesBefore.merge(r.fences); hasNewFences {
+		_, hasNewFences = fencesBefore.merge(r.fences)
+		if hasNewFences {
 			c.announce(fencesBefore)
 		}
 		return hasNewFences || r.outdated != outdatedBefore || !maps.Equal(admittedBefore, r.admitted)
@@ -229,7 +232,8 @@ func (c *Cluster) announce(before fences) {
 // askBeforeOpening keeps this node out of the cluster until an address has been visited. It needs the lock.
 func (c *Cluster) askBeforeOpening(address string) {
 	if d := c.door(address); !d.visited {
-		d.due, c.unasked[address] = !d.busy, true
+		d.due = !d.busy
+		c.unasked[address] = true
 		wake.Nudge(c.wake)
 	}
 }

@@ -40,7 +40,8 @@ func routeTo(peers []string) netip.Addr {
 		if err != nil {
 			continue
 		}
-		from, to := peer.AddrPort(conn.LocalAddr()).Addr(), peer.AddrPort(conn.RemoteAddr()).Addr()
+		from := peer.AddrPort(conn.LocalAddr()).Addr()
+		to := peer.AddrPort(conn.RemoteAddr()).Addr()
 		_ = conn.Close()
 		if !to.IsLoopback() { // a machine's own name often resolves to loopback
 			return from

@@ -191,7 +191,8 @@ func (c *Cluster) SetCard(card Card) {
 		if digest == c.digest {
 			return false
 		}
-		r.card, c.digest = card, digest
+		r.card = card
+		c.digest = digest
 		c.register.own.Databases = card.Databases
 		for who := range r.sightings {
 			c.door(who.address()).due = true

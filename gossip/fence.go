@@ -32,7 +32,8 @@ func (f fence) sameRuns(other fence) bool {
 
 // isLater reports whether a run is on the later side of the fence.
 func (f fence) isLater(c claim) bool {
-	first, later := c.generation(f.First.Instance), c.generation(f.Later.Instance)
+	first := c.generation(f.First.Instance)
+	later := c.generation(f.Later.Instance)
 	if first >= 0 || later >= 0 {
 		return later > first // one of the two may be a copy of the other
 	}

@@ -22,14 +22,21 @@ func (c *Cluster) startMemberlist(o Options) error {
 		return peer.ListenError("listen", o.Listen, err)
 	}
 	config := memberlist.DefaultWANConfig()
-	config.Name, config.Transport, config.SecretKey = string(c.self), link, key
+	config.Name = string(c.self)
+	config.Transport = link
+	config.SecretKey = key
 	config.RequireNodeNames = true
-	config.Delegate, config.Events = delegate{c}, delegate{c}
+	config.Delegate = delegate{c}
+	config.Events = delegate{c}
 	config.Logger = slog.NewLogLogger(c.log.Handler(), slog.LevelDebug)
 	config.TCPTimeout = 10 * time.Second
-	config.ProbeInterval, config.ProbeTimeout = 2*time.Second, 800*time.Millisecond
-	config.SuspicionMult, config.SuspicionMaxTimeoutMult, config.AwarenessMaxMultiplier = 3, 1, 1
-	config.GossipInterval, config.PushPullInterval = 250*time.Millisecond, 15*time.Second
+	config.ProbeInterval = 2 * time.Second
+	config.ProbeTimeout = 800 * time.Millisecond
+	config.SuspicionMult = 3
+	config.SuspicionMaxTimeoutMult = 1
+	config.AwarenessMaxMultiplier = 1
+	config.GossipInterval = 250 * time.Millisecond
+	config.PushPullInterval = 15 * time.Second
 	config.EnableCompression = false // the messages are tiny, and each would cost a fresh dictionary
 	if c.list, err = memberlist.Create(config); err != nil {
 		_ = link.Shutdown()

@@ -83,7 +83,8 @@ func (r *register) identity(now time.Time) identity {
 func (r *register) known() []claim {
 	claims := slices.AppendSeq(slices.Collect(maps.Values(r.holders)), maps.Values(r.displaced))
 	for i := range claims {
-		claims[i].Forebears, claims[i].Follows = nil, nil
+		claims[i].Forebears = nil
+		claims[i].Follows = nil
 	}
 	return claims
 }
@@ -109,7 +110,8 @@ func (r *register) learn(news fences) {
 		}
 	}
 	if f, fenced := r.fences.binding(r.own); fenced {
-		r.own.Welcomed, r.seniority = time.Time{}, time.Time{}
+		r.own.Welcomed = time.Time{}
+		r.seniority = time.Time{}
 		r.outdated = r.outdated || f.First.name() == r.own.name()
 	}
 }
@@ -153,7 +155,10 @@ func (r *register) welcome(now time.Time) {
 }
 
 // renew notes that data_dir's outdated state has been dealt with.
-func (r *register) renew() { r.outdated, r.stateFrom = false, r.own.Started }
+func (r *register) renew() {
+	r.outdated = false
+	r.stateFrom = r.own.Started
+}
 
 // rivals lists the runs, this one included, whose claims stand in the way of another's.
 func (r *register) rivals(c claim) (rivals []claim) {
@@ -240,7 +245,8 @@ func (r *register) admit(c claim) {
 		}
 	}
 	delete(r.outcasts, c.Instance)
-	r.holders[c.name()], r.admitted[c.Instance] = c, true
+	r.holders[c.name()] = c
+	r.admitted[c.Instance] = true
 }
 
 // verdict returns nil for another node's run that may take part.

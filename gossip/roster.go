@@ -70,7 +70,8 @@ func (r *roster) answered(who instance, card Card, digest string) bool {
 		return false
 	}
 	news := s.card == nil || s.cardDigest != digest
-	s.card, s.cardDigest = &card, digest
+	s.card = &card
+	s.cardDigest = digest
 	return news
 }
 
@@ -102,7 +103,9 @@ func (r *roster) reinstate(first, later claim, seen time.Time) {
 		delete(r.members, later.name())
 		return
 	}
-	member.Address, member.Databases, member.LastSeen = first.address(), first.Databases, seen
+	member.Address = first.address()
+	member.Databases = first.Databases
+	member.LastSeen = seen
 	r.members[member.Name] = member
 }
 
@@ -132,7 +135,8 @@ func (r *roster) settle(now time.Time) (moved []Member) {
 	}
 	for name, member := range r.members {
 		if member.Alive && !live[name].Alive {
-			member.Alive, member.LastSeen = false, now
+			member.Alive = false
+			member.LastSeen = now
 			r.members[name] = member
 			moved = append(moved, member)
 		}

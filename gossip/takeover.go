@@ -56,7 +56,8 @@ func (c *Cluster) living(ctx context.Context, name string) (address string, _ er
 	own, isFenced := c.register.own, c.register.isFenced(c.register.own)
 	holder, known := c.register.holders[name]
 	if f, fenced := c.register.fences.binding(own); fenced && !known && f.First.name() == name {
-		holder, known = f.First, true
+		holder = f.First
+		known = true
 	}
 	c.mu.Unlock()
 	if own.name() == name && !isFenced {

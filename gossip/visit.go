@@ -52,7 +52,8 @@ func (c *Cluster) door(address string) *door {
 
 // tend visits whoever is missing or in doubt, and saves what has changed.
 func (c *Cluster) tend() {
-	retry, refresh := time.NewTicker(retryEvery), time.NewTicker(saveEvery)
+	retry := time.NewTicker(retryEvery)
+	refresh := time.NewTicker(saveEvery)
 	defer retry.Stop()
 	defer refresh.Stop()
 	for {
@@ -98,7 +99,8 @@ func (c *Cluster) claimVisits() []string {
 		switch {
 		case d.busy:
 		case d.due:
-			d.busy, d.due = true, false
+			d.busy = true
+			d.due = false
 			visits = append(visits, address)
 		case !c.roster.counts(d.resident) && len(c.unasked) == 0:
 			delete(c.doors, address)
@@ -162,8 +164,11 @@ func (c *Cluster) visit(address string) {
 		if err != nil && (d.trouble == nil || refused(err) != refused(d.trouble)) {
 			c.log.Warn("cannot reach a peer; retrying", "address", address, "error", err)
 		}
-		d.busy, d.resident, d.trouble = false, reply.Instance, err
-		d.visited, d.judges = true, reply.Claim != nil
+		d.busy = false
+		d.resident = reply.Instance
+		d.trouble = err
+		d.visited = true
+		d.judges = reply.Claim != nil
 		d.wary = d.judges && !reply.Welcome
 		opens := c.unasked[address] && len(c.unasked) == 1
 		delete(c.unasked, address)

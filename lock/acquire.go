@@ -53,7 +53,11 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 	}
 	var token int64
 	var claimedBefore bool
-	d.change(func() { token, claimedBefore, t.claimed = t.held[a.Key], t.claimed, true })
+	d.change(func() {
+		token = t.held[a.Key]
+		claimedBefore = t.claimed
+		t.claimed = true
+	})
 	if token != 0 {
 		return strconv.FormatInt(token, 10), nil
 	}

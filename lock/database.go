@@ -113,7 +113,8 @@ func (d *database) committed(xid uint32, at change.Position) {
 	t.commit = at
 	close(t.decoded)
 	if !t.ended {
-		d.urgent, d.active = true, time.Now()
+		d.urgent = true
+		d.active = time.Now()
 		wake.Nudge(d.stirred)
 	}
 }
@@ -167,9 +168,11 @@ var quickFates, thoroughFates = fmt.Sprintf(fatesQuery, "false"), fmt.Sprintf(fa
 func (d *database) fates(ctx context.Context, txns []*transaction, thorough bool) ([]fate, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	xids, pids := make([]int64, len(txns)), make([]int32, len(txns))
+	xids := make([]int64, len(txns))
+	pids := make([]int32, len(txns))
 	for i, t := range txns {
-		xids[i], pids[i] = int64(t.id.XID), t.id.PID
+		xids[i] = int64(t.id.XID)
+		pids[i] = t.id.PID
 	}
 	query := quickFates
 	if thorough {

@@ -92,7 +92,8 @@ func Start(o Options) (_ *Service, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("database %s: %w", name, err)
 		}
-		s.databases[name], queriers[name] = d, d.pool
+		s.databases[name] = d
+		queriers[name] = d.pool
 	}
 	if s.endpoint, err = endpoint.Listen(queriers, o.Log); err != nil {
 		return nil, err

@@ -48,7 +48,10 @@ func (s *Service) introduce(ctx context.Context, d *database) error {
 	if err != nil {
 		return err
 	}
-	d.change(func() { d.memory, d.introduced = m, true })
+	d.change(func() {
+		d.memory = m
+		d.introduced = true
+	})
 	return s.endpoint.Publish(ctx, d.name)
 }
 

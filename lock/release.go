@@ -28,7 +28,8 @@ func (s *Service) watch(ctx context.Context, d *database) {
 	timer := time.NewTimer(0)
 	for ctx.Err() == nil {
 		if wait, idle := d.nextLook(looked); idle || wait > 0 {
-			if timer.Stop(); !idle {
+			timer.Stop()
+			if !idle {
 				timer.Reset(wait)
 			}
 			select {
@@ -83,7 +84,8 @@ func (s *Service) look(ctx context.Context, d *database, txns []*transaction, th
 		}
 		t.ended = true
 		// For an adopted one, the answer may come from a server that has replaced its own.
-		claimed, wrote := t.claimed, fates[i] != aborted || t.adopted
+		claimed := t.claimed
+		wrote := fates[i] != aborted || t.adopted
 		s.spawn(func(ctx context.Context) {
 			var failure error
 			if claimed {

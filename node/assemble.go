@@ -22,7 +22,9 @@ type streamKey struct{ origin, replica string }
 // and that no site reported are offline.
 func assemble(self string, members []gossip.Member, sites []siteReport, errs []error, last func(streamKey) (heard, bool)) status.Report {
 	report := status.Report{Node: self}
-	streams, backlogs, silent := map[streamKey]status.Stream{}, map[string]map[string]int64{}, map[string]string{}
+	streams := map[streamKey]status.Stream{}
+	backlogs := map[string]map[string]int64{}
+	silent := map[string]string{}
 	answered := map[string]bool{}
 	for i, m := range members {
 		member := status.Member{Name: m.Name, State: status.Dead, Address: m.Address, LastSeen: m.LastSeen, Databases: m.Databases}
@@ -30,7 +32,8 @@ func assemble(self string, members []gossip.Member, sites []siteReport, errs []e
 			member.State = status.Alive
 		}
 		report.Members = append(report.Members, member)
-		report.Databases, report.Tables = append(report.Databases, sites[i].Databases...), append(report.Tables, sites[i].Tables...)
+		report.Databases = append(report.Databases, sites[i].Databases...)
+		report.Tables = append(report.Tables, sites[i].Tables...)
 		for _, problem := range sites[i].Problems {
 			report.Problems = append(report.Problems, m.Name+": "+problem)
 		}
@@ -44,7 +47,8 @@ func assemble(self string, members []gossip.Member, sites []siteReport, errs []e
 			streams[streamKey{s.Origin, s.Replica}] = s
 		}
 		for _, name := range m.Databases {
-			if answered[name] = answered[name] || errs[i] == nil; errs[i] != nil {
+			answered[name] = answered[name] || errs[i] == nil
+			if errs[i] != nil {
 				silent[name] = fmt.Sprintf("node %q does not answer: %v", m.Name, errs[i])
 			} else {
 				backlogs[name] = sites[i].Backlogs[name]

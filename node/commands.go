@@ -28,7 +28,8 @@ func (n *node) Wait(ctx context.Context, watch status.Watcher) error {
 	var waiting sync.WaitGroup
 	for i, db := range databases {
 		waiting.Go(func() {
-			if errs[i] = db.awaitMap(ctx); errs[i] == nil {
+			errs[i] = db.awaitMap(ctx)
+			if errs[i] == nil {
 				errs[i] = db.applier.Wait(ctx, watch)
 			}
 		})
@@ -41,7 +42,8 @@ func (n *node) Wait(ctx context.Context, watch status.Watcher) error {
 func (n *node) Verify(ctx context.Context, request control.VerifyRequest, watch status.Watcher) (all []status.Comparison, err error) {
 	for _, db := range n.sorted() {
 		found, failed := db.applier.Verify(ctx, request, watch)
-		all, err = append(all, found...), errors.Join(err, failed)
+		all = append(all, found...)
+		err = errors.Join(err, failed)
 	}
 	if err == nil {
 		err = n.unmatched(request.Tables)
@@ -58,7 +60,8 @@ func (n *node) Resync(ctx context.Context, request control.ResyncRequest, watch 
 	}
 	for _, db := range n.sorted() {
 		done, failed := db.applier.Resync(ctx, request, watch)
-		all, err = append(all, done...), errors.Join(err, failed)
+		all = append(all, done...)
+		err = errors.Join(err, failed)
 	}
 	if err == nil {
 		err = n.unmatched(request.Tables)

@@ -93,12 +93,14 @@ func (db *database) run(ctx context.Context) {
 		err := db.sessionUnlessFenced(ctx)
 		if ctx.Err() != nil {
 			return
-		} else if errors.Is(err, errRemapped) || errors.Is(err, capture.ErrRewound) {
+		}
+		if errors.Is(err, errRemapped) || errors.Is(err, capture.ErrRewound) {
 			continue
 		}
 		db.setFault(err)
 		// Trying a server that is down costs nothing; preparing one that then fails does.
-		if delay = min(2*delay, 6*retryEvery); pg.Unreachable(err) || time.Since(began) > delay {
+		delay = min(2*delay, 6*retryEvery)
+		if pg.Unreachable(err) || time.Since(began) > delay {
 			delay = retryEvery
 		}
 		select {
@@ -192,9 +194,11 @@ func (db *database) prepare(ctx context.Context, c *config.Config) (_ *pgx.Conn,
 	}
 	if err := preflight.Fault(findings); err != nil {
 		return nil, err
-	} else if err := schema.Claim(ctx, conn); err != nil {
+	}
+	if err := schema.Claim(ctx, conn); err != nil {
 		return nil, err
-	} else if err := schema.Install(ctx, conn, db.name); err != nil {
+	}
+	if err := schema.Install(ctx, conn, db.name); err != nil {
 		return nil, err
 	}
 	return conn, schema.CheckMap(ctx, conn, db.name, c.Tables)

@@ -73,11 +73,13 @@ const defaultQueueLimit = 20e9
 // above an even share give way.
 func (n *node) queueLimit(own *database, size int64) int64 {
 	c := n.currentConfig()
-	others, count := int64(0), int64(1)
+	others := int64(0)
+	count := int64(1)
 	for _, db := range n.databases {
 		if o := db.origin.Load(); o != nil && db != own {
 			used, _ := o.queue.Usage()
-			others, count = others+used, count+1
+			others = others + used
+			count = count + 1
 		}
 	}
 	limit := c.QueueLimit

@@ -52,7 +52,8 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 		c := db.node.currentConfig()
 		if c.Tables.IsOrigin(db.name) != applied.Tables.IsOrigin(db.name) {
 			return errRemapped
-		} else if err := db.applyMap(ctx, c); err != nil {
+		}
+		if err := db.applyMap(ctx, c); err != nil {
 			return err
 		}
 		tried = time.Now()
@@ -105,7 +106,8 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 		if err != nil {
 			return err
 		}
-		if pending = schema.Reconcile(ctx, conn.Conn(), db.name, c.Tables, false); status.AsFault(pending) == nil && pending != nil {
+		pending = schema.Reconcile(ctx, conn.Conn(), db.name, c.Tables, false)
+		if status.AsFault(pending) == nil && pending != nil {
 			return pending
 		}
 		if o := db.origin.Load(); o != nil {
@@ -132,7 +134,8 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 	if pending != nil && db.pending == nil {
 		db.log.Warn("the map is not fully in force yet", "error", pending)
 	}
-	db.pending, db.settled = pending, c
+	db.pending = pending
+	db.settled = c
 	return nil
 }
 
@@ -141,7 +144,8 @@ func (db *database) awaitMap(ctx context.Context) error {
 	for {
 		c := db.node.currentConfig()
 		db.mu.Lock()
-		settled, why := db.settled == c, errors.Join(db.fault, db.pending)
+		settled := db.settled == c
+		why := errors.Join(db.fault, db.pending)
 		db.mu.Unlock()
 		if settled && why == nil {
 			return nil

@@ -34,7 +34,8 @@ func (n *node) reload(ctx context.Context) {
 		err = checkNewOrigins(ctx, old, c)
 	}
 	n.mu.Lock()
-	if n.refused = err; err == nil {
+	n.refused = err
+	if err == nil {
 		n.config = c
 	}
 	n.mu.Unlock()

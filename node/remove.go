@@ -41,7 +41,8 @@ func removeFrom(ctx context.Context, c *config.Config, name string, out io.Write
 	defer pg.Close(conn)
 	if err := schema.Claim(ctx, conn); err != nil {
 		return err
-	} else if err := schema.Remove(ctx, conn); err != nil {
+	}
+	if err := schema.Remove(ctx, conn); err != nil {
 		return err
 	}
 	// The secrets ended with the node's last run, so a file that stays does no harm.

@@ -55,11 +55,13 @@ func (n *node) site(ctx context.Context, withTables bool) siteReport {
 	n.mu.Unlock()
 	for _, db := range n.sorted() {
 		fault, pending := db.health()
-		report, problem := status.Database{Name: db.name, Node: n.name}, errors.Join(fault, pending)
+		report := status.Database{Name: db.name, Node: n.name}
+		problem := errors.Join(fault, pending)
 		if o := db.origin.Load(); o != nil {
 			var stuck error
 			report.QueueBytes, stuck = o.queue.Usage()
-			problem, site.Backlogs[db.name] = errors.Join(problem, stuck), map[string]int64{}
+			problem = errors.Join(problem, stuck)
+			site.Backlogs[db.name] = map[string]int64{}
 			for _, replica := range n.currentConfig().Tables.Replicas(db.name) {
 				site.Backlogs[db.name][replica] = o.queue.Backlog(replica)
 			}
@@ -71,7 +73,8 @@ func (n *node) site(ctx context.Context, withTables bool) siteReport {
 		site.Databases, site.Streams = append(site.Databases, report), append(site.Streams, db.applier.Streams()...)
 		if withTables && fault == nil {
 			tables, err := db.tables(ctx)
-			if site.Tables = append(site.Tables, tables...); err != nil {
+			site.Tables = append(site.Tables, tables...)
+			if err != nil {
 				site.Problems = append(site.Problems, fmt.Sprintf("cannot list the tables of %q: %v", db.name, err))
 			}
 		}
@@ -97,7 +100,8 @@ func (db *database) tables(ctx context.Context) (tables []status.Table, _ error)
 // Status implements control.Node.
 func (n *node) Status(ctx context.Context, withTables bool) (status.Report, error) {
 	members := n.cluster.Members()
-	sites, errs := make([]siteReport, len(members)), make([]error, len(members))
+	sites := make([]siteReport, len(members))
+	errs := make([]error, len(members))
 	var asking sync.WaitGroup
 	for i, m := range members {
 		asking.Go(func() {

@@ -23,7 +23,8 @@ type unusedCache struct {
 // With fresh, it asks the databases even if it did so a moment ago.
 func (n *node) unused(ctx context.Context, fresh bool) []string {
 	n.unusedCache.mu.Lock()
-	problems, at := n.unusedCache.problems, n.unusedCache.at
+	problems := n.unusedCache.problems
+	at := n.unusedCache.at
 	n.unusedCache.mu.Unlock()
 	if !fresh && time.Since(at) < unusedEvery {
 		return problems

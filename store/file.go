@@ -42,10 +42,12 @@ type state struct {
 }
 
 func (s state) clone() state {
-	acks, sent := map[string]change.Position{}, map[string]change.Position{}
+	acks := map[string]change.Position{}
+	sent := map[string]change.Position{}
 	maps.Copy(acks, s.Acks)
 	maps.Copy(sent, s.Sent)
-	s.Acks, s.Sent = acks, sent
+	s.Acks = acks
+	s.Sent = sent
 	return s
 }
 
@@ -152,10 +154,12 @@ func (f *file) read(at change.Cursor, size int) (chunks []change.Chunk, err erro
 			c, err := parseValue(k, bytes.Clone(v))
 			if err != nil && len(chunks) == 0 {
 				return &damageError{until: nextCommit(tx, keyPosition(k)), err: err}
-			} else if err != nil {
+			}
+			if err != nil {
 				break
 			}
-			chunks, size = append(chunks, c), size-len(v)
+			chunks = append(chunks, c)
+			size = size - len(v)
 		}
 		return nil
 	})
@@ -171,9 +175,11 @@ func parseValue(k, v []byte) (change.Chunk, error) {
 }
 
 func seekAtOrBefore(cursor *bolt.Cursor, target []byte) (k, v []byte) {
-	if k, v = cursor.Seek(target); k == nil {
+	k, v = cursor.Seek(target)
+	if k == nil {
 		return cursor.Last()
-	} else if !bytes.Equal(k, target) {
+	}
+	if !bytes.Equal(k, target) {
 		return cursor.Prev()
 	}
 	return k, v
@@ -184,7 +190,8 @@ func nextCommit(tx *bolt.Tx, after change.Position) change.Position {
 	after.LSN++
 	if k, _ := tx.Bucket(chunkBucket).Cursor().Seek(key(change.Cursor{After: after})); k != nil {
 		return keyPosition(k)
-	} else if head := readState(tx).Head; after.Before(head) {
+	}
+	if head := readState(tx).Head; after.Before(head) {
 		return head
 	}
 	return after

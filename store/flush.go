@@ -13,7 +13,11 @@ func (q *Queue) Flush() error {
 	q.writing.Lock()
 	defer q.writing.Unlock()
 	q.mu.Lock()
-	tail, head, through, acks, done := slices.Clip(q.tail), q.head, q.through, maps.Clone(q.acks), q.done()
+	tail := slices.Clip(q.tail)
+	head := q.head
+	through := q.through
+	acks := maps.Clone(q.acks)
+	done := q.done()
 	sent := maps.Clone(q.sent)
 	q.mu.Unlock()
 
@@ -24,7 +28,10 @@ func (q *Queue) Flush() error {
 	merged, err := change.Merge(tail)
 	if err == nil {
 		err = q.file.update(func(w *writer) error {
-			w.Head, w.Through, w.Acks, w.Sent = head, through, acks, sent
+			w.Head = head
+			w.Through = through
+			w.Acks = acks
+			w.Sent = sent
 			if err := w.append(merged); err != nil {
 				return err
 			}
@@ -60,7 +67,8 @@ func (q *Queue) noteFlush(written []change.Chunk, err error) error {
 			q.log.Warn("a replica is cut loose from the queue, and will be copied again when it is back", "replica", replica)
 		}
 	}
-	q.floor, q.size = saved.Floor, saved.Size
+	q.floor = saved.Floor
+	q.size = saved.Size
 	if err != nil {
 		fault := &status.Fault{
 			Cause: "cannot write the queue", Detail: err.Error(), Err: err,
@@ -75,7 +83,9 @@ func (q *Queue) noteFlush(written []change.Chunk, err error) error {
 	for _, c := range written {
 		q.tailSize -= c.Size()
 	}
-	q.tail, q.durable, q.flushErr = slices.Clone(q.tail[len(written):]), saved.Through, nil
+	q.tail = slices.Clone(q.tail[len(written):])
+	q.durable = saved.Through
+	q.flushErr = nil
 	q.flushed.Fire()
 	return nil
 }

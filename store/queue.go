@@ -123,7 +123,8 @@ func (q *Queue) Append(ctx context.Context, c change.Chunk) error {
 	}
 	defer q.mu.Unlock()
 	q.tail, q.tailSize = append(q.tail, c), q.tailSize+c.Size()
-	q.head, q.through = c.Last, max(q.through, c.Last.LSN)
+	q.head = c.Last
+	q.through = max(q.through, c.Last.LSN)
 	q.changed.Fire()
 	if q.tailSize >= flushSize {
 		wake.Nudge(q.kick)
@@ -170,11 +171,13 @@ func (q *Queue) Restart(at change.Position) error {
 	// origin check that place, should the database have been restored as well.
 	hold := func(acks, sent map[string]change.Position) {
 		for replica := range acks {
-			acks[replica], sent[replica] = at, at
+			acks[replica] = at
+			sent[replica] = at
 		}
 	}
 	err := q.file.update(func(w *writer) error {
-		w.Head, w.Through = at, at.LSN
+		w.Head = at
+		w.Through = at.LSN
 		if !afresh {
 			return w.trim(change.Position{}, 0)
 		}
@@ -189,7 +192,11 @@ func (q *Queue) Restart(at change.Position) error {
 	if afresh {
 		hold(q.acks, q.sent)
 	}
-	q.head, q.through, q.durable, q.floor, q.size = at, at.LSN, at.LSN, q.file.state.Floor, q.file.state.Size
+	q.head = at
+	q.through = at.LSN
+	q.durable = at.LSN
+	q.floor = q.file.state.Floor
+	q.size = q.file.state.Size
 	q.changed.Fire()
 	return nil
 }

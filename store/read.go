@@ -33,11 +33,16 @@ func (q *Queue) Reader(at change.Cursor) *Reader {
 func (r *Reader) Read() ([]change.Chunk, <-chan struct{}, error) {
 	q := r.queue
 	q.mu.Lock()
-	tail, head, changed, attempt, gone := q.tail, q.head, q.changed.Next(), q.attempt, r.at.After.Before(q.dropUntil)
+	tail := q.tail
+	head := q.head
+	changed := q.changed.Next()
+	attempt := q.attempt
+	gone := r.at.After.Before(q.dropUntil)
 	q.mu.Unlock()
 	if gone {
 		return nil, nil, change.ErrGone
-	} else if r.at.Part > 0 && attempt != r.attempt {
+	}
+	if r.at.Part > 0 && attempt != r.attempt {
 		return nil, nil, errAbandoned
 	}
 	r.attempt = attempt
@@ -102,11 +107,14 @@ func (q *Queue) readFile(at change.Cursor) ([]change.Chunk, error) {
 // Locate returns the last commit at or before a position, which the head must have reached.
 func (q *Queue) Locate(at change.Position) (change.Position, error) {
 	q.mu.Lock()
-	tail, head, gone := q.tail, q.head, at.Before(q.dropUntil)
+	tail := q.tail
+	head := q.head
+	gone := at.Before(q.dropUntil)
 	q.mu.Unlock()
 	if gone {
 		return change.Position{}, change.ErrGone
-	} else if at.Epoch == head.Epoch && !at.Before(head) {
+	}
+	if at.Epoch == head.Epoch && !at.Before(head) {
 		return head, nil
 	}
 	var chunks []change.Chunk
@@ -127,7 +135,8 @@ func (q *Queue) Locate(at change.Position) (change.Position, error) {
 func lastCommit(c change.Chunk, at change.Position) (change.Position, error) {
 	if !at.Before(c.Last) {
 		return c.Last, nil
-	} else if !c.Whole() {
+	}
+	if !c.Whole() {
 		return c.After, nil
 	}
 	records, err := c.Records()
@@ -143,7 +152,8 @@ func lastCommit(c change.Chunk, at change.Position) (change.Position, error) {
 			txn, err = r.Begin()
 		case change.Commit:
 			var commit change.Position
-			if commit, err = r.Commit(at.Epoch, txn); at.Before(commit) {
+			commit, err = r.Commit(at.Epoch, txn)
+			if at.Before(commit) {
 				return last, err
 			}
 			last = commit

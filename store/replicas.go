@@ -59,7 +59,9 @@ func (q *Queue) Acknowledged() change.Position {
 // Backlog returns the bytes of changes that a replica has not acknowledged.
 func (q *Queue) Backlog(replica string) int64 {
 	q.mu.Lock()
-	ack, tail, loose := q.acks[replica], q.tail, q.acks[replica].Before(q.floor)
+	ack := q.acks[replica]
+	tail := q.tail
+	loose := q.acks[replica].Before(q.floor)
 	q.mu.Unlock()
 	if loose {
 		return 0

@@ -44,7 +44,8 @@ func (f *file) update(change func(*writer) error) error {
 	})
 	if errors.Is(err, disk.ErrBroken) {
 		return unusable(f.path, err)
-	} else if err == nil {
+	}
+	if err == nil {
 		f.state = w.state
 	}
 	return err
@@ -56,7 +57,8 @@ func (w *writer) append(chunks []change.Chunk) error {
 		if err := w.chunks.Put(key(c.Start()), value); err != nil {
 			return err
 		}
-		w.Total, w.Size = w.Total+weight(c), w.Size+int64(len(value))
+		w.Total = w.Total + weight(c)
+		w.Size = w.Size + int64(len(value))
 	}
 	return nil
 }
@@ -69,10 +71,12 @@ func (w *writer) trim(done change.Position, limit int64) error {
 	var doomed [][]byte
 	w.Floor = w.Head
 	for k, v := cursor.First(); k != nil; {
-		start, size := keyPosition(k), int64(0)
+		start := keyPosition(k)
+		size := int64(0)
 		var keys [][]byte
 		for ; k != nil && keyPosition(k) == start; k, v = cursor.Next() {
-			keys, size = append(keys, k), size+int64(len(v))
+			keys = append(keys, k)
+			size = size + int64(len(v))
 		}
 		end := w.Head
 		if k != nil {
@@ -82,7 +86,8 @@ func (w *writer) trim(done change.Position, limit int64) error {
 			w.Floor = start
 			break
 		}
-		doomed, w.Size = append(doomed, keys...), w.Size-size
+		doomed = append(doomed, keys...)
+		w.Size = w.Size - size
 	}
 	for _, k := range doomed {
 		if err := w.chunks.Delete(k); err != nil {
@@ -108,7 +113,8 @@ func (f *file) dropFrom(at change.Position) error {
 		var doomed [][]byte
 		cursor := w.chunks.Cursor()
 		for k, v := cursor.Seek(start); k != nil; k, v = cursor.Next() {
-			if doomed = append(doomed, k); len(doomed) == 1 && len(v) >= 8 {
+			doomed = append(doomed, k)
+			if len(doomed) == 1 && len(v) >= 8 {
 				w.Total = int64(binary.BigEndian.Uint64(v))
 			}
 			w.Size -= int64(len(v))

@@ -54,15 +54,18 @@ func (s Site) BaseBackup() Site {
 }
 
 func (s Site) twin(server *testdb.Server) Site {
-	original, c := s.Node, s.Node.cluster
+	original := s.Node
+	c := s.Node.cluster
 	c.t.Helper()
 	process, err := site.New(testdb.Workspace(c.t), original.Binary, original.Config.Name, "127.0.0.1", original.Secret)
 	Must(c.t, err)
 	name := fmt.Sprintf("%s-clone%d", original.Name, len(c.clones)+1)
 	n := &Node{Node: process, Name: name, Server: server, t: c.t, cluster: c}
 	n.Env = slices.Clone(original.Env)
-	n.Config.Join, n.Config.Voters = slices.Clone(original.Config.Join), original.Config.Voters
-	n.Config.Tables, n.Config.QueueLimit = slices.Clone(original.Config.Tables), original.Config.QueueLimit
+	n.Config.Join = slices.Clone(original.Config.Join)
+	n.Config.Voters = original.Config.Voters
+	n.Config.Tables = slices.Clone(original.Config.Tables)
+	n.Config.QueueLimit = original.Config.QueueLimit
 	for database := range original.Config.Databases {
 		n.Config.Databases[database] = server.URL(database)
 	}

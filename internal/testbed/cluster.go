@@ -102,7 +102,8 @@ func (c *Cluster) Node(name string) *Node {
 	Must(c.t, err)
 	n := &Node{Node: process, Name: name, Server: c.server, t: c.t, cluster: c}
 	n.Env = []string{"GORACE=atexit_sleep_ms=0"} // or each command would take a second
-	n.Config.Tables, n.Config.Voters = slices.Clone(c.tables), c.voters
+	n.Config.Tables = slices.Clone(c.tables)
+	n.Config.Voters = c.voters
 	if c.options.Faults {
 		n.Move()
 	}

@@ -163,7 +163,8 @@ func Stream(report status.Report, origin, replica string) status.Stream {
 func (n *Node) AwaitStream(origin, replica string, state status.StreamState, words ...string) (stream status.Stream) {
 	n.t.Helper()
 	n.AwaitStatus(func(report status.Report) error {
-		if stream = Stream(report, origin, replica); stream.State != state {
+		stream = Stream(report, origin, replica)
+		if stream.State != state {
 			return fmt.Errorf("%s: want %s, got %+v", n.Name, state, stream)
 		}
 		return Mentions(stream.Error, words...)

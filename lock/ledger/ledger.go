@@ -50,10 +50,12 @@ func New() *Ledger {
 // Apply runs one command. It returns the verdict if that was an Acquire, and the
 // transactions whose wait it ended; the slice is valid until the next call.
 func (l *Ledger) Apply(stamp Stamp, c Command) (verdict Outcome, moved []Txn) {
-	l.stamp, l.moved = stamp, l.moved[:0]
+	l.stamp = stamp
+	l.moved = l.moved[:0]
 	switch {
 	case c.Open != nil && l.founded == 0:
-		l.founded, l.awaited = max(stamp.Time.UnixMicro(), 1), slices.Clone(c.Open.Awaited)
+		l.founded = max(stamp.Time.UnixMicro(), 1)
+		l.awaited = slices.Clone(c.Open.Awaited)
 	case c.Vouch != nil:
 		l.vouch(*c.Vouch)
 	case c.Acquire != nil:
@@ -84,7 +86,8 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 	}
 	if own := l.find(a.Key, a.Txn); own != nil {
 		if a.Attempt > own.Attempt {
-			own.Attempt, own.Kept = a.Attempt, own.Token != 0
+			own.Attempt = a.Attempt
+			own.Kept = own.Token != 0
 		}
 		if own.Token != 0 || !a.Try || a.Attempt < own.Attempt {
 			return l.Look(a.Ticket)
@@ -202,7 +205,8 @@ func (l *Ledger) remove(key string, txn Txn) {
 	if held {
 		delete(p.held, key)
 	} else {
-		p.waiting, p.wanted = false, ""
+		p.waiting = false
+		p.wanted = ""
 		l.moved = append(l.moved, txn)
 	}
 	if len(p.held) == 0 && !p.waiting {
@@ -222,7 +226,8 @@ func (l *Ledger) remove(key string, txn Txn) {
 
 func (l *Ledger) grant(key string) {
 	first := &l.queues[key][0]
-	first.Token, first.Since = l.TokenAt(l.stamp.Index), l.stamp.Time
+	first.Token = l.TokenAt(l.stamp.Index)
+	first.Since = l.stamp.Time
 	l.index(key, first.Txn, true)
 }
 
@@ -233,11 +238,13 @@ func (l *Ledger) index(key string, txn Txn, holds bool) {
 		l.parties[txn] = p
 	}
 	if !holds {
-		p.waiting, p.wanted = true, key
+		p.waiting = true
+		p.wanted = key
 		return
 	}
 	p.held[key] = struct{}{}
 	if p.wanted == key {
-		p.waiting, p.wanted = false, ""
+		p.waiting = false
+		p.wanted = ""
 	}
 }

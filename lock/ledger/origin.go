@@ -86,7 +86,8 @@ func (l *Ledger) record(r Release, keys iter.Seq[string]) {
 }
 
 func (l *Ledger) after(key string) Positions {
-	after, h := Positions{}, hash(key)
+	after := Positions{}
+	h := hash(key)
 	for name, o := range l.origins {
 		if at := o.position(h); !at.IsZero() {
 			after[name] = at

@@ -30,7 +30,8 @@ func Load(r io.Reader) (*Ledger, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading a snapshot of the locks: %w", err)
 	}
-	l.founded, l.awaited = saved.Founded, saved.Awaited
+	l.founded = saved.Founded
+	l.awaited = saved.Awaited
 	for key, queue := range l.queues {
 		for i, c := range queue {
 			l.index(key, c.Txn, i == 0)

@@ -162,7 +162,8 @@ func (q *Quorum) findLeader(ctx context.Context) string {
 		}
 	}
 	q.mu.Lock()
-	q.leader, q.silent = leader, nil
+	q.leader = leader
+	q.silent = nil
 	if leader == "" {
 		q.silent = heard.silent(voters)
 	}

@@ -63,9 +63,11 @@ func list(names []string) string { return strings.Join(names, ", ") }
 
 // form looks for an entrance whenever this node is listed as a voter and has no state.
 func (q *Quorum) form(ctx context.Context) {
-	began, pace := time.Now(), q.o.ElectionTimeout/15
+	began := time.Now()
+	pace := q.o.ElectionTimeout / 15
 	for wake.After(ctx, pace) {
-		voters, v := q.Voters(), q.voter.Load()
+		voters := q.Voters()
+		v := q.voter.Load()
 		if !slices.Contains(voters, q.o.Name) || v != nil && v.raft.LastIndex() > 0 {
 			q.setObstacle("")
 			pace = q.o.ElectionTimeout / 3

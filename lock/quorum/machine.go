@@ -115,7 +115,8 @@ func (m *machine) Restore(source io.ReadCloser) error {
 	restored, err := ledger.Load(source)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.fault = err; err != nil {
+	m.fault = err
+	if err != nil {
 		return err
 	}
 	m.ledger = restored

@@ -54,7 +54,8 @@ func (q *Quorum) serve(ctx context.Context, req request) (res reply, err error) 
 	case r == nil:
 		err = errNotLeader
 	case req.Claim != nil:
-		if res.Refusal = r.remarks.Load().rival; res.Refusal == "" {
+		res.Refusal = r.remarks.Load().rival
+		if res.Refusal == "" {
 			res.Outcome, err = r.claim(ctx, *req.Claim)
 		}
 	case req.Command != nil:

@@ -156,7 +156,9 @@ func (q *Quorum) steer(ctx context.Context, r *reign) {
 }
 
 func (q *Quorum) view(ctx context.Context, v *voter) view {
-	wanted, members, lastIndex := q.Voters(), servers(v.raft), v.raft.LastIndex()
+	wanted := q.Voters()
+	members := servers(v.raft)
+	lastIndex := v.raft.LastIndex()
 	asked := slices.Concat(wanted, names(members))
 	for _, m := range q.o.Members() {
 		if m.Alive && slices.Contains(m.Voters, m.Name) {

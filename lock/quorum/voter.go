@@ -47,7 +47,8 @@ type voter struct {
 func (q *Quorum) resume() error {
 	if _, err := os.Stat(filepath.Join(q.o.Dir, logFile)); errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if version := storedVersion(q.o.Dir); version > ledger.Version {
+	}
+	if version := storedVersion(q.o.Dir); version > ledger.Version {
 		return fmt.Errorf("this node cannot vote on locks: %w", ledger.NewerError(min(version, 1<<16)))
 	}
 	return q.open("")
@@ -86,7 +87,8 @@ func (q *Quorum) open(id raft.ServerID) error {
 	}
 	if _, newer := errors.AsType[ledger.NewerError](err); newer {
 		return fmt.Errorf("this node cannot vote on locks: %w", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("this node cannot vote on locks: %s: %w; if that cannot be mended, %s", q.o.Dir, err, wipeRemedy)
 	}
 	return nil
@@ -127,8 +129,11 @@ func (q *Quorum) raftConfig(id raft.ServerID) *raft.Config {
 	// No request waits for this, so it is only idle traffic.
 	c.CommitTimeout = q.o.ElectionTimeout / 5
 	// Commands that arrive during one write to disk share the next.
-	c.BatchApplyCh, c.MaxAppendEntries = true, 512
-	c.SnapshotInterval, c.SnapshotThreshold, c.TrailingLogs = 3*q.o.ElectionTimeout, 8192, 4096
+	c.BatchApplyCh = true
+	c.MaxAppendEntries = 512
+	c.SnapshotInterval = 3 * q.o.ElectionTimeout
+	c.SnapshotThreshold = 8192
+	c.TrailingLogs = 4096
 	c.ShutdownOnRemove = false
 	c.NoLegacyTelemetry = true
 	// Raft repeats itself many times a second about a voter that is away.

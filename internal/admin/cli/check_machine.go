@@ -88,7 +88,8 @@ func (k *checker) ports(ctx context.Context) {
 
 // strangers warns of the names in the file that the running cluster does not know.
 func (k *checker) strangers(members []status.Member) {
-	nodes, databases := map[string]bool{}, map[string]bool{}
+	nodes := map[string]bool{}
+	databases := map[string]bool{}
 	for _, member := range members {
 		nodes[member.Name] = true
 		for _, name := range member.Databases {

@@ -41,7 +41,8 @@ func deleteRequest(c *cli.Context) (control.DeleteRequest, error) {
 	request := control.DeleteRequest{Table: c.Args().First(), Database: c.String("database"), Cascade: c.Bool("cascade")}
 	if c.NArg() < 2 {
 		return request, usagef(c, "delete takes a table and at least one COL=VALUE, as in: public.person id=7")
-	} else if c.IsSet("database") && request.Database == "" {
+	}
+	if c.IsSet("database") && request.Database == "" {
 		return request, usagef(c, "--database needs a database's name")
 	}
 	for _, arg := range c.Args().Tail() {

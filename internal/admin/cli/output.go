@@ -44,7 +44,8 @@ func printTable(w io.Writer, header string, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = clean(cell); cell == "" {
+			cells[i] = clean(cell)
+			if cell == "" {
 				cells[i] = "-"
 			}
 		}

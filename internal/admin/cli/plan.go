@@ -96,7 +96,8 @@ func readUsage(c *cli.Context, apps []string) (*plan.Usage, error) {
 	var applications []plan.Application
 	for i, value := range apps {
 		name, database, _ := strings.Cut(value, "=")
-		name, database = strings.TrimSpace(name), strings.TrimSpace(database)
+		name = strings.TrimSpace(name)
+		database = strings.TrimSpace(database)
 		if name == "" || !config.ValidName(database) {
 			return nil, usagef(c, "--app number %d is not APPLICATION=DATABASE, as in --app Payroll=hr; in the database's name, %s", i+1, config.NameRule)
 		}

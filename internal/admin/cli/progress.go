@@ -49,7 +49,8 @@ func (m *meter) watch(p status.Progress) {
 			progressbar.OptionSetRenderBlankState(true),
 			progressbar.OptionUseANSICodes(true))
 	}
-	m.shown, m.heard = p, time.Now()
+	m.shown = p
+	m.heard = time.Now()
 	_ = m.bar.Set(percent(p))
 }
 

@@ -123,7 +123,10 @@ func streamRows(streams []status.Stream) [][]string {
 	seconds := func(s float64) string { return span(time.Duration(s * float64(time.Second))) }
 	var rows [][]string
 	for _, s := range streams {
-		state, staleness, latency, age := string(s.State), "unknown", "", ""
+		state := string(s.State)
+		staleness := "unknown"
+		latency := ""
+		age := ""
 		if s.Copy != nil && s.Copy.Total > 0 {
 			state += fmt.Sprintf(" (%s, %d%%)", s.Copy.Step, percent(*s.Copy))
 		} else if s.Copy != nil {
@@ -148,7 +151,8 @@ func memberRows(members []status.Member, now time.Time) [][]string {
 			alive = append(alive, row)
 			continue
 		}
-		if row[2] = span(now.Sub(m.LastSeen)) + " ago"; m.LastSeen.IsZero() {
+		row[2] = span(now.Sub(m.LastSeen)) + " ago"
+		if m.LastSeen.IsZero() {
 			row[2] = "never"
 		}
 		dead = append(dead, row)

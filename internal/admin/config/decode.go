@@ -87,7 +87,8 @@ func (r *reader) decode(text []byte) {
 	c.Join = r.list(top, "join")
 	c.Voters = r.list(top, "voters")
 	c.SecretFile = r.text(top, "secret_file", DefaultSecretFile)
-	if c.Dashboard = r.text(top, "dashboard", DefaultDashboard); strings.EqualFold(c.Dashboard, "off") {
+	c.Dashboard = r.text(top, "dashboard", DefaultDashboard)
+	if strings.EqualFold(c.Dashboard, "off") {
 		c.Dashboard = ""
 	}
 	c.QueueLimit = r.size(top, "queue_limit")

@@ -26,10 +26,12 @@ func nearest(word string, known []string) string {
 	if len(word) > maxNameBytes {
 		return ""
 	}
-	best, bestScore := "", 0.8
+	best := ""
+	bestScore := 0.8
 	for _, key := range known {
 		if score := smetrics.JaroWinkler(strings.ToLower(word), key, 0.7, 4); score > bestScore {
-			best, bestScore = key, score
+			best = key
+			bestScore = score
 		}
 	}
 	return best

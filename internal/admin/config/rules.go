@@ -72,7 +72,8 @@ func (r *reader) unknownDatabases() {
 	var used []string
 	use := func(at setting, name string) {
 		if firstUse[name] == nil {
-			firstUse[name], used = at, append(used, name)
+			firstUse[name] = at
+			used = append(used, name)
 		}
 	}
 	for i, rule := range c.Tables {

@@ -99,7 +99,8 @@ func (r *reader) address(at setting, address string, local bool) {
 }
 
 func (r *reader) voters() {
-	c, at := r.config, setting{"voters"}
+	c := r.config
+	at := setting{"voters"}
 	r.names(at, "voters", c.Voters)
 	if slices.Contains(c.Voters, c.Name) {
 		return

@@ -74,7 +74,8 @@ func (m method[Req, Res]) serve(mux *http.ServeMux, f func(context.Context, Req,
 			defer cancel()
 		}
 		// Progress that the caller is too slow for is dropped; it must never hold up the node.
-		progress, last := make(chan status.Progress, 64), make(chan frame[Res], 1)
+		progress := make(chan status.Progress, 64)
+		last := make(chan frame[Res], 1)
 		var writer sync.WaitGroup
 		writer.Go(func() { writeFrames(w, progress, last) })
 		defer writer.Wait()

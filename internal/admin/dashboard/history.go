@@ -155,7 +155,8 @@ func (s *series) add(t time.Time, p point, found bool) {
 		}
 		return &p.figures[i]
 	}
-	s.Times, s.States = append(s.Times, t.Unix()), append(s.States, state)
+	s.Times = append(s.Times, t.Unix())
+	s.States = append(s.States, state)
 	s.Latency, s.CommitAge = append(s.Latency, figure(latency)), append(s.CommitAge, figure(commitAge))
 	s.Staleness, s.Queued = append(s.Staleness, figure(staleness)), append(s.Queued, figure(queued))
 }

@@ -186,7 +186,9 @@ func (e election) breakTie(s *seat) {
 }
 
 func (s *seat) settle(primary string, step Step, contenders []string) {
-	s.Primary, s.Step, s.Contenders = primary, step, contenders
+	s.Primary = primary
+	s.Step = step
+	s.Contenders = contenders
 	for _, database := range s.holders {
 		if database != primary {
 			s.Replicas = append(s.Replicas, database)
@@ -222,7 +224,8 @@ func best[Score cmp.Ordered](databases []string, score func(string) Score) (top 
 	for _, database := range databases {
 		switch s := score(database); {
 		case top == nil || s > highest:
-			top, highest = []string{database}, s
+			top = []string{database}
+			highest = s
 		case s == highest:
 			top = append(top, database)
 		}

@@ -115,7 +115,8 @@ func splitTables(snapshots []snapshot) map[string][]string {
 				standalone[r.name()] = true
 				continue
 			}
-			root, part := r.Path[0], r.Path[1]
+			root := r.Path[0]
+			part := r.Path[1]
 			if writers[root] == nil {
 				writers[root] = map[string][]string{}
 			}
@@ -129,7 +130,8 @@ func splitTables(snapshots []snapshot) map[string][]string {
 	split := map[string][]string{}
 	for root, byPart := range writers {
 		var all []string
-		contested, alone := false, false
+		contested := false
+		alone := false
 		for part, databases := range byPart {
 			all = append(all, databases...)
 			contested = contested || len(databases) > 1
@@ -164,11 +166,13 @@ func (u *Usage) noteWindows(snapshots []snapshot) {
 		if !slices.ContainsFunc(s.tables, relation.used) {
 			silent = append(silent, s.database)
 		}
-		start, window := time.Time{}, s.database+" never reset"
+		start := time.Time{}
+		window := s.database + " never reset"
 		if s.since != nil {
 			start, window = *s.since, s.database+" since "+s.since.UTC().Format(time.DateOnly)
 		}
-		starts, windows = append(starts, start), append(windows, window)
+		starts = append(starts, start)
+		windows = append(windows, window)
 	}
 	u.note("no reads or writes have been counted in", silent)
 	if len(starts) > 0 && slices.MaxFunc(starts, time.Time.Compare).Sub(slices.MinFunc(starts, time.Time.Compare)) > 24*time.Hour {

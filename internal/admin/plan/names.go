@@ -86,7 +86,8 @@ func isPrivate(name string) bool {
 
 // splitOutsideQuotes splits text at separators that are not within SQL quotes.
 func splitOutsideQuotes(text string, isSeparator func(rune) bool) (parts []string) {
-	quoted, start := false, 0
+	quoted := false
+	start := 0
 	for i, r := range text {
 		if r == '"' {
 			quoted = !quoted

@@ -53,7 +53,8 @@ func (p *Plan) shorten(tables []string, schemas map[string][]string) (match, exc
 		for n < len(tables) && schemaOf(tables[n]) == schema {
 			n++
 		}
-		ours, all := tables[:n], schemas[schema]
+		ours := tables[:n]
+		all := schemas[schema]
 		tables = tables[n:]
 		// Anything may turn up in public, so its tables are always named.
 		safe := p.Usage.Complete && schema != defaultSchema && !p.Usage.Tangled[schema]

@@ -98,9 +98,12 @@ func findHeader(text string, score func(row) int) (separator rune, header row) {
 		seen := 0
 		for r, err := range records(text, candidate) {
 			if s := score(r); err == nil && s > highest {
-				highest, separator, header = s, candidate, r
+				highest = s
+				separator = candidate
+				header = r
 			}
-			if seen++; seen > maxTitleRows {
+			seen++
+			if seen > maxTitleRows {
 				break
 			}
 		}
@@ -151,7 +154,8 @@ func records(text string, separator rune) iter.Seq2[row, error] {
 			cells, err := reader.Read()
 			var r row
 			if parse, failed := errors.AsType[*csv.ParseError](err); failed {
-				r.line, cells = parse.StartLine, nil
+				r.line = parse.StartLine
+				cells = nil
 				// People type public."Order" without doubling its quotes. Leniency is for
 				// that one line: over the file, an unclosed quote would swallow later rows.
 				if errors.Is(err, csv.ErrBareQuote) {
@@ -177,7 +181,8 @@ func records(text string, separator rune) iter.Seq2[row, error] {
 
 func newCSV(text string, separator rune) *csv.Reader {
 	reader := csv.NewReader(strings.NewReader(text))
-	reader.Comma, reader.FieldsPerRecord = separator, -1
+	reader.Comma = separator
+	reader.FieldsPerRecord = -1
 	reader.TrimLeadingSpace = separator != '\t' // it would eat the tabs of empty cells
 	return reader
 }

@@ -76,7 +76,8 @@ func (t *tally) declare(name tableName, line int) error {
 			t.capitals = append(t.capitals, full)
 		}
 	}
-	if t.usage.table(full); len(t.usage.Tables) > MaxTables {
+	t.usage.table(full)
+	if len(t.usage.Tables) > MaxTables {
 		return fmt.Errorf("more than the limit of %d tables; plan unrelated schemas separately", MaxTables)
 	}
 	return nil
@@ -122,7 +123,8 @@ func (t *tally) addEntry(table string, e entry) error {
 			t.repeated = append(t.repeated, table+" by "+e.Application)
 		}
 	} else if e.Writes.N > 0 {
-		old.Writes, old.line = e.Writes, e.line
+		old.Writes = e.Writes
+		old.line = e.line
 	}
 	if e.MaxLatency.urgency() > old.MaxLatency.urgency() {
 		old.MaxLatency = e.MaxLatency

@@ -71,7 +71,9 @@ func (n numbers) parse(cell string) (float64, error) {
 		return float64(whole), nil
 	}
 	if parts := groupedNumber.FindStringSubmatch(cell); parts != nil {
-		whole, mark, fraction := strings.ReplaceAll(parts[1], parts[2], ""), parts[2], parts[3]
+		whole := strings.ReplaceAll(parts[1], parts[2], "")
+		mark := parts[2]
+		fraction := parts[3]
 		if plainNumber.MatchString(cell) && mark != n.thousands {
 			return 0, fmt.Errorf("%q could be %s or a fraction; write numbers without thousands separators", cell, whole)
 		}
@@ -193,7 +195,8 @@ func access(raw string) (reads, writes, ok bool) {
 		case "w", "write":
 			writes = true
 		case "rw", "wr":
-			reads, writes = true, true
+			reads = true
+			writes = true
 		default:
 			return false, false, false
 		}

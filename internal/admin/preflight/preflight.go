@@ -63,7 +63,8 @@ func Fault(findings []Finding) error {
 	var problems, remedies []string
 	for _, f := range findings {
 		if f.Fatal {
-			problems, remedies = append(problems, f.Problem), append(remedies, f.Remedy)
+			problems = append(problems, f.Problem)
+			remedies = append(remedies, f.Remedy)
 		}
 	}
 	if len(problems) == 0 {

@@ -85,7 +85,8 @@ func compare(verdicts []Verdict, c *config.Config) {
 		}
 		v.Findings = append(v.Findings, decodable(v.facts)...)
 		if firstOrigin[id.server] == nil {
-			firstOrigin[id.server], demands[v] = v, &demand{}
+			firstOrigin[id.server] = v
+			demands[v] = &demand{}
 		}
 		demands[firstOrigin[id.server]].add(v.facts)
 	}

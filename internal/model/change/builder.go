@@ -24,7 +24,11 @@ func NewBuilder(after Position, emit func(header Chunk, records []byte) error) *
 
 // Begin opens a transaction.
 func (b *Builder) Begin(t Transaction) {
-	b.txn, b.txnStart, b.txnTables, b.txnSchema, b.table = t, len(b.records), b.txnTables[:0], false, [2]uint32{}
+	b.txn = t
+	b.txnStart = len(b.records)
+	b.txnTables = b.txnTables[:0]
+	b.txnSchema = false
+	b.table = [2]uint32{}
 	b.records = AppendBegin(b.records, t)
 }
 
@@ -41,7 +45,8 @@ func (b *Builder) Change(oid, fingerprint uint32, r Record) error {
 
 // Describe adds a table's description.
 func (b *Builder) Describe(entry []byte) error {
-	b.txnSchema, b.table = true, [2]uint32{}
+	b.txnSchema = true
+	b.table = [2]uint32{}
 	return b.add(Record{Describe, entry})
 }
 
@@ -96,7 +101,9 @@ func (b *Builder) absorb() {
 	}
 	b.chunk.Schema = b.chunk.Schema || b.txnSchema
 	// Each part names its own tables, so that it can be filtered by itself.
-	b.txnTables, b.txnSchema, b.table = b.txnTables[:0], false, [2]uint32{}
+	b.txnTables = b.txnTables[:0]
+	b.txnSchema = false
+	b.table = [2]uint32{}
 }
 
 func (b *Builder) seal(n int) error {
@@ -107,6 +114,7 @@ func (b *Builder) seal(n int) error {
 		b.records = append(b.records[:0], rest...)
 	}
 	end := b.chunk.End()
-	b.chunk, b.txnStart = Chunk{After: end.After, Last: end.After, Part: end.Part}, 0
+	b.chunk = Chunk{After: end.After, Last: end.After, Part: end.Part}
+	b.txnStart = 0
 	return err
 }

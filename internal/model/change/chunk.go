@@ -56,7 +56,8 @@ var (
 // With returns the chunk with a compressed copy of records as its contents.
 func (c Chunk) With(records []byte) Chunk {
 	c.size = len(records)
-	if c.packed = c.size >= minPacked && c.size <= maxPacked; c.packed {
+	c.packed = c.size >= minPacked && c.size <= maxPacked
+	if c.packed {
 		c.payload = packer().EncodeAll(records, make([]byte, 0, c.size/4))
 	} else {
 		c.payload = slices.Clone(records)
@@ -131,11 +132,13 @@ func ParseChunk(b []byte) (Chunk, error) {
 	c.Last = Position{Epoch: c.After.Epoch, LSN: c.After.LSN + d.uint()}
 	elapsed := d.uint()
 	c.Last.Time = c.After.Time + (int64(elapsed>>1) ^ -int64(elapsed&1))
-	size, tables := d.uint(), d.uint()
+	size := d.uint()
+	tables := d.uint()
 	for ; tables > 0 && d.err == nil; tables-- {
 		c.Tables = append(c.Tables, uint32(d.uint()))
 	}
-	c.size, c.payload = int(size), d.rest
+	c.size = int(size)
+	c.payload = d.rest
 	if d.err != nil || c.Last.Before(c.After) || c.packed && size > maxPacked || !c.packed && size != uint64(len(c.payload)) {
 		return Chunk{}, ErrMalformed
 	}
@@ -148,13 +151,15 @@ func Merge(chunks []Chunk) ([]Chunk, error) {
 	var merged []Chunk
 	var records []byte
 	for len(chunks) > 0 {
-		n, size := 1, chunks[0].size
+		n := 1
+		size := chunks[0].size
 		for joinable(chunks[0]) && n < len(chunks) && joinable(chunks[n]) && size < ChunkSize && chunks[n].After == chunks[n-1].Last {
 			size += chunks[n].size
 			n++
 		}
 		run := chunks[:n]
-		if chunks = chunks[n:]; n == 1 {
+		chunks = chunks[n:]
+		if n == 1 {
 			merged = append(merged, run[0])
 			continue
 		}
@@ -165,7 +170,8 @@ func Merge(chunks []Chunk) ([]Chunk, error) {
 			if err != nil {
 				return nil, err
 			}
-			records, joined.Tables = append(records, more...), append(joined.Tables, c.Tables...)
+			records = append(records, more...)
+			joined.Tables = append(joined.Tables, c.Tables...)
 		}
 		slices.Sort(joined.Tables)
 		joined.Tables = slices.Clone(slices.Compact(joined.Tables))

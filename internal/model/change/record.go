@@ -148,7 +148,10 @@ type decoder struct {
 	err  error
 }
 
-func (d *decoder) fail() { d.rest, d.err = nil, ErrMalformed }
+func (d *decoder) fail() {
+	d.rest = nil
+	d.err = ErrMalformed
+}
 
 func (d *decoder) uint() uint64 {
 	value, n := binary.Uvarint(d.rest)

@@ -25,7 +25,8 @@ func disagreements(from, to Site) []string {
 	var sentences []string
 	for _, origin := range from.Databases {
 		for _, replica := range to.Databases {
-			sent, taken := from.Tables.terms(origin, replica), to.Tables.terms(origin, replica)
+			sent := from.Tables.terms(origin, replica)
+			taken := to.Tables.terms(origin, replica)
 			tell := func(has, lacks Site, terms, others []term) {
 				if only := lacks.Tables.missing(origin, replica, terms, others); len(only) > 0 {
 					sentences = append(sentences, fmt.Sprintf(

@@ -44,7 +44,8 @@ func Matches(pattern, name string) bool {
 		if !wild {
 			return strings.HasSuffix(name, head)
 		}
-		if _, name, ok = strings.Cut(name, head); !ok {
+		_, name, ok = strings.Cut(name, head)
+		if !ok {
 			return false
 		}
 	}
@@ -99,7 +100,8 @@ func (m Map) Role(database string, t Table) Role {
 			continue
 		}
 		if strength > best {
-			best, role = strength, Role{Exact: true}
+			best = strength
+			role = Role{Exact: true}
 		}
 		if rule.Primary == database {
 			role.Primary = true

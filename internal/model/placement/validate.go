@@ -48,7 +48,8 @@ func clash(pattern string, a, b Rule) (problem, remedy string) {
 	if a.Primary == b.Primary {
 		return "", ""
 	}
-	aFeedsB, bFeedsA := slices.Contains(a.Replicas, b.Primary), slices.Contains(b.Replicas, a.Primary)
+	aFeedsB := slices.Contains(a.Replicas, b.Primary)
+	bFeedsA := slices.Contains(b.Replicas, a.Primary)
 	two := fmt.Sprintf("%q has two primaries, %s and %s", pattern, a.Primary, b.Primary)
 	const onePrimary = "keep one primary for it, and list every database that reads it in that rule's replicas"
 	switch {

@@ -53,7 +53,8 @@ func Read(r *bufio.Reader) (Kind, []byte, error) {
 	size, err := binary.ReadUvarint(r)
 	if err != nil {
 		return 0, nil, err
-	} else if size > maxChunk || kind != ChunkFrame && size > maxMessage {
+	}
+	if size > maxChunk || kind != ChunkFrame && size > maxMessage {
 		return 0, nil, fmt.Errorf("%w: a frame of %d bytes", ErrProtocol, size)
 	}
 	if size <= 1<<20 {

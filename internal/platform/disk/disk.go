@@ -57,7 +57,8 @@ func ReadJSON[T any](path string, into *T) error {
 	var file versioned[json.RawMessage]
 	if err := json.Unmarshal(encoded, &file); err != nil {
 		return err
-	} else if file.Version != version {
+	}
+	if file.Version != version {
 		return &status.Fault{
 			Cause:  fmt.Sprintf("%s has version %d, and this Satchel knows version %d", path, file.Version, version),
 			Remedy: "run the release that wrote it, or a later one",

@@ -39,7 +39,8 @@ func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, e
 	if err != nil || len(raw) < sha256.Size {
 		return nil, errUnsigned
 	}
-	signature, body := raw[:sha256.Size], raw[sha256.Size:]
+	signature := raw[:sha256.Size]
+	body := raw[sha256.Size:]
 	key := c.secrets.Load() // the login has shown that there are some
 	var req request
 	if !hmac.Equal(signature, key.sign(body)) || json.Unmarshal(body, &req) != nil {

@@ -108,7 +108,8 @@ func (t *throttle) allow(host netip.Addr, now time.Time) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if now.Sub(t.since) >= time.Minute {
-		t.since, t.hosts = now, nil
+		t.since = now
+		t.hosts = nil
 	}
 	if len(t.hosts) == maxHosts || slices.Contains(t.hosts, host) {
 		return false

@@ -109,8 +109,10 @@ func NewPool(url, job string, kept, size int32, extra Settings) (*pgxpool.Pool, 
 		}
 		return err
 	}
-	config.MaxConns, config.MinConns = size, kept
-	config.MaxConnIdleTime, config.HealthCheckPeriod = 15*time.Second, 5*time.Second
+	config.MaxConns = size
+	config.MinConns = kept
+	config.MaxConnIdleTime = 15 * time.Second
+	config.HealthCheckPeriod = 5 * time.Second
 	config.MaxConnLifetimeJitter = config.MaxConnLifetime // or all databases would renew theirs at once
 	return pgxpool.NewWithConfig(context.Background(), config)
 }

@@ -120,7 +120,8 @@ func (c *Change) gather() error {
 	for _, entry := range c.Entries {
 		t := &target{entry: entry, now: &entry.Table, held: c.Held[entry.Table.OID]}
 		if t.held != nil {
-			t.was, t.local = &t.held.Table, t.held.Local
+			t.was = &t.held.Table
+			t.local = t.held.Local
 		}
 		live := t.held != nil && t.held.Live
 		switch {
@@ -153,7 +154,8 @@ func (c *Change) gatherAncestors(t *target) {
 		a := c.byOID[parent.OID]
 		if a == nil || a.entry.Fate != "" {
 			a = &target{now: parent, ancestor: true}
-			c.byOID[parent.OID], c.targets = a, append(c.targets, a)
+			c.byOID[parent.OID] = a
+			c.targets = append(c.targets, a)
 		}
 		if a.ancestor && a.was == nil && t.was != nil {
 			a.below = t
@@ -175,7 +177,8 @@ func (c *Change) depth(t *catalog.Table) (depth int) {
 func (c *Change) localOf(oid uint32) uint32 {
 	if t := c.byOID[oid]; t != nil {
 		return t.local
-	} else if held := c.Held[oid]; held != nil {
+	}
+	if held := c.Held[oid]; held != nil {
 		return held.Local
 	}
 	return 0

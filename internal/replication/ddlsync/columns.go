@@ -36,13 +36,16 @@ func (c *Change) dropColumns(ctx context.Context, t *target) error {
 			if err != nil {
 				return err
 			}
-			now, local := t.now.Column(old.Num), here.Column(t.numbers[old.Num])
+			now := t.now.Column(old.Num)
+			local := here.Column(t.numbers[old.Num])
 			if (old.Generated != "") != generated || local == nil || now != nil && !t.regenerated(old, *now, *local) {
 				continue
-			} else if now != nil && now.HasCode {
+			}
+			if now != nil && now.HasCode {
 				s := t.on("ALTER TABLE", here.SQL(), "DROP COLUMN", pg.Ident(local.Name)+", ADD COLUMN", c.columnDefinition(*now))
 				return byHand(t.now, "the generated column "+now.Name, s.using(now.Operators))
-			} else if err := c.dropColumn(ctx, t, local.Name); err != nil {
+			}
+			if err := c.dropColumn(ctx, t, local.Name); err != nil {
 				return err
 			}
 		}
@@ -54,7 +57,8 @@ func (c *Change) dropColumn(ctx context.Context, t *target, name string) error {
 	s, err := c.alterRoot(ctx, t, "DROP COLUMN", pg.Ident(name))
 	if err != nil {
 		return err
-	} else if t.here.Bound == "" && !t.here.Partitioned() { // a table that inherits the column may keep it
+	}
+	if t.here.Bound == "" && !t.here.Partitioned() { // a table that inherits the column may keep it
 		s = t.on("ALTER TABLE ONLY", t.here.SQL(), "DROP COLUMN", pg.Ident(name))
 	}
 	if s.obstacles, err = c.obstacles(ctx, []uint32{s.table}, name, true); err != nil {
@@ -69,7 +73,8 @@ func (c *Change) renameColumns(ctx context.Context, t *target) error {
 		if old.Name == now.Name || local.Name == now.Name || t.shared && local.Name != old.Name && local.Name != aside(uint32(now.Num)) {
 			return nil
 		}
-		here, renames := t.here, [][2]string{{local.Name, now.Name}}
+		here := t.here
+		renames := [][2]string{{local.Name, now.Name}}
 		if other := here.ColumnNamed(now.Name); other != nil {
 			theirs := catalog.Find(t.now.Columns, func(c catalog.Column) bool { return t.numbers[c.Num] == other.Num })
 			if theirs == nil {
@@ -81,7 +86,8 @@ func (c *Change) renameColumns(ctx context.Context, t *target) error {
 			s, err := c.alterRoot(ctx, t, "RENAME COLUMN", pg.Ident(names[0]), "TO", pg.Ident(names[1]))
 			if err != nil {
 				return err
-			} else if err := c.exec(ctx, s); err != nil {
+			}
+			if err := c.exec(ctx, s); err != nil {
 				return err
 			}
 		}
@@ -120,7 +126,10 @@ func (c *Change) retypeColumns(ctx context.Context, t *target) error {
 		// Without a copy the origin did not rewrite the table, so its values stand as they are.
 		blank := local.Generated == "" && c.Copying && !catalog.Holds(now, local)
 		clause, byHand := retypeClauses(old, now, local, blank)
-		clauses, manual, types, converts = append(clauses, clause), append(manual, byHand), append(types, now.Type), converts && !blank
+		clauses = append(clauses, clause)
+		manual = append(manual, byHand)
+		types = append(types, now.Type)
+		converts = converts && !blank
 		retyped = append(retyped, local.Name)
 		if obstacles == "" {
 			obstacles, err = c.obstacles(ctx, []uint32{t.local}, local.Name, false)
@@ -149,7 +158,8 @@ func retypeClauses(old, now, local catalog.Column, blank bool) (clause, manual s
 	name := pg.Ident(local.Name)
 	alter := "ALTER COLUMN " + name + " "
 	clause = alter + "TYPE " + typeClause(now)
-	if manual = clause; local.Generated == "" && old.TypeOID != now.TypeOID {
+	manual = clause
+	if local.Generated == "" && old.TypeOID != now.TypeOID {
 		manual += " USING " + name + "::" + now.Type
 	}
 	if blank {
@@ -159,7 +169,8 @@ func retypeClauses(old, now, local catalog.Column, blank bool) (clause, manual s
 	}
 	// A default is cast without USING, which may fail.
 	if local.Default != "" && local.Generated == "" && old.TypeOID != now.TypeOID && now.Sequence == "" {
-		clause, manual = alter+"DROP DEFAULT, "+clause, alter+"DROP DEFAULT, "+manual
+		clause = alter + "DROP DEFAULT, " + clause
+		manual = alter + "DROP DEFAULT, " + manual
 		if now.Default != "" {
 			manual += ", " + alter + "SET DEFAULT " + now.Default
 		}

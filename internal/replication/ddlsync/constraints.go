@@ -56,7 +56,8 @@ func (c *Change) followChecks(ctx context.Context, t *target) error {
 		first := checkNamed(t.first.Checks, old.Name)
 		if first != nil && t.shared && place < 0 && t.succeeds(*first) {
 			continue
-		} else if first == nil {
+		}
+		if first == nil {
 			if place >= 0 && old.Carried {
 				t.declinedChecks = append(t.declinedChecks, t.now.Checks[place].Name)
 			}

@@ -33,17 +33,20 @@ func (l *Labels) Add(ctx context.Context, db pg.Querier, table *catalog.Table) e
 		// An enum that replaces another is made with all its labels.
 		if now.Kind != catalog.Enum || known && slices.Equal(old.Labels, now.Labels) || !known && nameHeld(l.types, &now) {
 			continue
-		} else if !known {
+		}
+		if !known {
 			old = catalog.Type{Schema: now.Schema, Name: now.Name}
 		}
 		here, err := typeHere(ctx, db, &old)
 		if err == nil && here == nil { // the DBA may have renamed it already
-			old.Schema, old.Name = now.Schema, now.Name
+			old.Schema = now.Schema
+			old.Name = now.Name
 			here, err = typeHere(ctx, db, &old)
 		}
 		if err != nil {
 			return err
-		} else if here == nil || here.Kind != catalog.Enum {
+		}
+		if here == nil || here.Kind != catalog.Enum {
 			continue
 		}
 		names := labelNames(&old, &now, here)

@@ -59,7 +59,8 @@ func (t *target) typeNames() (names []string) {
 }
 
 func (s statement) evaluating(types ...string) statement {
-	s.evaluates, s.types = true, append(types, s.types...)
+	s.evaluates = true
+	s.types = append(types, s.types...)
 	return s
 }
 
@@ -98,7 +99,8 @@ func (c *Change) run(ctx context.Context, s statement) error {
 		runner, err := c.runner(ctx, s)
 		if err != nil {
 			return err
-		} else if runner != nil {
+		}
+		if runner != nil {
 			sql = fmt.Sprintf(`SELECT satchel_private.run(%s, %s, NULL, false)`, pg.Literal(*runner), pg.Literal(sql))
 		}
 	}

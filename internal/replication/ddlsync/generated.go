@@ -133,7 +133,8 @@ func (g Generated) fault(how, remedy string) *status.Fault {
 
 // localeFault offers to compute the column under a stand-in, where one can do.
 func (g Generated) localeFault(ctx context.Context, conn *pgx.Conn, d catalog.Disagreement, expression string) (*status.Fault, error) {
-	there, here := cmp.Or(d.There.Setting, "deterministic"), cmp.Or(d.Here.Setting, "deterministic")
+	there := cmp.Or(d.There.Setting, "deterministic")
+	here := cmp.Or(d.Here.Setting, "deterministic")
 	f := g.fault(fmt.Sprintf("depends on the locale for %s, and the collation there (%s) acts otherwise than the one here (%s)", d.There.Name, there, here),
 		"create this database anew with the primary's locale and collations, on a server that has the same version of their library; "+
 			fmt.Sprintf("if the primary's library has changed since, use `satchel resync %s`", g.Here))
@@ -157,7 +158,8 @@ func (g Generated) sameExpression(ctx context.Context, conn *pgx.Conn, expressio
 	if g.Theirs.Reliances != nil && !slices.Equal(g.Theirs.Operators, g.Ours.Operators) {
 		return false, nil
 	}
-	theirs, ours := without(quotedOrCollation, expression), without(quotedOrCollation, g.Ours.Default)
+	theirs := without(quotedOrCollation, expression)
+	ours := without(quotedOrCollation, g.Ours.Default)
 	if theirs == ours {
 		return true, nil
 	}

@@ -51,7 +51,8 @@ func (c *Change) followGrants(ctx context.Context, t *target) error {
 				WHERE nspname = $3 AND relkind IN ('r', 'v', 'm', 'f') AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = c.oid))))`, roles, change.onSchema, t.now.Schema).Scan(&list)
 		if err != nil {
 			return err
-		} else if list != nil {
+		}
+		if list != nil {
 			statements = append(statements, t.on(change.action, *list).harmless())
 		}
 	}

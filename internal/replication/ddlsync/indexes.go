@@ -16,7 +16,8 @@ func indexNamed(t *catalog.Table, name string) *catalog.Index {
 
 // twin finds the index that stood here, before any step, for one that the origin had.
 func (t *target) twin(old catalog.Index) *catalog.Index {
-	ours, rule := t.asOrigin(), numbered(old.Definition, t.was)
+	ours := t.asOrigin()
+	rule := numbered(old.Definition, t.was)
 	// A predicate is not printed as it was parsed, so it is left out.
 	keys := func(rule string) string { keys, _, _ := strings.Cut(rule, " WHERE "); return keys }
 	named := indexNamed(t.first, t.held.IndexName(old.Name))
@@ -103,7 +104,8 @@ func (c *Change) addIndexes(ctx context.Context, t *target) error {
 }
 
 func (c *Change) addIndex(ctx context.Context, t *target, index catalog.Index) error {
-	here, claimed := t.here, slices.Collect(maps.Values(t.indexes))
+	here := t.here
+	claimed := slices.Collect(maps.Values(t.indexes))
 	primary := func(i catalog.Index) bool { return strings.HasPrefix(i.Definition, "PRIMARY KEY") }
 	same := catalog.Find(here.Indexes, func(i catalog.Index) bool {
 		sameRule := i.Definition == index.Definition && i.Unique == index.Unique
@@ -113,7 +115,8 @@ func (c *Change) addIndex(ctx context.Context, t *target, index catalog.Index) e
 	if same != nil {
 		t.indexes[index.Name] = same.Name
 		return nil
-	} else if primary(index) && slices.ContainsFunc(here.Indexes, primary) {
+	}
+	if primary(index) && slices.ContainsFunc(here.Indexes, primary) {
 		return nil // the DBA gave the table another
 	}
 	name, err := c.freeName(ctx, here.Schema, index.Name)
@@ -138,11 +141,13 @@ func (c *Change) addIndex(ctx context.Context, t *target, index catalog.Index) e
 
 // settleIndex gives an index its new name, and follows a constraint that has taken it over.
 func (c *Change) settleIndex(ctx context.Context, t *target, index, local catalog.Index) (err error) {
-	name, table := local.Name, t.here
+	name := local.Name
+	table := t.here
 	if strings.HasPrefix(name, asidePrefix) {
 		if name, err = c.freeName(ctx, table.Schema, index.Name); err != nil {
 			return err
-		} else if err := c.exec(ctx, t.on("ALTER INDEX", pg.Ident(table.Schema, local.Name), "RENAME TO", pg.Ident(name)).harmless()); err != nil {
+		}
+		if err := c.exec(ctx, t.on("ALTER INDEX", pg.Ident(table.Schema, local.Name), "RENAME TO", pg.Ident(name)).harmless()); err != nil {
 			return err
 		}
 	}

@@ -24,7 +24,8 @@ func (c *Change) addColumns(ctx context.Context) error {
 				for _, now := range t.now.Columns {
 					if t.created || t.now.Partitioned() != partitioned || (now.Generated != "") != generated {
 						continue
-					} else if err := c.ensureColumn(ctx, t, now); err != nil {
+					}
+					if err := c.ensureColumn(ctx, t, now); err != nil {
 						return err
 					}
 				}
@@ -39,7 +40,8 @@ func (c *Change) ensureColumn(ctx context.Context, t *target, now catalog.Column
 	if err != nil {
 		return err
 	}
-	local, old := t.column(now, here), t.oldColumn(now)
+	local := t.column(now, here)
+	old := t.oldColumn(now)
 	switch {
 	case local != nil && (t.was == nil || local.Num == t.numbers[now.Num] || local.Generated != ""):
 		return nil
@@ -88,9 +90,11 @@ func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) e
 	}
 	if n := len(t.now.Parents); n > 0 && t.now.Parents[n-1].ColumnNamed(now.Name) != nil { // these are the root's alone
 		top := t.now.Parents[n-1].ColumnNamed(now.Name)
-		now.Identity, now.Sequence = top.Identity, top.Sequence
+		now.Identity = top.Identity
+		now.Sequence = top.Sequence
 	}
-	column, known := now, true // whether the value in other sites' rows is known
+	column := now
+	known := true // whether the value in other sites' rows is known
 	switch {
 	case now.Generated != "":
 	case now.Missing != nil:
@@ -101,7 +105,8 @@ func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) e
 	case shared && c.Copying: // the default may be younger than the column
 		known = !now.HasCode && now.Identity == "" && (now.Default == "" || volatile.MatchString(now.Default))
 	default: // old rows are NULL, or about to be replaced
-		column.Default, column.NotNull = "", column.NotNull && shared
+		column.Default = ""
+		column.NotNull = column.NotNull && shared
 	}
 	alter, err := c.alterRoot(ctx, t)
 	if err != nil {
@@ -111,9 +116,11 @@ func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) e
 	s.sql, s.manual, s.spares = s.sql+" ADD COLUMN "+c.columnDefinition(column), s.sql+" ADD COLUMN "+c.manualDefinition(now), known
 	if now.Generated != "" && now.HasCode {
 		return byHand(t.now, "the generated column "+now.Name, s)
-	} else if err := c.noteAdded(ctx, t, s.table, now.Name, shared); err != nil {
+	}
+	if err := c.noteAdded(ctx, t, s.table, now.Name, shared); err != nil {
 		return err
-	} else if err := c.execOnOldRows(ctx, t, s); err != nil || now.Missing == nil || now.Generated != "" {
+	}
+	if err := c.execOnOldRows(ctx, t, s); err != nil || now.Missing == nil || now.Generated != "" {
 		return err
 	}
 	if t.here.Bound == "" && !t.here.Partitioned() { // a table that inherits may have had the column, with its own default

@@ -16,7 +16,8 @@ import (
 func (c *Change) execOnOldRows(ctx context.Context, t *target, s statement) error {
 	if !c.Copying || t.shared {
 		return c.exec(ctx, s)
-	} else if _, err := c.Conn.Exec(ctx, "SAVEPOINT old_rows"); err != nil {
+	}
+	if _, err := c.Conn.Exec(ctx, "SAVEPOINT old_rows"); err != nil {
 		return err
 	}
 	const dataException, violation = "22", "23"
@@ -24,11 +25,13 @@ func (c *Change) execOnOldRows(ctx context.Context, t *target, s statement) erro
 	if code := pg.Code(err); strings.HasPrefix(code, dataException) || strings.HasPrefix(code, violation) {
 		if _, err := c.Conn.Exec(ctx, "ROLLBACK TO old_rows; RELEASE old_rows; SELECT satchel_private.refuse_prepared()"); err != nil {
 			return err
-		} else if err := c.empty(ctx, t, s); err != nil {
+		}
+		if err := c.empty(ctx, t, s); err != nil {
 			return err
 		}
 		return c.exec(ctx, s)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	_, err = c.Conn.Exec(ctx, "RELEASE old_rows")
@@ -56,7 +59,8 @@ func (c *Change) empty(ctx context.Context, t *target, s statement) error {
 		add := drop
 		add.sql = "ALTER TABLE " + table + " ADD CONSTRAINT " + name + " " + definition
 		add.remedy = "the foreign key does not hold after the origin's migration: mend its rows and columns here, or run " + drop.sql + ";"
-		drops, c.postponed = append(drops, drop), append(c.postponed, add)
+		drops = append(drops, drop)
+		c.postponed = append(c.postponed, add)
 		return nil
 	})
 	if err != nil {

@@ -56,7 +56,8 @@ type part struct {
 // pair returns, for each old part, its place among the new ones, or -1. A rename keeps
 // a part's OID; a change of type or a concurrent REINDEX keeps only its rule.
 func pair(old, now []part) []int {
-	places, taken := make([]int, len(old)), make([]bool, len(now))
+	places := make([]int, len(old))
+	taken := make([]bool, len(now))
 	for i := range places {
 		places[i] = -1
 	}
@@ -68,7 +69,8 @@ func pair(old, now []part) []int {
 		for i, a := range old {
 			for j, b := range now {
 				if places[i] < 0 && !taken[j] && same(a, b) {
-					places[i], taken[j] = j, true
+					places[i] = j
+					taken[j] = true
 				}
 			}
 		}

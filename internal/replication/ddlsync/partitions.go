@@ -105,7 +105,8 @@ func (c *Change) attach(ctx context.Context, t *target) error {
 		if t.now.Bound != "" && !t.ancestor { // a partition's guard differs
 			if err := c.exec(ctx, t.on("DROP TRIGGER IF EXISTS satchel_guard_row ON", here.SQL())); err != nil {
 				return err
-			} else if err := c.guard(ctx, t); err != nil {
+			}
+			if err := c.guard(ctx, t); err != nil {
 				return err
 			}
 		}

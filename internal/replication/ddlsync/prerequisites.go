@@ -21,7 +21,9 @@ func (c *Change) requireExtensions(ctx context.Context) error {
 				e.Name, t.now.SQL(), t.was == nil).Scan(&installed, &adopted)
 			if err != nil {
 				return err
-			} else if checked[e.Name] = installed; !installed && !adopted { // the DBA's own table may do without
+			}
+			checked[e.Name] = installed
+			if !installed && !adopted { // the DBA's own table may do without
 				return &status.Fault{
 					Cause:  fmt.Sprintf("%s needs the extension %s, which this database lacks", t.now, e.Name),
 					Remedy: fmt.Sprintf("run CREATE SCHEMA IF NOT EXISTS %[2]s; CREATE EXTENSION %[1]s SCHEMA %[2]s;", pg.Ident(e.Name), e.Schema),

@@ -40,9 +40,11 @@ func defaultAction(column catalog.Column) string {
 // manualDefinition is a new column as the origin's migration may have had it.
 func (c *Change) manualDefinition(column catalog.Column) string {
 	serial := map[string]string{"smallint": "smallserial", "integer": "serial", "bigint": "bigserial"}[column.Type]
-	if column.HasCode = false; column.Identity != "" {
+	column.HasCode = false
+	if column.Identity != "" {
 		return c.columnDefinition(column) + " GENERATED " + identityKind(column) + " AS IDENTITY"
-	} else if column.Sequence != "" && serial != "" {
+	}
+	if column.Sequence != "" && serial != "" {
 		return pg.Ident(column.Name) + " " + serial
 	}
 	return c.columnDefinition(column)
@@ -94,7 +96,8 @@ func (c *Change) tightenColumns(ctx context.Context, t *target) error {
 		if err != nil {
 			return err
 		}
-		local, old := t.column(now, here), t.oldColumn(now)
+		local := t.column(now, here)
+		old := t.oldColumn(now)
 		if local != nil && (t.created || c.added[addedColumn{t.local, local.Name}]) {
 			old = &catalog.Column{}
 		}
@@ -104,7 +107,8 @@ func (c *Change) tightenColumns(ctx context.Context, t *target) error {
 		actions, err := c.tighten(ctx, t, *old, now, *local)
 		if err != nil {
 			return err
-		} else if err := c.alterColumn(ctx, t, local.Name, actions, now.Operators); err != nil {
+		}
+		if err := c.alterColumn(ctx, t, local.Name, actions, now.Operators); err != nil {
 			return err
 		}
 	}

@@ -38,10 +38,13 @@ func (c *Change) dropTables(ctx context.Context) error {
 	for _, t := range c.ended {
 		if t.entry.Fate != catalog.Dropped {
 			continue
-		} else if here, err := replica.Describe(ctx, c.Conn, t.local); err != nil {
+		}
+		if here, err := replica.Describe(ctx, c.Conn, t.local); err != nil {
 			return err
 		} else if here != nil {
-			names, tables, dropped = append(names, here.SQL()), append(tables, here.OID), append(dropped, here)
+			names = append(names, here.SQL())
+			tables = append(tables, here.OID)
+			dropped = append(dropped, here)
 		}
 	}
 	if len(dropped) == 0 {
@@ -87,7 +90,8 @@ func (c *Change) rename(ctx context.Context, t *target) error {
 	name, err := c.freeName(ctx, t.now.Schema, t.now.Name)
 	if err != nil {
 		return err
-	} else if name != t.now.Name && t.entry.Fate != catalog.Left { // one that leaves may have any name
+	}
+	if name != t.now.Name && t.entry.Fate != catalog.Left { // one that leaves may have any name
 		return c.nameTaken(ctx, t, "is the new name of "+t.was.String()+" there, and is taken here")
 	}
 	if here.Schema != t.now.Schema {
@@ -131,7 +135,8 @@ func (c *Change) move(ctx context.Context, t *target, here *catalog.Table) error
 		free, err := c.freeName(ctx, here.Schema, name, t.now.Schema)
 		if err != nil {
 			return err
-		} else if err := c.exec(ctx, t.on("ALTER TABLE", pg.Ident(here.Schema, name), "RENAME TO", pg.Ident(free)).harmless()); err != nil {
+		}
+		if err := c.exec(ctx, t.on("ALTER TABLE", pg.Ident(here.Schema, name), "RENAME TO", pg.Ident(free)).harmless()); err != nil {
 			return err
 		}
 		for theirs, ours := range t.indexes {
@@ -196,7 +201,8 @@ func (c *Change) create(ctx context.Context, t *target) error {
 	var columns []string
 	hasCode := t.now.PartitionCode
 	for _, column := range t.now.Columns {
-		columns, hasCode = append(columns, c.columnDefinition(column)), hasCode || column.Generated != "" && column.HasCode
+		columns = append(columns, c.columnDefinition(column))
+		hasCode = hasCode || column.Generated != "" && column.HasCode
 	}
 	sql := fmt.Sprintf("CREATE TABLE %s (%s)", t.now.SQL(), strings.Join(columns, ", "))
 	if t.now.Partitioned() {
@@ -208,7 +214,8 @@ func (c *Change) create(ctx context.Context, t *target) error {
 	}
 	if hasCode {
 		return byHand(t.now, "a generated column or the partition key", s)
-	} else if err := c.ensureSchema(ctx, t.now.Schema); err != nil {
+	}
+	if err := c.ensureSchema(ctx, t.now.Schema); err != nil {
 		return err
 	}
 	t.created = true

@@ -57,12 +57,15 @@ func (c *Change) look(ctx context.Context, t *target) (_ *catalog.Table, err err
 // survey ties the origin's columns to those here, so that no later step depends on
 // names, which may be traded or reused. It takes partitions before their parents.
 func (c *Change) survey(ctx context.Context, t *target) (err error) {
-	t.numbers, t.indexes = map[int16]int16{}, map[string]string{}
+	t.numbers = map[int16]int16{}
+	t.indexes = map[string]string{}
 	if t.was == nil || t.local == 0 {
 		return nil
-	} else if t.first, err = c.look(ctx, t); err != nil {
+	}
+	if t.first, err = c.look(ctx, t); err != nil {
 		return err
-	} else if t.shared, err = c.isShared(ctx, t); err != nil {
+	}
+	if t.shared, err = c.isShared(ctx, t); err != nil {
 		return err
 	}
 	if t.held != nil && t.held.Numbered == t.local {

@@ -68,15 +68,18 @@ func (c *Change) renameTypes(ctx context.Context, before map[uint32]catalog.Type
 		here, err := typeHere(ctx, c.Conn, &old)
 		if err != nil {
 			return err
-		} else if here == nil {
+		}
+		if here == nil {
 			continue
-		} else if err := c.alterType(ctx, &now, "ALTER TYPE "+old.SQL()+" RENAME TO "+aside(here.OID)); err != nil {
+		}
+		if err := c.alterType(ctx, &now, "ALTER TYPE "+old.SQL()+" RENAME TO "+aside(here.OID)); err != nil {
 			return err
 		}
 		moving = append(moving, func(ctx context.Context) error {
 			if err := c.ensureSchema(ctx, now.Schema); err != nil {
 				return err
-			} else if err := c.retireType(ctx, &now); err != nil {
+			}
+			if err := c.retireType(ctx, &now); err != nil {
 				return err
 			}
 			return c.alterType(ctx, &now,
@@ -96,7 +99,8 @@ func (c *Change) retireType(ctx context.Context, t *catalog.Type) error {
 	free, err := c.freeName(ctx, t.Schema, t.Name)
 	if err != nil {
 		return err
-	} else if here.Multirange != "" {
+	}
+	if here.Multirange != "" {
 		if err := c.alterType(ctx, t, "ALTER TYPE "+here.Multirange+" RENAME TO "+pg.Ident("multi_"+free)); err != nil {
 			return err
 		}
@@ -205,7 +209,8 @@ func createType(t *catalog.Type) string {
 		}
 		return strings.Join(parts, " ")
 	case catalog.Range:
-		if parts = []string{"subtype = " + t.Base, "multirange_type_name = " + t.Multirange}; t.Collation != "" {
+		parts = []string{"subtype = " + t.Base, "multirange_type_name = " + t.Multirange}
+		if t.Collation != "" {
 			parts = append(parts, "collation = "+t.Collation)
 		}
 		return "CREATE TYPE " + t.SQL() + " AS RANGE (" + strings.Join(parts, ", ") + ")"
@@ -226,7 +231,8 @@ func followDomain(old, now, here *catalog.Type) (statements []string) {
 	var dropped []string
 	for _, check := range old.Checks {
 		if kept := checkNamed(now.Checks, check.Name); kept == nil || kept.OID != check.OID {
-			statements, dropped = append(statements, alter+"DROP CONSTRAINT IF EXISTS "+pg.Ident(check.Name)), append(dropped, check.Name)
+			statements = append(statements, alter+"DROP CONSTRAINT IF EXISTS "+pg.Ident(check.Name))
+			dropped = append(dropped, check.Name)
 		}
 	}
 	for _, check := range now.Checks {
@@ -250,8 +256,10 @@ func followAttributes(old, now, here *catalog.Type) (statements []string) {
 		kept := catalog.Find(now.Columns, func(c catalog.Column) bool { return c.Num == was.Num })
 		if at < 0 {
 			continue
-		} else if kept == nil {
-			statements, names[at] = append(statements, alter+"DROP ATTRIBUTE "+pg.Ident(was.Name)), ""
+		}
+		if kept == nil {
+			statements = append(statements, alter+"DROP ATTRIBUTE "+pg.Ident(was.Name))
+			names[at] = ""
 			continue
 		}
 		if kept.TypeOID != was.TypeOID || kept.TypeMod != was.TypeMod {
@@ -259,7 +267,8 @@ func followAttributes(old, now, here *catalog.Type) (statements []string) {
 		}
 		if kept.Name != was.Name {
 			statements = append(statements, alter+"RENAME ATTRIBUTE "+pg.Ident(was.Name)+" TO "+aside(uint32(at)))
-			arrivals, names[at] = append(arrivals, alter+"RENAME ATTRIBUTE "+aside(uint32(at))+" TO "+pg.Ident(kept.Name)), kept.Name
+			arrivals = append(arrivals, alter+"RENAME ATTRIBUTE "+aside(uint32(at))+" TO "+pg.Ident(kept.Name))
+			names[at] = kept.Name
 		}
 	}
 	statements = append(statements, arrivals...)

@@ -85,7 +85,10 @@ func (s Source) Sums(ctx context.Context, conn *pgconn.PgConn) (Answer, error) {
 // Total sums up the whole table.
 func (s Source) Total(ctx context.Context, conn *pgconn.PgConn) (string, error) {
 	var count, sum uint64
-	err := s.scan(ctx, conn, func(_ []byte, hash uint64) { count, sum = count+1, sum+hash })
+	err := s.scan(ctx, conn, func(_ []byte, hash uint64) {
+		count = count + 1
+		sum = sum + hash
+	})
 	return fmt.Sprintf("%d:%x", count, sum), err
 }
 
@@ -133,7 +136,8 @@ func (s Source) Rows(ctx context.Context, conn *pgconn.PgConn, n int, ranges []i
 	var a Answer
 	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
 		if _, wanted := slices.BinarySearch(ranges, rangeOf(key, max(n, 1))); wanted {
-			if a.Count++; a.Count <= maxRows {
+			a.Count++
+			if a.Count <= maxRows {
 				text := strings.ReplaceAll(string(key[:min(len(key), maxKeyText)]), "\t", ", ")
 				a.Rows = append(a.Rows, Row{Key: strings.ToValidUTF8(text, ""), Hash: hash})
 			}

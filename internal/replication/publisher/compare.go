@@ -34,9 +34,11 @@ func (r *route) compare(ctx context.Context, l link, _ wire.Route) error {
 		var question wire.Question
 		if question, err = wire.Receive[wire.Question](l.in); errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
-		} else if !slices.Contains(allowed, question.OID) {
+		}
+		if !slices.Contains(allowed, question.OID) {
 			return disagreement(r.Route)
 		}
 		var answer digest.Answer

@@ -84,7 +84,8 @@ func (r *route) job(request wire.CopyRequest) *copyJob {
 	if last != nil && last.RequestID == request.ID && last.Rules.Equal(r.ours) &&
 		(!last.finished() || last.err != nil || last.Manifest.At.Epoch == head.Epoch) {
 		return last
-	} else if r.valid.Err() != nil {
+	}
+	if r.valid.Err() != nil {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(r.valid)
@@ -154,7 +155,8 @@ func (o *Origin) sweepSpools(replicas []string) {
 	files, _ := os.ReadDir(o.SpoolDir) // no folder, no copies
 	for _, file := range files {
 		replica := strings.TrimSuffix(file.Name(), filepath.Ext(file.Name()))
-		job, wanted := o.copies[replica], slices.Contains(replicas, replica)
+		job := o.copies[replica]
+		wanted := slices.Contains(replicas, replica)
 		if job != nil && (wanted || !job.finished()) {
 			continue
 		}

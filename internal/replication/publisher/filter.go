@@ -29,7 +29,8 @@ func (f *filter) apply(c change.Chunk) (change.Chunk, error) {
 		// The first and last part of a large transaction hold its Begin and Commit.
 		if !slices.ContainsFunc(c.Tables, wanted) && (c.Whole() || c.Part > 0 && c.Open) {
 			return kept, nil
-		} else if !slices.ContainsFunc(c.Tables, func(oid uint32) bool { return !wanted(oid) }) {
+		}
+		if !slices.ContainsFunc(c.Tables, func(oid uint32) bool { return !wanted(oid) }) {
 			return c, nil
 		}
 	}
@@ -57,26 +58,34 @@ func (f *filter) sift(records []byte, header *change.Chunk) ([]byte, error) {
 		case change.Begin:
 			var txn change.Transaction
 			txn, err = r.Begin()
-			txnStart, old, useful, keep = len(out), txn.CommitStart < f.start.LSN, false, true
+			txnStart = len(out)
+			old = txn.CommitStart < f.start.LSN
+			useful = false
+			keep = true
 		case change.Commit:
-			if keep = useful || !header.Whole(); !keep {
+			keep = useful || !header.Whole()
+			if !keep {
 				out = out[:txnStart]
 			}
 		case change.Table:
 			var oid uint32
 			oid, _, err = r.Table()
 			wanted = f.tables[oid] && !old
-			if keep, useful = wanted, useful || wanted; wanted && !slices.Contains(header.Tables, oid) {
+			keep = wanted
+			useful = useful || wanted
+			if wanted && !slices.Contains(header.Tables, oid) {
 				header.Tables = append(header.Tables, oid)
 			}
 		case change.Describe:
 			r.Body, err = f.describe(r.Body)
 			keep = r.Body != nil
-			useful, header.Schema = useful || keep, header.Schema || keep
+			useful = useful || keep
+			header.Schema = header.Schema || keep
 		}
 		if err != nil {
 			return nil, err
-		} else if keep {
+		}
+		if keep {
 			out = r.Append(out)
 		}
 	}
@@ -93,7 +102,8 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 	if entry.Fate == "" && f.flows(entry.Table.Table) {
 		f.tables[oid] = true
 		return body, nil
-	} else if !f.tables[oid] {
+	}
+	if !f.tables[oid] {
 		return nil, nil
 	}
 	delete(f.tables, oid)

@@ -97,7 +97,8 @@ func (o *Origin) SetFault(err error) {
 	default:
 		close(o.started)
 	}
-	if o.fault = err; err != nil {
+	o.fault = err
+	if err != nil {
 		o.faulted.Fire()
 	}
 }
@@ -133,7 +134,8 @@ func (o *Origin) route(request wire.Route) (*route, error) {
 	defer o.mu.Unlock()
 	if o.rules == nil {
 		return nil, o.fault
-	} else if !slices.Contains(o.rules.Replicas(o.Name), request.Replica) {
+	}
+	if !slices.Contains(o.rules.Replicas(o.Name), request.Replica) {
 		return nil, disagreement(request)
 	}
 	return &route{Origin: o, Route: request, ours: o.rules, valid: o.current}, nil
@@ -225,7 +227,8 @@ func (r *route) admit(ctx context.Context, at change.Position) (change.Position,
 		noCommit := at.Time == 0 || found.Time == 0 && found.LSN == at.LSN
 		if err != nil || found == at || noCommit {
 			return found, err
-		} else if at.Epoch < head.Epoch {
+		}
+		if at.Epoch < head.Epoch {
 			return at, change.ErrGone
 		}
 	}

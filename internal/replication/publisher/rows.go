@@ -22,14 +22,17 @@ import (
 // halfway. It reads the small ones first and lets go of each in turn.
 func (r *route) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err error) {
 	var tables []*wire.Copied
-	sizes, total := map[uint32]int64{}, int64(0)
+	sizes := map[uint32]int64{}
+	total := int64(0)
 	for i := range job.Manifest.Tables {
 		if t := &job.Manifest.Tables[i]; !t.Kept && !t.Table.Partitioned() {
 			var size int64
 			if size, t.Binary, err = s.survey(ctx, &t.Table); err != nil {
 				return err
 			}
-			tables, sizes[t.Table.OID], total = append(tables, t), size, total+size
+			tables = append(tables, t)
+			sizes[t.Table.OID] = size
+			total = total + size
 		}
 	}
 	slices.SortStableFunc(tables, func(a, b *wire.Copied) int { return cmp.Compare(sizes[a.Table.OID], sizes[b.Table.OID]) })
@@ -83,7 +86,8 @@ func newRowsWriter(file *os.File, report func(int64)) (*rowsWriter, error) {
 }
 
 func (w *rowsWriter) Write(row []byte) (int, error) {
-	if w.rows++; w.rows%4096 == 0 {
+	w.rows++
+	if w.rows%4096 == 0 {
 		w.report(w.rows)
 	}
 	return w.buffer.Write(row)

@@ -79,7 +79,8 @@ func disagreement(r wire.Route) error {
 func refusal(origin string, err error) *wire.Refusal {
 	if err == nil {
 		return nil
-	} else if r, ok := errors.AsType[*wire.Refusal](err); ok {
+	}
+	if r, ok := errors.AsType[*wire.Refusal](err); ok {
 		return r
 	}
 	r := &wire.Refusal{
@@ -87,7 +88,9 @@ func refusal(origin string, err error) *wire.Refusal {
 		Remedy: "see `satchel status` and the log beside that database; the stream resumes by itself",
 	}
 	if fault := status.AsFault(err); fault != nil {
-		r.Cause, r.Detail, r.Remedy = r.Cause+": "+fault.Cause, fault.Detail, fault.Remedy
+		r.Cause = r.Cause + ": " + fault.Cause
+		r.Detail = fault.Detail
+		r.Remedy = fault.Remedy
 	}
 	return r
 }
@@ -120,7 +123,8 @@ func converse[T any](s *Service, routeOf func(T) wire.Route, talk func(*route, c
 		if err == nil {
 			// A replica that has stopped reading must not keep the origin from ending.
 			interrupt := func() {
-				_, _ = request.Body.Close(), http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Second))
+				_ = request.Body.Close()
+				_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Second))
 			}
 			err = r.serve(request.Context(), interrupt, func(ctx context.Context) error { return talk(r, ctx, l, opening) })
 		}

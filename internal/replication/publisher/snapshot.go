@@ -94,7 +94,8 @@ func (s *snapshot) hold(ctx context.Context, t *catalog.Table) error {
 	_, err := s.conn.Exec(ctx, fmt.Sprintf(`SAVEPOINT held; SET LOCAL lock_timeout = '500ms'; LOCK TABLE ONLY %s IN ACCESS SHARE MODE`, t.SQL()))
 	if code := pg.Code(err); code == pgerrcode.LockNotAvailable || code == pgerrcode.UndefinedTable || code == pgerrcode.InvalidSchemaName {
 		return errMoved
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	var same bool
@@ -117,7 +118,8 @@ func (s *snapshot) release(ctx context.Context, t *catalog.Table) error {
 		now, err := entries(ctx, s.now, []uint32{t.OID})
 		if err != nil {
 			return err
-		} else if len(now) == 0 || !reflect.DeepEqual(now[0].Table.Types, t.Types) {
+		}
+		if len(now) == 0 || !reflect.DeepEqual(now[0].Table.Types, t.Types) {
 			return errMoved
 		}
 	}

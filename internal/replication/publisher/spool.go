@@ -44,7 +44,8 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 	continues := err == nil && from.Epoch == head.Epoch
 	if err != nil && !errors.Is(err, change.ErrGone) {
 		return err
-	} else if !continues {
+	}
+	if !continues {
 		from = head
 	}
 	r.Queue.Acknowledge(r.Replica, from)
@@ -57,7 +58,8 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 		_, err := r.DB.Exec(ctx, `SELECT set_config('lock_timeout', '250ms', true), satchel_private.refresh($1)`, request.Want)
 		if pg.Code(err) == pgerrcode.LockNotAvailable {
 			return errMoved
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -70,7 +72,8 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 	if job.Manifest, err = r.plan(ctx, s, request, continues && from.Epoch == s.at.Epoch); err != nil {
 		return err
 	}
-	if job.Manifest.Unrelated = !continues && request.At.Epoch == s.at.Epoch && !r.Queue.WasSent(r.Replica, request.At); job.Manifest.Unrelated {
+	job.Manifest.Unrelated = !continues && request.At.Epoch == s.at.Epoch && !r.Queue.WasSent(r.Replica, request.At)
+	if job.Manifest.Unrelated {
 		job.Manifest.Ended = nil
 	}
 	if err := r.writeRows(ctx, s, job); err != nil {
@@ -96,7 +99,8 @@ func (r *route) plan(ctx context.Context, s *snapshot, request wire.CopyRequest,
 	versions := map[uint32]uint64{}
 	var ended []uint32
 	for _, t := range request.Tables {
-		if versions[t.OID] = t.Version; !slices.Contains(flowing, t.OID) {
+		versions[t.OID] = t.Version
+		if !slices.Contains(flowing, t.OID) {
 			ended = append(ended, t.OID)
 		}
 	}
@@ -127,7 +131,8 @@ func (r *route) plan(ctx context.Context, s *snapshot, request wire.CopyRequest,
 // recopyDefaults has a default partition copied along with any sibling that changed
 // or went. Its rows in the stream may be ones that the replica's sibling still claims.
 func recopyDefaults(tables []wire.Copied, held []wire.Holding) {
-	kept, changedRoots := map[uint32]bool{}, map[string]bool{}
+	kept := map[uint32]bool{}
+	changedRoots := map[string]bool{}
 	for _, t := range tables {
 		kept[t.Table.OID] = t.Kept
 	}

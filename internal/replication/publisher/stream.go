@@ -62,7 +62,8 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	s.noteSent(sub.At)
 	var revoked []uint32
 	for _, t := range sub.Tables {
-		if s.filter.tables[t.OID] = true; !s.flows(t.Table) {
+		s.filter.tables[t.OID] = true
+		if !s.flows(t.Table) {
 			revoked = append(revoked, t.OID)
 		}
 	}
@@ -132,12 +133,14 @@ func (s *sender) pump(ctx context.Context, reader *store.Reader, faulted <-chan 
 		if err := s.send(chunks, beat, due || readErr != nil || fault != nil); err != nil || readErr != nil {
 			return errors.Join(err, readErr)
 		}
-		if due = false; s.idle != nil && !hadIdle {
+		due = false
+		if s.idle != nil && !hadIdle {
 			timer.Reset(max(idleDelay, idleEvery-time.Since(s.idleSent)))
 		}
 		if len(chunks) > 0 {
 			continue
-		} else if fault != nil {
+		}
+		if fault != nil {
 			return fault
 		}
 		select {
@@ -146,7 +149,8 @@ func (s *sender) pump(ctx context.Context, reader *store.Reader, faulted <-chan 
 		case <-timer.C:
 			due = true
 		case <-faulted:
-			if _, fault = s.health(); fault == nil {
+			_, fault = s.health()
+			if fault == nil {
 				fault = errStarting
 			}
 		case <-ctx.Done():
@@ -167,7 +171,8 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 			return err
 		}
 		if s.idle != nil && c.Whole() {
-			c.After, s.idle = s.idle.After, nil
+			c.After = s.idle.After
+			s.idle = nil
 		}
 		if c.Idle() {
 			s.idle = &change.Chunk{After: c.After, Last: c.Last}
@@ -186,7 +191,8 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 	s.noteSent(s.filter.start)
 	if _, err := s.out.Write(s.buf); err != nil {
 		return err
-	} else if cap(s.buf) > 16<<10 {
+	}
+	if cap(s.buf) > 16<<10 {
 		s.buf = nil // hundreds of streams may be idle at once
 	}
 	if !fresh {
@@ -216,6 +222,7 @@ func (s *sender) add(c change.Chunk) {
 func (s *sender) addIdle() {
 	if s.idle != nil {
 		s.add(*s.idle)
-		s.idle, s.idleSent = nil, time.Now()
+		s.idle = nil
+		s.idleSent = time.Now()
 	}
 }

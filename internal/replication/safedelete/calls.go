@@ -35,7 +35,8 @@ func (c call[Req, Res]) serve(s *Service, answer func(*site, context.Context, Re
 		site := s.sites[a.Database]
 		if site == nil {
 			return none, fmt.Errorf("its node has no database %q any more", a.Database)
-		} else if site.fault != nil {
+		}
+		if site.fault != nil {
 			return none, site.fault
 		}
 		return answer(site, ctx, a.Request)

@@ -84,13 +84,15 @@ func (s *Service) confirm(ctx context.Context, database string, a attempt) (stri
 	if err == nil {
 		homes = slices.DeleteFunc(homes, func(h home) bool { return h.Database != database })
 		v := s.newSurvey(a.Table, homes, a.Key)
-		v.inTransaction, v.enforced = true, a.Deleted
+		v.inTransaction = true
+		v.enforced = a.Deleted
 		found, err = v.check(ctx)
 	}
 	if err != nil {
 		return "", &endpoint.Error{Code: endpoint.CodeUnavailable, Message: fmt.Sprintf("cannot delete from %s: %v", a.Table, err),
 			Hint: "Nothing was deleted. Try again once `satchel status` shows every site."}
-	} else if err := refusal(a.Table, found); err != nil {
+	}
+	if err := refusal(a.Table, found); err != nil {
 		return "", &endpoint.Error{Code: pgerrcode.ForeignKeyViolation, Message: err.Error(),
 			Hint: "Delete or repoint those rows where they are written, or run `satchel delete --cascade`."}
 	}
@@ -116,7 +118,8 @@ func refusal(table string, found []control.Reference) error {
 func (s *Service) Delete(ctx context.Context, request control.DeleteRequest, watch status.Watcher) (control.Deletion, error) {
 	if len(request.Key) == 0 {
 		return control.Deletion{}, errors.New("a delete needs at least one column and its value")
-	} else if !strings.Contains(request.Table, ".") {
+	}
+	if !strings.Contains(request.Table, ".") {
 		request.Table = "public." + request.Table
 	}
 	homes, err := s.locate(ctx, request.Table, request.Database)
@@ -157,7 +160,8 @@ func (d *deletion) clearWay(ctx context.Context) error {
 	v := d.newSurvey(d.Table, d.homes, d.Key)
 	if err := v.walk(ctx, true); err != nil {
 		return err
-	} else if err := v.requireSaving(ctx); err != nil {
+	}
+	if err := v.requireSaving(ctx); err != nil {
 		return err
 	}
 	steps, err := order(v.batches)
@@ -194,7 +198,8 @@ func (d *deletion) finish(ctx context.Context) (err error) {
 	v := d.newSurvey(d.Table, d.homes, d.Key)
 	if d.References, err = v.check(ctx); err != nil {
 		return err
-	} else if err := refusal(d.Table, d.References); err != nil {
+	}
+	if err := refusal(d.Table, d.References); err != nil {
 		if d.Cascade {
 			return err
 		}
@@ -204,7 +209,8 @@ func (d *deletion) finish(ctx context.Context) (err error) {
 	if d.Cascade {
 		if err := v.requireSaving(ctx); err != nil {
 			return err
-		} else if err := d.saveActedOn(ctx, v.batches, func(b *batch) bool { return b.fate.changes() }); err != nil {
+		}
+		if err := d.saveActedOn(ctx, v.batches, func(b *batch) bool { return b.fate.changes() }); err != nil {
 			return err
 		}
 	}
@@ -242,7 +248,8 @@ func (d *deletion) carryOut(ctx context.Context, s step) error {
 	if err != nil {
 		d.started = true // the answer may be all that was lost
 		return err
-	} else if result.Refusal != "" {
+	}
+	if result.Refusal != "" {
 		return fmt.Errorf("%q refuses to change %s: %s", database, s[0].link.label, result.Refusal)
 	}
 	d.recordSaved(result.Saved)

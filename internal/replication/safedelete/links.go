@@ -58,7 +58,8 @@ func merge(links []*link, parent target, database string, keys []foreignKey) []*
 				return l.child == child && slices.Equal(l.referenced, key.Referenced) && slices.Equal(names(l.columns), names(key.Columns))
 			})
 			if i < 0 {
-				i, links = len(links), append(links, &link{parent: parent, child: child, label: key.Child, constraint: key.Name, columns: key.Columns, referenced: key.Referenced})
+				i = len(links)
+				links = append(links, &link{parent: parent, child: child, label: key.Child, constraint: key.Name, columns: key.Columns, referenced: key.Referenced})
 			}
 			links[i].declare(database, &key)
 		}
@@ -75,7 +76,10 @@ func (l *link) declare(database string, key *foreignKey) {
 		sparing = key
 	}
 	if l.own == nil && database == l.child.Database {
-		l.own, l.sparing, l.constraint, l.columns = key, sparing, key.Name, key.Columns
+		l.own = key
+		l.sparing = sparing
+		l.constraint = key.Name
+		l.columns = key.Columns
 	} else if l.own == nil {
 		l.sparing = cmp.Or(l.sparing, sparing)
 	}

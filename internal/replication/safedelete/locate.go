@@ -13,10 +13,12 @@ import (
 // it prefers a table that is shared to one that is not, and one that is near to one
 // that is far. Given a database, it means the table as that one knows it.
 func (s *Service) locate(ctx context.Context, table, database string) ([]home, error) {
-	local, rules := slices.Sorted(maps.Keys(s.sites)), s.o.Map()
+	local := slices.Sorted(maps.Keys(s.sites))
+	rules := s.o.Map()
 	var named, primaries []string
 	for _, rule := range rules {
-		if primaries = append(primaries, rule.Primary); rules.Role(rule.Primary, placement.Named(table)).Primary {
+		primaries = append(primaries, rule.Primary)
+		if rules.Role(rule.Primary, placement.Named(table)).Primary {
 			named = append(named, rule.Primary)
 		}
 	}
@@ -47,7 +49,8 @@ func (s *Service) gather(ctx context.Context, table string, databases []string, 
 		homes, err := locateCall.ask(ctx, s, databases[i], table)
 		if err != nil {
 			return nil, err
-		} else if sharedOnly && !slices.ContainsFunc(homes, func(h home) bool { return h.Shared }) {
+		}
+		if sharedOnly && !slices.ContainsFunc(homes, func(h home) bool { return h.Shared }) {
 			continue
 		}
 		for _, h := range homes {

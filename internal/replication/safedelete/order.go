@@ -19,7 +19,8 @@ type part struct {
 func (p part) edit() edit {
 	e := edit{selection: p.link.selection(p.keys)}
 	if p.fate.spares() {
-		e.Sets, e.To = p.link.sets(), p.link.sparing.OnDelete
+		e.Sets = p.link.sets()
+		e.To = p.link.sparing.OnDelete
 	}
 	return e
 }
@@ -30,9 +31,11 @@ type step []part
 func (s step) with(b *bundle) step {
 	i := slices.IndexFunc(s, func(p part) bool { return p.link == b.link && p.fate == b.fate })
 	if i < 0 {
-		i, s = len(s), append(s, part{link: b.link, fate: b.fate})
+		i = len(s)
+		s = append(s, part{link: b.link, fate: b.fate})
 	}
-	s[i].keys, s[i].rows = append(s[i].keys, b.key), s[i].rows+b.rows
+	s[i].keys = append(s[i].keys, b.key)
+	s[i].rows = s[i].rows + b.rows
 	s[i].circle = s[i].circle || slices.Contains(b.below, b)
 	return s
 }
@@ -122,13 +125,16 @@ func (s *sorter) visit(b *bundle) *visit {
 	if v := s.visits[b]; v != nil {
 		return v
 	}
-	v, base := &visit{number: len(s.visits), lowest: len(s.visits)}, len(s.stack)
-	s.visits[b], s.stack = v, append(s.stack, b)
+	v := &visit{number: len(s.visits), lowest: len(s.visits)}
+	base := len(s.stack)
+	s.visits[b] = v
+	s.stack = append(s.stack, b)
 	for _, next := range b.below {
 		if below := s.visit(next); below.done {
 			v.level = max(v.level, below.level+1)
 		} else {
-			v.lowest, v.level = min(v.lowest, below.lowest), max(v.level, below.level)
+			v.lowest = min(v.lowest, below.lowest)
+			v.level = max(v.level, below.level)
 		}
 	}
 	if v.lowest < v.number {
@@ -137,7 +143,8 @@ func (s *sorter) visit(b *bundle) *visit {
 	group := slices.Clone(s.stack[base:])
 	s.stack = s.stack[:base]
 	for _, member := range group {
-		s.visits[member].done, s.visits[member].level = true, v.level
+		s.visits[member].done = true
+		s.visits[member].level = v.level
 	}
 	if v.level == len(s.levels) {
 		s.levels = append(s.levels, nil)

@@ -55,7 +55,8 @@ func (v *saving) add(ctx context.Context, tx pgx.Tx, e edit, except []selection,
 	}
 	st.sql = fmt.Sprintf("SELECT ARRAY[%s] FROM ONLY %s t WHERE EXISTS (SELECT FROM %s WHERE %s)", strings.Join(texts, ", "), c.table, c.keys, c.condition)
 	each := func(row []*string) error {
-		place, values := *row[0], row[1:]
+		place := *row[0]
+		values := row[1:]
 		for i, name := range table.Columns {
 			// A changed row is found again by its values as they are printed.
 			if layout := inputs[name].XML; layout != nil && values[i] != nil && len(e.Sets) == 0 {
@@ -142,7 +143,8 @@ func (v *survey) requireSaving(ctx context.Context) error {
 		answer, err := declareCall.ask(ctx, v.Service, child.Database, child)
 		if err != nil {
 			return err
-		} else if !answer.Saves {
+		}
+		if !answer.Saves {
 			return fmt.Errorf("the node beside %q runs an older Satchel, which cannot save the rows of %s first. "+
 				"Upgrade it, or run the command at that node, where nothing is saved", child.Database, b.link.label)
 		}
@@ -160,7 +162,8 @@ func (d *deletion) saveActedOn(ctx context.Context, batches []*batch, chosen fun
 		}
 		request := saveRequest{Edit: b.whole().edit()}
 		if b.fate == follows {
-			request.Edit.Sets, request.Edit.To = b.changed, b.changedTo
+			request.Edit.Sets = b.changed
+			request.Edit.To = b.changedTo
 		}
 		// A row that is saved whole elsewhere is not saved again.
 		for _, other := range batches {

@@ -37,7 +37,8 @@ func (st *statement) bind(ctx context.Context, s selection) (c clause, _ error) 
 		s.Table).Scan(&oid, &c.table, nil)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return c, fmt.Errorf("it has no table %s", s.Table)
-	} else if err != nil {
+	}
+	if err != nil {
 		return c, err
 	}
 	terms := make([]string, len(s.Columns))
@@ -45,15 +46,18 @@ func (st *statement) bind(ctx context.Context, s selection) (c clause, _ error) 
 		var own, equals string
 		if err := st.tx.QueryRow(ctx, `SELECT * FROM satchel_private.key_column($1, $2)`, oid, column.Name).Scan(&own, &equals); err != nil {
 			return c, err
-		} else if column.Type == "" {
-			column.Type, column.Equals = own, equals
+		}
+		if column.Type == "" {
+			column.Type = own
+			column.Equals = equals
 		}
 		operator := cmp.Or(column.Operator, &pg.Operator{Name: column.Equals})
 		terms[i] = operator.Apply(fmt.Sprintf("pg_catalog.jsonb_array_element_text(u.key, %d)::%s", i, column.Type), "t."+pg.Ident(column.Name)+"::"+own)
 		st.types = append(st.types, column.Type)
 	}
 	keys, err := json.Marshal(s.Keys)
-	st.data, st.tables = append(st.data, string(keys)), append(st.tables, oid)
+	st.data = append(st.data, string(keys))
+	st.tables = append(st.tables, oid)
 	c.keys = fmt.Sprintf("pg_catalog.jsonb_array_elements(($1::text[])[%d]::jsonb) WITH ORDINALITY AS u(key, n)", len(st.data))
 	c.condition = strings.Join(terms, " AND ")
 	return c, err
@@ -143,13 +147,15 @@ func (st *statement) write(ctx context.Context, each func([]*string) error) erro
 	}
 	if err != nil {
 		return err
-	} else if len(runners) != 1 {
+	}
+	if len(runners) != 1 {
 		return refusedError{"rows that reference each other in a circle lie in tables with different owners; repoint one of them first"}
 	}
 	err = st.run(ctx, runners[0], each)
 	if server, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(server.Code, "23") || strings.HasPrefix(server.Code, "P0") || server.Code == pgerrcode.ReadOnlySQLTransaction) {
 		return refusedError{server.Message} // its detail quotes rows
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	_, err = st.tx.Exec(ctx, `SELECT satchel_private.give_back(rel, owner) FROM unnest($1::oid[], $2::oid[]) AS t(rel, owner)`, st.tables, owners)

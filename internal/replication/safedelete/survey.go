@@ -70,11 +70,13 @@ func (s *Service) newSurvey(table string, homes []home, key []control.Term) *sur
 	var columns []column
 	var values []string
 	for _, term := range key {
-		columns, values = append(columns, column{Name: term.Column}), append(values, term.Value)
+		columns = append(columns, column{Name: term.Column})
+		values = append(values, term.Value)
 	}
 	for _, h := range homes {
 		b := &batch{link: &link{parent: h.target, child: h.target, label: table, columns: columns}, root: true, first: true}
-		b.bundles, v.batches = []*bundle{{batch: b, key: values}}, append(v.batches, b)
+		b.bundles = []*bundle{{batch: b, key: values}}
+		v.batches = append(v.batches, b)
 	}
 	return v
 }
@@ -83,13 +85,15 @@ func (s *Service) newSurvey(table string, homes []home, key []control.Term) *sur
 func (v *survey) walk(ctx context.Context, deep bool) error {
 	for i := 0; i < len(v.batches); i++ {
 		b := v.batches[i]
-		if b.fate = b.decide(deep); v.enforced && b.first && b.link.own != nil && b.fate == blocks {
+		b.fate = b.decide(deep)
+		if v.enforced && b.first && b.link.own != nil && b.fate == blocks {
 			b.fate = untouched // the caller's transaction has removed them
 			continue
 		}
 		if err := v.count(ctx, b); err != nil {
 			return err
-		} else if b.whole().rows == 0 {
+		}
+		if b.whole().rows == 0 {
 			continue
 		}
 		if err := v.try(ctx, b, deep); err != nil {
@@ -118,7 +122,9 @@ func (v *survey) try(ctx context.Context, b *batch, deep bool) error {
 	}
 	result, err := changeCall.ask(ctx, v.Service, b.link.child.Database, changeRequest{Edits: []edit{b.whole().edit()}, Trial: true})
 	if result.Refusal != "" {
-		if b.fate, b.why = blocks, "its action fails: "+result.Refusal; deep {
+		b.fate = blocks
+		b.why = "its action fails: " + result.Refusal
+		if deep {
 			b.fate = deleted
 		}
 	}
@@ -145,9 +151,11 @@ func (v *survey) descend(ctx context.Context, b *batch) error {
 	}
 	request.Wanted = slices.Compact(slices.Sorted(slices.Values(request.Wanted)))
 	parents, err := findCall.ask(ctx, v.Service, b.link.child.Database, request)
-	if v.followed += len(parents); err != nil {
+	v.followed += len(parents)
+	if err != nil {
 		return err
-	} else if v.followed > maxRows {
+	}
+	if v.followed > maxRows {
 		return fmt.Errorf("the delete reaches more than %d rows that others may reference, the last in %s; delete those in parts first", maxRows, b.link.label)
 	}
 	for _, l := range links {
@@ -249,7 +257,8 @@ func (s *Service) awaitCopies(ctx context.Context, l *link, keys [][]string, pat
 			found, err := findCall.ask(ctx, s, database, findRequest{selection: l.selection(keys)})
 			if err != nil {
 				return nil, err
-			} else if len(found) == 0 {
+			}
+			if len(found) == 0 {
 				break
 			}
 			if time.Now().After(deadline) {

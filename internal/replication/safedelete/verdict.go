@@ -51,7 +51,8 @@ func (b *batch) noteChanges() {
 	l := b.link
 	switch {
 	case b.fate.spares():
-		b.changed, b.changedTo = l.sets(), l.sparing.OnDelete
+		b.changed = l.sets()
+		b.changedTo = l.sparing.OnDelete
 	case b.fate == follows && l.own.OnUpdate == cascade:
 		b.changedTo = b.above.changedTo
 		for i, name := range l.referenced {
@@ -60,7 +61,8 @@ func (b *batch) noteChanges() {
 			}
 		}
 	case b.fate == follows:
-		b.changed, b.changedTo = names(l.columns), l.own.OnUpdate
+		b.changed = names(l.columns)
+		b.changedTo = l.own.OnUpdate
 	}
 }
 
@@ -91,7 +93,8 @@ func blockStandoffs(batches []*batch) {
 			}
 		}
 		if i := slices.IndexFunc(b.link.declaredIn, func(database string) bool { return slices.Contains(reached[1:], database) }); i >= 0 {
-			b.fate, b.why = blocks, fmt.Sprintf("no action runs in %q, where the table is a replica", b.link.declaredIn[i])
+			b.fate = blocks
+			b.why = fmt.Sprintf("no action runs in %q, where the table is a replica", b.link.declaredIn[i])
 		}
 	}
 }

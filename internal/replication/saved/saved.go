@@ -58,7 +58,8 @@ func Create(folder, subject string) (*File, error) {
 		file, err := os.OpenFile(filepath.Join(folder, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if errors.Is(err, fs.ErrExist) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		f := &File{file: file, out: bufio.NewWriter(file)}
@@ -119,7 +120,8 @@ func (f *File) endJoint() string {
 	if f.parts == 0 {
 		return ""
 	}
-	f.joint, f.parts = "", 0
+	f.joint = ""
+	f.parts = 0
 	return ")\nSELECT;\n"
 }
 

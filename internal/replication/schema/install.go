@@ -141,7 +141,8 @@ func refuseSquatters(ctx context.Context, db pg.Querier) error {
 		WHERE nspname IN ('satchel', 'satchel_private') AND NOT rolsuper LIMIT 1`).Scan(&schema, &owner)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return &status.Fault{

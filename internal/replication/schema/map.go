@@ -49,7 +49,8 @@ func (t Local) check(database string, last, next placement.Map) error {
 	case t.Origin != "" && !slices.Contains(role.Origins, t.Origin):
 		if role.Primary {
 			return moved(t.Origin, database)
-		} else if len(role.Origins) > 0 {
+		}
+		if len(role.Origins) > 0 {
 			return moved(t.Origin, role.Origins[0])
 		}
 	case t.Published && !role.Primary:

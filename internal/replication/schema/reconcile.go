@@ -58,7 +58,8 @@ func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map
 		_, err := conn.Exec(ctx, `SET LOCAL lock_timeout = '250ms'; SET LOCAL synchronous_commit = off; `+sql+`SELECT satchel_private.require_installed()`)
 		if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
 			return err
-		} else if err != nil && first == nil {
+		}
+		if err != nil && first == nil {
 			first = tableFault("cannot give "+t.Table.Path[0]+" its role", err)
 		}
 	}

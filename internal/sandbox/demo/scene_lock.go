@@ -83,7 +83,8 @@ func (s *stage) sellOut(ctx context.Context, course string, locked bool) error {
 		sale = fmt.Sprintf("SELECT satchel.lock('course:%s');\n%s", course, sale)
 	}
 	s.answer("BEGIN;\n" + sale + ";\nCOMMIT;")
-	total, sold := int64(0), map[*campus]int64{}
+	total := int64(0)
+	sold := map[*campus]int64{}
 	for before := int64(-1); total > before; {
 		before = total
 		var mu sync.Mutex
@@ -94,13 +95,15 @@ func (s *stage) sellOut(ctx context.Context, course string, locked bool) error {
 			defer ready()
 			seats, err := c.sell(ctx, sale, func() {
 				// Without the lock, nothing keeps all three from counting before any commits.
-				if ready(); !locked {
+				ready()
+				if !locked {
 					counted.Wait()
 				}
 			})
 			mu.Lock()
 			defer mu.Unlock()
-			total, sold[c] = total+seats, sold[c]+seats
+			total = total + seats
+			sold[c] = sold[c] + seats
 			return err
 		})
 		if err == nil && !locked {

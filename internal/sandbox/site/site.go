@@ -120,7 +120,8 @@ func (r Result) Output() string { return r.Stdout + r.Stderr }
 func (n *Node) Run(ctx context.Context, name string, args ...string) (Result, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := n.Command(ctx, name, args...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	err := cmd.Run()
 	if _, exited := errors.AsType[*exec.ExitError](err); exited {
 		err = ctx.Err()

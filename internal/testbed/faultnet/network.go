@@ -61,7 +61,8 @@ func (n *Network) Add(name string, front, target netip.AddrPort) error {
 	n.tasks.Go(func() { n.relayPackets(h) })
 	n.tasks.Go(func() {
 		<-n.ctx.Done()
-		_, _ = tcp.Close(), udp.Close()
+		_ = tcp.Close()
+		_ = udp.Close()
 	})
 	return nil
 }
@@ -137,7 +138,12 @@ func (l *Link) Blackhole() { l.update(func(s *state) { s.silent = true }) }
 func (l *Link) Strand() { l.update(func(s *state) { s.strandings++ }) }
 
 // Heal ends a Cut or a Blackhole. Delay and limit stay.
-func (l *Link) Heal() { l.update(func(s *state) { s.cut, s.silent = false, false }) }
+func (l *Link) Heal() {
+	l.update(func(s *state) {
+		s.cut = false
+		s.silent = false
+	})
+}
 
 // Delay sets the time that data takes in each direction.
 func (l *Link) Delay(oneWay time.Duration) { l.update(func(s *state) { s.delay = oneWay }) }

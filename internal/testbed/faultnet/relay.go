@@ -70,10 +70,12 @@ func (n *Network) relay(client *net.TCPConn, to *host) {
 	}
 	n.tasks.Go(func() {
 		if c.awaitReset(ctx) {
-			_, _ = client.SetLinger(0), server.SetLinger(0)
+			_ = client.SetLinger(0)
+			_ = server.SetLinger(0)
 			cancel()
 		}
-		_, _ = client.Close(), server.Close()
+		_ = client.Close()
+		_ = server.Close()
 	})
 	var directions sync.WaitGroup
 	directions.Go(func() { c.carry(ctx, cancel, client, server) })

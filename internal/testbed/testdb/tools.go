@@ -29,7 +29,8 @@ func (db *DB) tool(input, program string, args []string) string {
 	db.t.Helper()
 	var stderr bytes.Buffer
 	cmd := db.Server.Tool(Context(db.t), program, append(args[:len(args):len(args)], db.URL)...)
-	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &stderr
+	cmd.Stdin = strings.NewReader(input)
+	cmd.Stderr = &stderr
 	cmd.Env = append(cmd.Env, "PGCLIENTENCODING=UTF8")
 	out, err := cmd.Output()
 	if err != nil {
