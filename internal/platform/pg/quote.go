@@ -30,3 +30,9 @@ func Columns(table string, names []string) string {
 // Literal quotes text for statements that take no parameters. It relies on the
 // pinned standard_conforming_strings.
 func Literal(s string) string { return "'" + strings.ReplaceAll(s, "'", "''") + "'" }
+
+// TextOf is the SQL for a value's text as the log has it. A cast would differ for some types,
+// and could be a function of the type's owner.
+func TextOf(value string) string {
+	return "CASE pg_catalog.num_nulls(" + value + ") WHEN 0 THEN pg_catalog.concat(" + value + ") END"
+}

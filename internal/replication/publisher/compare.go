@@ -46,7 +46,7 @@ func (r *route) compare(ctx context.Context, l link, _ wire.Route) error {
 			err = reply(l, wire.MessageFrame, answer)
 		}
 	}
-	if errors.Is(err, errMoved) {
+	if errors.Is(err, pg.ErrTableChanged) {
 		return &wire.Refusal{State: status.Streaming, Cause: err.Error(), Remedy: "run the command again"}
 	}
 	return err

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,28 +14,28 @@ import (
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
-	"satchel/internal/platform/disk"
+	"satchel/internal/replication/spool"
 )
 
 // copyJob is the one copy that is being made, or kept, for a replica. It goes on
 // when the link is cut, and its files outlive the node.
 type copyJob struct {
-	spool
+	copyHeader
 	cancel   context.CancelFunc
 	done     chan struct{}
-	err      error // these and the spool's Manifest are set before done is closed
+	err      error // these and the Manifest are set before done is closed
 	progress atomic.Pointer[status.Progress]
 }
 
-// spool is stored beside a finished copy's bytes.
-type spool struct {
+// copyHeader is stored beside a finished copy's rows.
+type copyHeader struct {
 	RequestID string        `json:"request_id"`
 	Rules     placement.Map `json:"rules"`
 	Manifest  wire.Manifest `json:"manifest"`
 }
 
-func (o *Origin) spoolPath(replica, suffix string) string {
-	return filepath.Join(o.SpoolDir, replica+suffix)
+func (o *Origin) spool(replica string) spool.Files {
+	return spool.Files{Dir: o.SpoolDir, Name: replica}
 }
 
 func (j *copyJob) finished() bool {
@@ -89,7 +87,7 @@ func (r *route) job(request wire.CopyRequest) *copyJob {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(r.valid)
-	job := &copyJob{spool: spool{RequestID: request.ID, Rules: r.ours}, cancel: cancel, done: make(chan struct{})}
+	job := &copyJob{copyHeader: copyHeader{RequestID: request.ID, Rules: r.ours}, cancel: cancel, done: make(chan struct{})}
 	job.progress.Store(&status.Progress{Step: "waiting for its turn at " + r.Name})
 	r.copies[r.Replica] = job
 	r.jobs.Go(func() {
@@ -114,7 +112,7 @@ func (r *route) sendSpool(ctx context.Context, l link, request wire.SpoolRequest
 	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !job.Rules.Equal(r.ours) {
 		return errors.New("the copy was replaced")
 	}
-	file, err := os.Open(r.spoolPath(r.Replica, ".rows"))
+	file, err := os.Open(r.spool(r.Replica).Rows())
 	if err != nil {
 		r.dropSpoolBefore(r.Replica, change.Position{Epoch: job.Manifest.At.Epoch + 1})
 		return err
@@ -143,26 +141,24 @@ func (o *Origin) dropSpoolBefore(replica string, at change.Position) {
 }
 
 func (o *Origin) removeSpool(replica string) {
-	for _, suffix := range []string{".json", ".rows"} {
-		if err := os.Remove(o.spoolPath(replica, suffix)); err != nil && !errors.Is(err, os.ErrNotExist) {
-			o.Log.Warn("cannot remove a spooled copy", "error", err)
-		}
+	if err := o.spool(replica).Remove(); err != nil {
+		o.Log.Warn("cannot remove a spooled copy", "error", err)
 	}
 }
 
 // sweepSpools takes up the finished copies on disk, and removes the rest. It expects mu.
 func (o *Origin) sweepSpools(replicas []string) {
-	files, _ := os.ReadDir(o.SpoolDir) // no folder, no copies
-	for _, file := range files {
-		replica := strings.TrimSuffix(file.Name(), filepath.Ext(file.Name()))
+	for _, files := range spool.List(o.SpoolDir) {
+		replica := files.Name
 		job := o.copies[replica]
 		wanted := slices.Contains(replicas, replica)
 		if job != nil && (wanted || !job.finished()) {
 			continue
 		}
-		job = &copyJob{cancel: func() {}, done: make(chan struct{})}
-		close(job.done)
-		if wanted && disk.ReadJSON(o.spoolPath(replica, ".json"), &job.spool) == nil {
+		header, err := spool.ReadHeader[copyHeader](files)
+		if wanted && err == nil {
+			job = &copyJob{copyHeader: header, cancel: func() {}, done: make(chan struct{})}
+			close(job.done)
 			o.copies[replica] = job
 		} else {
 			delete(o.copies, replica)

@@ -41,7 +41,7 @@ func (r *route) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err e
 			return err
 		}
 	}
-	file, err := disk.Create(r.spoolPath(r.Replica, ".rows"))
+	file, err := disk.Create(r.spool(r.Replica).Rows())
 	if err != nil {
 		return err
 	}

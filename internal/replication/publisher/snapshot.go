@@ -2,10 +2,9 @@ package publisher
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -24,9 +23,6 @@ type snapshot struct {
 	name string     // by which another connection can share it
 	now  pg.Querier // sees the present
 }
-
-// errMoved says that a table changed in a way that a snapshot cannot see past.
-var errMoved = errors.New("a table was altered or truncated while it was being read")
 
 func (r *route) snapshot(ctx context.Context) (*snapshot, error) {
 	conn, at, err := r.Capture.Snapshot(ctx)
@@ -58,7 +54,7 @@ func (s *snapshot) read(ctx context.Context, source digest.Source, f func(*pgcon
 		err = f(conn.PgConn())
 	}
 	if pg.Code(err) == pgerrcode.LockNotAvailable {
-		return errMoved
+		return pg.ErrTableChanged
 	}
 	return err
 }
@@ -87,28 +83,10 @@ func (s *snapshot) survey(ctx context.Context, t *catalog.Table) (rows int64, bi
 	return rows, slices.EqualFunc(t.Stored(), types, func(c catalog.Column, actual uint32) bool { return c.Portable() && c.TypeOID == actual }), err
 }
 
-// hold locks a table until the matching release, and fails with errMoved unless
-// it is still as the snapshot saw it: a rewritten table would look empty.
+// hold locks a table until the matching release, unless it has changed since the snapshot.
 func (s *snapshot) hold(ctx context.Context, t *catalog.Table) error {
 	// The time-out is below PostgreSQL's for deadlocks, so a migration is never the one to lose.
-	_, err := s.conn.Exec(ctx, fmt.Sprintf(`SAVEPOINT held; SET LOCAL lock_timeout = '500ms'; LOCK TABLE ONLY %s IN ACCESS SHARE MODE`, t.SQL()))
-	if code := pg.Code(err); code == pgerrcode.LockNotAvailable || code == pgerrcode.UndefinedTable || code == pgerrcode.InvalidSchemaName {
-		return errMoved
-	}
-	if err != nil {
-		return err
-	}
-	var same bool
-	// The functions see the present, and the catalog's rows are the snapshot's.
-	err = s.conn.QueryRow(ctx, `
-		SELECT (to_regclass($1) = oid AND relfilenode = pg_relation_filenode(oid)) IS TRUE AND NOT EXISTS (
-			SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
-			AND (pg_identify_object_as_address('pg_class'::regclass, c.oid, attnum)).object_names[3] IS DISTINCT FROM attname)
-		FROM pg_class c WHERE oid = $2`, t.SQL(), t.OID).Scan(&same)
-	if err == nil && !same {
-		return errMoved
-	}
-	return err
+	return pg.LockForSnapshot(ctx, s.conn, t.SQL(), t.OID, 500*time.Millisecond)
 }
 
 // release ends the latest hold, after the table has been read. No lock keeps an
@@ -120,11 +98,10 @@ func (s *snapshot) release(ctx context.Context, t *catalog.Table) error {
 			return err
 		}
 		if len(now) == 0 || !reflect.DeepEqual(now[0].Table.Types, t.Types) {
-			return errMoved
+			return pg.ErrTableChanged
 		}
 	}
-	_, err := s.conn.Exec(ctx, `ROLLBACK TO held; RELEASE held`)
-	return err
+	return pg.UnlockForSnapshot(ctx, s.conn)
 }
 
 // take waits for one of the node's turns at reading a snapshot.

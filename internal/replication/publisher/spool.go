@@ -14,16 +14,16 @@ import (
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
-	"satchel/internal/platform/disk"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
+	"satchel/internal/replication/spool"
 )
 
 // makeCopy writes the copy to disk, so that a slow link holds no snapshot or lock.
 func (r *route) makeCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
 	for {
 		err := r.tryCopy(ctx, job, request)
-		if !errors.Is(err, errMoved) {
+		if !errors.Is(err, pg.ErrTableChanged) {
 			return spoolFault(err)
 		}
 		job.progress.Store(&status.Progress{Step: "waiting for a schema change at " + r.Name})
@@ -57,7 +57,7 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 	if len(request.Want) > 0 && continues {
 		_, err := r.DB.Exec(ctx, `SELECT set_config('lock_timeout', '250ms', true), satchel_private.refresh($1)`, request.Want)
 		if pg.Code(err) == pgerrcode.LockNotAvailable {
-			return errMoved
+			return pg.ErrTableChanged
 		}
 		if err != nil {
 			return err
@@ -79,7 +79,7 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 	if err := r.writeRows(ctx, s, job); err != nil {
 		return err
 	}
-	return disk.WriteJSON(r.spoolPath(r.Replica, ".json"), job.spool)
+	return spool.WriteHeader(r.spool(r.Replica), job.copyHeader)
 }
 
 // plan decides which tables to copy. One that was altered in any way since the

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"satchel/internal/admin/control"
+	"satchel/internal/model/constraint"
 	"satchel/internal/platform/peer"
 	"satchel/internal/platform/pg"
 )
@@ -72,15 +73,6 @@ type home struct {
 	Shared bool `json:"shared"`
 }
 
-// action is pg_constraint's letter for what a foreign key does to children.
-type action string
-
-const (
-	cascade    action = "c"
-	setNull    action = "n"
-	setDefault action = "d"
-)
-
 // declarations is what one database says of a target.
 type declarations struct {
 	Keys []foreignKey `json:"keys"`
@@ -95,10 +87,10 @@ type foreignKey struct {
 	Child string   `json:"child"`
 	Homes []target `json:"homes"`
 	// Columns are the child's, and Referenced the parent's.
-	Columns    []column `json:"columns"`
-	Referenced []string `json:"referenced"`
-	OnDelete   action   `json:"on_delete"`
-	OnUpdate   action   `json:"on_update"`
+	Columns    []column          `json:"columns"`
+	Referenced []string          `json:"referenced"`
+	OnDelete   constraint.Action `json:"on_delete"`
+	OnUpdate   constraint.Action `json:"on_update"`
 	// Sets has the columns that ON DELETE sets, if not all.
 	Sets []string `json:"sets"`
 }
@@ -137,8 +129,8 @@ type match struct {
 // edit deletes rows or, if it has Sets, gives those columns the value To: NULL or DEFAULT.
 type edit struct {
 	selection
-	Sets []string `json:"sets"`
-	To   action   `json:"to"`
+	Sets []string          `json:"sets"`
+	To   constraint.Action `json:"to"`
 }
 
 // changeRequest is one statement. A Trial is rolled back.

@@ -72,7 +72,7 @@ func (l *link) declare(database string, key *foreignKey) {
 		l.declaredIn = append(l.declaredIn, database)
 	}
 	var sparing *foreignKey
-	if key.OnDelete == setNull || key.OnDelete == setDefault {
+	if key.OnDelete.Resets() {
 		sparing = key
 	}
 	if l.own == nil && database == l.child.Database {

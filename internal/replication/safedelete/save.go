@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/admin/control"
+	"satchel/internal/model/constraint"
 	"satchel/internal/model/xmltext"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/saved"
@@ -38,7 +39,7 @@ func (v *saving) add(ctx context.Context, tx pgx.Tx, e edit, except []selection,
 		return err
 	}
 	table := saved.Table{SQL: c.table}
-	change := saved.Change{Columns: e.Sets, ToNull: e.To == setNull}
+	change := saved.Change{Columns: e.Sets, ToNull: e.To == constraint.SetNull}
 	err = tx.QueryRow(ctx, `SELECT * FROM satchel_private.saved_columns($1)`, st.tables[0]).Scan(&table.Columns, &change.Key, &change.Defaults)
 	if err != nil {
 		return err
@@ -128,7 +129,7 @@ func (s *site) save(ctx context.Context, request saveRequest) (file *control.Sav
 
 // textOf is the text of a column of t. A cast to text could be a function of the type's owner.
 func textOf(column string) string {
-	return fmt.Sprintf("CASE pg_catalog.num_nulls(t.%s) WHEN 0 THEN pg_catalog.concat(t.%[1]s) END", pg.Ident(column))
+	return pg.TextOf("t." + pg.Ident(column))
 }
 
 // requireSaving refuses a cascade that has rows at a node of a release that would not save them.

@@ -109,7 +109,7 @@ func (st *statement) applyEdits(ctx context.Context, edits []edit) error {
 		if len(e.Sets) > 0 {
 			sets := make([]string, len(e.Sets))
 			for j, name := range e.Sets {
-				sets[j] = pg.Ident(name) + map[action]string{setNull: " = NULL", setDefault: " = DEFAULT"}[e.To]
+				sets[j] = pg.Ident(name) + " = " + e.To.Value()
 			}
 			write = fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s WHERE %s RETURNING %[4]s", c.table, strings.Join(sets, ", "), c.keys, c.condition)
 		}

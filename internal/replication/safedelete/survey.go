@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"satchel/internal/admin/control"
+	"satchel/internal/model/constraint"
 	"satchel/internal/platform/wake"
 )
 
@@ -47,7 +48,7 @@ type batch struct {
 	above *batch
 	// changed has the columns that are set in rows that stay, and changedTo says whether to NULL or to a default.
 	changed   []string
-	changedTo action
+	changedTo constraint.Action
 }
 
 // bundle is the rows of a batch that have one key.

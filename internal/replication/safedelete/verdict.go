@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"satchel/internal/admin/control"
+	"satchel/internal/model/constraint"
 )
 
 // fate is what becomes of a batch's rows.
@@ -34,13 +35,15 @@ func (f fate) effect() control.Effect {
 // what would block, unless another database has declared that it is to be spared.
 func (b *batch) decide(deep bool) fate {
 	l := b.link
-	acts := func(a action) bool { return a == cascade || a == setNull || a == setDefault }
+	acts := func(a constraint.Action) bool {
+		return a == constraint.Cascade || a == constraint.SetNull || a == constraint.SetDefault
+	}
 	switch {
 	case b.rekeyed && l.own != nil && acts(l.own.OnUpdate):
 		return follows
 	case !b.rekeyed && l.sparing != nil && (deep || l.own != nil):
-		return map[action]fate{setNull: nulled, setDefault: defaulted}[l.sparing.OnDelete]
-	case b.root || deep || !b.rekeyed && l.own != nil && l.own.OnDelete == cascade:
+		return map[constraint.Action]fate{constraint.SetNull: nulled, constraint.SetDefault: defaulted}[l.sparing.OnDelete]
+	case b.root || deep || !b.rekeyed && l.own != nil && l.own.OnDelete == constraint.Cascade:
 		return deleted
 	}
 	return blocks
@@ -53,7 +56,7 @@ func (b *batch) noteChanges() {
 	case b.fate.spares():
 		b.changed = l.sets()
 		b.changedTo = l.sparing.OnDelete
-	case b.fate == follows && l.own.OnUpdate == cascade:
+	case b.fate == follows && l.own.OnUpdate == constraint.Cascade:
 		b.changedTo = b.above.changedTo
 		for i, name := range l.referenced {
 			if slices.Contains(b.above.changed, name) {
