@@ -19,8 +19,8 @@ import (
 const (
 	codeDeadlock = pgerrcode.DeadlockDetected
 	codeLimit    = pgerrcode.ProgramLimitExceeded
-	// withdrawalLead is how long an error waits for its claim to be gone.
-	withdrawalLead = 200 * time.Millisecond
+	// withdrawalWait is how long an error waits for its claim to be gone.
+	withdrawalWait = 200 * time.Millisecond
 	// busyChecks bounds how many holders in a row one try asks after.
 	busyChecks = 3
 )
@@ -46,14 +46,14 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 	d := s.databases[database]
 	t := d.track(ledger.Txn{Node: s.o.Name, Database: database, XID: a.XID, PID: a.PID, Began: a.Began}, false)
 	select {
-	case t.turn <- struct{}{}:
-		defer func() { <-t.turn }()
+	case t.callSlot <- struct{}{}:
+		defer func() { <-t.callSlot }()
 	case <-ctx.Done():
 		return "", timedOut(a.Key, "this transaction's earlier request")
 	}
 	var token int64
 	var claimedBefore bool
-	d.change(func() {
+	d.update(func() {
 		token = t.held[a.Key]
 		claimedBefore = t.claimed
 		t.claimed = true
@@ -68,14 +68,14 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 	}
 	if err != nil {
 		s.withdraw(ticket)
-		d.change(func() {})
+		d.update(func() {})
 		return "", err
 	}
 	if outcome.Verdict != ledger.Granted {
-		d.change(func() { t.claimed = claimedBefore })
+		d.update(func() { t.claimed = claimedBefore })
 		return "", refusal(a, outcome)
 	}
-	d.change(func() { t.held[a.Key] = outcome.Token })
+	d.update(func() { t.held[a.Key] = outcome.Token })
 	return strconv.FormatInt(outcome.Token, 10), nil
 }
 
@@ -110,11 +110,11 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 // catchUp makes the database ready for a holder.
 func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledger.Positions) error {
 	database := ticket.Txn.Database
-	if err := s.rememberOnce(ctx, s.databases[database]); err != nil {
+	if err := s.ensureHistory(ctx, s.databases[database]); err != nil {
 		return fmt.Errorf("the Satchel node cannot write to its database %s: %w", database, err)
 	}
 	// After a restore, this holder's commit could otherwise hide behind a position that was undone.
-	if err := s.o.Replication.Overtake(ctx, database, after[database]); err != nil {
+	if err := s.o.Replication.AdvancePast(ctx, database, after[database]); err != nil {
 		return timedOut(ticket.Key, fmt.Sprintf("its own database: %v", err))
 	}
 	if err := s.o.Replication.Await(ctx, database, after); err != nil {
@@ -128,14 +128,14 @@ func (s *Service) withdraw(ticket ledger.Ticket) {
 	done := make(chan struct{})
 	s.spawn(func(ctx context.Context) {
 		defer close(done)
-		ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
+		ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 		defer cancel()
 		// Failing this, the leader drops the claim as abandoned, or it ends with its transaction.
 		_ = s.quorum.Submit(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: ticket}})
 	})
 	select {
 	case <-done:
-	case <-time.After(withdrawalLead):
+	case <-time.After(withdrawalWait):
 	}
 }
 

@@ -21,33 +21,33 @@ const queryTimeout = 10 * time.Second
 type database struct {
 	name     string
 	pool     *pgxpool.Pool
-	opened   time.Time
+	started  time.Time
 	prepared chan struct{}
-	// stirred wakes the watcher: to plan its next look, or to look at once if urgent.
-	stirred chan struct{}
+	// wakeWatcher wakes the watcher: to plan its next look, or to look at once if urgent.
+	wakeWatcher chan struct{}
 
 	mu     sync.Mutex
 	txns   map[ledger.Txn]*transaction
 	byXID  map[uint32]*transaction
 	urgent bool
-	// active is when a transaction last did something that its end may soon follow.
-	active time.Time
-	memory memory
-	// introduced is set once the database is known to be this node's to write to.
-	introduced bool
+	// lastActivity is when a transaction last did something that its end may soon follow.
+	lastActivity time.Time
+	history      history
+	// writable is set once the database is known to be this node's to write to.
+	writable bool
 }
 
 // transaction is guarded by its database's mutex, apart from its channels.
 type transaction struct {
 	id ledger.Txn
-	// turn admits one call at a time. A call that was sent again can overlap its first copy.
-	turn chan struct{}
+	// callSlot admits one call at a time. A call that was sent again can overlap its first copy.
+	callSlot chan struct{}
 	// held has the token of each key that this run has answered.
 	held map[string]int64
 	// claimed is false while the ledger is known to have nothing of it.
 	claimed bool
-	// adopted marks one that only the leader told of.
-	adopted bool
+	// fromLedger marks one that only the leader told of.
+	fromLedger bool
 	// commit is set, and decoded closed, if the log showed its commit.
 	commit  change.Position
 	decoded chan struct{}
@@ -59,7 +59,7 @@ type transaction struct {
 
 func newDatabase(name, url string) (*database, error) {
 	pool, err := pg.NewPool(url, "locks", 0, 2, pg.Settings{"plan_cache_mode": "force_generic_plan"})
-	return &database{name: name, pool: pool, opened: time.Now(), prepared: make(chan struct{}, 1), stirred: make(chan struct{}, 1),
+	return &database{name: name, pool: pool, started: time.Now(), prepared: make(chan struct{}, 1), wakeWatcher: make(chan struct{}, 1),
 		txns: map[ledger.Txn]*transaction{}, byXID: map[uint32]*transaction{}}, err
 }
 
@@ -69,26 +69,26 @@ func (d *database) track(id ledger.Txn, adopted bool) *transaction {
 	defer d.mu.Unlock()
 	t := d.txns[id]
 	if t == nil {
-		t = &transaction{id: id, adopted: adopted, held: map[string]int64{},
-			turn: make(chan struct{}, 1), decoded: make(chan struct{}), finished: make(chan struct{})}
+		t = &transaction{id: id, fromLedger: adopted, held: map[string]int64{},
+			callSlot: make(chan struct{}, 1), decoded: make(chan struct{}), finished: make(chan struct{})}
 		d.txns[id] = t
-		if other := d.byXID[uint32(id.XID)]; !adopted || other == nil || other.adopted {
+		if other := d.byXID[uint32(id.XID)]; !adopted || other == nil || other.fromLedger {
 			d.byXID[uint32(id.XID)] = t
 		}
 		if len(d.txns) == 1 {
-			wake.Nudge(d.stirred)
+			wake.Nudge(d.wakeWatcher)
 		}
 	}
 	t.claimed = t.claimed || adopted
 	return t
 }
 
-// isErased reports whether a transaction has called since that has t's ID, which a server
+// isXIDReused reports whether a transaction has called since that has t's ID, which a server
 // hands out again after a crash or restore. Its process ID may well be the same too.
 // It needs the mutex.
-func (d *database) isErased(t *transaction) bool {
+func (d *database) isXIDReused(t *transaction) bool {
 	caller := d.byXID[uint32(t.id.XID)]
-	return t.adopted && caller != nil && !caller.adopted && caller.id.XID == t.id.XID
+	return t.fromLedger && caller != nil && !caller.fromLedger && caller.id.XID == t.id.XID
 }
 
 func (d *database) untrack(t *transaction, failure error) {
@@ -114,21 +114,21 @@ func (d *database) committed(xid uint32, at change.Position) {
 	close(t.decoded)
 	if !t.ended {
 		d.urgent = true
-		d.active = time.Now()
-		wake.Nudge(d.stirred)
+		d.lastActivity = time.Now()
+		wake.Nudge(d.wakeWatcher)
 	}
 }
 
-// change runs f under the mutex, and has the watcher look more often for a while.
-func (d *database) change(f func()) {
+// update runs f under the mutex, and has the watcher look more often for a while.
+func (d *database) update(f func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	f()
-	d.active = time.Now()
-	wake.Nudge(d.stirred)
+	d.lastActivity = time.Now()
+	wake.Nudge(d.wakeWatcher)
 }
 
-func (d *database) open() []*transaction {
+func (d *database) beginPoll() []*transaction {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.urgent = false
@@ -141,19 +141,19 @@ func (d *database) open() []*transaction {
 	return open
 }
 
-// fate is what pg_xact_status says, or "forgotten" if that is too long ago.
-type fate string
+// xactStatus is what pg_xact_status says, or "forgotten" if that is too long ago.
+type xactStatus string
 
 const (
-	inProgress fate = "in progress"
-	aborted    fate = "aborted"
+	inProgress xactStatus = "in progress"
+	aborted    xactStatus = "aborted"
 )
 
-// fatesQuery also knows the two signs of a transaction that a crash erased: its ID
+// statusQuery also knows the two signs of a transaction that a crash erased: its ID
 // has not been handed out yet (age counts from the next one, in 32 bits), or
 // another backend has it. The second costs more, and only a thorough look checks it.
 const (
-	fatesQuery = `
+	statusQuery = `
 		SELECT CASE
 			WHEN t.id >= now.xmax AND (t.id > now.xmax + 1e9 OR age(xid(t.id::text::xid8)) <= 0) OR %s THEN 'aborted'
 			ELSE coalesce(pg_xact_status(t.id::text::xid8), 'forgotten') END
@@ -163,9 +163,9 @@ const (
 	reusedID = `EXISTS (SELECT FROM pg_stat_get_activity(NULL) a WHERE a.backend_xid = xid(t.id::text::xid8) AND a.pid <> t.pid AND a.leader_pid IS NULL)`
 )
 
-var quickFates, thoroughFates = fmt.Sprintf(fatesQuery, "false"), fmt.Sprintf(fatesQuery, reusedID)
+var quickStatusQuery, thoroughStatusQuery = fmt.Sprintf(statusQuery, "false"), fmt.Sprintf(statusQuery, reusedID)
 
-func (d *database) fates(ctx context.Context, txns []*transaction, thorough bool) ([]fate, error) {
+func (d *database) xactStatuses(ctx context.Context, txns []*transaction, thorough bool) ([]xactStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	xids := make([]int64, len(txns))
@@ -174,10 +174,10 @@ func (d *database) fates(ctx context.Context, txns []*transaction, thorough bool
 		xids[i] = int64(t.id.XID)
 		pids[i] = t.id.PID
 	}
-	query := quickFates
+	query := quickStatusQuery
 	if thorough {
-		query = thoroughFates
+		query = thoroughStatusQuery
 	}
 	rows, _ := d.pool.Query(ctx, query, xids, pids) // the rows carry the error
-	return pgx.CollectRows(rows, pgx.RowTo[fate])
+	return pgx.CollectRows(rows, pgx.RowTo[xactStatus])
 }

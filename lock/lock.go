@@ -28,9 +28,9 @@ import (
 
 // Replication is what locks need from the rest of the node.
 type Replication interface {
-	// Mark returns a position at or after every transaction that a local database
+	// Barrier returns a position at or after every transaction that a local database
 	// committed before the call. It is zero if the database is not an origin.
-	Mark(ctx context.Context, database string) (change.Position, error)
+	Barrier(ctx context.Context, database string) (change.Position, error)
 	// Confirm takes the position of a decoded commit, and returns one that a replica
 	// reaches only with all of that commit's rows, even those that the log left out.
 	Confirm(ctx context.Context, database string, commit change.Position) (change.Position, error)
@@ -38,9 +38,9 @@ type Replication interface {
 	// its position, passing over origins that it replicates nothing from. If ctx ends
 	// first, the error names a stream that is behind, and says how it is doing.
 	Await(ctx context.Context, replica string, positions map[string]change.Position) error
-	// Overtake returns once all of a local origin's later commits will lie past a position.
+	// AdvancePast returns once all of a local origin's later commits will lie past a position.
 	// A database that was restored to before it gets a new epoch for that.
-	Overtake(ctx context.Context, database string, at change.Position) error
+	AdvancePast(ctx context.Context, database string, at change.Position) error
 	// Acknowledged is what every replica of a local origin durably holds.
 	Acknowledged(database string) change.Position
 }
@@ -101,7 +101,7 @@ func Start(o Options) (_ *Service, err error) {
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.attempts.Store(uint64(time.Now().UnixNano()))
 	s.quorum = quorum.Start(quorum.Options{Name: o.Name, Dir: filepath.Join(o.DataDir, "raft"), Port: o.Port,
-		Voters: o.Voters, Members: o.Members, Admitted: o.Admitted, Past: s.past, Log: o.Log})
+		Voters: o.Voters, Members: o.Members, Admitted: o.Admitted, History: s.history, Log: o.Log})
 
 	endpoint.Handle(s.endpoint, "lock", s.lock)
 	endpoint.Handle(s.endpoint, "current_position", s.currentPosition)

@@ -147,7 +147,7 @@ func (s *Service) check(ctx context.Context, req checkRequest) (ended bool, err 
 			return false, err
 		}
 	}
-	if err := s.look(ctx, d, []*transaction{t}, req.Terminate); err != nil {
+	if err := s.poll(ctx, d, []*transaction{t}, req.Terminate); err != nil {
 		return false, err
 	}
 	d.mu.Lock()

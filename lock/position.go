@@ -12,7 +12,7 @@ import (
 // A position in SQL is the origin's name, a colon, and the position there.
 
 func (s *Service) currentPosition(ctx context.Context, database string, _ struct{}) (string, error) {
-	at, err := s.o.Replication.Mark(ctx, database)
+	at, err := s.o.Replication.Barrier(ctx, database)
 	if err != nil {
 		return "", fmt.Errorf("cannot take the position of %s: %w", database, err)
 	}

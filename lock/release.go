@@ -12,13 +12,13 @@ import (
 const (
 	// The log announces most commits. Rollbacks, and commits that are not flushed
 	// or not decoded, are found by looking: often at first, then less so.
-	shortestLook, longestLook = 5 * time.Millisecond, 50 * time.Millisecond
-	thoroughEvery             = time.Second
-	// decoderLead is how long to give the log to show a commit that a look found first.
-	decoderLead = 2 * time.Millisecond
-	// giveUpAfter bounds each piece of background work, so that none piles up during
+	minPollInterval, maxPollInterval = 5 * time.Millisecond, 50 * time.Millisecond
+	thoroughEvery                    = time.Second
+	// decoderWait is how long to give the log to show a commit that a look found first.
+	decoderWait = 2 * time.Millisecond
+	// backgroundTimeout bounds each piece of background work, so that none piles up during
 	// an outage. Whatever is left in the ledger comes back with the next report.
-	giveUpAfter = 10 * time.Second
+	backgroundTimeout = 10 * time.Second
 )
 
 // watch ends a database's transactions as PostgreSQL does.
@@ -27,14 +27,14 @@ func (s *Service) watch(ctx context.Context, d *database) {
 	var failing bool
 	timer := time.NewTimer(0)
 	for ctx.Err() == nil {
-		if wait, idle := d.nextLook(looked); idle || wait > 0 {
+		if wait, idle := d.nextPoll(looked); idle || wait > 0 {
 			timer.Stop()
 			if !idle {
 				timer.Reset(wait)
 			}
 			select {
 			case <-timer.C:
-			case <-d.stirred:
+			case <-d.wakeWatcher:
 			case <-ctx.Done():
 			}
 			continue
@@ -44,7 +44,7 @@ func (s *Service) watch(ctx context.Context, d *database) {
 		if due {
 			thorough = looked
 		}
-		err := s.look(ctx, d, d.open(), due)
+		err := s.poll(ctx, d, d.beginPoll(), due)
 		if err != nil && ctx.Err() == nil {
 			if !failing {
 				s.o.Log.Warn("keys stay held until the database says that their transactions have ended", "database", d.name, "error", err)
@@ -55,37 +55,37 @@ func (s *Service) watch(ctx context.Context, d *database) {
 	}
 }
 
-func (d *database) nextLook(looked time.Time) (wait time.Duration, idle bool) {
+func (d *database) nextPoll(looked time.Time) (wait time.Duration, idle bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.urgent {
 		return 0, false
 	}
-	if d.active.After(looked) && len(d.txns) == 1 {
-		looked = d.active // it cannot have ended yet
+	if d.lastActivity.After(looked) && len(d.txns) == 1 {
+		looked = d.lastActivity // it cannot have ended yet
 	}
-	return time.Until(looked.Add(min(max(looked.Sub(d.active)/4, shortestLook), longestLook))), len(d.txns) == 0
+	return time.Until(looked.Add(min(max(looked.Sub(d.lastActivity)/4, minPollInterval), maxPollInterval))), len(d.txns) == 0
 }
 
-// look starts the release of those transactions that have ended.
-func (s *Service) look(ctx context.Context, d *database, txns []*transaction, thorough bool) error {
+// poll starts the release of those transactions that have ended.
+func (s *Service) poll(ctx context.Context, d *database, txns []*transaction, thorough bool) error {
 	if len(txns) == 0 {
 		return nil
 	}
-	fates, err := d.fates(ctx, txns, thorough)
+	fates, err := d.xactStatuses(ctx, txns, thorough)
 	if err != nil {
 		return err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for i, t := range txns {
-		if t.ended || fates[i] == inProgress && !d.isErased(t) {
+		if t.ended || fates[i] == inProgress && !d.isXIDReused(t) {
 			continue
 		}
 		t.ended = true
 		// For an adopted one, the answer may come from a server that has replaced its own.
 		claimed := t.claimed
-		wrote := fates[i] != aborted || t.adopted
+		wrote := fates[i] != aborted || t.fromLedger
 		s.spawn(func(ctx context.Context) {
 			var failure error
 			if claimed {
@@ -98,7 +98,7 @@ func (s *Service) look(ctx context.Context, d *database, txns []*transaction, th
 }
 
 func (s *Service) release(ctx context.Context, d *database, t *transaction, wrote bool) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
+	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
 	release := &ledger.Release{Txn: t.id}
 	if wrote {
@@ -113,7 +113,7 @@ func (s *Service) positionAfter(ctx context.Context, d *database, t *transaction
 	select {
 	case <-t.decoded:
 		return s.o.Replication.Confirm(ctx, d.name, t.commit)
-	case <-time.After(decoderLead):
-		return s.o.Replication.Mark(ctx, d.name)
+	case <-time.After(decoderWait):
+		return s.o.Replication.Barrier(ctx, d.name)
 	}
 }

@@ -28,7 +28,7 @@ func (s *Service) report(ctx context.Context) {
 }
 
 func (s *Service) reportOnce(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
+	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
 	acknowledged := ledger.Positions{}
 	for name := range s.databases {
@@ -43,52 +43,52 @@ func (s *Service) reportOnce(ctx context.Context) error {
 			d.track(txn, true)
 		}
 	}
-	s.overtake(ctx, briefing.Furthest)
+	s.advanceEpochs(ctx, briefing.Latest)
 	if briefing.Awaited {
-		return s.vouch(ctx)
+		return s.confirmDrained(ctx)
 	}
 	for _, d := range s.databases {
-		if failed := s.remember(ctx, d); failed != nil {
+		if failed := s.recordHistory(ctx, d); failed != nil {
 			err = failed
 		}
 	}
 	return err
 }
 
-// overtake sees to it that replicas can reach the positions in the ledger, which a
+// advanceEpochs sees to it that replicas can reach the positions in the ledger, which a
 // database that was restored never did. What fails here is tried at the next report.
-func (s *Service) overtake(ctx context.Context, furthest ledger.Positions) {
+func (s *Service) advanceEpochs(ctx context.Context, furthest ledger.Positions) {
 	ctx, cancel := context.WithTimeout(ctx, reportEvery)
 	defer cancel()
 	var checks sync.WaitGroup
 	for name := range s.databases {
-		checks.Go(func() { _ = s.o.Replication.Overtake(ctx, name, furthest[name]) })
+		checks.Go(func() { _ = s.o.Replication.AdvancePast(ctx, name, furthest[name]) })
 	}
 	checks.Wait()
 }
 
-// vouch tells a ledger that replaces a lost one when this node's holders from
+// confirmDrained tells a ledger that replaces a lost one when this node's holders from
 // before have ended, and how far they wrote.
-func (s *Service) vouch(ctx context.Context) error {
+func (s *Service) confirmDrained(ctx context.Context) error {
 	written := ledger.Positions{}
 	for name, d := range s.databases {
-		m, err := d.readMemory(ctx)
+		m, err := d.readHistory(ctx)
 		if err != nil {
 			return err
 		}
-		if m.past == quorum.Newcomer {
+		if m.state == quorum.NeverMember {
 			continue // no key was ever held there
 		}
 		if err := d.awaitEarlierHolders(ctx); err != nil {
 			return err
 		}
-		at, err := s.o.Replication.Mark(ctx, name)
+		at, err := s.o.Replication.Barrier(ctx, name)
 		if err != nil {
 			return err
 		}
 		written[name] = at
 	}
-	return s.quorum.Submit(ctx, ledger.Command{Vouch: &ledger.Vouch{Node: s.o.Name, Written: written}})
+	return s.quorum.Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: s.o.Name, Written: written}})
 }
 
 // awaitEarlierHolders waits for every transaction that has an ID now, as nothing
@@ -97,7 +97,7 @@ func (s *Service) vouch(ctx context.Context) error {
 func (d *database) awaitEarlierHolders(ctx context.Context) error {
 	var suspects []uint32
 	for first := true; first || len(suspects) > 0; first = false {
-		if !first && !wake.After(ctx, longestLook) {
+		if !first && !wake.After(ctx, maxPollInterval) {
 			return ctx.Err()
 		}
 		rows, _ := d.pool.Query(ctx, `
@@ -118,5 +118,5 @@ func (d *database) holdsNothing(xid uint32) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	t := d.byXID[xid]
-	return t != nil && len(t.held) == 0 && t.id.Began > d.opened.UnixMicro()
+	return t != nil && len(t.held) == 0 && t.id.Began > d.started.UnixMicro()
 }

@@ -50,8 +50,8 @@ type node struct {
 	mu     sync.Mutex
 	config *config.Config
 	// refused is why the file, as it was last read, is not in force.
-	refused error
-	heard   map[streamKey]heard
+	refused     error
+	lastReports map[streamKey]streamReport
 
 	unusedCache unusedCache
 }
@@ -125,7 +125,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer stop()
-	workers.Go(func() { n.followStanding(ctx) })
+	workers.Go(func() { n.discardOutdatedVote(ctx) })
 	for _, db := range n.databases {
 		workers.Go(func() { db.run(ctx) })
 	}

@@ -10,7 +10,7 @@ import (
 // replication is the rest of the node, as package lock sees it.
 type replication struct{ *node }
 
-func (r replication) Mark(ctx context.Context, database string) (change.Position, error) {
+func (r replication) Barrier(ctx context.Context, database string) (change.Position, error) {
 	db := r.databases[database]
 	if o := db.origin.Load(); o != nil {
 		return o.capture.Cover(ctx)
@@ -36,5 +36,5 @@ func (r replication) Confirm(ctx context.Context, database string, commit change
 	if o := r.databases[database].origin.Load(); o != nil {
 		return o.capture.Confirm(ctx, commit)
 	}
-	return r.Mark(ctx, database)
+	return r.Barrier(ctx, database)
 }

@@ -16,8 +16,8 @@ import (
 
 const (
 	sitePath = "/site"
-	// sitePatience is how long status waits for each peer, and for each database.
-	sitePatience = 3 * time.Second
+	// siteTimeout is how long status waits for each peer, and for each database.
+	siteTimeout = 3 * time.Second
 )
 
 // siteReport is what one node knows at first hand.
@@ -31,20 +31,22 @@ type siteReport struct {
 	Backlogs map[string]map[string]int64 `json:"backlogs"`
 }
 
-func patience(withTables bool) time.Duration {
+func statusTimeout(withTables bool) time.Duration {
 	if withTables {
-		return 3 * sitePatience
+		return 3 * siteTimeout
 	}
-	return sitePatience
+	return siteTimeout
 }
 
 func (n *node) servePeers() {
 	n.port.Exempt(sitePath)
-	peer.Serve(n.port, sitePath, func(ctx context.Context, withTables bool) (siteReport, error) { return n.site(ctx, withTables), nil })
+	peer.Serve(n.port, sitePath, func(ctx context.Context, withTables bool) (siteReport, error) {
+		return n.localReport(ctx, withTables), nil
+	})
 }
 
-func (n *node) site(ctx context.Context, withTables bool) siteReport {
-	ctx, cancel := context.WithTimeout(ctx, patience(withTables)/2)
+func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout(withTables)/2)
 	defer cancel()
 	site := siteReport{Backlogs: map[string]map[string]int64{}, Problems: slices.Concat(n.cluster.Problems(), n.locks.Problems())}
 	site.Fenced = n.cluster.Fenced()
@@ -105,11 +107,11 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 	var asking sync.WaitGroup
 	for i, m := range members {
 		asking.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, patience(withTables))
+			ctx, cancel := context.WithTimeout(ctx, statusTimeout(withTables))
 			defer cancel()
 			switch {
 			case m.Name == n.name:
-				sites[i] = n.site(ctx, withTables)
+				sites[i] = n.localReport(ctx, withTables)
 			case m.Alive:
 				sites[i], errs[i] = peer.Call[bool, siteReport](ctx, n.port, m.Address, sitePath, withTables)
 			default:
@@ -118,29 +120,29 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 		})
 	}
 	asking.Wait()
-	report := assemble(n.name, members, sites, errs, n.lastHeard(members, sites, errs))
+	report := mergeReports(n.name, members, sites, errs, n.rememberReports(members, sites, errs))
 	report.Version, report.RaftLeader = n.Version, n.locks.Leader()
 	return report, nil
 }
 
-// lastHeard remembers each stream's last report, for when its node cannot be asked.
-func (n *node) lastHeard(members []gossip.Member, sites []siteReport, errs []error) func(streamKey) (heard, bool) {
+// rememberReports remembers each stream's last report, for when its node cannot be asked.
+func (n *node) rememberReports(members []gossip.Member, sites []siteReport, errs []error) func(streamKey) (streamReport, bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.heard == nil {
-		n.heard = map[streamKey]heard{}
+	if n.lastReports == nil {
+		n.lastReports = map[streamKey]streamReport{}
 	}
 	for i := range members {
 		for _, s := range sites[i].Streams {
 			if errs[i] == nil {
-				n.heard[streamKey{s.Origin, s.Replica}] = heard{s, time.Now()}
+				n.lastReports[streamKey{s.Origin, s.Replica}] = streamReport{s, time.Now()}
 			}
 		}
 	}
-	return func(key streamKey) (heard, bool) {
+	return func(key streamKey) (streamReport, bool) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		last, ok := n.heard[key]
+		last, ok := n.lastReports[key]
 		return last, ok
 	}
 }

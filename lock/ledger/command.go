@@ -44,27 +44,27 @@ type Ticket struct {
 
 // Command is one Raft entry. At most one field is set; an empty one is a barrier.
 type Command struct {
-	Open     *Open     `json:"open,omitempty"`
-	Vouch    *Vouch    `json:"vouch,omitempty"`
-	Acquire  *Acquire  `json:"acquire,omitempty"`
-	Withdraw *Withdraw `json:"withdraw,omitempty"`
-	Release  *Release  `json:"release,omitempty"`
-	Settle   Positions `json:"settle,omitempty"`
-	Break    *Break    `json:"break,omitempty"`
+	BeginTerm        *BeginTerm      `json:"open,omitempty"`
+	ConfirmDrained   *ConfirmDrained `json:"vouch,omitempty"`
+	Acquire          *Acquire        `json:"acquire,omitempty"`
+	Withdraw         *Withdraw       `json:"withdraw,omitempty"`
+	Release          *Release        `json:"release,omitempty"`
+	CompactPositions Positions       `json:"settle,omitempty"`
+	Break            *Break          `json:"break,omitempty"`
 	// Forget names a node whose claims and positions are dropped.
 	Forget string `json:"forget,omitempty"`
 }
 
-// Open begins a leader's term. The first one ever founds the ledger.
-type Open struct {
+// BeginTerm begins a leader's term. The first one ever founds the ledger.
+type BeginTerm struct {
 	// Awaited is set when the ledger replaces one that was lost. No key is granted
 	// until each of these nodes has vouched or been forgotten.
 	Awaited []string `json:"awaited,omitempty"`
 }
 
-// Vouch says that no transaction at a node holds a key of a lost ledger any
+// ConfirmDrained says that no transaction at a node holds a key of a lost ledger any
 // more, and that all they wrote lies within Written.
-type Vouch struct {
+type ConfirmDrained struct {
 	Node    string    `json:"node"`
 	Written Positions `json:"written"`
 }
@@ -104,8 +104,8 @@ type Break struct {
 	Silent []string `json:"silent"`
 }
 
-// Stamp is what Raft says about an entry.
-type Stamp struct {
+// EntryInfo is what Raft says about an entry.
+type EntryInfo struct {
 	Index, Term uint64
 	Time        time.Time
 }

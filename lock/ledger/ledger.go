@@ -20,23 +20,23 @@ type Claim struct {
 
 // Ledger is the whole state. It is not safe for concurrent use.
 type Ledger struct {
-	// founded is when the ledger began, in Unix microseconds. A token is this plus
+	// createdAt is when the ledger began, in Unix microseconds. A token is this plus
 	// a Raft index, so tokens keep growing even if a cluster is founded anew.
-	founded int64
-	awaited []string
+	createdAt int64
+	awaited   []string
 	// queues has each held key's claims in order of arrival; the first holds it.
 	queues  map[string][]Claim
 	origins map[string]*origin
-	// parties is an index of queues.
-	parties map[Txn]*party
+	// txns is an index of queues.
+	txns map[Txn]*txnClaims
 
-	stamp Stamp
-	moved []Txn
+	entry EntryInfo
+	woken []Txn
 }
 
-// party is what one transaction holds and waits for. Being a single thread, it
+// txnClaims is what one transaction holds and waits for. Being a single thread, it
 // waits for at most one key.
-type party struct {
+type txnClaims struct {
 	held    map[string]struct{}
 	waiting bool
 	wanted  string
@@ -44,41 +44,41 @@ type party struct {
 
 // New returns an empty ledger.
 func New() *Ledger {
-	return &Ledger{queues: map[string][]Claim{}, origins: map[string]*origin{}, parties: map[Txn]*party{}}
+	return &Ledger{queues: map[string][]Claim{}, origins: map[string]*origin{}, txns: map[Txn]*txnClaims{}}
 }
 
 // Apply runs one command. It returns the verdict if that was an Acquire, and the
 // transactions whose wait it ended; the slice is valid until the next call.
-func (l *Ledger) Apply(stamp Stamp, c Command) (verdict Outcome, moved []Txn) {
-	l.stamp = stamp
-	l.moved = l.moved[:0]
+func (l *Ledger) Apply(stamp EntryInfo, c Command) (verdict Outcome, moved []Txn) {
+	l.entry = stamp
+	l.woken = l.woken[:0]
 	switch {
-	case c.Open != nil && l.founded == 0:
-		l.founded = max(stamp.Time.UnixMicro(), 1)
-		l.awaited = slices.Clone(c.Open.Awaited)
-	case c.Vouch != nil:
-		l.vouch(*c.Vouch)
+	case c.BeginTerm != nil && l.createdAt == 0:
+		l.createdAt = max(stamp.Time.UnixMicro(), 1)
+		l.awaited = slices.Clone(c.BeginTerm.Awaited)
+	case c.ConfirmDrained != nil:
+		l.confirmDrained(*c.ConfirmDrained)
 	case c.Acquire != nil:
 		verdict = l.acquire(*c.Acquire)
 	case c.Withdraw != nil:
 		l.withdraw(*c.Withdraw)
 	case c.Release != nil:
 		l.release(*c.Release)
-	case c.Settle != nil:
-		l.settle(c.Settle)
+	case c.CompactPositions != nil:
+		l.compactPositions(c.CompactPositions)
 	case c.Break != nil:
 		l.breakKey(*c.Break)
 	case c.Forget != "":
 		l.forget(c.Forget)
 	}
-	return verdict, l.moved
+	return verdict, l.woken
 }
 
 func (l *Ledger) acquire(a Acquire) Outcome {
 	if len(l.awaited) > 0 {
 		return Outcome{Verdict: Recovering, Awaited: slices.Clone(l.awaited)}
 	}
-	if p := l.parties[a.Txn]; p != nil && p.waiting && p.wanted != a.Key {
+	if p := l.txns[a.Txn]; p != nil && p.waiting && p.wanted != a.Key {
 		if l.find(p.wanted, a.Txn).Attempt > a.Attempt {
 			return Outcome{Verdict: Gone}
 		}
@@ -90,12 +90,12 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 			own.Kept = own.Token != 0
 		}
 		if own.Token != 0 || !a.Try || a.Attempt < own.Attempt {
-			return l.Look(a.Ticket)
+			return l.Lookup(a.Ticket)
 		}
 		l.remove(a.Key, a.Txn)
 	}
 	queue := l.queues[a.Key]
-	switch p := l.parties[a.Txn]; {
+	switch p := l.txns[a.Txn]; {
 	case p != nil && len(p.held) >= MaxKeysPerTxn:
 		return Outcome{Verdict: TooMany}
 	case len(queue) > 0 && a.Try:
@@ -103,13 +103,13 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 	case len(queue) > 0 && l.dependsOn(queue[0].Txn, a.Txn):
 		return Outcome{Verdict: Deadlock, Holder: queue[0].Txn}
 	}
-	l.queues[a.Key] = append(queue, Claim{Txn: a.Txn, Attempt: a.Attempt, Since: l.stamp.Time})
+	l.queues[a.Key] = append(queue, Claim{Txn: a.Txn, Attempt: a.Attempt, Since: l.entry.Time})
 	if len(queue) == 0 {
 		l.grant(a.Key)
 	} else {
 		l.index(a.Key, a.Txn, false)
 	}
-	return l.Look(a.Ticket)
+	return l.Lookup(a.Ticket)
 }
 
 // dependsOn reports whether from waits for to, through any chain of holders.
@@ -117,7 +117,7 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 // ends because no cycle is ever let in.
 func (l *Ledger) dependsOn(from, to Txn) bool {
 	for from != to {
-		p := l.parties[from]
+		p := l.txns[from]
 		if !p.waiting {
 			return false
 		}
@@ -127,7 +127,7 @@ func (l *Ledger) dependsOn(from, to Txn) bool {
 }
 
 func (l *Ledger) withdraw(w Withdraw) {
-	if w.Term != 0 && w.Term != l.stamp.Term {
+	if w.Term != 0 && w.Term != l.entry.Term {
 		return
 	}
 	if own := l.find(w.Key, w.Txn); own != nil && own.Attempt == w.Attempt && !own.Kept {
@@ -136,7 +136,7 @@ func (l *Ledger) withdraw(w Withdraw) {
 }
 
 func (l *Ledger) release(r Release) {
-	p := l.parties[r.Txn]
+	p := l.txns[r.Txn]
 	if p == nil {
 		return
 	}
@@ -154,15 +154,15 @@ func (l *Ledger) release(r Release) {
 func (l *Ledger) breakKey(b Break) {
 	for _, o := range l.origins {
 		if slices.Contains(b.Silent, o.Node) {
-			o.waive(b.Key)
+			o.dropKey(b.Key)
 		}
 	}
 	if queue := l.queues[b.Key]; len(queue) > 0 && queue[0].Token == b.Token {
-		l.expel(b.Key, b.Silent)
+		l.removeClaimsOf(b.Key, b.Silent)
 	}
 }
 
-func (l *Ledger) vouch(v Vouch) {
+func (l *Ledger) confirmDrained(v ConfirmDrained) {
 	l.awaited = slices.DeleteFunc(l.awaited, func(name string) bool { return name == v.Node })
 	for database, at := range v.Written {
 		o := l.origin(database, v.Node)
@@ -171,16 +171,16 @@ func (l *Ledger) vouch(v Vouch) {
 }
 
 func (l *Ledger) forget(node string) {
-	l.vouch(Vouch{Node: node})
+	l.confirmDrained(ConfirmDrained{Node: node})
 	maps.DeleteFunc(l.origins, func(_ string, o *origin) bool { return o.Node == node })
 	for key := range l.queues {
-		l.expel(key, []string{node})
+		l.removeClaimsOf(key, []string{node})
 	}
 }
 
-// expel drops the nodes' claims on a key, the holder's last, so that the key
+// removeClaimsOf drops the nodes' claims on a key, the holder's last, so that the key
 // passes to none of them.
-func (l *Ledger) expel(key string, nodes []string) {
+func (l *Ledger) removeClaimsOf(key string, nodes []string) {
 	for _, c := range slices.Backward(slices.Clone(l.queues[key])) {
 		if slices.Contains(nodes, c.Txn.Node) {
 			l.remove(key, c.Txn)
@@ -200,17 +200,17 @@ func (l *Ledger) find(key string, txn Txn) *Claim {
 
 // remove drops a claim that exists, and passes the key on if it held it.
 func (l *Ledger) remove(key string, txn Txn) {
-	p := l.parties[txn]
+	p := l.txns[txn]
 	_, held := p.held[key]
 	if held {
 		delete(p.held, key)
 	} else {
 		p.waiting = false
 		p.wanted = ""
-		l.moved = append(l.moved, txn)
+		l.woken = append(l.woken, txn)
 	}
 	if len(p.held) == 0 && !p.waiting {
-		delete(l.parties, txn)
+		delete(l.txns, txn)
 	}
 	queue := slices.DeleteFunc(l.queues[key], func(c Claim) bool { return c.Txn == txn })
 	if len(queue) == 0 {
@@ -220,22 +220,22 @@ func (l *Ledger) remove(key string, txn Txn) {
 	l.queues[key] = queue
 	if held {
 		l.grant(key)
-		l.moved = append(l.moved, queue[0].Txn)
+		l.woken = append(l.woken, queue[0].Txn)
 	}
 }
 
 func (l *Ledger) grant(key string) {
 	first := &l.queues[key][0]
-	first.Token = l.TokenAt(l.stamp.Index)
-	first.Since = l.stamp.Time
+	first.Token = l.TokenAt(l.entry.Index)
+	first.Since = l.entry.Time
 	l.index(key, first.Txn, true)
 }
 
 func (l *Ledger) index(key string, txn Txn, holds bool) {
-	p := l.parties[txn]
+	p := l.txns[txn]
 	if p == nil {
-		p = &party{held: map[string]struct{}{}}
-		l.parties[txn] = p
+		p = &txnClaims{held: map[string]struct{}{}}
+		l.txns[txn] = p
 	}
 	if !holds {
 		p.waiting = true

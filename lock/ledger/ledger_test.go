@@ -24,11 +24,13 @@ type book struct {
 
 func newBook(t *testing.T) *book {
 	b := &book{Ledger: New(), t: t}
-	b.do(Command{Open: &Open{}})
+	b.do(Command{BeginTerm: &BeginTerm{}})
 	return b
 }
 
-func stampAt(index uint64) Stamp { return Stamp{Index: index, Term: 2, Time: time.Unix(1000, 0).UTC()} }
+func stampAt(index uint64) EntryInfo {
+	return EntryInfo{Index: index, Term: 2, Time: time.Unix(1000, 0).UTC()}
+}
 
 func (b *book) do(c Command) Outcome {
 	b.index++
@@ -52,7 +54,7 @@ func (b *book) lock(txn Txn, key string, want Verdict) Ticket {
 
 func (b *book) expect(ticket Ticket, want Verdict) Outcome {
 	b.t.Helper()
-	got := b.Look(ticket)
+	got := b.Lookup(ticket)
 	if got.Verdict != want {
 		b.t.Fatalf("%v on %q: %s, want %s", ticket.Txn, ticket.Key, got.Verdict, want)
 	}
@@ -92,7 +94,7 @@ func TestKeyPassesOnInOrderWithEveryEarlierPosition(t *testing.T) {
 	if after := b.expect(third, Granted).After; after["a"] != at(10) || after["b"] != at(20) {
 		t.Errorf("the third holder waits for %v", after)
 	}
-	if after := b.Look(b.lock(txn("c", 1), "other", Granted)).After; len(after) != 0 {
+	if after := b.Lookup(b.lock(txn("c", 1), "other", Granted)).After; len(after) != 0 {
 		t.Errorf("an unrelated key waits for %v", after)
 	}
 }
@@ -146,7 +148,7 @@ func TestBreakSparesAHolderThatTheOperatorDidNotSee(t *testing.T) {
 	held := b.lock(txn("a", 2), "k", Granted)
 	sameSite := b.lock(txn("a", 3), "k", Queued)
 	next := b.lock(txn("b", 1), "k", Queued)
-	token := b.Look(held).Token
+	token := b.Lookup(held).Token
 
 	b.do(Command{Break: &Break{Key: "k", Token: token - 1, Silent: []string{"a"}}})
 	b.expect(held, Granted)
@@ -161,7 +163,7 @@ func TestForgetDropsANodesClaimsAndPositions(t *testing.T) {
 	b := newBook(t)
 	b.lock(txn("a", 1), "k", Granted)
 	b.release(txn("a", 1), 10)
-	b.do(Command{Settle: Positions{"a": at(10)}})
+	b.do(Command{CompactPositions: Positions{"a": at(10)}})
 	b.lock(txn("a", 2), "k", Granted)
 	next := b.lock(txn("b", 1), "k", Queued)
 	b.do(Command{Forget: "a"})
@@ -172,25 +174,25 @@ func TestForgetDropsANodesClaimsAndPositions(t *testing.T) {
 
 func TestLedgerThatReplacesALostOneWaitsForEveryNode(t *testing.T) {
 	b := &book{Ledger: New(), t: t}
-	b.do(Command{Open: &Open{Awaited: []string{"a", "b"}}})
-	b.do(Command{Vouch: &Vouch{Node: "a", Written: Positions{"a": at(10)}}})
+	b.do(Command{BeginTerm: &BeginTerm{Awaited: []string{"a", "b"}}})
+	b.do(Command{ConfirmDrained: &ConfirmDrained{Node: "a", Written: Positions{"a": at(10)}}})
 	b.lock(txn("a", 1), "k", Recovering)
 	b.do(Command{Forget: "b"})
-	b.do(Command{Open: &Open{Awaited: []string{"a"}}})
-	if after := b.Look(b.lock(txn("a", 1), "k", Granted)).After; after["a"] != at(10) {
+	b.do(Command{BeginTerm: &BeginTerm{Awaited: []string{"a"}}})
+	if after := b.Lookup(b.lock(txn("a", 1), "k", Granted)).After; after["a"] != at(10) {
 		t.Errorf("the first holder waits for %v", after)
 	}
 }
 
-func TestSettledPositionsStillHoldBackARestoredReplica(t *testing.T) {
+func TestCompactedPositionsStillHoldBackARestoredReplica(t *testing.T) {
 	b := newBook(t)
 	b.lock(txn("a", 1), "k", Granted)
 	b.release(txn("a", 1), 10)
-	if b.CanSettle(Positions{"a": at(9)}) || !b.CanSettle(Positions{"a": at(50)}) {
-		t.Fatal("CanSettle does not follow the acknowledged position")
+	if b.CanCompact(Positions{"a": at(9)}) || !b.CanCompact(Positions{"a": at(50)}) {
+		t.Fatal("CanCompact does not follow the acknowledged position")
 	}
-	b.do(Command{Settle: Positions{"a": at(50)}})
-	if after := b.Look(b.lock(txn("b", 1), "k", Granted)).After; after["a"] != at(10) {
+	b.do(Command{CompactPositions: Positions{"a": at(50)}})
+	if after := b.Lookup(b.lock(txn("b", 1), "k", Granted)).After; after["a"] != at(10) {
 		t.Errorf("the next holder waits for %v", after)
 	}
 }
@@ -204,14 +206,14 @@ func TestStateStaysBoundedOverAMillionKeys(t *testing.T) {
 				b.do(Command{Acquire: &Acquire{Ticket: b.ticket(txn("a", i), strconv.FormatUint(i, 10))}})
 				b.release(txn("a", i), i)
 				if !offline && i%1000 == 0 {
-					b.do(Command{Settle: Positions{"a": at(i - 500)}})
+					b.do(Command{CompactPositions: Positions{"a": at(i - 500)}})
 				}
 				if i%19_997 == 0 {
 					largest = max(largest, len(saved(t, b.Ledger)))
 				}
 			}
-			if largest > limit || len(b.parties)+len(b.queues) != 0 {
-				t.Errorf("largest snapshot %d bytes, %d transactions, %d queues", largest, len(b.parties), len(b.queues))
+			if largest > limit || len(b.txns)+len(b.queues) != 0 {
+				t.Errorf("largest snapshot %d bytes, %d transactions, %d queues", largest, len(b.txns), len(b.queues))
 			}
 			for i := uint64(1); i <= keys; i += 997 {
 				if got := b.after(strconv.FormatUint(i, 10))["a"]; got.Before(at(i)) {
@@ -238,7 +240,7 @@ func TestLateAndRepeatedCommandsNeverTakeAKeyFromItsHolder(t *testing.T) {
 	for seed := range uint64(100) {
 		s := &shuffle{book: newBook(t), random: rand.New(rand.NewPCG(seed, 0)), twin: New(),
 			told: map[string]Txn{}, tokens: map[string]int64{}, written: map[string]Positions{}}
-		s.twin.Apply(stampAt(1), Command{Open: &Open{}})
+		s.twin.Apply(stampAt(1), Command{BeginTerm: &BeginTerm{}})
 		for i := range s.clients {
 			s.clients[i].txn = txn(strconv.Itoa(i%2), uint64(i)<<32)
 		}
@@ -283,7 +285,7 @@ func (s *shuffle) step() {
 	case roll < 2 && len(s.sent) > 0:
 		s.deliver(s.sent[len(s.sent)-1-s.random.IntN(min(len(s.sent), 20))])
 	case roll == 2:
-		s.send(Command{Settle: Positions{client.txn.Database: at(s.random.Uint64N(s.index))}})
+		s.send(Command{CompactPositions: Positions{client.txn.Database: at(s.random.Uint64N(s.index))}})
 	case roll < 5 && client.pending != nil:
 		s.send(Command{Withdraw: &Withdraw{Ticket: *client.pending}})
 		client.pending = nil
@@ -300,14 +302,14 @@ func (s *shuffle) step() {
 		ticket := s.ticket(client.txn, []string{"", "x", "y"}[s.random.IntN(3)])
 		client.pending = &ticket
 		s.send(Command{Acquire: &Acquire{Ticket: ticket, Try: roll == 9}})
-	case s.Look(*client.pending).Verdict == Granted:
+	case s.Lookup(*client.pending).Verdict == Granted:
 		s.tell(*client.pending)
 		client.pending = nil
 	}
 }
 
 func (s *shuffle) tell(ticket Ticket) {
-	grant := s.Look(ticket)
+	grant := s.Lookup(ticket)
 	if _, again := s.told[ticket.Key]; again != (grant.Token == s.tokens[ticket.Key]) || grant.Token < s.tokens[ticket.Key] {
 		s.t.Fatalf("token %d follows %d (re-entry: %v)", grant.Token, s.tokens[ticket.Key], again)
 	}

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// maxMarks is how many keys of one origin keep a position of their own.
-	maxMarks    = 4096
-	bucketCount = 1024
+	// maxKeyPositions is how many keys of one origin keep a position of their own.
+	maxKeyPositions = 4096
+	bucketCount     = 1024
 )
 
 // origin remembers how far one database's earlier holders wrote. A key's next
@@ -21,8 +21,8 @@ const (
 // position to a coarser level can add waiting but never lose any.
 type origin struct {
 	Node string `json:"node"`
-	// Marks is by the key's hash, and has what some replica still lacks.
-	Marks map[uint64]change.Position `json:"marks"`
+	// Keys is by the key's hash, and has what some replica still lacks.
+	Keys map[uint64]change.Position `json:"marks"`
 	// Buckets takes the older marks when a replica stays away for long.
 	Buckets map[uint64]change.Position `json:"buckets"`
 	// Floor covers what every replica acknowledged. It holds back only a replica
@@ -46,21 +46,21 @@ func later(p, q change.Position) change.Position {
 }
 
 func (o *origin) position(key uint64) change.Position {
-	return later(o.Floor, later(o.Buckets[key%bucketCount], o.Marks[key]))
+	return later(o.Floor, later(o.Buckets[key%bucketCount], o.Keys[key]))
 }
 
-// waive gives up on what the origin wrote under a key. Its bucket stays, as
+// dropKey gives up on what the origin wrote under a key. Its bucket stays, as
 // other keys depend on that.
-func (o *origin) waive(key string) { delete(o.Marks, hash(key)) }
+func (o *origin) dropKey(key string) { delete(o.Keys, hash(key)) }
 
-// fold moves the older half of the marks into buckets. Those are the likeliest
+// spillToBuckets moves the older half of the marks into buckets. Those are the likeliest
 // to have reached the replicas that are online, which then wait for nothing more.
-func (o *origin) fold() {
-	median := slices.SortedFunc(maps.Values(o.Marks), change.Position.Compare)[len(o.Marks)/2]
-	for key, at := range o.Marks {
+func (o *origin) spillToBuckets() {
+	median := slices.SortedFunc(maps.Values(o.Keys), change.Position.Compare)[len(o.Keys)/2]
+	for key, at := range o.Keys {
 		if !median.Before(at) {
 			o.Buckets[key%bucketCount] = later(o.Buckets[key%bucketCount], at)
-			delete(o.Marks, key)
+			delete(o.Keys, key)
 		}
 	}
 }
@@ -68,7 +68,7 @@ func (o *origin) fold() {
 func (l *Ledger) origin(database, node string) *origin {
 	o := l.origins[database]
 	if o == nil {
-		o = &origin{Marks: map[uint64]change.Position{}, Buckets: map[uint64]change.Position{}}
+		o = &origin{Keys: map[uint64]change.Position{}, Buckets: map[uint64]change.Position{}}
 		l.origins[database] = o
 	}
 	o.Node = node
@@ -78,10 +78,10 @@ func (l *Ledger) origin(database, node string) *origin {
 func (l *Ledger) record(r Release, keys iter.Seq[string]) {
 	o := l.origin(r.Txn.Database, r.Txn.Node)
 	for key := range keys {
-		o.Marks[hash(key)] = later(o.Marks[hash(key)], r.At)
+		o.Keys[hash(key)] = later(o.Keys[hash(key)], r.At)
 	}
-	for len(o.Marks) > maxMarks {
-		o.fold()
+	for len(o.Keys) > maxKeyPositions {
+		o.spillToBuckets()
 	}
 }
 
@@ -97,10 +97,10 @@ func (l *Ledger) after(key string) Positions {
 }
 
 func (o *origin) levels() []map[uint64]change.Position {
-	return []map[uint64]change.Position{o.Marks, o.Buckets}
+	return []map[uint64]change.Position{o.Keys, o.Buckets}
 }
 
-func (l *Ledger) settle(acknowledged Positions) {
+func (l *Ledger) compactPositions(acknowledged Positions) {
 	for name, through := range acknowledged {
 		o := l.origins[name]
 		if o == nil {
@@ -117,8 +117,8 @@ func (l *Ledger) settle(acknowledged Positions) {
 	}
 }
 
-// CanSettle reports whether a Settle command would change anything.
-func (l *Ledger) CanSettle(acknowledged Positions) bool {
+// CanCompact reports whether a Settle command would change anything.
+func (l *Ledger) CanCompact(acknowledged Positions) bool {
 	for name, through := range acknowledged {
 		o := l.origins[name]
 		if o == nil {
@@ -135,8 +135,8 @@ func (l *Ledger) CanSettle(acknowledged Positions) bool {
 	return false
 }
 
-// Furthest returns the latest position of a database that any holder must wait for.
-func (l *Ledger) Furthest(database string) change.Position {
+// LatestPosition returns the latest position of a database that any holder must wait for.
+func (l *Ledger) LatestPosition(database string) change.Position {
 	o := l.origins[database]
 	if o == nil {
 		return change.Position{}
@@ -154,7 +154,7 @@ func (l *Ledger) Furthest(database string) change.Position {
 func (l *Ledger) Writers(key string) []string {
 	var nodes []string
 	for _, o := range l.origins {
-		if _, marked := o.Marks[hash(key)]; marked {
+		if _, marked := o.Keys[hash(key)]; marked {
 			nodes = append(nodes, o.Node)
 		}
 	}

@@ -6,19 +6,19 @@ import (
 	"slices"
 )
 
-// Founded returns when the ledger began, which tells one cluster from another.
-func (l *Ledger) Founded() int64 { return l.founded }
+// CreatedAt returns when the ledger began, which tells one cluster from another.
+func (l *Ledger) CreatedAt() int64 { return l.createdAt }
 
 // Awaits reports whether a node has yet to vouch.
 func (l *Ledger) Awaits(node string) bool { return slices.Contains(l.awaited, node) }
 
 // TokenAt returns the token of a grant made by the entry at a Raft index.
 func (l *Ledger) TokenAt(index uint64) int64 {
-	return l.founded + int64(index)
+	return l.createdAt + int64(index)
 }
 
-// Look says where an attempt stands.
-func (l *Ledger) Look(t Ticket) Outcome {
+// Lookup says where an attempt stands.
+func (l *Ledger) Lookup(t Ticket) Outcome {
 	switch own := l.find(t.Key, t.Txn); {
 	case own == nil || own.Attempt != t.Attempt:
 		return Outcome{Verdict: Gone}
@@ -39,7 +39,7 @@ func (l *Ledger) Queue(key string) []Claim { return slices.Clone(l.queues[key]) 
 // Txns lists a node's transactions that hold a key or wait for one.
 func (l *Ledger) Txns(node string) []Txn {
 	var txns []Txn
-	for txn := range l.parties {
+	for txn := range l.txns {
 		if txn.Node == node {
 			txns = append(txns, txn)
 		}

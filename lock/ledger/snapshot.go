@@ -7,16 +7,16 @@ import (
 )
 
 type snapshot struct {
-	Version int                `json:"version"`
-	Founded int64              `json:"founded"`
-	Awaited []string           `json:"awaited,omitempty"`
-	Queues  map[string][]Claim `json:"queues"`
-	Origins map[string]*origin `json:"origins"`
+	Version   int                `json:"version"`
+	CreatedAt int64              `json:"founded"`
+	Awaited   []string           `json:"awaited,omitempty"`
+	Queues    map[string][]Claim `json:"queues"`
+	Origins   map[string]*origin `json:"origins"`
 }
 
 // Save encodes the ledger. Equal ledgers give equal bytes.
 func (l *Ledger) Save() ([]byte, error) {
-	return json.Marshal(snapshot{Version: Version, Founded: l.founded, Awaited: l.awaited, Queues: l.queues, Origins: l.origins})
+	return json.Marshal(snapshot{Version: Version, CreatedAt: l.createdAt, Awaited: l.awaited, Queues: l.queues, Origins: l.origins})
 }
 
 // Load reads what Save wrote.
@@ -30,7 +30,7 @@ func Load(r io.Reader) (*Ledger, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading a snapshot of the locks: %w", err)
 	}
-	l.founded = saved.Founded
+	l.createdAt = saved.CreatedAt
 	l.awaited = saved.Awaited
 	for key, queue := range l.queues {
 		for i, c := range queue {

@@ -26,16 +26,16 @@ func (e *UnreachableError) Error() string { return e.reason }
 // Claim enters an attempt and waits for its verdict. While it is queued, queued
 // is told of the holder. Such a wait ends with ctx's own error.
 func (q *Quorum) Claim(ctx context.Context, a ledger.Acquire, queued func(holder ledger.Txn)) (ledger.Outcome, error) {
-	for c := (claim{Acquire: a, Enter: true}); ; c.Enter = false {
+	for c := (claim{Acquire: a, Propose: true}); ; c.Propose = false {
 		// Coming back now and then shows the leader that the waiter lives, and the
 		// waiter that the leader does, and whom a time-out should name.
-		c.Patience = q.o.ElectionTimeout / 3
-		if deadline, ok := ctx.Deadline(); ok && c.Enter {
-			c.Patience = min(c.Patience, time.Until(deadline)/4)
+		c.MaxWait = q.o.ElectionTimeout / 3
+		if deadline, ok := ctx.Deadline(); ok && c.Propose {
+			c.MaxWait = min(c.MaxWait, time.Until(deadline)/4)
 		}
 		asked := time.Now()
 		res, err := q.ask(ctx, request{Claim: &c})
-		if !c.Enter && ctx.Err() != nil && time.Since(asked) < q.o.ElectionTimeout {
+		if !c.Propose && ctx.Err() != nil && time.Since(asked) < q.o.ElectionTimeout {
 			return ledger.Outcome{}, ctx.Err()
 		}
 		if err != nil || res.Outcome.Verdict != ledger.Queued {
@@ -51,21 +51,21 @@ func (q *Quorum) Submit(ctx context.Context, c ledger.Command) error {
 	return err
 }
 
-// Briefing is what the ledger has that concerns one node.
-type Briefing struct {
+// NodeState is what the ledger has that concerns one node.
+type NodeState struct {
 	// Txns are its transactions that hold a key or wait for one.
 	Txns []ledger.Txn `json:"txns,omitempty"`
 	// Awaited is set if it has yet to vouch.
 	Awaited bool `json:"awaited,omitempty"`
-	// Furthest has the latest position that any holder waits for, for each of its databases.
-	Furthest ledger.Positions `json:"furthest,omitempty"`
+	// Latest has the latest position that any holder waits for, for each of its databases.
+	Latest ledger.Positions `json:"furthest,omitempty"`
 }
 
 // Report tells the leader what all replicas of this node's databases have
 // acknowledged, which is zero for a database of which that is not known.
-func (q *Quorum) Report(ctx context.Context, acknowledged ledger.Positions) (Briefing, error) {
+func (q *Quorum) Report(ctx context.Context, acknowledged ledger.Positions) (NodeState, error) {
 	res, err := q.ask(ctx, request{Report: &report{Node: q.o.Name, Acknowledged: acknowledged}})
-	return res.Briefing, err
+	return res.NodeState, err
 }
 
 // Queues returns each held key's claims, the holder's first.
@@ -105,7 +105,7 @@ func (q *Quorum) ask(ctx context.Context, req request) (reply, error) {
 				return res, nil
 			}
 			if ctx.Err() == nil {
-				q.doubt(leader)
+				q.forgetLeader(leader)
 			}
 		}
 		if !wake.After(ctx, min(5*time.Millisecond+time.Since(began)/10, q.o.ElectionTimeout/2)) {
@@ -128,7 +128,7 @@ func (q *Quorum) askAt(ctx context.Context, leader string, req request) (reply, 
 	return peer.Call[request, reply](ctx, q.o.Port, address, requestPath, req)
 }
 
-func (q *Quorum) doubt(leader string) {
+func (q *Quorum) forgetLeader(leader string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.leader == leader {
@@ -150,14 +150,14 @@ func (q *Quorum) findLeader(ctx context.Context) string {
 		return leader
 	}
 	voters := q.Voters()
-	heard := q.survey(ctx, voters, func(s standing) bool { return s.Founded != 0 })
+	heard := q.pollPeers(ctx, voters, func(s peerStatus) bool { return s.ClusterID != 0 })
 	leader := ""
 	for _, s := range heard {
 		// The leader's own word beats a follower's.
-		if s.Founded != 0 || leader == "" {
+		if s.ClusterID != 0 || leader == "" {
 			leader = s.Leader
 		}
-		if s.Founded != 0 {
+		if s.ClusterID != 0 {
 			break
 		}
 	}

@@ -41,7 +41,7 @@ type node struct {
 	front, listen netip.AddrPort
 	port          *peer.Port
 	q             atomic.Pointer[Quorum]
-	past          Past
+	history       History
 
 	mu     sync.Mutex
 	voters []string
@@ -60,7 +60,7 @@ func newCluster(t testing.TB, voters []string, others ...string) *cluster {
 			testdb.Must(t, err)
 			return netip.MustParseAddrPort(fmt.Sprintf("127.0.0.%d:%d", 11+i, port))
 		}
-		n := &node{c: c, name: name, dir: t.TempDir(), front: address(), listen: address(), voters: voters, past: Newcomer}
+		n := &node{c: c, name: name, dir: t.TempDir(), front: address(), listen: address(), voters: voters, history: NeverMember}
 		testdb.Must(t, c.network.Add(name, n.front, n.listen))
 		c.nodes[name] = n
 	}
@@ -90,12 +90,12 @@ func (c *cluster) members() []Member {
 func (c *cluster) start(names ...string) {
 	for _, name := range names {
 		n, log := c.nodes[name], slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name)
-		past := n.past
+		past := n.history
 		var err error
 		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), log)
 		testdb.Must(c.t, err)
 		n.q.Store(Start(Options{Name: name, Dir: n.dir, Port: n.port, Voters: n.voters, Members: c.members,
-			Admitted: func(context.Context) error { return nil }, Past: func() (Past, []string) { return past, nil }, Log: log, ElectionTimeout: c.election}))
+			Admitted: func(context.Context) error { return nil }, History: func() (History, []string) { return past, nil }, Log: log, ElectionTimeout: c.election}))
 	}
 }
 
@@ -109,7 +109,7 @@ func (n *node) kill() {
 
 func (n *node) wipe() {
 	n.kill()
-	n.past = Veteran
+	n.history = WasMember
 	testdb.Must(n.c.t, os.RemoveAll(n.dir))
 }
 
@@ -134,7 +134,7 @@ func (c *cluster) leader() (leader *node) {
 	c.t.Helper()
 	testdb.Eventually(c.t, func() error {
 		for _, n := range c.nodes {
-			if q := n.q.Load(); q != nil && q.standing().Founded != 0 {
+			if q := n.q.Load(); q != nil && q.status().ClusterID != 0 {
 				leader = n
 				return nil
 			}
@@ -149,10 +149,10 @@ func (c *cluster) awaitVoters(want ...string) {
 	c.t.Helper()
 	testdb.Eventually(c.t, func() error {
 		leader := c.leader()
-		members := servers(leader.q.Load().voter.Load().raft)
+		members := servers(leader.q.Load().node.Load().raft)
 		present := func(s raft.Server) bool {
 			q := c.nodes[nameOf(s.ID)].q.Load()
-			return s.Suffrage == raft.Voter && (q == nil || q.standing().ID == s.ID && q.standing().LastIndex > 0 && q.standing().Elected)
+			return s.Suffrage == raft.Voter && (q == nil || q.status().ID == s.ID && q.status().LastIndex > 0 && q.status().Elected)
 		}
 		if !slices.Contains(want, leader.name) || !slices.Equal(slices.Sorted(slices.Values(names(members))), want) ||
 			slices.ContainsFunc(members, func(s raft.Server) bool { return !present(s) }) {

@@ -13,14 +13,14 @@ import (
 // other voters, as after a restore. With it the node could help to elect a leader that
 // lacks a grant. It then comes back like a voter that has lost its disk.
 func (q *Quorum) Discard() error {
-	q.entering.Lock()
-	defer q.entering.Unlock()
-	if v := q.voter.Load(); v != nil {
+	q.lifecycle.Lock()
+	defer q.lifecycle.Unlock()
+	if v := q.node.Load(); v != nil {
 		if isPair(servers(v.raft)) {
 			return nil
 		}
 		q.o.Log.Warn("data_dir is an old copy, so this node gives up its lock state and joins the voters anew")
-		q.voter.Store(nil)
+		q.node.Store(nil)
 		v.close()
 		q.discarding = true
 	}

@@ -23,7 +23,7 @@ const (
 	// defaultElectionTimeout leaves room for several round trips between continents.
 	defaultElectionTimeout = 1500 * time.Millisecond
 	requestPath            = "/lock/1/request"
-	standingPath           = "/lock/1/standing"
+	statusPath             = "/lock/1/standing"
 	namePath               = "/lock/1/name"
 )
 
@@ -35,8 +35,8 @@ type Member struct {
 	Voters []string
 }
 
-// Users names the members that have locks set up.
-func Users(members []Member) (names []string) {
+// LockNodes names the members that have locks set up.
+func LockNodes(members []Member) (names []string) {
 	for _, m := range members {
 		if len(m.Voters) > 0 {
 			names = append(names, m.Name)
@@ -45,15 +45,15 @@ func Users(members []Member) (names []string) {
 	return names
 }
 
-// Past is whether a node has been part of a cluster before, by evidence that is
+// History is whether a node has been part of a cluster before, by evidence that is
 // kept apart from its Raft state.
-type Past string
+type History string
 
 // What a node can know of its past.
 const (
-	Unsure   Past = ""
-	Newcomer Past = "newcomer"
-	Veteran  Past = "veteran"
+	HistoryUnknown History = ""
+	NeverMember    History = "newcomer"
+	WasMember      History = "veteran"
 )
 
 // Options is what Start needs.
@@ -66,24 +66,24 @@ type Options struct {
 	Members func() []Member
 	// Admitted returns nil if this node may take part in the cluster. It may wait to find out.
 	Admitted func(context.Context) error
-	// Past also names the nodes that had locks set up, by the same evidence.
-	Past func() (Past, []string)
-	Log  *slog.Logger
+	// History also names the nodes that had locks set up, by the same evidence.
+	History func() (History, []string)
+	Log     *slog.Logger
 	// ElectionTimeout scales every other interval. Zero suits a WAN.
 	ElectionTimeout time.Duration
 }
 
 // Quorum is one node's part in the cluster.
 type Quorum struct {
-	o      Options
-	stream *stream
-	voters atomic.Pointer[[]string]
-	// voter is nil until the node has Raft state, or expects to be given some.
-	voter atomic.Pointer[voter]
+	o        Options
+	listener *raftListener
+	voters   atomic.Pointer[[]string]
+	// node is nil until the node has Raft state, or expects to be given some.
+	node atomic.Pointer[raftNode]
 
-	// entering is held while the voter is made or given up. It guards discarding,
+	// lifecycle is held while the voter is made or given up. It guards discarding,
 	// which is set while state that has been given up is still on disk.
-	entering   sync.Mutex
+	lifecycle  sync.Mutex
 	discarding bool
 	// searching admits one search for the leader at a time.
 	searching chan struct{}
@@ -93,8 +93,8 @@ type Quorum struct {
 	leader string
 	// silent has the voters that the latest search did not hear from.
 	silent []string
-	// obstacle says why this node cannot vote or found the cluster yet.
-	obstacle string
+	// problem says why this node cannot vote or found the cluster yet.
+	problem string
 
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
@@ -107,18 +107,18 @@ func Start(o Options) *Quorum {
 	ctx, stop := context.WithCancel(context.Background())
 	q := &Quorum{o: o, stop: stop, searching: make(chan struct{}, 1)}
 	q.SetVoters(o.Voters)
-	q.stream = newStream(o.Port, q.address)
+	q.listener = newRaftListener(o.Port, q.address)
 	err := q.resume()
 	peer.Serve(o.Port, requestPath, q.serve)
 	o.Port.Exempt(namePath)
-	peer.Serve(o.Port, namePath, func(context.Context, struct{}) (standing, error) { return standing{Name: o.Name}, nil })
+	peer.Serve(o.Port, namePath, func(context.Context, struct{}) (peerStatus, error) { return peerStatus{Name: o.Name}, nil })
 	if err != nil {
 		// It must not tell others that it has no state, so it tells them only that it runs.
-		q.setObstacle(err.Error())
+		q.setProblem(err.Error())
 		return q
 	}
-	peer.Serve(o.Port, standingPath, func(context.Context, struct{}) (standing, error) { return q.standing(), nil })
-	q.tasks.Go(func() { q.form(ctx) })
+	peer.Serve(o.Port, statusPath, func(context.Context, struct{}) (peerStatus, error) { return q.status(), nil })
+	q.tasks.Go(func() { q.bootstrapLoop(ctx) })
 	return q
 }
 
@@ -126,11 +126,11 @@ func Start(o Options) *Quorum {
 func (q *Quorum) Close() {
 	q.stop()
 	q.tasks.Wait()
-	if v := q.voter.Load(); v != nil {
+	if v := q.node.Load(); v != nil {
 		q.handOver(v)
 		v.close()
 	}
-	q.stream.close()
+	q.listener.close()
 }
 
 // SetVoters takes up an edited file.
@@ -144,7 +144,7 @@ func (q *Quorum) Voters() []string { return *q.voters.Load() }
 
 // Leader names the leader, or is empty while this node knows of none.
 func (q *Quorum) Leader() string {
-	if v := q.voter.Load(); v != nil {
+	if v := q.node.Load(); v != nil {
 		if _, id := v.raft.LeaderWithID(); id != "" {
 			return nameOf(id)
 		}
@@ -157,23 +157,23 @@ func (q *Quorum) Leader() string {
 // Problems has a sentence for each fault that an operator should know of.
 func (q *Quorum) Problems() []string {
 	q.mu.Lock()
-	problems := []string{q.obstacle}
+	problems := []string{q.problem}
 	q.mu.Unlock()
-	if v := q.voter.Load(); v != nil {
-		if err := v.machine.failure(); err != nil {
+	if v := q.node.Load(); v != nil {
+		if err := v.fsm.failure(); err != nil {
 			problems = append(problems, err.Error())
 		}
-		if r := v.reign.Load(); r != nil {
-			problems = append(problems, r.remarks.Load().rival, r.remarks.Load().membership)
+		if r := v.leading.Load(); r != nil {
+			problems = append(problems, r.problems.Load().otherCluster, r.problems.Load().membership)
 		}
 	}
 	return slices.DeleteFunc(problems, func(p string) bool { return p == "" })
 }
 
-func (q *Quorum) setObstacle(text string) {
+func (q *Quorum) setProblem(text string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.obstacle = text
+	q.problem = text
 }
 
 var errUnknownNode = errors.New("gossip has not met that node")

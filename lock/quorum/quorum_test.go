@@ -32,7 +32,7 @@ func (n *node) awaitProblem(want string) {
 	testdb.Eventually(n.c.t, func() error { return mentions(strings.Join(n.q.Load().Problems(), "\n"), want) })
 }
 
-func TestTwoOfThreeFoundTheClusterAndTheThirdJoinsLater(t *testing.T) {
+func TestTwoOfThreeBootstrapTheClusterAndTheThirdJoinsLater(t *testing.T) {
 	c := newCluster(t, abc, "reader")
 	c.start("b", "reader")
 	testdb.Eventually(t, func() error { return mentions(c.nodes["reader"].refusal(), "no answer from a, c") })
@@ -56,7 +56,7 @@ func TestHoldersSurviveARestartOfEveryVoter(t *testing.T) {
 	c := newCluster(t, abc)
 	c.start(abc...)
 	c.nodes["a"].expect("in the snapshot", ledger.Granted)
-	testdb.Must(t, c.leader().q.Load().voter.Load().raft.Snapshot().Error())
+	testdb.Must(t, c.leader().q.Load().node.Load().raft.Snapshot().Error())
 	c.nodes["a"].expect("in the log", ledger.Granted)
 	for _, n := range c.nodes {
 		n.kill()
@@ -84,7 +84,7 @@ func TestVoterThatLostItsDiskReturnsAsAnotherVoter(t *testing.T) {
 	c.nodes["b"].expect("k", ledger.Busy)
 }
 
-func TestMajorityThatLostItsDisksFoundsNothingUntilAllHaveLostThem(t *testing.T) {
+func TestMajorityThatLostItsDisksBootstrapsNothingUntilAllHaveLostThem(t *testing.T) {
 	c := newCluster(t, abc)
 	c.start(abc...)
 	_, first := c.nodes["a"].expect("k", ledger.Granted)
@@ -102,14 +102,14 @@ func TestMajorityThatLostItsDisksFoundsNothingUntilAllHaveLostThem(t *testing.T)
 	c.start("c")
 	for _, name := range abc {
 		c.nodes["b"].expect("k", ledger.Recovering)
-		testdb.Must(t, c.nodes[name].q.Load().Submit(testdb.Context(t), ledger.Command{Vouch: &ledger.Vouch{Node: name}}))
+		testdb.Must(t, c.nodes[name].q.Load().Submit(testdb.Context(t), ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: name}}))
 	}
 	if _, next := c.nodes["b"].expect("k", ledger.Granted); next.Token <= first.Token {
 		t.Errorf("token %d follows %d", next.Token, first.Token)
 	}
 }
 
-func TestNodesWithDifferentListsFoundNothing(t *testing.T) {
+func TestNodesWithDifferentListsBootstrapNothing(t *testing.T) {
 	c := newCluster(t, []string{"a"}, "b")
 	c.nodes["b"].setVoters("a", "b")
 	c.start("b", "a")
@@ -161,10 +161,10 @@ func TestOneEditedFileCannotShrinkTheCluster(t *testing.T) {
 }
 
 func TestLeaderPassesTheLeadOnRatherThanRemoveItself(t *testing.T) {
-	v := view{wanted: []string{"b"}, members: []raft.Server{{ID: "a"}, {ID: "b"}},
-		heard: answers{"a": {ID: "a", Voters: []string{"b"}}, "b": {ID: "b", Voters: []string{"b"}}}}
-	for leader, want := range map[raft.ServerID]move{"a": {yield, "b"}, "b": {dismiss, "a"}} {
-		if got := v.by(leader, v.next()); got != want {
+	v := membership{wanted: []string{"b"}, members: []raft.Server{{ID: "a"}, {ID: "b"}},
+		statuses: peerStatuses{"a": {ID: "a", Voters: []string{"b"}}, "b": {ID: "b", Voters: []string{"b"}}}}
+	for leader, want := range map[raft.ServerID]configChange{"a": {transferLeadership, "b"}, "b": {removeServer, "a"}} {
+		if got := v.forLeader(leader, v.nextChange()); got != want {
 			t.Errorf("%s makes the move %v, want %v", leader, got, want)
 		}
 	}
@@ -235,7 +235,7 @@ func TestDamagedStateCostsOnlyTheVote(t *testing.T) {
 func TestEntryOfANewerFormatStopsTheMachine(t *testing.T) {
 	c := newCluster(t, []string{"a"})
 	c.start("a")
-	testdb.Must(t, c.leader().q.Load().voter.Load().raft.Apply([]byte{ledger.Version + 1, '{', '}'}, 0).Error())
+	testdb.Must(t, c.leader().q.Load().node.Load().raft.Apply([]byte{ledger.Version + 1, '{', '}'}, 0).Error())
 	testdb.Must(t, mentions(c.nodes["a"].refusal(), "upgrade Satchel"))
 }
 
@@ -257,7 +257,7 @@ func TestLogIsTrimmedAndANewVoterGetsASnapshot(t *testing.T) {
 	}
 	clients.Wait()
 	testdb.Eventually(t, func() error {
-		if first, err := a.q.Load().voter.Load().store.FirstIndex(); first < 4000 {
+		if first, err := a.q.Load().node.Load().store.FirstIndex(); first < 4000 {
 			return fmt.Errorf("the log begins at %d (%w)", first, err)
 		}
 		return nil

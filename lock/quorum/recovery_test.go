@@ -8,33 +8,33 @@ import (
 	"satchel/lock/ledger"
 )
 
-func TestWhoMustVouchToANewLedger(t *testing.T) {
-	says := func(past Past, users ...string) standing { return standing{Past: past, Users: users} }
+func TestWhoMustConfirmToANewLedger(t *testing.T) {
+	says := func(past History, users ...string) peerStatus { return peerStatus{History: past, LockNodes: users} }
 	for name, c := range map[string]struct {
-		heard answers
+		heard peerStatuses
 		want  []string
 	}{
-		"all are new":                {answers{"a": says(Newcomer, "a", "b"), "b": says(Newcomer, "a", "b")}, nil},
-		"a server is down":           {answers{"a": says(Newcomer, "a", "b"), "b": says(Unsure, "a", "b")}, []string{"b"}},
-		"a node is down":             {answers{"a": says(Newcomer, "a", "b")}, []string{"b"}},
-		"only another voter met it":  {answers{"a": says(Newcomer, "a"), "b": says(Newcomer, "b", "far")}, []string{"far"}},
-		"one remembers an older one": {answers{"a": says(Newcomer), "b": says(Veteran, "far")}, []string{"a", "b", "c", "far"}},
+		"all are new":                {peerStatuses{"a": says(NeverMember, "a", "b"), "b": says(NeverMember, "a", "b")}, nil},
+		"a server is down":           {peerStatuses{"a": says(NeverMember, "a", "b"), "b": says(HistoryUnknown, "a", "b")}, []string{"b"}},
+		"a node is down":             {peerStatuses{"a": says(NeverMember, "a", "b")}, []string{"b"}},
+		"only another voter met it":  {peerStatuses{"a": says(NeverMember, "a"), "b": says(NeverMember, "b", "far")}, []string{"far"}},
+		"one remembers an older one": {peerStatuses{"a": says(NeverMember), "b": says(WasMember, "far")}, []string{"a", "b", "c", "far"}},
 	} {
-		if got := suspects(abc, c.heard); !slices.Equal(got, c.want) {
+		if got := nodesToAwait(abc, c.heard); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
 }
 
-func TestVotersThatCannotTellTheirPastGrantNothingUntilTheyVouch(t *testing.T) {
+func TestVotersThatCannotTellTheirHistoryGrantNothingUntilTheyConfirm(t *testing.T) {
 	c := newCluster(t, abc)
 	for _, n := range c.nodes {
-		n.past = Unsure
+		n.history = HistoryUnknown
 	}
 	c.start(abc...)
 	for _, name := range abc {
 		c.nodes["b"].expect("k", ledger.Recovering)
-		testdb.Must(t, c.nodes[name].q.Load().Submit(testdb.Context(t), ledger.Command{Vouch: &ledger.Vouch{Node: name}}))
+		testdb.Must(t, c.nodes[name].q.Load().Submit(testdb.Context(t), ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: name}}))
 	}
 	c.nodes["b"].expect("k", ledger.Granted)
 }
@@ -45,10 +45,10 @@ func TestVoterThatDiscardsItsStateReturnsAsAnother(t *testing.T) {
 	c.awaitVoters(abc...)
 	c.nodes["a"].expect("k", ledger.Granted)
 	b := c.nodes["b"].q.Load()
-	before := b.standing().ID
+	before := b.status().ID
 	testdb.Must(t, b.Discard())
 	c.awaitVoters(abc...)
-	if after := b.standing().ID; after == before {
+	if after := b.status().ID; after == before {
 		t.Errorf("it still votes as %s", after)
 	}
 	c.nodes["b"].expect("k", ledger.Busy)

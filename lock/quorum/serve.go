@@ -22,9 +22,9 @@ type request struct {
 
 type claim struct {
 	ledger.Acquire
-	// Enter is false once the attempt is known to be queued, which spares an entry.
-	Enter    bool          `json:"enter,omitempty"`
-	Patience time.Duration `json:"patience"`
+	// Propose is false once the attempt is known to be queued, which spares an entry.
+	Propose bool          `json:"enter,omitempty"`
+	MaxWait time.Duration `json:"patience"`
 }
 
 type report struct {
@@ -36,7 +36,7 @@ type reply struct {
 	// Refusal is an error that asking again would not mend.
 	Refusal string         `json:"refusal,omitempty"`
 	Outcome ledger.Outcome `json:"outcome,omitzero"`
-	Briefing
+	NodeState
 	Known   bool                      `json:"known,omitempty"`
 	Queues  map[string][]ledger.Claim `json:"queues,omitempty"`
 	Writers []string                  `json:"writers,omitempty"`
@@ -45,16 +45,16 @@ type reply struct {
 var errNotLeader = errors.New("that node does not lead")
 
 func (q *Quorum) serve(ctx context.Context, req request) (res reply, err error) {
-	v := q.voter.Load()
+	v := q.node.Load()
 	if v == nil {
 		return res, errNotLeader
 	}
-	r := v.reign.Load()
+	r := v.leading.Load()
 	switch {
 	case r == nil:
 		err = errNotLeader
 	case req.Claim != nil:
-		res.Refusal = r.remarks.Load().rival
+		res.Refusal = r.problems.Load().otherCluster
 		if res.Refusal == "" {
 			res.Outcome, err = r.claim(ctx, *req.Claim)
 		}
@@ -70,29 +70,29 @@ func (q *Quorum) serve(ctx context.Context, req request) (res reply, err error) 
 	return res, err
 }
 
-func (r *reign) report(ctx context.Context, from report) (res reply, err error) {
+func (r *leaderTerm) report(ctx context.Context, from report) (res reply, err error) {
 	var settles bool
-	r.voter.machine.read(func(l *ledger.Ledger) { settles = l.CanSettle(from.Acknowledged) })
+	r.node.fsm.read(func(l *ledger.Ledger) { settles = l.CanCompact(from.Acknowledged) })
 	if settles {
-		_, err = r.apply(ctx, ledger.Command{Settle: from.Acknowledged})
+		_, err = r.apply(ctx, ledger.Command{CompactPositions: from.Acknowledged})
 	}
-	r.voter.machine.read(func(l *ledger.Ledger) {
-		res.Briefing = Briefing{Txns: l.Txns(from.Node), Awaited: l.Awaits(from.Node), Furthest: ledger.Positions{}}
+	r.node.fsm.read(func(l *ledger.Ledger) {
+		res.NodeState = NodeState{Txns: l.Txns(from.Node), Awaited: l.Awaits(from.Node), Latest: ledger.Positions{}}
 		for database := range from.Acknowledged {
-			res.Furthest[database] = l.Furthest(database)
+			res.Latest[database] = l.LatestPosition(database)
 		}
 	})
 	return res, err
 }
 
 // list reads one key, or all of them.
-func (r *reign) list(ctx context.Context, only *string) (reply, error) {
+func (r *leaderTerm) list(ctx context.Context, only *string) (reply, error) {
 	// A committed entry shows that no other leader has a newer state.
 	if _, err := r.apply(ctx, ledger.Command{}); err != nil {
 		return reply{}, err
 	}
 	res := reply{Queues: map[string][]ledger.Claim{}}
-	r.voter.machine.read(func(l *ledger.Ledger) {
+	r.node.fsm.read(func(l *ledger.Ledger) {
 		if only != nil {
 			res.Queues[*only], res.Writers = l.Queue(*only), l.Writers(*only)
 			return
@@ -104,19 +104,19 @@ func (r *reign) list(ctx context.Context, only *string) (reply, error) {
 	return res, nil
 }
 
-func (q *Quorum) forget(ctx context.Context, r *reign, name string) (reply, error) {
+func (q *Quorum) forget(ctx context.Context, r *leaderTerm, name string) (reply, error) {
 	if len(q.Silent(ctx, []string{name})) == 0 {
 		return reply{Refusal: fmt.Sprintf("node %s is running, and its transactions may hold locks; stop it for good first", name)}, nil
 	}
 	var res reply
-	r.voter.machine.read(func(l *ledger.Ledger) { res.Known = len(l.Txns(name)) > 0 || l.Awaits(name) })
+	r.node.fsm.read(func(l *ledger.Ledger) { res.Known = len(l.Txns(name)) > 0 || l.Awaits(name) })
 	if _, err := r.apply(ctx, ledger.Command{Forget: name}); err != nil {
 		return reply{}, err
 	}
-	for _, s := range servers(r.voter.raft) {
+	for _, s := range servers(r.node.raft) {
 		if nameOf(s.ID) == name {
 			res.Known = true
-			if err := (move{dismiss, s.ID}).make(r.voter.raft); err != nil {
+			if err := (configChange{removeServer, s.ID}).apply(r.node.raft); err != nil {
 				return reply{}, err
 			}
 		}

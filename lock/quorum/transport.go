@@ -29,18 +29,18 @@ func nameOf(id raft.ServerID) string {
 	return name
 }
 
-// stream carries Raft over the peer port. A connection opens with a digest of
+// raftListener carries Raft over the peer port. A connection opens with a digest of
 // the ID it is meant for, which Raft itself does not check.
-type stream struct {
+type raftListener struct {
 	port     *peer.Port
 	resolve  func(name string) (string, error)
 	listener net.Listener
-	current  atomic.Pointer[layer]
+	current  atomic.Pointer[streamLayer]
 	tasks    sync.WaitGroup
 }
 
-func newStream(port *peer.Port, resolve func(string) (string, error)) *stream {
-	s := &stream{port: port, resolve: resolve, listener: port.Listener(peer.Raft)}
+func newRaftListener(port *peer.Port, resolve func(string) (string, error)) *raftListener {
+	s := &raftListener{port: port, resolve: resolve, listener: port.Listener(peer.Raft)}
 	s.tasks.Go(func() {
 		for {
 			conn, err := s.listener.Accept()
@@ -53,7 +53,7 @@ func newStream(port *peer.Port, resolve func(string) (string, error)) *stream {
 	return s
 }
 
-func (s *stream) admit(conn net.Conn) {
+func (s *raftListener) admit(conn net.Conn) {
 	var meantFor [sha256.Size]byte
 	_ = conn.SetReadDeadline(time.Now().Add(ioTimeout)) // the read reports a broken connection
 	_, err := io.ReadFull(conn, meantFor[:])
@@ -68,28 +68,28 @@ func (s *stream) admit(conn net.Conn) {
 	_ = conn.Close()
 }
 
-func (s *stream) close() {
+func (s *raftListener) close() {
 	_ = s.listener.Close()
 	s.tasks.Wait()
 }
 
-// layer is the stream as one voter sees it.
-type layer struct {
-	stream   *stream
+// streamLayer is the stream as one voter sees it.
+type streamLayer struct {
+	listener *raftListener
 	id       raft.ServerID
 	accepted chan net.Conn
 	ctx      context.Context // Raft's interface passes none
 	cancel   context.CancelFunc
 }
 
-func (s *stream) layerFor(id raft.ServerID) *layer {
-	l := &layer{stream: s, id: id, accepted: make(chan net.Conn)}
+func (s *raftListener) layerFor(id raft.ServerID) *streamLayer {
+	l := &streamLayer{listener: s, id: id, accepted: make(chan net.Conn)}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	s.current.Store(l)
 	return l
 }
 
-func (l *layer) Accept() (net.Conn, error) {
+func (l *streamLayer) Accept() (net.Conn, error) {
 	select {
 	case conn := <-l.accepted:
 		return conn, nil
@@ -98,14 +98,14 @@ func (l *layer) Accept() (net.Conn, error) {
 	}
 }
 
-func (l *layer) Dial(target raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	address, err := l.stream.resolve(nameOf(raft.ServerID(target)))
+func (l *streamLayer) Dial(target raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	address, err := l.listener.resolve(nameOf(raft.ServerID(target)))
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, timeout)
 	defer cancel()
-	conn, err := l.stream.port.Dial(ctx, peer.Raft, address)
+	conn, err := l.listener.port.Dial(ctx, peer.Raft, address)
 	if err != nil {
 		return nil, err
 	}
@@ -117,33 +117,33 @@ func (l *layer) Dial(target raft.ServerAddress, timeout time.Duration) (net.Conn
 	return peer.EndWith(l.ctx, conn), nil
 }
 
-func (l *layer) Close() error   { l.cancel(); return nil }
-func (l *layer) Addr() net.Addr { return idAddr(l.id) }
+func (l *streamLayer) Close() error   { l.cancel(); return nil }
+func (l *streamLayer) Addr() net.Addr { return idAddr(l.id) }
 
 type idAddr raft.ServerID
 
 func (idAddr) Network() string  { return "satchel" }
 func (a idAddr) String() string { return string(a) }
 
-// steadyTransport retries at an even pace. Raft's own back-off grows to ten
+// retryingTransport retries at an even pace. Raft's own back-off grows to ten
 // seconds, for which a voter that is back would not count towards the quorum.
-type steadyTransport struct {
+type retryingTransport struct {
 	*raft.NetworkTransport
-	layer *layer
-	pace  time.Duration
-	raft  atomic.Pointer[raft.Raft]
+	layer      *streamLayer
+	retryEvery time.Duration
+	raft       atomic.Pointer[raft.Raft]
 }
 
-func (t *steadyTransport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+func (t *retryingTransport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	for {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
-		if err == nil || !wake.After(t.layer.ctx, t.pace) || !t.stillWanted(id, request.Term) {
+		if err == nil || !wake.After(t.layer.ctx, t.retryEvery) || !t.stillWanted(id, request.Term) {
 			return err
 		}
 	}
 }
 
-func (t *steadyTransport) stillWanted(id raft.ServerID, term uint64) bool {
+func (t *retryingTransport) stillWanted(id raft.ServerID, term uint64) bool {
 	r := t.raft.Load()
 	return r != nil && r.State() == raft.Leader && r.CurrentTerm() == term &&
 		slices.ContainsFunc(servers(r), func(s raft.Server) bool { return s.ID == id })

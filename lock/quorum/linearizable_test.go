@@ -115,10 +115,10 @@ func (n *node) transact(ctx context.Context, h *history, random *rand.Rand) {
 	h.add(called, step{key: ticket.Key, txn: ticket.Txn})
 }
 
-// tidy does what a node does with the answer to its report. A claim can be
+// releaseEnded does what a node does with the answer to its report. A claim can be
 // committed after its own withdrawal, and a later leader cannot know that it was
 // never answered.
-func (n *node) tidy(ctx context.Context, h *history) {
+func (n *node) releaseEnded(ctx context.Context, h *history) {
 	for wake.After(ctx, quickElection) {
 		q := n.q.Load()
 		if q == nil {
@@ -150,7 +150,7 @@ func TestHistoriesAreLinearizableUnderLeaderKillsAndPartitions(t *testing.T) {
 		})
 	}
 	for _, n := range c.nodes {
-		clients.Go(func() { n.tidy(working, h) })
+		clients.Go(func() { n.releaseEnded(working, h) })
 	}
 	t.Cleanup(clients.Wait)
 	for round := range 9 {

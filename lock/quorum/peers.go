@@ -10,27 +10,27 @@ import (
 	"satchel/internal/platform/peer"
 )
 
-// standing is what a node says of itself.
-type standing struct {
+// peerStatus is what a node says of itself.
+type peerStatus struct {
 	Name   string   `json:"name"`
 	Voters []string `json:"voters"`
 	// ID is empty unless the node runs Raft.
 	ID        raft.ServerID `json:"id"`
 	LastIndex uint64        `json:"last_index"`
 	// Elected is set once its state has been through an election.
-	Elected bool `json:"elected"`
-	Past    Past `json:"past"`
-	// Users names the nodes that it knows to have locks set up.
-	Users []string `json:"users,omitempty"`
+	Elected bool    `json:"elected"`
+	History History `json:"past"`
+	// LockNodes names the nodes that it knows to have locks set up.
+	LockNodes []string `json:"users,omitempty"`
 	// Leader is whom it follows. Founded is set only by a leader, and names its cluster.
-	Leader  string `json:"leader"`
-	Founded int64  `json:"founded"`
+	Leader    string `json:"leader"`
+	ClusterID int64  `json:"founded"`
 }
 
-func (q *Quorum) standing() standing {
-	past, users := q.o.Past()
-	s := standing{Name: q.o.Name, Voters: q.Voters(), Past: past, Users: slices.Concat(users, Users(q.o.Members()))}
-	v := q.voter.Load()
+func (q *Quorum) status() peerStatus {
+	past, users := q.o.History()
+	s := peerStatus{Name: q.o.Name, Voters: q.Voters(), History: past, LockNodes: slices.Concat(users, LockNodes(q.o.Members()))}
+	v := q.node.Load()
 	if v == nil {
 		return s
 	}
@@ -38,31 +38,31 @@ func (q *Quorum) standing() standing {
 	s.ID, s.LastIndex, s.Elected = v.id, v.raft.LastIndex(), v.raft.CurrentTerm() > 1
 	_, leader := v.raft.LeaderWithID()
 	s.Leader = nameOf(leader)
-	if v.reign.Load() != nil {
-		s.Founded = v.machine.founded()
+	if v.leading.Load() != nil {
+		s.ClusterID = v.fsm.clusterID()
 	}
 	return s
 }
 
-// answers has the standing of each node that answered, by name.
-type answers map[string]standing
+// peerStatuses has the standing of each node that answered, by name.
+type peerStatuses map[string]peerStatus
 
 // has reports whether the server itself answered, and not its node with a new disk.
-func (a answers) has(s raft.Server) bool { return a[nameOf(s.ID)].ID == s.ID }
+func (a peerStatuses) has(s raft.Server) bool { return a[nameOf(s.ID)].ID == s.ID }
 
-func (a answers) silent(names []string) []string {
+func (a peerStatuses) silent(names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { _, heard := a[name]; return heard })
 }
 
-// survey asks the named nodes at once. It returns early when an answer is enough.
-func (q *Quorum) survey(ctx context.Context, names []string, enough func(standing) bool) answers {
-	return q.callAll(ctx, standingPath, names, enough)
+// pollPeers asks the named nodes at once. It returns early when an answer is enough.
+func (q *Quorum) pollPeers(ctx context.Context, names []string, enough func(peerStatus) bool) peerStatuses {
+	return q.callAll(ctx, statusPath, names, enough)
 }
 
-func (q *Quorum) callAll(ctx context.Context, path string, names []string, enough func(standing) bool) answers {
+func (q *Quorum) callAll(ctx context.Context, path string, names []string, enough func(peerStatus) bool) peerStatuses {
 	ctx, cancel := context.WithTimeout(ctx, q.o.ElectionTimeout)
 	defer cancel()
-	heard := answers{q.o.Name: q.standing()}
+	heard := peerStatuses{q.o.Name: q.status()}
 	var mu sync.Mutex
 	var calls sync.WaitGroup
 	for _, m := range q.o.Members() {
@@ -70,7 +70,7 @@ func (q *Quorum) callAll(ctx context.Context, path string, names []string, enoug
 			continue
 		}
 		calls.Go(func() {
-			s, err := peer.Call[struct{}, standing](ctx, q.o.Port, m.Address, path, struct{}{})
+			s, err := peer.Call[struct{}, peerStatus](ctx, q.o.Port, m.Address, path, struct{}{})
 			if err != nil || s.Name != m.Name {
 				return
 			}

@@ -12,19 +12,19 @@ import (
 	"satchel/lock/ledger"
 )
 
-// machine is the ledger as Raft's state machine.
-type machine struct {
+// stateMachine is the ledger as Raft's state machine.
+type stateMachine struct {
 	mu     sync.Mutex
 	ledger *ledger.Ledger
 	// fault is set by an entry that this build cannot read. Skipping it would make
 	// voters differ, so nothing is applied, saved or served from then on.
 	fault error
-	// moved has a channel for each waiting transaction that a request watches.
-	moved map[ledger.Txn]chan struct{}
+	// wakeups has a channel for each waiting transaction that a request watches.
+	wakeups map[ledger.Txn]chan struct{}
 }
 
-func newMachine() *machine {
-	return &machine{ledger: ledger.New(), moved: map[ledger.Txn]chan struct{}{}}
+func newStateMachine() *stateMachine {
+	return &stateMachine{ledger: ledger.New(), wakeups: map[ledger.Txn]chan struct{}{}}
 }
 
 // An entry is the format's version in one byte, then the command as JSON.
@@ -43,14 +43,14 @@ func decode(entry []byte) (c ledger.Command, err error) {
 	return c, nil
 }
 
-// applied is what a command's proposer gets back.
-type applied struct {
+// applyResult is what a command's proposer gets back.
+type applyResult struct {
 	outcome ledger.Outcome
-	stamp   ledger.Stamp
+	entry   ledger.EntryInfo
 	err     error
 }
 
-func (m *machine) Apply(entry *raft.Log) any {
+func (m *stateMachine) Apply(entry *raft.Log) any {
 	command, err := decode(entry.Data)
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -58,50 +58,50 @@ func (m *machine) Apply(entry *raft.Log) any {
 		m.fault = err
 	}
 	if m.fault != nil {
-		return applied{err: m.fault}
+		return applyResult{err: m.fault}
 	}
-	stamp := ledger.Stamp{Index: entry.Index, Term: entry.Term, Time: entry.AppendedAt.UTC()}
+	stamp := ledger.EntryInfo{Index: entry.Index, Term: entry.Term, Time: entry.AppendedAt.UTC()}
 	outcome, moved := m.ledger.Apply(stamp, command)
 	for _, txn := range moved {
-		if watched, ok := m.moved[txn]; ok {
+		if watched, ok := m.wakeups[txn]; ok {
 			close(watched)
-			delete(m.moved, txn)
+			delete(m.wakeups, txn)
 		}
 	}
-	return applied{outcome: outcome, stamp: stamp}
+	return applyResult{outcome: outcome, entry: stamp}
 }
 
-// look says where an attempt stands. If it is queued, the channel closes when
+// lookup says where an attempt stands. If it is queued, the channel closes when
 // that changes.
-func (m *machine) look(t ledger.Ticket) (ledger.Outcome, <-chan struct{}) {
+func (m *stateMachine) lookup(t ledger.Ticket) (ledger.Outcome, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	outcome := m.ledger.Look(t)
-	if outcome.Verdict == ledger.Queued && m.moved[t.Txn] == nil {
-		m.moved[t.Txn] = make(chan struct{})
+	outcome := m.ledger.Lookup(t)
+	if outcome.Verdict == ledger.Queued && m.wakeups[t.Txn] == nil {
+		m.wakeups[t.Txn] = make(chan struct{})
 	}
-	return outcome, m.moved[t.Txn]
+	return outcome, m.wakeups[t.Txn]
 }
 
-func (m *machine) read(f func(*ledger.Ledger)) {
+func (m *stateMachine) read(f func(*ledger.Ledger)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	f(m.ledger)
 }
 
-func (m *machine) founded() int64 {
+func (m *stateMachine) clusterID() int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.ledger.Founded()
+	return m.ledger.CreatedAt()
 }
 
-func (m *machine) failure() error {
+func (m *stateMachine) failure() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.fault
 }
 
-func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
+func (m *stateMachine) Snapshot() (raft.FSMSnapshot, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.fault != nil {
@@ -111,7 +111,7 @@ func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 	return snapshot(data), err
 }
 
-func (m *machine) Restore(source io.ReadCloser) error {
+func (m *stateMachine) Restore(source io.ReadCloser) error {
 	restored, err := ledger.Load(source)
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -120,7 +120,7 @@ func (m *machine) Restore(source io.ReadCloser) error {
 		return err
 	}
 	m.ledger = restored
-	clear(m.moved) // only a follower is restored, and nobody watches there
+	clear(m.wakeups) // only a follower is restored, and nobody watches there
 	return nil
 }
 

@@ -10,17 +10,17 @@ import (
 	"satchel/internal/model/status"
 )
 
-// heard is a stream's last report, and when it came.
-type heard struct {
+// streamReport is a stream's last report, and when it came.
+type streamReport struct {
 	status.Stream
 	when time.Time
 }
 
 type streamKey struct{ origin, replica string }
 
-// assemble puts the sites' reports together. The streams that the maps call for
+// mergeReports puts the sites' reports together. The streams that the maps call for
 // and that no site reported are offline.
-func assemble(self string, members []gossip.Member, sites []siteReport, errs []error, last func(streamKey) (heard, bool)) status.Report {
+func mergeReports(self string, members []gossip.Member, sites []siteReport, errs []error, last func(streamKey) (streamReport, bool)) status.Report {
 	report := status.Report{Node: self}
 	streams := map[streamKey]status.Stream{}
 	backlogs := map[string]map[string]int64{}
@@ -61,7 +61,7 @@ func assemble(self string, members []gossip.Member, sites []siteReport, errs []e
 	for _, m := range members {
 		for _, key := range streamsOf(m) {
 			if _, known := streams[key]; !known && !answered[key.replica] {
-				streams[key] = unheard(key, silent[key.replica], last)
+				streams[key] = offlineStream(key, silent[key.replica], last)
 			}
 		}
 	}
@@ -92,7 +92,7 @@ func streamsOf(m gossip.Member) (keys []streamKey) {
 	return keys
 }
 
-func unheard(key streamKey, why string, last func(streamKey) (heard, bool)) status.Stream {
+func offlineStream(key streamKey, why string, last func(streamKey) (streamReport, bool)) status.Stream {
 	fault := &status.Fault{
 		Cause: fmt.Sprintf("cannot reach the node beside %q", key.replica), Detail: why,
 		Remedy: "check that node and the link; its changes wait in the origin's queue",
@@ -107,7 +107,7 @@ func unheard(key streamKey, why string, last func(streamKey) (heard, bool)) stat
 	}
 	if h, ok := last(key); ok {
 		since := time.Since(h.when).Seconds()
-		s.LatencySeconds, s.StalenessSeconds = h.LatencySeconds, h.StalenessSeconds+since+patience(true).Seconds()
+		s.LatencySeconds, s.StalenessSeconds = h.LatencySeconds, h.StalenessSeconds+since+statusTimeout(true).Seconds()
 		if h.HasApplied() {
 			s.CommitAgeSeconds = h.CommitAgeSeconds + since
 		}

@@ -9,8 +9,8 @@ import (
 	"satchel/internal/platform/wake"
 )
 
-// Overtake implements lock.Replication.
-func (r replication) Overtake(ctx context.Context, database string, at change.Position) error {
+// AdvancePast implements lock.Replication.
+func (r replication) AdvancePast(ctx context.Context, database string, at change.Position) error {
 	db := r.databases[database]
 	o := db.origin.Load()
 	if o == nil {

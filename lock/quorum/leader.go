@@ -13,50 +13,50 @@ import (
 
 var errDeposed = errors.New("the leader has changed")
 
-// reign is one term as leader.
-type reign struct {
-	voter *voter
-	term  uint64
+// leaderTerm is one term as leader.
+type leaderTerm struct {
+	node *raftNode
+	term uint64
 	// firstToken is below every token granted in this term, and above all others.
 	firstToken int64
 	ended      <-chan struct{}
-	remarks    atomic.Pointer[remarks]
+	problems   atomic.Pointer[leaderProblems]
 	// proposals counts the commands that Raft has not answered yet.
 	proposals sync.WaitGroup
 
-	mu     sync.Mutex
-	closed bool
-	visits map[ledger.Ticket]*visit
+	mu      sync.Mutex
+	closed  bool
+	waiters map[ledger.Ticket]*waiter
 }
 
-// visit is the leader's dealings with one attempt.
-type visit struct {
-	present int
-	left    time.Time
+// waiter is the leader's dealings with one attempt.
+type waiter struct {
+	requests  int
+	idleSince time.Time
 	// told and dropped exclude each other.
 	told, dropped bool
 }
 
-func (q *Quorum) rule(ctx context.Context, v *voter) {
-	r := &reign{voter: v, ended: ctx.Done(), visits: map[ledger.Ticket]*visit{}}
-	r.remarks.Store(&remarks{})
+func (q *Quorum) lead(ctx context.Context, v *raftNode) {
+	r := &leaderTerm{node: v, ended: ctx.Done(), waiters: map[ledger.Ticket]*waiter{}}
+	r.problems.Store(&leaderProblems{})
 	defer r.close()
-	opened, err := r.apply(ctx, q.opening(ctx, v))
-	for ; err != nil; opened, err = r.apply(ctx, q.opening(ctx, v)) {
-		if v.machine.failure() != nil {
+	opened, err := r.apply(ctx, q.beginTermCommand(ctx, v))
+	for ; err != nil; opened, err = r.apply(ctx, q.beginTermCommand(ctx, v)) {
+		if v.fsm.failure() != nil {
 			q.handOver(v)
 		}
 		if !wake.After(ctx, q.o.ElectionTimeout/4) {
 			return
 		}
 	}
-	r.term = opened.stamp.Term
-	v.machine.read(func(l *ledger.Ledger) { r.firstToken = l.TokenAt(opened.stamp.Index) })
-	v.reign.Store(r)
-	defer v.reign.Store(nil)
+	r.term = opened.entry.Term
+	v.fsm.read(func(l *ledger.Ledger) { r.firstToken = l.TokenAt(opened.entry.Index) })
+	v.leading.Store(r)
+	defer v.leading.Store(nil)
 
 	var tasks sync.WaitGroup
-	tasks.Go(func() { q.steer(ctx, r) })
+	tasks.Go(func() { q.reconcileVoters(ctx, r) })
 	for wake.After(ctx, q.o.ElectionTimeout/4) {
 		for _, ticket := range r.abandoned(time.Now(), 3*q.o.ElectionTimeout/2) {
 			// What fails here is found again, by this leader or the next.
@@ -66,7 +66,7 @@ func (q *Quorum) rule(ctx context.Context, v *voter) {
 	tasks.Wait()
 }
 
-func (r *reign) close() {
+func (r *leaderTerm) close() {
 	r.mu.Lock()
 	r.closed = true
 	r.mu.Unlock()
@@ -74,24 +74,24 @@ func (r *reign) close() {
 }
 
 // apply commits a command. After an error it may still be committed.
-func (r *reign) apply(ctx context.Context, c ledger.Command) (applied, error) {
+func (r *leaderTerm) apply(ctx context.Context, c ledger.Command) (applyResult, error) {
 	entry, err := encode(c)
 	if err != nil {
-		return applied{}, err
+		return applyResult{}, err
 	}
-	done := make(chan applied, 1)
+	done := make(chan applyResult, 1)
 	r.mu.Lock()
 	if r.closed {
 		r.mu.Unlock()
-		return applied{}, errDeposed
+		return applyResult{}, errDeposed
 	}
 	r.proposals.Go(func() {
-		future := r.voter.raft.Apply(entry, ioTimeout)
+		future := r.node.raft.Apply(entry, ioTimeout)
 		if err := future.Error(); err != nil {
-			done <- applied{err: err}
+			done <- applyResult{err: err}
 			return
 		}
-		result, _ := future.Response().(applied)
+		result, _ := future.Response().(applyResult)
 		done <- result
 	})
 	r.mu.Unlock()
@@ -99,30 +99,30 @@ func (r *reign) apply(ctx context.Context, c ledger.Command) (applied, error) {
 	case result := <-done:
 		return result, result.err
 	case <-ctx.Done():
-		return applied{}, ctx.Err()
+		return applyResult{}, ctx.Err()
 	}
 }
 
 // claim enters an attempt if asked to, and answers when its wait is over or the
 // request's patience runs out.
-func (r *reign) claim(ctx context.Context, c claim) (ledger.Outcome, error) {
-	v := r.arrive(c.Ticket)
-	defer r.leave(v)
-	impatient := time.NewTimer(c.Patience)
+func (r *leaderTerm) claim(ctx context.Context, c claim) (ledger.Outcome, error) {
+	v := r.beginRequest(c.Ticket)
+	defer r.endRequest(v)
+	impatient := time.NewTimer(c.MaxWait)
 	defer impatient.Stop()
-	if c.Enter {
+	if c.Propose {
 		entered, err := r.apply(ctx, ledger.Command{Acquire: &c.Acquire})
 		if verdict := entered.outcome.Verdict; err != nil || verdict != ledger.Granted && verdict != ledger.Queued {
 			return entered.outcome, err
 		}
 	}
 	for {
-		outcome, moved := r.voter.machine.look(c.Ticket)
+		outcome, moved := r.node.fsm.lookup(c.Ticket)
 		switch {
-		case r.voter.raft.CurrentTerm() != r.term:
+		case r.node.raft.CurrentTerm() != r.term:
 			// What it saw may be a later leader's grant, which only that one may tell.
 			return ledger.Outcome{}, errDeposed
-		case outcome.Verdict == ledger.Granted && !r.tell(v):
+		case outcome.Verdict == ledger.Granted && !r.markTold(v):
 			return ledger.Outcome{Verdict: ledger.Gone}, nil
 		case outcome.Verdict != ledger.Queued:
 			return outcome, nil
@@ -139,24 +139,24 @@ func (r *reign) claim(ctx context.Context, c claim) (ledger.Outcome, error) {
 	}
 }
 
-func (r *reign) arrive(t ledger.Ticket) *visit {
+func (r *leaderTerm) beginRequest(t ledger.Ticket) *waiter {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.visits[t] == nil {
-		r.visits[t] = &visit{}
+	if r.waiters[t] == nil {
+		r.waiters[t] = &waiter{}
 	}
-	r.visits[t].present++
-	return r.visits[t]
+	r.waiters[t].requests++
+	return r.waiters[t]
 }
 
-func (r *reign) leave(v *visit) {
+func (r *leaderTerm) endRequest(v *waiter) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	v.present--
-	v.left = time.Now()
+	v.requests--
+	v.idleSince = time.Now()
 }
 
-func (r *reign) tell(v *visit) bool {
+func (r *leaderTerm) markTold(v *waiter) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if v.dropped || r.closed {
@@ -170,11 +170,11 @@ func (r *reign) tell(v *visit) bool {
 // cannot have been told of a grant: they still wait, or got the key from this
 // leader, who has told nobody. Left there, a waiter whose site has died would
 // come to hold the key until that site returns.
-func (r *reign) abandoned(now time.Time, grace time.Duration) []ledger.Ticket {
+func (r *leaderTerm) abandoned(now time.Time, grace time.Duration) []ledger.Ticket {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	revocable := map[ledger.Ticket]bool{}
-	r.voter.machine.read(func(l *ledger.Ledger) {
+	r.node.fsm.read(func(l *ledger.Ledger) {
 		for key, queue := range l.Queues() {
 			for _, c := range queue {
 				if c.Token == 0 || c.Token > r.firstToken && !c.Kept {
@@ -184,16 +184,16 @@ func (r *reign) abandoned(now time.Time, grace time.Duration) []ledger.Ticket {
 		}
 	})
 	for ticket := range revocable {
-		if r.visits[ticket] == nil {
-			r.visits[ticket] = &visit{left: now}
+		if r.waiters[ticket] == nil {
+			r.waiters[ticket] = &waiter{idleSince: now}
 		}
 	}
 	var tickets []ledger.Ticket
-	for ticket, v := range r.visits {
+	for ticket, v := range r.waiters {
 		switch {
-		case v.present > 0 || now.Sub(v.left) < grace:
+		case v.requests > 0 || now.Sub(v.idleSince) < grace:
 		case !revocable[ticket]:
-			delete(r.visits, ticket)
+			delete(r.waiters, ticket)
 		case !v.told:
 			v.dropped = true
 			tickets = append(tickets, ticket)

@@ -29,15 +29,15 @@ const (
 	wipeRemedy     = "stop the node and delete the folder raft in its data_dir; the other voters will then take it back in"
 )
 
-// voter is a running Raft server.
-type voter struct {
-	id      raft.ServerID
-	raft    *raft.Raft
-	machine *machine
-	store   *raftboltdb.BoltStore
-	layer   *layer
-	// reign is set while this voter leads and has applied all earlier entries.
-	reign atomic.Pointer[reign]
+// raftNode is a running Raft server.
+type raftNode struct {
+	id    raft.ServerID
+	raft  *raft.Raft
+	fsm   *stateMachine
+	store *raftboltdb.BoltStore
+	layer *streamLayer
+	// leading is set while this voter leads and has applied all earlier entries.
+	leading atomic.Pointer[leaderTerm]
 
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
@@ -78,8 +78,8 @@ func storedVersion(dir string) (version uint64) {
 func (q *Quorum) open(id raft.ServerID) error {
 	store, err := openStore(q.o.Dir)
 	if err == nil {
-		if id, err = q.identify(store, id); err == nil && id != "" {
-			err = q.run(store, id)
+		if id, err = q.loadOrStoreID(store, id); err == nil && id != "" {
+			err = q.startRaft(store, id)
 		}
 		if err != nil || id == "" {
 			_ = store.Close() // every write was synced
@@ -105,7 +105,7 @@ func openStore(dir string) (*raftboltdb.BoltStore, error) {
 	})
 }
 
-func (q *Quorum) identify(store *raftboltdb.BoltStore, id raft.ServerID) (raft.ServerID, error) {
+func (q *Quorum) loadOrStoreID(store *raftboltdb.BoltStore, id raft.ServerID) (raft.ServerID, error) {
 	if id != "" {
 		return id, errors.Join(store.SetUint64([]byte(versionKey), ledger.Version), store.Set([]byte(idKey), []byte(id)))
 	}
@@ -143,7 +143,7 @@ func (q *Quorum) raftConfig(id raft.ServerID) *raft.Config {
 	return c
 }
 
-func (q *Quorum) run(store *raftboltdb.BoltStore, id raft.ServerID) error {
+func (q *Quorum) startRaft(store *raftboltdb.BoltStore, id raft.ServerID) error {
 	config := q.raftConfig(id)
 	snapshots, err := raft.NewFileSnapshotStoreWithLogger(q.o.Dir, 2, config.Logger)
 	if err != nil {
@@ -153,16 +153,16 @@ func (q *Quorum) run(store *raftboltdb.BoltStore, id raft.ServerID) error {
 	if err != nil {
 		return err
 	}
-	v := &voter{id: id, machine: newMachine(), store: store, layer: q.stream.layerFor(id)}
-	transport := &steadyTransport{layer: v.layer, pace: q.o.ElectionTimeout / 6}
+	v := &raftNode{id: id, fsm: newStateMachine(), store: store, layer: q.listener.layerFor(id)}
+	transport := &retryingTransport{layer: v.layer, retryEvery: q.o.ElectionTimeout / 6}
 	transport.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: v.layer, Logger: config.Logger, MaxPool: 3, Timeout: ioTimeout, MsgpackUseNewTimeFormat: true,
 		// With the default of 2, an entry waits for the round trip of the one before.
 		MaxRPCsInFlight: 128,
 	})
-	if v.raft, err = raft.NewRaft(config, v.machine, logs, store, snapshots, transport); err != nil {
+	if v.raft, err = raft.NewRaft(config, v.fsm, logs, store, snapshots, transport); err != nil {
 		_ = transport.Close() // cannot fail
-		if fault := v.machine.failure(); fault != nil {
+		if fault := v.fsm.failure(); fault != nil {
 			return fault
 		}
 		return err
@@ -171,17 +171,17 @@ func (q *Quorum) run(store *raftboltdb.BoltStore, id raft.ServerID) error {
 	var ctx context.Context
 	ctx, v.stop = context.WithCancel(context.Background())
 	v.tasks.Go(func() { q.followElections(ctx, v) })
-	q.voter.Store(v)
+	q.node.Store(v)
 	return nil
 }
 
 // followElections runs a reign for each term that this voter wins.
-func (q *Quorum) followElections(ctx context.Context, v *voter) {
+func (q *Quorum) followElections(ctx context.Context, v *raftNode) {
 	for leading := false; ctx.Err() == nil; {
 		term, end := context.WithCancel(ctx)
 		var ruling sync.WaitGroup
 		if leading {
-			ruling.Go(func() { q.rule(term, v) })
+			ruling.Go(func() { q.lead(term, v) })
 		}
 		select {
 		case leading = <-v.raft.LeaderCh():
@@ -193,14 +193,14 @@ func (q *Quorum) followElections(ctx context.Context, v *voter) {
 }
 
 // handOver spares the cluster the wait for an election.
-func (q *Quorum) handOver(v *voter) {
+func (q *Quorum) handOver(v *raftNode) {
 	if v.raft.State() != raft.Leader {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), q.o.ElectionTimeout/2)
 	defer cancel()
 	members := servers(v.raft)
-	heard := q.survey(ctx, names(members), nil)
+	heard := q.pollPeers(ctx, names(members), nil)
 	delete(heard, q.o.Name)
 	if !isMajority(members, heard.has) {
 		return
@@ -213,7 +213,7 @@ func (q *Quorum) handOver(v *voter) {
 	}
 }
 
-func (v *voter) close() {
+func (v *raftNode) close() {
 	// The reign ends first: Raft never answers a command that it has queued when it stops.
 	v.stop()
 	v.tasks.Wait()
