@@ -22,36 +22,36 @@ import (
 // they have. Edits that leave the stamp alone are found by the next full audit.
 const auditEvery = 15 * time.Second
 
-// Unfed is the outcome of the latest audit.
-type Unfed struct {
+// Uncaptured is the outcome of the latest audit.
+type Uncaptured struct {
 	// Tables are those that could not be published. Markers do not vouch for them.
 	Tables []schema.Finding
 	// Since is when that list last changed.
 	Since time.Time
 }
 
-// Unfed returns the tables that the log does not carry as it should.
-func (c *Capture) Unfed() Unfed {
+// Uncaptured returns the tables that the log does not carry as it should.
+func (c *Capture) Uncaptured() Uncaptured {
 	c.auditor.mu.Lock()
 	defer c.auditor.mu.Unlock()
-	return c.auditor.unfed
+	return c.auditor.uncaptured
 }
 
 // Audit returns once the catalog has been audited in full, and the queue has all that this published.
 func (c *Capture) Audit(ctx context.Context) error {
-	_, err := c.marks.join(true).await(ctx)
+	_, err := c.markers.request(true).await(ctx)
 	return err
 }
 
-// Confirm takes the position of a commit. It returns one that a replica reaches only with
+// BarrierAfter takes the position of a commit. It returns one that a replica reaches only with
 // all of that commit's rows, and fails while there is none.
-func (c *Capture) Confirm(ctx context.Context, commit change.Position) (change.Position, error) {
+func (c *Capture) BarrierAfter(ctx context.Context, commit change.Position) (change.Position, error) {
 	stamp, err := schema.CatalogStamp(ctx, c.DB)
 	if err != nil {
 		return change.Position{}, err
 	}
-	last := c.marks.lastAudited()
-	if last == nil || last.audited != stamp || last.gap != nil {
+	last := c.markers.lastAudited()
+	if last == nil || last.auditStamp != stamp || last.gap != nil {
 		return c.markWithoutGap(ctx)
 	}
 	if commit.Before(last.beat.At) {
@@ -63,7 +63,7 @@ func (c *Capture) Confirm(ctx context.Context, commit change.Position) (change.P
 // markWithoutGap is Mark for positions that outlive a connection, as those of locks do. Replicas
 // hear of a table that is not captured only while they are connected, and forget it when they restart.
 func (c *Capture) markWithoutGap(ctx context.Context) (change.Position, error) {
-	m := c.marks.join(false)
+	m := c.markers.request(false)
 	at, err := m.await(ctx)
 	if err != nil {
 		return change.Position{}, err
@@ -82,20 +82,20 @@ type auditor struct {
 	changes  schema.Scope
 	lastFull time.Time
 
-	mu    sync.Mutex
-	unfed Unfed
+	mu         sync.Mutex
+	uncaptured Uncaptured
 }
 
 // check audits the catalog if the marker needs that. It then returns the stamp that the audit covers.
-func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *mark) (audited string, err error) {
+func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *marker) (audited string, err error) {
 	stamp, err := schema.CatalogStamp(ctx, conn)
 	if err != nil {
 		return "", err
 	}
 	scope := a.changes
-	full := a.stamp == "" || m.wantsAudit || m.heartbeat && time.Since(a.lastFull) >= auditEvery
-	// Only this goroutine writes unfed, so it may read it without the mutex.
-	retry := m.heartbeat && len(a.unfed.Tables) > 0
+	full := a.stamp == "" || m.wantsAudit || m.isHeartbeat && time.Since(a.lastFull) >= auditEvery
+	// Only this goroutine writes uncaptured, so it may read it without the mutex.
+	retry := m.isHeartbeat && len(a.uncaptured.Tables) > 0
 	if full {
 		scope = schema.Scope{}
 		a.lastFull = time.Now()
@@ -117,7 +117,7 @@ func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *mark) (audited s
 
 // gap says why the log lacks changes of a table that replicas take for current. It is nil if it lacks none.
 func (a *auditor) gap() *status.Fault {
-	for _, table := range a.unfed.Tables {
+	for _, table := range a.uncaptured.Tables {
 		if table.SeemsFed() {
 			return table.Fault
 		}
@@ -126,22 +126,22 @@ func (a *auditor) gap() *status.Fault {
 }
 
 func (a *auditor) record(findings []schema.Finding) {
-	var unfed []schema.Finding
+	var uncaptured []schema.Finding
 	for _, f := range findings {
 		if f.Fault != nil {
-			unfed = append(unfed, f)
+			uncaptured = append(uncaptured, f)
 		} else if f.Missing {
 			a.log.Warn("a table is gone, and no DROP of it was recorded, so its replicas keep their rows", "table", f.Name())
 		}
 	}
-	changed := !slices.EqualFunc(unfed, a.unfed.Tables, func(now, before schema.Finding) bool { return now.OID == before.OID })
-	if changed && len(unfed) > 0 {
-		a.log.Warn("tables are not being captured", "count", len(unfed), "error", unfed[0].Fault)
+	changed := !slices.EqualFunc(uncaptured, a.uncaptured.Tables, func(now, before schema.Finding) bool { return now.OID == before.OID })
+	if changed && len(uncaptured) > 0 {
+		a.log.Warn("tables are not being captured", "count", len(uncaptured), "error", uncaptured[0].Fault)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.unfed.Tables = unfed
+	a.uncaptured.Tables = uncaptured
 	if changed {
-		a.unfed.Since = time.Now()
+		a.uncaptured.Since = time.Now()
 	}
 }

@@ -26,7 +26,7 @@ type Queue interface {
 	Durable() (uint64, <-chan struct{})
 	Append(ctx context.Context, c change.Chunk) error
 	Advance(lsn uint64)
-	Abandon() error
+	DiscardPartial() error
 	Restart(at change.Position) error
 }
 
@@ -44,22 +44,22 @@ type Options struct {
 // Capture decodes one database.
 type Capture struct {
 	Options
-	marks   *marker
+	markers *markerQueue
 	auditor auditor
 	recent  recentCommits
 
 	mu       sync.Mutex
 	onCommit func(xid uint32, at change.Position)
-	// outdated is the latest epoch that is known not to be this database's history.
-	outdated uint64
-	// beginning is the epoch whose slot is being made, or 0.
-	beginning uint64
-	stop      context.CancelCauseFunc
+	// invalidEpoch is the latest epoch that is known not to be this database's history.
+	invalidEpoch uint64
+	// pendingEpoch is the epoch whose slot is being made, or 0.
+	pendingEpoch uint64
+	stop         context.CancelCauseFunc
 }
 
 // New returns a Capture that has not started.
 func New(o Options) *Capture {
-	return &Capture{Options: o, marks: newMarker(), auditor: auditor{log: o.Log}}
+	return &Capture{Options: o, markers: newMarkerQueue(), auditor: auditor{log: o.Log}}
 }
 
 // ErrRewound ends a run that found the database to be an earlier state of itself.
@@ -80,20 +80,20 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	if err != nil {
 		return err
 	}
-	source, err := openSource(ctx, c.URL, start)
+	source, err := openWALStream(ctx, c.URL, start)
 	if err != nil {
 		return fmt.Errorf("starting logical decoding: %w", err)
 	}
 	defer source.socket.release()
 	group, running := errgroup.WithContext(ctx)
 	c.recent.reset()
-	c.marks.start()
+	c.markers.start()
 	d := newDecoder(running, c, start, ready)
 	limit := &confirmLimit{}
-	group.Go(func() error { return source.confirm(running, c.Queue, limit) })
-	group.Go(func() error { return cmp.Or(source.read(d), d.packer.wait()) })
+	group.Go(func() error { return source.sendStatuses(running, c.Queue, limit) })
+	group.Go(func() error { return cmp.Or(source.read(d), d.compressor.wait()) })
 	group.Go(func() error {
-		defer c.outlastShutdown(running, limit)
+		defer c.waitOutShutdown(running, limit)
 		return c.writeMarkers(running, conn, limit)
 	})
 	err = group.Wait()
@@ -102,14 +102,14 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	}
 	// Before 18, a slot cannot get past a change that was made while the publication had another name.
 	if errors.Is(err, ErrRewound) || pg.Code(err) == pgerrcode.UndefinedObject {
-		c.Outdate(start.head.Epoch)
+		c.InvalidateEpoch(start.head.Epoch)
 	}
 	return err
 }
 
-// outlastShutdown waits while the server is stopping. It ends sessions first, and then hands the
+// waitOutShutdown waits while the server is stopping. It ends sessions first, and then hands the
 // rest of its log to a decoder that has stayed; pg_upgrade refuses a slot that has not had it all.
-func (c *Capture) outlastShutdown(ctx context.Context, limit *confirmLimit) {
+func (c *Capture) waitOutShutdown(ctx context.Context, limit *confirmLimit) {
 	for ctx.Err() == nil {
 		conn, err := pg.Connect(ctx, c.URL, "node", nil)
 		if err == nil {
@@ -123,13 +123,13 @@ func (c *Capture) outlastShutdown(ctx context.Context, limit *confirmLimit) {
 	}
 }
 
-// Outdate starts an epoch later than the given one, unless one has begun. It is
+// InvalidateEpoch starts an epoch later than the given one, unless one has begun. It is
 // for a position of that epoch which is not in this database's history.
-func (c *Capture) Outdate(epoch uint64) {
+func (c *Capture) InvalidateEpoch(epoch uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if head, _ := c.Queue.Head(); epoch >= head.Epoch && epoch > c.outdated {
-		c.outdated = epoch
+	if head, _ := c.Queue.Head(); epoch >= head.Epoch && epoch > c.invalidEpoch {
+		c.invalidEpoch = epoch
 		if c.stop != nil {
 			c.stop(ErrRewound)
 		}
@@ -144,8 +144,8 @@ func (c *Capture) OnCommit(f func(xid uint32, at change.Position)) {
 	c.onCommit = f
 }
 
-// announce tells of commits that can now be read from the queue.
-func (c *Capture) announce(notices []notice) {
+// notifyCommits tells of commits that can now be read from the queue.
+func (c *Capture) notifyCommits(notices []commitNotice) {
 	c.mu.Lock()
 	committed := c.onCommit
 	c.mu.Unlock()
@@ -153,8 +153,8 @@ func (c *Capture) announce(notices []notice) {
 		if n.hasLock && committed != nil {
 			committed(n.xid, n.at)
 		}
-		if n.mark != "" {
-			c.marks.arrived(n.mark, n.at)
+		if n.markerToken != "" {
+			c.markers.arrived(n.markerToken, n.at)
 		}
 	}
 }

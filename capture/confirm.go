@@ -60,9 +60,9 @@ func (l *confirmLimit) noteShutdown() {
 	l.shuttingDown = true
 }
 
-// noteAsked takes note that the server wants a status. One that is stopping asks only after all
+// noteStatusRequest takes note that the server wants a status. One that is stopping asks only after all
 // its sessions have ended. No commit is waiting then, so the limit is removed.
-func (l *confirmLimit) noteAsked() {
+func (l *confirmLimit) noteStatusRequest() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.shuttingDown {

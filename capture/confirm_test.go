@@ -32,9 +32,9 @@ func TestConfirmLimitHoldsUntilAStoppingServerAsks(t *testing.T) {
 		event   func()
 		removed bool
 	}{
-		{"a running server may ask", limit.noteAsked, false},
+		{"a running server may ask", limit.noteStatusRequest, false},
 		{"sessions outlast the start of a smart shutdown", limit.noteShutdown, false},
-		{"the sessions have ended", limit.noteAsked, true},
+		{"the sessions have ended", limit.noteStatusRequest, true},
 	} {
 		step.event()
 		if got, _ := limit.get(); (got > 5) != step.removed {

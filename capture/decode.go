@@ -14,56 +14,56 @@ import (
 	"satchel/internal/model/change"
 )
 
-var errGarbled = errors.New("cannot read a message from PostgreSQL")
+var errMalformed = errors.New("cannot read a message from PostgreSQL")
 
 // decoder turns pgoutput's messages into chunks.
 type decoder struct {
-	capture *Capture
-	start   start
-	builder *change.Builder
-	packer  packer
-	ready   func() // nil once the queue's head has been found in the log
+	capture    *Capture
+	start      startPoint
+	builder    *change.Builder
+	compressor compressor
+	ready      func() // nil once the queue's head has been found in the log
 
-	fingerprints map[uint32]uint32
-	body         []byte
-	burst        int // messages since the server last ran out of log
-	keptUp       time.Time
+	fingerprints   map[uint32]uint32
+	body           []byte
+	burst          int // messages since the server last ran out of log
+	lastTimedFlush time.Time
 
-	txn     change.Transaction
-	open    bool
-	changed bool // it has rows
-	known   bool // the queue has this transaction already
-	mark    string
-	hasLock bool
-	notices []notice // commits to announce once they can be read
+	txn           change.Transaction
+	inTransaction bool
+	hasRows       bool // it has rows
+	alreadyQueued bool // the queue has this transaction already
+	markerToken   string
+	hasLock       bool
+	notices       []commitNotice // commits to announce once they can be read
 }
 
-type notice struct {
-	at      change.Position
-	xid     uint32
-	mark    string
-	hasLock bool
+type commitNotice struct {
+	at          change.Position
+	xid         uint32
+	markerToken string
+	hasLock     bool
 }
 
-func newDecoder(ctx context.Context, c *Capture, s start, ready func()) *decoder {
-	d := &decoder{capture: c, start: s, packer: packer{queue: c.Queue}, ready: ready, fingerprints: map[uint32]uint32{}}
+func newDecoder(ctx context.Context, c *Capture, s startPoint, ready func()) *decoder {
+	d := &decoder{capture: c, start: s, compressor: compressor{queue: c.Queue}, ready: ready, fingerprints: map[uint32]uint32{}}
 	d.builder = change.NewBuilder(s.head, func(header change.Chunk, records []byte) error {
 		due := d.takeNotices(header.Last)
-		return d.packer.put(ctx, header, records, func() { c.announce(due) })
+		return d.compressor.put(ctx, header, records, func() { c.notifyCommits(due) })
 	})
 	// A head that the slot has passed, or that is no commit, cannot come again.
 	if s.confirmed >= s.head.LSN || s.head.Time == 0 {
-		d.found()
+		d.headFound()
 	}
 	return d
 }
 
-func (d *decoder) found() {
+func (d *decoder) headFound() {
 	d.ready()
 	d.ready = nil
 }
 
-func (d *decoder) takeNotices(through change.Position) (due []notice) {
+func (d *decoder) takeNotices(through change.Position) (due []commitNotice) {
 	n := 0
 	for n < len(d.notices) && !through.Before(d.notices[n].at) {
 		n++
@@ -74,24 +74,24 @@ func (d *decoder) takeNotices(through change.Position) (due []notice) {
 }
 
 // flush is called before each wait for the server: no commit waits for a later one.
-func (d *decoder) flush() error { return cmp.Or(d.builder.Flush(), d.packer.wait()) }
+func (d *decoder) flush() error { return cmp.Or(d.builder.Flush(), d.compressor.wait()) }
 
-// keepUp bounds how long a burst may fill a chunk. Smaller chunks would cost both nodes more than their rows do.
-func (d *decoder) keepUp() error {
-	if time.Since(d.keptUp) < 25*time.Millisecond {
+// flushIfOverdue bounds how long a burst may fill a chunk. Smaller chunks would cost both nodes more than their rows do.
+func (d *decoder) flushIfOverdue() error {
+	if time.Since(d.lastTimedFlush) < 25*time.Millisecond {
 		return nil
 	}
-	d.keptUp = time.Now()
+	d.lastTimedFlush = time.Now()
 	return d.builder.Flush()
 }
 
-// behind reports whether much more is about to come: commits of a backlog, or the rest of a large transaction.
-func (d *decoder) behind() bool { return d.burst > 200 }
+// inBurst reports whether much more is about to come: commits of a backlog, or the rest of a large transaction.
+func (d *decoder) inBurst() bool { return d.burst > 200 }
 
-// caughtUp hears that the server has sent every commit up to lsn.
-func (d *decoder) caughtUp(lsn uint64) error {
+// keepalive hears that the server has sent every commit up to lsn.
+func (d *decoder) keepalive(lsn uint64) error {
 	d.burst = 0
-	if d.open || d.ready != nil {
+	if d.inTransaction || d.ready != nil {
 		return nil
 	}
 	if err := d.flush(); err != nil {
@@ -111,16 +111,16 @@ func (d *decoder) message(m []byte) error {
 	case pglogrepl.MessageTypeCommit:
 		return d.commit(body)
 	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
-		if d.known {
+		if d.alreadyQueued {
 			return nil
 		}
 		return d.row(change.Kind(kind), body)
 	case pglogrepl.MessageTypeRelation, pglogrepl.MessageTypeTruncate, pglogrepl.MessageTypeMessage:
 		parsed, err := pglogrepl.Parse(m)
 		if err != nil {
-			return fmt.Errorf("%w: %w", errGarbled, err)
+			return fmt.Errorf("%w: %w", errMalformed, err)
 		}
-		return d.rare(parsed)
+		return d.parsedMessage(parsed)
 	default:
 		return nil
 	}
@@ -128,19 +128,19 @@ func (d *decoder) message(m []byte) error {
 
 func (d *decoder) begin(body []byte) error {
 	if len(body) < 20 {
-		return errGarbled
+		return errMalformed
 	}
 	d.txn = change.Transaction{
 		CommitStart: binary.BigEndian.Uint64(body),
 		Time:        int64(binary.BigEndian.Uint64(body[8:])) + postgresEpoch,
 		XID:         binary.BigEndian.Uint32(body[16:]),
 	}
-	d.changed = false
-	d.open = true
-	d.known = d.txn.CommitStart < d.start.head.LSN
-	d.mark = ""
+	d.hasRows = false
+	d.inTransaction = true
+	d.alreadyQueued = d.txn.CommitStart < d.start.head.LSN
+	d.markerToken = ""
 	d.hasLock = false
-	if d.known {
+	if d.alreadyQueued {
 		return nil
 	}
 	if d.ready != nil {
@@ -152,26 +152,26 @@ func (d *decoder) begin(body []byte) error {
 
 func (d *decoder) commit(body []byte) error {
 	if len(body) < 17 {
-		return errGarbled
+		return errMalformed
 	}
-	d.open = false
+	d.inTransaction = false
 	at := change.Position{Epoch: d.start.head.Epoch, LSN: binary.BigEndian.Uint64(body[9:]), Time: d.txn.Time}
-	if d.known {
+	if d.alreadyQueued {
 		if d.ready != nil && at == d.start.head {
-			d.found()
+			d.headFound()
 		}
 		return nil
 	}
-	if d.changed {
+	if d.hasRows {
 		d.capture.recent.add(commit{d.txn.XID, at})
 	}
-	if d.hasLock || d.mark != "" {
-		d.notices = append(d.notices, notice{at, d.txn.XID, d.mark, d.hasLock})
+	if d.hasLock || d.markerToken != "" {
+		d.notices = append(d.notices, commitNotice{at, d.txn.XID, d.markerToken, d.hasLock})
 	}
 	return d.builder.Commit(at.LSN)
 }
 
-func (d *decoder) rare(message pglogrepl.Message) error {
+func (d *decoder) parsedMessage(message pglogrepl.Message) error {
 	switch m := message.(type) {
 	case *pglogrepl.RelationMessage:
 		var fingerprint catalog.Fingerprint
@@ -180,9 +180,9 @@ func (d *decoder) rare(message pglogrepl.Message) error {
 		}
 		d.fingerprints[m.RelationID] = uint32(fingerprint)
 	case *pglogrepl.TruncateMessage:
-		d.changed = true
+		d.hasRows = true
 		for _, oid := range m.RelationIDs {
-			if d.known || oid == d.start.feed {
+			if d.alreadyQueued || oid == d.start.descriptionsOID {
 				continue
 			}
 			if err := d.builder.Change(oid, d.fingerprints[oid], change.Record{Kind: change.Truncate}); err != nil {
@@ -191,8 +191,8 @@ func (d *decoder) rare(message pglogrepl.Message) error {
 		}
 	case *pglogrepl.LogicalDecodingMessage:
 		// Any role can emit these, so they only ever draw attention to a commit.
-		if m.Transactional && m.Prefix == markPrefix && len(m.Content) < 64 {
-			d.mark = string(m.Content)
+		if m.Transactional && m.Prefix == markerPrefix && len(m.Content) < 64 {
+			d.markerToken = string(m.Content)
 		}
 		d.hasLock = d.hasLock || m.Transactional && m.Prefix == "satchel.lock"
 	}
@@ -202,12 +202,12 @@ func (d *decoder) rare(message pglogrepl.Message) error {
 // row copies a row change without building its values: this is the hot path.
 func (d *decoder) row(kind change.Kind, body []byte) error {
 	if len(body) < 5 {
-		return errGarbled
+		return errMalformed
 	}
 	oid := binary.BigEndian.Uint32(body)
 	rest := body[4:]
 	d.body = d.body[:0]
-	d.changed = true
+	d.hasRows = true
 	if kind == change.Update && rest[0] == 'N' {
 		d.body = change.AppendWidth(d.body, 0)
 	}
@@ -221,7 +221,7 @@ func (d *decoder) row(kind change.Kind, body []byte) error {
 	if cap(d.body) > bufferSize {
 		d.body = nil
 	}
-	if oid != d.start.feed {
+	if oid != d.start.descriptionsOID {
 		return d.builder.Change(oid, d.fingerprints[oid], record)
 	}
 	const entryColumn = 1
@@ -234,7 +234,7 @@ func (d *decoder) row(kind change.Kind, body []byte) error {
 
 func appendTuple(out, in []byte) (grown, rest []byte, err error) {
 	if len(in) < 2 {
-		return nil, nil, errGarbled
+		return nil, nil, errMalformed
 	}
 	width := int(binary.BigEndian.Uint16(in))
 	out = change.AppendWidth(out, width)
@@ -252,7 +252,7 @@ func appendTuple(out, in []byte) (grown, rest []byte, err error) {
 			value = change.Value{State: change.Text, Text: in[5:end]}
 			in = in[end:]
 		default:
-			return nil, nil, errGarbled
+			return nil, nil, errMalformed
 		}
 		out = value.Append(out)
 	}

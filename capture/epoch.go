@@ -15,13 +15,13 @@ import (
 
 // history is what the database says of its own past.
 type history struct {
-	epoch     uint64
-	sameOne   bool // the epoch began in this very database, with its publication
-	slot      string
-	hasSlot   bool // and the slot is usable
-	confirmed uint64
-	flushed   uint64
-	feed      uint32 // the table of descriptions
+	epoch           uint64
+	sameDatabase    bool // the epoch began in this very database, with its publication
+	slot            string
+	hasSlot         bool // and the slot is usable
+	confirmed       uint64
+	flushed         uint64
+	descriptionsOID uint32 // the table of descriptions
 }
 
 func readHistory(ctx context.Context, conn *pgx.Conn) (h history, err error) {
@@ -31,63 +31,63 @@ func readHistory(ctx context.Context, conn *pgx.Conn) (h history, err error) {
 		       'satchel_private.published'::regclass::oid
 		FROM satchel_private.database d, `+schema.SlotName+` AS n(name)
 		LEFT JOIN pg_replication_slots s ON s.slot_name = n.name AND s.database = current_database()`,
-	).Scan(&h.epoch, &h.sameOne, &h.slot, &h.hasSlot, &h.confirmed, &h.flushed, &h.feed)
+	).Scan(&h.epoch, &h.sameDatabase, &h.slot, &h.hasSlot, &h.confirmed, &h.flushed, &h.descriptionsOID)
 	return h, err
 }
 
-// broken says why the queue, which ends at head, cannot go on in the database's
+// newEpochReason says why the queue, which ends at head, cannot go on in the database's
 // epoch. It is empty if it can.
-func (h history) broken(head change.Position, outdated uint64) string {
+func (h history) newEpochReason(head change.Position, invalidEpoch uint64) string {
 	switch {
 	case h.epoch == 0:
 		return "the database is new as an origin"
-	case !h.sameOne:
+	case !h.sameDatabase:
 		return "the database was upgraded or restored from a dump, or lost its publication"
 	case !h.hasSlot:
 		return "the replication slot is gone"
-	case h.epoch <= outdated, h.epoch < head.Epoch, h.epoch == head.Epoch && h.flushed < head.LSN:
+	case h.epoch <= invalidEpoch, h.epoch < head.Epoch, h.epoch == head.Epoch && h.flushed < head.LSN:
 		return ErrRewound.Error()
 	}
 	return ""
 }
 
-// start is where a run begins.
-type start struct {
+// startPoint is where a run begins.
+type startPoint struct {
 	history
 	head change.Position
 }
 
 // resume makes the slot and the queue agree, in a new epoch if it must.
-func (c *Capture) resume(ctx context.Context, conn *pgx.Conn) (start, error) {
-	if err := c.Queue.Abandon(); err != nil {
-		return start{}, err
+func (c *Capture) resume(ctx context.Context, conn *pgx.Conn) (startPoint, error) {
+	if err := c.Queue.DiscardPartial(); err != nil {
+		return startPoint{}, err
 	}
 	h, err := readHistory(ctx, conn)
 	if err != nil {
-		return start{}, err
+		return startPoint{}, err
 	}
 	head, through := c.Queue.Head()
 	c.mu.Lock()
-	outdated := c.outdated
+	invalidEpoch := c.invalidEpoch
 	c.mu.Unlock()
-	if reason := h.broken(head, outdated); reason != "" {
+	if reason := h.newEpochReason(head, invalidEpoch); reason != "" {
 		// The clock keeps epochs rising even when every record of the last one is lost.
-		epoch := max(h.epoch+1, head.Epoch+1, outdated+1, uint64(time.Now().UnixMilli()))
+		epoch := max(h.epoch+1, head.Epoch+1, invalidEpoch+1, uint64(time.Now().UnixMilli()))
 		c.Log.Info("starting a new epoch", "reason", reason, "epoch", epoch)
 		if err := c.beginEpoch(ctx, conn, epoch, h.epoch != 0); err != nil {
-			return start{}, err
+			return startPoint{}, err
 		}
 		if h, err = readHistory(ctx, conn); err != nil {
-			return start{}, err
+			return startPoint{}, err
 		}
 	}
 	if h.epoch != head.Epoch || h.confirmed > through {
 		head = change.Position{Epoch: h.epoch, LSN: h.confirmed}
 		if err := c.Queue.Restart(head); err != nil {
-			return start{}, err
+			return startPoint{}, err
 		}
 	}
-	return start{h, head}, nil
+	return startPoint{h, head}, nil
 }
 
 // beginEpoch makes the slot last: cut short anywhere, it is simply done again.
@@ -98,13 +98,13 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, 
 	if err := schema.BeginEpoch(ctx, conn, epoch); err != nil {
 		return err
 	}
-	c.setBeginning(epoch)
-	defer c.setBeginning(0)
+	c.setPendingEpoch(epoch)
+	defer c.setPendingEpoch(0)
 	if err := c.Publish(ctx, conn, true); err != nil {
 		return err
 	}
 	if hasPast {
-		if err := noteBaselines(ctx, conn); err != nil {
+		if err := recordBaselines(ctx, conn); err != nil {
 			return fmt.Errorf("summing up the tables: %w", err)
 		}
 	}
@@ -116,18 +116,18 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, 
 	return c.Publish(ctx, conn, false)
 }
 
-func (c *Capture) setBeginning(epoch uint64) {
+func (c *Capture) setPendingEpoch(epoch uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.beginning = epoch
+	c.pendingEpoch = epoch
 }
 
-// Cover returns a position that a replica reaches only with every commit before the call.
+// CommitBarrier returns a position that a replica reaches only with every commit before the call.
 // Unlike Mark it answers while the slot is being made, which may be waiting for a
 // lock's next holder: replicas enter an epoch by copies, and those come later.
-func (c *Capture) Cover(ctx context.Context) (change.Position, error) {
+func (c *Capture) CommitBarrier(ctx context.Context) (change.Position, error) {
 	c.mu.Lock()
-	epoch := c.beginning
+	epoch := c.pendingEpoch
 	c.mu.Unlock()
 	if epoch != 0 {
 		return change.Position{Epoch: epoch, LSN: 1}, nil
@@ -135,9 +135,9 @@ func (c *Capture) Cover(ctx context.Context) (change.Position, error) {
 	return c.markWithoutGap(ctx)
 }
 
-// noteBaselines lets a replica that was current when the last epoch ended prove
+// recordBaselines lets a replica that was current when the last epoch ended prove
 // it, however late it comes and whatever is written until then.
-func noteBaselines(ctx context.Context, conn *pgx.Conn) error {
+func recordBaselines(ctx context.Context, conn *pgx.Conn) error {
 	updates := &pgx.Batch{}
 	err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `SELECT entry FROM satchel_private.published WHERE entry ? 'table' AND NOT entry -> 'table' ? 'partition_by'`)

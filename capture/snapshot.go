@@ -45,8 +45,8 @@ func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, change.Position, err
 // trySnapshot returns the zero position if the snapshot that it took is of no use.
 func (c *Capture) trySnapshot(ctx context.Context, conn *pgx.Conn) (at change.Position, _ error) {
 	// Watching comes first, so that every commit which was pruned lies before the marker.
-	since, unwatch := c.recent.watch()
-	defer unwatch()
+	since, resumePruning := c.recent.suspendPruning()
+	defer resumePruning()
 	before, err := c.Mark(ctx)
 	if err != nil {
 		return at, err
@@ -69,7 +69,7 @@ func (c *Capture) trySnapshot(ctx context.Context, conn *pgx.Conn) (at change.Po
 	if _, err := c.Mark(ctx); err != nil {
 		return at, err
 	}
-	return c.recent.cut(seen, before, since), nil
+	return c.recent.snapshotPosition(seen, before, since), nil
 }
 
 // visibility is a snapshot: it sees the transactions before next that are not running.
@@ -87,10 +87,10 @@ func (v visibility) sees(xid uint32) bool {
 
 // recentCommits has the decoded commits with changes that some snapshot may not see.
 type recentCommits struct {
-	mu       sync.Mutex
-	commits  []commit // in the order of the log
-	since    time.Time
-	watchers int
+	mu          sync.Mutex
+	commits     []commit // in the order of the log
+	since       time.Time
+	suspensions int
 }
 
 type commit struct {
@@ -116,26 +116,26 @@ func (r *recentCommits) add(c commit) {
 func (r *recentCommits) prune(seen visibility) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.watchers == 0 {
+	if r.suspensions == 0 {
 		r.commits = slices.Clone(slices.DeleteFunc(r.commits, func(c commit) bool { return seen.sees(c.xid) }))
 	}
 }
 
-// watch suspends pruning, and returns when the run began.
-func (r *recentCommits) watch() (since time.Time, unwatch func()) {
+// suspendPruning suspends pruning, and returns when the run began.
+func (r *recentCommits) suspendPruning() (since time.Time, resumePruning func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.watchers++
+	r.suspensions++
 	return r.since, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.watchers--
+		r.suspensions--
 	}
 }
 
-// cut returns the position, from on, that divides the commits that a snapshot sees
+// snapshotPosition returns the position, from on, that divides the commits that a snapshot sees
 // from the rest. It is zero if there is none, or if the run is not the one that was watched.
-func (r *recentCommits) cut(seen visibility, from change.Position, since time.Time) change.Position {
+func (r *recentCommits) snapshotPosition(seen visibility, from change.Position, since time.Time) change.Position {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	at := from

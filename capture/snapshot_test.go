@@ -24,7 +24,7 @@ func TestASnapshotCountsOnlyIfItSeesAPrefixOfTheLog(t *testing.T) {
 		"one before the marker lags":   {visibility{wrap + 6, []int64{wrap + 5}}, at(45), change.Position{}},
 	} {
 		r := recentCommits{commits: log}
-		if got := r.cut(c.seen, c.from, r.since); got != c.want {
+		if got := r.snapshotPosition(c.seen, c.from, r.since); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}

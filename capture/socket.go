@@ -28,8 +28,8 @@ type socket struct {
 	beforeWait func() error
 }
 
-// nap lets messages gather during a burst. A Unix socket holds about a millisecond's worth.
-const nap = 400 * time.Microsecond
+// burstPause lets messages gather during a burst. A Unix socket holds about a millisecond's worth.
+const burstPause = 400 * time.Microsecond
 
 // dialSocket makes dial's connections sockets, and keeps the last one in *last.
 func dialSocket(dial pgconn.DialFunc, last **socket) pgconn.DialFunc {
@@ -66,9 +66,9 @@ func (s *socket) Read(p []byte) (int, error) {
 	if !s.detached {
 		return s.Conn.Read(p)
 	}
-	for naps := 0; s.burst && naps < 2; naps++ {
+	for pauses := 0; s.burst && pauses < 2; pauses++ {
 		s.leavePoller()
-		_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(nap.Nanoseconds()))) // Go's timers are too coarse
+		_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(burstPause.Nanoseconds()))) // Go's timers are too coarse
 		if n, err := unix.Read(s.fd, p); n > 0 {
 			return n, nil
 		} else if err == nil {
@@ -85,7 +85,7 @@ func (s *socket) Read(p []byte) (int, error) {
 		}
 		s.polled = os.NewFile(uintptr(fd), "replication")
 	}
-	if err := s.polled.SetReadDeadline(time.Now().Add(silence)); err != nil {
+	if err := s.polled.SetReadDeadline(time.Now().Add(readTimeout)); err != nil {
 		return 0, err
 	}
 	return s.polled.Read(p)

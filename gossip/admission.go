@@ -14,49 +14,49 @@ import (
 )
 
 const (
-	// openingTimeout is how long a node that starts waits for silent peers before it takes part.
-	openingTimeout = 2 * time.Second
-	// lookTimeout is how long a run has to answer before another may have its name.
-	lookTimeout = 3 * time.Second
+	// startupTimeout is how long a node that starts waits for silent peers before it takes part.
+	startupTimeout = 2 * time.Second
+	// lookupTimeout is how long a run has to answer before another may have its name.
+	lookupTimeout = 3 * time.Second
 	// admitTimeout is how long a request waits for its run to be judged.
-	admitTimeout = openingTimeout + lookTimeout
+	admitTimeout = startupTimeout + lookupTimeout
 )
 
-// Standing returns nil while this node may take part in the cluster. A *status.Fault
+// Admission returns nil while this node may take part in the cluster. A *status.Fault
 // means that it is fenced, and any other error that it has only just started.
 // Changed announces when that changes.
-func (c *Cluster) Standing() error {
+func (c *Cluster) Admission() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.standing()
+	return c.ownAdmission()
 }
 
-func (c *Cluster) standing() error {
-	if f, fenced := c.register.fences.binding(c.register.own); fenced {
-		return f.explain(c.register.own)
+func (c *Cluster) ownAdmission() error {
+	if f, fenced := c.registry.fences.against(c.registry.own); fenced {
+		return f.explain(c.registry.own)
 	}
-	if len(c.unasked) > 0 || c.register.outdated {
+	if len(c.startupPending) > 0 || c.registry.stale {
 		return errUndecided
 	}
 	return nil
 }
 
-// AwaitStanding is Standing, but waits a moment for a node that has just started.
-func (c *Cluster) AwaitStanding(ctx context.Context) error { return c.admit(ctx, string(c.self)) }
+// AwaitAdmission is Standing, but waits a moment for a node that has just started.
+func (c *Cluster) AwaitAdmission(ctx context.Context) error { return c.gate(ctx, string(c.self)) }
 
-// Outdated reports whether another run has held this node's name since data_dir was
+// DataDirStale reports whether another run has held this node's name since data_dir was
 // last written, because it was restored or copied. The node then stays out of the
 // cluster until Renew says that the promises stored there will not be acted on.
-func (c *Cluster) Outdated() bool {
+func (c *Cluster) DataDirStale() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.register.outdated && !c.register.isFenced(c.register.own)
+	return c.registry.stale && !c.registry.isFenced(c.registry.own)
 }
 
-// Renew ends what Outdated reports.
-func (c *Cluster) Renew() {
-	c.update(func(*roster) bool {
-		c.register.renew()
+// ClearStale ends what Outdated reports.
+func (c *Cluster) ClearStale() {
+	c.updateRoster(func(*roster) bool {
+		c.registry.clearStale()
 		return true
 	})
 	c.saveOrLog()
@@ -66,18 +66,18 @@ func (c *Cluster) Renew() {
 func (c *Cluster) Fenced() (fenced []status.Fenced) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, run := range c.register.fenced(time.Now()) {
-		f, _ := c.register.fences.binding(run)
+	for _, run := range c.registry.fenced(time.Now()) {
+		f, _ := c.registry.fences.against(run)
 		fenced = append(fenced, status.Fenced{Name: run.name(), Address: run.address(), Error: f.explain(run).Error()})
 	}
 	return fenced
 }
 
-// admit is the port's gate.
-func (c *Cluster) admit(ctx context.Context, run string) error {
+// gate is the port's gate.
+func (c *Cluster) gate(ctx context.Context, run string) error {
 	var timeout <-chan time.Time
 	for {
-		changed, err := c.verdict(instance(run))
+		changed, err := c.admissionOf(runID(run))
 		if !errors.Is(err, errUndecided) {
 			return err
 		}
@@ -94,49 +94,49 @@ func (c *Cluster) admit(ctx context.Context, run string) error {
 	}
 }
 
-func (c *Cluster) verdict(who instance) (changed <-chan struct{}, err error) {
+func (c *Cluster) admissionOf(who runID) (changed <-chan struct{}, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if who == c.self {
-		return c.changed.Next(), c.standing()
+		return c.changed.Next(), c.ownAdmission()
 	}
-	if err = c.register.verdict(who); errors.Is(err, errUndecided) {
-		c.door(who.address()).due = true
+	if err = c.registry.admission(who); errors.Is(err, errUndecided) {
+		c.addrState(who.address()).due = true
 	}
 	return c.changed.Next(), err
 }
 
-// meet takes in what a peer has said, and decides whether its run may take part.
-func (c *Cluster) meet(ctx context.Context, g greeting) {
-	c.hear(g)
-	if g.Instance == c.self {
+// handleGreeting takes in what a peer has said, and decides whether its run may take part.
+func (c *Cluster) handleGreeting(ctx context.Context, g greeting) {
+	c.mergeGreeting(g)
+	if g.Run == c.self {
 		return
 	}
-	for found := (findings{}); ctx.Err() == nil; {
-		var sought []instance
-		c.revise(func(r *register) {
-			sought = r.judge(c.claimOf(g), found, time.Now())
+	for found := (lookupResults{}); ctx.Err() == nil; {
+		var pending []runID
+		c.updateRegistry(func(r *registry) {
+			pending = r.decide(c.claimOf(g), found, time.Now())
 			// The runs that a clone has accepted may be other clones, which say nothing about data_dir.
-			if r.admitted[g.Instance] {
-				r.compare(g.Known)
+			if r.admitted[g.Run] {
+				r.detectStale(g.Known)
 			}
 		})
-		if len(sought) == 0 {
+		if len(pending) == 0 {
 			return
 		}
-		for _, who := range sought {
-			found[who] = c.look(ctx, who)
+		for _, who := range pending {
+			found[who] = c.lookUp(ctx, who)
 		}
 	}
 }
 
-func (c *Cluster) hear(g greeting) {
-	c.revise(func(r *register) {
-		r.learn(g.Fences)
-		r.follow(g.Known)
+func (c *Cluster) mergeGreeting(g greeting) {
+	c.updateRegistry(func(r *registry) {
+		r.mergeFences(g.Fences)
+		r.notePredecessors(g.Known)
 		for _, other := range g.Known {
-			if len(c.unasked) > 0 && other.conflicts(r.own) && !r.own.descendsFrom(other) {
-				c.askBeforeOpening(other.address())
+			if len(c.startupPending) > 0 && other.conflicts(r.own) && !r.own.descendsFrom(other) {
+				c.fetchAtStartup(other.address())
 			}
 		}
 	})
@@ -147,47 +147,47 @@ func (c *Cluster) claimOf(g greeting) claim {
 	if g.Claim != nil {
 		return *g.Claim
 	}
-	made := claim{Instance: g.Instance, Databases: g.Card.Databases}
-	if holder := c.register.holders[made.name()]; holder.address() == made.address() {
-		made.Welcomed = longAgo
+	made := claim{Run: g.Run, Databases: g.Info.Databases}
+	if owner := c.registry.owners[made.name()]; owner.address() == made.address() {
+		made.MemberSince = longAgo
 	}
 	return made
 }
 
 var longAgo = time.Unix(0, 0)
 
-// look finds out who is at a run's address now. It does not introduce this node,
+// lookUp finds out who is at a run's address now. It does not introduce this node,
 // or the other would look for this one's rivals in turn.
-func (c *Cluster) look(ctx context.Context, who instance) finding {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+func (c *Cluster) lookUp(ctx context.Context, who runID) lookupResult {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	reply, err := peer.Call[greeting, greeting](ctx, c.port, who.address(), cardPath, greeting{})
+	reply, err := peer.Call[greeting, greeting](ctx, c.port, who.address(), infoPath, greeting{})
 	if err == nil {
-		c.hear(reply)
+		c.mergeGreeting(reply)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err == nil {
-		return finding{resident: new(c.claimOf(reply))}
+		return lookupResult{responder: new(c.claimOf(reply))}
 	}
-	vacant := errors.Is(err, syscall.ECONNREFUSED) || refused(err)
-	return finding{doubtful: !vacant && c.roster.sightings[who] != nil}
+	vacant := errors.Is(err, syscall.ECONNREFUSED) || misconfigured(err)
+	return lookupResult{inconclusive: !vacant && c.roster.liveRuns[who] != nil}
 }
 
-// revise changes the register, and brings the roster, the connections, the peers and data_dir in line with it.
-func (c *Cluster) revise(change func(*register)) {
-	var dropped []instance
+// updateRegistry changes the registry, and brings the roster, the connections, the peers and data_dir in line with it.
+func (c *Cluster) updateRegistry(change func(*registry)) {
+	var dropped []runID
 	var hasNewFences bool
-	c.update(func(roster *roster) bool {
-		r := c.register
+	c.updateRoster(func(roster *roster) bool {
+		r := c.registry
 		fencesBefore := r.fences
 		admittedBefore := maps.Clone(r.admitted)
-		outdatedBefore := r.outdated
+		staleBefore := r.stale
 		wasFenced := r.isFenced(r.own)
 		change(r)
 		for who := range admittedBefore {
 			if !r.admitted[who] {
-				roster.discredit(who)
+				roster.dropInfo(who)
 				dropped = append(dropped, who)
 			}
 		}
@@ -196,9 +196,9 @@ func (c *Cluster) revise(change func(*register)) {
 		}
 		_, hasNewFences = fencesBefore.merge(r.fences)
 		if hasNewFences {
-			c.announce(fencesBefore)
+			c.announceFences(fencesBefore)
 		}
-		return hasNewFences || r.outdated != outdatedBefore || !maps.Equal(admittedBefore, r.admitted)
+		return hasNewFences || r.stale != staleBefore || !maps.Equal(admittedBefore, r.admitted)
 	})
 	if hasNewFences {
 		c.saveOrLog() // before anyone is told, so that no restart can undo it
@@ -209,9 +209,9 @@ func (c *Cluster) revise(change func(*register)) {
 	}
 }
 
-// announce logs the fences that have changed, and has every peer told. It needs the lock.
-func (c *Cluster) announce(before fences) {
-	for _, f := range c.register.fences {
+// announceFences logs the fences that have changed, and has every peer told. It needs the lock.
+func (c *Cluster) announceFences(before fences) {
+	for _, f := range c.registry.fences {
 		if slices.ContainsFunc(before, func(old fence) bool { return old.sameRuns(f) && old.Revision == f.Revision }) {
 			continue
 		}
@@ -220,57 +220,57 @@ func (c *Cluster) announce(before fences) {
 			continue
 		}
 		c.log.Error("a node was fenced", "error", f.explain(f.Later))
-		if c.register.isFenced(f.Later) {
-			c.roster.reinstate(f.First, f.Later, f.Seen)
+		if c.registry.isFenced(f.Later) {
+			c.roster.restoreFirst(f.First, f.Later, f.Seen)
 		}
 	}
-	for who := range c.roster.sightings {
-		c.door(who.address()).due = true
+	for who := range c.roster.liveRuns {
+		c.addrState(who.address()).due = true
 	}
 }
 
-// askBeforeOpening keeps this node out of the cluster until an address has been visited. It needs the lock.
-func (c *Cluster) askBeforeOpening(address string) {
-	if d := c.door(address); !d.visited {
-		d.due = !d.busy
-		c.unasked[address] = true
+// fetchAtStartup keeps this node out of the cluster until an address has been visited. It needs the lock.
+func (c *Cluster) fetchAtStartup(address string) {
+	if d := c.addrState(address); !d.fetched {
+		d.due = !d.fetching
+		c.startupPending[address] = true
 		wake.Nudge(c.wake)
 	}
 }
 
-// open gives up on the peers that have not answered since the start. Each of them
+// endStartupWait gives up on the peers that have not answered since the start. Each of them
 // still judges this node for itself before it takes a request from it.
-func (c *Cluster) open() {
-	if wake.After(c.ctx, openingTimeout) {
-		c.update(func(*roster) bool {
-			waiting := len(c.unasked) > 0
-			clear(c.unasked)
-			c.noteWelcome()
+func (c *Cluster) endStartupWait() {
+	if wake.After(c.ctx, startupTimeout) {
+		c.updateRoster(func(*roster) bool {
+			waiting := len(c.startupPending) > 0
+			clear(c.startupPending)
+			c.noteAccepted()
 			return waiting
 		})
 	}
 }
 
-// noteWelcome records when this run first has both a peer's consent and no doubts of its own. It needs the lock.
-func (c *Cluster) noteWelcome() {
-	r := c.register
-	if !r.own.Welcomed.IsZero() || len(c.unasked) > 0 || r.isFenced(r.own) {
+// noteAccepted records when this run first has both a peer's consent and no doubts of its own. It needs the lock.
+func (c *Cluster) noteAccepted() {
+	r := c.registry
+	if !r.own.MemberSince.IsZero() || len(c.startupPending) > 0 || r.isFenced(r.own) {
 		return
 	}
-	for _, d := range c.doors {
+	for _, d := range c.addrs {
 		// A peer of the first release accepts anyone, even a clone of a node that it knows to be running.
-		if d.resident != "" && d.resident != c.self && !d.wary && (d.judges || c.hasJudgedEveryRun()) {
-			r.welcome(time.Now().Round(0))
+		if d.responder != "" && d.responder != c.self && !d.rejectsUs && (d.supportsFencing || c.allRunsDecided()) {
+			r.markAccepted(time.Now().Round(0))
 			c.unsaved = true
 			return
 		}
 	}
 }
 
-// hasJudgedEveryRun reports whether each run that gossip holds to be alive is admitted or fenced. It needs the lock.
-func (c *Cluster) hasJudgedEveryRun() bool {
-	for who := range c.roster.sightings {
-		if errors.Is(c.register.verdict(who), errUndecided) {
+// allRunsDecided reports whether each run that gossip holds to be alive is admitted or fenced. It needs the lock.
+func (c *Cluster) allRunsDecided() bool {
+	for who := range c.roster.liveRuns {
+		if errors.Is(c.registry.admission(who), errUndecided) {
 			return false
 		}
 	}

@@ -12,27 +12,27 @@ import (
 // But a copy parts from its original at its first start, so the runs that were made
 // from a data_dir tell the two apart from then on.
 type claim struct {
-	Instance  instance `json:"instance"`
+	Run       runID    `json:"instance"`
 	Databases []string `json:"databases"`
-	// Forebears has the nonces of earlier runs from the same data_dir, oldest first.
-	Forebears []string `json:"forebears,omitempty"`
+	// Ancestors has the nonces of earlier runs from the same data_dir, oldest first.
+	Ancestors []string `json:"forebears,omitempty"`
 	// Recorded is set if data_dir lists this run, so that later runs from it will.
 	Recorded bool      `json:"recorded,omitempty"`
 	Started  time.Time `json:"started,omitzero"`
-	// Settled is when this data_dir was first used at this address.
-	Settled time.Time `json:"settled,omitzero"`
-	// Welcomed is zero until a peer accepts this run. It is then the start of the node's
+	// AddressSince is when this data_dir was first used at this address.
+	AddressSince time.Time `json:"settled,omitzero"`
+	// MemberSince is zero until a peer accepts this run. It is then the start of the node's
 	// unbroken time in the cluster, which a mere restart does not end.
-	Welcomed time.Time `json:"welcomed,omitzero"`
-	// Follows has the nonces of conflicting runs that peers had accepted before this one was welcomed.
-	Follows []string `json:"follows,omitempty"`
+	MemberSince time.Time `json:"welcomed,omitzero"`
+	// Predecessors has the nonces of conflicting runs that peers had accepted before this one was accepted.
+	Predecessors []string `json:"follows,omitempty"`
 }
 
-func (c claim) name() string    { return c.Instance.name() }
-func (c claim) address() string { return c.Instance.address() }
+func (c claim) name() string    { return c.Run.name() }
+func (c claim) address() string { return c.Run.address() }
 
 func (c claim) conflicts(other claim) bool {
-	return c.Instance != other.Instance && c.overlaps(other)
+	return c.Run != other.Run && c.overlaps(other)
 }
 
 func (c claim) overlaps(other claim) bool {
@@ -48,20 +48,20 @@ func (c claim) sharedDatabase(other claim) string {
 	return ""
 }
 
-// generation is the place of a run among this one's forebears, with this run last.
+// generation is the place of a run among this one's ancestors, with this run last.
 // It is negative for a run that this one does not descend from.
-func (c claim) generation(run instance) int {
-	if run == c.Instance {
-		return len(c.Forebears)
+func (c claim) generation(run runID) int {
+	if run == c.Run {
+		return len(c.Ancestors)
 	}
-	return slices.Index(c.Forebears, run.nonce())
+	return slices.Index(c.Ancestors, run.nonce())
 }
 
-func (c claim) descendsFrom(other claim) bool { return c.generation(other.Instance) >= 0 }
+func (c claim) descendsFrom(other claim) bool { return c.generation(other.Run) >= 0 }
 
 // cameAfter reports whether this run is known to be later than another, whatever their clocks say.
 func (c claim) cameAfter(other claim) bool {
-	return c.descendsFrom(other) || slices.Contains(c.Follows, other.Instance.nonce())
+	return c.descendsFrom(other) || slices.Contains(c.Predecessors, other.Run.nonce())
 }
 
 // compareTimes orders two moments. One that has not come, which is zero, is the later.

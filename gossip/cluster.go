@@ -1,5 +1,5 @@
 // Package gossip owns membership: which nodes are alive, where they are, and
-// which databases each hosts. Memberlist detects failures; each node's card
+// which databases each hosts. Memberlist detects failures; each node's NodeInfo
 // travels over the peer port and is remembered across restarts. Of two
 // nodes that run under one name, or with one database, it fences the later.
 package gossip
@@ -30,13 +30,13 @@ type Options struct {
 	DataDir   string
 	Join      []string
 	Secret    []byte
-	Card      Card
+	Info      NodeInfo
 	Log       *slog.Logger
 }
 
 // Cluster is this node's view of the others. It is safe for concurrent use.
 type Cluster struct {
-	self instance
+	self runID
 	port *peer.Port
 	list *memberlist.Memberlist
 	log  *slog.Logger
@@ -51,20 +51,20 @@ type Cluster struct {
 
 	mu       sync.Mutex
 	roster   *roster
-	register *register
-	// unasked has the addresses that must be visited before this node takes part.
-	unasked map[string]bool
-	digest  string // of this node's card
-	join    []string
-	doors   map[string]*door
-	changed wake.Signal
-	unsaved bool
+	registry *registry
+	// startupPending has the addresses that must be visited before this node takes part.
+	startupPending map[string]bool
+	digest         string // of this node's NodeInfo
+	join           []string
+	addrs          map[string]*addrState
+	changed        wake.Signal
+	unsaved        bool
 }
 
 // Start begins to gossip and returns without waiting for any peer. A port takes
 // one cluster in its life.
 func Start(o Options) (*Cluster, error) {
-	past, err := loadMemory(filepath.Join(o.DataDir, memoryFile))
+	past, err := loadPeers(filepath.Join(o.DataDir, peersFile))
 	if err != nil {
 		return nil, err
 	}
@@ -81,38 +81,38 @@ func Start(o Options) (*Cluster, error) {
 		address = ownAddress(o.Port.Addr(), peers)
 	}
 	c := &Cluster{
-		self: newInstance(o.Card.Name, address), port: o.Port, log: o.Log, dir: o.DataDir, wake: make(chan struct{}, 1),
-		digest: o.Card.digest(), join: o.Join, doors: map[string]*door{}, unasked: map[string]bool{},
+		self: newRunID(o.Info.Name, address), port: o.Port, log: o.Log, dir: o.DataDir, wake: make(chan struct{}, 1),
+		digest: o.Info.digest(), join: o.Join, addrs: map[string]*addrState{}, startupPending: map[string]bool{},
 	}
-	c.roster = newRoster(c.self, o.Card, past)
-	c.register = newRegister(c.self, o.Card.Databases, runs, time.Now().Round(0))
-	c.record()
+	c.roster = newRoster(c.self, o.Info, past)
+	c.registry = newRegistry(c.self, o.Info.Databases, runs, time.Now().Round(0))
+	c.recordRun()
 	// If this is a copy, its original is at the last run's address, or even at its own.
 	for _, known := range append(peers, address, cmp.Or(runs.Last.address(), address)) {
-		c.askBeforeOpening(known)
+		c.fetchAtStartup(known)
 	}
-	if err := o.Port.Guard(string(c.self), c.admit); err != nil {
+	if err := o.Port.Guard(string(c.self), c.gate); err != nil {
 		return nil, err
 	}
 	if err := c.startMemberlist(o); err != nil {
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	o.Port.Exempt(cardPath)
-	o.Port.Exempt(livingPath)
-	peer.Serve(o.Port, cardPath, c.greet)
-	peer.Serve(o.Port, livingPath, c.living)
-	c.tasks.Go(c.open)
-	c.tasks.Go(c.tend)
+	o.Port.Exempt(infoPath)
+	o.Port.Exempt(runningPath)
+	peer.Serve(o.Port, infoPath, c.serveGreeting)
+	peer.Serve(o.Port, runningPath, c.runningAt)
+	c.tasks.Go(c.endStartupWait)
+	c.tasks.Go(c.fetchLoop)
 	c.log.Info("gossip started", "advertise", address)
 	return c, nil
 }
 
-// record adds this run to data_dir before any peer hears of it. A full disk does not stop the node.
-func (c *Cluster) record() {
-	c.register.own.Recorded = true
-	if err := c.register.identity(time.Now()).save(filepath.Join(c.dir, identityFile)); err != nil {
-		c.register.own.Recorded = false
+// recordRun adds this run to data_dir before any peer hears of it. A full disk does not stop the node.
+func (c *Cluster) recordRun() {
+	c.registry.own.Recorded = true
+	if err := c.registry.identity(time.Now()).save(filepath.Join(c.dir, identityFile)); err != nil {
+		c.registry.own.Recorded = false
 		c.log.Warn("cannot write to data_dir", "error", err)
 	}
 }
@@ -170,12 +170,12 @@ func (c *Cluster) dialable(member Member) Member {
 func (c *Cluster) Problems() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	problems := c.refusals()
+	problems := c.misconfiguredPeers()
 	slices.Sort(problems)
 	return slices.Compact(problems)
 }
 
-// Changed returns a channel that is closed at the next change of members, their cards,
+// Changed returns a channel that is closed at the next change of members, their NodeInfo,
 // their addresses or this node's standing. Take it before reading what it guards.
 func (c *Cluster) Changed() <-chan struct{} {
 	c.mu.Lock()
@@ -183,19 +183,19 @@ func (c *Cluster) Changed() <-chan struct{} {
 	return c.changed.Next()
 }
 
-// SetCard replaces this node's card, all but its name.
-func (c *Cluster) SetCard(card Card) {
-	card.Name = c.self.name()
-	digest := card.digest()
-	c.update(func(r *roster) bool {
+// SetInfo replaces this node's NodeInfo, all but its name.
+func (c *Cluster) SetInfo(info NodeInfo) {
+	info.Name = c.self.name()
+	digest := info.digest()
+	c.updateRoster(func(r *roster) bool {
 		if digest == c.digest {
 			return false
 		}
-		r.card = card
+		r.info = info
 		c.digest = digest
-		c.register.own.Databases = card.Databases
-		for who := range r.sightings {
-			c.door(who.address()).due = true
+		c.registry.own.Databases = info.Databases
+		for who := range r.liveRuns {
+			c.addrState(who.address()).due = true
 		}
 		return true
 	})
@@ -219,29 +219,29 @@ func (c *Cluster) Forget(name string) error {
 	if member, known := c.Member(name); known && !member.Alive {
 		ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
 		defer cancel()
-		if found := c.look(ctx, anyoneAt(member.Address)); found.resident != nil && found.resident.name() == name {
+		if found := c.lookUp(ctx, anyoneAt(member.Address)); found.responder != nil && found.responder.name() == name {
 			return errAlive(member)
 		}
 	}
 	var err error
-	c.update(func(r *roster) bool {
+	c.updateRoster(func(r *roster) bool {
 		err = r.forget(name)
 		return err == nil
 	})
 	if err != nil {
 		return err
 	}
-	c.revise(func(r *register) { r.forget(name) })
+	c.updateRegistry(func(r *registry) { r.forget(name) })
 	return c.save()
 }
 
-// update changes the roster under the lock, and announces what follows from it.
+// updateRoster changes the roster under the lock, and announces what follows from it.
 // The function reports whether it made a change that settling will not find.
-func (c *Cluster) update(change func(*roster) bool) {
+func (c *Cluster) updateRoster(change func(*roster) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	news := change(c.roster)
-	moved := c.roster.settle(time.Now())
+	moved := c.roster.reconcile(time.Now())
 	for _, member := range moved {
 		if member.Alive {
 			c.log.Info("peer is alive", "peer", member.Name, "address", member.Address)
@@ -264,11 +264,11 @@ func (c *Cluster) save() error {
 		return nil
 	}
 	c.unsaved = false // after a failure, the next change or refresh tries again
-	m := memory{Members: c.roster.list(time.Now()), Forgotten: slices.Sorted(maps.Keys(c.roster.forgotten))}
-	runs := c.register.identity(time.Now())
+	m := savedPeers{Members: c.roster.list(time.Now()), Forgotten: slices.Sorted(maps.Keys(c.roster.forgotten))}
+	runs := c.registry.identity(time.Now())
 	c.mu.Unlock()
 	m.Members = slices.DeleteFunc(m.Members, func(member Member) bool { return member.Name == c.self.name() })
-	err := errors.Join(runs.save(filepath.Join(c.dir, identityFile)), m.save(filepath.Join(c.dir, memoryFile)))
+	err := errors.Join(runs.save(filepath.Join(c.dir, identityFile)), m.save(filepath.Join(c.dir, peersFile)))
 	if err != nil {
 		return fmt.Errorf("remember the peers: %w", err)
 	}

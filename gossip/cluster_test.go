@@ -31,18 +31,18 @@ func TestNodesStartInAnyOrder(t *testing.T) {
 	b.awaitHost("b", b.o.Port.Self())
 }
 
-func TestLargeCardSpreads(t *testing.T) {
+func TestLargeNodeInfoSpreads(t *testing.T) {
 	t.Parallel()
 	a := newNode(t, "a").start()
 	b := newNode(t, "b", a).start()
 	awaitView("a b", a, b)
-	card := Card{Name: "a", Databases: []string{"hr"}, Voters: []string{"a"}}
+	info := NodeInfo{Name: "a", Databases: []string{"hr"}, Voters: []string{"a"}}
 	for i := range 1500 {
-		card.Tables = append(card.Tables, placement.Rule{Match: []string{fmt.Sprint("public.t", i)}, Primary: "hr", Replicas: []string{"b"}})
+		info.Tables = append(info.Tables, placement.Rule{Match: []string{fmt.Sprint("public.t", i)}, Primary: "hr", Replicas: []string{"b"}})
 	}
-	a.SetCard(card)
+	a.SetInfo(info)
 	b.awaitHost("hr", a.address())
-	if got, _ := b.Member("a"); !reflect.DeepEqual(got.Card, card) {
+	if got, _ := b.Member("a"); !reflect.DeepEqual(got.NodeInfo, info) {
 		t.Fatal("the card changed on its way")
 	}
 }
@@ -92,7 +92,7 @@ func TestPartitionHeals(t *testing.T) {
 	awaitView("a b -c", a, b)
 	awaitView("-a -b c", c)
 	t.Log("seen by all after", time.Since(cut))
-	c.SetCard(Card{Databases: []string{"added"}})
+	c.SetInfo(NodeInfo{Databases: []string{"added"}})
 	network.Link("a", "c").Heal()
 	network.Link("b", "c").Heal()
 	healed := time.Now()
@@ -173,7 +173,7 @@ func TestNamesTakenTwice(t *testing.T) {
 	a.awaitHost("b", b.address())
 
 	c := newNode(t, "c", a)
-	c.o.Card.Databases = []string{"b"}
+	c.o.Info.Databases = []string{"b"}
 	c.start()
 	a.awaitProblem(`nodes b and c each have a database named "b"`)
 	b.stop()
@@ -203,10 +203,10 @@ func TestForget(t *testing.T) {
 	awaitView("a b c", c.start(), a)
 }
 
-func TestUnknownMemoryIsLeftUntouched(t *testing.T) {
+func TestUnknownPeersFileIsLeftUntouched(t *testing.T) {
 	for text, want := range map[string]string{`{"version":2,"members":"other"}`: "version 2", `{"vers`: "delete it"} {
 		a := newNode(t, "a")
-		path := filepath.Join(a.o.DataDir, memoryFile)
+		path := filepath.Join(a.o.DataDir, peersFile)
 		must(t, os.WriteFile(path, []byte(text), 0o600))
 		requireError(t, a.tryStart(), want)
 		if after, _ := os.ReadFile(path); string(after) != text {
@@ -226,11 +226,11 @@ func TestUDPPortInUse(t *testing.T) {
 func FuzzMemory(f *testing.F) {
 	f.Add([]byte(`{"version":1,"members":[{"name":"b","address":"h:1","databases":["d"]}],"forgotten":["c"]}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		m, err := decodeMemory(text)
+		m, err := decodePeers(text)
 		if err != nil {
 			return
 		}
-		for _, member := range newRoster("a@1@h:1", Card{Name: "a"}, m).list(time.Now()) {
+		for _, member := range newRoster("a@1@h:1", NodeInfo{Name: "a"}, m).list(time.Now()) {
 			if member.Alive != (member.Name == "a") {
 				t.Fatalf("remembered as %+v", member)
 			}

@@ -27,24 +27,24 @@ type fence struct {
 func (f fence) lifted() bool { return f.Revision%2 == 1 }
 
 func (f fence) sameRuns(other fence) bool {
-	return f.First.Instance == other.First.Instance && f.Later.Instance == other.Later.Instance
+	return f.First.Run == other.First.Run && f.Later.Run == other.Later.Run
 }
 
 // isLater reports whether a run is on the later side of the fence.
 func (f fence) isLater(c claim) bool {
-	first := c.generation(f.First.Instance)
-	later := c.generation(f.Later.Instance)
+	first := c.generation(f.First.Run)
+	later := c.generation(f.Later.Run)
 	if first >= 0 || later >= 0 {
 		return later > first // one of the two may be a copy of the other
 	}
-	// A clone that is made afresh has no forebears, but is found in the same place.
+	// A clone that is made afresh has no ancestors, but is found in the same place.
 	return c.name() == f.Later.name() && c.address() == f.Later.address() && c.address() != f.First.address()
 }
 
-func (f fence) binds(c claim) bool { return f.isLater(c) && c.overlaps(f.First) }
+func (f fence) appliesTo(c claim) bool { return f.isLater(c) && c.overlaps(f.First) }
 
-// outgrownBy reports whether one of the two nodes has given up the contested names.
-func (f fence) outgrownBy(c claim) bool {
+// resolvedBy reports whether one of the two nodes has given up the contested names.
+func (f fence) resolvedBy(c claim) bool {
 	if f.isLater(c) {
 		return !c.overlaps(f.First)
 	}
@@ -83,7 +83,7 @@ func (fs fences) merge(others fences) (merged fences, changed bool) {
 		}
 	}
 	slices.SortFunc(merged, func(a, b fence) int {
-		return cmp.Or(a.Seen.Compare(b.Seen), cmp.Compare(a.First.Instance, b.First.Instance), cmp.Compare(a.Later.Instance, b.Later.Instance))
+		return cmp.Or(a.Seen.Compare(b.Seen), cmp.Compare(a.First.Run, b.First.Run), cmp.Compare(a.Later.Run, b.Later.Run))
 	})
 	merged = merged[max(0, len(merged)-maxFences):]
 	same := func(a, b fence) bool { return a.sameRuns(b) && a.Revision == b.Revision && a.Seen.Equal(b.Seen) }
@@ -110,18 +110,18 @@ func (fs fences) lift(chosen func(fence) bool) (lifted fences) {
 	return lifted
 }
 
-// binding finds the fence that keeps a run out. Nodes that could not reach each
+// against finds the fence that keeps a run out. Nodes that could not reach each
 // other may have fenced each of two runs in favour of the other: the earlier fence wins.
-func (fs fences) binding(c claim) (fence, bool) {
-	var standing fences
+func (fs fences) against(c claim) (fence, bool) {
+	var active fences
 	for _, f := range fs {
-		if f.lifted() || slices.ContainsFunc(standing, func(earlier fence) bool { return earlier.binds(f.First) }) {
+		if f.lifted() || slices.ContainsFunc(active, func(earlier fence) bool { return earlier.appliesTo(f.First) }) {
 			continue
 		}
-		if f.binds(c) {
+		if f.appliesTo(c) {
 			return f, true
 		}
-		standing = append(standing, f)
+		active = append(active, f)
 	}
 	return fence{}, false
 }
@@ -140,20 +140,20 @@ func (fs fences) precedes(a, b claim) bool {
 	case a.cameAfter(b) != b.cameAfter(a):
 		return b.cameAfter(a)
 	}
-	return cmp.Or(compareTimes(a.Welcomed, b.Welcomed), a.Settled.Compare(b.Settled), a.Started.Compare(b.Started),
-		cmp.Compare(a.Instance, b.Instance)) < 0
+	return cmp.Or(compareTimes(a.MemberSince, b.MemberSince), a.AddressSince.Compare(b.AddressSince), a.Started.Compare(b.Started),
+		cmp.Compare(a.Run, b.Run)) < 0
 }
 
 // tookOver reports whether a was let in because b was forgotten, which may only have been cut off.
 func (fs fences) tookOver(a, b claim) bool {
-	return !a.Welcomed.IsZero() && slices.ContainsFunc(fs, func(f fence) bool {
+	return !a.MemberSince.IsZero() && slices.ContainsFunc(fs, func(f fence) bool {
 		return f.lifted() && f.isLater(a) && !f.isLater(b) && b.name() == f.First.name()
 	})
 }
 
-// mention reports whether any fence is about the run with that nonce.
-func (fs fences) mention(nonce string) bool {
+// mentions reports whether any fence is about the run with that nonce.
+func (fs fences) mentions(nonce string) bool {
 	return slices.ContainsFunc(fs, func(f fence) bool {
-		return f.First.Instance.nonce() == nonce || f.Later.Instance.nonce() == nonce
+		return f.First.Run.nonce() == nonce || f.Later.Run.nonce() == nonce
 	})
 }

@@ -11,7 +11,7 @@ import (
 
 // copyOf returns a node, not yet started, with a copy of another's data_dir as it is now.
 func copyOf(n *node, join ...*node) *node {
-	clone := newNode(n.t, n.o.Card.Name, join...)
+	clone := newNode(n.t, n.o.Info.Name, join...)
 	must(n.t, os.CopyFS(clone.o.DataDir, os.DirFS(n.o.DataDir)))
 	return clone
 }
@@ -23,7 +23,7 @@ func (n *node) restart() *node {
 
 func (n *node) requireFenced() {
 	n.t.Helper()
-	if err := n.AwaitStanding(testdb.Context(n.t)); status.AsFault(err) == nil {
+	if err := n.AwaitAdmission(testdb.Context(n.t)); status.AsFault(err) == nil {
 		n.t.Fatalf("the standing of the node at %s is %v, want a fence", n.address(), err)
 	}
 }
@@ -31,19 +31,19 @@ func (n *node) requireFenced() {
 func (n *node) awaitAdmitted() {
 	n.t.Helper()
 	n.await(func() error {
-		if n.Outdated() {
-			n.Renew()
+		if n.DataDirStale() {
+			n.ClearStale()
 		}
-		return n.Standing()
+		return n.Admission()
 	})
 }
 
-func (n *node) awaitWelcome() {
+func (n *node) awaitAccepted() {
 	n.t.Helper()
 	testdb.Eventually(n.t, func() error {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		if n.register.own.Welcomed.IsZero() {
+		if n.registry.own.MemberSince.IsZero() {
 			return fmt.Errorf("no peer has accepted %s", n.self)
 		}
 		return nil
@@ -65,8 +65,8 @@ func startPair(t *testing.T) (a, b *node) {
 	a = newNode(t, "a").start()
 	b = newNode(t, "b", a).start()
 	awaitView("a b", a, b)
-	a.awaitWelcome()
-	b.awaitWelcome()
+	a.awaitAccepted()
+	b.awaitAccepted()
 	return a, b
 }
 
@@ -74,7 +74,7 @@ func TestFenceOutlastsRestarts(t *testing.T) {
 	a, b := startPair(t)
 	b.stop()
 	clone := copyOf(b, a)
-	b.start().awaitWelcome()
+	b.start().awaitAccepted()
 	clone.start().awaitProblem("is fenced")
 	b.restart().awaitAdmitted()
 	b.stop()
@@ -124,7 +124,7 @@ func TestCloneThatAdvertisesTheOriginalsAddress(t *testing.T) {
 func TestCloneThatReachedNobodyIsTheLater(t *testing.T) {
 	a, b := startPair(t)
 	clone := newNode(t, "b").start()
-	b.restart().awaitWelcome()
+	b.restart().awaitAccepted()
 	clone.SetJoin([]string{a.address()})
 	clone.awaitProblem("is fenced")
 	clone.requireFenced()
@@ -135,7 +135,7 @@ func TestReplacedServerThatStartsAgainIsTheLater(t *testing.T) {
 	a, old := startPair(t)
 	old.stop()
 	replacement := newNode(t, "b", a).start()
-	replacement.awaitWelcome()
+	replacement.awaitAccepted()
 	old.start().awaitProblem("is fenced")
 	old.requireFenced()
 	a.awaitHost("b", replacement.address())
@@ -146,12 +146,12 @@ func TestCloneIsFencedOnceAnOriginalThatWasCutOffReturns(t *testing.T) {
 	network := newNetwork(t)
 	a := newNode(t, "a").behind(network, "127.0.0.11").start()
 	b := newNode(t, "b", a).behind(network, "127.0.0.12").start()
-	b.awaitWelcome()
+	b.awaitAccepted()
 	awaitView("a b", a)
 	network.Link("a", "b").Cut()
 	network.Link("clone", "b").Cut()
 	clone := newNode(t, "clone", a).behind(network, "127.0.0.13")
-	clone.o.Card = b.o.Card
+	clone.o.Info = b.o.Info
 	a.awaitHost("b", clone.start().address())
 	network.Link("a", "b").Heal()
 	clone.awaitProblem("is fenced")
@@ -172,7 +172,7 @@ func TestTakeOverAtTheCloneItself(t *testing.T) {
 	b.crash()
 	clone.awaitTakeOver("b", "b")
 	clone.awaitAdmitted()
-	clone.awaitWelcome()
+	clone.awaitAccepted()
 	a.awaitHost("b", clone.address())
 	b.start().awaitProblem("is fenced")
 	b.requireFenced()
@@ -181,32 +181,32 @@ func TestTakeOverAtTheCloneItself(t *testing.T) {
 func TestFenceEndsWhenTheFirstGivesTheDatabaseUp(t *testing.T) {
 	a, b := startPair(t)
 	c := newNode(t, "c", a)
-	c.o.Card.Databases = []string{"b"}
+	c.o.Info.Databases = []string{"b"}
 	c.start().awaitProblem("is fenced")
 	b.awaitProblem("is fenced")
-	b.o.Card.Databases = nil
+	b.o.Info.Databases = nil
 	b.restart()
 	c.awaitAdmitted()
 	a.awaitHost("b", c.address())
 }
 
-func TestRestoredDataDirIsOutdated(t *testing.T) {
+func TestRestoredDataDirIsStale(t *testing.T) {
 	a, b := startPair(t)
 	b.stop()
 	restored := copyOf(b, a)
 	restored.o.Listen = b.o.Listen
-	b.start().awaitWelcome()
-	if b.Outdated() {
+	b.start().awaitAccepted()
+	if b.DataDirStale() {
 		t.Fatal("a restart is taken for a restore")
 	}
 	b.stop()
-	restored.start().awaitWelcome()
-	if !restored.restart().Outdated() || restored.Standing() == nil {
+	restored.start().awaitAccepted()
+	if !restored.restart().DataDirStale() || restored.Admission() == nil {
 		t.Fatal("the restored node takes part with its old state")
 	}
 	restored.awaitAdmitted()
-	restored.restart().awaitWelcome()
-	if restored.Outdated() {
+	restored.restart().awaitAccepted()
+	if restored.DataDirStale() {
 		t.Fatal("the restore is found twice")
 	}
 }

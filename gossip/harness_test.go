@@ -38,7 +38,7 @@ func freePort(t *testing.T, ip string) netip.AddrPort {
 func newNode(t *testing.T, name string, join ...*node) *node {
 	n := &node{t: t, o: Options{
 		Listen: freePort(t, "127.0.0.1").String(), DataDir: t.TempDir(), Secret: []byte("the secret of these tests"),
-		Card: Card{Name: name, Databases: []string{name}},
+		Info: NodeInfo{Name: name, Databases: []string{name}},
 		Log:  slog.New(slog.NewTextHandler(t.Output(), nil)).With("node", name),
 	}}
 	for _, other := range join {
@@ -51,7 +51,7 @@ func newNode(t *testing.T, name string, join ...*node) *node {
 // behind puts the node on an IP of its own, reached only through the network's proxy.
 func (n *node) behind(network *faultnet.Network, ip string) *node {
 	listen, front := freePort(n.t, ip), freePort(n.t, ip)
-	must(n.t, network.Add(n.o.Card.Name, front, listen))
+	must(n.t, network.Add(n.o.Info.Name, front, listen))
 	n.o.Listen, n.o.Advertise = listen.String(), front.String()
 	return n
 }
@@ -127,7 +127,7 @@ func (n *node) await(check func() error) {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			n.t.Fatalf("at %s: %v", n.o.Card.Name, err)
+			n.t.Fatalf("at %s: %v", n.o.Info.Name, err)
 		}
 	}
 }

@@ -17,12 +17,12 @@ type identity struct {
 	// Last is the run that wrote the file.
 	Last  claim     `json:"last"`
 	Saved time.Time `json:"saved,omitzero"`
-	// Seniority is the Welcomed that the next run keeps if it starts soon, at the same address.
-	Seniority time.Time        `json:"seniority,omitzero"`
-	Outdated  bool             `json:"outdated,omitempty"`
-	Fences    fences           `json:"fences,omitempty"`
-	Holders   map[string]claim `json:"holders,omitempty"`
-	Displaced map[string]claim `json:"displaced,omitempty"`
+	// Seniority is the MemberSince that the next run keeps if it starts soon, at the same address.
+	Seniority      time.Time        `json:"seniority,omitzero"`
+	Stale          bool             `json:"outdated,omitempty"`
+	Fences         fences           `json:"fences,omitempty"`
+	Owners         map[string]claim `json:"holders,omitempty"`
+	PreviousOwners map[string]claim `json:"displaced,omitempty"`
 }
 
 // loadIdentity falls back on the remembered members, which is all that the first release stored.
@@ -31,9 +31,9 @@ func loadIdentity(path string, members []Member) (identity, error) {
 	err := disk.ReadJSON(path, &past)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		past.Holders = map[string]claim{}
+		past.Owners = map[string]claim{}
 		for _, m := range members {
-			past.Holders[m.Name] = claim{Instance: newInstance(m.Name, m.Address), Databases: m.Databases}
+			past.Owners[m.Name] = claim{Run: newRunID(m.Name, m.Address), Databases: m.Databases}
 		}
 	case status.AsFault(err) != nil:
 		return identity{}, err

@@ -57,17 +57,17 @@ func (d delegate) NodeMeta(int) []byte {
 func (d delegate) NotifyJoin(node *memberlist.Node) { d.NotifyUpdate(node) }
 
 func (d delegate) NotifyUpdate(node *memberlist.Node) {
-	d.c.update(func(r *roster) bool {
-		r.gossiped(instance(node.Name), string(node.Meta))
+	d.c.updateRoster(func(r *roster) bool {
+		r.markAlive(runID(node.Name), string(node.Meta))
 		return false
 	})
 	wake.Nudge(d.c.wake)
 }
 
 func (d delegate) NotifyLeave(node *memberlist.Node) {
-	d.c.update(func(r *roster) bool {
-		delete(r.sightings, instance(node.Name))
-		d.c.noteWelcome()
+	d.c.updateRoster(func(r *roster) bool {
+		delete(r.liveRuns, runID(node.Name))
+		d.c.noteAccepted()
 		return false
 	})
 }

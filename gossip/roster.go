@@ -12,31 +12,31 @@ import (
 // ErrUnknownNode is returned by Forget for a name that this node never saw.
 var ErrUnknownNode = errors.New("no such node")
 
-// sighting is an instance that gossip holds to be alive. Gossip goes on saying
-// so for a while after a crash, so only one that has shown its card counts,
-// and the card is taken only from a run that the register has admitted.
-type sighting struct {
+// liveRun is an run that gossip holds to be alive. Gossip goes on saying
+// so for a while after a crash, so only one that has shown its NodeInfo counts,
+// and the NodeInfo is taken only from a run that the registry has admitted.
+type liveRun struct {
 	digest     string // as gossiped
-	card       *Card
-	cardDigest string
+	info       *NodeInfo
+	infoDigest string
 }
 
 // roster decides who is a member. It does no I/O and reads no clock.
 type roster struct {
-	self      instance
-	card      Card
-	sightings map[instance]*sighting
+	self      runID
+	info      NodeInfo
+	liveRuns  map[runID]*liveRun
 	members   map[string]Member // the others, dead ones too
 	forgotten map[string]bool
 }
 
-func newRoster(self instance, card Card, past memory) *roster {
+func newRoster(self runID, info NodeInfo, past savedPeers) *roster {
 	r := &roster{
-		self: self, card: card,
-		sightings: map[instance]*sighting{}, members: map[string]Member{}, forgotten: map[string]bool{},
+		self: self, info: info,
+		liveRuns: map[runID]*liveRun{}, members: map[string]Member{}, forgotten: map[string]bool{},
 	}
 	for _, member := range past.Members {
-		if member.Name != card.Name {
+		if member.Name != info.Name {
 			r.members[member.Name] = member
 		}
 	}
@@ -46,55 +46,55 @@ func newRoster(self instance, card Card, past memory) *roster {
 	return r
 }
 
-// gossiped notes that an instance is alive with a card of that digest.
-func (r *roster) gossiped(who instance, digest string) {
+// markAlive notes that an run is alive with a NodeInfo of that digest.
+func (r *roster) markAlive(who runID, digest string) {
 	if who == r.self {
 		return
 	}
-	if r.sightings[who] == nil {
-		r.sightings[who] = &sighting{}
+	if r.liveRuns[who] == nil {
+		r.liveRuns[who] = &liveRun{}
 	}
-	r.sightings[who].digest = digest
+	r.liveRuns[who].digest = digest
 }
 
-// agrees reports whether gossip already has an instance with that digest.
-func (r *roster) agrees(who instance, digest string) bool {
-	s := r.sightings[who]
+// hasDigest reports whether gossip already has an run with that digest.
+func (r *roster) hasDigest(who runID, digest string) bool {
+	s := r.liveRuns[who]
 	return who == r.self || (s != nil && s.digest == digest)
 }
 
-// answered notes an instance's card. It reports whether the card is news.
-func (r *roster) answered(who instance, card Card, digest string) bool {
-	s := r.sightings[who]
+// setInfo notes an run's NodeInfo. It reports whether the NodeInfo is news.
+func (r *roster) setInfo(who runID, info NodeInfo, digest string) bool {
+	s := r.liveRuns[who]
 	if s == nil {
 		return false
 	}
-	news := s.card == nil || s.cardDigest != digest
-	s.card = &card
-	s.cardDigest = digest
+	news := s.info == nil || s.infoDigest != digest
+	s.info = &info
+	s.infoDigest = digest
 	return news
 }
 
-// absent notes that a node has answered at an address, so that no other is there.
+// dropOthersAt notes that a node has answered at an address, so that no other is there.
 // Mere silence is left to gossip's more patient judgement.
-func (r *roster) absent(address string, answerer instance) {
-	for who := range r.sightings {
+func (r *roster) dropOthersAt(address string, answerer runID) {
+	for who := range r.liveRuns {
 		if who.address() == address && who != answerer {
-			r.discredit(who)
+			r.dropInfo(who)
 		}
 	}
 }
 
-// discredit stops counting an instance, whatever gossip says of it.
-func (r *roster) discredit(who instance) {
-	if s := r.sightings[who]; s != nil {
-		s.card = nil
+// dropInfo stops counting an run, whatever gossip says of it.
+func (r *roster) dropInfo(who runID) {
+	if s := r.liveRuns[who]; s != nil {
+		s.info = nil
 	}
 }
 
-// reinstate undoes the membership of a run that was taken in before it was fenced.
+// restoreFirst undoes the membership of a run that was taken in before it was fenced.
 // The first is then sought at its own address again.
-func (r *roster) reinstate(first, later claim, seen time.Time) {
+func (r *roster) restoreFirst(first, later claim, seen time.Time) {
 	member, known := r.members[later.name()]
 	if !known || member.Address != later.address() || !slices.Equal(member.Databases, later.Databases) {
 		return
@@ -109,28 +109,28 @@ func (r *roster) reinstate(first, later claim, seen time.Time) {
 	r.members[member.Name] = member
 }
 
-func (r *roster) counts(who instance) bool {
-	s := r.sightings[who]
-	return who == r.self || (s != nil && s.card != nil)
+func (r *roster) isConfirmed(who runID) bool {
+	s := r.liveRuns[who]
+	return who == r.self || (s != nil && s.info != nil)
 }
 
-// doubts lists the addresses of the instances that should be asked for their card.
-func (r *roster) doubts() []string {
+// needInfo lists the addresses of the runs that should be asked for their NodeInfo.
+func (r *roster) needInfo() []string {
 	var addresses []string
-	for who, s := range r.sightings {
-		if s.card == nil || s.digest != s.cardDigest {
+	for who, s := range r.liveRuns {
+		if s.info == nil || s.digest != s.infoDigest {
 			addresses = append(addresses, who.address())
 		}
 	}
 	return addresses
 }
 
-// settle brings the members up to date with the sightings, and returns those that came, went or moved.
-func (r *roster) settle(now time.Time) (moved []Member) {
+// reconcile brings the members up to date with the sightings, and returns those that came, went or moved.
+func (r *roster) reconcile(now time.Time) (moved []Member) {
 	live := map[string]Member{}
-	for who, s := range r.sightings {
-		if s.card != nil && who.name() != r.card.Name {
-			live[who.name()] = Member{*s.card, who.address(), true, now}
+	for who, s := range r.liveRuns {
+		if s.info != nil && who.name() != r.info.Name {
+			live[who.name()] = Member{*s.info, who.address(), true, now}
 		}
 	}
 	for name, member := range r.members {
@@ -153,7 +153,7 @@ func (r *roster) settle(now time.Time) (moved []Member) {
 
 // list returns every member and this node, by name.
 func (r *roster) list(now time.Time) []Member {
-	members := slices.AppendSeq([]Member{{r.card, r.self.address(), true, now}}, maps.Values(r.members))
+	members := slices.AppendSeq([]Member{{r.info, r.self.address(), true, now}}, maps.Values(r.members))
 	for i := range members {
 		if members[i].Alive {
 			members[i].LastSeen = now
@@ -184,7 +184,7 @@ func (r *roster) host(database string, now time.Time) (Member, error) {
 func (r *roster) forget(name string) error {
 	member, known := r.members[name]
 	switch {
-	case name == r.card.Name:
+	case name == r.info.Name:
 		return fmt.Errorf("%q is this node, which is alive; stop it, then run forget at another", name)
 	case member.Alive:
 		return errAlive(member)

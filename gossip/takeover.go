@@ -11,15 +11,15 @@ import (
 	"satchel/internal/platform/peer"
 )
 
-const livingPath = "/gossip/living"
+const runningPath = "/gossip/living"
 
 // TakeOver lifts the fences that were raised in favour of a node, if one of them holds
 // back a node that is running, and returns that one's name. It refuses if this node
 // or any of its peers finds the first one alive.
 func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, _ error) {
 	c.mu.Lock()
-	for _, run := range c.register.fenced(time.Now()) {
-		if f, _ := c.register.fences.binding(run); f.First.name() == name {
+	for _, run := range c.registry.fenced(time.Now()) {
+		if f, _ := c.registry.fences.against(run); f.First.name() == name {
 			successor = run.name()
 		}
 	}
@@ -27,11 +27,11 @@ func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, 
 	if successor == "" {
 		return "", nil
 	}
-	address, _ := c.living(ctx, name) // never fails
+	address, _ := c.runningAt(ctx, name) // never fails
 	var mu sync.Mutex
 	c.withEachPeer(ctx, func(ctx context.Context, peerAddress string) {
 		// A peer that does not answer has nothing against it.
-		if found, _ := peer.Call[string, string](ctx, c.port, peerAddress, livingPath, name); found != "" {
+		if found, _ := peer.Call[string, string](ctx, c.port, peerAddress, runningPath, name); found != "" {
 			mu.Lock()
 			defer mu.Unlock()
 			address = found
@@ -41,22 +41,22 @@ func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, 
 		return "", fmt.Errorf("cannot find out whether node %q is running: %w", name, err)
 	}
 	if address != "" {
-		return "", errAlive(Member{Card: Card{Name: name}, Address: address})
+		return "", errAlive(Member{NodeInfo: NodeInfo{Name: name}, Address: address})
 	}
-	c.revise(func(r *register) { r.forget(name) })
+	c.updateRegistry(func(r *registry) { r.forget(name) })
 	c.withEachPeer(ctx, func(ctx context.Context, address string) {
-		_, _ = c.ask(ctx, address) // one that is not told now hears of it from the successor
+		_, _ = c.sendGreeting(ctx, address) // one that is not told now hears of it from the successor
 	})
 	return successor, errors.Join(c.save(), ctx.Err())
 }
 
-// living returns the address at which the unfenced node of a name is or may be running, if there is one.
-func (c *Cluster) living(ctx context.Context, name string) (address string, _ error) {
+// runningAt returns the address at which the unfenced node of a name is or may be running, if there is one.
+func (c *Cluster) runningAt(ctx context.Context, name string) (address string, _ error) {
 	c.mu.Lock()
-	own, isFenced := c.register.own, c.register.isFenced(c.register.own)
-	holder, known := c.register.holders[name]
-	if f, fenced := c.register.fences.binding(own); fenced && !known && f.First.name() == name {
-		holder = f.First
+	own, isFenced := c.registry.own, c.registry.isFenced(c.registry.own)
+	owner, known := c.registry.owners[name]
+	if f, fenced := c.registry.fences.against(own); fenced && !known && f.First.name() == name {
+		owner = f.First
 		known = true
 	}
 	c.mu.Unlock()
@@ -66,22 +66,22 @@ func (c *Cluster) living(ctx context.Context, name string) (address string, _ er
 	if !known {
 		return "", nil
 	}
-	found := c.look(ctx, holder.Instance)
+	found := c.lookUp(ctx, owner.Run)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if found.doubtful || found.resident != nil && found.resident.name() == name && !c.register.isFenced(*found.resident) {
-		return holder.address(), nil
+	if found.inconclusive || found.responder != nil && found.responder.name() == name && !c.registry.isFenced(*found.responder) {
+		return owner.address(), nil
 	}
 	return "", nil
 }
 
 // withEachPeer calls f, all at once, with the address of each other node that gossip holds to be alive.
 func (c *Cluster) withEachPeer(ctx context.Context, f func(ctx context.Context, address string)) {
-	ctx, cancel := context.WithTimeout(ctx, 2*lookTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*lookupTimeout)
 	defer cancel()
 	var addresses []string
 	c.mu.Lock()
-	for who := range c.roster.sightings {
+	for who := range c.roster.liveRuns {
 		addresses = append(addresses, who.address())
 	}
 	c.mu.Unlock()

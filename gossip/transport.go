@@ -15,7 +15,7 @@ import (
 )
 
 // placeholder is every node's address as far as memberlist knows, since it takes
-// only IPs. The real one, which may be a host name, is part of the instance.
+// only IPs. The real one, which may be a host name, is part of the run.
 const placeholder = "0.0.0.0:1"
 
 // transport gives memberlist streams through the peer port, and datagrams on the
@@ -83,7 +83,7 @@ func (t *transport) accept() {
 // WriteToAddress never waits for DNS and never fails: a datagram that cannot be
 // sent counts as lost. Memberlist then probes by stream, which looks the name up.
 func (t *transport) WriteToAddress(packet []byte, to memberlist.Address) (time.Time, error) {
-	address := instance(to.Name).address()
+	address := runID(to.Name).address()
 	route, err := netip.ParseAddrPort(address)
 	if err != nil {
 		learned, _ := t.routes.Load(address)
@@ -98,7 +98,7 @@ func (t *transport) WriteToAddress(packet []byte, to memberlist.Address) (time.T
 func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(t.ctx, timeout)
 	defer cancel()
-	address := instance(to.Name).address()
+	address := runID(to.Name).address()
 	conn, err := t.port.Dial(ctx, peer.Gossip, address)
 	if err != nil {
 		return nil, err

@@ -20,13 +20,13 @@ func (r replication) AdvancePast(ctx context.Context, database string, at change
 		return nil
 	}
 	for outdated := false; ; {
-		now, err := o.capture.Cover(ctx)
+		now, err := o.capture.CommitBarrier(ctx)
 		if err == nil && !now.Before(at) {
 			return nil
 		}
 		if err == nil && !outdated {
 			db.log.Warn("the voters know of commits that this database has not, so it must have been restored")
-			o.capture.Outdate(at.Epoch)
+			o.capture.InvalidateEpoch(at.Epoch)
 			outdated = true
 		}
 		if !wake.After(ctx, 20*time.Millisecond) {

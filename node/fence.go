@@ -15,12 +15,12 @@ func (n *node) discardOutdatedVote(ctx context.Context) {
 	for {
 		changed := n.cluster.Changed()
 		var retry <-chan time.Time
-		if n.cluster.Outdated() {
+		if n.cluster.DataDirStale() {
 			if err := n.locks.DiscardVote(); err != nil {
 				n.Log.Error("the node stays out of the cluster", "error", err)
 				retry = time.After(10 * retryEvery)
 			} else {
-				n.cluster.Renew()
+				n.cluster.ClearStale()
 			}
 		}
 		select {
@@ -36,7 +36,7 @@ func (n *node) discardOutdatedVote(ctx context.Context) {
 func (n *node) awaitFence(ctx context.Context) error {
 	for {
 		changed := n.cluster.Changed()
-		if fence := status.AsFault(n.cluster.Standing()); fence != nil {
+		if fence := status.AsFault(n.cluster.Admission()); fence != nil {
 			return fence
 		}
 		select {
@@ -50,11 +50,11 @@ func (n *node) awaitFence(ctx context.Context) error {
 // sessionUnlessFenced is session for as long as the node may take part in the cluster.
 // A fenced node leaves its databases alone, as they may be the very ones that the first serves.
 func (db *database) sessionUnlessFenced(ctx context.Context) error {
-	err := db.node.cluster.AwaitStanding(ctx)
+	err := db.node.cluster.AwaitAdmission(ctx)
 	if err == nil {
 		err = db.sessionUntilFenced(ctx)
 	}
-	fence := status.AsFault(db.node.cluster.Standing())
+	fence := status.AsFault(db.node.cluster.Admission())
 	if fence == nil {
 		return err
 	}

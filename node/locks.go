@@ -17,7 +17,7 @@ const forgetPath = "/forget"
 func (n *node) startLocks(c *config.Config) (err error) {
 	n.locks, err = lock.Start(lock.Options{
 		Name: n.name, DataDir: c.DataDir, Voters: c.Voters, Databases: c.Databases, Port: n.port, Replication: replication{n}, Log: n.Log,
-		Admitted: n.cluster.AwaitStanding,
+		Admitted: n.cluster.AwaitAdmission,
 		Members: func() (members []lock.Member) {
 			for _, m := range n.cluster.Members() {
 				members = append(members, lock.Member{Name: m.Name, Address: m.Address, Alive: m.Alive, Voters: m.Voters})

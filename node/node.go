@@ -77,7 +77,7 @@ func Run(ctx context.Context, c *config.Config, o Options) (err error) {
 	}
 	defer n.port.Close()
 	n.cluster, err = gossip.Start(gossip.Options{
-		Port: n.port, Listen: c.Listen, Advertise: c.Advertise, DataDir: c.DataDir, Join: c.Join, Secret: secret, Card: n.card(c), Log: o.Log,
+		Port: n.port, Listen: c.Listen, Advertise: c.Advertise, DataDir: c.DataDir, Join: c.Join, Secret: secret, Info: n.card(c), Log: o.Log,
 	})
 	if err != nil {
 		return err
@@ -150,8 +150,8 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	return nil
 }
 
-func (n *node) card(c *config.Config) gossip.Card {
-	return gossip.Card{Name: n.name, Version: n.Version, Databases: c.DatabaseNames(), Voters: c.Voters, Tables: c.Tables}
+func (n *node) card(c *config.Config) gossip.NodeInfo {
+	return gossip.NodeInfo{Name: n.name, Version: n.Version, Databases: c.DatabaseNames(), Voters: c.Voters, Tables: c.Tables}
 }
 
 func (n *node) currentConfig() *config.Config {

@@ -13,7 +13,7 @@ type replication struct{ *node }
 func (r replication) Barrier(ctx context.Context, database string) (change.Position, error) {
 	db := r.databases[database]
 	if o := db.origin.Load(); o != nil {
-		return o.capture.Cover(ctx)
+		return o.capture.CommitBarrier(ctx)
 	}
 	// Another site's file may make this database an origin already. Its replicas must
 	// then wait for a copy from the next epoch, which has all that is committed now.
@@ -34,7 +34,7 @@ func (r replication) Acknowledged(database string) change.Position {
 
 func (r replication) Confirm(ctx context.Context, database string, commit change.Position) (change.Position, error) {
 	if o := r.databases[database].origin.Load(); o != nil {
-		return o.capture.Confirm(ctx, commit)
+		return o.capture.BarrierAfter(ctx, commit)
 	}
 	return r.Barrier(ctx, database)
 }

@@ -25,20 +25,20 @@ const version = 1
 var (
 	metaBucket, stateKey = []byte("meta"), []byte("state")
 	// A key is the cursor at which its chunk starts. A value is the running total
-	// of weights before the chunk, then the chunk.
+	// of backlog sizes before the chunk, then the chunk.
 	chunkBucket = []byte("chunks")
 )
 
 // state is written with every change to the chunks.
 type state struct {
-	Version int                        `json:"version"`
-	Head    change.Position            `json:"head"`
-	Floor   change.Position            `json:"floor"`
-	Through uint64                     `json:"through"`
-	Size    int64                      `json:"size"`
-	Total   int64                      `json:"total"`
-	Acks    map[string]change.Position `json:"acks"`
-	Sent    map[string]change.Position `json:"sent"`
+	Version    int                        `json:"version"`
+	Head       change.Position            `json:"head"`
+	Floor      change.Position            `json:"floor"`
+	DecodedLSN uint64                     `json:"through"`
+	Size       int64                      `json:"size"`
+	Total      int64                      `json:"total"`
+	Acks       map[string]change.Position `json:"acks"`
+	Sent       map[string]change.Position `json:"sent"`
 }
 
 func (s state) clone() state {
@@ -51,8 +51,8 @@ func (s state) clone() state {
 	return s
 }
 
-// weight leaves heartbeats out, so that a replica that has all the data has no backlog.
-func weight(c change.Chunk) int64 {
+// backlogSize leaves heartbeats out, so that a replica that has all the data has no backlog.
+func backlogSize(c change.Chunk) int64 {
 	if c.Idle() {
 		return 0
 	}
@@ -110,7 +110,7 @@ func openFile(path string) (*file, error) {
 			Remedy: "run the release that wrote it, or a later one",
 		}
 	case err != nil:
-		err = unusable(path, err)
+		err = unusableFault(path, err)
 	default:
 		err = f.update(func(*writer) error { return nil })
 	}
@@ -120,7 +120,7 @@ func openFile(path string) (*file, error) {
 	return f, err
 }
 
-func unusable(path string, err error) error {
+func unusableFault(path string, err error) error {
 	return &status.Fault{
 		Cause: "cannot use the queue " + path, Detail: err.Error(), Err: err,
 		Remedy: "check its disk and permissions; if the file is damaged, stop the node and move it away, and replicas that are behind will be copied again",
@@ -134,7 +134,7 @@ func (f *file) view(read func(*bolt.Tx) error) error {
 	defer f.swap.RUnlock()
 	err := disk.Survive(func() error { return f.db.View(read) })
 	if errors.Is(err, disk.ErrBroken) {
-		return unusable(f.path, err)
+		return unusableFault(f.path, err)
 	}
 	return err
 }

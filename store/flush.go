@@ -15,31 +15,31 @@ func (q *Queue) Flush() error {
 	q.mu.Lock()
 	tail := slices.Clip(q.tail)
 	head := q.head
-	through := q.through
+	decodedLSN := q.decodedLSN
 	acks := maps.Clone(q.acks)
-	done := q.done()
+	trimPoint := q.trimPoint()
 	sent := maps.Clone(q.sent)
 	q.mu.Unlock()
 
 	saved := q.file.state
-	if len(tail) == 0 && through == saved.Through && maps.Equal(acks, saved.Acks) && maps.Equal(sent, saved.Sent) && !saved.Floor.Before(done) {
+	if len(tail) == 0 && decodedLSN == saved.DecodedLSN && maps.Equal(acks, saved.Acks) && maps.Equal(sent, saved.Sent) && !saved.Floor.Before(trimPoint) {
 		return nil
 	}
 	merged, err := change.Merge(tail)
 	if err == nil {
 		err = q.file.update(func(w *writer) error {
 			w.Head = head
-			w.Through = through
+			w.DecodedLSN = decodedLSN
 			w.Acks = acks
 			w.Sent = sent
 			if err := w.append(merged); err != nil {
 				return err
 			}
-			return w.trim(done, max(1, q.limit(w.Size)))
+			return w.trim(trimPoint, max(1, q.limit(w.Size)))
 		})
 	}
 	if err != nil {
-		q.makeRoom(done)
+		q.trimOnly(trimPoint)
 	}
 	err = q.noteFlush(tail, err)
 	if err == nil {
@@ -50,11 +50,11 @@ func (q *Queue) Flush() error {
 	return err
 }
 
-// makeRoom trims without appending, so that a full disk does not keep what
+// trimOnly trims without appending, so that a full disk does not keep what
 // replicas have read from making way.
-func (q *Queue) makeRoom(done change.Position) {
-	if q.file.state.Floor.Before(done) {
-		_ = q.file.update(func(w *writer) error { return w.trim(done, 0) }) // the flush's own error is reported
+func (q *Queue) trimOnly(trimPoint change.Position) {
+	if q.file.state.Floor.Before(trimPoint) {
+		_ = q.file.update(func(w *writer) error { return w.trim(trimPoint, 0) }) // the flush's own error is reported
 	}
 }
 
@@ -84,7 +84,7 @@ func (q *Queue) noteFlush(written []change.Chunk, err error) error {
 		q.tailSize -= c.Size()
 	}
 	q.tail = slices.Clone(q.tail[len(written):])
-	q.durable = saved.Through
+	q.durableLSN = saved.DecodedLSN
 	q.flushErr = nil
 	q.flushed.Fire()
 	return nil

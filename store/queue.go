@@ -26,30 +26,30 @@ const (
 
 // Queue is safe for concurrent use, by one appender and any number of readers.
 type Queue struct {
-	log   *slog.Logger
-	limit func(size int64) int64
-	kick  chan struct{}
+	log      *slog.Logger
+	limit    func(size int64) int64
+	flushNow chan struct{}
 
 	// writing serialises changes to the file, and is taken before mu.
 	writing sync.Mutex
 	file    *file
 
-	mu        sync.Mutex
-	tail      []change.Chunk // not yet in the file
-	tailSize  int
-	head      change.Position // the last commit, or where the queue began
-	floor     change.Position // the earliest position that can be read from
-	through   uint64          // the log up to here holds no commit after head
-	durable   uint64          // through, as the file has it
-	acks      map[string]change.Position
-	sent      map[string]change.Position // the furthest that each replica can have come
-	replicas  []string
-	size      int64
-	attempt   int // counts Abandon calls, whose parts must not be mixed
-	changed   wake.Signal
-	flushed   wake.Signal
-	flushErr  error
-	dropUntil change.Position // set on finding damage
+	mu           sync.Mutex
+	tail         []change.Chunk // not yet in the file
+	tailSize     int
+	head         change.Position // the last commit, or where the queue began
+	floor        change.Position // the earliest position that can be read from
+	decodedLSN   uint64          // the log up to here holds no commit after head
+	durableLSN   uint64          // through, as the file has it
+	acks         map[string]change.Position
+	sent         map[string]change.Position // the furthest that each replica can have come
+	replicas     []string
+	size         int64
+	discards     int // counts DiscardPartial calls, whose parts must not be mixed
+	changed      wake.Signal
+	flushed      wake.Signal
+	flushErr     error
+	damagedUntil change.Position // set on finding damage
 }
 
 // Open opens or creates a queue. Given the queue's size, limit returns the size
@@ -61,8 +61,8 @@ func Open(path string, limit func(size int64) int64, log *slog.Logger) (*Queue, 
 	}
 	s := f.state.clone()
 	q := &Queue{
-		log: log, limit: limit, kick: make(chan struct{}, 1), file: f,
-		head: s.Head, floor: s.Floor, through: s.Through, durable: s.Through, size: s.Size, acks: s.Acks, sent: s.Sent,
+		log: log, limit: limit, flushNow: make(chan struct{}, 1), file: f,
+		head: s.Head, floor: s.Floor, decodedLSN: s.DecodedLSN, durableLSN: s.DecodedLSN, size: s.Size, acks: s.Acks, sent: s.Sent,
 	}
 	for replica := range q.acks {
 		q.replicas = append(q.replicas, replica)
@@ -77,7 +77,7 @@ func (q *Queue) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-wake.Beat(flushEvery):
-		case <-q.kick:
+		case <-q.flushNow:
 		}
 		if q.Flush() != nil {
 			wake.After(ctx, flushEvery) // do not spin on a full disk
@@ -97,7 +97,7 @@ func (q *Queue) Close() error {
 func (q *Queue) Head() (head change.Position, through uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.head, q.through
+	return q.head, q.decodedLSN
 }
 
 // Durable returns the LSN up to which PostgreSQL may forget its log, and a
@@ -105,7 +105,7 @@ func (q *Queue) Head() (head change.Position, through uint64) {
 func (q *Queue) Durable() (uint64, <-chan struct{}) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.durable, q.flushed.Next()
+	return q.durableLSN, q.flushed.Next()
 }
 
 // Append adds the next chunk of the chain. It waits while the disk is behind.
@@ -124,10 +124,10 @@ func (q *Queue) Append(ctx context.Context, c change.Chunk) error {
 	defer q.mu.Unlock()
 	q.tail, q.tailSize = append(q.tail, c), q.tailSize+c.Size()
 	q.head = c.Last
-	q.through = max(q.through, c.Last.LSN)
+	q.decodedLSN = max(q.decodedLSN, c.Last.LSN)
 	q.changed.Fire()
 	if q.tailSize >= flushSize {
-		wake.Nudge(q.kick)
+		wake.Nudge(q.flushNow)
 	}
 	return nil
 }
@@ -136,16 +136,16 @@ func (q *Queue) Append(ctx context.Context, c change.Chunk) error {
 func (q *Queue) Advance(lsn uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.through = max(q.through, lsn)
+	q.decodedLSN = max(q.decodedLSN, lsn)
 }
 
-// Abandon drops the parts of a transaction whose end never came. It must precede
+// DiscardPartial drops the parts of a transaction whose end never came. It must precede
 // each new run of Append calls.
-func (q *Queue) Abandon() error {
+func (q *Queue) DiscardPartial() error {
 	q.writing.Lock()
 	defer q.writing.Unlock()
 	q.mu.Lock()
-	q.attempt++
+	q.discards++
 	head := q.head
 	for len(q.tail) > 0 && q.tail[len(q.tail)-1].After == head {
 		q.tailSize -= q.tail[len(q.tail)-1].Size()
@@ -166,10 +166,10 @@ func (q *Queue) Restart(at change.Position) error {
 	q.writing.Lock()
 	defer q.writing.Unlock()
 	head, _ := q.Head()
-	afresh := head.IsZero() || head.Epoch == at.Epoch
+	dropAll := head.IsZero() || head.Epoch == at.Epoch
 	// Any replica may be beyond the gap. Keeping its place is what lets the
 	// origin check that place, should the database have been restored as well.
-	hold := func(acks, sent map[string]change.Position) {
+	moveReplicas := func(acks, sent map[string]change.Position) {
 		for replica := range acks {
 			acks[replica] = at
 			sent[replica] = at
@@ -177,11 +177,11 @@ func (q *Queue) Restart(at change.Position) error {
 	}
 	err := q.file.update(func(w *writer) error {
 		w.Head = at
-		w.Through = at.LSN
-		if !afresh {
+		w.DecodedLSN = at.LSN
+		if !dropAll {
 			return w.trim(change.Position{}, 0)
 		}
-		hold(w.Acks, w.Sent)
+		moveReplicas(w.Acks, w.Sent)
 		return w.trim(at, 0)
 	})
 	if err != nil {
@@ -189,12 +189,12 @@ func (q *Queue) Restart(at change.Position) error {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if afresh {
-		hold(q.acks, q.sent)
+	if dropAll {
+		moveReplicas(q.acks, q.sent)
 	}
 	q.head = at
-	q.through = at.LSN
-	q.durable = at.LSN
+	q.decodedLSN = at.LSN
+	q.durableLSN = at.LSN
 	q.floor = q.file.state.Floor
 	q.size = q.file.state.Size
 	q.changed.Fire()

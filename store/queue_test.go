@@ -53,7 +53,7 @@ func (f *fixture) open() {
 }
 
 func (f *fixture) resume() {
-	f.must(f.Abandon())
+	f.must(f.DiscardPartial())
 	head, _ := f.Head()
 	f.n = uint64(head.Time)
 	f.builder = change.NewBuilder(head, func(c change.Chunk, records []byte) error { return f.Append(f.Context(), c.With(records)) })
@@ -156,7 +156,7 @@ func TestAnUnfinishedTransactionIsDecodedAgain(t *testing.T) {
 	}
 	f.resume()
 	f.commit(noise(10))
-	if _, _, err := reader.Read(); !errors.Is(err, errAbandoned) {
+	if _, _, err := reader.Read(); !errors.Is(err, errPartialDiscarded) {
 		t.Fatalf("a reader inside the transaction got %v", err)
 	}
 	f.must(f.Flush())

@@ -11,13 +11,13 @@ import (
 // readSize bounds what one Read takes from the file.
 const readSize = 256 << 10
 
-var errAbandoned = errors.New("the origin began decoding a transaction again")
+var errPartialDiscarded = errors.New("the origin began decoding a transaction again")
 
 // Reader follows the chain of chunks.
 type Reader struct {
-	queue   *Queue
-	at      change.Cursor
-	attempt int
+	queue    *Queue
+	at       change.Cursor
+	discards int
 }
 
 // Reader starts after a position that Locate has confirmed. The first chunk may
@@ -25,7 +25,7 @@ type Reader struct {
 func (q *Queue) Reader(at change.Cursor) *Reader {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return &Reader{queue: q, at: at, attempt: q.attempt}
+	return &Reader{queue: q, at: at, discards: q.discards}
 }
 
 // Read returns the next chunks, which may be none, and a channel that is closed
@@ -36,16 +36,16 @@ func (r *Reader) Read() ([]change.Chunk, <-chan struct{}, error) {
 	tail := q.tail
 	head := q.head
 	changed := q.changed.Next()
-	attempt := q.attempt
-	gone := r.at.After.Before(q.dropUntil)
+	discards := q.discards
+	gone := r.at.After.Before(q.damagedUntil)
 	q.mu.Unlock()
 	if gone {
 		return nil, nil, change.ErrGone
 	}
-	if r.at.Part > 0 && attempt != r.attempt {
-		return nil, nil, errAbandoned
+	if r.at.Part > 0 && discards != r.discards {
+		return nil, nil, errPartialDiscarded
 	}
-	r.attempt = attempt
+	r.discards = discards
 
 	var chunks []change.Chunk
 	if i := lastStartingBy(tail, r.at); i >= 0 {
@@ -96,8 +96,8 @@ func (q *Queue) readFile(at change.Cursor) ([]change.Chunk, error) {
 		q.log.Error("the queue is damaged; the replicas that need this part will be copied again", "error", err)
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.dropUntil.Before(damage.until) {
-			q.dropUntil = damage.until
+		if q.damagedUntil.Before(damage.until) {
+			q.damagedUntil = damage.until
 		}
 		return nil, change.ErrGone
 	}
@@ -109,7 +109,7 @@ func (q *Queue) Locate(at change.Position) (change.Position, error) {
 	q.mu.Lock()
 	tail := q.tail
 	head := q.head
-	gone := at.Before(q.dropUntil)
+	gone := at.Before(q.damagedUntil)
 	q.mu.Unlock()
 	if gone {
 		return change.Position{}, change.ErrGone

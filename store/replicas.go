@@ -7,19 +7,19 @@ import (
 	"satchel/internal/model/change"
 )
 
-// done returns the position up to which no replica needs the queue. One that is
+// trimPoint returns the position up to which no replica needs the queue. One that is
 // below the floor has been cut loose, and needs a copy instead.
-func (q *Queue) done() change.Position {
-	done := q.head
+func (q *Queue) trimPoint() change.Position {
+	point := q.head
 	for _, replica := range q.replicas {
-		if ack := q.acks[replica]; ack.Before(done) && !ack.Before(q.floor) {
-			done = ack
+		if ack := q.acks[replica]; ack.Before(point) && !ack.Before(q.floor) {
+			point = ack
 		}
 	}
-	if done.Before(q.dropUntil) {
-		return q.dropUntil
+	if point.Before(q.damagedUntil) {
+		return q.damagedUntil
 	}
-	return done
+	return point
 }
 
 // SetReplicas names the replicas to keep changes for. One that has not been
@@ -53,7 +53,7 @@ func (q *Queue) Release(replica string) { q.Acknowledge(replica, change.Position
 func (q *Queue) Acknowledged() change.Position {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.done()
+	return q.trimPoint()
 }
 
 // Backlog returns the bytes of changes that a replica has not acknowledged.
@@ -61,15 +61,15 @@ func (q *Queue) Backlog(replica string) int64 {
 	q.mu.Lock()
 	ack := q.acks[replica]
 	tail := q.tail
-	loose := q.acks[replica].Before(q.floor)
+	detached := q.acks[replica].Before(q.floor)
 	q.mu.Unlock()
-	if loose {
+	if detached {
 		return 0
 	}
 	backlog := q.file.backlog(ack)
 	for _, c := range tail {
 		if !c.After.Before(ack) {
-			backlog += weight(c)
+			backlog += backlogSize(c)
 		}
 	}
 	return backlog

@@ -43,7 +43,7 @@ func (f *file) update(change func(*writer) error) error {
 		})
 	})
 	if errors.Is(err, disk.ErrBroken) {
-		return unusable(f.path, err)
+		return unusableFault(f.path, err)
 	}
 	if err == nil {
 		f.state = w.state
@@ -57,18 +57,18 @@ func (w *writer) append(chunks []change.Chunk) error {
 		if err := w.chunks.Put(key(c.Start()), value); err != nil {
 			return err
 		}
-		w.Total = w.Total + weight(c)
+		w.Total = w.Total + backlogSize(c)
 		w.Size = w.Size + int64(len(value))
 	}
 	return nil
 }
 
-// trim drops the chunks that end at or before done, and then, if limit is not 0,
+// trim drops the chunks that end at or before trimPoint, and then, if limit is not 0,
 // more until the queue fits it. It drops only whole transactions, and never the
 // one that is still being written.
-func (w *writer) trim(done change.Position, limit int64) error {
+func (w *writer) trim(trimPoint change.Position, limit int64) error {
 	cursor := w.chunks.Cursor()
-	var doomed [][]byte
+	var toDelete [][]byte
 	w.Floor = w.Head
 	for k, v := cursor.First(); k != nil; {
 		start := keyPosition(k)
@@ -82,14 +82,14 @@ func (w *writer) trim(done change.Position, limit int64) error {
 		if k != nil {
 			end = keyPosition(k)
 		}
-		if !start.Before(w.Head) || done.Before(end) && (limit == 0 || w.Size <= limit) {
+		if !start.Before(w.Head) || trimPoint.Before(end) && (limit == 0 || w.Size <= limit) {
 			w.Floor = start
 			break
 		}
-		doomed = append(doomed, keys...)
+		toDelete = append(toDelete, keys...)
 		w.Size = w.Size - size
 	}
-	for _, k := range doomed {
+	for _, k := range toDelete {
 		if err := w.chunks.Delete(k); err != nil {
 			return err
 		}
@@ -110,16 +110,16 @@ func (f *file) dropFrom(at change.Position) error {
 		return err
 	}
 	return f.update(func(w *writer) error {
-		var doomed [][]byte
+		var toDelete [][]byte
 		cursor := w.chunks.Cursor()
 		for k, v := cursor.Seek(start); k != nil; k, v = cursor.Next() {
-			doomed = append(doomed, k)
-			if len(doomed) == 1 && len(v) >= 8 {
+			toDelete = append(toDelete, k)
+			if len(toDelete) == 1 && len(v) >= 8 {
 				w.Total = int64(binary.BigEndian.Uint64(v))
 			}
 			w.Size -= int64(len(v))
 		}
-		for _, k := range doomed {
+		for _, k := range toDelete {
 			if err := w.chunks.Delete(k); err != nil {
 				return err
 			}
@@ -129,7 +129,7 @@ func (f *file) dropFrom(at change.Position) error {
 }
 
 // A bbolt file never shrinks, so one that is mostly empty is replaced by a copy.
-// Capture waits meanwhile, so that is done only while there is little to copy.
+// Capture waits meanwhile, so that is trimPoint only while there is little to copy.
 const minShrink, maxCopied = 4 << 20, 64 << 20
 
 func (f *file) shrink() error {

@@ -55,45 +55,45 @@ func (b *Builder) add(r Record) error {
 	if len(b.records)-b.txnStart < ChunkSize {
 		return nil
 	}
-	if err := b.isolate(); err != nil {
+	if err := b.emitCommitted(); err != nil {
 		return err
 	}
-	b.absorb()
+	b.updateHeader()
 	b.chunk.Open = true
-	return b.seal(len(b.records))
+	return b.emitChunk(len(b.records))
 }
 
 // Commit closes the transaction, whose commit record ends at lsn.
 func (b *Builder) Commit(lsn uint64) error {
 	alone := b.txnSchema || b.chunk.Part > 0
 	if alone {
-		if err := b.isolate(); err != nil {
+		if err := b.emitCommitted(); err != nil {
 			return err
 		}
 	}
-	b.absorb()
+	b.updateHeader()
 	b.records = AppendCommit(b.records, b.txn, lsn)
 	b.chunk.Last = Position{Epoch: b.chunk.After.Epoch, LSN: lsn, Time: b.txn.Time}
 	b.txnStart = len(b.records)
 	if alone || len(b.records) >= ChunkSize {
-		return b.seal(len(b.records))
+		return b.emitChunk(len(b.records))
 	}
 	return nil
 }
 
 // Flush emits the transactions that have committed.
-func (b *Builder) Flush() error { return b.isolate() }
+func (b *Builder) Flush() error { return b.emitCommitted() }
 
-// isolate emits what precedes the open transaction.
-func (b *Builder) isolate() error {
+// emitCommitted emits what precedes the open transaction.
+func (b *Builder) emitCommitted() error {
 	if b.txnStart == 0 {
 		return nil
 	}
-	return b.seal(b.txnStart)
+	return b.emitChunk(b.txnStart)
 }
 
-// absorb moves what is known of the open transaction into the chunk's header.
-func (b *Builder) absorb() {
+// updateHeader moves what is known of the open transaction into the chunk's header.
+func (b *Builder) updateHeader() {
 	for _, oid := range b.txnTables {
 		if !slices.Contains(b.chunk.Tables, oid) {
 			b.chunk.Tables = append(b.chunk.Tables, oid)
@@ -106,9 +106,9 @@ func (b *Builder) absorb() {
 	b.table = [2]uint32{}
 }
 
-func (b *Builder) seal(n int) error {
+func (b *Builder) emitChunk(n int) error {
 	err := b.emit(b.chunk, b.records[:n])
-	if rest := b.records[n:]; cap(b.records) > maxPacked {
+	if rest := b.records[n:]; cap(b.records) > maxCompressed {
 		b.records = slices.Clone(rest) // let go of a huge row's space
 	} else {
 		b.records = append(b.records[:0], rest...)

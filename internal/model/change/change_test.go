@@ -101,7 +101,7 @@ func TestChunksCarryEveryTransactionWhole(t *testing.T) {
 }
 
 func TestAHugeRowPassesUnpacked(t *testing.T) {
-	want := insert(make([]byte, maxPacked)).Append(nil)
+	want := insert(make([]byte, maxCompressed)).Append(nil)
 	c, err := ParseChunk(Chunk{}.With(want).Append(nil))
 	if err != nil {
 		t.Fatal(err)

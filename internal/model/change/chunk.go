@@ -16,7 +16,7 @@ const (
 	ChunkSize = 512 << 10
 	// Records outside these bounds are kept as they are: few would not shrink, and
 	// the upper bound, which only a huge row passes, limits what unpacking allocates.
-	minPacked, maxPacked = 512, 8 << 20
+	minCompressed, maxCompressed = 512, 8 << 20
 )
 
 // Chunk holds either whole transactions, or one part of one large transaction.
@@ -35,19 +35,19 @@ type Chunk struct {
 	// Tables lists the tables that have rows here.
 	Tables []uint32
 
-	size    int // of the records
-	packed  bool
-	payload []byte
+	size       int // of the records
+	compressed bool
+	payload    []byte
 }
 
 var (
-	packer = sync.OnceValue(func() *zstd.Encoder {
+	compressor = sync.OnceValue(func() *zstd.Encoder {
 		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(true),
 			zstd.WithEncoderConcurrency(2), zstd.WithWindowSize(1<<20)) // fails only for bad options
 		return encoder
 	})
-	unpacker = sync.OnceValue(func() *zstd.Decoder {
-		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxPacked), zstd.WithDecodeAllCapLimit(true)) // likewise
+	decompressor = sync.OnceValue(func() *zstd.Decoder {
+		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxCompressed), zstd.WithDecodeAllCapLimit(true)) // likewise
 		return decoder
 	})
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -56,9 +56,9 @@ var (
 // With returns the chunk with a compressed copy of records as its contents.
 func (c Chunk) With(records []byte) Chunk {
 	c.size = len(records)
-	c.packed = c.size >= minPacked && c.size <= maxPacked
-	if c.packed {
-		c.payload = packer().EncodeAll(records, make([]byte, 0, c.size/4))
+	c.compressed = c.size >= minCompressed && c.size <= maxCompressed
+	if c.compressed {
+		c.payload = compressor().EncodeAll(records, make([]byte, 0, c.size/4))
 	} else {
 		c.payload = slices.Clone(records)
 	}
@@ -67,10 +67,10 @@ func (c Chunk) With(records []byte) Chunk {
 
 // Records returns the chunk's records, which the caller must not change.
 func (c Chunk) Records() ([]byte, error) {
-	if !c.packed {
+	if !c.compressed {
 		return c.payload, nil
 	}
-	records, err := unpacker().DecodeAll(c.payload, make([]byte, 0, c.size))
+	records, err := decompressor().DecodeAll(c.payload, make([]byte, 0, c.size))
 	if err != nil || len(records) != c.size {
 		return nil, ErrMalformed
 	}
@@ -89,14 +89,14 @@ func (c Chunk) Idle() bool { return c.Whole() && !c.Schema && len(c.Tables) == 0
 const (
 	flagOpen = 1 << iota
 	flagSchema
-	flagPacked
+	flagCompressed
 )
 
 // Append encodes the chunk onto b, with a checksum over all of it.
 func (c Chunk) Append(b []byte) []byte {
 	start := len(b)
 	var flags uint64
-	for bit, set := range []bool{c.Open, c.Schema, c.packed} {
+	for bit, set := range []bool{c.Open, c.Schema, c.compressed} {
 		if set {
 			flags |= 1 << bit
 		}
@@ -127,7 +127,7 @@ func ParseChunk(b []byte) (Chunk, error) {
 	}
 	d := decoder{rest: b[:end]}
 	flags := d.uint()
-	c := Chunk{Open: flags&flagOpen != 0, Schema: flags&flagSchema != 0, packed: flags&flagPacked != 0, Part: uint32(d.uint())}
+	c := Chunk{Open: flags&flagOpen != 0, Schema: flags&flagSchema != 0, compressed: flags&flagCompressed != 0, Part: uint32(d.uint())}
 	c.After = Position{Epoch: d.uint(), LSN: d.uint(), Time: int64(d.uint())}
 	c.Last = Position{Epoch: c.After.Epoch, LSN: c.After.LSN + d.uint()}
 	elapsed := d.uint()
@@ -139,7 +139,7 @@ func ParseChunk(b []byte) (Chunk, error) {
 	}
 	c.size = int(size)
 	c.payload = d.rest
-	if d.err != nil || c.Last.Before(c.After) || c.packed && size > maxPacked || !c.packed && size != uint64(len(c.payload)) {
+	if d.err != nil || c.Last.Before(c.After) || c.compressed && size > maxCompressed || !c.compressed && size != uint64(len(c.payload)) {
 		return Chunk{}, ErrMalformed
 	}
 	return c, nil

@@ -19,7 +19,7 @@ func FuzzChunk(f *testing.F) {
 			return
 		}
 		records, err := c.Records()
-		if len(c.Tables) > len(input) || cap(records) > max(maxPacked, 2*len(input)+64) {
+		if len(c.Tables) > len(input) || cap(records) > max(maxCompressed, 2*len(input)+64) {
 			t.Fatalf("%d bytes became %d tables and %d bytes", len(input), len(c.Tables), cap(records))
 		} else if err == nil {
 			readAll(t, records)

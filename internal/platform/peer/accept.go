@@ -13,15 +13,15 @@ import (
 	"time"
 )
 
-// maxStrangers bounds the connections that have not yet proved the secret.
-const maxStrangers = 256
+// maxHandshakes bounds the connections that have not yet proved the secret.
+const maxHandshakes = 256
 
 func (p *Port) accept(config *tls.Config) {
 	for p.ctx.Err() == nil {
 		raw, err := p.socket.Accept()
 		if err == nil {
-			p.lobby.enter(raw)
-			p.tasks.Go(func() { p.admit(raw, config) })
+			p.handshakes.add(raw)
+			p.tasks.Go(func() { p.authenticate(raw, config) })
 			continue
 		}
 		select {
@@ -34,13 +34,13 @@ func (p *Port) accept(config *tls.Config) {
 	}
 }
 
-// admit authenticates a connection and hands it to its protocol's listener.
-func (p *Port) admit(raw net.Conn, config *tls.Config) {
+// authenticate authenticates a connection and hands it to its protocol's listener.
+func (p *Port) authenticate(raw net.Conn, config *tls.Config) {
 	ctx, cancel := context.WithTimeout(p.ctx, handshakeTimeout)
 	defer cancel()
 	secured := tls.Server(raw, config)
 	err := handshake(ctx, secured)
-	p.lobby.leave(raw)
+	p.handshakes.remove(raw)
 	if err != nil {
 		p.logRefusal(raw.RemoteAddr(), err)
 		_ = raw.Close()
@@ -50,15 +50,15 @@ func (p *Port) admit(raw net.Conn, config *tls.Config) {
 	p.mu.Lock()
 	l := p.listeners[protocol]
 	p.mu.Unlock()
-	c := p.adopt(secured)
-	if l == nil || p.passConnection(ctx, protocol, c.run) != nil || !l.offer(ctx, c) {
+	c := p.track(secured)
+	if l == nil || p.checkConnection(ctx, protocol, c.run) != nil || !l.offer(ctx, c) {
 		_ = c.Close()
 	}
 }
 
 func (p *Port) logRefusal(from net.Addr, err error) {
-	for _, mundane := range []error{io.EOF, net.ErrClosed, context.Canceled, syscall.ECONNRESET, syscall.EPIPE} {
-		if errors.Is(err, mundane) {
+	for _, harmless := range []error{io.EOF, net.ErrClosed, context.Canceled, syscall.ECONNRESET, syscall.EPIPE} {
+		if errors.Is(err, harmless) {
 			return // a port probe, or a peer that gave up
 		}
 	}
@@ -71,24 +71,24 @@ func (p *Port) logRefusal(from net.Addr, err error) {
 	}
 }
 
-// lobby holds the connections in their handshake. When it is full the oldest
+// handshakeSet holds the connections in their handshake. When it is full the oldest
 // goes, so that idle strangers cannot keep peers out.
-type lobby struct {
+type handshakeSet struct {
 	mu      sync.Mutex
 	waiting []net.Conn
 }
 
-func (l *lobby) enter(c net.Conn) {
+func (l *handshakeSet) add(c net.Conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.waiting) == maxStrangers {
+	if len(l.waiting) == maxHandshakes {
 		_ = l.waiting[0].Close()
 		l.waiting = slices.Delete(l.waiting, 0, 1)
 	}
 	l.waiting = append(l.waiting, c)
 }
 
-func (l *lobby) leave(c net.Conn) {
+func (l *handshakeSet) remove(c net.Conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if i := slices.Index(l.waiting, c); i >= 0 {

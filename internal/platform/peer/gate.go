@@ -23,7 +23,7 @@ type guard struct {
 // connections, in both directions, need the gate to pass this run, and those that
 // come in need it to pass the caller's too. Gossip and exempt paths need neither.
 func (p *Port) Guard(run string, gate Gate) error {
-	certificate, err := reissue(p.guard.Load().certificate, run)
+	certificate, err := certificateFor(p.guard.Load().certificate, run)
 	if err != nil {
 		return err
 	}
@@ -46,20 +46,20 @@ func (p *Port) Drop(run string) {
 	}
 }
 
-// presentGuard makes both ends of a handshake show the current guard's certificate.
-func (p *Port) presentGuard() {
-	p.guard.Store(&guard{certificate: p.trust.Certificates[0], gate: func(context.Context, string) error { return nil }})
-	p.trust.Certificates = nil
-	p.trust.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+// installGuard makes both ends of a handshake show the current guard's certificate.
+func (p *Port) installGuard() {
+	p.guard.Store(&guard{certificate: p.tlsConfig.Certificates[0], gate: func(context.Context, string) error { return nil }})
+	p.tlsConfig.Certificates = nil
+	p.tlsConfig.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		return &p.guard.Load().certificate, nil
 	}
-	p.trust.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	p.tlsConfig.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		return &p.guard.Load().certificate, nil
 	}
 }
 
-// pass asks the gate about this run and, if it has a name, about the caller's.
-func (p *Port) pass(ctx context.Context, caller string) error {
+// checkGate asks the gate about this run and, if it has a name, about the caller's.
+func (p *Port) checkGate(ctx context.Context, caller string) error {
 	g := p.guard.Load()
 	if err := g.gate(ctx, g.run); err != nil || caller == "" {
 		return err
@@ -67,19 +67,19 @@ func (p *Port) pass(ctx context.Context, caller string) error {
 	return g.gate(ctx, caller)
 }
 
-func (p *Port) passRequest(ctx context.Context, path, caller string) error {
+func (p *Port) checkRequest(ctx context.Context, path, caller string) error {
 	if _, exempt := p.exempt.Load(path); exempt {
 		return nil
 	}
-	return p.pass(ctx, caller)
+	return p.checkGate(ctx, caller)
 }
 
-// passConnection leaves HTTP to be judged request by request.
-func (p *Port) passConnection(ctx context.Context, protocol Protocol, caller string) error {
+// checkConnection leaves HTTP to be judged request by request.
+func (p *Port) checkConnection(ctx context.Context, protocol Protocol, caller string) error {
 	if protocol != Raft {
 		return nil
 	}
-	return p.pass(ctx, caller)
+	return p.checkGate(ctx, caller)
 }
 
 type callerKey struct{}

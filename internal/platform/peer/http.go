@@ -40,7 +40,7 @@ func (p *Port) startHTTP() {
 		DisableCompression: true,
 		IdleConnTimeout:    2 * time.Minute,
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			return p.Dial(ctx, web, address)
+			return p.Dial(ctx, http2, address)
 		},
 	}
 	p.mux = http.NewServeMux()
@@ -53,12 +53,12 @@ func (p *Port) startHTTP() {
 		ConnContext:       withCaller,
 		ErrorLog:          slog.NewLogLogger(p.log.Handler(), slog.LevelWarn),
 	}
-	conns := p.Listener(web)
+	conns := p.Listener(http2)
 	p.tasks.Go(func() { _ = p.server.Serve(conns) }) // fails only at Close
 }
 
 func (p *Port) route(w http.ResponseWriter, r *http.Request) {
-	if !p.enter() {
+	if !p.addHandler() {
 		http.Error(w, "the node is stopping", http.StatusServiceUnavailable)
 		return
 	}
@@ -67,15 +67,15 @@ func (p *Port) route(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the node does not serve "+r.URL.Path+"; it is still starting, or runs another version", http.StatusNotFound)
 		return
 	}
-	if err := p.passRequest(r.Context(), r.URL.Path, callerOf(r.Context())); err != nil {
+	if err := p.checkRequest(r.Context(), r.URL.Path, callerOf(r.Context())); err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
 	p.mux.ServeHTTP(w, r)
 }
 
-// enter counts a handler in, unless Close is already waiting.
-func (p *Port) enter() bool {
+// addHandler counts a handler in, unless Close is already waiting.
+func (p *Port) addHandler() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() != nil {
@@ -129,7 +129,7 @@ func (a *answer) Close() error {
 }
 
 func (p *Port) post(ctx context.Context, address, path string, body io.Reader) (io.ReadCloser, error) {
-	if err := p.passRequest(ctx, path, ""); err != nil {
+	if err := p.checkRequest(ctx, path, ""); err != nil {
 		return nil, err
 	}
 	origin := url.URL{Scheme: "http", Host: address}

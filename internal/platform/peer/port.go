@@ -22,17 +22,17 @@ const handshakeTimeout = 10 * time.Second
 
 // Port accepts and makes the connections of one node.
 type Port struct {
-	log      *slog.Logger
-	socket   net.Listener
-	addr     netip.AddrPort
-	trust    *tls.Config
-	dialer   net.Dialer
-	mux      *http.ServeMux
-	server   *http.Server
-	client   *http.Transport
-	lobby    lobby
-	refusals throttle
-	guard    atomic.Pointer[guard]
+	log        *slog.Logger
+	socket     net.Listener
+	addr       netip.AddrPort
+	tlsConfig  *tls.Config
+	dialer     net.Dialer
+	mux        *http.ServeMux
+	server     *http.Server
+	client     *http.Transport
+	handshakes handshakeSet
+	refusals   throttle
+	guard      atomic.Pointer[guard]
 	// exempt has the paths that need not pass the gate.
 	exempt sync.Map
 
@@ -47,7 +47,7 @@ type Port struct {
 
 // Listen opens the port and serves it until Close.
 func Listen(listen string, secret []byte, log *slog.Logger) (*Port, error) {
-	config, err := trust(secret)
+	config, err := newTLSConfig(secret)
 	if err != nil {
 		return nil, err
 	}
@@ -59,17 +59,17 @@ func Listen(listen string, secret []byte, log *slog.Logger) (*Port, error) {
 		log:       log,
 		socket:    socket,
 		addr:      AddrPort(socket.Addr()),
-		trust:     config,
+		tlsConfig: config,
 		listeners: map[Protocol]*listener{},
 		conns:     map[*conn]bool{},
 	}
-	p.presentGuard()
+	p.installGuard()
 	if ip := p.addr.Addr(); !ip.IsUnspecified() {
 		p.dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, 0))
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.startHTTP()
-	serving := serverTrust(config)
+	serving := serverTLSConfig(config)
 	p.tasks.Go(func() { p.accept(serving) })
 	return p, nil
 }
@@ -122,19 +122,19 @@ func (p *Port) Dial(ctx context.Context, protocol Protocol, address string) (net
 	if p.ctx.Err() != nil {
 		return nil, net.ErrClosed
 	}
-	if err := p.passConnection(ctx, protocol, ""); err != nil {
+	if err := p.checkConnection(ctx, protocol, ""); err != nil {
 		return nil, err
 	}
 	raw, err := p.dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	secured := tls.Client(raw, speaking(p.trust, protocol))
+	secured := tls.Client(raw, withProtocols(p.tlsConfig, protocol))
 	if err := handshake(ctx, secured); err != nil {
 		_ = raw.Close()
 		return nil, fmt.Errorf("handshake with %s: %w", address, err)
 	}
-	return p.adopt(secured), nil
+	return p.track(secured), nil
 }
 
 func handshake(ctx context.Context, secured *tls.Conn) error {
@@ -157,7 +157,7 @@ type conn struct {
 	release func()
 }
 
-func (p *Port) adopt(secured *tls.Conn) *conn {
+func (p *Port) track(secured *tls.Conn) *conn {
 	raw := secured.NetConn()
 	c := &conn{Conn: secured, raw: raw, run: secured.ConnectionState().PeerCertificates[0].Subject.CommonName}
 	unbind := context.AfterFunc(p.ctx, func() { _ = raw.Close() })

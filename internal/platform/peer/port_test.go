@@ -104,13 +104,13 @@ func TestAnotherSecret(t *testing.T) {
 
 func TestServerChecksItsClients(t *testing.T) {
 	server, _ := open(t, secret)
-	wrongKey, err := trust([]byte("another secret"))
+	wrongKey, err := newTLSConfig([]byte("another secret"))
 	must(t, err)
 	wrongKey.VerifyConnection = nil
 	noKey := wrongKey.Clone()
 	noKey.Certificates = nil
 	for _, config := range []*tls.Config{wrongKey, noKey} {
-		c, err := tls.Dial("tcp", server.Self(), speaking(config, web))
+		c, err := tls.Dial("tcp", server.Self(), withProtocols(config, http2))
 		must(t, err) // in TLS 1.3 the client is done before the server judges it
 		if n, err := c.Read(make([]byte, 1)); n > 0 || !strings.Contains(err.Error(), "certificate") {
 			t.Errorf("read %d bytes, %v", n, err)
@@ -131,8 +131,8 @@ func TestAnotherVersion(t *testing.T) {
 func TestClocksDoNotMatter(t *testing.T) {
 	client, server := pair(t)
 	for _, year := range []int{1970, 2500} {
-		client.trust.Time = func() time.Time { return time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC) }
-		_, err := client.Dial(testdb.Context(t), web, server.Self())
+		client.tlsConfig.Time = func() time.Time { return time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC) }
+		_, err := client.Dial(testdb.Context(t), http2, server.Self())
 		must(t, err)
 	}
 }
@@ -147,15 +147,15 @@ func TestPortInUse(t *testing.T) {
 
 func TestIdleConnectionsKeepNoPeerOut(t *testing.T) {
 	client, server := pair(t)
-	for range maxStrangers + 20 {
+	for range maxHandshakes + 20 {
 		c, err := net.Dial("tcp", server.Self())
 		must(t, err)
 		defer c.Close()
 	}
 	must(t, echo(t, client, server.Self()))
-	server.lobby.mu.Lock()
-	defer server.lobby.mu.Unlock()
-	if n := len(server.lobby.waiting); n > maxStrangers {
+	server.handshakes.mu.Lock()
+	defer server.handshakes.mu.Unlock()
+	if n := len(server.handshakes.waiting); n > maxHandshakes {
 		t.Fatalf("%d connections wait", n)
 	}
 }

@@ -21,7 +21,7 @@ type Protocol string
 const (
 	Gossip Protocol = "satchel-gossip/1"
 	Raft   Protocol = "satchel-raft/1"
-	web    Protocol = "satchel-h2/1"
+	http2  Protocol = "satchel-h2/1"
 )
 
 // The reasons for which a peer that answers is refused.
@@ -38,16 +38,16 @@ func DeriveKey(secret []byte, purpose string) ([]byte, error) {
 	return hkdf.Key(sha256.New, secret, nil, "satchel "+purpose, 32)
 }
 
-// trust returns the TLS settings for both ends. Every node derives the same key
+// newTLSConfig returns the TLS settings for both ends. Every node derives the same key
 // pair from the secret and accepts that key alone. The certificate only carries
 // the key and the run's name, so neither host names nor clocks matter.
-func trust(secret []byte) (*tls.Config, error) {
+func newTLSConfig(secret []byte) (*tls.Config, error) {
 	seed, err := DeriveKey(secret, "tls")
 	if err != nil {
 		return nil, err
 	}
 	private := ed25519.NewKeyFromSeed(seed)
-	certificate, err := reissue(tls.Certificate{PrivateKey: private}, "")
+	certificate, err := certificateFor(tls.Certificate{PrivateKey: private}, "")
 	if err != nil {
 		return nil, err
 	}
@@ -68,8 +68,8 @@ func trust(secret []byte) (*tls.Config, error) {
 	}, nil
 }
 
-// reissue returns a certificate for the same key that names a run.
-func reissue(old tls.Certificate, run string) (tls.Certificate, error) {
+// certificateFor returns a certificate for the same key that names a run.
+func certificateFor(old tls.Certificate, run string) (tls.Certificate, error) {
 	private := old.PrivateKey.(ed25519.PrivateKey)
 	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: run}}
 	encoded, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
@@ -79,7 +79,7 @@ func reissue(old tls.Certificate, run string) (tls.Certificate, error) {
 	return tls.Certificate{Certificate: [][]byte{encoded}, PrivateKey: private}, nil
 }
 
-func speaking(base *tls.Config, protocols ...Protocol) *tls.Config {
+func withProtocols(base *tls.Config, protocols ...Protocol) *tls.Config {
 	config := base.Clone()
 	for _, protocol := range protocols {
 		config.NextProtos = append(config.NextProtos, string(protocol))
@@ -87,10 +87,10 @@ func speaking(base *tls.Config, protocols ...Protocol) *tls.Config {
 	return config
 }
 
-// serverTrust lets a handshake with no protocol in common finish, so that both
+// serverTLSConfig lets a handshake with no protocol in common finish, so that both
 // ends can tell another version from another secret.
-func serverTrust(base *tls.Config) *tls.Config {
-	config := speaking(base, Gossip, Raft, web)
+func serverTLSConfig(base *tls.Config) *tls.Config {
+	config := withProtocols(base, Gossip, Raft, http2)
 	known := func(name string) bool { return slices.Contains(config.NextProtos, name) }
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if slices.ContainsFunc(hello.SupportedProtos, known) {

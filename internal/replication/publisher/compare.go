@@ -16,7 +16,7 @@ import (
 
 // compare answers questions about one snapshot for as long as the replica asks.
 // It holds no lock while it waits for the next.
-func (r *route) compare(ctx context.Context, l link, _ wire.Route) error {
+func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) error {
 	if _, fault := r.health(); fault != nil {
 		return fault
 	}
@@ -25,7 +25,7 @@ func (r *route) compare(ctx context.Context, l link, _ wire.Route) error {
 		return err
 	}
 	defer pg.Close(s.conn)
-	tables, err := r.flowing(ctx, s.conn)
+	tables, err := r.listTables(ctx, s.conn)
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (r *route) compare(ctx context.Context, l link, _ wire.Route) error {
 			return err
 		}
 		if !slices.Contains(allowed, question.OID) {
-			return disagreement(r.Route)
+			return mapMismatch(r.Route)
 		}
 		var answer digest.Answer
 		if answer, err = s.answer(ctx, question); err == nil {
@@ -53,12 +53,12 @@ func (r *route) compare(ctx context.Context, l link, _ wire.Route) error {
 }
 
 func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.Answer, err error) {
-	found, err := entries(ctx, s.conn, []uint32{q.OID})
+	found, err := readDescriptions(ctx, s.conn, []uint32{q.OID})
 	if err != nil {
 		return answer, err
 	}
 	table := &found[0].Table
-	if err := s.hold(ctx, table); err != nil {
+	if err := s.lockTable(ctx, table); err != nil {
 		return answer, err
 	}
 	source := digest.SourceOf(table)
@@ -78,5 +78,5 @@ func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.A
 		return answer, err
 	}
 	answer.Generated = source.Generated
-	return answer, s.release(ctx, table)
+	return answer, s.unlockTable(ctx, table)
 }

@@ -48,11 +48,11 @@ func (j *copyJob) finished() bool {
 }
 
 // copy starts or finds the requested copy, and waits a second for it.
-func (r *route) copy(ctx context.Context, request wire.CopyRequest) (wire.CopyState, error) {
+func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire.CopyState, error) {
 	if _, fault := r.health(); fault != nil {
 		return wire.CopyState{}, fault
 	}
-	job := r.job(request)
+	job := r.findOrStartCopy(request)
 	if job == nil {
 		return wire.CopyState{}, errReloaded
 	}
@@ -74,20 +74,20 @@ func (r *route) copy(ctx context.Context, request wire.CopyRequest) (wire.CopySt
 	return wire.CopyState{}, job.err
 }
 
-func (r *route) job(request wire.CopyRequest) *copyJob {
+func (r *subscription) findOrStartCopy(request wire.CopyRequest) *copyJob {
 	head, _ := r.Queue.Head()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last := r.copies[r.Replica]
-	if last != nil && last.RequestID == request.ID && last.Rules.Equal(r.ours) &&
+	if last != nil && last.RequestID == request.ID && last.Rules.Equal(r.originRules) &&
 		(!last.finished() || last.err != nil || last.Manifest.At.Epoch == head.Epoch) {
 		return last
 	}
-	if r.valid.Err() != nil {
+	if r.lifetime.Err() != nil {
 		return nil
 	}
-	ctx, cancel := context.WithCancel(r.valid)
-	job := &copyJob{copyHeader: copyHeader{RequestID: request.ID, Rules: r.ours}, cancel: cancel, done: make(chan struct{})}
+	ctx, cancel := context.WithCancel(r.lifetime)
+	job := &copyJob{copyHeader: copyHeader{RequestID: request.ID, Rules: r.originRules}, cancel: cancel, done: make(chan struct{})}
 	job.progress.Store(&status.Progress{Step: "waiting for its turn at " + r.Name})
 	r.copies[r.Replica] = job
 	r.jobs.Go(func() {
@@ -105,11 +105,11 @@ func (r *route) job(request wire.CopyRequest) *copyJob {
 	return job
 }
 
-func (r *route) sendSpool(ctx context.Context, l link, request wire.SpoolRequest) error {
+func (r *subscription) sendSpool(ctx context.Context, l duplex, request wire.SpoolRequest) error {
 	r.mu.Lock()
 	job := r.copies[r.Replica]
 	r.mu.Unlock()
-	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !job.Rules.Equal(r.ours) {
+	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !job.Rules.Equal(r.originRules) {
 		return errors.New("the copy was replaced")
 	}
 	file, err := os.Open(r.spool(r.Replica).Rows())
@@ -146,8 +146,8 @@ func (o *Origin) removeSpool(replica string) {
 	}
 }
 
-// sweepSpools takes up the finished copies on disk, and removes the rest. It expects mu.
-func (o *Origin) sweepSpools(replicas []string) {
+// reconcileSpools takes up the finished copies on disk, and removes the rest. It expects mu.
+func (o *Origin) reconcileSpools(replicas []string) {
 	for _, files := range spool.List(o.SpoolDir) {
 		replica := files.Name
 		job := o.copies[replica]

@@ -38,12 +38,12 @@ func (f *filter) apply(c change.Chunk) (change.Chunk, error) {
 	if err != nil {
 		return kept, err
 	}
-	records, err = f.sift(records, &kept)
+	records, err = f.filterRecords(records, &kept)
 	return kept.With(records), err
 }
 
-// sift returns the records to keep, and notes in the header what they hold.
-func (f *filter) sift(records []byte, header *change.Chunk) ([]byte, error) {
+// filterRecords returns the records to keep, and notes in the header what they hold.
+func (f *filter) filterRecords(records []byte, header *change.Chunk) ([]byte, error) {
 	out := make([]byte, 0, len(records))
 	var txnStart int
 	var old, useful, wanted bool
@@ -107,11 +107,11 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 		return nil, nil
 	}
 	delete(f.tables, oid)
-	return json.Marshal(ending(entry))
+	return json.Marshal(tombstone(entry))
 }
 
-// ending tells only where a table went: the rest is no longer the replica's business.
-func ending(e catalog.Entry) catalog.Entry {
+// tombstone tells only where a table went: the rest is no longer the replica's business.
+func tombstone(e catalog.Entry) catalog.Entry {
 	if e.Fate == "" {
 		e.Fate = catalog.Left
 	}

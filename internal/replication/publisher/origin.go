@@ -40,14 +40,14 @@ type Origin struct {
 	// started is closed once the first attempt to capture has an outcome.
 	started chan struct{}
 
-	mu      sync.Mutex
-	rules   placement.Map
-	current context.Context // ends when the rules change
-	outdate context.CancelFunc
-	fault   error // why changes are not being captured
-	pending error // why some tables are not yet published
-	faulted wake.Signal
-	copies  map[string]*copyJob // by replica
+	mu          sync.Mutex
+	rules       placement.Map
+	rulesCtx    context.Context // ends when the rules change
+	cancelRules context.CancelFunc
+	fault       error // why changes are not being captured
+	pending     error // why some tables are not yet published
+	faulted     wake.Signal
+	copies      map[string]*copyJob // by replica
 }
 
 var (
@@ -58,7 +58,7 @@ var (
 // Add starts answering for a database, at first with refusals: see SetRules and SetFault.
 func (s *Service) Add(options Options) *Origin {
 	o := &Origin{Options: options, service: s, started: make(chan struct{}), fault: errStarting, copies: map[string]*copyJob{}}
-	o.current, o.outdate = context.WithCancel(context.Background())
+	o.rulesCtx, o.cancelRules = context.WithCancel(context.Background())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.origins[o.Name] = o
@@ -69,7 +69,7 @@ func (s *Service) Add(options Options) *Origin {
 func (o *Origin) Close() {
 	o.SetFault(errReloaded)
 	o.mu.Lock()
-	o.outdate()
+	o.cancelRules()
 	o.mu.Unlock()
 	o.jobs.Wait()
 }
@@ -80,11 +80,11 @@ func (o *Origin) SetRules(m placement.Map) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.rules == nil || !m.Equal(o.rules) {
-		o.outdate()
+		o.cancelRules()
 		o.rules = append(placement.Map{}, m...)
-		o.current, o.outdate = context.WithCancel(context.Background())
+		o.rulesCtx, o.cancelRules = context.WithCancel(context.Background())
 	}
-	o.sweepSpools(m.Replicas(o.Name))
+	o.reconcileSpools(m.Replicas(o.Name))
 }
 
 // SetFault says why changes are not being captured, or nil once they are.
@@ -116,15 +116,15 @@ func (o *Origin) health() (changed <-chan struct{}, fault error) {
 	return o.faulted.Next(), o.fault
 }
 
-// route is the origin as one replica may see it, under one version of the rules.
-type route struct {
+// subscription is the origin as one replica may see it, under one version of the rules.
+type subscription struct {
 	*Origin
 	wire.Route
-	ours  placement.Map
-	valid context.Context
+	originRules placement.Map
+	lifetime    context.Context
 }
 
-func (o *Origin) route(request wire.Route) (*route, error) {
+func (o *Origin) subscriptionFor(request wire.Route) (*subscription, error) {
 	// Refused now, the replica would sit out its back-off although the origin is all but ready.
 	select {
 	case <-o.started:
@@ -136,16 +136,16 @@ func (o *Origin) route(request wire.Route) (*route, error) {
 		return nil, o.fault
 	}
 	if !slices.Contains(o.rules.Replicas(o.Name), request.Replica) {
-		return nil, disagreement(request)
+		return nil, mapMismatch(request)
 	}
-	return &route{Origin: o, Route: request, ours: o.rules, valid: o.current}, nil
+	return &subscription{Origin: o, Route: request, originRules: o.rules, lifetime: o.rulesCtx}, nil
 }
 
-// begin counts a job that Close must wait for, unless the rules have changed.
-func (r *route) begin() bool {
+// addJob counts a job that Close must wait for, unless the rules have changed.
+func (r *subscription) addJob() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.valid.Err() != nil {
+	if r.lifetime.Err() != nil {
 		return false
 	}
 	r.jobs.Add(1)
@@ -154,8 +154,8 @@ func (r *route) begin() bool {
 
 // serve runs f until the request or the rules end. Then it calls interrupt, for
 // the reads and writes that a context cannot stop.
-func (r *route) serve(ctx context.Context, interrupt func(), f func(context.Context) error) error {
-	if !r.begin() {
+func (r *subscription) serve(ctx context.Context, interrupt func(), f func(context.Context) error) error {
+	if !r.addJob() {
 		return errReloaded
 	}
 	defer r.jobs.Done()
@@ -167,19 +167,19 @@ func (r *route) serve(ctx context.Context, interrupt func(), f func(context.Cont
 	})
 	defer func() { <-interrupted }()
 	defer cancel()
-	defer context.AfterFunc(r.valid, cancel)()
-	if err := f(ctx); r.valid.Err() == nil {
+	defer context.AfterFunc(r.lifetime, cancel)()
+	if err := f(ctx); r.lifetime.Err() == nil {
 		return err
 	}
 	return errReloaded
 }
 
-func (r *route) flows(t placement.Table) bool {
-	return r.ours.Flows(r.Name, r.Replica, t) && r.Rules.Flows(r.Name, r.Replica, t)
+func (r *subscription) flows(t placement.Table) bool {
+	return r.originRules.Flows(r.Name, r.Replica, t) && r.Rules.Flows(r.Name, r.Replica, t)
 }
 
-// flowing lists the tables that flow, as db sees them.
-func (r *route) flowing(ctx context.Context, db pg.Querier) ([]wire.Holding, error) {
+// listTables lists the tables that flow, as db sees them.
+func (r *subscription) listTables(ctx context.Context, db pg.Querier) ([]wire.Holding, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT rel::oid, (entry ->> 'version')::bigint, entry #> '{table,path}', (entry #> '{table,shy}')::boolean
 		FROM satchel_private.published WHERE entry ? 'table' ORDER BY rel`)
@@ -198,15 +198,15 @@ func oids(tables []wire.Holding) []uint32 {
 	return list
 }
 
-func entries(ctx context.Context, db pg.Querier, tables []uint32) ([]catalog.Entry, error) {
+func readDescriptions(ctx context.Context, db pg.Querier, tables []uint32) ([]catalog.Entry, error) {
 	rows, _ := db.Query(ctx, `SELECT entry FROM satchel_private.published WHERE rel::oid = ANY ($1) ORDER BY rel`, tables)
 	return pgx.CollectRows(rows, pgx.RowTo[catalog.Entry])
 }
 
-// admit checks a replica's position against the origin's history, and returns the
+// checkPosition checks a replica's position against the origin's history, and returns the
 // queue's own record of it. A position that this database never reached proves
 // that it was restored, together with its queue.
-func (r *route) admit(ctx context.Context, at change.Position) (change.Position, error) {
+func (r *subscription) checkPosition(ctx context.Context, at change.Position) (change.Position, error) {
 	if at.IsZero() {
 		return at, change.ErrGone
 	}
@@ -233,11 +233,11 @@ func (r *route) admit(ctx context.Context, at change.Position) (change.Position,
 		}
 	}
 	r.Log.Warn("a replica has commits that this database has not, so it must have been restored", "replica", r.Replica)
-	r.Capture.Outdate(at.Epoch)
+	r.Capture.InvalidateEpoch(at.Epoch)
 	return at, capture.ErrRewound
 }
 
-func (r *route) barrier(ctx context.Context, from change.Position) (wire.Barrier, error) {
+func (r *subscription) barrier(ctx context.Context, from change.Position) (wire.Barrier, error) {
 	r.mu.Lock()
 	err := errors.Join(r.fault, r.pending)
 	r.mu.Unlock()
@@ -245,16 +245,16 @@ func (r *route) barrier(ctx context.Context, from change.Position) (wire.Barrier
 		return wire.Barrier{}, err
 	}
 	// A replica that is on a history which a restore has undone would seem to be past any barrier.
-	if _, err := r.admit(ctx, from); err != nil && !errors.Is(err, change.ErrGone) {
+	if _, err := r.checkPosition(ctx, from); err != nil && !errors.Is(err, change.ErrGone) {
 		return wire.Barrier{}, err
 	}
 	if err := r.Capture.Audit(ctx); err != nil {
 		return wire.Barrier{}, err
 	}
-	if why, _ := r.unfed(); why != nil {
+	if why, _ := r.uncaptured(); why != nil {
 		return wire.Barrier{}, why
 	}
-	tables, err := r.flowing(ctx, r.DB)
+	tables, err := r.listTables(ctx, r.DB)
 	if err != nil {
 		return wire.Barrier{}, err
 	}

@@ -20,14 +20,14 @@ import (
 
 // writeRows locks every table first, so that no change can spoil a long copy
 // halfway. It reads the small ones first and lets go of each in turn.
-func (r *route) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err error) {
+func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err error) {
 	var tables []*wire.Copied
 	sizes := map[uint32]int64{}
 	total := int64(0)
 	for i := range job.Manifest.Tables {
 		if t := &job.Manifest.Tables[i]; !t.Kept && !t.Table.Partitioned() {
 			var size int64
-			if size, t.Binary, err = s.survey(ctx, &t.Table); err != nil {
+			if size, t.Binary, err = s.inspectTable(ctx, &t.Table); err != nil {
 				return err
 			}
 			tables = append(tables, t)
@@ -37,7 +37,7 @@ func (r *route) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err e
 	}
 	slices.SortStableFunc(tables, func(a, b *wire.Copied) int { return cmp.Compare(sizes[a.Table.OID], sizes[b.Table.OID]) })
 	for _, t := range slices.Backward(tables) {
-		if err := s.hold(ctx, &t.Table); err != nil {
+		if err := s.lockTable(ctx, &t.Table); err != nil {
 			return err
 		}
 	}
@@ -63,7 +63,7 @@ func (r *route) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err e
 				return err
 			}
 		}
-		if err := s.release(ctx, &t.Table); err != nil {
+		if err := s.unlockTable(ctx, &t.Table); err != nil {
 			return err
 		}
 	}
@@ -72,17 +72,17 @@ func (r *route) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err e
 
 // rowsWriter compresses COPY's output, which comes a row at a time.
 type rowsWriter struct {
-	file   *os.File
-	packer *zstd.Encoder
-	buffer *bufio.Writer
-	rows   int64
-	report func(rows int64)
+	file       *os.File
+	compressor *zstd.Encoder
+	buffer     *bufio.Writer
+	rows       int64
+	report     func(rows int64)
 }
 
 func newRowsWriter(file *os.File, report func(int64)) (*rowsWriter, error) {
-	packer, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithAllLitEntropyCompression(true),
+	compressor, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithAllLitEntropyCompression(true),
 		zstd.WithWindowSize(1<<20), zstd.WithEncoderConcurrency(2))
-	return &rowsWriter{file: file, packer: packer, buffer: bufio.NewWriterSize(packer, 64<<10), report: report}, err
+	return &rowsWriter{file: file, compressor: compressor, buffer: bufio.NewWriterSize(compressor, 64<<10), report: report}, err
 }
 
 func (w *rowsWriter) Write(row []byte) (int, error) {
@@ -95,11 +95,11 @@ func (w *rowsWriter) Write(row []byte) (int, error) {
 
 // table appends one table, unless it is empty, and returns the file's new size.
 func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *wire.Copied) (int64, error) {
-	w.packer.Reset(w.file)
-	w.buffer.Reset(w.packer) // an empty table may have left a header
+	w.compressor.Reset(w.file)
+	w.buffer.Reset(w.compressor) // an empty table may have left a header
 	tag, err := s.conn.PgConn().CopyTo(ctx, w, "COPY "+pg.Columns(t.Table.SQL(), catalog.Names(t.Table.Stored()))+" TO STDOUT ("+t.Format()+")")
 	if err == nil && tag.RowsAffected() > 0 {
-		err = errors.Join(w.buffer.Flush(), w.packer.Close())
+		err = errors.Join(w.buffer.Flush(), w.compressor.Close())
 	}
 	if err != nil {
 		return 0, err

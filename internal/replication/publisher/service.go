@@ -23,7 +23,7 @@ const snapshotsAtOnce = 2
 
 // Service answers replicas on behalf of a node's origins.
 type Service struct {
-	snapshots chan struct{}
+	snapshotPermits chan struct{}
 
 	mu      sync.Mutex
 	origins map[string]*Origin
@@ -31,16 +31,16 @@ type Service struct {
 
 // NewService returns a Service without origins.
 func NewService() *Service {
-	return &Service{snapshots: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
+	return &Service{snapshotPermits: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
 }
 
 // Serve starts answering on the port. A database that was not added by then is said to be no origin.
 func (s *Service) Serve(port *peer.Port) {
-	port.Handle(wire.StreamPath, converse(s, func(m wire.Subscription) wire.Route { return m.Route }, (*route).stream))
-	port.Handle(wire.SpoolPath, converse(s, func(m wire.SpoolRequest) wire.Route { return m.Route }, (*route).sendSpool))
-	port.Handle(wire.ComparePath, converse(s, func(m wire.Route) wire.Route { return m }, (*route).compare))
+	port.Handle(wire.StreamPath, duplexHandler(s, func(m wire.Subscription) wire.Route { return m.Route }, (*subscription).stream))
+	port.Handle(wire.SpoolPath, duplexHandler(s, func(m wire.SpoolRequest) wire.Route { return m.Route }, (*subscription).sendSpool))
+	port.Handle(wire.ComparePath, duplexHandler(s, func(m wire.Route) wire.Route { return m }, (*subscription).compare))
 	peer.Serve(port, wire.CopyPath, func(ctx context.Context, request wire.CopyRequest) (state wire.CopyState, _ error) {
-		r, err := s.route(request.Route)
+		r, err := s.subscriptionFor(request.Route)
 		if err == nil {
 			state, err = r.copy(ctx, request)
 		}
@@ -48,7 +48,7 @@ func (s *Service) Serve(port *peer.Port) {
 		return state, nil
 	})
 	peer.Serve(port, wire.BarrierPath, func(ctx context.Context, request wire.Subscription) (barrier wire.Barrier, _ error) {
-		r, err := s.route(request.Route)
+		r, err := s.subscriptionFor(request.Route)
 		if err == nil {
 			barrier, err = r.barrier(ctx, request.At)
 		}
@@ -57,17 +57,17 @@ func (s *Service) Serve(port *peer.Port) {
 	})
 }
 
-func (s *Service) route(request wire.Route) (*route, error) {
+func (s *Service) subscriptionFor(request wire.Route) (*subscription, error) {
 	s.mu.Lock()
 	origin := s.origins[request.Origin]
 	s.mu.Unlock()
 	if origin == nil {
-		return nil, disagreement(request)
+		return nil, mapMismatch(request)
 	}
-	return origin.route(request)
+	return origin.subscriptionFor(request)
 }
 
-func disagreement(r wire.Route) error {
+func mapMismatch(r wire.Route) error {
 	return &wire.Refusal{
 		State:  status.Blocked,
 		Cause:  fmt.Sprintf("the map beside %q sends no tables to %q", r.Origin, r.Replica),
@@ -95,38 +95,38 @@ func refusal(origin string, err error) *wire.Refusal {
 	return r
 }
 
-// link is one full-duplex request.
-type link struct {
+// duplex is one full-duplex request.
+type duplex struct {
 	in    *bufio.Reader
 	out   io.Writer
 	flush func() error
 }
 
-func reply[T any](l link, kind wire.Kind, message T) error {
+func reply[T any](l duplex, kind wire.Kind, message T) error {
 	if err := wire.Send(l.out, kind, message); err != nil {
 		return err
 	}
 	return l.flush()
 }
 
-// converse serves a conversation that opens with a message of type T. It ends
+// duplexHandler serves a conversation that opens with a message of type T. It ends
 // when the origin's rules change, so nothing is ever sent under old ones.
-func converse[T any](s *Service, routeOf func(T) wire.Route, talk func(*route, context.Context, link, T) error) http.Handler {
+func duplexHandler[T any](s *Service, routeOf func(T) wire.Route, handle func(*subscription, context.Context, duplex, T) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		l := link{in: bufio.NewReaderSize(request.Body, 512), out: w, flush: http.NewResponseController(w).Flush}
+		l := duplex{in: bufio.NewReaderSize(request.Body, 512), out: w, flush: http.NewResponseController(w).Flush}
 		opening, err := wire.Receive[T](l.in)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
-		r, err := s.route(routeOf(opening))
+		r, err := s.subscriptionFor(routeOf(opening))
 		if err == nil {
 			// A replica that has stopped reading must not keep the origin from ending.
 			interrupt := func() {
 				_ = request.Body.Close()
 				_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Second))
 			}
-			err = r.serve(request.Context(), interrupt, func(ctx context.Context) error { return talk(r, ctx, l, opening) })
+			err = r.serve(request.Context(), interrupt, func(ctx context.Context) error { return handle(r, ctx, l, opening) })
 		}
 		if err != nil {
 			_ = reply(l, wire.NoticeFrame, wire.Notice{Refusal: refusal(routeOf(opening).Origin, err)}) // the link itself may be the fault

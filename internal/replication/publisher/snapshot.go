@@ -18,18 +18,18 @@ import (
 
 // snapshot is the origin as it was at one position.
 type snapshot struct {
-	conn *pgx.Conn
-	at   change.Position
-	name string     // by which another connection can share it
-	now  pg.Querier // sees the present
+	conn    *pgx.Conn
+	at      change.Position
+	name    string     // by which another connection can share it
+	current pg.Querier // sees the present
 }
 
-func (r *route) snapshot(ctx context.Context) (*snapshot, error) {
+func (r *subscription) snapshot(ctx context.Context) (*snapshot, error) {
 	conn, at, err := r.Capture.Snapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &snapshot{conn: conn, at: at, now: r.DB}
+	s := &snapshot{conn: conn, at: at, current: r.DB}
 	if err := conn.QueryRow(ctx, `SELECT pg_export_snapshot()`).Scan(&s.name); err != nil {
 		pg.Close(conn)
 		return nil, err
@@ -72,9 +72,9 @@ func (s *snapshot) sums(ctx context.Context, t *catalog.Table) (sums []uint64, _
 	return sums, err
 }
 
-// survey estimates a table's rows, and says whether they can travel in binary. Those
+// inspectTable estimates a table's rows, and says whether they can travel in binary. Those
 // would be misread without an error if a type had changed behind the event triggers' back.
-func (s *snapshot) survey(ctx context.Context, t *catalog.Table) (rows int64, binary bool, err error) {
+func (s *snapshot) inspectTable(ctx context.Context, t *catalog.Table) (rows int64, binary bool, err error) {
 	var types []uint32
 	err = s.conn.QueryRow(ctx, `
 		SELECT greatest(reltuples, 0)::bigint, ARRAY(
@@ -83,17 +83,17 @@ func (s *snapshot) survey(ctx context.Context, t *catalog.Table) (rows int64, bi
 	return rows, slices.EqualFunc(t.Stored(), types, func(c catalog.Column, actual uint32) bool { return c.Portable() && c.TypeOID == actual }), err
 }
 
-// hold locks a table until the matching release, unless it has changed since the snapshot.
-func (s *snapshot) hold(ctx context.Context, t *catalog.Table) error {
+// lockTable locks a table until the matching release, unless it has changed since the snapshot.
+func (s *snapshot) lockTable(ctx context.Context, t *catalog.Table) error {
 	// The time-out is below PostgreSQL's for deadlocks, so a migration is never the one to lose.
 	return pg.LockForSnapshot(ctx, s.conn, t.SQL(), t.OID, 500*time.Millisecond)
 }
 
-// release ends the latest hold, after the table has been read. No lock keeps an
+// unlockTable ends the latest hold, after the table has been read. No lock keeps an
 // enum's labels from changing meanwhile, so they are checked now.
-func (s *snapshot) release(ctx context.Context, t *catalog.Table) error {
+func (s *snapshot) unlockTable(ctx context.Context, t *catalog.Table) error {
 	if len(t.Types) > 0 {
-		now, err := entries(ctx, s.now, []uint32{t.OID})
+		now, err := readDescriptions(ctx, s.current, []uint32{t.OID})
 		if err != nil {
 			return err
 		}
@@ -104,11 +104,11 @@ func (s *snapshot) release(ctx context.Context, t *catalog.Table) error {
 	return pg.UnlockForSnapshot(ctx, s.conn)
 }
 
-// take waits for one of the node's turns at reading a snapshot.
-func (s *Service) take(ctx context.Context) (giveBack func(), err error) {
+// acquireSnapshotPermit waits for one of the node's turns at reading a snapshot.
+func (s *Service) acquireSnapshotPermit(ctx context.Context) (release func(), err error) {
 	select {
-	case s.snapshots <- struct{}{}:
-		return func() { <-s.snapshots }, nil
+	case s.snapshotPermits <- struct{}{}:
+		return func() { <-s.snapshotPermits }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

@@ -18,24 +18,24 @@ const idleEvery, idleDelay = 25 * time.Millisecond, time.Millisecond
 
 // sender streams to one replica. It never waits for an Ack.
 type sender struct {
-	*route
-	link
+	*subscription
+	duplex
 	filter filter
 	// clockZero is a moment, on this node's clock, at or after the zero of the replica's.
 	clockZero atomic.Pointer[time.Time]
-	// related is set once the replica's rows are known to be of this history.
-	related atomic.Bool
+	// sameHistory is set once the replica's rows are known to be of this history.
+	sameHistory atomic.Bool
 
-	idle     *change.Chunk // progress that is not sent yet
-	idleSent time.Time
-	beat     change.Position
-	buf      []byte
-	// told is what the replica last heard about tables that are not being captured.
-	told *wire.Refusal
+	idle          *change.Chunk // progress that is not sent yet
+	idleSent      time.Time
+	lastHeartbeat change.Position
+	buf           []byte
+	// lastUncaptured is what the replica last heard about tables that are not being captured.
+	lastUncaptured *wire.Refusal
 }
 
-func (r *route) stream(ctx context.Context, l link, sub wire.Subscription) error {
-	s := &sender{route: r, link: l, filter: filter{flows: r.flows, tables: map[uint32]bool{}}}
+func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscription) error {
+	s := &sender{subscription: r, duplex: l, filter: filter{flows: r.flows, tables: map[uint32]bool{}}}
 	s.clockZero.Store(new(time.Now()))
 	err := s.run(ctx, sub)
 	if errors.Is(err, change.ErrGone) {
@@ -50,7 +50,7 @@ func (r *route) stream(ctx context.Context, l link, sub wire.Subscription) error
 
 func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	var err error
-	if s.filter.start, err = s.admit(ctx, sub.At); err != nil {
+	if s.filter.start, err = s.checkPosition(ctx, sub.At); err != nil {
 		return err
 	}
 	if sub.Stored == sub.At { // with a copy that it may yet give up, the replica needs its own position kept
@@ -58,7 +58,7 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	}
 	reader := s.Queue.Reader(change.Cursor{After: s.filter.start, Part: sub.Part})
 	s.filter.start = sub.At // which no commit separates from the queue's record of it
-	s.related.Store(sub.Stored == sub.At || sub.Stored.Epoch != sub.At.Epoch || s.Queue.WasSent(s.Replica, sub.Stored))
+	s.sameHistory.Store(sub.Stored == sub.At || sub.Stored.Epoch != sub.At.Epoch || s.Queue.WasSent(s.Replica, sub.Stored))
 	s.noteSent(sub.At)
 	var revoked []uint32
 	for _, t := range sub.Tables {
@@ -68,7 +68,7 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 		}
 	}
 	if len(revoked) > 0 {
-		return reply(s.link, wire.NoticeFrame, wire.Notice{Revoked: revoked})
+		return reply(s.duplex, wire.NoticeFrame, wire.Notice{Revoked: revoked})
 	}
 	// While the database is down, the replica drains the queue and then asks again.
 	faulted, fault := s.health()
@@ -81,19 +81,19 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 			return err
 		}
 	}
-	opening.Unfed, _ = s.unfed()
-	s.told = opening.Unfed
-	if err := reply(s.link, wire.NoticeFrame, opening); err != nil {
+	opening.Unfed, _ = s.uncaptured()
+	s.lastUncaptured = opening.Unfed
+	if err := reply(s.duplex, wire.NoticeFrame, opening); err != nil {
 		return err
 	}
-	s.jobs.Go(func() { s.hear(sub.At) })
-	return s.pump(ctx, reader, faulted, fault)
+	s.jobs.Go(func() { s.readAcks(sub.At) })
+	return s.sendLoop(ctx, reader, faulted, fault)
 }
 
 // lacksTable reports whether a table flows that the replica has not got. One that
 // was described after the replica's position will come by in the stream.
 func (s *sender) lacksTable(ctx context.Context, at change.Position) (bool, error) {
-	tables, err := s.flowing(ctx, s.DB)
+	tables, err := s.listTables(ctx, s.DB)
 	head, _ := s.Queue.Head()
 	lacks := func(t wire.Holding) bool { return !s.filter.tables[t.OID] && t.Version <= at.LSN }
 	return at.Epoch == head.Epoch && slices.ContainsFunc(tables, lacks), err
@@ -101,13 +101,13 @@ func (s *sender) lacksTable(ctx context.Context, at change.Position) (bool, erro
 
 // noteSent does nothing for a replica whose position is in doubt, as that would dispel the doubt.
 func (s *sender) noteSent(at change.Position) {
-	if s.related.Load() {
+	if s.sameHistory.Load() {
 		s.Queue.NoteSent(s.Replica, at)
 	}
 }
 
-// hear takes Acks until the request ends.
-func (s *sender) hear(start change.Position) {
+// readAcks takes Acks until the request ends.
+func (s *sender) readAcks(start change.Position) {
 	for {
 		ack, err := wire.Receive[wire.Ack](s.in)
 		if err != nil {
@@ -116,14 +116,14 @@ func (s *sender) hear(start change.Position) {
 		s.clockZero.Store(new(time.Now().Add(-ack.Clock)))
 		if !ack.Durable.Before(start) {
 			s.Queue.Acknowledge(s.Replica, ack.Durable)
-			s.related.Store(true)
+			s.sameHistory.Store(true)
 			s.noteSent(ack.Durable)
 			s.dropSpoolBefore(s.Replica, ack.Durable)
 		}
 	}
 }
 
-func (s *sender) pump(ctx context.Context, reader *store.Reader, faulted <-chan struct{}, fault error) error {
+func (s *sender) sendLoop(ctx context.Context, reader *store.Reader, faulted <-chan struct{}, fault error) error {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	for due := false; ctx.Err() == nil; {
@@ -160,7 +160,7 @@ func (s *sender) pump(ctx context.Context, reader *store.Reader, faulted <-chan 
 }
 
 func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) error {
-	vouched, err := s.tellUnfed(beat)
+	coversAll, err := s.sendUncaptured(beat)
 	if err != nil {
 		return err
 	}
@@ -181,7 +181,7 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 		s.addIdle()
 		s.add(c)
 	}
-	fresh := vouched && beat.At != s.beat && beat.At.Epoch == s.filter.start.Epoch
+	fresh := coversAll && beat.At != s.lastHeartbeat && beat.At.Epoch == s.filter.start.Epoch
 	if due || fresh {
 		s.addIdle()
 	}
@@ -198,19 +198,19 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 	if !fresh {
 		return s.flush()
 	}
-	s.beat = beat.At
+	s.lastHeartbeat = beat.At
 	zero := *s.clockZero.Load()
-	return reply(s.link, wire.BeatFrame, wire.Beat{At: beat.At, AsOf: beat.Asked.Sub(zero), Sent: time.Since(zero)})
+	return reply(s.duplex, wire.BeatFrame, wire.Beat{At: beat.At, AsOf: beat.Asked.Sub(zero), Sent: time.Since(zero)})
 }
 
-// tellUnfed sends news of tables that are not being captured, ahead of the chunks that have
+// sendUncaptured sends news of tables that are not being captured, ahead of the chunks that have
 // been read. It reports whether a heartbeat vouches for all of the replica's tables.
-func (s *sender) tellUnfed(beat change.Heartbeat) (vouched bool, err error) {
-	why, since := s.unfed()
-	news := why != nil && (s.told == nil || *s.told != *why)
-	s.told = why
+func (s *sender) sendUncaptured(beat change.Heartbeat) (coversAll bool, err error) {
+	why, since := s.uncaptured()
+	news := why != nil && (s.lastUncaptured == nil || *s.lastUncaptured != *why)
+	s.lastUncaptured = why
 	if news {
-		err = reply(s.link, wire.NoticeFrame, wire.Notice{Unfed: why})
+		err = reply(s.duplex, wire.NoticeFrame, wire.Notice{Unfed: why})
 	}
 	return why == nil && !beat.Asked.Before(since), err
 }

@@ -22,27 +22,27 @@ import (
 const (
 	// The server is asked for a sign of life at every status, and given up after silence.
 	statusEvery = 5 * time.Second
-	silence     = 90 * time.Second
+	readTimeout = 90 * time.Second
 	bufferSize  = 256 << 10
 )
 
-// source is a replication connection. It is read without the driver, whose cost
+// walStream is a replication connection. It is read without the driver, whose cost
 // per message is as much as all the rest of capture.
-type source struct {
-	conn   net.Conn // the socket, or TLS over it
-	socket *socket
-	in     *bufio.Reader
-	asked  chan struct{} // the server wants a status now
+type walStream struct {
+	conn            net.Conn // the socket, or TLS over it
+	socket          *socket
+	in              *bufio.Reader
+	statusRequested chan struct{} // the server wants a status now
 }
 
-// openSource starts at the slot's own position, even if the queue is further,
+// openWALStream starts at the slot's own position, even if the queue is further,
 // so that the decoder can check that the queue's last commit is still there.
-func openSource(ctx context.Context, url string, s start) (*source, error) {
+func openWALStream(ctx context.Context, url string, s startPoint) (*walStream, error) {
 	config, err := pg.Config(url, "capture", pg.Settings{"replication": "database", "wal_sender_timeout": "60s"})
 	if err != nil {
 		return nil, err
 	}
-	src := &source{asked: make(chan struct{}, 1)}
+	src := &walStream{statusRequested: make(chan struct{}, 1)}
 	config.ConnConfig.DialFunc = dialSocket(config.ConnConfig.DialFunc, &src.socket)
 	conn, err := pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
 	if err != nil {
@@ -70,7 +70,7 @@ func openSource(ctx context.Context, url string, s start) (*source, error) {
 }
 
 // send writes the messages at once.
-func (s *source) send(messages ...pgproto3.FrontendMessage) (err error) {
+func (s *walStream) send(messages ...pgproto3.FrontendMessage) (err error) {
 	var encoded []byte
 	for _, message := range messages {
 		if encoded, err = message.Encode(encoded); err != nil {
@@ -81,9 +81,9 @@ func (s *source) send(messages ...pgproto3.FrontendMessage) (err error) {
 	return err
 }
 
-// confirm tells the server what the queue has on disk, up to the limit. It goes on while the
+// sendStatuses tells the server what the queue has on disk, up to the limit. It goes on while the
 // reader is held up, as the server would hang up otherwise, and at its end stops the reader.
-func (s *source) confirm(ctx context.Context, queue Queue, limit *confirmLimit) error {
+func (s *walStream) sendStatuses(ctx context.Context, queue Queue, limit *confirmLimit) error {
 	defer s.socket.interrupt()
 	ticker := time.NewTicker(statusEvery)
 	defer ticker.Stop()
@@ -94,10 +94,10 @@ func (s *source) confirm(ctx context.Context, queue Queue, limit *confirmLimit) 
 		case <-ctx.Done():
 			return nil
 		case <-raised:
-		case <-s.asked:
+		case <-s.statusRequested:
 			// A server that is shutting down asks again at once, until all is confirmed.
 			wake.After(ctx, 20*time.Millisecond)
-			limit.noteAsked()
+			limit.noteStatusRequest()
 		case <-ticker.C:
 			wantReply = true
 		}
@@ -129,19 +129,19 @@ func standbyStatus(written, flushed uint64, wantReply bool) *pgproto3.CopyData {
 const postgresEpoch = 946684800 * 1e6
 
 // read hands the stream to the decoder until it fails.
-func (s *source) read(d *decoder) error {
+func (s *walStream) read(d *decoder) error {
 	var large []byte
 	s.socket.beforeWait = d.flush
 	for {
 		if s.in.Buffered() < 5 {
-			if err := d.keepUp(); err != nil {
+			if err := d.flushIfOverdue(); err != nil {
 				return err
 			}
 		}
-		s.socket.burst = d.behind()
+		s.socket.burst = d.inBurst()
 		header, err := s.in.Peek(5)
 		if err != nil {
-			return lost(err)
+			return connectionLost(err)
 		}
 		kind := header[0]
 		size := 1 + int(binary.BigEndian.Uint32(header[1:]))
@@ -157,7 +157,7 @@ func (s *source) read(d *decoder) error {
 			message = large
 		}
 		if err != nil || size < 5 {
-			return lost(err)
+			return connectionLost(err)
 		}
 		if err := s.handle(d, kind, message[5:]); err != nil {
 			return err
@@ -165,11 +165,11 @@ func (s *source) read(d *decoder) error {
 	}
 }
 
-func lost(err error) error {
+func connectionLost(err error) error {
 	return fmt.Errorf("the replication connection ended: %w", errors.Join(pgconn.ErrConnClosed, err))
 }
 
-func (s *source) handle(d *decoder, kind byte, body []byte) error {
+func (s *walStream) handle(d *decoder, kind byte, body []byte) error {
 	const xLogHeader = 25
 	switch {
 	case kind == 'd' && len(body) > xLogHeader && body[0] == pglogrepl.XLogDataByteID:
@@ -180,9 +180,9 @@ func (s *source) handle(d *decoder, kind byte, body []byte) error {
 			return err
 		}
 		if keepalive.ReplyRequested {
-			wake.Nudge(s.asked)
+			wake.Nudge(s.statusRequested)
 		}
-		return d.caughtUp(uint64(keepalive.ServerWALEnd))
+		return d.keepalive(uint64(keepalive.ServerWALEnd))
 	case kind == 'E':
 		var response pgproto3.ErrorResponse
 		if err := response.Decode(body); err != nil {
@@ -190,7 +190,7 @@ func (s *source) handle(d *decoder, kind byte, body []byte) error {
 		}
 		return pgconn.ErrorResponseToPgError(&response)
 	case kind == 'c', kind == 'C':
-		return lost(errors.New("the server is shutting down"))
+		return connectionLost(errors.New("the server is shutting down"))
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ import (
 )
 
 // makeCopy writes the copy to disk, so that a slow link holds no snapshot or lock.
-func (r *route) makeCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
+func (r *subscription) makeCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
 	for {
 		err := r.tryCopy(ctx, job, request)
 		if !errors.Is(err, pg.ErrTableChanged) {
@@ -33,13 +33,13 @@ func (r *route) makeCopy(ctx context.Context, job *copyJob, request wire.CopyReq
 	}
 }
 
-func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
-	giveBack, err := r.service.take(ctx)
+func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
+	release, err := r.service.acquireSnapshotPermit(ctx)
 	if err != nil {
 		return err
 	}
-	defer giveBack()
-	from, err := r.admit(ctx, request.At)
+	defer release()
+	from, err := r.checkPosition(ctx, request.At)
 	head, _ := r.Queue.Head()
 	continues := err == nil && from.Epoch == head.Epoch
 	if err != nil && !errors.Is(err, change.ErrGone) {
@@ -69,7 +69,7 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 		return err
 	}
 	defer pg.Close(s.conn)
-	if job.Manifest, err = r.plan(ctx, s, request, continues && from.Epoch == s.at.Epoch); err != nil {
+	if job.Manifest, err = r.buildManifest(ctx, s, request, continues && from.Epoch == s.at.Epoch); err != nil {
 		return err
 	}
 	job.Manifest.Unrelated = !continues && request.At.Epoch == s.at.Epoch && !r.Queue.WasSent(r.Replica, request.At)
@@ -82,17 +82,17 @@ func (r *route) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequ
 	return spool.WriteHeader(r.spool(r.Replica), job.copyHeader)
 }
 
-// plan decides which tables to copy. One that was altered in any way since the
+// buildManifest decides which tables to copy. One that was altered in any way since the
 // replica's position is copied too, so that the replica can pass over every
 // description on its way to the snapshot.
-func (r *route) plan(ctx context.Context, s *snapshot, request wire.CopyRequest, continues bool) (wire.Manifest, error) {
+func (r *subscription) buildManifest(ctx context.Context, s *snapshot, request wire.CopyRequest, continues bool) (wire.Manifest, error) {
 	m := wire.Manifest{ID: rand.Text(), At: s.at}
-	tables, err := r.flowing(ctx, s.conn)
+	tables, err := r.listTables(ctx, s.conn)
 	if err != nil {
 		return m, err
 	}
-	flowing := oids(tables)
-	described, err := entries(ctx, s.conn, flowing)
+	published := oids(tables)
+	described, err := readDescriptions(ctx, s.conn, published)
 	if err != nil {
 		return m, err
 	}
@@ -100,7 +100,7 @@ func (r *route) plan(ctx context.Context, s *snapshot, request wire.CopyRequest,
 	var ended []uint32
 	for _, t := range request.Tables {
 		versions[t.OID] = t.Version
-		if !slices.Contains(flowing, t.OID) {
+		if !slices.Contains(published, t.OID) {
 			ended = append(ended, t.OID)
 		}
 	}
@@ -123,20 +123,20 @@ func (r *route) plan(ctx context.Context, s *snapshot, request wire.CopyRequest,
 		SELECT entry FROM satchel_private.unpublished WHERE rel = ANY ($1) AND NOT EXISTS (SELECT FROM pg_class WHERE oid = rel)`, ended)
 	m.Ended, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (catalog.Entry, error) {
 		e, err := pgx.RowTo[catalog.Entry](row)
-		return ending(e), err
+		return tombstone(e), err
 	})
 	return m, err
 }
 
 // recopyDefaults has a default partition copied along with any sibling that changed
 // or went. Its rows in the stream may be ones that the replica's sibling still claims.
-func recopyDefaults(tables []wire.Copied, held []wire.Holding) {
+func recopyDefaults(tables []wire.Copied, replicaTables []wire.Holding) {
 	kept := map[uint32]bool{}
 	changedRoots := map[string]bool{}
 	for _, t := range tables {
 		kept[t.Table.OID] = t.Kept
 	}
-	for _, h := range held {
+	for _, h := range replicaTables {
 		if path := h.Path; !kept[h.OID] && len(path) > 1 {
 			changedRoots[path[len(path)-1]] = true
 		}

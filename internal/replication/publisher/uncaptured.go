@@ -10,10 +10,10 @@ import (
 	"satchel/internal/replication/schema"
 )
 
-// unfed says why some tables that should flow to the replica are not being captured, and
+// uncaptured says why some tables that should flow to the replica are not being captured, and
 // is nil if all are. A heartbeat from before since may have missed other tables.
-func (r *route) unfed() (why *wire.Refusal, since time.Time) {
-	audit := r.Capture.Unfed()
+func (r *subscription) uncaptured() (why *wire.Refusal, since time.Time) {
+	audit := r.Capture.Uncaptured()
 	first := slices.IndexFunc(audit.Tables, func(f schema.Finding) bool { return r.flows(f.Table) })
 	if first < 0 {
 		return nil, audit.Since
