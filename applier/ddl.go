@@ -90,7 +90,7 @@ func (b *batch) superseded(entries []catalog.Entry) bool {
 	}
 }
 
-func (b *batch) beginReshape(ctx context.Context, entries []catalog.Entry, copying bool) (*ddlsync.Change, error) {
+func (b *batch) beginReshape(ctx context.Context, entries []catalog.Entry, copying bool) (*ddlsync.Migration, error) {
 	if err := b.write(ctx); err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (b *batch) beginReshape(ctx context.Context, entries []catalog.Entry, copyi
 	b.tablesChanged.Store(true)
 	b.noteDrops(entries)
 	return ddlsync.Begin(ctx, ddlsync.Request{
-		Conn: conn, Origin: b.origin, Epoch: b.cursor.at.Epoch, Held: b.held, Entries: entries, Copying: copying, Accepts: b.accepts,
+		Conn: conn, Origin: b.origin, Epoch: b.cursor.at.Epoch, Tables: b.held, Entries: entries, Copying: copying, Accepts: b.accepts,
 	})
 }
 

@@ -48,7 +48,7 @@ func (s *shape) findGenerated(origin string) error {
 		if !s.Shared && !catalog.Holds(*ours, theirs) {
 			return s.mismatch(origin, theirs.Name, fmt.Sprintf("is %s there and %s here", theirs.Type, ours.Type), "ALTER COLUMN "+name+" TYPE "+theirs.Type)
 		}
-		g := generated{Generated: ddlsync.Generated{Origin: origin, Held: s.held, Here: &s.Table, Theirs: theirs, Ours: *ours}, place: notCompared}
+		g := generated{Generated: ddlsync.Generated{Origin: origin, Replica: s.held, Here: &s.Table, Theirs: theirs, Ours: *ours}, place: notCompared}
 		if s.indexed || s.canEvaluate(g) {
 			g.place = slices.IndexFunc(sent, func(c catalog.Column) bool { return c.Num == theirs.Num })
 		}

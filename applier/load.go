@@ -85,7 +85,7 @@ type loading struct {
 	observer *observer
 }
 
-func (b *batch) loadTables(ctx context.Context, c *tableCopy, reshaping *ddlsync.Change) error {
+func (b *batch) loadTables(ctx context.Context, c *tableCopy, reshaping *ddlsync.Migration) error {
 	var loads []*loading
 	all := catalog.ReplicaTables{}
 	for _, t := range c.Tables {

@@ -118,7 +118,7 @@ func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *marker) (audited
 // gap says why the log lacks changes of a table that replicas take for current. It is nil if it lacks none.
 func (a *auditor) gap() *status.Fault {
 	for _, table := range a.uncaptured.Tables {
-		if table.SeemsFed() {
+		if table.LooksCurrentAtReplicas() {
 			return table.Fault
 		}
 	}

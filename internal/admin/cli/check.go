@@ -54,7 +54,7 @@ func (k *checker) run(ctx context.Context) error {
 		k.problem(err.Error())
 	}
 	k.machine(ctx)
-	verdicts := preflight.Survey(ctx, k.file)
+	verdicts := preflight.CheckAll(ctx, k.file)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

@@ -37,7 +37,7 @@ func planCommand() *cli.Command {
 		Action: func(c *cli.Context) (err error) {
 			var usage *plan.Usage
 			if len(from) > 0 {
-				usage, err = surveyUsage(c, from)
+				usage, err = inspectUsage(c, from)
 			} else {
 				usage, err = readUsage(c, apps)
 			}
@@ -57,8 +57,8 @@ type repeated []string
 func (r *repeated) Set(value string) error { *r = append(*r, value); return nil }
 func (r *repeated) String() string         { return "" }
 
-// surveyUsage quotes no part of an argument that could be a connection string.
-func surveyUsage(c *cli.Context, from []string) (*plan.Usage, error) {
+// inspectUsage quotes no part of an argument that could be a connection string.
+func inspectUsage(c *cli.Context, from []string) (*plan.Usage, error) {
 	if c.NArg() > 0 || c.IsSet("app") || c.IsSet("encoding") || c.IsSet("complete") {
 		return nil, usagef(c, "--from takes no file, --app, --encoding or --complete; repeat --from for each database, and quote a URL that has spaces")
 	}
@@ -73,7 +73,7 @@ func surveyUsage(c *cli.Context, from []string) (*plan.Usage, error) {
 		}
 		sources = append(sources, plan.Source{Name: name, URL: url})
 	}
-	return plan.Survey(c.Context, sources)
+	return plan.Inspect(c.Context, sources)
 }
 
 // isKeyword spots a keyword string without a name, such as "host=db dbname=hr":

@@ -46,8 +46,8 @@ func (c *cache[T]) get() (T, time.Duration, error) {
 	return c.value, time.Since(c.asked), c.err
 }
 
-// settle waits for a running call to end.
-func (c *cache[T]) settle() {
+// wait waits for a running call to end.
+func (c *cache[T]) wait() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 }

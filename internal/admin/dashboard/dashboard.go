@@ -106,9 +106,9 @@ func (s *Server) Close() error {
 	s.stop()
 	err := s.http.Close()
 	s.running.Wait()
-	s.report.settle()
-	s.tables.settle()
-	s.locks.settle()
+	s.report.wait()
+	s.tables.wait()
+	s.locks.wait()
 	return errors.Join(err, s.history.close())
 }
 

@@ -30,7 +30,7 @@ func BenchmarkFile(b *testing.B) {
 	}
 }
 
-// BenchmarkLive surveys a database whose tables each have a key and a reference.
+// BenchmarkLive inspects a database whose tables each have a key and a reference.
 func BenchmarkLive(b *testing.B) {
 	db := testdb.New(b)
 	db.Exec(`CREATE TABLE t0 (id int PRIMARY KEY)`)
@@ -43,7 +43,7 @@ func BenchmarkLive(b *testing.B) {
 		}
 	}
 	for b.Loop() {
-		usage, err := Survey(b.Context(), []Source{{"db", db.URL}})
+		usage, err := Inspect(b.Context(), []Source{{"db", db.URL}})
 		testdb.Must(b, err)
 		printBoth(b, usage)
 	}

@@ -60,7 +60,7 @@ func Elect(usage *Usage) *Plan {
 	// Whatever needs no tie-break comes first, so that a cycle of references
 	// hides only the tables that are tied themselves.
 	for _, name := range names {
-		e.seats[name].settleByWrites()
+		e.seats[name].placeByWrites()
 	}
 	for _, name := range names {
 		e.breakTie(e.seats[name])
@@ -98,14 +98,14 @@ func (s *seat) usedFrom(database string) bool {
 
 // spread makes a database hold the tables that it uses, and all that those reference.
 func (e election) spread(database string, names []string) {
-	var held []*seat
+	var queue []*seat
 	for _, name := range names {
 		if s := e.seats[name]; s.usedFrom(database) {
-			held = append(held, s)
+			queue = append(queue, s)
 		}
 	}
-	for i := 0; i < len(held); i++ {
-		child := held[i]
+	for i := 0; i < len(queue); i++ {
+		child := queue[i]
 		child.holders = append(child.holders, database)
 		for _, name := range child.references {
 			parent := e.seats[name]
@@ -116,28 +116,28 @@ func (e election) spread(database string, names []string) {
 				parent.NeededFor = map[string]string{}
 			}
 			parent.NeededFor[database] = child.Table
-			held = append(held, parent)
+			queue = append(queue, parent)
 		}
 	}
 }
 
-// settleByWrites places the table, unless its best writers are tied.
-func (s *seat) settleByWrites() {
+// placeByWrites places the table, unless its best writers are tied.
+func (s *seat) placeByWrites() {
 	writers := slices.DeleteFunc(slices.Clone(s.users), func(db string) bool { return s.table.busiest(db).Writes.N == 0 })
 	switch {
 	case len(s.holders) == 0:
 	case len(s.holders) == 1:
-		s.settle(s.holders[0], Unique, s.holders)
+		s.setPrimary(s.holders[0], Unique, s.holders)
 	case len(writers) == 0:
 		// The data has to come from somewhere: an empty copy would be a poor primary.
 		likely := best(s.holders, func(db string) int { return one(slices.Contains(s.table.Filled, db)) })
 		likely = best(likely, func(db string) int { return one(s.usedFrom(db)) })
-		s.settle(likely[0], Unwritten, likely)
+		s.setPrimary(likely[0], Unwritten, likely)
 	case len(writers) == 1:
-		s.settle(writers[0], OnlyWriter, writers)
+		s.setPrimary(writers[0], OnlyWriter, writers)
 	default:
 		if top := best(writers, func(db string) int64 { return s.table.busiest(db).Writes.N }); len(top) == 1 {
-			s.settle(top[0], MostWrites, writers)
+			s.setPrimary(top[0], MostWrites, writers)
 		} else {
 			s.tied = top
 		}
@@ -177,15 +177,15 @@ func (e election) breakTie(s *seat) {
 	} {
 		top := best(tied, round.score)
 		if len(top) == 1 {
-			s.settle(top[0], round.step, tied)
+			s.setPrimary(top[0], round.step, tied)
 			return
 		}
 		tied = top
 	}
-	s.settle(tied[0], Tie, tied)
+	s.setPrimary(tied[0], Tie, tied)
 }
 
-func (s *seat) settle(primary string, step Step, contenders []string) {
+func (s *seat) setPrimary(primary string, step Step, contenders []string) {
 	s.Primary = primary
 	s.Step = step
 	s.Contenders = contenders

@@ -54,7 +54,7 @@ func readList(s *sheet) (*Usage, error) {
 func (l list) addRow(r row) error {
 	cell := func(column string) string { return r.cell(l.columns.at(column)) }
 	e := entry{line: r.line, Use: Use{Application: cell(colApplication), Database: cell(colDatabase)}}
-	if e.Application == "" && slices.Contains([]string{"total", "totals", "sum"}, fold(cell(colTable))) {
+	if e.Application == "" && slices.Contains([]string{"total", "totals", "sum"}, normalize(cell(colTable))) {
 		return nil
 	}
 	table, err := l.addTable(r)

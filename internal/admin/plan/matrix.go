@@ -52,15 +52,15 @@ func readMatrix(s *sheet, applications []Application) (*Usage, error) {
 func applicationColumns(header row, applications []Application) (map[int]Application, error) {
 	positions := map[string][]int{}
 	for position, cell := range header.cells {
-		if err := checkText(fold(cell)); err != nil {
+		if err := checkText(normalize(cell)); err != nil {
 			return nil, &LineError{header.line, err}
 		}
-		positions[fold(cell)] = append(positions[fold(cell)], position)
+		positions[normalize(cell)] = append(positions[normalize(cell)], position)
 	}
 	byPosition := map[int]Application{}
 	for _, application := range applications {
 		name := quote(application.Name)
-		found := positions[fold(application.Name)]
+		found := positions[normalize(application.Name)]
 		if len(found) == 0 {
 			return nil, header.errorf("no column is headed %s; --app takes a heading of a matrix, and a list needs no --app", name)
 		}

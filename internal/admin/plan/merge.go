@@ -17,8 +17,8 @@ func (r relation) ownWrites() int64 {
 	return r.Writes
 }
 
-// copyOf is one database's copy of a table, its partitions added up.
-type copyOf struct {
+// tableCopy is one database's copy of a table, its partitions added up.
+type tableCopy struct {
 	used, filled bool
 	writes       int64
 }
@@ -27,12 +27,12 @@ type copyOf struct {
 func merge(snapshots []snapshot) *Usage {
 	u := &Usage{Tables: map[string]*Table{}, Complete: true, Tangled: map[string]bool{}}
 	split := splitTables(snapshots)
-	copies := map[string]map[string]copyOf{} // by table, then database
+	copies := map[string]map[string]tableCopy{} // by table, then database
 	for _, s := range snapshots {
 		u.Databases = append(u.Databases, s.database)
 		for name, c := range u.addSnapshot(s, split) {
 			if copies[name] == nil {
-				copies[name] = map[string]copyOf{}
+				copies[name] = map[string]tableCopy{}
 			}
 			copies[name][s.database] = c
 		}
@@ -53,13 +53,13 @@ func merge(snapshots []snapshot) *Usage {
 		}
 	}
 	u.note("copies that hold rows but show no reads or writes were taken as unused", idle)
-	u.note("the columns differ between databases, so these may be namesakes; take them out of the rules, or make them alike", unalike(snapshots))
+	u.note("the columns differ between databases, so these may be namesakes; take them out of the rules, or make them alike", withDifferentColumns(snapshots))
 	u.noteWindows(snapshots)
 	return u
 }
 
 // addSnapshot takes a database's references, and returns its copies by table.
-func (u *Usage) addSnapshot(s snapshot, split map[string][]string) map[string]copyOf {
+func (u *Usage) addSnapshot(s snapshot, split map[string][]string) map[string]tableCopy {
 	// units maps a relation to the tables that the plan places for it.
 	units := map[string][]string{}
 	for _, r := range s.tables {
@@ -72,7 +72,7 @@ func (u *Usage) addSnapshot(s snapshot, split map[string][]string) map[string]co
 			units[r.name()] = r.Path[1:2]
 		}
 	}
-	copies := map[string]copyOf{}
+	copies := map[string]tableCopy{}
 	usedWhole := map[string]bool{}
 	for _, r := range s.tables {
 		root := r.Path[0]
@@ -85,7 +85,7 @@ func (u *Usage) addSnapshot(s snapshot, split map[string][]string) map[string]co
 		usedWhole[root] = usedWhole[root] || r.used()
 		for _, unit := range units[r.name()] {
 			c := copies[unit]
-			copies[unit] = copyOf{used: c.used || r.used(), filled: c.filled || r.Filled, writes: c.writes + r.ownWrites()}
+			copies[unit] = tableCopy{used: c.used || r.used(), filled: c.filled || r.Filled, writes: c.writes + r.ownWrites()}
 			for _, parent := range r.References {
 				u.table(unit).References = append(u.table(unit).References, units[parent]...)
 			}
@@ -144,8 +144,8 @@ func splitTables(snapshots []snapshot) map[string][]string {
 	return split
 }
 
-// unalike lists the tables whose columns are not the same in all databases.
-func unalike(snapshots []snapshot) (names []string) {
+// withDifferentColumns lists the tables whose columns are not the same in all databases.
+func withDifferentColumns(snapshots []snapshot) (names []string) {
 	columns := map[string]string{}
 	for _, s := range snapshots {
 		for _, r := range s.tables {

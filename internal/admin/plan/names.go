@@ -109,7 +109,7 @@ type spelling struct {
 }
 
 func (s spellings) add(name string, line int) error {
-	key := strings.TrimRight(fold(name), ".")
+	key := strings.TrimRight(normalize(name), ".")
 	first, seen := s[key]
 	if !seen {
 		s[key] = spelling{name, line}

@@ -24,12 +24,12 @@ func Read(in io.Reader, charset encoding.Encoding, applications []Application) (
 	}
 	wanted := map[string]bool{}
 	for _, application := range applications {
-		wanted[fold(application.Name)] = true
+		wanted[normalize(application.Name)] = true
 	}
 	separator, header := findHeader(text, func(r row) (score int) {
 		for _, cell := range r.cells {
 			name, _ := heading(cell)
-			score += one(name != "" || wanted[fold(cell)])
+			score += one(name != "" || wanted[normalize(cell)])
 		}
 		if len(r.cells) < 2 {
 			return 0
@@ -67,7 +67,7 @@ const (
 // heading returns the column that a header cell names, or "", and the unit in a
 // heading such as "Max latency (ms)".
 func heading(cell string) (column, unit string) {
-	words := strings.Join(strings.FieldsFunc(fold(cell), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }), "")
+	words := strings.Join(strings.FieldsFunc(normalize(cell), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }), "")
 	if unit, found := strings.CutPrefix(words, "maxlatency"); found && (unit == "" || unitSeconds(unit) > 0) {
 		return colLatency, unit
 	}

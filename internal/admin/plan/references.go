@@ -67,7 +67,7 @@ func splitReferences(text string, listed map[string]*Table) (names []tableName, 
 			names = append(names, name)
 			continue
 		}
-		if isUnstated(fold(part)) {
+		if isUnstated(normalize(part)) {
 			continue
 		}
 		if plainNumber.MatchString(part) {

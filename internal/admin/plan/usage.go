@@ -1,5 +1,5 @@
 // Package plan owns the election of each table's primary from how applications
-// use it. Read and Survey gather a Usage from a file or from live databases,
+// use it. Read and Inspect gather a Usage from a file or from live databases,
 // Elect turns it into a Plan without any I/O, and the Plan prints itself as a
 // report or as placement rules.
 package plan

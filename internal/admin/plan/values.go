@@ -12,9 +12,9 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// fold reduces a heading or a mark to one spelling: lower case, single plain
+// normalize reduces a heading or a mark to one spelling: lower case, single plain
 // spaces, and no full-width letters or digits.
-func fold(text string) string {
+func normalize(text string) string {
 	return strings.Join(strings.Fields(strings.ToLower(norm.NFKC.String(text))), " ")
 }
 
@@ -95,7 +95,7 @@ func (n numbers) parse(cell string) (float64, error) {
 // count reads a cell of the reads or the writes column; verb is "read" or "write".
 func (n numbers) count(raw, verb string) (Count, error) {
 	const largest = 1e15 // a float64 is exact up to here
-	cell := fold(raw)
+	cell := normalize(raw)
 	switch {
 	case isNothing(cell) || slices.Contains([]string{"n", "no", "f", "false"}, cell):
 		return Count{}, nil
@@ -144,7 +144,7 @@ var (
 // that the heading names, if it names one.
 func (n numbers) latency(raw, headingUnit string) (Latency, error) {
 	const longest = 1e9 // seconds; about 30 years
-	cell := clockTime.ReplaceAllString(fold(raw), "${1}h${2}m${3}s")
+	cell := clockTime.ReplaceAllString(normalize(raw), "${1}h${2}m${3}s")
 	if isUnstated(cell) {
 		return Latency{}, nil
 	}
@@ -184,7 +184,7 @@ func (n numbers) seconds(cell string) (total float64, err error) {
 
 // access reads a cell of the matrix.
 func access(raw string) (reads, writes, ok bool) {
-	cell := fold(raw)
+	cell := normalize(raw)
 	if isNothing(cell) {
 		return false, false, true
 	}

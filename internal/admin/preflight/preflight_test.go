@@ -26,9 +26,9 @@ func file(databases map[string]string) *config.Config {
 	return c
 }
 
-func survey(t *testing.T, c *config.Config) []Finding {
+func checkAll(t *testing.T, c *config.Config) []Finding {
 	var findings []Finding
-	for _, verdict := range Survey(testdb.Context(t), c) {
+	for _, verdict := range CheckAll(testdb.Context(t), c) {
 		findings = append(findings, verdict.Findings...)
 	}
 	return findings
@@ -60,7 +60,7 @@ func TestOriginWithoutAnEncodingIsWarnedOf(t *testing.T) {
 	server := testdb.NewServer(t, localpg.Options{})
 	server.Open("postgres").Exec(`CREATE DATABASE old ENCODING SQL_ASCII LOCALE 'C' TEMPLATE template0`)
 	c := file(map[string]string{"old": server.URL("old")})
-	expect(t, survey(t, c), "advice: its encoding is SQL_ASCII")
+	expect(t, checkAll(t, c), "advice: its encoding is SQL_ASCII")
 	expect(t, atStart(t, c, "old"), "advice: its encoding is SQL_ASCII")
 }
 
@@ -71,13 +71,13 @@ func TestFixMakesAServerFit(t *testing.T) {
 	}})
 	c := file(map[string]string{"a": server.Database("a").URL, "b": server.Database("b").URL, "replica": server.Database("r").URL})
 	expect(t, atStart(t, c, "replica"))
-	findings := survey(t, c)
+	findings := checkAll(t, c)
 	expect(t, findings, "fatal: wal_level is minimal", "fatal: max_replication_slots is 0, and 2 are needed", "fatal: max_wal_senders is 0, and 2 are needed")
 	for _, finding := range findings {
 		testdb.Must(t, Fix(testdb.Context(t), c.Databases["a"], finding))
 	}
 	server.Restart()
-	expect(t, survey(t, c))
+	expect(t, checkAll(t, c))
 	expect(t, atStart(t, c, "a"))
 }
 
@@ -92,11 +92,11 @@ func TestSlotsAndSendersAreCounted(t *testing.T) {
 		testdb.Must(t, err)
 		defer pg.Close(sender)
 	}
-	expect(t, survey(t, alone))
+	expect(t, checkAll(t, alone))
 
 	a.Exec(`SELECT pg_create_physical_replication_slot('standby')`)
-	expect(t, survey(t, alone))
-	expect(t, survey(t, both), "fatal: max_replication_slots is 2, and 3 are needed")
+	expect(t, checkAll(t, alone))
+	expect(t, checkAll(t, both), "fatal: max_replication_slots is 2, and 3 are needed")
 	expect(t, atStart(t, both, "a"))
 	expect(t, atStart(t, both, "b"), "fatal: max_replication_slots is 2, and 3 are needed")
 }
@@ -107,10 +107,10 @@ func TestConnectionsAndRights(t *testing.T) {
 	db := server.Database("a")
 	db.Exec(`CREATE ROLE clerk LOGIN`)
 	clerk := file(map[string]string{"a": db.As("clerk").URL})
-	expect(t, survey(t, clerk), `fatal: role "clerk" is not a superuser`)
+	expect(t, checkAll(t, clerk), `fatal: role "clerk" is not a superuser`)
 	expect(t, atStart(t, clerk, "a"), `fatal: role "clerk" is not a superuser`)
 	expect(t, tryReplication(testdb.Context(t), db.As("clerk").URL), "fatal: a replication connection fails")
-	expect(t, survey(t, file(map[string]string{"a": db.URL, "b": server.TCPURL("a")})), `fatal: it is the same database as "a"`)
+	expect(t, checkAll(t, file(map[string]string{"a": db.URL, "b": server.TCPURL("a")})), `fatal: it is the same database as "a"`)
 	expect(t, atStart(t, file(map[string]string{"a": db.URL, "b": db.URL}), "a"), `fatal: it is the same database as "b"`)
 
 	for url, want := range map[string]string{
@@ -120,7 +120,7 @@ func TestConnectionsAndRights(t *testing.T) {
 		"host=" + t.TempDir() + " password=hunter2":                            "start the server",
 		"postgres://u:hunter2@:port/a":                                         "not a valid connection string",
 	} {
-		findings := survey(t, file(map[string]string{"a": url}))
+		findings := checkAll(t, file(map[string]string{"a": url}))
 		expect(t, findings, "fatal: cannot connect")
 		if got := findings[0].String(); !strings.Contains(got, want) || strings.Contains(got, "hunter2") || strings.Contains(got, "\n") {
 			t.Errorf("got %q, want %q", got, want)
@@ -135,7 +135,7 @@ func TestStandby(t *testing.T) {
 	server.Stop()
 	testdb.Must(t, os.WriteFile(filepath.Join(server.DataDir(), "standby.signal"), nil, 0o644))
 	server.Start()
-	expect(t, survey(t, c), "fatal: the server is a standby")
+	expect(t, checkAll(t, c), "fatal: the server is a standby")
 }
 
 func TestJudgements(t *testing.T) {

@@ -72,8 +72,8 @@ type Table struct {
 	// UnloggedPartitions are the partitions below a partitioned table whose rows the log
 	// never carries: unlogged and foreign tables.
 	UnloggedPartitions []placement.Table `json:"unlogged_partitions,omitempty"`
-	// Echoes are the columns that a partition has only because another site added them to its parent.
-	Echoes []Echo `json:"echoes,omitempty"`
+	// ForeignAddedColumns are the columns that a partition has only because another site added them to its parent.
+	ForeignAddedColumns []ForeignAddedColumn `json:"echoes,omitempty"`
 
 	Indexes     []Index      `json:"indexes,omitempty"`
 	Checks      []Check      `json:"checks,omitempty"`
@@ -108,8 +108,8 @@ type Column struct {
 	HasCode bool `json:"has_code,omitempty"`
 	// Operators are those that Default needs help to find.
 	Operators []Operator `json:"operators,omitempty"`
-	// Reliances are a generated column's. They are nil, not empty, from a release that does not describe them.
-	Reliances []Reliance `json:"reliances,omitzero"`
+	// Dependencies are a generated column's. They are nil, not empty, from a release that does not describe them.
+	Dependencies []Dependency `json:"reliances,omitzero"`
 	// Sequence names the sequence of a serial column.
 	Sequence string `json:"sequence,omitempty"`
 	// Missing is the value of the rows that were there when the column was added.
@@ -128,8 +128,8 @@ func (c Column) Portable() bool {
 	return false
 }
 
-// Echo names the entry, in another database's history, that a column came from.
-type Echo struct {
+// ForeignAddedColumn names the entry, in another database's history, that a column came from.
+type ForeignAddedColumn struct {
 	Column  string `json:"column"`
 	Origin  string `json:"origin"`
 	Version uint64 `json:"version"`

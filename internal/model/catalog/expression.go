@@ -16,27 +16,27 @@ type Operator struct {
 	Operands string `json:"operands"`
 }
 
-// RelianceKind says what sort of thing a Reliance is on.
-type RelianceKind string
+// DependencyKind says what sort of thing a Dependency is on.
+type DependencyKind string
 
 // The things that make one expression give other values in another database.
 const (
-	OnLocale   RelianceKind = "locale"
-	OnSearch   RelianceKind = "search" // a text search configuration
-	OnFunction RelianceKind = "function"
-	OnEncoding RelianceKind = "encoding"
-	OnZone     RelianceKind = "zone"
+	OnLocale   DependencyKind = "locale"
+	OnSearch   DependencyKind = "search" // a text search configuration
+	OnFunction DependencyKind = "function"
+	OnEncoding DependencyKind = "encoding"
+	OnZone     DependencyKind = "zone"
 )
 
-// Reliance is something that a generated column's values rest on, besides its expression and its row.
-type Reliance struct {
-	Kind RelianceKind `json:"kind"`
+// Dependency is something that a generated column's values rest on, besides its expression and its row.
+type Dependency struct {
+	Kind DependencyKind `json:"kind"`
 	// Name is that of the function, configuration or time zone, or says what the locale or encoding is used for.
 	Name string `json:"name"`
 	// Setting is an encoding, or a locale as the options of CREATE COLLATION.
 	Setting string `json:"setting,omitempty"`
-	// Mark sums up how the thing behaves. It is empty where that could not be tried.
-	Mark string `json:"mark,omitempty"`
+	// Digest sums up how the thing behaves. It is empty where that could not be tried.
+	Digest string `json:"mark,omitempty"`
 	// Fixed is set if the database's own locale counts, whatever a COLLATE clause says.
 	Fixed bool `json:"fixed,omitempty"`
 }
@@ -44,47 +44,47 @@ type Reliance struct {
 // codeset is the part of a locale's name that tells its encoding.
 var codeset = regexp.MustCompile(`\.[\w-]+`)
 
-func (r Reliance) sameSubject(other Reliance) bool {
+func (r Dependency) sameSubject(other Dependency) bool {
 	return r.Kind == other.Kind && r.Name == other.Name
 }
 
 // behavesLike goes by what was tried, and by the settings only where nothing was.
-func (r Reliance) behavesLike(other Reliance) bool {
+func (r Dependency) behavesLike(other Dependency) bool {
 	if !r.sameSubject(other) {
 		return false
 	}
-	if r.Mark != "" && other.Mark != "" {
-		return r.Mark == other.Mark
+	if r.Digest != "" && other.Digest != "" {
+		return r.Digest == other.Digest
 	}
 	return strings.EqualFold(codeset.ReplaceAllString(r.Setting, ""), codeset.ReplaceAllString(other.Setting, ""))
 }
 
-// Disagreement is a Reliance of one column in two databases. At an end that lacks
+// Disagreement is a Dependency of one column in two databases. At an end that lacks
 // it, only Kind and Name are set.
-type Disagreement struct{ There, Here Reliance }
+type Disagreement struct{ There, Here Dependency }
 
 // Disagree returns the first reason why the column here may compute other values than
 // the origin's, or nil. It finds none if the origin's release does not describe them.
 func Disagree(there, here Column) *Disagreement {
-	if there.Reliances == nil {
+	if there.Dependencies == nil {
 		return nil
 	}
-	for _, theirs := range there.Reliances {
-		if slices.ContainsFunc(here.Reliances, theirs.behavesLike) {
+	for _, theirs := range there.Dependencies {
+		if slices.ContainsFunc(here.Dependencies, theirs.behavesLike) {
 			continue
 		}
-		if ours := Find(here.Reliances, theirs.sameSubject); ours != nil {
+		if ours := Find(here.Dependencies, theirs.sameSubject); ours != nil {
 			return &Disagreement{There: theirs, Here: *ours}
 		}
 		// A function may be a mere namesake of one that is called. If it is called, its absence will show.
 		if theirs.Kind != OnFunction {
-			return &Disagreement{There: theirs, Here: Reliance{Kind: theirs.Kind, Name: theirs.Name}}
+			return &Disagreement{There: theirs, Here: Dependency{Kind: theirs.Kind, Name: theirs.Name}}
 		}
 	}
 	// A nondeterministic collation, or SQL_ASCII, makes a difference where nothing else would.
-	for _, ours := range here.Reliances {
-		if (ours.Kind == OnLocale || ours.Kind == OnEncoding) && !slices.ContainsFunc(there.Reliances, ours.behavesLike) {
-			return &Disagreement{There: Reliance{Kind: ours.Kind, Name: ours.Name}, Here: ours}
+	for _, ours := range here.Dependencies {
+		if (ours.Kind == OnLocale || ours.Kind == OnEncoding) && !slices.ContainsFunc(there.Dependencies, ours.behavesLike) {
+			return &Disagreement{There: Dependency{Kind: ours.Kind, Name: ours.Name}, Here: ours}
 		}
 	}
 	return nil

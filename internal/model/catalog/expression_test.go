@@ -6,13 +6,13 @@ import (
 )
 
 func TestDisagree(t *testing.T) {
-	upper := func(setting, mark string) []Reliance {
-		return []Reliance{{Kind: OnLocale, Name: "upper()", Setting: setting, Mark: mark}}
+	upper := func(setting, mark string) []Dependency {
+		return []Dependency{{Kind: OnLocale, Name: "upper()", Setting: setting, Digest: mark}}
 	}
-	function := func(mark string) []Reliance { return []Reliance{{Kind: OnFunction, Name: "f()", Mark: mark}} }
-	none := []Reliance{}
+	function := func(mark string) []Dependency { return []Dependency{{Kind: OnFunction, Name: "f()", Digest: mark}} }
+	none := []Dependency{}
 	for name, c := range map[string]struct {
-		there, here []Reliance
+		there, here []Dependency
 		disagree    bool
 	}{
 		"an origin that does not say":         {nil, upper("C", "1"), false},
@@ -25,22 +25,22 @@ func TestDisagree(t *testing.T) {
 		"another body":                        {function("1"), function("2"), true},
 		"a namesake that only the origin has": {function("1"), none, false},
 	} {
-		if got := Disagree(Column{Reliances: c.there}, Column{Reliances: c.here}); (got != nil) != c.disagree {
+		if got := Disagree(Column{Dependencies: c.there}, Column{Dependencies: c.here}); (got != nil) != c.disagree {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
 }
 
 // A replica stores descriptions, and must still tell "relies on nothing" from "does not say".
-func TestNoReliancesSurviveStorage(t *testing.T) {
-	for _, reliances := range [][]Reliance{nil, {}} {
-		text, err := json.Marshal(Column{Reliances: reliances})
+func TestNoDependenciesSurviveStorage(t *testing.T) {
+	for _, dependencies := range [][]Dependency{nil, {}} {
+		text, err := json.Marshal(Column{Dependencies: dependencies})
 		if err != nil {
 			t.Fatal(err)
 		}
 		var read Column
-		if err := json.Unmarshal(text, &read); err != nil || (read.Reliances == nil) != (reliances == nil) {
-			t.Errorf("%#v was read back as %#v: %v", reliances, read.Reliances, err)
+		if err := json.Unmarshal(text, &read); err != nil || (read.Dependencies == nil) != (dependencies == nil) {
+			t.Errorf("%#v was read back as %#v: %v", dependencies, read.Dependencies, err)
 		}
 	}
 }

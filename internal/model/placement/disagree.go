@@ -63,7 +63,7 @@ func (m Map) terms(origin, replica string) []term {
 		for _, pattern := range rule.Match {
 			switch {
 			case IsWildcard(pattern):
-				terms = append(terms, term{pattern, strings.Join(m.heldBack(origin, replica, rule, pattern), ", ")})
+				terms = append(terms, term{pattern, strings.Join(m.notSent(origin, replica, rule, pattern), ", ")})
 			case rule.claims(pattern):
 				terms = append(terms, term{pattern: pattern})
 			}
@@ -72,9 +72,9 @@ func (m Map) terms(origin, replica string) []term {
 	return terms
 }
 
-// heldBack lists what a wildcard does not send: what its rule excludes, and the
+// notSent lists what a wildcard does not send: what its rule excludes, and the
 // exact names with which other rules beat it.
-func (m Map) heldBack(origin, replica string, rule Rule, pattern string) []string {
+func (m Map) notSent(origin, replica string, rule Rule, pattern string) []string {
 	var names []string
 	for _, exclude := range rule.Exclude {
 		if mayOverlap(pattern, exclude) {

@@ -22,8 +22,8 @@ type Map []Rule
 type Table struct {
 	// Path is "schema.table", then the same for each partitioned table above it.
 	Path []string `json:"path"`
-	// Shy marks the tables that wildcards pass over.
-	Shy bool `json:"shy,omitempty"`
+	// SkipWildcards marks the tables that wildcards pass over.
+	SkipWildcards bool `json:"shy,omitempty"`
 }
 
 // Named is a table known by its name alone.
@@ -56,10 +56,10 @@ func (r Rule) Involves(database string) bool {
 	return r.Primary == database || slices.Contains(r.Replicas, database)
 }
 
-// strength is 0 if the rule misses t, 1 for a wildcard, and more for an exact
+// priority is 0 if the rule misses t, 1 for a wildcard, and more for an exact
 // name, the more the nearer that name is to t itself. The SQL function
 // satchel.is_primary ranks rules the same way.
-func (r Rule) strength(t Table) int {
+func (r Rule) priority(t Table) int {
 	fits := func(pattern string) bool {
 		return slices.ContainsFunc(t.Path, func(name string) bool { return Matches(pattern, name) })
 	}
@@ -71,7 +71,7 @@ func (r Rule) strength(t Table) int {
 			return 1 + len(t.Path) - depth
 		}
 	}
-	if !t.Shy && slices.ContainsFunc(r.Match, fits) {
+	if !t.SkipWildcards && slices.ContainsFunc(r.Match, fits) {
 		return 1
 	}
 	return 0
@@ -95,7 +95,7 @@ func (m Map) Role(database string, t Table) Role {
 		if !rule.Involves(database) {
 			continue
 		}
-		strength := rule.strength(t)
+		strength := rule.priority(t)
 		if strength < best {
 			continue
 		}

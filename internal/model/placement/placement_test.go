@@ -52,8 +52,8 @@ func TestRole(t *testing.T) {
 		{"database in no rule", "other", Named("s.a"), Role{}},
 		{"case matters", "hr", Named("S.a"), Role{}},
 		{"exact beats wildcard", "hr", Named("s.budget"), Role{Origins: []string{"fin"}, Exact: true}},
-		{"wildcards pass over shy tables", "hr", Table{Path: []string{"s.a"}, Shy: true}, Role{}},
-		{"exact names take shy tables", "hr", Table{Path: []string{"s.history"}, Shy: true}, Role{Origins: []string{"fin"}, Exact: true}},
+		{"wildcards pass over shy tables", "hr", Table{Path: []string{"s.a"}, SkipWildcards: true}, Role{}},
+		{"exact names take shy tables", "hr", Table{Path: []string{"s.history"}, SkipWildcards: true}, Role{Origins: []string{"fin"}, Exact: true}},
 		{"a parent covers its partition", "lib", Table{Path: []string{"p.grade_1", "p.grade"}}, Role{Origins: []string{"hr"}, Exact: true}},
 		{"a partition beats its parent", "lib", Table{Path: []string{"p.grade_lib", "p.grade"}}, Role{Primary: true, Replicas: []string{"hr"}, Exact: true}},
 	} {

@@ -24,7 +24,7 @@ func (m Map) Conflicts() []Conflict {
 				continue
 			}
 			for _, earlier := range claims[pattern] {
-				if problem, remedy := clash(pattern, m[earlier], rule); problem != "" {
+				if problem, remedy := explainConflict(pattern, m[earlier], rule); problem != "" {
 					conflicts = append(conflicts, Conflict{earlier, later, problem, remedy})
 					break
 				}
@@ -43,8 +43,8 @@ func (r Rule) claims(pattern string) bool {
 	return !slices.ContainsFunc(r.Exclude, func(exclude string) bool { return Matches(exclude, pattern) })
 }
 
-// clash explains why two rules cannot both hold a pattern, or returns "".
-func clash(pattern string, a, b Rule) (problem, remedy string) {
+// explainConflict explains why two rules cannot both hold a pattern, or returns "".
+func explainConflict(pattern string, a, b Rule) (problem, remedy string) {
 	if a.Primary == b.Primary {
 		return "", ""
 	}

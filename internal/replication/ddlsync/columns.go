@@ -11,28 +11,28 @@ import (
 )
 
 // alterRoot makes a statement that changes t's columns, and so those of its whole partition tree.
-func (c *Change) alterRoot(ctx context.Context, t *target, words ...string) (statement, error) {
-	root, err := c.root(ctx, t)
+func (m *Migration) alterRoot(ctx context.Context, t *target, words ...string) (statement, error) {
+	root, err := m.root(ctx, t)
 	if err != nil {
 		return statement{}, err
 	}
-	return root.on(append([]string{"ALTER TABLE", root.here.SQL()}, words...)...), nil
+	return root.ddl(append([]string{"ALTER TABLE", root.here.SQL()}, words...)...), nil
 }
 
 // regenerated reports whether a generated column has another expression, and must be made anew.
 func (t *target) regenerated(old, now, local catalog.Column) bool {
 	return now.Generated != "" && local.Generated != "" && old.ExpressionOID != now.ExpressionOID &&
-		numbered(old.Default, t.was) != numbered(now.Default, t.now) && (local.Default != now.Default || !t.shared && !now.HasCode)
+		normalize(old.Default, t.was) != normalize(now.Default, t.now) && (local.Default != now.Default || !t.shared && !now.HasCode)
 }
 
-func (c *Change) dropColumns(ctx context.Context, t *target) error {
-	if t.first == nil {
+func (m *Migration) dropColumns(ctx context.Context, t *target) error {
+	if t.initial == nil {
 		return nil
 	}
 	// A generated column goes before those that it is computed from.
 	for _, generated := range []bool{true, false} {
 		for _, old := range t.was.Columns {
-			here, err := c.look(ctx, t)
+			here, err := m.describe(ctx, t)
 			if err != nil {
 				return err
 			}
@@ -42,10 +42,10 @@ func (c *Change) dropColumns(ctx context.Context, t *target) error {
 				continue
 			}
 			if now != nil && now.HasCode {
-				s := t.on("ALTER TABLE", here.SQL(), "DROP COLUMN", pg.Ident(local.Name)+", ADD COLUMN", c.columnDefinition(*now))
-				return byHand(t.now, "the generated column "+now.Name, s.using(now.Operators))
+				s := t.ddl("ALTER TABLE", here.SQL(), "DROP COLUMN", pg.Ident(local.Name)+", ADD COLUMN", m.columnDefinition(*now))
+				return missingFunctionFault(t.now, "the generated column "+now.Name, s.using(now.Operators))
 			}
-			if err := c.dropColumn(ctx, t, local.Name); err != nil {
+			if err := m.dropColumn(ctx, t, local.Name); err != nil {
 				return err
 			}
 		}
@@ -53,24 +53,24 @@ func (c *Change) dropColumns(ctx context.Context, t *target) error {
 	return nil
 }
 
-func (c *Change) dropColumn(ctx context.Context, t *target, name string) error {
-	s, err := c.alterRoot(ctx, t, "DROP COLUMN", pg.Ident(name))
+func (m *Migration) dropColumn(ctx context.Context, t *target, name string) error {
+	s, err := m.alterRoot(ctx, t, "DROP COLUMN", pg.Ident(name))
 	if err != nil {
 		return err
 	}
 	if t.here.Bound == "" && !t.here.Partitioned() { // a table that inherits the column may keep it
-		s = t.on("ALTER TABLE ONLY", t.here.SQL(), "DROP COLUMN", pg.Ident(name))
+		s = t.ddl("ALTER TABLE ONLY", t.here.SQL(), "DROP COLUMN", pg.Ident(name))
 	}
-	if s.obstacles, err = c.obstacles(ctx, []uint32{s.table}, name, true); err != nil {
+	if s.dropDependents, err = m.dropDependentsSQL(ctx, []uint32{s.table}, name, true); err != nil {
 		return err
 	}
-	return c.exec(ctx, s)
+	return m.exec(ctx, s)
 }
 
-func (c *Change) renameColumns(ctx context.Context, t *target) error {
-	return c.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) error {
+func (m *Migration) renameColumns(ctx context.Context, t *target) error {
+	return m.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) error {
 		// Under a shared parent the DBA may be several migrations ahead.
-		if old.Name == now.Name || local.Name == now.Name || t.shared && local.Name != old.Name && local.Name != aside(uint32(now.Num)) {
+		if old.Name == now.Name || local.Name == now.Name || t.shared && local.Name != old.Name && local.Name != tempName(uint32(now.Num)) {
 			return nil
 		}
 		here := t.here
@@ -78,16 +78,16 @@ func (c *Change) renameColumns(ctx context.Context, t *target) error {
 		if other := here.ColumnNamed(now.Name); other != nil {
 			theirs := catalog.Find(t.now.Columns, func(c catalog.Column) bool { return t.numbers[c.Num] == other.Num })
 			if theirs == nil {
-				return c.columnTaken(ctx, t, now.Name)
+				return m.columnTaken(ctx, t, now.Name)
 			}
-			renames = [][2]string{{now.Name, aside(uint32(theirs.Num))}, renames[0]} // its own turn is still to come
+			renames = [][2]string{{now.Name, tempName(uint32(theirs.Num))}, renames[0]} // its own turn is still to come
 		}
 		for _, names := range renames {
-			s, err := c.alterRoot(ctx, t, "RENAME COLUMN", pg.Ident(names[0]), "TO", pg.Ident(names[1]))
+			s, err := m.alterRoot(ctx, t, "RENAME COLUMN", pg.Ident(names[0]), "TO", pg.Ident(names[1]))
 			if err != nil {
 				return err
 			}
-			if err := c.exec(ctx, s); err != nil {
+			if err := m.exec(ctx, s); err != nil {
 				return err
 			}
 		}
@@ -95,13 +95,13 @@ func (c *Change) renameColumns(ctx context.Context, t *target) error {
 	})
 }
 
-func (c *Change) columnTaken(ctx context.Context, t *target, name string) error {
-	s, err := c.alterRoot(ctx, t, "RENAME COLUMN", pg.Ident(name), "TO", pg.Ident("local_"+name))
+func (m *Migration) columnTaken(ctx context.Context, t *target, name string) error {
+	s, err := m.alterRoot(ctx, t, "RENAME COLUMN", pg.Ident(name), "TO", pg.Ident("local_"+name))
 	if err != nil {
 		return err
 	}
 	return &status.Fault{
-		Cause:  fmt.Sprintf("a column of %s was renamed to %s at %q, and another has that name here", t.now, name, c.Origin),
+		Cause:  fmt.Sprintf("a column of %s was renamed to %s at %q, and another has that name here", t.now, name, m.Origin),
 		Remedy: "drop that one, or run " + s.sql + ";",
 	}
 }
@@ -114,42 +114,42 @@ func typeClause(c catalog.Column) string {
 }
 
 // retypeColumns changes the types that the origin has changed. Any other difference is the DBA's choice, which the applier checks.
-func (c *Change) retypeColumns(ctx context.Context, t *target) error {
+func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 	var clauses, manual, types, retyped []string
-	var obstacles string
+	var dropDependents string
 	converts := true
-	err := c.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) (err error) {
+	err := m.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) (err error) {
 		unchanged := old.TypeOID == now.TypeOID && old.TypeMod == now.TypeMod && old.Collation == now.Collation
 		if unchanged || typeClause(local) == typeClause(now) || t.shared && typeClause(local) != typeClause(old) {
 			return nil
 		}
 		// Without a copy the origin did not rewrite the table, so its values stand as they are.
-		blank := local.Generated == "" && c.Copying && !catalog.Holds(now, local)
+		blank := local.Generated == "" && m.Copying && !catalog.Holds(now, local)
 		clause, byHand := retypeClauses(old, now, local, blank)
 		clauses = append(clauses, clause)
 		manual = append(manual, byHand)
 		types = append(types, now.Type)
 		converts = converts && !blank
 		retyped = append(retyped, local.Name)
-		if obstacles == "" {
-			obstacles, err = c.obstacles(ctx, []uint32{t.local}, local.Name, false)
+		if dropDependents == "" {
+			dropDependents, err = m.dropDependentsSQL(ctx, []uint32{t.local}, local.Name, false)
 		}
 		return err
 	})
 	if err != nil || len(clauses) == 0 {
 		return err
 	}
-	s, err := c.alterRoot(ctx, t)
+	s, err := m.alterRoot(ctx, t)
 	if err != nil {
 		return err
 	}
-	s.sql, s.manual, s.obstacles = s.sql+" "+strings.Join(clauses, ", "), s.sql+" "+strings.Join(manual, ", "), obstacles
+	s.sql, s.manual, s.dropDependents = s.sql+" "+strings.Join(clauses, ", "), s.sql+" "+strings.Join(manual, ", "), dropDependents
 	if !converts && !t.shared {
-		if err := c.empty(ctx, t, s); err != nil {
+		if err := m.truncate(ctx, t, s); err != nil {
 			return err
 		}
 	}
-	return c.execOnOldRows(ctx, t, s.retyping(t.here, retyped).evaluating(types...))
+	return m.execOnOldRows(ctx, t, s.retyping(t.here, retyped).evaluating(types...))
 }
 
 // retypeClauses returns the clause for Satchel, and the one for a DBA, whose rows stay.

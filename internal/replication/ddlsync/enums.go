@@ -24,14 +24,16 @@ type usedName struct {
 }
 
 // NewLabels starts from what is held.
-func NewLabels(held catalog.ReplicaTables) *Labels { return &Labels{held.Types(), map[usedName]bool{}} }
+func NewLabels(tables catalog.ReplicaTables) *Labels {
+	return &Labels{tables.Types(), map[usedName]bool{}}
+}
 
 // Add takes the transaction's descriptions in order. It must run outside a transaction.
 func (l *Labels) Add(ctx context.Context, db pg.Querier, table *catalog.Table) error {
 	for _, now := range table.Types {
 		old, known := l.types[now.OID]
 		// An enum that replaces another is made with all its labels.
-		if now.Kind != catalog.Enum || known && slices.Equal(old.Labels, now.Labels) || !known && nameHeld(l.types, &now) {
+		if now.Kind != catalog.Enum || known && slices.Equal(old.Labels, now.Labels) || !known && nameInUse(l.types, &now) {
 			continue
 		}
 		if !known {
@@ -52,7 +54,7 @@ func (l *Labels) Add(ctx context.Context, db pg.Querier, table *catalog.Table) e
 		names := labelNames(&old, &now, here)
 		for i, label := range now.Labels {
 			if !hasLabel(here, names[i]) && l.used[usedName{now.OID, label.Name}] {
-				names[i] = spareName(label)
+				names[i] = tempLabelName(label)
 			}
 			l.used[usedName{now.OID, label.Name}] = true
 		}
@@ -70,7 +72,7 @@ func (l *Labels) Add(ctx context.Context, db pg.Querier, table *catalog.Table) e
 	return nil
 }
 
-func spareName(label catalog.Label) string { return fmt.Sprintf("satchel:%d", label.OID) }
+func tempLabelName(label catalog.Label) string { return fmt.Sprintf("satchel:%d", label.OID) }
 
 func hasLabel(t *catalog.Type, name string) bool {
 	return slices.ContainsFunc(t.Labels, func(l catalog.Label) bool { return l.Name == name })
@@ -83,8 +85,8 @@ func labelNames(old, now, here *catalog.Type) []string {
 	for i, label := range now.Labels {
 		was := catalog.Find(old.Labels, func(l catalog.Label) bool { return l.OID == label.OID })
 		switch {
-		case hasLabel(here, spareName(label)), was == nil && hasLabel(old, label.Name) && !renamedHere(old, now, here, label.Name):
-			names[i] = spareName(label)
+		case hasLabel(here, tempLabelName(label)), was == nil && hasLabel(old, label.Name) && !renamedHere(old, now, here, label.Name):
+			names[i] = tempLabelName(label)
 		case was != nil && hasLabel(here, was.Name) && !renamedHere(old, now, here, was.Name):
 			names[i] = was.Name
 		default:
@@ -118,7 +120,7 @@ func addLabels(typ *catalog.Type, names []string, here *catalog.Type) (statement
 	return statements
 }
 
-func followLabels(old, now, here *catalog.Type) []string {
+func alterEnumSQL(old, now, here *catalog.Type) []string {
 	names := labelNames(old, now, here)
 	statements := addLabels(now, names, here)
 	rename := func(from, to string) {
@@ -126,13 +128,13 @@ func followLabels(old, now, here *catalog.Type) []string {
 	}
 	// Labels may trade names, so they all step aside first.
 	for i, label := range now.Labels {
-		if names[i] != label.Name && names[i] != spareName(label) {
-			rename(names[i], spareName(label))
+		if names[i] != label.Name && names[i] != tempLabelName(label) {
+			rename(names[i], tempLabelName(label))
 		}
 	}
 	for i, label := range now.Labels {
 		if names[i] != label.Name {
-			rename(spareName(label), label.Name)
+			rename(tempLabelName(label), label.Name)
 		}
 	}
 	return statements

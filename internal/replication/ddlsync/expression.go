@@ -37,9 +37,9 @@ func without(pattern *regexp.Regexp, expression string) string {
 	})
 }
 
-// inert has the literals of users' types cast from text. Merely reading such a literal
+// castLiteralsFromText has the literals of users' types cast from text. Merely reading such a literal
 // may run a domain's checks, whereas a cast does nothing until it is evaluated.
-func inert(expression string) string {
+func castLiteralsFromText(expression string) string {
 	return quotedWithType.ReplaceAllStringFunc(expression, func(word string) string {
 		if !strings.HasSuffix(word, ".") {
 			return word
@@ -71,14 +71,14 @@ func InputOf(generated catalog.Column, t *catalog.Table) string {
 	return ""
 }
 
-// localised is one of the origin's expressions with the names that its columns have here.
-func localised(h *catalog.ReplicaTable, expression string, here *catalog.Table) string {
+// withLocalNames is one of the origin's expressions with the names that its columns have here.
+func withLocalNames(rt *catalog.ReplicaTable, expression string, here *catalog.Table) string {
 	return operand.ReplaceAllStringFunc(expression, func(word string) string {
-		theirs := columnFor(word, &h.Table)
+		theirs := columnFor(word, &rt.Table)
 		if theirs == nil {
 			return word
 		}
-		if ours := h.Column(*theirs, here); ours != nil && ours.Name != theirs.Name {
+		if ours := rt.Column(*theirs, here); ours != nil && ours.Name != theirs.Name {
 			return pg.Ident(ours.Name)
 		}
 		return word

@@ -25,9 +25,9 @@ func TestExpressionsAreRewrittenOutsideQuotesOnly(t *testing.T) {
 	for _, c := range [][2]string{
 		{underC(`upper((upper COLLATE s."C")) || (id)::text`), `upper(((upper COLLATE c))) || (id)::text`},
 		{underC(`("It's ""x""")::text || ' COLLATE text'::text`), `(("It's ""x""" COLLATE c))::text || (' COLLATE text'::text COLLATE c)`},
-		{localised(held, `text || 'text'::text || s.text(id)`, &renamed), `"body" || 'text'::text || s.text(id)`},
-		{inert(`f('{1}'::s.d[], 'a''::s.'::text, "'", 'x'::"S'".e)`), `f('{1}'::text::s.d[], 'a''::s.'::text, "'", 'x'::text::"S'".e)`},
-		{moved(`a OPERATOR("My ext".=) 'OPERATOR("My ext".=)' OPERATOR(s.=) b`, equals), `a OPERATOR(pg_catalog.=) 'OPERATOR("My ext".=)' OPERATOR(s.=) b`},
+		{withLocalNames(held, `text || 'text'::text || s.text(id)`, &renamed), `"body" || 'text'::text || s.text(id)`},
+		{castLiteralsFromText(`f('{1}'::s.d[], 'a''::s.'::text, "'", 'x'::"S'".e)`), `f('{1}'::text::s.d[], 'a''::s.'::text, "'", 'x'::text::"S'".e)`},
+		{qualifyMovedOperators(`a OPERATOR("My ext".=) 'OPERATOR("My ext".=)' OPERATOR(s.=) b`, equals), `a OPERATOR(pg_catalog.=) 'OPERATOR("My ext".=)' OPERATOR(s.=) b`},
 		{InputOf(catalog.Column{Default: `upper((id)::text || upper)`}, &table), "upper"},
 	} {
 		if c[0] != c[1] {
@@ -39,11 +39,11 @@ func TestExpressionsAreRewrittenOutsideQuotesOnly(t *testing.T) {
 func TestMisreadSparesTheDBAsOwnExpression(t *testing.T) {
 	theirs := catalog.Column{Generated: "s", Default: "(a IS DISTINCT FROM b)", Operators: []catalog.Operator{{Schema: "public", Name: "="}}}
 	for expression, want := range map[string]bool{"((a)::text IS DISTINCT FROM (b)::text)": true, "((a)::text <> (b)::text)": false} {
-		if got := misread(theirs, catalog.Column{Generated: "s", Default: expression}); got != want {
+		if got := differsOnlyInOperators(theirs, catalog.Column{Generated: "s", Default: expression}); got != want {
 			t.Errorf("misread(%s) = %t", expression, got)
 		}
 	}
-	if misread(theirs, theirs) {
+	if differsOnlyInOperators(theirs, theirs) {
 		t.Error("a column that has the origin's operators would be made anew")
 	}
 }

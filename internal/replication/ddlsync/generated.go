@@ -16,22 +16,22 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// mendOperators gives a generated column the origin's operators, if it has the origin's
+// repairOperators gives a generated column the origin's operators, if it has the origin's
 // expression with others. A restored dump leaves it so, and so did the first release.
-func (c *Change) mendOperators(ctx context.Context, t *target) error {
+func (m *Migration) repairOperators(ctx context.Context, t *target) error {
 	for _, now := range t.now.Generated() {
-		if now.Reliances == nil || now.HasCode {
+		if now.Dependencies == nil || now.HasCode {
 			continue
 		}
-		here, err := c.look(ctx, t)
+		here, err := m.describe(ctx, t)
 		if err != nil {
 			return err
 		}
 		local := t.column(now, here)
-		if local == nil || !misread(now, *local) {
+		if local == nil || !differsOnlyInOperators(now, *local) {
 			continue
 		}
-		if err := c.regenerate(ctx, t, now, local.Name, now.Default); err != nil {
+		if err := m.regenerate(ctx, t, now, local.Name, now.Default); err != nil {
 			return err
 		}
 	}
@@ -39,35 +39,35 @@ func (c *Change) mendOperators(ctx context.Context, t *target) error {
 }
 
 // regenerate gives the column here that stands for now another expression.
-func (c *Change) regenerate(ctx context.Context, t *target, now catalog.Column, column, expression string) error {
-	s, err := c.alterRoot(ctx, t)
+func (m *Migration) regenerate(ctx context.Context, t *target, now catalog.Column, column, expression string) error {
+	s, err := m.alterRoot(ctx, t)
 	if err != nil {
 		return err
 	}
-	if s.sql, err = regeneration(ctx, c.Conn, t.local, column, expression); err != nil {
+	if s.sql, err = regenerationSQL(ctx, m.Conn, t.local, column, expression); err != nil {
 		return err
 	}
-	if s.obstacles, err = c.obstacles(ctx, []uint32{s.table}, column, true); err != nil {
+	if s.dropDependents, err = m.dropDependentsSQL(ctx, []uint32{s.table}, column, true); err != nil {
 		return err
 	}
-	return c.execOnOldRows(ctx, t, s.using(now.Operators).evaluating(now.Type))
+	return m.execOnOldRows(ctx, t, s.using(now.Operators).evaluating(now.Type))
 }
 
-// misread reports whether local is the origin's expression, but for its operators and the casts that those bring.
-func misread(theirs, local catalog.Column) bool {
+// differsOnlyInOperators reports whether local is the origin's expression, but for its operators and the casts that those bring.
+func differsOnlyInOperators(theirs, local catalog.Column) bool {
 	return local.Generated != "" && !slices.Equal(theirs.Operators, local.Operators) &&
 		without(quotedOrCast, theirs.Default) == without(quotedOrCast, local.Default)
 }
 
-func regeneration(ctx context.Context, db pg.Querier, table uint32, column, expression string) (sql string, err error) {
+func regenerationSQL(ctx context.Context, db pg.Querier, table uint32, column, expression string) (sql string, err error) {
 	err = db.QueryRow(ctx, `SELECT satchel_private.regeneration($1::oid, $2, $3)`, table, column, expression).Scan(&sql)
 	return sql, err
 }
 
 // Generated is a column that both ends of a stream compute for themselves.
 type Generated struct {
-	Origin string
-	Held   *catalog.ReplicaTable
+	Origin  string
+	Replica *catalog.ReplicaTable
 	// Here is the table here, with its name and columns.
 	Here         *catalog.Table
 	Theirs, Ours catalog.Column
@@ -78,20 +78,20 @@ var hidesOperators = regexp.MustCompile(`IS DISTINCT FROM|NULLIF\(|CASE [^\s]|RO
 
 // NeedsDescription reports whether a doubt could go unseen because the first release stored the table's description.
 func (g Generated) NeedsDescription() bool {
-	mayBeMisread := len(g.Held.Table.Extensions) > 0 && hidesOperators.MatchString(g.Theirs.Default)
-	return !g.Held.Whole && (len(g.Ours.Reliances) > 0 || mayBeMisread)
+	mayBeMisread := len(g.Replica.Table.Extensions) > 0 && hidesOperators.MatchString(g.Theirs.Default)
+	return !g.Replica.Whole && (len(g.Ours.Dependencies) > 0 || mayBeMisread)
 }
 
 // Doubt returns a reason why the column may get other values here than at the origin,
 // or nil if none is known. It needs an open transaction, which it leaves as it was.
 func (g Generated) Doubt(ctx context.Context, conn *pgx.Conn) (*status.Fault, error) {
-	expression := localised(g.Held, g.Theirs.Default, g.Here)
+	expression := withLocalNames(g.Replica, g.Theirs.Default, g.Here)
 	same, err := g.sameExpression(ctx, conn, expression)
 	if err != nil {
 		return nil, err
 	}
 	if !same {
-		sql, err := regeneration(ctx, conn, g.Held.Local, g.Ours.Name, expression)
+		sql, err := regenerationSQL(ctx, conn, g.Replica.Local, g.Ours.Name, expression)
 		return g.fault("has another expression here", "run "+forDBA(sql, g.Theirs.Operators)+";"), err
 	}
 	d := catalog.Disagree(g.Theirs, g.Ours)
@@ -119,8 +119,8 @@ func (g Generated) Doubt(ctx context.Context, conn *pgx.Conn) (*status.Fault, er
 // Unexplained is the fault for values that differ although there is no Doubt.
 func (g Generated) Unexplained() *status.Fault {
 	renew := "drop the column there and add it again"
-	if input := InputOf(g.Theirs, &g.Held.Table); input != "" {
-		renew = fmt.Sprintf("renew them there with UPDATE %s SET %s = %[2]s", g.Held.Table.SQL(), pg.Ident(input))
+	if input := InputOf(g.Theirs, &g.Replica.Table); input != "" {
+		renew = fmt.Sprintf("renew them there with UPDATE %s SET %s = %[2]s", g.Replica.Table.SQL(), pg.Ident(input))
 	}
 	return g.fault("gets other values here, although no difference shows in its expression, locale or functions", fmt.Sprintf(
 		"see that both servers have the same versions of PostgreSQL, its collation libraries and extensions; "+
@@ -140,22 +140,22 @@ func (g Generated) localeFault(ctx context.Context, conn *pgx.Conn, d catalog.Di
 			fmt.Sprintf("if the primary's library has changed since, use `satchel resync %s`", g.Here))
 	// A column that this transaction made goes with its rollback, and has a stand-in already if it can.
 	var lasting bool
-	err := conn.QueryRow(ctx, `SELECT age(xmin) > 0 FROM pg_attrdef WHERE adrelid = $1 AND adnum = $2`, g.Held.Local, g.Ours.Num).Scan(&lasting)
+	err := conn.QueryRow(ctx, `SELECT age(xmin) > 0 FROM pg_attrdef WHERE adrelid = $1 AND adnum = $2`, g.Replica.Local, g.Ours.Num).Scan(&lasting)
 	collation, possible := standInFor(g.Theirs, g.Here.Schema)
 	expression, hasText := collated(expression, g.Here, collation.name)
 	if err != nil || !lasting || !possible || !hasText || there == here {
 		return f, err
 	}
-	sql, err := regeneration(ctx, conn, g.Held.Local, g.Ours.Name, expression)
+	sql, err := regenerationSQL(ctx, conn, g.Replica.Local, g.Ours.Name, expression)
 	f.Remedy = fmt.Sprintf("create this database anew with the primary's locale, or run %s; %s;", collation.create(), forDBA(sql, g.Theirs.Operators))
 	return f, err
 }
 
-// sameExpression leaves collations out, as the reliances cover what they do. Equal expressions
+// sameExpression leaves collations out, as the dependencies cover what they do. Equal expressions
 // are printed otherwise by another version, over wider columns, or when read a second time.
 // So where the texts differ, this server reads and prints both.
 func (g Generated) sameExpression(ctx context.Context, conn *pgx.Conn, expression string) (bool, error) {
-	if g.Theirs.Reliances != nil && !slices.Equal(g.Theirs.Operators, g.Ours.Operators) {
+	if g.Theirs.Dependencies != nil && !slices.Equal(g.Theirs.Operators, g.Ours.Operators) {
 		return false, nil
 	}
 	theirs := without(quotedOrCollation, expression)
@@ -164,7 +164,7 @@ func (g Generated) sameExpression(ctx context.Context, conn *pgx.Conn, expressio
 		return true, nil
 	}
 	view := func(name, expression string) string {
-		return fmt.Sprintf("CREATE TEMP VIEW %s AS SELECT (%s)::%s AS value FROM ONLY %s", name, moved(inert(expression), g.Ours.Operators), g.Ours.Type, g.Here.SQL())
+		return fmt.Sprintf("CREATE TEMP VIEW %s AS SELECT (%s)::%s AS value FROM ONLY %s", name, qualifyMovedOperators(castLiteralsFromText(expression), g.Ours.Operators), g.Ours.Type, g.Here.SQL())
 	}
 	// A view is not planned until it is used, so none of the expressions' functions runs.
 	_, err := conn.Exec(ctx, "SAVEPOINT expressions; INSERT INTO satchel_private.nested DEFAULT VALUES; "+

@@ -8,8 +8,8 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// followGrants gives a new table the origin's readers, and follows later changes to them.
-func (c *Change) followGrants(ctx context.Context, t *target) error {
+// syncGrants gives a new table the origin's readers, and follows later changes to them.
+func (m *Migration) syncGrants(ctx context.Context, t *target) error {
 	was := t.was
 	if t.created {
 		was = &catalog.Table{}
@@ -19,9 +19,9 @@ func (c *Change) followGrants(ctx context.Context, t *target) error {
 	var statements []statement
 	// Policies are not carried, so readers of such a table see no rows until the DBA adds some.
 	if t.now.RowSecurity && !was.RowSecurity {
-		statements = append(statements, t.on("ALTER TABLE", t.now.SQL(), "ENABLE ROW LEVEL SECURITY"))
+		statements = append(statements, t.ddl("ALTER TABLE", t.now.SQL(), "ENABLE ROW LEVEL SECURITY"))
 	} else if was.RowSecurity && !t.now.RowSecurity {
-		statements = append(statements, t.on("ALTER TABLE", t.now.SQL(), "DISABLE ROW LEVEL SECURITY"))
+		statements = append(statements, t.ddl("ALTER TABLE", t.now.SQL(), "DISABLE ROW LEVEL SECURITY"))
 	}
 	users := was.SchemaUsers
 	if was.Schema != t.now.Schema {
@@ -42,7 +42,7 @@ func (c *Change) followGrants(ctx context.Context, t *target) error {
 		}
 		// A schema is opened only if it holds nothing but replicas, or it would open the DBA's tables too.
 		var list *string
-		err := c.Conn.QueryRow(ctx, `
+		err := m.Conn.QueryRow(ctx, `
 			SELECT string_agg(r.sql, ', ')
 			FROM (SELECT '', 'public' UNION ALL SELECT rolname, quote_ident(rolname) FROM pg_roles WHERE NOT rolsuper) AS r(name, sql)
 			WHERE r.name = ANY ($1::text[]) AND NOT ($2 AND (
@@ -53,8 +53,8 @@ func (c *Change) followGrants(ctx context.Context, t *target) error {
 			return err
 		}
 		if list != nil {
-			statements = append(statements, t.on(change.action, *list).harmless())
+			statements = append(statements, t.ddl(change.action, *list).allowShared())
 		}
 	}
-	return c.exec(ctx, statements...)
+	return m.exec(ctx, statements...)
 }

@@ -17,15 +17,15 @@ type addedColumn struct {
 
 // addColumns takes the tables with rows first, as only they know the value that a
 // new column has in old rows, and generated columns after those that they may use.
-func (c *Change) addColumns(ctx context.Context) error {
+func (m *Migration) addColumns(ctx context.Context) error {
 	for _, partitioned := range []bool{false, true} {
-		for _, t := range c.targets {
+		for _, t := range m.targets {
 			for _, generated := range []bool{false, true} {
 				for _, now := range t.now.Columns {
 					if t.created || t.now.Partitioned() != partitioned || (now.Generated != "") != generated {
 						continue
 					}
-					if err := c.ensureColumn(ctx, t, now); err != nil {
+					if err := m.ensureColumn(ctx, t, now); err != nil {
 						return err
 					}
 				}
@@ -35,8 +35,8 @@ func (c *Change) addColumns(ctx context.Context) error {
 	return nil
 }
 
-func (c *Change) ensureColumn(ctx context.Context, t *target, now catalog.Column) error {
-	here, err := c.look(ctx, t)
+func (m *Migration) ensureColumn(ctx context.Context, t *target, now catalog.Column) error {
+	here, err := m.describe(ctx, t)
 	if err != nil {
 		return err
 	}
@@ -46,35 +46,35 @@ func (c *Change) ensureColumn(ctx context.Context, t *target, now catalog.Column
 	case local != nil && (t.was == nil || local.Num == t.numbers[now.Num] || local.Generated != ""):
 		return nil
 	case local != nil && old == nil:
-		return c.fill(ctx, t, now, local.Name)
+		return m.backfill(ctx, t, now, local.Name)
 	case old != nil && local == nil && t.shared:
 		return nil // the DBA has run a migration here first
-	case old != nil && now.Generated == "" && !c.Copying:
+	case old != nil && now.Generated == "" && !m.Copying:
 		return catalog.ErrNeedCopy // it was dropped by hand, or has not been receiving its values
 	case local != nil:
 		return nil
 	}
-	if echo, err := c.isEcho(ctx, t, now); err != nil || echo {
+	if addition, err := m.sawForeignAddition(ctx, t, now); err != nil || addition {
 		return err
 	}
-	return c.addColumn(ctx, t, now)
+	return m.addColumn(ctx, t, now)
 }
 
-// isEcho reports whether the origin got the column from a change that this database
+// sawForeignAddition reports whether the origin got the column from a change that this database
 // has seen too, so that it is missing here because it has been renamed or dropped.
-func (c *Change) isEcho(ctx context.Context, t *target, column catalog.Column) (seen bool, err error) {
-	for _, other := range c.targets {
-		echo := catalog.Find(other.now.Echoes, func(e catalog.Echo) bool { return e.Column == column.Name })
+func (m *Migration) sawForeignAddition(ctx context.Context, t *target, column catalog.Column) (seen bool, err error) {
+	for _, other := range m.targets {
+		addition := catalog.Find(other.now.ForeignAddedColumns, func(e catalog.ForeignAddedColumn) bool { return e.Column == column.Name })
 		above := catalog.Find(other.now.Parents, func(p catalog.Table) bool { return p.OID == t.now.OID })
-		if echo == nil || other != t && above == nil {
+		if addition == nil || other != t && above == nil {
 			continue
 		}
-		err := c.Conn.QueryRow(ctx, `
+		err := m.Conn.QueryRow(ctx, `
 			SELECT EXISTS (
 				SELECT FROM pg_partition_tree(pg_partition_root($1::oid)) p WHERE
 				EXISTS (SELECT FROM satchel_private.published, satchel_private.database WHERE rel = relid AND name = $2) OR
 				EXISTS (SELECT FROM satchel_private.replica WHERE rel = relid AND origin = $2 AND (held ->> 'version')::bigint >= $3))`,
-			t.local, echo.Origin, echo.Version).Scan(&seen)
+			t.local, addition.Origin, addition.Version).Scan(&seen)
 		return seen, err
 	}
 	return false, nil
@@ -83,8 +83,8 @@ func (c *Change) isEcho(ctx context.Context, t *target, column catalog.Column) (
 // volatile finds the carried defaults that give each row a value of its own.
 var volatile = regexp.MustCompile(`\b(random|gen_random_uuid|uuidv[47]|clock_timestamp)\(`)
 
-func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) error {
-	shared, err := c.isShared(ctx, t)
+func (m *Migration) addColumn(ctx context.Context, t *target, now catalog.Column) error {
+	shared, err := m.isShared(ctx, t)
 	if err != nil {
 		return err
 	}
@@ -99,42 +99,42 @@ func (c *Change) addColumn(ctx context.Context, t *target, now catalog.Column) e
 	case now.Generated != "":
 	case now.Missing != nil:
 		column.HasCode = false
-		if column.Default, err = c.missingValue(ctx, now); err != nil {
+		if column.Default, err = m.missingValue(ctx, now); err != nil {
 			return err
 		}
-	case shared && c.Copying: // the default may be younger than the column
+	case shared && m.Copying: // the default may be younger than the column
 		known = !now.HasCode && now.Identity == "" && (now.Default == "" || volatile.MatchString(now.Default))
 	default: // old rows are NULL, or about to be replaced
 		column.Default = ""
 		column.NotNull = column.NotNull && shared
 	}
-	alter, err := c.alterRoot(ctx, t)
+	alter, err := m.alterRoot(ctx, t)
 	if err != nil {
 		return err
 	}
 	s := alter.using(now.Operators).evaluating(now.Type)
-	s.sql, s.manual, s.spares = s.sql+" ADD COLUMN "+c.columnDefinition(column), s.sql+" ADD COLUMN "+c.manualDefinition(now), known
+	s.sql, s.manual, s.sharedAllowed = s.sql+" ADD COLUMN "+m.columnDefinition(column), s.sql+" ADD COLUMN "+m.manualDefinition(now), known
 	if now.Generated != "" && now.HasCode {
-		return byHand(t.now, "the generated column "+now.Name, s)
+		return missingFunctionFault(t.now, "the generated column "+now.Name, s)
 	}
-	if err := c.noteAdded(ctx, t, s.table, now.Name, shared); err != nil {
+	if err := m.noteAdded(ctx, t, s.table, now.Name, shared); err != nil {
 		return err
 	}
-	if err := c.execOnOldRows(ctx, t, s); err != nil || now.Missing == nil || now.Generated != "" {
+	if err := m.execOnOldRows(ctx, t, s); err != nil || now.Missing == nil || now.Generated != "" {
 		return err
 	}
 	if t.here.Bound == "" && !t.here.Partitioned() { // a table that inherits may have had the column, with its own default
-		alter = t.on("ALTER TABLE ONLY", t.here.SQL())
+		alter = t.ddl("ALTER TABLE ONLY", t.here.SQL())
 	}
 	alter.sql += " ALTER COLUMN " + pg.Ident(now.Name) + " " + defaultAction(now)
-	return c.exec(ctx, alter.using(now.Operators).harmless())
+	return m.exec(ctx, alter.using(now.Operators).allowShared())
 }
 
 // missingValue is a literal for the value that a new column has in the origin's old rows.
-func (c *Change) missingValue(ctx context.Context, column catalog.Column) (string, error) {
+func (m *Migration) missingValue(ctx context.Context, column catalog.Column) (string, error) {
 	var layout *xmltext.Layout
 	if strings.Contains(*column.Missing, "\n") {
-		err := c.Conn.QueryRow(ctx, `SELECT satchel_private.xml_layout(to_regtype($1))`, column.Type).Scan(&layout)
+		err := m.Conn.QueryRow(ctx, `SELECT satchel_private.xml_layout(to_regtype($1))`, column.Type).Scan(&layout)
 		if err != nil {
 			return "", err
 		}
@@ -143,38 +143,38 @@ func (c *Change) missingValue(ctx context.Context, column catalog.Column) (strin
 }
 
 // noteAdded records a column that root and the tables below it are about to gain.
-func (c *Change) noteAdded(ctx context.Context, t *target, root uint32, name string, shared bool) error {
+func (m *Migration) noteAdded(ctx context.Context, t *target, root uint32, name string, shared bool) error {
 	var family []uint32
-	if err := c.Conn.QueryRow(ctx, `SELECT satchel_private.family(ARRAY[$1::oid])`, root).Scan(&family); err != nil {
+	if err := m.Conn.QueryRow(ctx, `SELECT satchel_private.family(ARRAY[$1::oid])`, root).Scan(&family); err != nil {
 		return err
 	}
 	for _, table := range family {
-		c.added[addedColumn{table, name}] = true
+		m.added[addedColumn{table, name}] = true
 	}
 	if !shared {
 		return nil
 	}
-	source := catalog.Echo{Origin: c.Origin, Version: t.entry.Version}
-	if echo := catalog.Find(t.now.Echoes, func(e catalog.Echo) bool { return e.Column == name }); echo != nil {
-		source = *echo
+	source := catalog.ForeignAddedColumn{Origin: m.Origin, Version: t.entry.Version}
+	if addition := catalog.Find(t.now.ForeignAddedColumns, func(e catalog.ForeignAddedColumn) bool { return e.Column == name }); addition != nil {
+		source = *addition
 	}
-	_, err := c.Conn.Exec(ctx, `INSERT INTO satchel_private.merged VALUES ($1::oid, $2, $3, $4) ON CONFLICT DO NOTHING`, root, name, source.Origin, source.Version)
+	_, err := m.Conn.Exec(ctx, `INSERT INTO satchel_private.merged VALUES ($1::oid, $2, $3, $4) ON CONFLICT DO NOTHING`, root, name, source.Origin, source.Version)
 	return err
 }
 
-// fill gives the origin's value to old rows whose new column was added here by hand, or by another origin.
-func (c *Change) fill(ctx context.Context, t *target, now catalog.Column, column string) error {
-	if c.Copying || t.now.Partitioned() || c.added[addedColumn{t.local, column}] {
+// backfill gives the origin's value to old rows whose new column was added here by hand, or by another origin.
+func (m *Migration) backfill(ctx context.Context, t *target, now catalog.Column, column string) error {
+	if m.Copying || t.now.Partitioned() || m.added[addedColumn{t.local, column}] {
 		return nil
 	}
 	name := pg.Ident(column)
-	s := t.on("UPDATE ONLY", t.here.SQL(), "SET", name, "= NULL WHERE num_nulls(", name, ") = 0")
+	s := t.ddl("UPDATE ONLY", t.here.SQL(), "SET", name, "= NULL WHERE num_nulls(", name, ") = 0")
 	if now.Missing != nil {
-		value, err := c.missingValue(ctx, now)
+		value, err := m.missingValue(ctx, now)
 		if err != nil {
 			return err
 		}
-		s = t.on("UPDATE ONLY", t.here.SQL(), "SET", name, "=", value, "WHERE num_nulls(", name, ") = 1 OR concat(", name, ") <>", pg.Literal(*now.Missing))
+		s = t.ddl("UPDATE ONLY", t.here.SQL(), "SET", name, "=", value, "WHERE num_nulls(", name, ") = 1 OR concat(", name, ") <>", pg.Literal(*now.Missing))
 	}
-	return c.exec(ctx, s.evaluating())
+	return m.exec(ctx, s.evaluating())
 }

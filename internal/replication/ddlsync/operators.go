@@ -71,8 +71,8 @@ func withOperators(sql string, operators []catalog.Operator) string {
 	return fmt.Sprintf("SELECT satchel_private.move_operators(%[1]s, false); %[2]s; SELECT satchel_private.move_operators(%[1]s, true)", pg.Literal(string(list)), sql)
 }
 
-// moved is sql as it must read inside withOperators.
-func moved(sql string, operators []catalog.Operator) string {
+// qualifyMovedOperators is sql as it must read inside withOperators.
+func qualifyMovedOperators(sql string, operators []catalog.Operator) string {
 	var pairs []string
 	for _, o := range operators {
 		pairs = append(pairs, "OPERATOR("+o.Schema+"."+o.Name+")", "OPERATOR(pg_catalog."+o.Name+")")

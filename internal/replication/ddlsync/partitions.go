@@ -13,24 +13,24 @@ import (
 )
 
 // detach takes tables from the parents that they have left at the origin, if only for a while.
-func (c *Change) detach(ctx context.Context) error {
-	for _, t := range c.known() {
+func (m *Migration) detach(ctx context.Context) error {
+	for _, t := range m.knownTargets() {
 		rejoined := t.entry.Fate == "" && t.was.Joined != t.now.Joined
 		for _, oid := range t.was.Inherits {
 			if slices.Contains(t.now.Inherits, oid) && t.was.Bound == t.now.Bound && !rejoined {
 				continue
 			}
-			here, err := c.look(ctx, t)
+			here, err := m.describe(ctx, t)
 			if err != nil {
 				return err
 			}
-			parent := c.localOf(oid)
+			parent := m.localOf(oid)
 			if t.was.Bound != "" && here.Bound != "" {
 				parent = here.Inherits[0]
 			}
 			if slices.Contains(here.Inherits, parent) {
 				t.detached = true
-				if err := c.leave(ctx, here, parent); err != nil {
+				if err := m.detachFrom(ctx, here, parent); err != nil {
 					return err
 				}
 			}
@@ -39,8 +39,8 @@ func (c *Change) detach(ctx context.Context) error {
 	return nil
 }
 
-func (c *Change) leave(ctx context.Context, child *catalog.Table, from uint32) error {
-	parent, err := replica.Describe(ctx, c.Conn, from)
+func (m *Migration) detachFrom(ctx context.Context, child *catalog.Table, from uint32) error {
+	parent, err := replica.Describe(ctx, m.Conn, from)
 	if err != nil {
 		return err
 	}
@@ -48,65 +48,65 @@ func (c *Change) leave(ctx context.Context, child *catalog.Table, from uint32) e
 	if child.Bound != "" {
 		s.sql = "ALTER TABLE " + parent.SQL() + " DETACH PARTITION " + child.SQL()
 	}
-	return c.exec(ctx, s)
+	return m.exec(ctx, s)
 }
 
-// isolate readies a table to be dropped along with the others. A foreign key to
+// detachForDrop readies a table to be dropped along with the others. A foreign key to
 // its parent lets a partition go only once it is detached.
-func (c *Change) isolate(ctx context.Context, table *catalog.Table, others []uint32) error {
-	if other, err := c.foreignPartition(ctx, table.OID); err != nil {
+func (m *Migration) detachForDrop(ctx context.Context, table *catalog.Table, others []uint32) error {
+	if other, err := m.foreignPartition(ctx, table.OID); err != nil {
 		return err
 	} else if other != "" {
 		var parent string
-		err := c.Conn.QueryRow(ctx, `SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = $1::regclass`, other).Scan(&parent)
+		err := m.Conn.QueryRow(ctx, `SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = $1::regclass`, other).Scan(&parent)
 		return cmp.Or(err, error(&status.Fault{
-			Cause:  fmt.Sprintf("%s was dropped at %q, and dropping it here would take %s along, which has another primary", table, c.Origin, other),
+			Cause:  fmt.Sprintf("%s was dropped at %q, and dropping it here would take %s along, which has another primary", table, m.Origin, other),
 			Remedy: fmt.Sprintf("to keep its rows, run ALTER TABLE %s DETACH PARTITION %s;", parent, other),
 		}))
 	} else if table.Bound == "" || slices.Contains(others, table.Inherits[0]) {
 		return nil
 	}
-	return c.leave(ctx, table, table.Inherits[0])
+	return m.detachFrom(ctx, table, table.Inherits[0])
 }
 
 // attach gives a table the parents that it has at the origin, where those are here.
-func (c *Change) attach(ctx context.Context, t *target) error {
+func (m *Migration) attach(ctx context.Context, t *target) error {
 	for _, oid := range t.now.Inherits {
-		here, err := c.look(ctx, t)
+		here, err := m.describe(ctx, t)
 		if err != nil {
 			return err
 		}
-		local := c.localOf(oid)
+		local := m.localOf(oid)
 		// How the DBA's own table inherits is the DBA's choice, until the origin changes it.
-		unchanged := t.now.Bound == "" && !t.created && !t.detached && (t.was == nil || slices.Contains(t.was.Inherits, oid)) && !c.isCreated(oid)
+		unchanged := t.now.Bound == "" && !t.created && !t.detached && (t.was == nil || slices.Contains(t.was.Inherits, oid)) && !m.isCreated(oid)
 		if local == 0 || here.Bound != "" || slices.Contains(here.Inherits, local) || unchanged {
 			continue
 		}
-		parent, err := replica.Describe(ctx, c.Conn, local)
+		parent, err := replica.Describe(ctx, m.Conn, local)
 		if err != nil {
 			return err
 		}
-		s := t.on("ALTER TABLE", here.SQL(), "INHERIT", parent.SQL())
+		s := t.ddl("ALTER TABLE", here.SQL(), "INHERIT", parent.SQL())
 		if t.now.Bound != "" {
-			s = t.on("ALTER TABLE", parent.SQL(), "ATTACH PARTITION", here.SQL(), t.now.Bound)
+			s = t.ddl("ALTER TABLE", parent.SQL(), "ATTACH PARTITION", here.SQL(), t.now.Bound)
 		}
-		s.quiet = false
-		statements := c.fitUnder(t, here, parent)
+		s.skipEventTriggers = false
+		statements := m.matchParent(t, here, parent)
 		if t.created { // whoever may alter the parent must be able to alter its children
-			statements = slices.Insert(statements, 0, t.on(fmt.Sprintf("SELECT satchel_private.pass_to_owner(%d, %d)", t.local, local)))
+			statements = slices.Insert(statements, 0, t.ddl(fmt.Sprintf("SELECT satchel_private.pass_to_owner(%d, %d)", t.local, local)))
 		}
 		if parent.PartitionCode {
 			s.table = local
-			s = s.harmless().evaluating()
+			s = s.allowShared().evaluating()
 		}
-		if err := c.exec(ctx, append(statements, s)...); err != nil {
+		if err := m.exec(ctx, append(statements, s)...); err != nil {
 			return err
 		}
 		if t.now.Bound != "" && !t.ancestor { // a partition's guard differs
-			if err := c.exec(ctx, t.on("DROP TRIGGER IF EXISTS satchel_guard_row ON", here.SQL())); err != nil {
+			if err := m.exec(ctx, t.ddl("DROP TRIGGER IF EXISTS satchel_guard_row ON", here.SQL())); err != nil {
 				return err
 			}
-			if err := c.guard(ctx, t); err != nil {
+			if err := m.guard(ctx, t); err != nil {
 				return err
 			}
 		}
@@ -114,23 +114,23 @@ func (c *Change) attach(ctx context.Context, t *target) error {
 	return nil
 }
 
-func (c *Change) isCreated(oid uint32) bool { return c.byOID[oid] != nil && c.byOID[oid].created }
+func (m *Migration) isCreated(oid uint32) bool { return m.byOID[oid] != nil && m.byOID[oid].created }
 
-// fitUnder gives a child the columns and checks that its parent has only here.
-func (c *Change) fitUnder(t *target, child, parent *catalog.Table) (statements []statement) {
+// matchParent gives a child the columns and checks that its parent has only here.
+func (m *Migration) matchParent(t *target, child, parent *catalog.Table) (statements []statement) {
 	for _, column := range parent.Columns {
 		if child.ColumnNamed(column.Name) == nil {
-			statements = append(statements, t.on("ALTER TABLE", child.SQL(), "ADD COLUMN", c.columnDefinition(column)).using(column.Operators).evaluating(column.Type))
+			statements = append(statements, t.ddl("ALTER TABLE", child.SQL(), "ADD COLUMN", m.columnDefinition(column)).using(column.Operators).evaluating(column.Type))
 		}
 	}
 	for _, check := range parent.Checks {
 		if !slices.ContainsFunc(child.Checks, func(k catalog.Check) bool { return k.Name == check.Name }) && !noInherit(check) {
-			add := t.on("ALTER TABLE", child.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition).using(check.Operators)
+			add := t.ddl("ALTER TABLE", child.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition).using(check.Operators)
 			if !check.Carried {
 				// Unchecked, it runs no code; with it in place, the table has code, and its owner validates it.
 				add.sql += " NOT VALID"
 				statements = append(statements, add)
-				add = t.on(fmt.Sprintf("ALTER TABLE %s VALIDATE CONSTRAINT %s", child.SQL(), pg.Ident(check.Name)))
+				add = t.ddl(fmt.Sprintf("ALTER TABLE %s VALIDATE CONSTRAINT %s", child.SQL(), pg.Ident(check.Name)))
 			}
 			statements = append(statements, add.evaluating())
 		}
@@ -140,34 +140,34 @@ func (c *Change) fitUnder(t *target, child, parent *catalog.Table) (statements [
 
 // root returns the table that changes to t's columns must be made on: the top of
 // its partition tree here, or t itself.
-func (c *Change) root(ctx context.Context, t *target) (*target, error) {
-	here, err := c.look(ctx, t)
+func (m *Migration) root(ctx context.Context, t *target) (*target, error) {
+	here, err := m.describe(ctx, t)
 	if err != nil || here.Bound == "" {
 		return t, err
 	}
 	root := &target{now: t.now}
-	if err := c.Conn.QueryRow(ctx, `SELECT pg_partition_root($1::oid)::oid`, t.local).Scan(&root.local); err != nil {
+	if err := m.Conn.QueryRow(ctx, `SELECT pg_partition_root($1::oid)::oid`, t.local).Scan(&root.local); err != nil {
 		return nil, err
 	}
-	_, err = c.look(ctx, root)
+	_, err = m.describe(ctx, root)
 	return root, err
 }
 
 // foreignPartition names a partition under a table here that this origin is not the primary of.
-func (c *Change) foreignPartition(ctx context.Context, table uint32) (name string, err error) {
-	err = c.Conn.QueryRow(ctx, `
+func (m *Migration) foreignPartition(ctx context.Context, table uint32) (name string, err error) {
+	err = m.Conn.QueryRow(ctx, `
 		SELECT coalesce(min(relid::text), '') FROM pg_partition_tree($1::oid) t
 		WHERE isleaf AND level > 0 AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = relid AND origin = $2)`,
-		table, c.Origin).Scan(&name)
+		table, m.Origin).Scan(&name)
 	return name, err
 }
 
 // isShared reports whether t's partition tree here has partitions with other primaries.
-func (c *Change) isShared(ctx context.Context, t *target) (bool, error) {
-	root, err := c.root(ctx, t)
+func (m *Migration) isShared(ctx context.Context, t *target) (bool, error) {
+	root, err := m.root(ctx, t)
 	if err != nil || !root.here.Partitioned() {
 		return false, err
 	}
-	other, err := c.foreignPartition(ctx, root.local)
+	other, err := m.foreignPartition(ctx, root.local)
 	return other != "", err
 }

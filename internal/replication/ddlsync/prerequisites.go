@@ -9,15 +9,15 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-func (c *Change) requireExtensions(ctx context.Context) error {
+func (m *Migration) requireExtensions(ctx context.Context) error {
 	checked := map[string]bool{}
-	for _, t := range c.targets {
+	for _, t := range m.targets {
 		for _, e := range t.now.Extensions {
 			if checked[e.Name] || t.was != nil && slices.Contains(t.was.Extensions, e) {
 				continue
 			}
 			var installed, adopted bool
-			err := c.Conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_extension WHERE extname = $1), to_regclass($2) IS NOT NULL AND $3`,
+			err := m.Conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_extension WHERE extname = $1), to_regclass($2) IS NOT NULL AND $3`,
 				e.Name, t.now.SQL(), t.was == nil).Scan(&installed, &adopted)
 			if err != nil {
 				return err
@@ -34,10 +34,10 @@ func (c *Change) requireExtensions(ctx context.Context) error {
 	return nil
 }
 
-func (c *Change) ensureSchema(ctx context.Context, name string) error {
+func (m *Migration) ensureSchema(ctx context.Context, name string) error {
 	var present bool
-	if err := c.Conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)`, name).Scan(&present); err != nil || present {
+	if err := m.Conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)`, name).Scan(&present); err != nil || present {
 		return err
 	}
-	return c.exec(ctx, statement{sql: "CREATE SCHEMA " + pg.Ident(name), about: "schema " + name, quiet: true})
+	return m.exec(ctx, statement{sql: "CREATE SCHEMA " + pg.Ident(name), about: "schema " + name, skipEventTriggers: true})
 }

@@ -25,7 +25,7 @@ type standIn struct {
 // of any, in the given schema. It reports false if there is none.
 func standInFor(theirs catalog.Column, schema string) (standIn, bool) {
 	options := ""
-	for _, r := range theirs.Reliances {
+	for _, r := range theirs.Dependencies {
 		if r.Kind != catalog.OnLocale {
 			continue
 		}
@@ -58,20 +58,20 @@ func standInOf(local catalog.Column) string {
 // matchLocales has the generated columns that were made just now computed under a stand-in, where
 // the locale here acts otherwise than the origin's. Older columns are left for the applier to judge.
 // So are those of a shared parent, whose rows here must not follow another site's locale.
-func (c *Change) matchLocales(ctx context.Context, t *target) error {
+func (m *Migration) matchLocales(ctx context.Context, t *target) error {
 	for _, now := range t.now.Generated() {
-		here, err := c.look(ctx, t)
+		here, err := m.describe(ctx, t)
 		if err != nil {
 			return err
 		}
 		local := t.column(now, here)
-		if local == nil || !t.created && !c.added[addedColumn{t.local, local.Name}] {
+		if local == nil || !t.created && !m.added[addedColumn{t.local, local.Name}] {
 			continue
 		}
 		if d := catalog.Disagree(now, *local); d == nil || d.There.Kind != catalog.OnLocale {
 			continue
 		}
-		collation, err := c.chooseStandIn(ctx, t, now)
+		collation, err := m.chooseStandIn(ctx, t, now)
 		if err != nil {
 			return err
 		}
@@ -79,7 +79,7 @@ func (c *Change) matchLocales(ctx context.Context, t *target) error {
 		if collation == "" || !hasText {
 			continue
 		}
-		if err := c.regenerate(ctx, t, now, local.Name, expression); err != nil {
+		if err := m.regenerate(ctx, t, now, local.Name, expression); err != nil {
 			return err
 		}
 	}
@@ -87,10 +87,10 @@ func (c *Change) matchLocales(ctx context.Context, t *target) error {
 }
 
 // chooseStandIn returns the name of the column's stand-in, which it creates if need be, or "" if it is to have none.
-func (c *Change) chooseStandIn(ctx context.Context, t *target, now catalog.Column) (string, error) {
+func (m *Migration) chooseStandIn(ctx context.Context, t *target, now catalog.Column) (string, error) {
 	// Before 16, a child must have the very expression that its parent has.
 	for _, oid := range t.now.Inherits {
-		parent, err := replica.Describe(ctx, c.Conn, c.localOf(oid))
+		parent, err := replica.Describe(ctx, m.Conn, m.localOf(oid))
 		if err != nil {
 			return "", err
 		}
@@ -99,20 +99,20 @@ func (c *Change) chooseStandIn(ctx context.Context, t *target, now catalog.Colum
 		}
 	}
 	collation, possible := standInFor(now, t.here.Schema)
-	if shared, err := c.isShared(ctx, t); err != nil || shared || !possible {
+	if shared, err := m.isShared(ctx, t); err != nil || shared || !possible {
 		return "", err
 	}
-	if _, err := c.Conn.Exec(ctx, "SAVEPOINT stand_in"); err != nil {
+	if _, err := m.Conn.Exec(ctx, "SAVEPOINT stand_in"); err != nil {
 		return "", err
 	}
 	lacksLocale := []string{pgerrcode.InvalidParameterValue, pgerrcode.InvalidObjectDefinition, pgerrcode.FeatureNotSupported, pgerrcode.SyntaxError}
-	err := c.exec(ctx, statement{sql: collation.create(), about: t.name(), quiet: true})
+	err := m.exec(ctx, statement{sql: collation.create(), about: t.name(), skipEventTriggers: true})
 	if slices.Contains(lacksLocale, pg.Code(err)) {
-		_, err = c.Conn.Exec(ctx, "ROLLBACK TO stand_in; RELEASE stand_in")
+		_, err = m.Conn.Exec(ctx, "ROLLBACK TO stand_in; RELEASE stand_in")
 		return "", err
 	}
 	if err == nil {
-		_, err = c.Conn.Exec(ctx, "RELEASE stand_in")
+		_, err = m.Conn.Exec(ctx, "RELEASE stand_in")
 	}
 	return collation.name, err
 }

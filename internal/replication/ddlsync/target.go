@@ -13,18 +13,18 @@ import (
 type target struct {
 	was, now *catalog.Table // was is nil if nothing is known of the table's past
 	entry    catalog.Entry
-	held     *catalog.ReplicaTable
+	replica  *catalog.ReplicaTable
 	// ancestor marks a partitioned table that is described only for the sake of the partition below.
-	ancestor bool
-	below    *target
+	ancestor  bool
+	partition *target
 
 	local             uint32 // 0 while the table is missing here
 	created, detached bool
 	// stashed is set once the values of its own columns have been set aside.
 	stashed bool
-	// first is the table here before any step, if its past is known; here is the latest look at it.
-	first, here *catalog.Table
-	hereAt      int
+	// initial is the table here before any step, if its past is known; here is the latest look at it.
+	initial, here *catalog.Table
+	describedAt   int
 	// shared is set if its partition tree has other primaries, whose DBA runs migrations here by hand.
 	shared bool
 	// numbers has the number here of the origin's columns from before, even of those that are gone here.
@@ -32,65 +32,65 @@ type target struct {
 	// indexes has the name here of each of the origin's indexes that is here.
 	indexes map[string]string
 	// These are the origin's indexes and checks that the table here has been doing without.
-	declinedIndexes, declinedChecks []string
+	omittedIndexes, omittedChecks []string
 	// promoted has the indexes that a constraint has taken over.
 	promoted []string
 }
 
-// look returns the table as it is here now. From the first look on, the DBA's own DDL
+// describe returns the table as it is here now. From the first look on, the DBA's own DDL
 // on it must wait: a migration run by hand could otherwise be made a second time.
-func (c *Change) look(ctx context.Context, t *target) (_ *catalog.Table, err error) {
+func (m *Migration) describe(ctx context.Context, t *target) (_ *catalog.Table, err error) {
 	if t.here == nil && !t.created {
-		if err := c.run(ctx, statement{sql: fmt.Sprintf("SELECT satchel_private.lock_table(%d)", t.local)}); err != nil {
+		if err := m.run(ctx, statement{sql: fmt.Sprintf("SELECT satchel_private.lock_table(%d)", t.local)}); err != nil {
 			return nil, statement{about: t.name()}.fault(err)
 		}
 	}
-	if t.here == nil || t.hereAt != c.statements {
-		if t.here, err = replica.Describe(ctx, c.Conn, t.local); err == nil && t.here == nil {
+	if t.here == nil || t.describedAt != m.statementCount {
+		if t.here, err = replica.Describe(ctx, m.Conn, t.local); err == nil && t.here == nil {
 			err = catalog.ErrNeedCopy // it was dropped by hand
 		}
-		t.hereAt = c.statements
+		t.describedAt = m.statementCount
 	}
 	return t.here, err
 }
 
-// survey ties the origin's columns to those here, so that no later step depends on
+// mapColumns ties the origin's columns to those here, so that no later step depends on
 // names, which may be traded or reused. It takes partitions before their parents.
-func (c *Change) survey(ctx context.Context, t *target) (err error) {
+func (m *Migration) mapColumns(ctx context.Context, t *target) (err error) {
 	t.numbers = map[int16]int16{}
 	t.indexes = map[string]string{}
 	if t.was == nil || t.local == 0 {
 		return nil
 	}
-	if t.first, err = c.look(ctx, t); err != nil {
+	if t.initial, err = m.describe(ctx, t); err != nil {
 		return err
 	}
-	if t.shared, err = c.isShared(ctx, t); err != nil {
+	if t.shared, err = m.isShared(ctx, t); err != nil {
 		return err
 	}
-	if t.held != nil && t.held.Numbered == t.local {
-		maps.Copy(t.numbers, t.held.Numbers)
+	if t.replica != nil && t.replica.Numbered == t.local {
+		maps.Copy(t.numbers, t.replica.Numbers)
 		return nil
 	}
 	for _, old := range t.was.Columns {
 		name := old.Name
-		if b := t.below; b != nil && b.was.ColumnNamed(name) != nil {
-			local := b.first.Column(b.numbers[b.was.ColumnNamed(name).Num])
+		if b := t.partition; b != nil && b.was.ColumnNamed(name) != nil {
+			local := b.initial.Column(b.numbers[b.was.ColumnNamed(name).Num])
 			if local == nil {
-				t.numbers[old.Num] = gone
+				t.numbers[old.Num] = droppedColumn
 				continue
 			}
 			name = local.Name
 		}
-		if local := t.first.ColumnNamed(name); local != nil {
+		if local := t.initial.ColumnNamed(name); local != nil {
 			t.numbers[old.Num] = local.Num
 		}
 	}
 	return nil
 }
 
-// gone is the number of a column that is not here any more.
-const gone = -1
+// droppedColumn is the number of a column that is not here any more.
+const droppedColumn = -1
 
 // column returns the column here that stands for one of the origin's, or nil.
 // Under a shared parent, a namesake of one that is gone is its successor, and does not.
@@ -110,12 +110,12 @@ func (t *target) oldColumn(now catalog.Column) *catalog.Column {
 }
 
 // eachKeptColumn visits the columns that the origin had and has, and that are here.
-func (c *Change) eachKeptColumn(ctx context.Context, t *target, f func(old, now, local catalog.Column) error) error {
-	if t.first == nil {
+func (m *Migration) eachKeptColumn(ctx context.Context, t *target, f func(old, now, local catalog.Column) error) error {
+	if t.initial == nil {
 		return nil
 	}
 	for _, now := range t.now.Columns {
-		here, err := c.look(ctx, t)
+		here, err := m.describe(ctx, t)
 		if err != nil {
 			return err
 		}
@@ -128,22 +128,22 @@ func (c *Change) eachKeptColumn(ctx context.Context, t *target, f func(old, now,
 	return nil
 }
 
-func (c *Change) holding(ctx context.Context, t *target) (*catalog.ReplicaTable, error) {
-	here, err := c.look(ctx, t)
+func (m *Migration) replicaTable(ctx context.Context, t *target) (*catalog.ReplicaTable, error) {
+	here, err := m.describe(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	h := &catalog.ReplicaTable{
-		Local: t.local, Live: true, Epoch: c.Epoch, Version: t.entry.Version, Table: *t.now, Whole: true,
+	rt := &catalog.ReplicaTable{
+		Local: t.local, Live: true, Epoch: m.Epoch, Version: t.entry.Version, Table: *t.now, Whole: true,
 		Numbers: map[int16]int16{}, Numbered: t.local, Indexes: maps.Clone(t.indexes),
 	}
-	maps.DeleteFunc(h.Indexes, func(theirs, ours string) bool { return theirs == ours })
+	maps.DeleteFunc(rt.Indexes, func(theirs, ours string) bool { return theirs == ours })
 	for _, column := range t.now.Columns {
 		if local := t.column(column, here); local != nil {
-			h.Numbers[column.Num] = local.Num
+			rt.Numbers[column.Num] = local.Num
 		} else if t.numbers[column.Num] != 0 {
-			h.Numbers[column.Num] = gone
+			rt.Numbers[column.Num] = droppedColumn
 		}
 	}
-	return h, nil
+	return rt, nil
 }

@@ -13,23 +13,23 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// followTypes makes and alters the types that the tables use. None is ever
+// syncTypes makes and alters the types that the tables use. None is ever
 // dropped, as the DBA's own objects may use it too.
-func (c *Change) followTypes(ctx context.Context) error {
-	before := c.Held.Types()
+func (m *Migration) syncTypes(ctx context.Context) error {
+	before := m.Tables.Types()
 	var changed []catalog.Type
-	for _, t := range c.targets {
+	for _, t := range m.targets {
 		for _, now := range t.now.Types {
 			if !reflect.DeepEqual(before[now.OID], now) && !slices.ContainsFunc(changed, func(t catalog.Type) bool { return t.OID == now.OID }) {
 				changed = append(changed, now)
 			}
 		}
 	}
-	if err := c.renameTypes(ctx, before, changed); err != nil {
+	if err := m.renameTypes(ctx, before, changed); err != nil {
 		return err
 	}
 	for _, now := range changed {
-		if err := c.followType(ctx, before, &now); err != nil {
+		if err := m.syncType(ctx, before, &now); err != nil {
 			return err
 		}
 	}
@@ -42,7 +42,7 @@ func typeHere(ctx context.Context, db pg.Querier, t *catalog.Type) (here *catalo
 	return here, err
 }
 
-func (c *Change) alterType(ctx context.Context, t *catalog.Type, statements ...string) error {
+func (m *Migration) alterType(ctx context.Context, t *catalog.Type, statements ...string) error {
 	for _, sql := range statements {
 		s := statement{sql: sql, about: "type " + t.Schema + "." + t.Name}
 		for _, check := range t.Checks {
@@ -50,7 +50,7 @@ func (c *Change) alterType(ctx context.Context, t *catalog.Type, statements ...s
 				s = s.using(check.Operators)
 			}
 		}
-		if err := c.exec(ctx, s); err != nil {
+		if err := m.exec(ctx, s); err != nil {
 			return err
 		}
 	}
@@ -58,57 +58,57 @@ func (c *Change) alterType(ctx context.Context, t *catalog.Type, statements ...s
 }
 
 // renameTypes has all step aside first, as types may trade names.
-func (c *Change) renameTypes(ctx context.Context, before map[uint32]catalog.Type, changed []catalog.Type) error {
+func (m *Migration) renameTypes(ctx context.Context, before map[uint32]catalog.Type, changed []catalog.Type) error {
 	var moving []func(context.Context) error
 	for _, now := range changed {
 		old, known := before[now.OID]
 		if !known || old.SQL() == now.SQL() {
 			continue
 		}
-		here, err := typeHere(ctx, c.Conn, &old)
+		here, err := typeHere(ctx, m.Conn, &old)
 		if err != nil {
 			return err
 		}
 		if here == nil {
 			continue
 		}
-		if err := c.alterType(ctx, &now, "ALTER TYPE "+old.SQL()+" RENAME TO "+aside(here.OID)); err != nil {
+		if err := m.alterType(ctx, &now, "ALTER TYPE "+old.SQL()+" RENAME TO "+tempName(here.OID)); err != nil {
 			return err
 		}
 		moving = append(moving, func(ctx context.Context) error {
-			if err := c.ensureSchema(ctx, now.Schema); err != nil {
+			if err := m.ensureSchema(ctx, now.Schema); err != nil {
 				return err
 			}
-			if err := c.retireType(ctx, &now); err != nil {
+			if err := m.freeTypeName(ctx, &now); err != nil {
 				return err
 			}
-			return c.alterType(ctx, &now,
-				"ALTER TYPE "+pg.Ident(old.Schema, aside(here.OID))+" SET SCHEMA "+pg.Ident(now.Schema),
-				"ALTER TYPE "+pg.Ident(now.Schema, aside(here.OID))+" RENAME TO "+pg.Ident(now.Name))
+			return m.alterType(ctx, &now,
+				"ALTER TYPE "+pg.Ident(old.Schema, tempName(here.OID))+" SET SCHEMA "+pg.Ident(now.Schema),
+				"ALTER TYPE "+pg.Ident(now.Schema, tempName(here.OID))+" RENAME TO "+pg.Ident(now.Name))
 		})
 	}
-	return each(ctx, moving...)
+	return runSteps(ctx, moving...)
 }
 
-// retireType frees t's name here. Whatever uses the type that has it goes on doing so.
-func (c *Change) retireType(ctx context.Context, t *catalog.Type) error {
-	here, err := typeHere(ctx, c.Conn, t)
+// freeTypeName frees t's name here. Whatever uses the type that has it goes on doing so.
+func (m *Migration) freeTypeName(ctx context.Context, t *catalog.Type) error {
+	here, err := typeHere(ctx, m.Conn, t)
 	if err != nil || here == nil {
 		return err
 	}
-	free, err := c.freeName(ctx, t.Schema, t.Name)
+	free, err := m.freeName(ctx, t.Schema, t.Name)
 	if err != nil {
 		return err
 	}
 	if here.Multirange != "" {
-		if err := c.alterType(ctx, t, "ALTER TYPE "+here.Multirange+" RENAME TO "+pg.Ident("multi_"+free)); err != nil {
+		if err := m.alterType(ctx, t, "ALTER TYPE "+here.Multirange+" RENAME TO "+pg.Ident("multi_"+free)); err != nil {
 			return err
 		}
 	}
-	return c.alterType(ctx, t, "ALTER TYPE "+t.SQL()+" RENAME TO "+pg.Ident(free))
+	return m.alterType(ctx, t, "ALTER TYPE "+t.SQL()+" RENAME TO "+pg.Ident(free))
 }
 
-func nameHeld(types map[uint32]catalog.Type, t *catalog.Type) bool {
+func nameInUse(types map[uint32]catalog.Type, t *catalog.Type) bool {
 	for _, other := range types {
 		if other.OID != t.OID && other.SQL() == t.SQL() {
 			return true
@@ -117,32 +117,32 @@ func nameHeld(types map[uint32]catalog.Type, t *catalog.Type) bool {
 	return false
 }
 
-func (c *Change) followType(ctx context.Context, before map[uint32]catalog.Type, now *catalog.Type) error {
-	here, err := typeHere(ctx, c.Conn, now)
+func (m *Migration) syncType(ctx context.Context, before map[uint32]catalog.Type, now *catalog.Type) error {
+	here, err := typeHere(ctx, m.Conn, now)
 	if err != nil {
 		return err
 	}
 	old, known := before[now.OID]
 	if here != nil && !known {
-		if here, err = c.adoptType(ctx, here, now, nameHeld(before, now)); err != nil {
+		if here, err = m.adoptType(ctx, here, now, nameInUse(before, now)); err != nil {
 			return err
 		}
 	}
 	switch {
 	case here == nil:
-		if err := c.ensureSchema(ctx, now.Schema); err != nil {
+		if err := m.ensureSchema(ctx, now.Schema); err != nil {
 			return err
 		}
-		return c.alterType(ctx, now, createType(now))
+		return m.alterType(ctx, now, createType(now))
 	case now.Kind == catalog.Enum:
-		return c.alterType(ctx, now, followLabels(&old, now, here)...)
+		return m.alterType(ctx, now, alterEnumSQL(&old, now, here)...)
 	case now.Kind == catalog.Composite:
-		return c.alterType(ctx, now, followAttributes(&old, now, here)...)
+		return m.alterType(ctx, now, alterCompositeSQL(&old, now, here)...)
 	case now.Kind == catalog.Domain && known:
 		if !old.NotNull && now.NotNull && !here.NotNull { // the rows from before a copy may have NULLs
-			c.postponed = append(c.postponed, statement{sql: "ALTER DOMAIN " + now.SQL() + " SET NOT NULL", about: "type " + now.Schema + "." + now.Name})
+			m.postponed = append(m.postponed, statement{sql: "ALTER DOMAIN " + now.SQL() + " SET NOT NULL", about: "type " + now.Schema + "." + now.Name})
 		}
-		return c.alterType(ctx, now, followDomain(&old, now, here)...)
+		return m.alterType(ctx, now, alterDomainSQL(&old, now, here)...)
 	}
 	return nil
 }
@@ -150,25 +150,25 @@ func (c *Change) followType(ctx context.Context, before map[uint32]catalog.Type,
 // adoptType decides whether the type here serves for the origin's new one of that
 // name, and returns nil if it does not. One that differs gives way if it is a
 // leftover: the origin has replaced it, or nothing uses it.
-func (c *Change) adoptType(ctx context.Context, here, now *catalog.Type, replaced bool) (*catalog.Type, error) {
+func (m *Migration) adoptType(ctx context.Context, here, now *catalog.Type, replaced bool) (*catalog.Type, error) {
 	if sameType(here, now) {
 		return here, nil
 	}
 	var used bool
-	err := c.Conn.QueryRow(ctx, `
+	err := m.Conn.QueryRow(ctx, `
 		SELECT EXISTS (SELECT FROM pg_type t, pg_depend WHERE t.oid = $1 AND refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, t.typarray)
 		               AND deptype = 'n' AND classid = 'pg_class'::regclass)`, here.OID).Scan(&used)
 	switch {
 	case err != nil:
 		return nil, err
 	case replaced || !used:
-		return nil, c.retireType(ctx, now)
+		return nil, m.freeTypeName(ctx, now)
 	case fitsType(here, now):
 		return here, nil
 	}
-	free, err := c.freeName(ctx, now.Schema, now.Name)
+	free, err := m.freeName(ctx, now.Schema, now.Name)
 	return nil, cmp.Or(err, error(&status.Fault{
-		Cause:  fmt.Sprintf("type %s.%s from %q is defined otherwise here, and is in use", now.Schema, now.Name, c.Origin),
+		Cause:  fmt.Sprintf("type %s.%s from %q is defined otherwise here, and is in use", now.Schema, now.Name, m.Origin),
 		Remedy: fmt.Sprintf("to let Satchel create its own, run ALTER TYPE %s RENAME TO %s;", now.SQL(), pg.Ident(free)),
 	}))
 }
@@ -221,9 +221,9 @@ func createType(t *catalog.Type) string {
 	return "CREATE TYPE " + t.SQL() + " AS (" + strings.Join(parts, ", ") + ")"
 }
 
-// followDomain leaves the rows here unchecked: the origin has checked its own,
+// alterDomainSQL leaves the rows here unchecked: the origin has checked its own,
 // and the rest are the DBA's.
-func followDomain(old, now, here *catalog.Type) (statements []string) {
+func alterDomainSQL(old, now, here *catalog.Type) (statements []string) {
 	alter := "ALTER DOMAIN " + now.SQL() + " "
 	if old.NotNull && !now.NotNull {
 		statements = append(statements, alter+"DROP NOT NULL")
@@ -243,14 +243,14 @@ func followDomain(old, now, here *catalog.Type) (statements []string) {
 	return statements
 }
 
-// followAttributes keeps the attributes in the origin's order, by which their values travel.
-func followAttributes(old, now, here *catalog.Type) (statements []string) {
+// alterCompositeSQL keeps the attributes in the origin's order, by which their values travel.
+func alterCompositeSQL(old, now, here *catalog.Type) (statements []string) {
 	alter := "ALTER TYPE " + now.SQL() + " "
 	names := catalog.Names(here.Columns)
 	if !slices.Equal(names, catalog.Names(old.Columns)) && slices.Equal(names, catalog.Names(now.Columns)) {
 		return nil // the DBA has done it
 	}
-	var arrivals []string
+	var finalRenames []string
 	for _, was := range old.Columns {
 		at := slices.IndexFunc(here.Columns, func(c catalog.Column) bool { return c.Name == was.Name })
 		kept := catalog.Find(now.Columns, func(c catalog.Column) bool { return c.Num == was.Num })
@@ -266,12 +266,12 @@ func followAttributes(old, now, here *catalog.Type) (statements []string) {
 			statements = append(statements, alter+"ALTER ATTRIBUTE "+pg.Ident(was.Name)+" TYPE "+typeClause(*kept))
 		}
 		if kept.Name != was.Name {
-			statements = append(statements, alter+"RENAME ATTRIBUTE "+pg.Ident(was.Name)+" TO "+aside(uint32(at)))
-			arrivals = append(arrivals, alter+"RENAME ATTRIBUTE "+aside(uint32(at))+" TO "+pg.Ident(kept.Name))
+			statements = append(statements, alter+"RENAME ATTRIBUTE "+pg.Ident(was.Name)+" TO "+tempName(uint32(at)))
+			finalRenames = append(finalRenames, alter+"RENAME ATTRIBUTE "+tempName(uint32(at))+" TO "+pg.Ident(kept.Name))
 			names[at] = kept.Name
 		}
 	}
-	statements = append(statements, arrivals...)
+	statements = append(statements, finalRenames...)
 	for _, column := range now.Columns {
 		if !slices.Contains(names, column.Name) {
 			statements = append(statements, alter+"ADD ATTRIBUTE "+pg.Ident(column.Name)+" "+typeClause(column))

@@ -98,11 +98,11 @@ func (a Answer) Compact() Answer {
 	for n > 1 && int64(n)*rowsPerRange > a.Count {
 		n /= 2
 	}
-	a.Sums = fold(a.Sums, n)
+	a.Sums = mergeRanges(a.Sums, n)
 	return a
 }
 
-func fold(sums []uint64, n int) []uint64 {
+func mergeRanges(sums []uint64, n int) []uint64 {
 	folded := make([]uint64, n)
 	for i, sum := range sums {
 		folded[i%n] += sum
@@ -116,7 +116,7 @@ func Differing(ours, theirs Answer) []int {
 		return nil
 	}
 	var ranges []int
-	for i, sum := range fold(ours.Sums, len(theirs.Sums)) {
+	for i, sum := range mergeRanges(ours.Sums, len(theirs.Sums)) {
 		if sum != theirs.Sums[i] {
 			ranges = append(ranges, i)
 		}

@@ -184,7 +184,7 @@ func (r *subscription) listTables(ctx context.Context, db pg.Querier) ([]wire.Ho
 		SELECT rel::oid, (entry ->> 'version')::bigint, entry #> '{table,path}', (entry #> '{table,shy}')::boolean
 		FROM satchel_private.published WHERE entry ? 'table' ORDER BY rel`)
 	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t wire.Holding, err error) {
-		err = row.Scan(&t.OID, &t.Version, &t.Path, &t.Shy)
+		err = row.Scan(&t.OID, &t.Version, &t.Path, &t.SkipWildcards)
 		return t, err
 	})
 	return slices.DeleteFunc(tables, func(t wire.Holding) bool { return !r.flows(t.Table) }), err

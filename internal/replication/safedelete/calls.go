@@ -19,7 +19,7 @@ type call[Req, Res any] struct {
 }
 
 var (
-	locateCall  = call[string, []home]{"/delete/locate", 10 * time.Second}
+	locateCall  = call[string, []location]{"/delete/locate", 10 * time.Second}
 	declareCall = call[target, declarations]{"/delete/declare", 10 * time.Second}
 	findCall    = call[findRequest, []match]{"/delete/find", 0}
 	changeCall  = call[changeRequest, changeResult]{"/delete/change", 0}
@@ -66,8 +66,8 @@ type target struct {
 	Table    string `json:"table"`
 }
 
-// home says where a table, or one of its partitions, is written.
-type home struct {
+// location says where a table, or one of its partitions, is written.
+type location struct {
 	target
 	// Shared is set if the map covers it.
 	Shared bool `json:"shared"`
@@ -138,8 +138,8 @@ type changeRequest struct {
 	Edits []edit `json:"edits"`
 	Trial bool   `json:"trial"`
 	// Save has the rows saved first. Circle says that they may reference each other.
-	Save   bool `json:"save,omitempty"`
-	Circle bool `json:"circle,omitempty"`
+	Save  bool `json:"save,omitempty"`
+	Cycle bool `json:"circle,omitempty"`
 }
 
 // saveRequest has the rows of an edit saved, and leaves them as they are.

@@ -16,18 +16,18 @@ type link struct {
 	columns           []column
 	referenced        []string
 	declaredIn        []string
-	// own is the key as the child's primary declares it, if it does. No other declaration has actions that run.
-	own *foreignKey
-	// sparing is one that keeps the children, if any: its primary's, or failing that another.
-	sparing *foreignKey
+	// atPrimary is the key as the child's primary declares it, if it does. No other declaration has actions that run.
+	atPrimary *foreignKey
+	// resetting is one that keeps the children, if any: its primary's, or failing that another.
+	resetting *foreignKey
 }
 
 // linksTo asks a table's primary, and each of its replicas, what references it there.
-func (v *survey) linksTo(ctx context.Context, parent target) ([]*link, error) {
-	if links, known := v.links[parent]; known {
+func (w *walker) linksTo(ctx context.Context, parent target) ([]*link, error) {
+	if links, known := w.links[parent]; known {
 		return links, nil
 	}
-	primary, err := declareCall.ask(ctx, v.Service, parent.Database, parent)
+	primary, err := declareCall.ask(ctx, w.Service, parent.Database, parent)
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +35,7 @@ func (v *survey) linksTo(ctx context.Context, parent target) ([]*link, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	for i, replica := range primary.Replicas {
 		group.Go(func() (err error) {
-			answers[i], err = declareCall.ask(ctx, v.Service, replica, parent)
+			answers[i], err = declareCall.ask(ctx, w.Service, replica, parent)
 			return err
 		})
 	}
@@ -46,7 +46,7 @@ func (v *survey) linksTo(ctx context.Context, parent target) ([]*link, error) {
 	for i, replica := range primary.Replicas {
 		links = merge(links, parent, replica, answers[i].Keys)
 	}
-	v.links[parent] = links
+	w.links[parent] = links
 	return links, nil
 }
 
@@ -71,24 +71,24 @@ func (l *link) declare(database string, key *foreignKey) {
 	if !slices.Contains(l.declaredIn, database) {
 		l.declaredIn = append(l.declaredIn, database)
 	}
-	var sparing *foreignKey
+	var resetting *foreignKey
 	if key.OnDelete.Resets() {
-		sparing = key
+		resetting = key
 	}
-	if l.own == nil && database == l.child.Database {
-		l.own = key
-		l.sparing = sparing
+	if l.atPrimary == nil && database == l.child.Database {
+		l.atPrimary = key
+		l.resetting = resetting
 		l.constraint = key.Name
 		l.columns = key.Columns
-	} else if l.own == nil {
-		l.sparing = cmp.Or(l.sparing, sparing)
+	} else if l.atPrimary == nil {
+		l.resetting = cmp.Or(l.resetting, resetting)
 	}
 }
 
 // sets has the columns that a sparing action changes.
 func (l *link) sets() []string {
-	if len(l.sparing.Sets) > 0 {
-		return l.sparing.Sets
+	if len(l.resetting.Sets) > 0 {
+		return l.resetting.Sets
 	}
 	return names(l.columns)
 }

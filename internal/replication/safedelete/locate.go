@@ -12,7 +12,7 @@ import (
 // locate finds where a table's rows are written. Databases may have namesakes, so
 // it prefers a table that is shared to one that is not, and one that is near to one
 // that is far. Given a database, it means the table as that one knows it.
-func (s *Service) locate(ctx context.Context, table, database string) ([]home, error) {
+func (s *Service) locate(ctx context.Context, table, database string) ([]location, error) {
 	local := slices.Sorted(maps.Keys(s.sites))
 	rules := s.o.Map()
 	var named, primaries []string
@@ -32,8 +32,8 @@ func (s *Service) locate(ctx context.Context, table, database string) ([]home, e
 		searches = []search{{[]string{database}, false}}
 	}
 	for _, search := range searches {
-		if homes, err := s.gather(ctx, table, search.databases, search.sharedOnly); err != nil || len(homes) > 0 {
-			return homes, err
+		if locations, err := s.askLocations(ctx, table, search.databases, search.sharedOnly); err != nil || len(locations) > 0 {
+			return locations, err
 		}
 	}
 	if database != "" {
@@ -42,19 +42,19 @@ func (s *Service) locate(ctx context.Context, table, database string) ([]home, e
 	return nil, fmt.Errorf("no table %q is shared, or is beside this node; write schema.table as the catalog stores it", table)
 }
 
-// gather asks some databases, and then the primaries that they name, which may have more partitions.
-func (s *Service) gather(ctx context.Context, table string, databases []string, sharedOnly bool) (all []home, _ error) {
+// askLocations asks some databases, and then the primaries that they name, which may have more partitions.
+func (s *Service) askLocations(ctx context.Context, table string, databases []string, sharedOnly bool) (all []location, _ error) {
 	databases = slices.Compact(slices.Sorted(slices.Values(databases)))
 	for i := 0; i < len(databases); i++ {
-		homes, err := locateCall.ask(ctx, s, databases[i], table)
+		locations, err := locateCall.ask(ctx, s, databases[i], table)
 		if err != nil {
 			return nil, err
 		}
-		if sharedOnly && !slices.ContainsFunc(homes, func(h home) bool { return h.Shared }) {
+		if sharedOnly && !slices.ContainsFunc(locations, func(h location) bool { return h.Shared }) {
 			continue
 		}
-		for _, h := range homes {
-			if known := slices.IndexFunc(all, func(o home) bool { return o.Table == h.Table }); known < 0 {
+		for _, h := range locations {
+			if known := slices.IndexFunc(all, func(o location) bool { return o.Table == h.Table }); known < 0 {
 				all = append(all, h)
 			} else if all[known].Database != h.Database {
 				return nil, fmt.Errorf("%q and %q each write a table %s of their own; choose one with --database", all[known].Database, h.Database, h.Table)

@@ -15,8 +15,8 @@ import (
 	"satchel/internal/replication/saved"
 )
 
-// saving is the file of one step, which is made when the first row is found.
-type saving struct {
+// rowSaver is the file of one step, which is made when the first row is found.
+type rowSaver struct {
 	site *site
 	file *saved.File
 	// joint is set if the rows may reference each other in a circle.
@@ -27,12 +27,12 @@ type saving struct {
 	rows int64
 }
 
-func (s *site) newSaving(joint bool) *saving {
-	return &saving{site: s, joint: joint, deleted: map[[2]string]bool{}}
+func (s *site) newRowSaver(joint bool) *rowSaver {
+	return &rowSaver{site: s, joint: joint, deleted: map[[2]string]bool{}}
 }
 
 // add saves the rows of an edit. With lock, they then stay as they are until the transaction ends.
-func (v *saving) add(ctx context.Context, tx pgx.Tx, e edit, except []selection, lock bool) error {
+func (r *rowSaver) add(ctx context.Context, tx pgx.Tx, e edit, except []selection, lock bool) error {
 	st := &statement{tx: tx}
 	c, err := st.bindExcept(ctx, e.selection, except)
 	if err != nil {
@@ -64,8 +64,8 @@ func (v *saving) add(ctx context.Context, tx pgx.Tx, e edit, except []selection,
 				values[i] = new(string(layout.Input([]byte(*values[i]))))
 			}
 		}
-		if err := v.write(table, change, place, values); err != nil {
-			return fmt.Errorf("cannot save the rows of %s: %w; see that %s can be written and has room", e.Table, err, v.site.savedDir)
+		if err := r.write(table, change, place, values); err != nil {
+			return fmt.Errorf("cannot save the rows of %s: %w; see that %s can be written and has room", e.Table, err, r.site.savedDir)
 		}
 		return nil
 	}
@@ -76,52 +76,52 @@ func (v *saving) add(ctx context.Context, tx pgx.Tx, e edit, except []selection,
 	return st.write(ctx, each)
 }
 
-func (v *saving) write(table saved.Table, change saved.Change, place string, row saved.Row) (err error) {
-	if v.file == nil {
-		if v.file, err = saved.Create(v.site.savedDir, v.site.name+"-delete"); err != nil {
+func (r *rowSaver) write(table saved.Table, change saved.Change, place string, row saved.Row) (err error) {
+	if r.file == nil {
+		if r.file, err = saved.Create(r.site.savedDir, r.site.name+"-delete"); err != nil {
 			return err
 		}
 	}
 	if len(change.Columns) > 0 {
-		v.rows++
-		return v.file.Update(table, change, row)
+		r.rows++
+		return r.file.Update(table, change, row)
 	}
-	if !v.joint {
-		v.rows++
-		return v.file.Insert(table, row)
+	if !r.joint {
+		r.rows++
+		return r.file.Insert(table, row)
 	}
 	id := [2]string{table.SQL, place}
-	if v.deleted[id] {
+	if r.deleted[id] {
 		return nil
 	}
-	v.deleted[id] = true
-	v.rows++
-	return v.file.InsertJointly(table, row)
+	r.deleted[id] = true
+	r.rows++
+	return r.file.InsertJointly(table, row)
 }
 
 // keep makes the file last, and returns where it is, or nil if there were no rows.
-func (v *saving) keep() (*control.SavedFile, error) {
-	if v.file == nil {
+func (r *rowSaver) keep() (*control.SavedFile, error) {
+	if r.file == nil {
 		return nil, nil
 	}
-	if err := v.file.Sync(); err != nil {
-		return nil, fmt.Errorf("cannot save the rows: %w; see that %s can be written and has room", err, v.site.savedDir)
+	if err := r.file.Sync(); err != nil {
+		return nil, fmt.Errorf("cannot save the rows: %w; see that %s can be written and has room", err, r.site.savedDir)
 	}
-	v.file.Keep()
-	file := &control.SavedFile{Node: v.site.node, Database: v.site.name, Path: v.file.Path()}
-	v.site.log.Info("satchel delete saved rows", "database", file.Database, "file", file.Path)
+	r.file.Keep()
+	file := &control.SavedFile{Node: r.site.node, Database: r.site.name, Path: r.file.Path()}
+	r.site.log.Info("satchel delete saved rows", "database", file.Database, "file", file.Path)
 	return file, nil
 }
 
 // save saves rows that a declared action is about to delete or change.
 func (s *site) save(ctx context.Context, request saveRequest) (file *control.SavedFile, _ error) {
-	v := s.newSaving(true)
-	defer func() { v.file.Close() }()
-	err := s.use(ctx, func(tx pgx.Tx) (err error) {
-		if err := v.add(ctx, tx, request.Edit, request.Except, false); err != nil {
+	saver := s.newRowSaver(true)
+	defer func() { saver.file.Close() }()
+	err := s.inTransaction(ctx, func(tx pgx.Tx) (err error) {
+		if err := saver.add(ctx, tx, request.Edit, request.Except, false); err != nil {
 			return err
 		}
-		file, err = v.keep()
+		file, err = saver.keep()
 		return err
 	})
 	return file, err
@@ -133,15 +133,15 @@ func textOf(column string) string {
 }
 
 // requireSaving refuses a cascade that has rows at a node of a release that would not save them.
-func (v *survey) requireSaving(ctx context.Context) error {
+func (w *walker) requireSaving(ctx context.Context) error {
 	asked := map[string]bool{}
-	for _, b := range v.batches {
+	for _, b := range w.rowSets {
 		child := b.link.child
-		if b.whole().rows == 0 || asked[child.Database] {
+		if b.asPart().rows == 0 || asked[child.Database] {
 			continue
 		}
 		asked[child.Database] = true
-		answer, err := declareCall.ask(ctx, v.Service, child.Database, child)
+		answer, err := declareCall.ask(ctx, w.Service, child.Database, child)
 		if err != nil {
 			return err
 		}
@@ -153,23 +153,23 @@ func (v *survey) requireSaving(ctx context.Context) error {
 	return nil
 }
 
-// saveActedOn saves the rows of the chosen batches, which declared actions will take care of. It goes from
+// saveActedOn saves the rows of the chosen row sets, which declared actions will take care of. It goes from
 // the bottom up, as the steps of a cascade do.
-func (d *deletion) saveActedOn(ctx context.Context, batches []*batch, chosen func(*batch) bool) error {
-	var below []*batch
-	for _, b := range slices.Backward(batches) {
-		if b.root || !chosen(b) || b.whole().rows == 0 {
+func (d *deletion) saveActedOn(ctx context.Context, rowSets []*rowSet, chosen func(*rowSet) bool) error {
+	var below []*rowSet
+	for _, b := range slices.Backward(rowSets) {
+		if b.root || !chosen(b) || b.asPart().rows == 0 {
 			continue
 		}
-		request := saveRequest{Edit: b.whole().edit()}
-		if b.fate == follows {
+		request := saveRequest{Edit: b.asPart().edit()}
+		if b.outcome == updated {
 			request.Edit.Sets = b.changed
 			request.Edit.To = b.changedTo
 		}
 		// A row that is saved whole elsewhere is not saved again.
-		for _, other := range batches {
-			if other.fate == deleted && other.link.child == b.link.child && (other.root || slices.Contains(below, other)) {
-				request.Except = append(request.Except, other.link.selection(other.whole().keys))
+		for _, other := range rowSets {
+			if other.outcome == deleted && other.link.child == b.link.child && (other.root || slices.Contains(below, other)) {
+				request.Except = append(request.Except, other.link.selection(other.asPart().keys))
 			}
 		}
 		below = append(below, b)

@@ -38,8 +38,8 @@ func (s *site) close() {
 	}
 }
 
-// use runs f in a transaction, which is rolled back unless f commits it.
-func (s *site) use(ctx context.Context, f func(pgx.Tx) error) error {
+// inTransaction runs f in a transaction, which is rolled back unless f commits it.
+func (s *site) inTransaction(ctx context.Context, f func(pgx.Tx) error) error {
 	conn, err := s.pool.Acquire(ctx)
 	if err != nil {
 		return err
@@ -57,9 +57,9 @@ func (s *site) use(ctx context.Context, f func(pgx.Tx) error) error {
 	return err
 }
 
-func (s *site) locate(ctx context.Context, table string) ([]home, error) {
+func (s *site) locate(ctx context.Context, table string) ([]location, error) {
 	rows, _ := s.pool.Query(ctx, `SELECT home, name, shared FROM satchel_private.homes(satchel_private.table_named($1))`, table) // the rows carry the error
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[home])
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[location])
 }
 
 // declare says nothing of a namesake that has another primary.
@@ -70,7 +70,7 @@ func (s *site) declare(ctx context.Context, t target) (d declarations, _ error) 
 	err := s.pool.QueryRow(ctx, `
 		SELECT (SELECT jsonb_agg(k) FROM satchel_private.references_to(rel) AS k), satchel_private.path(rel), satchel_private.is_shy(rel), h.shared
 		FROM satchel_private.table_named($1) AS rel, satchel_private.homes(rel) AS h WHERE h.name = $1 AND h.home = $2`,
-		t.Table, t.Database).Scan(&d.Keys, &table.Path, &table.Shy, &shared)
+		t.Table, t.Database).Scan(&d.Keys, &table.Path, &table.SkipWildcards, &shared)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows) && t.Database == s.name:
 		return d, fmt.Errorf("it does not write a table %s; `satchel status` shows where the maps disagree", t.Table)
@@ -83,7 +83,7 @@ func (s *site) declare(ctx context.Context, t target) (d declarations, _ error) 
 }
 
 func (s *site) find(ctx context.Context, request findRequest) (found []match, _ error) {
-	err := s.use(ctx, func(tx pgx.Tx) error {
+	err := s.inTransaction(ctx, func(tx pgx.Tx) error {
 		st := &statement{tx: tx}
 		if err := st.selectMatches(ctx, request); err != nil {
 			return err
@@ -103,12 +103,12 @@ func number(text *string) int64 {
 }
 
 func (s *site) change(ctx context.Context, request changeRequest) (result changeResult, _ error) {
-	saving := s.newSaving(request.Circle)
-	defer func() { saving.file.Close() }()
-	err := s.use(ctx, func(tx pgx.Tx) (err error) {
+	saver := s.newRowSaver(request.Cycle)
+	defer func() { saver.file.Close() }()
+	err := s.inTransaction(ctx, func(tx pgx.Tx) (err error) {
 		if request.Save {
 			for _, e := range request.Edits {
-				if err := saving.add(ctx, tx, e, nil, true); err != nil {
+				if err := saver.add(ctx, tx, e, nil, true); err != nil {
 					return err
 				}
 			}
@@ -120,10 +120,10 @@ func (s *site) change(ctx context.Context, request changeRequest) (result change
 		for _, n := range result.Rows {
 			changed += n
 		}
-		if request.Save && changed > saving.rows {
+		if request.Save && changed > saver.rows {
 			return errors.New("more rows were added while the others were being saved")
 		}
-		if result.Saved, err = saving.keep(); err != nil {
+		if result.Saved, err = saver.keep(); err != nil {
 			return err
 		}
 		return tx.Commit(ctx)

@@ -50,8 +50,8 @@ const refreshAtOnce = 100
 // Scope narrows an audit to what changes the CatalogStamp. The zero Scope covers everything.
 type Scope struct {
 	// since is the oldest transaction that the last audit may not have seen, and suspects has the tables that it could not publish.
-	since    *uint32
-	suspects []uint32
+	since  *uint32
+	failed []uint32
 }
 
 // Audit holds the catalog against the descriptions, and publishes again the tables that differ.
@@ -76,7 +76,7 @@ func Audit(ctx context.Context, conn *pgx.Conn, scope Scope) (_ []Finding, next 
 				return nil, next, err
 			}
 			if err != nil {
-				next.suspects = append(next.suspects, group[i].OID)
+				next.failed = append(next.failed, group[i].OID)
 				group[i].Fault = tableFault("cannot publish "+group[i].Name()+" as it now is", err)
 			}
 		}
@@ -84,9 +84,9 @@ func Audit(ctx context.Context, conn *pgx.Conn, scope Scope) (_ []Finding, next 
 	return findings, next, nil
 }
 
-// SeemsFed reports whether a replica that has only the log would take the table for current.
+// LooksCurrentAtReplicas reports whether a replica that has only the log would take the table for current.
 // It knows of no other table yet, or has that one guarded and marked as receiving nothing.
-func (f Finding) SeemsFed() bool {
+func (f Finding) LooksCurrentAtReplicas() bool {
 	isPartition := len(f.Table.Path) > 1
 	return f.Published || isPartition
 }
@@ -108,9 +108,9 @@ func listFindings(ctx context.Context, conn *pgx.Conn, scope Scope) (findings []
 		if err := requireOrigin(ctx, tx); err != nil {
 			return err
 		}
-		rows, _ := tx.Query(ctx, `SELECT rel, path, shy, missing, published FROM satchel_private.audit($1, $2) ORDER BY rel`, scope.since, scope.suspects)
+		rows, _ := tx.Query(ctx, `SELECT rel, path, shy, missing, published FROM satchel_private.audit($1, $2) ORDER BY rel`, scope.since, scope.failed)
 		findings, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (f Finding, err error) {
-			err = row.Scan(&f.OID, &f.Table.Path, &f.Table.Shy, &f.Missing, &f.Published)
+			err = row.Scan(&f.OID, &f.Table.Path, &f.Table.SkipWildcards, &f.Missing, &f.Published)
 			return f, err
 		})
 		return err

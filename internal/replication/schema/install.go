@@ -99,7 +99,7 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 		if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '250ms'`); err != nil {
 			return err
 		}
-		if err := refuseSquatters(ctx, tx); err != nil {
+		if err := requireSuperuserOwners(ctx, tx); err != nil {
 			return err
 		}
 		if _, err := tx.Exec(ctx, script); err != nil {
@@ -132,9 +132,9 @@ func readScript() (string, error) {
 	return strings.Replace(script.String(), "HISTORY_TABLES", strings.Join(placement.HistoryTables, ","), 1), err
 }
 
-// refuseSquatters stops an install into a schema whose owner could swap Satchel's
+// requireSuperuserOwners stops an install into a schema whose owner could swap Satchel's
 // functions for its own.
-func refuseSquatters(ctx context.Context, db pg.Querier) error {
+func requireSuperuserOwners(ctx context.Context, db pg.Querier) error {
 	var schema, owner string
 	err := db.QueryRow(ctx, `
 		SELECT nspname, rolname FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner

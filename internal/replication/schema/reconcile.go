@@ -32,7 +32,7 @@ func Tables(ctx context.Context, db pg.Querier) ([]Local, error) {
 		LEFT JOIN satchel_private.replica r ON r.rel = t.rel
 		ORDER BY t.rel`)
 	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t Local, err error) {
-		err = row.Scan(&t.OID, &t.Table.Path, &t.Table.Shy, &t.Logged, &t.Published, &t.Origin)
+		err = row.Scan(&t.OID, &t.Table.Path, &t.Table.SkipWildcards, &t.Logged, &t.Published, &t.Origin)
 		return t, err
 	})
 	// A table that is dropped during the query has no path.

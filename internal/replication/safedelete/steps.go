@@ -6,21 +6,21 @@ import (
 	"strings"
 )
 
-// part is rows of one link that share a fate.
+// part is rows of one link that share a outcome.
 type part struct {
-	link *link
-	fate fate
-	keys [][]string
-	rows int64
-	// circle is set if the rows of its step reference each other in a circle.
-	circle bool
+	link    *link
+	outcome outcome
+	keys    [][]string
+	rows    int64
+	// cycle is set if the rows of its step reference each other in a circle.
+	cycle bool
 }
 
 func (p part) edit() edit {
 	e := edit{selection: p.link.selection(p.keys)}
-	if p.fate.spares() {
+	if p.outcome.resetsColumns() {
 		e.Sets = p.link.sets()
-		e.To = p.link.sparing.OnDelete
+		e.To = p.link.resetting.OnDelete
 	}
 	return e
 }
@@ -28,40 +28,42 @@ func (p part) edit() edit {
 // step is what one statement changes, in one database.
 type step []part
 
-func (s step) with(b *bundle) step {
-	i := slices.IndexFunc(s, func(p part) bool { return p.link == b.link && p.fate == b.fate })
+func (s step) with(b *keyGroup) step {
+	i := slices.IndexFunc(s, func(p part) bool { return p.link == b.link && p.outcome == b.outcome })
 	if i < 0 {
 		i = len(s)
-		s = append(s, part{link: b.link, fate: b.fate})
+		s = append(s, part{link: b.link, outcome: b.outcome})
 	}
 	s[i].keys = append(s[i].keys, b.key)
 	s[i].rows = s[i].rows + b.rows
-	s[i].circle = s[i].circle || slices.Contains(b.below, b)
+	s[i].cycle = s[i].cycle || slices.Contains(b.children, b)
 	return s
 }
 
-// gatherParts joins the chosen batches, link by link.
-func gatherParts(batches []*batch, chosen func(*batch) bool) (parts step) {
-	for _, b := range batches {
+// collectParts joins the chosen row sets, link by link.
+func collectParts(rowSets []*rowSet, chosen func(*rowSet) bool) (parts step) {
+	for _, b := range rowSets {
 		if chosen(b) {
-			for _, bundle := range b.bundles {
-				parts = parts.with(bundle)
+			for _, keyGroup := range b.groups {
+				parts = parts.with(keyGroup)
 			}
 		}
 	}
 	return parts
 }
 
-func (b *batch) whole() part { return gatherParts([]*batch{b}, func(*batch) bool { return true })[0] }
+func (b *rowSet) asPart() part {
+	return collectParts([]*rowSet{b}, func(*rowSet) bool { return true })[0]
+}
 
-// order arranges all but the roots into steps, so that no row goes before one that
+// sortSteps arranges all but the roots into steps, so that no row goes before one that
 // references it. Tables may reference each other freely, since it is rows that are
 // ordered. Rows that form a circle share a step, which takes them all being in one database.
-func order(batches []*batch) ([]step, error) {
-	s := sorter{visits: map[*bundle]*visit{}}
-	for _, b := range batches {
+func sortSteps(rowSets []*rowSet) ([]step, error) {
+	s := sorter{vertices: map[*keyGroup]*vertex{}}
+	for _, b := range rowSets {
 		if b.root {
-			s.visit(b.bundles[0])
+			s.search(b.groups[0])
 		}
 	}
 	var steps []step
@@ -69,12 +71,12 @@ func order(batches []*batch) ([]step, error) {
 		var loose step
 		for _, group := range level {
 			if b := group[0]; len(group) == 1 {
-				if !b.root && b.fate != follows {
+				if !b.root && b.outcome != updated {
 					loose = loose.with(b)
 				}
 				continue
 			}
-			circle, err := circleStep(group)
+			circle, err := cycleStep(group)
 			if err != nil {
 				return nil, err
 			}
@@ -87,14 +89,14 @@ func order(batches []*batch) ([]step, error) {
 	return steps, nil
 }
 
-func circleStep(group []*bundle) (s step, _ error) {
+func cycleStep(group []*keyGroup) (s step, _ error) {
 	for _, b := range group {
-		if b.fate != follows {
+		if b.outcome != updated {
 			s = s.with(b)
 		}
 	}
 	for i := range s {
-		s[i].circle = true
+		s[i].cycle = true
 	}
 	if !slices.ContainsFunc(s, func(p part) bool { return p.link.child.Database != s[0].link.child.Database }) {
 		return s, nil
@@ -108,29 +110,29 @@ func circleStep(group []*bundle) (s step, _ error) {
 
 // sorter is Tarjan's search for strongly connected components.
 type sorter struct {
-	visits map[*bundle]*visit
-	stack  []*bundle
+	vertices map[*keyGroup]*vertex
+	stack    []*keyGroup
 	// levels has the components by their longest way down.
-	levels [][][]*bundle
+	levels [][][]*keyGroup
 }
 
-type visit struct {
+type vertex struct {
 	number, lowest int
 	// level is final once done is set.
 	level int
 	done  bool
 }
 
-func (s *sorter) visit(b *bundle) *visit {
-	if v := s.visits[b]; v != nil {
+func (s *sorter) search(b *keyGroup) *vertex {
+	if v := s.vertices[b]; v != nil {
 		return v
 	}
-	v := &visit{number: len(s.visits), lowest: len(s.visits)}
+	v := &vertex{number: len(s.vertices), lowest: len(s.vertices)}
 	base := len(s.stack)
-	s.visits[b] = v
+	s.vertices[b] = v
 	s.stack = append(s.stack, b)
-	for _, next := range b.below {
-		if below := s.visit(next); below.done {
+	for _, next := range b.children {
+		if below := s.search(next); below.done {
 			v.level = max(v.level, below.level+1)
 		} else {
 			v.lowest = min(v.lowest, below.lowest)
@@ -143,8 +145,8 @@ func (s *sorter) visit(b *bundle) *visit {
 	group := slices.Clone(s.stack[base:])
 	s.stack = s.stack[:base]
 	for _, member := range group {
-		s.visits[member].done = true
-		s.visits[member].level = v.level
+		s.vertices[member].done = true
+		s.vertices[member].level = v.level
 	}
 	if v.level == len(s.levels) {
 		s.levels = append(s.levels, nil)

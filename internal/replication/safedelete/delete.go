@@ -79,14 +79,14 @@ type attempt struct {
 
 // confirm fails if an attempt must be undone. Its errors reach an application, so they hold no values.
 func (s *Service) confirm(ctx context.Context, database string, a attempt) (string, error) {
-	homes, err := locateCall.ask(ctx, s, database, a.Table)
+	locations, err := locateCall.ask(ctx, s, database, a.Table)
 	var found []control.Reference
 	if err == nil {
-		homes = slices.DeleteFunc(homes, func(h home) bool { return h.Database != database })
-		v := s.newSurvey(a.Table, homes, a.Key)
-		v.inTransaction = true
-		v.enforced = a.Deleted
-		found, err = v.check(ctx)
+		locations = slices.DeleteFunc(locations, func(h location) bool { return h.Database != database })
+		w := s.newWalker(a.Table, locations, a.Key)
+		w.inTransaction = true
+		w.enforced = a.Deleted
+		found, err = w.check(ctx)
 	}
 	if err != nil {
 		return "", &endpoint.Error{Code: endpoint.CodeUnavailable, Message: fmt.Sprintf("cannot delete from %s: %v", a.Table, err),
@@ -122,13 +122,13 @@ func (s *Service) Delete(ctx context.Context, request control.DeleteRequest, wat
 	if !strings.Contains(request.Table, ".") {
 		request.Table = "public." + request.Table
 	}
-	homes, err := s.locate(ctx, request.Table, request.Database)
+	locations, err := s.locate(ctx, request.Table, request.Database)
 	if err != nil {
 		return control.Deletion{}, fmt.Errorf("%w; nothing was deleted", err)
 	}
-	d := &deletion{Service: s, DeleteRequest: request, homes: homes, watch: watch}
+	d := &deletion{Service: s, DeleteRequest: request, locations: locations, watch: watch}
 	if request.Cascade {
-		err = d.clearWay(ctx)
+		err = d.removeReferences(ctx)
 	}
 	if err == nil {
 		err = d.finish(ctx)
@@ -148,41 +148,41 @@ type deletion struct {
 	*Service
 	control.DeleteRequest
 	control.Deletion
-	homes []home
-	watch status.Watcher
+	locations []location
+	watch     status.Watcher
 	// started is set once anything may have been committed.
 	started bool
 }
 
-// clearWay removes all that references the rows. A row goes only after those
+// removeReferences removes all that references the rows. A row goes only after those
 // below it, so the next run finds whatever an interrupted one has left.
-func (d *deletion) clearWay(ctx context.Context) error {
-	v := d.newSurvey(d.Table, d.homes, d.Key)
-	if err := v.walk(ctx, true); err != nil {
+func (d *deletion) removeReferences(ctx context.Context) error {
+	w := d.newWalker(d.Table, d.locations, d.Key)
+	if err := w.walk(ctx, true); err != nil {
 		return err
 	}
-	if err := v.requireSaving(ctx); err != nil {
+	if err := w.requireSaving(ctx); err != nil {
 		return err
 	}
-	steps, err := order(v.batches)
+	steps, err := sortSteps(w.rowSets)
 	if err != nil {
 		// Declared actions can go round a circle that single deletes cannot.
-		found, failed := d.newSurvey(d.Table, d.homes, d.Key).check(ctx)
+		found, failed := d.newWalker(d.Table, d.locations, d.Key).check(ctx)
 		if failed != nil || refusal(d.Table, found) != nil {
 			return cmp.Or(failed, err)
 		}
 		return nil
 	}
 	// Rows that follow a changed key by ON UPDATE have no step of their own.
-	if err := d.saveActedOn(ctx, v.batches, func(b *batch) bool { return b.fate == follows }); err != nil {
+	if err := d.saveActedOn(ctx, w.rowSets, func(b *rowSet) bool { return b.outcome == updated }); err != nil {
 		return err
 	}
 	for _, step := range steps {
-		if err := d.carryOut(ctx, step); err != nil {
+		if err := d.commitStep(ctx, step); err != nil {
 			return err
 		}
 		for _, part := range step {
-			if behind, err := d.awaitCopies(ctx, part.link, part.keys, stepPatience); err != nil {
+			if behind, err := d.awaitReplicas(ctx, part.link, part.keys, stepTimeout); err != nil {
 				return err
 			} else if len(behind) > 0 {
 				d.References = behind
@@ -195,8 +195,8 @@ func (d *deletion) clearWay(ctx context.Context) error {
 
 // finish deletes the rows themselves, after a check that is as late as it can be.
 func (d *deletion) finish(ctx context.Context) (err error) {
-	v := d.newSurvey(d.Table, d.homes, d.Key)
-	if d.References, err = v.check(ctx); err != nil {
+	w := d.newWalker(d.Table, d.locations, d.Key)
+	if d.References, err = w.check(ctx); err != nil {
 		return err
 	}
 	if err := refusal(d.Table, d.References); err != nil {
@@ -207,16 +207,16 @@ func (d *deletion) finish(ctx context.Context) (err error) {
 		return fmt.Errorf("%w. Delete or repoint them where they are written, or add --cascade", err)
 	}
 	if d.Cascade {
-		if err := v.requireSaving(ctx); err != nil {
+		if err := w.requireSaving(ctx); err != nil {
 			return err
 		}
-		if err := d.saveActedOn(ctx, v.batches, func(b *batch) bool { return b.fate.changes() }); err != nil {
+		if err := d.saveActedOn(ctx, w.rowSets, func(b *rowSet) bool { return b.outcome.changes() }); err != nil {
 			return err
 		}
 	}
-	for _, b := range v.batches {
+	for _, b := range w.rowSets {
 		if b.root {
-			if err := d.carryOut(ctx, step{b.whole()}); err != nil {
+			if err := d.commitStep(ctx, step{b.asPart()}); err != nil {
 				return err
 			}
 		}
@@ -226,20 +226,20 @@ func (d *deletion) finish(ctx context.Context) (err error) {
 
 // preview lists what --cascade would do. The refusal stands without it, so a failure is only logged.
 func (d *deletion) preview(ctx context.Context) []control.Reference {
-	v := d.newSurvey(d.Table, d.homes, d.Key)
-	if err := v.walk(ctx, true); err != nil {
+	w := d.newWalker(d.Table, d.locations, d.Key)
+	if err := w.walk(ctx, true); err != nil {
 		d.o.Log.Warn("cannot list all that a cascade would delete", "table", d.Table, "error", err)
 		return nil
 	}
-	return list(v.batches)
+	return listReferences(w.rowSets)
 }
 
-// carryOut commits one step, and records it.
-func (d *deletion) carryOut(ctx context.Context, s step) error {
+// commitStep commits one step, and records it.
+func (d *deletion) commitStep(ctx context.Context, s step) error {
 	if !slices.ContainsFunc(s, func(p part) bool { return p.rows > 0 }) {
 		return nil
 	}
-	request := changeRequest{Save: d.Cascade, Circle: slices.ContainsFunc(s, func(p part) bool { return p.circle })}
+	request := changeRequest{Save: d.Cascade, Cycle: slices.ContainsFunc(s, func(p part) bool { return p.cycle })}
 	for _, p := range s {
 		request.Edits = append(request.Edits, p.edit())
 	}
@@ -255,7 +255,7 @@ func (d *deletion) carryOut(ctx context.Context, s step) error {
 	d.recordSaved(result.Saved)
 	for i, n := range result.Rows {
 		if n > 0 {
-			d.record(control.Removal{Database: database, Table: s[i].link.label, Rows: n, Effect: s[i].fate.effect()})
+			d.record(control.Removal{Database: database, Table: s[i].link.label, Rows: n, Effect: s[i].outcome.effect()})
 		}
 	}
 	return nil

@@ -12,12 +12,12 @@ import (
 // token is a string, a quoted name or a bare one, as PostgreSQL prints them.
 var token = regexp.MustCompile(`'(?:[^']|'')*'|"(?:[^"]|"")*"|(?:::|USING )?[A-Za-z_][A-Za-z0-9_]*\(?`)
 
-// numbered puts numbers in place of the names of columns and enum labels in a
+// normalize puts numbers in place of the names of columns and enum labels in a
 // definition, so that it reads the same after a rename, and otherwise for a namesake.
-func numbered(definition string, t *catalog.Table) string {
+func normalize(definition string, t *catalog.Table) string {
 	return token.ReplaceAllStringFunc(definition, func(word string) string {
 		if word[0] == '\'' {
-			return numberedLabel(word, t.Types)
+			return normalizeLabel(word, t.Types)
 		}
 		name := word
 		if word[0] == '"' {
@@ -32,7 +32,7 @@ func numbered(definition string, t *catalog.Table) string {
 	})
 }
 
-func numberedLabel(literal string, types []catalog.Type) string {
+func normalizeLabel(literal string, types []catalog.Type) string {
 	var oids []uint32
 	for _, typ := range types {
 		for _, label := range typ.Labels {
@@ -49,13 +49,13 @@ func numberedLabel(literal string, types []catalog.Type) string {
 
 // part is an index or a check, as far as it can be recognised later.
 type part struct {
-	oid        uint32
-	name, rule string
+	oid              uint32
+	name, definition string
 }
 
-// pair returns, for each old part, its place among the new ones, or -1. A rename keeps
+// matchParts returns, for each old part, its place among the new ones, or -1. A rename keeps
 // a part's OID; a change of type or a concurrent REINDEX keeps only its rule.
-func pair(old, now []part) []int {
+func matchParts(old, now []part) []int {
 	places := make([]int, len(old))
 	taken := make([]bool, len(now))
 	for i := range places {
@@ -63,8 +63,8 @@ func pair(old, now []part) []int {
 	}
 	for _, same := range []func(a, b part) bool{
 		func(a, b part) bool { return a.oid == b.oid },
-		func(a, b part) bool { return a.rule == b.rule && a.name == b.name },
-		func(a, b part) bool { return a.rule == b.rule },
+		func(a, b part) bool { return a.definition == b.definition && a.name == b.name },
+		func(a, b part) bool { return a.definition == b.definition },
 	} {
 		for i, a := range old {
 			for j, b := range now {
@@ -80,23 +80,23 @@ func pair(old, now []part) []int {
 
 func indexParts(t *catalog.Table) (parts []part) {
 	for _, i := range t.Indexes {
-		parts = append(parts, part{i.OID, i.Name, fmt.Sprint(i.Unique, i.Carried, numbered(i.Definition, t))})
+		parts = append(parts, part{i.OID, i.Name, fmt.Sprint(i.Unique, i.Carried, normalize(i.Definition, t))})
 	}
 	return parts
 }
 
 func checkParts(t *catalog.Table) (parts []part) {
 	for _, k := range t.Checks {
-		parts = append(parts, part{k.OID, k.Name, numbered(k.Definition, t)})
+		parts = append(parts, part{k.OID, k.Name, normalize(k.Definition, t)})
 	}
 	return parts
 }
 
-// asOrigin returns the table's columns here under the origin's numbers, for numbered.
-func (t *target) asOrigin() *catalog.Table {
+// withOriginNumbers returns the table's columns here under the origin's numbers, for numbered.
+func (t *target) withOriginNumbers() *catalog.Table {
 	table := catalog.Table{Types: t.was.Types}
 	for theirs, ours := range t.numbers {
-		if column := t.first.Column(ours); column != nil {
+		if column := t.initial.Column(ours); column != nil {
 			table.Columns = append(table.Columns, catalog.Column{Num: theirs, Name: column.Name})
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"satchel/internal/testbed/testdb"
 )
 
-// Too few reliances let a wrong value through, and too many block a stream that is right.
-func TestReliancesOfGeneratedColumns(t *testing.T) {
+// Too few dependencies let a wrong value through, and too many block a stream that is right.
+func TestDependenciesOfGeneratedColumns(t *testing.T) {
 	t.Parallel()
 	server := testdb.NewServer(t, localpg.Options{})
 	for encoding, expressions := range map[string]map[string]string{

@@ -25,7 +25,7 @@ type snapshot struct {
 	tables   []relation
 }
 
-// relation is a row of survey.sql.
+// relation is a row of inspect.sql.
 type relation struct {
 	// Path goes from the topmost partitioned table down to this one.
 	Path   []string
@@ -38,12 +38,12 @@ type relation struct {
 	References []string
 }
 
-//go:embed survey.sql
-var surveySQL string
+//go:embed inspect.sql
+var inspectSQL string
 
-// Survey gathers usage from the statistics and foreign keys of live databases,
+// Inspect gathers usage from the statistics and foreign keys of live databases,
 // changing nothing. Each database stands for all of its applications.
-func Survey(ctx context.Context, sources []Source) (*Usage, error) {
+func Inspect(ctx context.Context, sources []Source) (*Usage, error) {
 	if len(sources) > MaxDatabases {
 		return nil, fmt.Errorf("more than the limit of %d databases", MaxDatabases)
 	}
@@ -88,7 +88,7 @@ func takeSnapshot(ctx context.Context, source Source) (snapshot, error) {
 	case !counting:
 		return s, errors.New("track_counts is off, so nothing is counted; turn it on and let the applications run for a while")
 	}
-	rows, _ := conn.Query(ctx, surveySQL, s.since != nil) // CollectRows returns the error
+	rows, _ := conn.Query(ctx, inspectSQL, s.since != nil) // CollectRows returns the error
 	if s.tables, err = pgx.CollectRows(rows, pgx.RowToStructByName[relation]); err != nil {
 		return s, fmt.Errorf("reading its tables: %w", err)
 	}

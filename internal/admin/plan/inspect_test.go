@@ -16,14 +16,14 @@ import (
 // work runs SQL in a session of its own, and has it report its counts before it ends.
 func work(db *testdb.DB, sql string) { db.Script(sql + "; SELECT pg_stat_force_next_flush(); SELECT;") }
 
-func survey(t *testing.T, a, b *testdb.DB) *Plan {
+func inspect(t *testing.T, a, b *testdb.DB) *Plan {
 	t.Helper()
-	usage, err := Survey(t.Context(), []Source{{"b", b.URL}, {"a", a.URL}})
+	usage, err := Inspect(t.Context(), []Source{{"b", b.URL}, {"a", a.URL}})
 	testdb.Must(t, err)
 	return Elect(usage)
 }
 
-func TestSurveyElectsFromStatisticsAndForeignKeys(t *testing.T) {
+func TestInspectElectsFromStatisticsAndForeignKeys(t *testing.T) {
 	t.Parallel()
 	a, b := testdb.New(t), testdb.New(t)
 	const schema = `CREATE TABLE city (id int PRIMARY KEY);
@@ -34,17 +34,17 @@ func TestSurveyElectsFromStatisticsAndForeignKeys(t *testing.T) {
 
 	role := "planner_" + a.Name
 	a.Exec(`CREATE ROLE ` + role + ` LOGIN`)
-	p := survey(t, a.As(role), b.As(role))
+	p := inspect(t, a.As(role), b.As(role))
 	expect(t, roles(p), "Own \"one\": a=U\ncity: a=R b=P\ndormant:\nledger: a=U\nperson: a=R b=P")
 	expect(t, fmt.Sprint(p.Redirects(), p.Usage.Notes), "[{ a b [public.person]}] []")
 
 	work(b, `SELECT FROM ledger`)
-	if got := roles(survey(t, a, b)); !strings.Contains(got, "ledger: a=P b=R") {
+	if got := roles(inspect(t, a, b)); !strings.Contains(got, "ledger: a=P b=R") {
 		t.Errorf("one read of an empty table should earn a replica:\n%s", got)
 	}
 }
 
-func TestSurveyPassesOverTablesThatAreNeverShared(t *testing.T) {
+func TestInspectPassesOverTablesThatAreNeverShared(t *testing.T) {
 	t.Parallel()
 	a, b := testdb.New(t), testdb.New(t)
 	for _, db := range []*testdb.DB{a, b} {
@@ -54,7 +54,7 @@ func TestSurveyPassesOverTablesThatAreNeverShared(t *testing.T) {
 			CREATE EXTENSION hstore; CREATE TABLE srs (id int PRIMARY KEY); ALTER EXTENSION hstore ADD TABLE srs; INSERT INTO srs VALUES (1);
 			CREATE TABLE t (srs int REFERENCES srs); INSERT INTO t VALUES (1)`)
 	}
-	expect(t, roles(survey(t, a, b)), "t: a=P b=R")
+	expect(t, roles(inspect(t, a, b)), "t: a=P b=R")
 }
 
 const enrolment = `CREATE TABLE enrolment (campus int, year int, PRIMARY KEY (campus, year)) PARTITION BY LIST (campus);
@@ -62,7 +62,7 @@ const enrolment = `CREATE TABLE enrolment (campus int, year int, PRIMARY KEY (ca
 	CREATE TABLE enrolment_1_any PARTITION OF enrolment_1 DEFAULT;
 	CREATE TABLE enrolment_2 PARTITION OF enrolment FOR VALUES IN (2);`
 
-func TestSurveyPlacesPartitions(t *testing.T) {
+func TestInspectPlacesPartitions(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ name, inA, inB, want string }{
 		{
@@ -88,12 +88,12 @@ func TestSurveyPlacesPartitions(t *testing.T) {
 			a, b := testdb.New(t), testdb.New(t)
 			work(a, c.inA)
 			work(b, c.inB)
-			expect(t, roles(survey(t, a, b)), c.want)
+			expect(t, roles(inspect(t, a, b)), c.want)
 		})
 	}
 }
 
-func TestSurveyUsesNoWildcardThatWouldReachAForeignPartition(t *testing.T) {
+func TestInspectUsesNoWildcardThatWouldReachAForeignPartition(t *testing.T) {
 	t.Parallel()
 	a, b := testdb.New(t), testdb.New(t)
 	for _, name := range []string{"plain", "mixed"} {
@@ -103,21 +103,21 @@ func TestSurveyUsesNoWildcardThatWouldReachAForeignPartition(t *testing.T) {
 		}
 	}
 	work(a, `CREATE TABLE log (n int) PARTITION BY LIST (n); CREATE TABLE mixed.log_old PARTITION OF log DEFAULT`)
-	expect(t, fmt.Sprint(loadRules(t, survey(t, a, b))[0].Match), "[mixed.x mixed.y mixed.z plain.*]")
+	expect(t, fmt.Sprint(loadRules(t, inspect(t, a, b))[0].Match), "[mixed.x mixed.y mixed.z plain.*]")
 }
 
-func TestSurveyAfterAReset(t *testing.T) {
+func TestInspectAfterAReset(t *testing.T) {
 	t.Parallel()
 	a, b := testdb.New(t), testdb.New(t)
 	work(a, `CREATE TABLE country (id int PRIMARY KEY); CREATE TABLE old (id int); SELECT FROM country, old`)
 	work(b, `CREATE TABLE country (id int PRIMARY KEY); CREATE TABLE old (id text);
 		INSERT INTO country VALUES (1); INSERT INTO old VALUES (1); ANALYZE`)
 	b.Exec(`SELECT pg_stat_reset()`)
-	if notes := fmt.Sprint(survey(t, a, b).Usage.Notes); !strings.Contains(notes, "no reads or writes have been counted in: b") {
+	if notes := fmt.Sprint(inspect(t, a, b).Usage.Notes); !strings.Contains(notes, "no reads or writes have been counted in: b") {
 		t.Errorf("notes: %s", notes)
 	}
 	work(b, `SELECT FROM country`)
-	p := survey(t, a, b)
+	p := inspect(t, a, b)
 	// Nobody writes country, so the copy that has the rows wins.
 	expect(t, roles(p), "country: a=R b=P\nold:")
 	notes := strings.Join(p.Usage.Notes, "\n")
@@ -128,7 +128,7 @@ func TestSurveyAfterAReset(t *testing.T) {
 	}
 }
 
-func TestSurveyRefusesWhatWouldMislead(t *testing.T) {
+func TestInspectRefusesWhatWouldMislead(t *testing.T) {
 	t.Parallel()
 	empty, blind := testdb.New(t), testdb.New(t)
 	blind.Exec(`ALTER DATABASE ` + blind.Name + ` SET track_counts = off`)
@@ -142,34 +142,34 @@ func TestSurveyRefusesWhatWouldMislead(t *testing.T) {
 		"database a: not a valid connection": {{"a", "postgres://u:hunter2@127.0.0.1:port/x"}},
 		"database a: failed to connect":      {{"a", strings.Replace(gone.URL, "@", ":hunter2@", 1)}},
 	} {
-		if _, err := Survey(t.Context(), sources); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := Inspect(t.Context(), sources); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %s", err, cause)
 		}
 	}
 }
 
-func TestSurveyDoesNotCountASubscriptionsWrites(t *testing.T) {
+func TestInspectDoesNotCountASubscriptionsWrites(t *testing.T) {
 	t.Parallel()
 	server := testdb.NewServer(t, localpg.Options{})
 	a, b := server.Database("a"), server.Database("b")
 	work(b, `CREATE TABLE t AS SELECT 1 AS n; CREATE PUBLICATION p FOR TABLE t`)
 	work(a, `CREATE TABLE t AS SELECT generate_series(1, 9) AS n;
 		CREATE SUBSCRIPTION s CONNECTION '`+b.URL+`' PUBLICATION p WITH (enabled = false, create_slot = false)`)
-	expect(t, roles(survey(t, a, b)), "t: a=R b=P")
+	expect(t, roles(inspect(t, a, b)), "t: a=R b=P")
 }
 
-func TestSurveyRefusesAStandby(t *testing.T) {
+func TestInspectRefusesAStandby(t *testing.T) {
 	t.Parallel()
 	server := testdb.NewServer(t, localpg.Options{})
 	db := server.Database("a")
 	testdb.Must(t, os.WriteFile(filepath.Join(server.DataDir(), "standby.signal"), nil, 0o666)) //nolint:gosec // the server may run as another user
 	server.Restart()
-	if _, err := Survey(t.Context(), []Source{{"a", db.URL}}); err == nil || !strings.Contains(err.Error(), "is a standby") {
+	if _, err := Inspect(t.Context(), []Source{{"a", db.URL}}); err == nil || !strings.Contains(err.Error(), "is a standby") {
 		t.Errorf("got %v", err)
 	}
 }
 
-// A wildcard has no exclusion for the tables that a survey leaves out.
+// A wildcard has no exclusion for the tables that Inspect leaves out.
 func TestNodesPassOverTheSameHistoryTables(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t)
@@ -178,7 +178,7 @@ func TestNodesPassOverTheSameHistoryTables(t *testing.T) {
 	}
 	testdb.Must(t, schema.Install(t.Context(), db.Connect(), "a"))
 	db.Expect(`SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND NOT satchel_private.is_shy(oid)`, "ordinary")
-	usage, err := Survey(t.Context(), []Source{{"a", db.URL}})
+	usage, err := Inspect(t.Context(), []Source{{"a", db.URL}})
 	testdb.Must(t, err)
 	expect(t, roles(Elect(usage)), "ordinary: a=U")
 }

@@ -23,8 +23,8 @@ type Verdict struct {
 // Reached reports whether the database answered.
 func (v Verdict) Reached() bool { return v.facts.Server != "" }
 
-// Survey judges all of a node's databases, adding up what they ask of each server.
-func Survey(ctx context.Context, c *config.Config) []Verdict {
+// CheckAll judges all of a node's databases, adding up what they ask of each server.
+func CheckAll(ctx context.Context, c *config.Config) []Verdict {
 	names := c.DatabaseNames()
 	verdicts := make([]Verdict, len(names))
 	var group errgroup.Group

@@ -21,19 +21,19 @@ type Own struct {
 }
 
 // OwnOf returns nil if the table has no columns of its own, or no key to know a row by.
-func OwnOf(h *catalog.ReplicaTable, here *catalog.Table) *Own {
-	o := &Own{table: h.Local, sql: here.SQL(), Columns: here.Stored()}
-	for _, theirs := range h.Table.Columns {
-		ours := h.Column(theirs, here)
+func OwnOf(rt *catalog.ReplicaTable, here *catalog.Table) *Own {
+	o := &Own{table: rt.Local, sql: here.SQL(), Columns: here.Stored()}
+	for _, theirs := range rt.Table.Columns {
+		ours := rt.Column(theirs, here)
 		if ours == nil {
 			continue
 		}
 		o.Columns = slices.DeleteFunc(o.Columns, func(c catalog.Column) bool { return c.Num == ours.Num })
-		if slices.Contains(h.Table.Key, theirs.Num) {
+		if slices.Contains(rt.Table.Key, theirs.Num) {
 			o.Key = append(o.Key, ours.Name)
 		}
 	}
-	if len(o.Columns) == 0 || len(o.Key) == 0 || len(o.Key) < len(h.Table.Key) {
+	if len(o.Columns) == 0 || len(o.Key) == 0 || len(o.Key) < len(rt.Table.Key) {
 		return nil
 	}
 	return o
@@ -56,27 +56,27 @@ func (o *Own) Keep() string {
 	return fmt.Sprintf("INSERT INTO %s SELECT ROW(%s)::text, %s FROM ONLY %s", o.Stash(), pg.Idents(o.Key), pg.Idents(catalog.Names(o.Columns)), o.sql)
 }
 
-// keepOwn saves the own columns of the tables under root, which are about to be emptied.
-func (c *Change) keepOwn(ctx context.Context, root uint32) error {
+// stashOwnColumns saves the own columns of the tables under root, which are about to be emptied.
+func (m *Migration) stashOwnColumns(ctx context.Context, root uint32) error {
 	var family []uint32
-	if err := c.Conn.QueryRow(ctx, `SELECT satchel_private.family(ARRAY[$1::oid])`, root).Scan(&family); err != nil {
+	if err := m.Conn.QueryRow(ctx, `SELECT satchel_private.family(ARRAY[$1::oid])`, root).Scan(&family); err != nil {
 		return err
 	}
-	for _, t := range c.targets {
-		if t.held == nil || t.now.Partitioned() || !slices.Contains(family, t.local) {
+	for _, t := range m.targets {
+		if t.replica == nil || t.now.Partitioned() || !slices.Contains(family, t.local) {
 			continue
 		}
-		held, err := c.holding(ctx, t)
+		rt, err := m.replicaTable(ctx, t)
 		if err != nil {
 			return err
 		}
-		own := OwnOf(held, t.here)
+		own := OwnOf(rt, t.here)
 		if own == nil {
 			continue
 		}
 		t.stashed = true
-		create := statement{sql: own.Create(), about: t.name(), quiet: true}
-		if err := c.exec(ctx, create, t.on(own.Keep()).evaluating()); err != nil {
+		create := statement{sql: own.Create(), about: t.name(), skipEventTriggers: true}
+		if err := m.exec(ctx, create, t.ddl(own.Keep()).evaluating()); err != nil {
 			return err
 		}
 	}
@@ -84,4 +84,4 @@ func (c *Change) keepOwn(ctx context.Context, root uint32) error {
 }
 
 // Stashed reports whether the entry's table was emptied, and its own columns' values wait for the copy.
-func (c *Change) Stashed(oid uint32) bool { return c.byOID[oid].stashed }
+func (m *Migration) Stashed(oid uint32) bool { return m.byOID[oid].stashed }

@@ -1,0 +1,217 @@
+// Package ddlsync owns making a replica's tables match their origin's descriptions.
+// It compares the last description with the new one, and never replays DDL text.
+// The two may be many migrations apart. Each step first looks at the table here,
+// so what the DBA has done already, or added, is left alone.
+package ddlsync
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/placement"
+	"satchel/internal/replication/replica"
+)
+
+// ErrShared is in the fault for a change that would alter rows with another primary.
+var ErrShared = errors.New("the table has partitions with other primaries")
+
+// Request is a set of descriptions to match, inside the open transaction of Conn.
+type Request struct {
+	Conn   *pgx.Conn
+	Origin string
+	Epoch  uint64
+	// Tables has the tables of this epoch. It is not changed.
+	Tables  catalog.ReplicaTables
+	Entries []catalog.Entry
+	// Copying says that the caller loads the rows of every entry, between Begin and Finish.
+	Copying bool
+	// Accepts reports whether this node's map takes a table from the origin.
+	Accepts func(placement.Table) bool
+}
+
+// Migration is a Request under way.
+type Migration struct {
+	Request
+	// targets has parents before their children.
+	targets []*target
+	ended   []*target
+	byOID   map[uint32]*target
+	// statementCount counts the DDL so far, which dates each look at a table.
+	statementCount int
+	added          map[addedColumn]bool
+	// postponed is run once the rows are in.
+	postponed []statement
+}
+
+// Begin does what must precede loading rows. Afterwards every table exists, is
+// guarded, and has the origin's columns.
+func Begin(ctx context.Context, request Request) (*Migration, error) {
+	m := &Migration{Request: request, byOID: map[uint32]*target{}, added: map[addedColumn]bool{}}
+	if err := m.collectTargets(); err != nil {
+		return nil, err
+	}
+	return m, runSteps(ctx,
+		m.requireExtensions, m.parentsFirst(m.findKnownAncestor), m.childrenFirst(m.mapColumns),
+		m.parentsFirst(m.dropForeignKeys), m.detach, m.parentsFirst(m.syncChecks), m.parentsFirst(m.syncIndexes),
+		m.parentsFirst(m.loosenColumns), m.dropTables, m.parentsFirst(m.dropColumns), m.parentsFirst(m.renameColumns),
+		m.renameTables, m.parentsFirst(m.findByName), m.syncTypes, m.parentsFirst(m.create), m.parentsFirst(m.retypeColumns), m.addColumns,
+		m.parentsFirst(m.repairOperators), m.parentsFirst(m.matchLocales))
+}
+
+// Finish does what must follow the rows, and returns the new holdings.
+func (m *Migration) Finish(ctx context.Context) (catalog.ReplicaTables, error) {
+	tables := maps.Clone(m.Tables)
+	return tables, runSteps(ctx,
+		m.childrenFirst(m.tightenColumns), m.childrenFirst(m.addChecks), m.childrenFirst(m.addIndexes), m.parentsFirst(m.attach),
+		m.runPostponed, m.parentsFirst(m.syncGrants),
+		func(ctx context.Context) error { return m.save(ctx, tables) })
+}
+
+// Destination returns where an entry's rows go, between Begin and Finish.
+// Adopted is set if the rows there are not known to have come from this table.
+func (m *Migration) Destination(ctx context.Context, oid uint32) (rt *catalog.ReplicaTable, adopted bool, err error) {
+	t := m.byOID[oid]
+	rt, err = m.replicaTable(ctx, t)
+	return rt, t.replica == nil && !t.created, err
+}
+
+// Added reports whether this change added the column to the entry's table.
+func (m *Migration) Added(oid uint32, column string) bool {
+	return m.added[addedColumn{m.byOID[oid].local, column}]
+}
+
+func runSteps(ctx context.Context, steps ...func(context.Context) error) error {
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type step func(context.Context, *target) error
+
+func (m *Migration) parentsFirst(f step) func(context.Context) error {
+	return m.forEachTarget(slices.All, f)
+}
+
+func (m *Migration) childrenFirst(f step) func(context.Context) error {
+	return m.forEachTarget(slices.Backward, f)
+}
+
+func (m *Migration) forEachTarget(order func([]*target) iter.Seq2[int, *target], f step) func(context.Context) error {
+	return func(ctx context.Context) error {
+		for _, t := range order(m.targets) {
+			if err := f(ctx, t); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// collectTargets pairs each entry with what is held of it.
+func (m *Migration) collectTargets() error {
+	for _, entry := range m.Entries {
+		t := &target{entry: entry, now: &entry.Table, replica: m.Tables[entry.Table.OID]}
+		if t.replica != nil {
+			t.was = &t.replica.Table
+			t.local = t.replica.Local
+		}
+		live := t.replica != nil && t.replica.Live
+		switch {
+		case entry.Fate != "" && live:
+			m.ended = append(m.ended, t)
+		case entry.Fate != "":
+			continue
+		case !m.Copying && (entry.Contents == catalog.Unlogged || !live && (entry.Contents != catalog.Empty || t.replica != nil)):
+			return catalog.ErrNeedCopy
+		default:
+			m.targets = append(m.targets, t)
+		}
+		m.byOID[entry.Table.OID] = t
+	}
+	for _, t := range m.targets {
+		m.collectAncestors(t)
+	}
+	slices.SortStableFunc(m.targets, func(a, b *target) int {
+		return cmp.Or(cmp.Compare(m.depth(a.now), m.depth(b.now)), cmp.Compare(a.now.OID, b.now.OID))
+	})
+	return nil
+}
+
+func (m *Migration) collectAncestors(t *target) {
+	for i := range t.now.Parents {
+		parent := &t.now.Parents[i]
+		if rt := m.Tables[parent.OID]; rt != nil && rt.Live && m.byOID[parent.OID] == nil {
+			continue // it flows, and has not changed
+		}
+		a := m.byOID[parent.OID]
+		if a == nil || a.entry.Fate != "" {
+			a = &target{now: parent, ancestor: true}
+			m.byOID[parent.OID] = a
+			m.targets = append(m.targets, a)
+		}
+		if a.ancestor && a.was == nil && t.was != nil {
+			a.partition = t
+			a.was = catalog.Find(t.was.Parents, func(p catalog.Table) bool { return p.OID == parent.OID })
+		}
+	}
+}
+
+func (m *Migration) depth(t *catalog.Table) (depth int) {
+	for _, oid := range t.Inherits {
+		if parent := m.byOID[oid]; parent != nil {
+			depth = max(depth, 1+m.depth(parent.now))
+		}
+	}
+	return depth
+}
+
+// localOf returns the OID here of one of the origin's tables, or 0.
+func (m *Migration) localOf(oid uint32) uint32 {
+	if t := m.byOID[oid]; t != nil {
+		return t.local
+	}
+	if rt := m.Tables[oid]; rt != nil {
+		return rt.Local
+	}
+	return 0
+}
+
+func (m *Migration) save(ctx context.Context, tables catalog.ReplicaTables) error {
+	batch := &pgx.Batch{}
+	for _, t := range m.ended {
+		delete(tables, t.now.OID)
+		// While this map still takes the table, it stays guarded: it has a writer elsewhere.
+		if t.entry.Fate == catalog.Left && m.Accepts(t.now.Table) {
+			paused := *t.replica
+			paused.Live = false
+			tables[t.now.OID] = &paused
+			replica.Store(batch, &paused)
+		} else if t.entry.Fate == catalog.Left {
+			replica.Release(batch, t.local)
+		}
+	}
+	for _, t := range m.targets {
+		if t.ancestor {
+			continue
+		}
+		rt, err := m.replicaTable(ctx, t)
+		if err != nil {
+			return err
+		}
+		maps.DeleteFunc(tables, func(_ uint32, other *catalog.ReplicaTable) bool { return other.Local == rt.Local })
+		tables[t.now.OID] = rt
+		replica.Store(batch, rt)
+	}
+	batch.Queue(`INSERT INTO satchel_private.ddl VALUES (1)`)
+	return m.Conn.SendBatch(ctx, batch).Close()
+}

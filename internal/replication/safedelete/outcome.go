@@ -1,0 +1,124 @@
+package safedelete
+
+import (
+	"fmt"
+	"slices"
+
+	"satchel/internal/admin/control"
+	"satchel/internal/model/constraint"
+)
+
+// outcome is what becomes of a row set's rows.
+type outcome int
+
+const (
+	blocks outcome = iota
+	deleted
+	nulled
+	defaulted
+	// updated is for rows whose ON UPDATE action takes care of them.
+	updated
+	// deletedElsewhere is for rows that another row set deletes.
+	deletedElsewhere
+	untouched
+)
+
+func (f outcome) resetsColumns() bool { return f == nulled || f == defaulted }
+
+func (f outcome) changes() bool { return f == deleted || f == updated || f.resetsColumns() }
+
+func (f outcome) effect() control.Effect {
+	return map[outcome]control.Effect{blocks: control.Blocks, deleted: control.Deleted, nulled: control.SetNull, defaulted: control.SetDefault, updated: control.Updated}[f]
+}
+
+// decide gives the outcome that the child's primary has declared. A deep walk deletes
+// what would block, unless another database has declared that it is to be spared.
+func (b *rowSet) decide(cascade bool) outcome {
+	l := b.link
+	acts := func(a constraint.Action) bool {
+		return a == constraint.Cascade || a == constraint.SetNull || a == constraint.SetDefault
+	}
+	switch {
+	case b.rekeyed && l.atPrimary != nil && acts(l.atPrimary.OnUpdate):
+		return updated
+	case !b.rekeyed && l.resetting != nil && (cascade || l.atPrimary != nil):
+		return map[constraint.Action]outcome{constraint.SetNull: nulled, constraint.SetDefault: defaulted}[l.resetting.OnDelete]
+	case b.root || cascade || !b.rekeyed && l.atPrimary != nil && l.atPrimary.OnDelete == constraint.Cascade:
+		return deleted
+	}
+	return blocks
+}
+
+// noteChanges works out which columns a row set's outcome changes, and to what, if its rows stay.
+func (b *rowSet) noteChanges() {
+	l := b.link
+	switch {
+	case b.outcome.resetsColumns():
+		b.changed = l.sets()
+		b.changedTo = l.resetting.OnDelete
+	case b.outcome == updated && l.atPrimary.OnUpdate == constraint.Cascade:
+		b.changedTo = b.parent.changedTo
+		for i, name := range l.referenced {
+			if slices.Contains(b.parent.changed, name) {
+				b.changed = append(b.changed, l.columns[i].Name)
+			}
+		}
+	case b.outcome == updated:
+		b.changed = names(l.columns)
+		b.changedTo = l.atPrimary.OnUpdate
+	}
+}
+
+// blockDeadlocks finds the actions that would never run. A database that has a
+// child as a replica cannot apply the parent's delete until the child's primary
+// has done so, and has sent on what its action changed. If that primary in turn
+// needs the first database to go ahead, both wait for ever.
+func blockDeadlocks(rowSets []*rowSet) {
+	needs := map[string][]string{}
+	var remote []*rowSet
+	for _, b := range rowSets {
+		if l := b.link; b.outcome != blocks && l.child.Database != l.parent.Database && b.asPart().rows > 0 {
+			remote = append(remote, b)
+			needs[l.child.Database] = append(needs[l.child.Database], l.parent.Database)
+			for _, database := range l.declaredIn {
+				needs[database] = append(needs[database], l.child.Database)
+			}
+		}
+	}
+	for _, b := range remote {
+		child := b.link.child.Database
+		reached := []string{child}
+		for i := 0; i < len(reached); i++ {
+			for _, next := range needs[reached[i]] {
+				if !slices.Contains(reached, next) {
+					reached = append(reached, next)
+				}
+			}
+		}
+		if i := slices.IndexFunc(b.link.declaredIn, func(database string) bool { return slices.Contains(reached[1:], database) }); i >= 0 {
+			b.outcome = blocks
+			b.why = fmt.Sprintf("no action runs in %q, where the table is a replica", b.link.declaredIn[i])
+		}
+	}
+}
+
+// listReferences sums up the rows that each foreign key leads to.
+func listReferences(rowSets []*rowSet) (found []control.Reference) {
+	for _, b := range rowSets {
+		l := b.link
+		r := control.Reference{Database: l.child.Database, Table: l.label, Rows: b.asPart().rows, Constraint: l.constraint, DeclaredIn: l.declaredIn, Effect: b.outcome.effect(), Why: b.why}
+		if b.root || r.Rows == 0 || b.outcome == deletedElsewhere {
+			continue
+		}
+		if i := slices.IndexFunc(found, func(o control.Reference) bool { return sameReference(o, r) }); i >= 0 {
+			found[i].Rows += r.Rows
+		} else {
+			found = append(found, r)
+		}
+	}
+	return found
+}
+
+func sameReference(a, b control.Reference) bool {
+	return a.Database == b.Database && a.Table == b.Table && a.Constraint == b.Constraint && a.Effect == b.Effect
+}
