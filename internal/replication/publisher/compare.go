@@ -30,9 +30,12 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 		return err
 	}
 	allowed := oids(tables)
-	for err = reply(l, wire.MessageFrame, wire.Barrier{At: s.at, Tables: allowed}); err == nil; {
-		var question wire.Question
-		if question, err = wire.Receive[wire.Question](l.in); errors.Is(err, io.EOF) {
+	if err := reply(l, wire.MessageFrame, wire.Barrier{At: s.at, Tables: allowed}); err != nil {
+		return err
+	}
+	for {
+		question, err := wire.Receive[wire.Question](l.in)
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
@@ -41,15 +44,17 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 		if !slices.Contains(allowed, question.OID) {
 			return mapMismatch(r.Route)
 		}
-		var answer digest.Answer
-		if answer, err = s.answer(ctx, question); err == nil {
-			err = reply(l, wire.MessageFrame, answer)
+		answer, err := s.answer(ctx, question)
+		if errors.Is(err, pg.ErrTableChanged) {
+			return &wire.Refusal{State: status.Streaming, Cause: err.Error(), Remedy: "run the command again"}
+		}
+		if err != nil {
+			return err
+		}
+		if err := reply(l, wire.MessageFrame, answer); err != nil {
+			return err
 		}
 	}
-	if errors.Is(err, pg.ErrTableChanged) {
-		return &wire.Refusal{State: status.Streaming, Cause: err.Error(), Remedy: "run the command again"}
-	}
-	return err
 }
 
 func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.Answer, err error) {

@@ -23,7 +23,7 @@ type copyJob struct {
 	copyHeader
 	cancel   context.CancelFunc
 	done     chan struct{}
-	err      error // these and the Manifest are set before done is closed
+	err      error // this and the Manifest are set before done is closed
 	progress atomic.Pointer[status.Progress]
 }
 
@@ -45,6 +45,15 @@ func (j *copyJob) finished() bool {
 	default:
 		return false
 	}
+}
+
+// answers reports whether the job is the one that a request asks for. A finished copy from
+// another epoch is of no use. A failed job counts, so that its error reaches the replica.
+func (j *copyJob) answers(requestID string, rules placement.Map, epoch uint64) bool {
+	if j.RequestID != requestID || !j.Rules.Equal(rules) {
+		return false
+	}
+	return !j.finished() || j.err != nil || j.Manifest.At.Epoch == epoch
 }
 
 // copy starts or finds the requested copy, and waits a second for it.
@@ -74,13 +83,14 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 	return wire.CopyState{}, job.err
 }
 
+// findOrStartCopy returns the job for a request. A new job replaces the replica's last one. It returns nil
+// if the rules have changed.
 func (r *subscription) findOrStartCopy(request wire.CopyRequest) *copyJob {
 	head, _ := r.Queue.Head()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last := r.copies[r.Replica]
-	if last != nil && last.RequestID == request.ID && last.Rules.Equal(r.originRules) &&
-		(!last.finished() || last.err != nil || last.Manifest.At.Epoch == head.Epoch) {
+	if last != nil && last.answers(request.ID, r.originRules, head.Epoch) {
 		return last
 	}
 	if r.lifetime.Err() != nil {
@@ -123,7 +133,8 @@ func (r *subscription) sendSpool(ctx context.Context, l duplex, request wire.Spo
 	if err := reply(l, wire.MessageFrame, rest.Size()); err != nil {
 		return err
 	}
-	// A notice would be taken for more bytes; the replica sees that they are too few.
+	// An error cannot be sent from here on, as it would be read as part of the file. The replica
+	// notices that it got too few bytes.
 	if _, err := io.CopyBuffer(l.out, rest, make([]byte, 256<<10)); err != nil && ctx.Err() == nil {
 		r.Log.Warn("a copy was cut short", "replica", r.Replica, "error", err)
 	}
@@ -146,7 +157,8 @@ func (o *Origin) removeSpool(replica string) {
 	}
 }
 
-// reconcileSpools takes up the finished copies on disk, and removes the rest. It expects mu.
+// reconcileSpools loads the finished copies on disk that are for one of the replicas, and removes the
+// other files, except those of running jobs. The caller holds mu.
 func (o *Origin) reconcileSpools(replicas []string) {
 	for _, files := range spool.List(o.SpoolDir) {
 		replica := files.Name

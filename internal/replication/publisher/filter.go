@@ -19,6 +19,8 @@ type filter struct {
 	start change.Position
 }
 
+// apply returns the chunk as the replica is to get it. It avoids decompressing a chunk that is kept or
+// dropped whole.
 func (f *filter) apply(c change.Chunk) (change.Chunk, error) {
 	defer func() { f.start = c.Last }()
 	kept := change.Chunk{After: c.After, Last: c.Last, Part: c.Part, Open: c.Open}
@@ -46,7 +48,11 @@ func (f *filter) apply(c change.Chunk) (change.Chunk, error) {
 func (f *filter) filterRecords(records []byte, header *change.Chunk) ([]byte, error) {
 	out := make([]byte, 0, len(records))
 	var txnStart int
-	var old, useful, wanted bool
+	var (
+		alreadySent bool // the replica has this transaction
+		useful      bool // something of this transaction is kept
+		wanted      bool // the rows of the current table are kept
+	)
 	for len(records) > 0 {
 		r, rest, err := change.Next(records)
 		if err != nil {
@@ -59,7 +65,7 @@ func (f *filter) filterRecords(records []byte, header *change.Chunk) ([]byte, er
 			var txn change.Transaction
 			txn, err = r.Begin()
 			txnStart = len(out)
-			old = txn.CommitStart < f.start.LSN
+			alreadySent = txn.CommitStart < f.start.LSN
 			useful = false
 			keep = true
 		case change.Commit:
@@ -70,7 +76,7 @@ func (f *filter) filterRecords(records []byte, header *change.Chunk) ([]byte, er
 		case change.Table:
 			var oid uint32
 			oid, _, err = r.Table()
-			wanted = f.tables[oid] && !old
+			wanted = f.tables[oid] && !alreadySent
 			keep = wanted
 			useful = useful || wanted
 			if wanted && !slices.Contains(header.Tables, oid) {
@@ -92,7 +98,8 @@ func (f *filter) filterRecords(records []byte, header *change.Chunk) ([]byte, er
 	return out, nil
 }
 
-// describe returns what the replica is to hear of an entry, or nil.
+// describe follows a table's description. It returns the description if the replica gets the table, a
+// tombstone if it has just stopped getting it, and otherwise nil.
 func (f *filter) describe(body []byte) ([]byte, error) {
 	var entry catalog.Entry
 	if err := json.Unmarshal(body, &entry); err != nil {
@@ -110,7 +117,8 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 	return json.Marshal(tombstone(entry))
 }
 
-// tombstone tells only where a table went: the rest is no longer the replica's business.
+// tombstone reduces a description to what became of the table. The replica may no longer see its columns
+// or anything else.
 func tombstone(e catalog.Entry) catalog.Entry {
 	if e.Fate == "" {
 		e.Fate = catalog.Left

@@ -22,7 +22,8 @@ func received(t *testing.T, c change.Chunk) (items []string) {
 	records, err := c.Records()
 	for err == nil && len(records) > 0 {
 		var r change.Record
-		if r, records, err = change.Next(records); r.Kind == change.Insert {
+		r, records, err = change.Next(records)
+		if r.Kind == change.Insert {
 			number, _, _ := strings.Cut(string(r.Body), " ")
 			items = append(items, number)
 		} else if r.Kind == change.Describe {
@@ -47,7 +48,9 @@ func TestAReplicaGetsItsRowsOnceAndNoOthers(t *testing.T) {
 		testdb.Must(t, queue.Restart(at))
 		builder := change.NewBuilder(at, func(c change.Chunk, records []byte) error { return queue.Append(t.Context(), c.With(records)) })
 		f := filter{flows: func(t placement.Table) bool { return t.Path[0] == "shared" }, tables: map[uint32]bool{1: true}, start: at}
-		reader, next, shared := queue.Reader(change.Cursor{After: at}), change.Cursor{After: at}, []bool{true, false}
+		next := change.Cursor{After: at}
+		reader := queue.Reader(next)
+		shared := []bool{true, false}
 
 		var want, got []string
 		read := func() {
@@ -59,7 +62,8 @@ func TestAReplicaGetsItsRowsOnceAndNoOthers(t *testing.T) {
 					if c, err = f.apply(c); err != nil || c.Start() != next {
 						t.Fatalf("seed %d: a chunk starts at %v, want %v (%v)", seed, c.Start(), next, err)
 					}
-					next, got = c.End(), append(got, received(t, c)...)
+					next = c.End()
+					got = append(got, received(t, c)...)
 				}
 			}
 			queue.Acknowledge("replica", next.After)
@@ -75,7 +79,8 @@ func TestAReplicaGetsItsRowsOnceAndNoOthers(t *testing.T) {
 					testdb.Must(t, builder.Describe(entry))
 					want = append(want, map[bool]string{true: "shared  1", false: "private left 0"}[shared[oid]])
 				}
-				number, padding := fmt.Sprint(n, "/", i), 1
+				number := fmt.Sprint(n, "/", i)
+				padding := 1
 				if random.IntN(25) == 0 {
 					padding = change.ChunkSize
 				}

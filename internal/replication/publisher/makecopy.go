@@ -2,16 +2,11 @@ package publisher
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgerrcode"
-	"github.com/jackc/pgx/v5"
 
-	"satchel/internal/model/catalog"
-	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
@@ -19,7 +14,8 @@ import (
 	"satchel/internal/replication/spool"
 )
 
-// makeCopy writes the copy to disk, so that a slow link holds no snapshot or lock.
+// makeCopy writes the copy to disk, so that a slow link keeps no snapshot or lock open. It starts over if
+// a table is altered meanwhile.
 func (r *subscription) makeCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
 	for {
 		err := r.tryCopy(ctx, job, request)
@@ -39,17 +35,18 @@ func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.C
 		return err
 	}
 	defer release()
-	from, err := r.checkPosition(ctx, request.At)
-	head, _ := r.Queue.Head()
-	continues := err == nil && from.Epoch == head.Epoch
-	if err != nil && !errors.Is(err, change.ErrGone) {
+	from, inQueue, err := r.checkPosition(ctx, request.At)
+	if err != nil {
 		return err
 	}
+	head, _ := r.Queue.Head()
+	// continues is set if the stream can bring the replica's tables up to the snapshot.
+	continues := inQueue && from.Epoch == head.Epoch
 	if !continues {
 		from = head
 	}
 	r.Queue.Acknowledge(r.Replica, from)
-	// The copy must not go by a description that a change has slipped past.
+	// A schema change that fired no event trigger leaves a description out of date. The audit corrects it.
 	if err := r.Capture.Audit(ctx); err != nil {
 		return err
 	}
@@ -80,71 +77,4 @@ func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.C
 		return err
 	}
 	return spool.WriteHeader(r.spool(r.Replica), job.copyHeader)
-}
-
-// buildManifest decides which tables to copy. One that was altered in any way since the
-// replica's position is copied too, so that the replica can pass over every
-// description on its way to the snapshot.
-func (r *subscription) buildManifest(ctx context.Context, s *snapshot, request wire.CopyRequest, continues bool) (wire.Manifest, error) {
-	m := wire.Manifest{ID: rand.Text(), At: s.at}
-	tables, err := r.listTables(ctx, s.conn)
-	if err != nil {
-		return m, err
-	}
-	published := oids(tables)
-	described, err := readDescriptions(ctx, s.conn, published)
-	if err != nil {
-		return m, err
-	}
-	versions := map[uint32]uint64{}
-	var ended []uint32
-	for _, t := range request.Tables {
-		versions[t.OID] = t.Version
-		if !slices.Contains(published, t.OID) {
-			ended = append(ended, t.OID)
-		}
-	}
-	for _, e := range described {
-		kept := continues && versions[e.Table.OID] == e.Version && !slices.Contains(request.Want, e.Table.OID)
-		m.Tables = append(m.Tables, wire.Copied{Entry: e, Kept: kept})
-	}
-	recopyDefaults(m.Tables, request.Tables)
-	if request.At.Epoch != s.at.Epoch || len(ended) == 0 {
-		return m, nil // another epoch's numbers say nothing of this one's tables
-	}
-	// Of a table that is gone, only the record of how it went is passed on. Without one, the replica keeps it.
-	rows, _ := s.conn.Query(ctx, `
-		SELECT jsonb_strip_nulls(jsonb_build_object('table', jsonb_build_object(
-			'oid', c.oid::bigint, 'schema', n.nspname, 'name', c.relname,
-			'path', satchel_private.path(c.oid), 'bound', pg_get_expr(c.relpartbound, c.oid),
-			'inherits', (SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = c.oid))))
-		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY ($1)
-		UNION ALL
-		SELECT entry FROM satchel_private.unpublished WHERE rel = ANY ($1) AND NOT EXISTS (SELECT FROM pg_class WHERE oid = rel)`, ended)
-	m.Ended, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (catalog.Entry, error) {
-		e, err := pgx.RowTo[catalog.Entry](row)
-		return tombstone(e), err
-	})
-	return m, err
-}
-
-// recopyDefaults has a default partition copied along with any sibling that changed
-// or went. Its rows in the stream may be ones that the replica's sibling still claims.
-func recopyDefaults(tables []wire.Copied, replicaTables []wire.Holding) {
-	kept := map[uint32]bool{}
-	changedRoots := map[string]bool{}
-	for _, t := range tables {
-		kept[t.Table.OID] = t.Kept
-	}
-	for _, h := range replicaTables {
-		if path := h.Path; !kept[h.OID] && len(path) > 1 {
-			changedRoots[path[len(path)-1]] = true
-		}
-	}
-	isDefault := func(t catalog.Table) bool { return t.Bound == "DEFAULT" }
-	for i, t := range tables {
-		if path := t.Table.Path; (isDefault(t.Table) || slices.ContainsFunc(t.Table.Parents, isDefault)) && changedRoots[path[len(path)-1]] {
-			tables[i].Kept = false
-		}
-	}
 }

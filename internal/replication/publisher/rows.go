@@ -18,8 +18,9 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// writeRows locks every table first, so that no change can spoil a long copy
-// halfway. It reads the small ones first and lets go of each in turn.
+// writeRows writes the rows of a copy to its spool file. It locks every table first, so that no schema
+// change can spoil a long copy halfway. It reads the small tables first, and unlocks each when it has been
+// read.
 func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err error) {
 	var tables []*wire.Copied
 	sizes := map[uint32]int64{}
@@ -32,7 +33,7 @@ func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob)
 			}
 			tables = append(tables, t)
 			sizes[t.Table.OID] = size
-			total = total + size
+			total += size
 		}
 	}
 	slices.SortStableFunc(tables, func(a, b *wire.Copied) int { return cmp.Compare(sizes[a.Table.OID], sizes[b.Table.OID]) })

@@ -34,7 +34,8 @@ func NewService() *Service {
 	return &Service{snapshotPermits: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
 }
 
-// Serve starts answering on the port. A database that was not added by then is said to be no origin.
+// Serve starts answering on the port. Requests for a database that has not been added are refused as a
+// mismatch of the maps.
 func (s *Service) Serve(port *peer.Port) {
 	port.Handle(wire.StreamPath, duplexHandler(s, func(m wire.Subscription) wire.Route { return m.Route }, (*subscription).stream))
 	port.Handle(wire.SpoolPath, duplexHandler(s, func(m wire.SpoolRequest) wire.Route { return m.Route }, (*subscription).sendSpool))
@@ -75,7 +76,7 @@ func mapMismatch(r wire.Route) error {
 	}
 }
 
-// refusal words any error for the replica.
+// refusal turns an error into what the replica is told. It returns nil for nil.
 func refusal(origin string, err error) *wire.Refusal {
 	if err == nil {
 		return nil
@@ -109,8 +110,8 @@ func reply[T any](l duplex, kind wire.Kind, message T) error {
 	return l.flush()
 }
 
-// duplexHandler serves a conversation that opens with a message of type T. It ends
-// when the origin's rules change, so nothing is ever sent under old ones.
+// duplexHandler serves a full-duplex request that opens with a message of type T. The request ends when
+// the origin's rules change, so nothing is ever sent under old ones.
 func duplexHandler[T any](s *Service, routeOf func(T) wire.Route, handle func(*subscription, context.Context, duplex, T) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		l := duplex{in: bufio.NewReaderSize(request.Body, 512), out: w, flush: http.NewResponseController(w).Flush}

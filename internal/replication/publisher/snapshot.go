@@ -37,8 +37,8 @@ func (r *subscription) snapshot(ctx context.Context) (*snapshot, error) {
 	return s, nil
 }
 
-// read calls f with a connection on which the source, which must be held, can be read.
-// Generated columns need a transaction that is not read-only, and so a second connection.
+// read calls f with a connection on which the source can be read. Its table must be locked. Generated
+// columns need a transaction that is not read-only, and so a second connection.
 func (s *snapshot) read(ctx context.Context, source digest.Source, f func(*pgconn.PgConn) error) error {
 	if !source.Generated {
 		return f(s.conn.PgConn())
@@ -59,7 +59,7 @@ func (s *snapshot) read(ctx context.Context, source digest.Source, f func(*pgcon
 	return err
 }
 
-// sums returns what a replica checks the table's generated columns by, if it has any.
+// sums returns the checksums with which a replica verifies the table's generated columns, if it has any.
 func (s *snapshot) sums(ctx context.Context, t *catalog.Table) (sums []uint64, _ error) {
 	source := digest.Computed(t)
 	if !source.Generated {
@@ -72,8 +72,9 @@ func (s *snapshot) sums(ctx context.Context, t *catalog.Table) (sums []uint64, _
 	return sums, err
 }
 
-// inspectTable estimates a table's rows, and says whether they can travel in binary. Those
-// would be misread without an error if a type had changed behind the event triggers' back.
+// inspectTable estimates a table's rows, and says whether they can be sent in COPY's binary format. It
+// checks the actual column types: had one changed without firing an event trigger, binary rows would be
+// misread without an error.
 func (s *snapshot) inspectTable(ctx context.Context, t *catalog.Table) (rows int64, binary bool, err error) {
 	var types []uint32
 	err = s.conn.QueryRow(ctx, `
@@ -83,14 +84,15 @@ func (s *snapshot) inspectTable(ctx context.Context, t *catalog.Table) (rows int
 	return rows, slices.EqualFunc(t.Stored(), types, func(c catalog.Column, actual uint32) bool { return c.Portable() && c.TypeOID == actual }), err
 }
 
-// lockTable locks a table until the matching release, unless it has changed since the snapshot.
+// lockTable locks a table until the matching unlockTable. It fails with pg.ErrTableChanged if the table
+// has changed since the snapshot.
 func (s *snapshot) lockTable(ctx context.Context, t *catalog.Table) error {
 	// The time-out is below PostgreSQL's for deadlocks, so a migration is never the one to lose.
 	return pg.LockForSnapshot(ctx, s.conn, t.SQL(), t.OID, 500*time.Millisecond)
 }
 
-// unlockTable ends the latest hold, after the table has been read. No lock keeps an
-// enum's labels from changing meanwhile, so they are checked now.
+// unlockTable undoes the latest lockTable, after the table has been read. No lock keeps an enum's labels
+// from changing meanwhile, so they are checked now.
 func (s *snapshot) unlockTable(ctx context.Context, t *catalog.Table) error {
 	if len(t.Types) > 0 {
 		now, err := readDescriptions(ctx, s.current, []uint32{t.OID})
@@ -104,7 +106,7 @@ func (s *snapshot) unlockTable(ctx context.Context, t *catalog.Table) error {
 	return pg.UnlockForSnapshot(ctx, s.conn)
 }
 
-// acquireSnapshotPermit waits for one of the node's turns at reading a snapshot.
+// acquireSnapshotPermit waits until fewer than snapshotsAtOnce copies are being made on this node.
 func (s *Service) acquireSnapshotPermit(ctx context.Context) (release func(), err error) {
 	select {
 	case s.snapshotPermits <- struct{}{}:

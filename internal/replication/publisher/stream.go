@@ -12,8 +12,8 @@ import (
 	"satchel/store"
 )
 
-// News that only moves the position is sent at most this often. It waits a
-// moment in any case, to travel with the heartbeat that usually follows it.
+// An idle chunk only moves the position. One is sent at most every idleEvery, and always waits for
+// idleDelay, so that it can share a write with the heartbeat that usually follows it.
 const idleEvery, idleDelay = 25 * time.Millisecond, time.Millisecond
 
 // sender streams to one replica. It never waits for an Ack.
@@ -21,9 +21,11 @@ type sender struct {
 	*subscription
 	duplex
 	filter filter
-	// clockZero is a moment, on this node's clock, at or after the zero of the replica's.
+	// clockZero converts this node's times to the replica's clock, which counts from the start of the stream.
+	// It is the moment, by this node's clock, at which that clock read zero, or a little later.
 	clockZero atomic.Pointer[time.Time]
-	// sameHistory is set once the replica's rows are known to be of this history.
+	// sameHistory is set once the replica's rows are known to come from this history of the database, and not
+	// from one that a restore has undone.
 	sameHistory atomic.Bool
 
 	idle          *change.Chunk // progress that is not sent yet
@@ -34,12 +36,14 @@ type sender struct {
 	lastUncaptured *wire.Refusal
 }
 
+// stream sends changes from the replica's position on, or tells it that the queue no longer has that
+// position.
 func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscription) error {
 	s := &sender{subscription: r, duplex: l, filter: filter{flows: r.flows, tables: map[uint32]bool{}}}
 	s.clockZero.Store(new(time.Now()))
 	err := s.run(ctx, sub)
 	if errors.Is(err, change.ErrGone) {
-		// Until the database is known to be itself, a copy could be of the wrong epoch.
+		// Until capture has checked the database's history, a copy could be of the wrong epoch.
 		if _, fault := r.health(); fault != nil {
 			return fault
 		}
@@ -49,16 +53,22 @@ func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscripti
 }
 
 func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
-	var err error
-	if s.filter.start, err = s.checkPosition(ctx, sub.At); err != nil {
+	found, inQueue, err := s.checkPosition(ctx, sub.At)
+	if err != nil {
 		return err
 	}
-	if sub.Stored == sub.At { // with a copy that it may yet give up, the replica needs its own position kept
-		s.Queue.Acknowledge(s.Replica, s.filter.start)
+	if !inQueue {
+		return change.ErrGone
 	}
-	reader := s.Queue.Reader(change.Cursor{After: s.filter.start, Part: sub.Part})
-	s.filter.start = sub.At // which no commit separates from the queue's record of it
-	s.sameHistory.Store(sub.Stored == sub.At || sub.Stored.Epoch != sub.At.Epoch || s.Queue.WasSent(s.Replica, sub.Stored))
+	// The two differ while the replica has a copy that it has not committed. It may yet
+	// discard that copy, so the queue must go on keeping what follows its stored position.
+	committed := sub.Stored == sub.At
+	if committed {
+		s.Queue.Acknowledge(s.Replica, found)
+	}
+	reader := s.Queue.Reader(change.Cursor{After: found, Part: sub.Part})
+	s.filter.start = sub.At // no commit lies between found and this
+	s.sameHistory.Store(committed || sub.Stored.Epoch != sub.At.Epoch || s.Queue.WasSent(s.Replica, sub.Stored))
 	s.noteSent(sub.At)
 	var revoked []uint32
 	for _, t := range sub.Tables {
@@ -99,14 +109,15 @@ func (s *sender) lacksTable(ctx context.Context, at change.Position) (bool, erro
 	return at.Epoch == head.Epoch && slices.ContainsFunc(tables, lacks), err
 }
 
-// noteSent does nothing for a replica whose position is in doubt, as that would dispel the doubt.
+// noteSent records how far the replica was sent. It records nothing while the replica may be on another
+// history, because Queue.WasSent would then take its position for one of this history.
 func (s *sender) noteSent(at change.Position) {
 	if s.sameHistory.Load() {
 		s.Queue.NoteSent(s.Replica, at)
 	}
 }
 
-// readAcks takes Acks until the request ends.
+// readAcks passes the replica's acknowledgements to the queue until the request ends.
 func (s *sender) readAcks(start change.Position) {
 	for {
 		ack, err := wire.Receive[wire.Ack](s.in)
@@ -123,17 +134,22 @@ func (s *sender) readAcks(start change.Position) {
 	}
 }
 
+// sendLoop sends chunks and heartbeats as they come. Once capture has a fault, it sends what is left in
+// the queue and returns the fault.
 func (s *sender) sendLoop(ctx context.Context, reader *store.Reader, faulted <-chan struct{}, fault error) error {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
-	for due := false; ctx.Err() == nil; {
-		beat, beaten := s.Capture.Heartbeat()
+	idleDue := false
+	for ctx.Err() == nil {
+		beat, newHeartbeat := s.Capture.Heartbeat()
 		chunks, appended, readErr := reader.Read()
 		hadIdle := s.idle != nil
-		if err := s.send(chunks, beat, due || readErr != nil || fault != nil); err != nil || readErr != nil {
+		ending := readErr != nil || fault != nil
+		err := s.send(chunks, beat, idleDue || ending)
+		if err != nil || readErr != nil {
 			return errors.Join(err, readErr)
 		}
-		due = false
+		idleDue = false
 		if s.idle != nil && !hadIdle {
 			timer.Reset(max(idleDelay, idleEvery-time.Since(s.idleSent)))
 		}
@@ -145,9 +161,9 @@ func (s *sender) sendLoop(ctx context.Context, reader *store.Reader, faulted <-c
 		}
 		select {
 		case <-appended:
-		case <-beaten:
+		case <-newHeartbeat:
 		case <-timer.C:
-			due = true
+			idleDue = true
 		case <-faulted:
 			_, fault = s.health()
 			if fault == nil {
@@ -159,7 +175,9 @@ func (s *sender) sendLoop(ctx context.Context, reader *store.Reader, faulted <-c
 	return ctx.Err()
 }
 
-func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) error {
+// send filters the chunks and writes them, followed by the heartbeat if that is new. Idle chunks are
+// merged and kept back, until idleDue is set or something else is sent.
+func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, idleDue bool) error {
 	coversAll, err := s.sendUncaptured(beat)
 	if err != nil {
 		return err
@@ -181,11 +199,11 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 		s.addIdle()
 		s.add(c)
 	}
-	fresh := coversAll && beat.At != s.lastHeartbeat && beat.At.Epoch == s.filter.start.Epoch
-	if due || fresh {
+	sendHeartbeat := coversAll && beat.At != s.lastHeartbeat && beat.At.Epoch == s.filter.start.Epoch
+	if idleDue || sendHeartbeat {
 		s.addIdle()
 	}
-	if len(s.buf) == 0 && !fresh {
+	if len(s.buf) == 0 && !sendHeartbeat {
 		return nil
 	}
 	s.noteSent(s.filter.start)
@@ -195,7 +213,7 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 	if cap(s.buf) > 16<<10 {
 		s.buf = nil // hundreds of streams may be idle at once
 	}
-	if !fresh {
+	if !sendHeartbeat {
 		return s.flush()
 	}
 	s.lastHeartbeat = beat.At
@@ -203,8 +221,8 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, due bool) er
 	return reply(s.duplex, wire.BeatFrame, wire.Beat{At: beat.At, AsOf: beat.Asked.Sub(zero), Sent: time.Since(zero)})
 }
 
-// sendUncaptured sends news of tables that are not being captured, ahead of the chunks that have
-// been read. It reports whether a heartbeat vouches for all of the replica's tables.
+// sendUncaptured tells the replica of tables that are not being captured, ahead of the chunks that have
+// been read. It reports whether the heartbeat covers all of the replica's tables.
 func (s *sender) sendUncaptured(beat change.Heartbeat) (coversAll bool, err error) {
 	why, since := s.uncaptured()
 	news := why != nil && (s.lastUncaptured == nil || *s.lastUncaptured != *why)

@@ -10,8 +10,9 @@ import (
 	"satchel/internal/replication/schema"
 )
 
-// uncaptured says why some tables that should flow to the replica are not being captured, and
-// is nil if all are. A heartbeat from before since may have missed other tables.
+// uncaptured says why one of the replica's tables is not being captured, and is nil if all are. Since is
+// when the list of such tables last changed: an earlier heartbeat may not cover tables that were on it
+// then.
 func (r *subscription) uncaptured() (why *wire.Refusal, since time.Time) {
 	audit := r.Capture.Uncaptured()
 	first := slices.IndexFunc(audit.Tables, func(f schema.Finding) bool { return r.flows(f.Table) })

@@ -1,0 +1,141 @@
+package publisher
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/schema"
+)
+
+// subscription is one replica's view of an origin. It lasts for one request, and no longer than the
+// origin's rules stay the same. The embedded Route has the replica's rules.
+type subscription struct {
+	*Origin
+	wire.Route
+	originRules placement.Map
+	// lifetime ends when the origin's rules change or the origin is closed.
+	lifetime context.Context
+}
+
+func (o *Origin) subscriptionFor(request wire.Route) (*subscription, error) {
+	// Wait briefly for an origin that is starting. A refusal would make the replica wait out its whole
+	// back-off.
+	select {
+	case <-o.started:
+	case <-time.After(time.Second):
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.rules == nil {
+		return nil, o.fault
+	}
+	if !slices.Contains(o.rules.Replicas(o.Name), request.Replica) {
+		return nil, mapMismatch(request)
+	}
+	return &subscription{Origin: o, Route: request, originRules: o.rules, lifetime: o.rulesCtx}, nil
+}
+
+// addJob counts a job that Close must wait for. It returns false, and counts nothing, if the rules have
+// changed.
+func (r *subscription) addJob() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.lifetime.Err() != nil {
+		return false
+	}
+	r.jobs.Add(1)
+	return true
+}
+
+// serve runs f until the request or the rules end. Then it calls interrupt, for
+// the reads and writes that a context cannot stop.
+func (r *subscription) serve(ctx context.Context, interrupt func(), f func(context.Context) error) error {
+	if !r.addJob() {
+		return errReloaded
+	}
+	defer r.jobs.Done()
+	ctx, cancel := context.WithCancel(ctx)
+	interrupted := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		defer close(interrupted)
+		interrupt()
+	})
+	defer func() { <-interrupted }()
+	defer cancel()
+	defer context.AfterFunc(r.lifetime, cancel)()
+	err := f(ctx)
+	if r.lifetime.Err() != nil {
+		return errReloaded
+	}
+	return err
+}
+
+// flows reports whether the replica gets a table. Both the origin's and the replica's rules must say so.
+func (r *subscription) flows(t placement.Table) bool {
+	return r.originRules.Flows(r.Name, r.Replica, t) && r.Rules.Flows(r.Name, r.Replica, t)
+}
+
+// listTables lists the published tables that the replica gets, as db sees them.
+func (r *subscription) listTables(ctx context.Context, db pg.Querier) ([]wire.Holding, error) {
+	rows, _ := db.Query(ctx, `
+		SELECT rel::oid, (entry ->> 'version')::bigint, entry #> '{table,path}', (entry #> '{table,shy}')::boolean
+		FROM satchel_private.published WHERE entry ? 'table' ORDER BY rel`)
+	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t wire.Holding, err error) {
+		err = row.Scan(&t.OID, &t.Version, &t.Path, &t.SkipWildcards)
+		return t, err
+	})
+	return slices.DeleteFunc(tables, func(t wire.Holding) bool { return !r.flows(t.Table) }), err
+}
+
+func oids(tables []wire.Holding) []uint32 {
+	list := make([]uint32, len(tables))
+	for i, t := range tables {
+		list[i] = t.OID
+	}
+	return list
+}
+
+func readDescriptions(ctx context.Context, db pg.Querier, tables []uint32) ([]catalog.Entry, error) {
+	rows, _ := db.Query(ctx, `SELECT entry FROM satchel_private.published WHERE rel::oid = ANY ($1) ORDER BY rel`, tables)
+	return pgx.CollectRows(rows, pgx.RowTo[catalog.Entry])
+}
+
+// barrier returns a position that follows every commit before the call, and the tables that the replica
+// must have there.
+func (r *subscription) barrier(ctx context.Context, from change.Position) (wire.Barrier, error) {
+	r.mu.Lock()
+	err := errors.Join(r.fault, r.pending)
+	r.mu.Unlock()
+	if err != nil {
+		return wire.Barrier{}, err
+	}
+	// A replica that is on a history which a restore has undone would seem to be past any barrier.
+	if _, _, err := r.checkPosition(ctx, from); err != nil {
+		return wire.Barrier{}, err
+	}
+	if err := r.Capture.Audit(ctx); err != nil {
+		return wire.Barrier{}, err
+	}
+	if why, _ := r.uncaptured(); why != nil {
+		return wire.Barrier{}, why
+	}
+	tables, err := r.listTables(ctx, r.DB)
+	if err != nil {
+		return wire.Barrier{}, err
+	}
+	late, err := schema.LateTables(ctx, r.DB, from.LSN)
+	if err != nil {
+		return wire.Barrier{}, err
+	}
+	at, err := r.Capture.Mark(ctx)
+	return wire.Barrier{At: at, Tables: oids(tables), Late: late}, err
+}
