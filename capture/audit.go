@@ -24,7 +24,7 @@ const auditEvery = 15 * time.Second
 
 // Uncaptured is the outcome of the latest audit.
 type Uncaptured struct {
-	// Tables are those that could not be published. Markers do not vouch for them.
+	// Tables are those that could not be published. Markers do not cover their changes.
 	Tables []schema.Finding
 	// Since is when that list last changed.
 	Since time.Time
@@ -43,8 +43,9 @@ func (c *Capture) Audit(ctx context.Context) error {
 	return err
 }
 
-// BarrierAfter takes the position of a commit. It returns one that a replica reaches only with
-// all of that commit's rows, and fails while there is none.
+// BarrierAfter takes the position of a commit, and returns a position that a replica reaches only once it
+// has all of that commit's rows. That is a later one if the catalog has changed, since rows that the log
+// lacks arrive with a copy after the audit. It fails while a table is not being captured.
 func (c *Capture) BarrierAfter(ctx context.Context, commit change.Position) (change.Position, error) {
 	stamp, err := schema.CatalogStamp(ctx, c.DB)
 	if err != nil {
@@ -60,8 +61,9 @@ func (c *Capture) BarrierAfter(ctx context.Context, commit change.Position) (cha
 	return commit, nil
 }
 
-// markWithoutGap is Mark for positions that outlive a connection, as those of locks do. Replicas
-// hear of a table that is not captured only while they are connected, and forget it when they restart.
+// markWithoutGap is like Mark, but fails if a table is not being captured. It is for positions that
+// outlive a connection, as those of locks do: replicas hear of such a table only while they are connected,
+// and forget it when they restart.
 func (c *Capture) markWithoutGap(ctx context.Context) (change.Position, error) {
 	m := c.markers.request(false)
 	at, err := m.await(ctx)
@@ -86,14 +88,16 @@ type auditor struct {
 	uncaptured Uncaptured
 }
 
-// check audits the catalog if the marker needs that. It then returns the stamp that the audit covers.
+// check audits the catalog if the marker needs that, and returns the stamp that the audit covers. It
+// returns an empty stamp if no audit was needed.
 func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *marker) (audited string, err error) {
 	stamp, err := schema.CatalogStamp(ctx, conn)
 	if err != nil {
 		return "", err
 	}
 	scope := a.changes
-	full := a.stamp == "" || m.wantsAudit || m.isHeartbeat && time.Since(a.lastFull) >= auditEvery
+	fullIsDue := m.isHeartbeat && time.Since(a.lastFull) >= auditEvery
+	full := a.stamp == "" || m.wantsAudit || fullIsDue
 	// Only this goroutine writes uncaptured, so it may read it without the mutex.
 	retry := m.isHeartbeat && len(a.uncaptured.Tables) > 0
 	if full {
@@ -115,7 +119,7 @@ func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *marker) (audited
 	return stamp, nil
 }
 
-// gap says why the log lacks changes of a table that replicas take for current. It is nil if it lacks none.
+// gap returns the fault of a table that is not being captured although replicas believe it to be, or nil.
 func (a *auditor) gap() *status.Fault {
 	for _, table := range a.uncaptured.Tables {
 		if table.LooksCurrentAtReplicas() {

@@ -100,15 +100,16 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	// Before 18, a slot cannot get past a change that was made while the publication had another name.
+	// Before PostgreSQL 18, a slot cannot get past a change that was made while the publication had another name.
 	if errors.Is(err, ErrRewound) || pg.Code(err) == pgerrcode.UndefinedObject {
 		c.InvalidateEpoch(start.head.Epoch)
 	}
 	return err
 }
 
-// waitOutShutdown waits while the server is stopping. It ends sessions first, and then hands the
-// rest of its log to a decoder that has stayed; pg_upgrade refuses a slot that has not had it all.
+// waitOutShutdown keeps decoding alive while the server is shutting down. The server ends its sessions
+// first, and then sends the rest of its WAL to the replication connections that remain. pg_upgrade refuses
+// a slot that has not received all of it.
 func (c *Capture) waitOutShutdown(ctx context.Context, limit *confirmLimit) {
 	for ctx.Err() == nil {
 		conn, err := pg.Connect(ctx, c.URL, "node", nil)
@@ -123,8 +124,8 @@ func (c *Capture) waitOutShutdown(ctx context.Context, limit *confirmLimit) {
 	}
 }
 
-// InvalidateEpoch starts an epoch later than the given one, unless one has begun. It is
-// for a position of that epoch which is not in this database's history.
+// InvalidateEpoch makes capture start an epoch later than the given one, unless it already has. Call it on
+// seeing a position of that epoch which is not in this database's history.
 func (c *Capture) InvalidateEpoch(epoch uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -144,7 +145,8 @@ func (c *Capture) OnCommit(f func(xid uint32, at change.Position)) {
 	c.onCommit = f
 }
 
-// notifyCommits tells of commits that can now be read from the queue.
+// notifyCommits reports commits that can now be read from the queue: those with locks to the OnCommit
+// function, and markers to their waiters.
 func (c *Capture) notifyCommits(notices []commitNotice) {
 	c.mu.Lock()
 	committed := c.onCommit

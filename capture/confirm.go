@@ -31,7 +31,8 @@ const probeSQL = `pg_current_xact_id()::text::bigint, pg_snapshot_xmin(pg_curren
 type confirmLimit struct {
 	mu  sync.Mutex
 	lsn uint64
-	// waiting is the probe whose earlier transactions have yet to end. It is zero if there is none.
+	// waiting is the oldest probe that has not yet raised the limit, because transactions from before it are
+	// still running. It is zero if there is none.
 	waiting probe
 	// shuttingDown is set once the server refuses connections.
 	shuttingDown bool

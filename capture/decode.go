@@ -16,28 +16,44 @@ import (
 
 var errMalformed = errors.New("cannot read a message from PostgreSQL")
 
+const (
+	// lockPrefix marks the logical message that a transaction with a lock emits.
+	lockPrefix = "satchel.lock"
+	// maxChunkAge is how long a chunk may go on filling while the server keeps sending.
+	maxChunkAge = 25 * time.Millisecond
+	// burstMessages is how many messages without a keepalive count as a burst.
+	burstMessages = 200
+)
+
 // decoder turns pgoutput's messages into chunks.
+//
+// Decoding starts at the slot's position, which may be before the queue's head. The decoder
+// skips the transactions that the queue has already, and checks that the head is among them.
+// If it is not, the database was restored to an earlier state.
 type decoder struct {
 	capture    *Capture
 	start      startPoint
 	builder    *change.Builder
 	compressor compressor
-	ready      func() // nil once the queue's head has been found in the log
+	// ready is called, and set to nil, once the queue's head has been found in the log.
+	ready func()
 
-	fingerprints   map[uint32]uint32
-	body           []byte
-	burst          int // messages since the server last ran out of log
+	fingerprints   map[uint32]uint32 // of each table's columns, by OID
+	body           []byte            // reused for each row
+	burst          int               // messages since the last keepalive
 	lastTimedFlush time.Time
+	notices        []commitNotice // for commits that are not yet in the queue
 
+	// These describe the current transaction.
 	txn           change.Transaction
 	inTransaction bool
-	hasRows       bool // it has rows
-	alreadyQueued bool // the queue has this transaction already
+	hasRows       bool
+	alreadyQueued bool
 	markerToken   string
 	hasLock       bool
-	notices       []commitNotice // commits to announce once they can be read
 }
 
+// commitNotice is a commit that somebody waits for: a marker, or a transaction with a lock.
 type commitNotice struct {
 	at          change.Position
 	xid         uint32
@@ -46,12 +62,18 @@ type commitNotice struct {
 }
 
 func newDecoder(ctx context.Context, c *Capture, s startPoint, ready func()) *decoder {
-	d := &decoder{capture: c, start: s, compressor: compressor{queue: c.Queue}, ready: ready, fingerprints: map[uint32]uint32{}}
+	d := &decoder{
+		capture:      c,
+		start:        s,
+		compressor:   compressor{queue: c.Queue},
+		ready:        ready,
+		fingerprints: map[uint32]uint32{},
+	}
 	d.builder = change.NewBuilder(s.head, func(header change.Chunk, records []byte) error {
 		due := d.takeNotices(header.Last)
 		return d.compressor.put(ctx, header, records, func() { c.notifyCommits(due) })
 	})
-	// A head that the slot has passed, or that is no commit, cannot come again.
+	// The server will not send the head again if the slot has passed it, or if it is not a commit.
 	if s.confirmed >= s.head.LSN || s.head.Time == 0 {
 		d.headFound()
 	}
@@ -63,6 +85,7 @@ func (d *decoder) headFound() {
 	d.ready = nil
 }
 
+// takeNotices removes and returns the notices of the commits up to a position.
 func (d *decoder) takeNotices(through change.Position) (due []commitNotice) {
 	n := 0
 	for n < len(d.notices) && !through.Before(d.notices[n].at) {
@@ -73,12 +96,18 @@ func (d *decoder) takeNotices(through change.Position) (due []commitNotice) {
 	return due
 }
 
-// flush is called before each wait for the server: no commit waits for a later one.
-func (d *decoder) flush() error { return cmp.Or(d.builder.Flush(), d.compressor.wait()) }
+// flush puts every decoded commit into the queue. It is called before each wait for the
+// server, so that no commit is delayed until a later one arrives.
+func (d *decoder) flush() error {
+	buildErr := d.builder.Flush()
+	queueErr := d.compressor.wait()
+	return cmp.Or(buildErr, queueErr)
+}
 
-// flushIfOverdue bounds how long a burst may fill a chunk. Smaller chunks would cost both nodes more than their rows do.
+// flushIfOverdue ends the current chunk at most once in maxChunkAge. Smaller chunks would cost both nodes
+// more than their rows do.
 func (d *decoder) flushIfOverdue() error {
-	if time.Since(d.lastTimedFlush) < 25*time.Millisecond {
+	if time.Since(d.lastTimedFlush) < maxChunkAge {
 		return nil
 	}
 	d.lastTimedFlush = time.Now()
@@ -86,9 +115,9 @@ func (d *decoder) flushIfOverdue() error {
 }
 
 // inBurst reports whether much more is about to come: commits of a backlog, or the rest of a large transaction.
-func (d *decoder) inBurst() bool { return d.burst > 200 }
+func (d *decoder) inBurst() bool { return d.burst > burstMessages }
 
-// keepalive hears that the server has sent every commit up to lsn.
+// keepalive handles the server's report that it has sent every commit up to lsn.
 func (d *decoder) keepalive(lsn uint64) error {
 	d.burst = 0
 	if d.inTransaction || d.ready != nil {
@@ -101,6 +130,7 @@ func (d *decoder) keepalive(lsn uint64) error {
 	return nil
 }
 
+// message handles one pgoutput message, which must not be empty.
 func (d *decoder) message(m []byte) error {
 	d.burst++
 	kind := pglogrepl.MessageType(m[0])
@@ -144,7 +174,7 @@ func (d *decoder) begin(body []byte) error {
 		return nil
 	}
 	if d.ready != nil {
-		return ErrRewound // the log went past the queue's last commit without it
+		return ErrRewound // the log has passed the queue's head, and that commit was not in it
 	}
 	d.builder.Begin(d.txn)
 	return nil
@@ -171,6 +201,7 @@ func (d *decoder) commit(body []byte) error {
 	return d.builder.Commit(at.LSN)
 }
 
+// parsedMessage handles the infrequent messages, which are left to pglogrepl to parse.
 func (d *decoder) parsedMessage(message pglogrepl.Message) error {
 	switch m := message.(type) {
 	case *pglogrepl.RelationMessage:
@@ -190,13 +221,23 @@ func (d *decoder) parsedMessage(message pglogrepl.Message) error {
 			}
 		}
 	case *pglogrepl.LogicalDecodingMessage:
-		// Any role can emit these, so they only ever draw attention to a commit.
-		if m.Transactional && m.Prefix == markerPrefix && len(m.Content) < 64 {
-			d.markerToken = string(m.Content)
-		}
-		d.hasLock = d.hasLock || m.Transactional && m.Prefix == "satchel.lock"
+		d.logicalMessage(m)
 	}
 	return nil
+}
+
+// logicalMessage notes a marker's or a lock's message. Any role can emit these, so their
+// only effect is that the commit is reported.
+func (d *decoder) logicalMessage(m *pglogrepl.LogicalDecodingMessage) {
+	if !m.Transactional {
+		return
+	}
+	if m.Prefix == markerPrefix && len(m.Content) < 64 {
+		d.markerToken = string(m.Content)
+	}
+	if m.Prefix == lockPrefix {
+		d.hasLock = true
+	}
 }
 
 // row copies a row change without building its values: this is the hot path.
@@ -209,6 +250,7 @@ func (d *decoder) row(kind change.Kind, body []byte) error {
 	d.body = d.body[:0]
 	d.hasRows = true
 	if kind == change.Update && rest[0] == 'N' {
+		// The key did not change, so there is no old row. The record gets an empty one.
 		d.body = change.AppendWidth(d.body, 0)
 	}
 	for len(rest) > 0 {
@@ -219,19 +261,30 @@ func (d *decoder) row(kind change.Kind, body []byte) error {
 	}
 	record := change.Record{Kind: kind, Body: d.body}
 	if cap(d.body) > bufferSize {
-		d.body = nil
+		d.body = nil // do not keep a huge row's buffer
 	}
 	if oid != d.start.descriptionsOID {
 		return d.builder.Change(oid, d.fingerprints[oid], record)
 	}
+	return d.description(record)
+}
+
+// description turns a new row of satchel_private.published into a Describe record. A delete,
+// or an update that leaves the entry unchanged, describes nothing.
+func (d *decoder) description(record change.Record) error {
 	const entryColumn = 1
 	_, row, _, err := record.Rows(nil)
-	if err != nil || len(row) <= entryColumn || row[entryColumn].State != change.Text {
+	if err != nil {
 		return err
+	}
+	if len(row) <= entryColumn || row[entryColumn].State != change.Text {
+		return nil
 	}
 	return d.builder.Describe(row[entryColumn].Text)
 }
 
+// appendTuple converts the pgoutput TupleData at the start of in to a record's row, and appends that to
+// out.
 func appendTuple(out, in []byte) (grown, rest []byte, err error) {
 	if len(in) < 2 {
 		return nil, nil, errMalformed

@@ -35,8 +35,8 @@ func readHistory(ctx context.Context, conn *pgx.Conn) (h history, err error) {
 	return h, err
 }
 
-// newEpochReason says why the queue, which ends at head, cannot go on in the database's
-// epoch. It is empty if it can.
+// newEpochReason says why the queue, which ends at head, cannot continue in the database's epoch. It is
+// empty if it can.
 func (h history) newEpochReason(head change.Position, invalidEpoch uint64) string {
 	switch {
 	case h.epoch == 0:
@@ -90,7 +90,8 @@ func (c *Capture) resume(ctx context.Context, conn *pgx.Conn) (startPoint, error
 	return startPoint{h, head}, nil
 }
 
-// beginEpoch makes the slot last: cut short anywhere, it is simply done again.
+// beginEpoch starts an epoch. It creates the slot last, so that after an interruption at any step the slot
+// is missing, and the next run starts over.
 func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, hasPast bool) error {
 	if err := schema.DropSlot(ctx, conn); err != nil {
 		return err
@@ -122,9 +123,10 @@ func (c *Capture) setPendingEpoch(epoch uint64) {
 	c.pendingEpoch = epoch
 }
 
-// CommitBarrier returns a position that a replica reaches only with every commit before the call.
-// Unlike Mark it answers while the slot is being made, which may be waiting for a
-// lock's next holder: replicas enter an epoch by copies, and those come later.
+// CommitBarrier returns a position that a replica reaches only once it has every commit before the call.
+// Unlike Mark, it answers while the slot is being created. It must, because creating the slot waits for
+// open transactions, and one of those may be waiting for a lock that needs this position. The start of the
+// new epoch will do then: replicas enter an epoch through a copy, which is taken later.
 func (c *Capture) CommitBarrier(ctx context.Context) (change.Position, error) {
 	c.mu.Lock()
 	epoch := c.pendingEpoch
@@ -135,25 +137,33 @@ func (c *Capture) CommitBarrier(ctx context.Context) (change.Position, error) {
 	return c.markWithoutGap(ctx)
 }
 
-// recordBaselines lets a replica that was current when the last epoch ended prove
-// it, however late it comes and whatever is written until then.
+// recordBaselines stores a checksum of each table at the start of an epoch. With it, a replica that was up
+// to date when the last epoch ended can prove so, however late it connects and whatever is written until
+// then.
 func recordBaselines(ctx context.Context, conn *pgx.Conn) error {
 	updates := &pgx.Batch{}
 	err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `SELECT entry FROM satchel_private.published WHERE entry ? 'table' AND NOT entry -> 'table' ? 'partition_by'`)
 		entries, err := pgx.CollectRows(rows, pgx.RowTo[catalog.Entry])
-		for i := 0; err == nil && i < len(entries); i++ {
-			e := &entries[i]
-			if _, err = tx.Exec(ctx, `SAVEPOINT unlocked`); err == nil {
-				e.Baseline, err = digest.SourceOf(&e.Table).Total(ctx, conn.PgConn())
+		if err != nil {
+			return err
+		}
+		for _, e := range entries {
+			if _, err := tx.Exec(ctx, `SAVEPOINT unlocked`); err != nil {
+				return err
 			}
-			if err == nil {
-				_, err = tx.Exec(ctx, `ROLLBACK TO unlocked; RELEASE unlocked`)
+			baseline, err := digest.SourceOf(&e.Table).Total(ctx, conn.PgConn())
+			if err != nil {
+				return err
+			}
+			// Rolling back releases the table's lock, and keeps the snapshot.
+			if _, err := tx.Exec(ctx, `ROLLBACK TO unlocked; RELEASE unlocked`); err != nil {
+				return err
 			}
 			updates.Queue(`UPDATE satchel_private.published SET entry = entry || jsonb_build_object('baseline', $3::text)
-				WHERE rel = $1::oid AND (entry ->> 'version')::bigint = $2`, e.Table.OID, e.Version, e.Baseline)
+				WHERE rel = $1::oid AND (entry ->> 'version')::bigint = $2`, e.Table.OID, e.Version, baseline)
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return err

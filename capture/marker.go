@@ -18,7 +18,7 @@ import (
 
 const (
 	markerPrefix = "satchel.mark"
-	// HeartbeatEvery is how often a marker is written unasked.
+	// HeartbeatEvery is how often a marker is written when nobody asks for one.
 	HeartbeatEvery = time.Second
 )
 
@@ -37,8 +37,8 @@ func (c *Capture) Heartbeat() (change.Heartbeat, <-chan struct{}) {
 
 var errStopped = errors.New("changes are not being captured from this database now")
 
-// marker is one marker: a commit of our own, which the log must show after all
-// earlier ones, even those that were not waiting for a flush.
+// marker is a transaction that the node commits only to see it come back through the log. Every earlier
+// commit is decoded before it, even an asynchronous one that had not been flushed.
 type marker struct {
 	// token is unguessable, or any role could make a marker seem to arrive early.
 	token       string
@@ -46,7 +46,7 @@ type marker struct {
 	// wantsAudit asks for a full audit before the marker. If one ran, audited is the catalog's stamp at it.
 	wantsAudit bool
 	auditStamp string
-	// gap is set if the log up to the marker lacks changes of a table that replicas take for current.
+	// gap is set if a table was not being captured at the marker, although replicas believe it to be.
 	gap  *status.Fault
 	beat change.Heartbeat
 	err  error
@@ -66,6 +66,7 @@ func (m *marker) await(ctx context.Context) (change.Position, error) {
 	}
 }
 
+// markerQueue tracks markers from the request for one until it has been decoded.
 type markerQueue struct {
 	requested chan struct{}
 
@@ -84,6 +85,8 @@ func newMarkerQueue() *markerQueue {
 
 func newMarker() *marker { return &marker{token: rand.Text(), done: make(chan struct{})} }
 
+// request asks for a marker, and returns the next one to be written. It returns nil while capture is
+// stopped.
 func (q *markerQueue) request(wantsAudit bool) *marker {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -108,7 +111,7 @@ func (q *markerQueue) start() {
 	q.next = newMarker()
 }
 
-// writeMarkers writes one at each heartbeat, and whenever one is wanted.
+// writeMarkers writes a marker at each heartbeat, and whenever one is requested.
 func (c *Capture) writeMarkers(ctx context.Context, conn *pgx.Conn, limit *confirmLimit) error {
 	defer c.markers.stop()
 	due := wake.Beat(HeartbeatEvery)
@@ -170,6 +173,7 @@ func (q *markerQueue) noteAudit(m *marker, stamp string, gap *status.Fault) {
 	m.gap = gap
 }
 
+// arrived completes the marker with that token, and all earlier ones. An unknown token does nothing.
 func (q *markerQueue) arrived(token string, at change.Position) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -188,6 +192,7 @@ func (q *markerQueue) arrived(token string, at change.Position) {
 	q.written = q.written[n:]
 }
 
+// stop fails every marker that has not been decoded.
 func (q *markerQueue) stop() {
 	q.mu.Lock()
 	defer q.mu.Unlock()

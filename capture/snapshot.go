@@ -22,29 +22,39 @@ import (
 // exact at once, but waits for every open transaction, and one of those may be
 // waiting, under a lock, for this very copy.
 func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, change.Position, error) {
-	if _, err := c.Mark(ctx); err != nil { // a backlog of WAL is best decoded unwatched
+	// Let any backlog be decoded first. While pruning is suspended, each commit takes memory.
+	if _, err := c.Mark(ctx); err != nil {
 		return nil, change.Position{}, err
 	}
 	conn, err := pg.Connect(ctx, c.URL, "copy", nil)
-	for pause := time.Duration(0); err == nil; pause += 50 * time.Microsecond {
-		var at change.Position
-		if at, err = c.trySnapshot(ctx, conn); err == nil && !at.IsZero() {
-			return conn, at, nil
+	if err != nil {
+		return nil, change.Position{}, err
+	}
+	at, err := c.retrySnapshot(ctx, conn)
+	if err != nil {
+		pg.Close(conn)
+		return nil, change.Position{}, err
+	}
+	return conn, at, nil
+}
+
+// retrySnapshot takes snapshots until one is usable, and leaves its transaction open.
+func (c *Capture) retrySnapshot(ctx context.Context, conn *pgx.Conn) (change.Position, error) {
+	for pause := time.Duration(0); ; pause += 50 * time.Microsecond {
+		at, err := c.trySnapshot(ctx, conn)
+		if err != nil || !at.IsZero() {
+			return at, err
 		}
-		if err == nil {
-			_, err = conn.Exec(ctx, `ROLLBACK`)
+		if _, err := conn.Exec(ctx, `ROLLBACK`); err != nil {
+			return change.Position{}, err
 		}
 		wake.After(ctx, min(pause, 100*time.Millisecond))
 	}
-	if conn != nil {
-		pg.Close(conn)
-	}
-	return nil, change.Position{}, err
 }
 
 // trySnapshot returns the zero position if the snapshot that it took is of no use.
 func (c *Capture) trySnapshot(ctx context.Context, conn *pgx.Conn) (at change.Position, _ error) {
-	// Watching comes first, so that every commit which was pruned lies before the marker.
+	// Pruning stops first, so that every commit which was pruned lies before the marker.
 	since, resumePruning := c.recent.suspendPruning()
 	defer resumePruning()
 	before, err := c.Mark(ctx)
@@ -52,16 +62,19 @@ func (c *Capture) trySnapshot(ctx context.Context, conn *pgx.Conn) (at change.Po
 		return at, err
 	}
 	// An earlier run may have decoded a commit that is still invisible, waiting for a standby.
-	var unknown bool
+	var hasOldWaiter bool
 	err = conn.QueryRow(ctx, `
 		SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'SyncRep'
-		               AND clock_timestamp() - query_start > $1::interval - interval '1 s')`, time.Since(since)).Scan(&unknown)
+		               AND clock_timestamp() - query_start > $1::interval - interval '1 s')`, time.Since(since)).Scan(&hasOldWaiter)
 	if err != nil {
 		return at, err
 	}
 	var seen visibility
-	if _, err := conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`); err != nil || unknown {
+	if _, err := conn.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`); err != nil {
 		return at, err
+	}
+	if hasOldWaiter {
+		return at, nil
 	}
 	if err := conn.QueryRow(ctx, `SELECT `+visibilitySQL).Scan(&seen.next, &seen.running); err != nil {
 		return at, err
@@ -121,7 +134,7 @@ func (r *recentCommits) prune(seen visibility) {
 	}
 }
 
-// suspendPruning suspends pruning, and returns when the run began.
+// suspendPruning keeps every commit until resumePruning is called. It also returns when the run began.
 func (r *recentCommits) suspendPruning() (since time.Time, resumePruning func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -133,16 +146,22 @@ func (r *recentCommits) suspendPruning() (since time.Time, resumePruning func())
 	}
 }
 
-// snapshotPosition returns the position, from on, that divides the commits that a snapshot sees
-// from the rest. It is zero if there is none, or if the run is not the one that was watched.
+// snapshotPosition returns the position, at or after from, that divides the commits that a snapshot sees
+// from those that it does not. It is zero if there is no such position, or if the run that began at since
+// has ended.
 func (r *recentCommits) snapshotPosition(seen visibility, from change.Position, since time.Time) change.Position {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	at := from
 	unseen := false
 	for _, c := range r.commits {
-		switch sees := seen.sees(c.xid); {
-		case sees && unseen, !sees && !from.Before(c.at), c.at.Epoch != from.Epoch:
+		sees := seen.sees(c.xid)
+		switch {
+		case c.at.Epoch != from.Epoch:
+			return change.Position{}
+		case sees && unseen: // it became visible before an earlier commit
+			return change.Position{}
+		case !sees && !from.Before(c.at): // the snapshot lacks a commit that it must have
 			return change.Position{}
 		case !sees:
 			unseen = true

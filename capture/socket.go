@@ -22,7 +22,7 @@ type socket struct {
 	fd       int
 	// polled is the same socket, registered with the poller; nil during a burst.
 	polled *os.File
-	// burst is the reader's word that more is about to come.
+	// burst is set by the reader when it expects more data at once.
 	burst bool
 	// beforeWait is called when a Read may have to wait for long.
 	beforeWait func() error
@@ -31,7 +31,7 @@ type socket struct {
 // burstPause lets messages gather during a burst. A Unix socket holds about a millisecond's worth.
 const burstPause = 400 * time.Microsecond
 
-// dialSocket makes dial's connections sockets, and keeps the last one in *last.
+// dialSocket wraps each connection that dial makes in a socket, and stores the latest in *last.
 func dialSocket(dial pgconn.DialFunc, last **socket) pgconn.DialFunc {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
@@ -45,7 +45,8 @@ func dialSocket(dial pgconn.DialFunc, last **socket) pgconn.DialFunc {
 
 func duplicate(fd uintptr) (int, error) { return unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }
 
-// detach must precede the socket's use by more than one goroutine.
+// detach takes the file descriptor over from the net.Conn. It must be called before more than one
+// goroutine uses the socket.
 func (s *socket) detach() error {
 	conn, ok := s.Conn.(syscall.Conn)
 	if !ok {
@@ -55,8 +56,9 @@ func (s *socket) detach() error {
 	if err != nil {
 		return err
 	}
-	if control := raw.Control(func(fd uintptr) { s.fd, err = duplicate(fd) }); control != nil || err != nil {
-		return errors.Join(control, err)
+	controlErr := raw.Control(func(fd uintptr) { s.fd, err = duplicate(fd) })
+	if controlErr != nil || err != nil {
+		return errors.Join(controlErr, err)
 	}
 	s.detached = true
 	return s.Close()
@@ -69,9 +71,11 @@ func (s *socket) Read(p []byte) (int, error) {
 	for pauses := 0; s.burst && pauses < 2; pauses++ {
 		s.leavePoller()
 		_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(burstPause.Nanoseconds()))) // Go's timers are too coarse
-		if n, err := unix.Read(s.fd, p); n > 0 {
+		n, err := unix.Read(s.fd, p)
+		if n > 0 {
 			return n, nil
-		} else if err == nil {
+		}
+		if err == nil {
 			return 0, io.EOF
 		}
 	}

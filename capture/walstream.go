@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// The server is asked for a sign of life at every status, and given up after silence.
+	// The server is asked for a reply every statusEvery. The connection fails if nothing arrives for readTimeout.
 	statusEvery = 5 * time.Second
 	readTimeout = 90 * time.Second
 	bufferSize  = 256 << 10
@@ -59,7 +59,8 @@ func openWALStream(ctx context.Context, url string, s startPoint) (*walStream, e
 	}
 	command := &pgproto3.Query{String: fmt.Sprintf(
 		`START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names 'satchel', messages 'true')`, s.slot, pglogrepl.LSN(s.confirmed))}
-	src.conn, src.in = raw.Conn, bufio.NewReaderSize(raw.Conn, bufferSize)
+	src.conn = raw.Conn
+	src.in = bufio.NewReaderSize(raw.Conn, bufferSize)
 	if err = src.send(command); err == nil {
 		err = src.socket.detach()
 	}
@@ -81,8 +82,9 @@ func (s *walStream) send(messages ...pgproto3.FrontendMessage) (err error) {
 	return err
 }
 
-// sendStatuses tells the server what the queue has on disk, up to the limit. It goes on while the
-// reader is held up, as the server would hang up otherwise, and at its end stops the reader.
+// sendStatuses confirms to the server what the queue has on disk, up to the limit. It runs apart from the
+// reader, which a full queue can block, because the server hangs up on a silent client. When it returns,
+// it interrupts the reader.
 func (s *walStream) sendStatuses(ctx context.Context, queue Queue, limit *confirmLimit) error {
 	defer s.socket.interrupt()
 	ticker := time.NewTicker(statusEvery)
@@ -106,7 +108,7 @@ func (s *walStream) sendStatuses(ctx context.Context, queue Queue, limit *confir
 		durable, _ := queue.Durable()
 		lsn := min(durable, allowed)
 		// A connection without a flush position is no candidate for a synchronous standby. So the
-		// second status takes back the first's, which has moved the slot by then.
+		// first status moves the slot, and the second clears the flush position again.
 		if s.send(standbyStatus(lsn, lsn, false), standbyStatus(lsn, 0, wantReply)) != nil {
 			<-ctx.Done() // the reader fails too, and knows why
 			return nil
@@ -169,6 +171,8 @@ func connectionLost(err error) error {
 	return fmt.Errorf("the replication connection ended: %w", errors.Join(pgconn.ErrConnClosed, err))
 }
 
+// handle dispatches one message of PostgreSQL's protocol: CopyData ('d'), ErrorResponse ('E'), or the
+// CopyDone ('c') and CommandComplete ('C') that end the stream.
 func (s *walStream) handle(d *decoder, kind byte, body []byte) error {
 	const xLogHeader = 25
 	switch {
