@@ -18,7 +18,7 @@ const (
 	startupTimeout = 2 * time.Second
 	// lookupTimeout is how long a run has to answer before another may have its name.
 	lookupTimeout = 3 * time.Second
-	// admitTimeout is how long a request waits for its run to be judged.
+	// admitTimeout is how long a request waits for the decision on its run.
 	admitTimeout = startupTimeout + lookupTimeout
 )
 
@@ -41,19 +41,20 @@ func (c *Cluster) ownAdmission() error {
 	return nil
 }
 
-// AwaitAdmission is Standing, but waits a moment for a node that has just started.
+// AwaitAdmission is like Admission, but waits a moment for a node that has just started.
 func (c *Cluster) AwaitAdmission(ctx context.Context) error { return c.gate(ctx, string(c.self)) }
 
-// DataDirStale reports whether another run has held this node's name since data_dir was
-// last written, because it was restored or copied. The node then stays out of the
-// cluster until Renew says that the promises stored there will not be acted on.
+// DataDirStale reports whether another run has used this node's name since data_dir was last written,
+// which means that data_dir was restored or copied. The node then stays out of the cluster until
+// ClearStale is called.
 func (c *Cluster) DataDirStale() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.registry.stale && !c.registry.isFenced(c.registry.own)
 }
 
-// ClearStale ends what Outdated reports.
+// ClearStale lets the node take part again. The caller must first make sure that the stale state in
+// data_dir, such as Raft votes, will not be acted on.
 func (c *Cluster) ClearStale() {
 	c.updateRoster(func(*roster) bool {
 		c.registry.clearStale()
@@ -73,7 +74,7 @@ func (c *Cluster) Fenced() (fenced []status.Fenced) {
 	return fenced
 }
 
-// gate is the port's gate.
+// gate implements peer.Gate. It waits up to admitTimeout for the decision on a run.
 func (c *Cluster) gate(ctx context.Context, run string) error {
 	var timeout <-chan time.Time
 	for {
@@ -106,13 +107,14 @@ func (c *Cluster) admissionOf(who runID) (changed <-chan struct{}, err error) {
 	return c.changed.Next(), err
 }
 
-// handleGreeting takes in what a peer has said, and decides whether its run may take part.
+// handleGreeting merges a peer's greeting, and decides whether its run may take part.
 func (c *Cluster) handleGreeting(ctx context.Context, g greeting) {
 	c.mergeGreeting(g)
 	if g.Run == c.self {
 		return
 	}
-	for found := (lookupResults{}); ctx.Err() == nil; {
+	found := lookupResults{}
+	for ctx.Err() == nil {
 		var pending []runID
 		c.updateRegistry(func(r *registry) {
 			pending = r.decide(c.claimOf(g), found, time.Now())
@@ -142,7 +144,8 @@ func (c *Cluster) mergeGreeting(g greeting) {
 	})
 }
 
-// claimOf makes up a claim for a node of the first release, which sends none. It needs the lock.
+// claimOf returns a greeting's claim. It makes one up for a node of the first release, which sends none.
+// The caller holds mu.
 func (c *Cluster) claimOf(g greeting) claim {
 	if g.Claim != nil {
 		return *g.Claim
@@ -156,8 +159,8 @@ func (c *Cluster) claimOf(g greeting) claim {
 
 var longAgo = time.Unix(0, 0)
 
-// lookUp finds out who is at a run's address now. It does not introduce this node,
-// or the other would look for this one's rivals in turn.
+// lookUp finds out who is at a run's address now. It sends an empty greeting, because a full one would
+// make the other node look up this one's rivals in turn.
 func (c *Cluster) lookUp(ctx context.Context, who runID) lookupResult {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
@@ -209,7 +212,7 @@ func (c *Cluster) updateRegistry(change func(*registry)) {
 	}
 }
 
-// announceFences logs the fences that have changed, and has every peer told. It needs the lock.
+// announceFences logs the fences that have changed, and has every peer told. The caller holds mu.
 func (c *Cluster) announceFences(before fences) {
 	for _, f := range c.registry.fences {
 		if slices.ContainsFunc(before, func(old fence) bool { return old.sameRuns(f) && old.Revision == f.Revision }) {
@@ -229,7 +232,8 @@ func (c *Cluster) announceFences(before fences) {
 	}
 }
 
-// fetchAtStartup keeps this node out of the cluster until an address has been visited. It needs the lock.
+// fetchAtStartup keeps this node out of the cluster until it has tried to fetch from an address. The
+// caller holds mu.
 func (c *Cluster) fetchAtStartup(address string) {
 	if d := c.addrState(address); !d.fetched {
 		d.due = !d.fetching
@@ -239,7 +243,7 @@ func (c *Cluster) fetchAtStartup(address string) {
 }
 
 // endStartupWait gives up on the peers that have not answered since the start. Each of them
-// still judges this node for itself before it takes a request from it.
+// still decides on this node for itself before it takes a request from it.
 func (c *Cluster) endStartupWait() {
 	if wake.After(c.ctx, startupTimeout) {
 		c.updateRoster(func(*roster) bool {
@@ -251,15 +255,21 @@ func (c *Cluster) endStartupWait() {
 	}
 }
 
-// noteAccepted records when this run first has both a peer's consent and no doubts of its own. It needs the lock.
+// noteAccepted sets this run's MemberSince, once its startup checks are over and a peer has accepted it.
+// The caller holds mu.
 func (c *Cluster) noteAccepted() {
 	r := c.registry
 	if !r.own.MemberSince.IsZero() || len(c.startupPending) > 0 || r.isFenced(r.own) {
 		return
 	}
 	for _, d := range c.addrs {
-		// A peer of the first release accepts anyone, even a clone of a node that it knows to be running.
-		if d.responder != "" && d.responder != c.self && !d.rejectsUs && (d.supportsFencing || c.allRunsDecided()) {
+		isPeer := d.responder != "" && d.responder != c.self
+		if !isPeer || d.rejectsUs {
+			continue
+		}
+		// A peer of the first release accepts anyone, even a clone of a node that it knows to be
+		// running. Its acceptance counts only once this node has checked every live run itself.
+		if d.supportsFencing || c.allRunsDecided() {
 			r.markAccepted(time.Now().Round(0))
 			c.unsaved = true
 			return
@@ -267,7 +277,8 @@ func (c *Cluster) noteAccepted() {
 	}
 }
 
-// allRunsDecided reports whether each run that gossip holds to be alive is admitted or fenced. It needs the lock.
+// allRunsDecided reports whether each run that memberlist reports alive is admitted or fenced. The caller
+// holds mu.
 func (c *Cluster) allRunsDecided() bool {
 	for who := range c.roster.liveRuns {
 		if errors.Is(c.registry.admission(who), errUndecided) {

@@ -9,8 +9,8 @@ import (
 // whose claims conflict cannot both be in the cluster.
 //
 // Nothing that is stored can identify a node, because a copied machine has it too.
-// But a copy parts from its original at its first start, so the runs that were made
-// from a data_dir tell the two apart from then on.
+// But each start adds a new run to data_dir, so from its first start on a copy has
+// another list of runs than its original.
 type claim struct {
 	Run       runID    `json:"instance"`
 	Databases []string `json:"databases"`
@@ -64,7 +64,7 @@ func (c claim) cameAfter(other claim) bool {
 	return c.descendsFrom(other) || slices.Contains(c.Predecessors, other.Run.nonce())
 }
 
-// compareTimes orders two moments. One that has not come, which is zero, is the later.
+// compareTimes orders two times. Zero stands for "not yet", and sorts last.
 func compareTimes(a, b time.Time) int {
 	if a.IsZero() || b.IsZero() {
 		return b.Compare(a)

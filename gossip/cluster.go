@@ -52,7 +52,7 @@ type Cluster struct {
 	mu       sync.Mutex
 	roster   *roster
 	registry *registry
-	// startupPending has the addresses that must be visited before this node takes part.
+	// startupPending has the addresses that must be tried before this node takes part.
 	startupPending map[string]bool
 	digest         string // of this node's NodeInfo
 	join           []string
@@ -61,8 +61,8 @@ type Cluster struct {
 	unsaved        bool
 }
 
-// Start begins to gossip and returns without waiting for any peer. A port takes
-// one cluster in its life.
+// Start begins to gossip and returns without waiting for any peer. It can be called
+// only once for a port.
 func Start(o Options) (*Cluster, error) {
 	past, err := loadPeers(filepath.Join(o.DataDir, peersFile))
 	if err != nil {
@@ -81,8 +81,15 @@ func Start(o Options) (*Cluster, error) {
 		address = ownAddress(o.Port.Addr(), peers)
 	}
 	c := &Cluster{
-		self: newRunID(o.Info.Name, address), port: o.Port, log: o.Log, dir: o.DataDir, wake: make(chan struct{}, 1),
-		digest: o.Info.digest(), join: o.Join, addrs: map[string]*addrState{}, startupPending: map[string]bool{},
+		self:           newRunID(o.Info.Name, address),
+		port:           o.Port,
+		log:            o.Log,
+		dir:            o.DataDir,
+		wake:           make(chan struct{}, 1),
+		digest:         o.Info.digest(),
+		join:           o.Join,
+		addrs:          map[string]*addrState{},
+		startupPending: map[string]bool{},
 	}
 	c.roster = newRoster(c.self, o.Info, past)
 	c.registry = newRegistry(c.self, o.Info.Databases, runs, time.Now().Round(0))
@@ -176,7 +183,7 @@ func (c *Cluster) Problems() []string {
 }
 
 // Changed returns a channel that is closed at the next change of members, their NodeInfo,
-// their addresses or this node's standing. Take it before reading what it guards.
+// their addresses or this node's admission. Call it before reading any of those.
 func (c *Cluster) Changed() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -211,7 +218,7 @@ func (c *Cluster) SetJoin(addresses []string) {
 	wake.Nudge(c.wake)
 }
 
-// Forget drops a dead node from this node's view. Gossip never speaks of dead
+// Forget drops a dead node from this node's view. Gossip does not spread dead
 // nodes, so only the node itself can bring it back. Forgetting twice is no
 // error; a name that was never seen gives ErrUnknownNode.
 func (c *Cluster) Forget(name string) error {
@@ -236,7 +243,7 @@ func (c *Cluster) Forget(name string) error {
 }
 
 // updateRoster changes the roster under the lock, and announces what follows from it.
-// The function reports whether it made a change that settling will not find.
+// The function reports whether it made a change that roster.reconcile will not find.
 func (c *Cluster) updateRoster(change func(*roster) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

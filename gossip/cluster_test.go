@@ -22,7 +22,8 @@ import (
 func TestNodesStartInAnyOrder(t *testing.T) {
 	t.Parallel()
 	a := newNode(t, "a")
-	b, c := newNode(t, "b", a).start(), newNode(t, "c", a).start()
+	b := newNode(t, "b", a).start()
+	c := newNode(t, "c", a).start()
 	_, err := b.Host("a")
 	requireError(t, err, `no known node hosts database "a"`)
 	a.o.Join = []string{a.address()}
@@ -58,7 +59,8 @@ func TestPeersAreRemembered(t *testing.T) {
 	if host, err := a.start().Host("b"); err != nil || host.Alive || host.Address != b.address() || host.LastSeen.IsZero() {
 		t.Fatalf("the last known host is %+v, %v", host, err)
 	}
-	b.o.Join, b.o.DataDir = nil, t.TempDir() // so that a must find b
+	b.o.Join = nil // so that a must find b
+	b.o.DataDir = t.TempDir()
 	awaitView("a b", b.start(), a)
 }
 
@@ -185,7 +187,8 @@ func TestNamesTakenTwice(t *testing.T) {
 func TestForget(t *testing.T) {
 	t.Parallel()
 	a := newNode(t, "a").start()
-	b, c := newNode(t, "b", a).start(), newNode(t, "c", a).start()
+	b := newNode(t, "b", a).start()
+	c := newNode(t, "c", a).start()
 	awaitView("a b c", a, b, c)
 	requireError(t, a.Forget("c"), "is alive")
 	requireError(t, a.Forget("a"), "is this node")

@@ -19,7 +19,7 @@ type fence struct {
 	First claim     `json:"first"`
 	Later claim     `json:"later"`
 	Seen  time.Time `json:"seen"`
-	// Revision is even while the fence stands, and odd once it is lifted. Of two
+	// Revision is even while the fence is in force, and odd once it is lifted. Of two
 	// records for the same runs, the higher revision counts.
 	Revision int `json:"revision"`
 }
@@ -144,7 +144,8 @@ func (fs fences) precedes(a, b claim) bool {
 		cmp.Compare(a.Run, b.Run)) < 0
 }
 
-// tookOver reports whether a was let in because b was forgotten, which may only have been cut off.
+// tookOver reports whether a was let in because an operator forgot b. Then a stays the first, even if b
+// was only cut off and comes back.
 func (fs fences) tookOver(a, b claim) bool {
 	return !a.MemberSince.IsZero() && slices.ContainsFunc(fs, func(f fence) bool {
 		return f.lifted() && f.isLater(a) && !f.isLater(b) && b.name() == f.First.name()

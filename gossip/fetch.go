@@ -19,13 +19,13 @@ const (
 	saveEvery = 10 * time.Minute
 )
 
-// greeting is a caller's introduction and, with the NodeInfo, its answer.
+// greeting is what two nodes exchange about themselves, as request and as reply. Only a reply has Info.
 type greeting struct {
 	Run    runID    `json:"instance"`
 	Digest string   `json:"digest"`
 	Info   NodeInfo `json:"card,omitzero"`
 	// The first release sends none of the rest. Known has the runs that the sender
-	// has accepted, and Welcome says in an answer that the caller is one of them.
+	// has accepted, and Accepted says in a reply that the caller is one of them.
 	Claim    *claim  `json:"claim,omitempty"`
 	Fences   fences  `json:"fences,omitempty"`
 	Known    []claim `json:"known,omitempty"`
@@ -35,12 +35,12 @@ type greeting struct {
 // addrState is what is known of one address.
 type addrState struct {
 	fetching        bool
-	due             bool // to be visited even if all seems well
+	due             bool // to be fetched from, even if all seems well
 	fetched         bool
 	rejectsUs       bool  // its node has not accepted this one
 	supportsFencing bool  // its node is of a release that can turn a run away
 	responder       runID // who answered last
-	lastErr         error // of the last visit
+	lastErr         error // of the last fetch
 }
 
 func (c *Cluster) addrState(address string) *addrState {
@@ -50,7 +50,8 @@ func (c *Cluster) addrState(address string) *addrState {
 	return c.addrs[address]
 }
 
-// fetchLoop visits whoever is missing or in doubt, and saves what has changed.
+// fetchLoop fetches the NodeInfo of every node that is missing or whose NodeInfo is out of date, and saves
+// what has changed.
 func (c *Cluster) fetchLoop() {
 	retry := time.NewTicker(retryEvery)
 	refresh := time.NewTicker(saveEvery)
@@ -74,7 +75,8 @@ func (c *Cluster) fetchLoop() {
 	}
 }
 
-// takeDueAddresses returns the addresses to visit now, and marks them busy.
+// takeDueAddresses returns the addresses to fetch from now, and marks them as being fetched. It forgets
+// the addresses that are no longer of interest.
 func (c *Cluster) takeDueAddresses() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -86,8 +88,11 @@ func (c *Cluster) takeDueAddresses() []string {
 	}
 	pending = slices.DeleteFunc(pending, func(address string) bool { return c.roster.isConfirmed(c.addrState(address).responder) })
 	for address, d := range c.addrs {
-		// This is also how a fenced node shows that it runs, and hears when it may come in.
-		if d.responder != c.self && c.roster.isConfirmed(d.responder) && (d.rejectsUs || c.registry.isFenced(c.registry.own)) {
+		isLivePeer := d.responder != c.self && c.roster.isConfirmed(d.responder)
+		// A node that is kept out goes on greeting its peers. That shows them that it
+		// is running, and tells it when it may come in.
+		keptOut := d.rejectsUs || c.registry.isFenced(c.registry.own)
+		if isLivePeer && keptOut {
 			pending = append(pending, address)
 		}
 	}
@@ -96,8 +101,10 @@ func (c *Cluster) takeDueAddresses() []string {
 	}
 	var due []string
 	for address, d := range c.addrs {
+		if d.fetching {
+			continue
+		}
 		switch {
-		case d.fetching:
 		case d.due:
 			d.fetching = true
 			d.due = false
@@ -109,8 +116,8 @@ func (c *Cluster) takeDueAddresses() []string {
 	return due
 }
 
-// serveGreeting answers a caller, and visits back if gossip has not brought its news,
-// as when a firewall drops UDP.
+// serveGreeting answers a peer's greeting. It schedules a fetch from that peer if memberlist has not
+// brought its latest digest, as when a firewall drops UDP.
 func (c *Cluster) serveGreeting(ctx context.Context, caller greeting) (greeting, error) {
 	if caller.Claim != nil && c.ctx.Err() == nil {
 		c.handleGreeting(ctx, caller)
@@ -129,9 +136,15 @@ func (c *Cluster) serveGreeting(ctx context.Context, caller greeting) (greeting,
 	return reply, nil
 }
 
-// ownGreeting needs the lock.
+// ownGreeting returns this node's greeting. The caller holds mu.
 func (c *Cluster) ownGreeting() greeting {
-	return greeting{Run: c.self, Digest: c.digest, Claim: new(c.registry.own), Fences: c.registry.fences, Known: c.registry.acceptedRuns()}
+	return greeting{
+		Run:    c.self,
+		Digest: c.digest,
+		Claim:  new(c.registry.own),
+		Fences: c.registry.fences,
+		Known:  c.registry.acceptedRuns(),
+	}
 }
 
 func (c *Cluster) sendGreeting(ctx context.Context, address string) (greeting, error) {
@@ -150,10 +163,10 @@ func (c *Cluster) fetchInfo(address string) {
 		c.handleGreeting(ctx, reply)
 	}
 	c.mu.Lock()
-	stranger := err == nil && !c.roster.hasDigest(reply.Run, reply.Digest)
+	needsJoin := err == nil && !c.roster.hasDigest(reply.Run, reply.Digest)
 	c.mu.Unlock()
-	if stranger {
-		// A node held to be dead learns of it in one exchange and refutes it in the next visit's.
+	if needsJoin {
+		// A node that memberlist has declared dead learns so in one join, and refutes it in the next fetch's.
 		_, err = c.list.Join([]string{string(anyoneAt(address)) + "/" + placeholder})
 	}
 	if c.ctx.Err() != nil {

@@ -50,9 +50,11 @@ func newNode(t *testing.T, name string, join ...*node) *node {
 
 // behind puts the node on an IP of its own, reached only through the network's proxy.
 func (n *node) behind(network *faultnet.Network, ip string) *node {
-	listen, front := freePort(n.t, ip), freePort(n.t, ip)
+	listen := freePort(n.t, ip)
+	front := freePort(n.t, ip)
 	must(n.t, network.Add(n.o.Info.Name, front, listen))
-	n.o.Listen, n.o.Advertise = listen.String(), front.String()
+	n.o.Listen = listen.String()
+	n.o.Advertise = front.String()
 	return n
 }
 

@@ -25,7 +25,8 @@ type identity struct {
 	PreviousOwners map[string]claim `json:"displaced,omitempty"`
 }
 
-// loadIdentity falls back on the remembered members, which is all that the first release stored.
+// loadIdentity reads the file. If there is none, it derives the owners from the remembered members, which
+// is all that the first release stored.
 func loadIdentity(path string, members []Member) (identity, error) {
 	var past identity
 	err := disk.ReadJSON(path, &past)

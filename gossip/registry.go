@@ -19,18 +19,21 @@ const (
 
 var errUndecided = errors.New("it is not yet known whether another node with the same name or database is still running")
 
-// registry decides which run holds each name. It does no I/O and reads no clock.
+// registry decides which run owns each name. It does no I/O and reads no clock.
 type registry struct {
 	own claim
 	// lastRunStarted is when the last run that wrote data_dir started, or zero if that is not known.
 	lastRunStarted time.Time
-	// stale is set if another run has held this node's name since, as when data_dir comes from a snapshot.
+	// stale is set if another run has used this node's name since, as when data_dir comes from a snapshot.
 	stale bool
-	// seniority is what own.MemberSince is or will be set to, or zero for the time of the welcome.
+	// seniority is the value for own.MemberSince, which a short restart carries over from the last run. If it
+	// is zero, the time at which a peer accepts this run is used.
 	seniority time.Time
 	fences    fences
-	// owners has the latest run of each other node, dead ones too, and displaced the run that it followed.
-	owners, previousOwners map[string]claim
+	// owners has the latest run of each other node, by name, dead ones too.
+	owners map[string]claim
+	// previousOwners has the run that each owner replaced.
+	previousOwners map[string]claim
 	// admitted has the owners that have greeted this run.
 	admitted map[runID]bool
 	// fencedRuns has the fenced runs that have been heard from.
@@ -46,8 +49,13 @@ type fencedRun struct {
 func newRegistry(self runID, databases []string, past identity, now time.Time) *registry {
 	r := &registry{
 		own:            claim{Run: self, Databases: databases, Started: now, AddressSince: now},
-		lastRunStarted: past.Last.Started, stale: past.Stale, fences: past.Fences,
-		owners: map[string]claim{}, previousOwners: map[string]claim{}, admitted: map[runID]bool{}, fencedRuns: map[runID]fencedRun{},
+		lastRunStarted: past.Last.Started,
+		stale:          past.Stale,
+		fences:         past.Fences,
+		owners:         map[string]claim{},
+		previousOwners: map[string]claim{},
+		admitted:       map[runID]bool{},
+		fencedRuns:     map[runID]fencedRun{},
 	}
 	maps.Copy(r.owners, past.Owners)
 	maps.Copy(r.previousOwners, past.PreviousOwners)
@@ -74,8 +82,13 @@ func newRegistry(self runID, databases []string, past identity, now time.Time) *
 
 func (r *registry) identity(now time.Time) identity {
 	return identity{
-		Last: r.own, Saved: now, Seniority: r.seniority, Stale: r.stale,
-		Fences: r.fences, Owners: maps.Clone(r.owners), PreviousOwners: maps.Clone(r.previousOwners),
+		Last:           r.own,
+		Saved:          now,
+		Seniority:      r.seniority,
+		Stale:          r.stale,
+		Fences:         r.fences,
+		Owners:         maps.Clone(r.owners),
+		PreviousOwners: maps.Clone(r.previousOwners),
 	}
 }
 
@@ -94,7 +107,8 @@ func (r *registry) isFenced(c claim) bool {
 	return fenced
 }
 
-// mergeFences takes in fences, and turns out the owners that they bind.
+// mergeFences adds fences, and lifts those that this run's claim has resolved. A fenced owner loses its
+// name to the run that came first.
 func (r *registry) mergeFences(news fences) {
 	r.fences, _ = r.fences.merge(news)
 	r.fences, _ = r.fences.merge(r.fences.lift(func(f fence) bool { return f.resolvedBy(r.own) }))
@@ -116,14 +130,16 @@ func (r *registry) mergeFences(news fences) {
 	}
 }
 
-// detectStale looks among the runs that a peer has accepted for one that data_dir has missed.
+// detectStale sets stale if a peer has accepted a run of this node that started after data_dir's last run,
+// and that data_dir does not list.
 func (r *registry) detectStale(known []claim) {
 	if r.lastRunStarted.IsZero() {
 		return
 	}
 	for _, c := range known {
 		between := c.Started.After(r.lastRunStarted) && c.Started.Before(r.own.Started)
-		if c.name() == r.own.name() && c.Recorded && between && !r.own.descendsFrom(c) && !r.isFenced(c) {
+		unlisted := c.Recorded && !r.own.descendsFrom(c)
+		if c.name() == r.own.name() && between && unlisted && !r.isFenced(c) {
 			r.stale = true
 		}
 	}
@@ -154,7 +170,7 @@ func (r *registry) markAccepted(now time.Time) {
 	r.own.MemberSince = r.seniority
 }
 
-// clearStale notes that data_dir's outdated state has been dealt with.
+// clearStale notes that data_dir's stale state has been dealt with.
 func (r *registry) clearStale() {
 	r.stale = false
 	r.lastRunStarted = r.own.Started
@@ -180,15 +196,16 @@ func (r *registry) rivals(c claim) (rivals []claim) {
 type lookupResult struct {
 	// responder is the run that answered there, if one did.
 	responder *claim
-	// inconclusive is set if nobody answered, though gossip still holds the run to be alive.
+	// inconclusive is set if nobody answered, though memberlist still reports the run alive.
 	inconclusive bool
 }
 
 // lookupResults is by the run that was looked for.
 type lookupResults map[runID]lookupResult
 
-// decide decides on a run that has just been heard from, given what was found since. If
-// that is not enough, it changes nothing and returns the runs to look for.
+// decide admits or fences a run that has just been heard from, given the lookups made since.
+// If it needs more lookups, it changes nothing and returns the runs to look up. If a lookup
+// was inconclusive, the run stays undecided.
 //
 // A run wins against another only by answering after that one was heard from.
 // Otherwise a late greeting from a node's last run would fence its present one.

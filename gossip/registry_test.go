@@ -21,7 +21,8 @@ func TestWhichRunIsTheFirst(t *testing.T) {
 		"let in by forget":           {first: claim{Ancestors: []string{"y"}, MemberSince: moment(9)}, later: claim{MemberSince: moment(1)}, fences: forgotten},
 		"back while its heir is off": {first: claim{MemberSince: moment(1)}, fences: fences{{First: claim{Run: x}, Later: claim{Run: y}, Revision: 1}}},
 	} {
-		c.first.Run, c.later.Run = x, y
+		c.first.Run = x
+		c.later.Run = y
 		if !c.fences.precedes(c.first, c.later) || c.fences.precedes(c.later, c.first) {
 			t.Errorf("%s: the order is wrong", name)
 		}
@@ -29,8 +30,10 @@ func TestWhichRunIsTheFirst(t *testing.T) {
 }
 
 func TestOpposingFencesLeaveOneRunIn(t *testing.T) {
-	x, y := claim{Run: "n@x@here:1"}, claim{Run: "n@y@there:1"}
-	earlier, later := fences{{First: x, Later: y, Seen: moment(1)}}, fences{{First: y, Later: x, Seen: moment(2)}}
+	x := claim{Run: "n@x@here:1"}
+	y := claim{Run: "n@y@there:1"}
+	earlier := fences{{First: x, Later: y, Seen: moment(1)}}
+	later := fences{{First: y, Later: x, Seen: moment(2)}}
 	for _, pair := range [][2]fences{{earlier, later}, {later, earlier}} {
 		merged, _ := pair[0].merge(pair[1])
 		_, xFenced := merged.against(x)
@@ -42,7 +45,8 @@ func TestOpposingFencesLeaveOneRunIn(t *testing.T) {
 }
 
 func TestLiftedFenceIsNotBroughtBackByANodeThatWasAway(t *testing.T) {
-	x, y := claim{Run: "n@x@here:1"}, claim{Run: "n@y@there:1"}
+	x := claim{Run: "n@x@here:1"}
+	y := claim{Run: "n@y@there:1"}
 	old := fences{{First: x, Later: y, Seen: moment(1)}}
 	lifted, _ := old.merge(old.lift(func(fence) bool { return true }))
 	if _, changed := lifted.merge(old); changed {
@@ -55,7 +59,8 @@ func TestLiftedFenceIsNotBroughtBackByANodeThatWasAway(t *testing.T) {
 }
 
 func TestLateGreetingOfAnEarlierRunFencesNobody(t *testing.T) {
-	earlier, present := claim{Run: "n@x@here:1", MemberSince: moment(1)}, claim{Run: "n@y@here:1", Ancestors: []string{"x"}}
+	earlier := claim{Run: "n@x@here:1", MemberSince: moment(1)}
+	present := claim{Run: "n@y@here:1", Ancestors: []string{"x"}}
 	r := newRegistry("peer@p@peer:1", nil, identity{}, moment(0))
 	r.decide(present, nil, moment(2))
 	found := lookupResults{}
@@ -68,7 +73,8 @@ func TestLateGreetingOfAnEarlierRunFencesNobody(t *testing.T) {
 }
 
 func TestNewcomerWaitsWhileGossipHoldsASilentRivalAlive(t *testing.T) {
-	first, later := claim{Run: "n@x@here:1"}, claim{Run: "n@y@there:1"}
+	first := claim{Run: "n@x@here:1"}
+	later := claim{Run: "n@y@there:1"}
 	r := newRegistry("peer@p@peer:1", nil, identity{}, moment(0))
 	r.decide(first, nil, moment(1))
 	r.decide(later, lookupResults{first.Run: {inconclusive: true}}, moment(2))

@@ -12,9 +12,9 @@ import (
 // ErrUnknownNode is returned by Forget for a name that this node never saw.
 var ErrUnknownNode = errors.New("no such node")
 
-// liveRun is an run that gossip holds to be alive. Gossip goes on saying
-// so for a while after a crash, so only one that has shown its NodeInfo counts,
-// and the NodeInfo is taken only from a run that the registry has admitted.
+// liveRun is a run that memberlist reports alive. Memberlist goes on doing so for a while after a crash,
+// so a run counts as a member only once its NodeInfo has been fetched. That is taken only from a run that
+// the registry has admitted.
 type liveRun struct {
 	digest     string // as gossiped
 	info       *NodeInfo
@@ -46,7 +46,7 @@ func newRoster(self runID, info NodeInfo, past savedPeers) *roster {
 	return r
 }
 
-// markAlive notes that an run is alive with a NodeInfo of that digest.
+// markAlive notes that a run is alive with a NodeInfo of that digest.
 func (r *roster) markAlive(who runID, digest string) {
 	if who == r.self {
 		return
@@ -57,13 +57,13 @@ func (r *roster) markAlive(who runID, digest string) {
 	r.liveRuns[who].digest = digest
 }
 
-// hasDigest reports whether gossip already has an run with that digest.
+// hasDigest reports whether gossip already has a run with that digest.
 func (r *roster) hasDigest(who runID, digest string) bool {
 	s := r.liveRuns[who]
 	return who == r.self || (s != nil && s.digest == digest)
 }
 
-// setInfo notes an run's NodeInfo. It reports whether the NodeInfo is news.
+// setInfo notes a run's NodeInfo. It reports whether the NodeInfo is news.
 func (r *roster) setInfo(who runID, info NodeInfo, digest string) bool {
 	s := r.liveRuns[who]
 	if s == nil {
@@ -75,8 +75,8 @@ func (r *roster) setInfo(who runID, info NodeInfo, digest string) bool {
 	return news
 }
 
-// dropOthersAt notes that a node has answered at an address, so that no other is there.
-// Mere silence is left to gossip's more patient judgement.
+// dropOthersAt notes that a run has answered at an address, which proves that no other is there. An
+// address that is merely silent is left to memberlist's failure detector.
 func (r *roster) dropOthersAt(address string, answerer runID) {
 	for who := range r.liveRuns {
 		if who.address() == address && who != answerer {
@@ -85,15 +85,15 @@ func (r *roster) dropOthersAt(address string, answerer runID) {
 	}
 }
 
-// dropInfo stops counting an run, whatever gossip says of it.
+// dropInfo stops counting a run as a member, whatever memberlist says of it.
 func (r *roster) dropInfo(who runID) {
 	if s := r.liveRuns[who]; s != nil {
 		s.info = nil
 	}
 }
 
-// restoreFirst undoes the membership of a run that was taken in before it was fenced.
-// The first is then sought at its own address again.
+// restoreFirst undoes the membership of a run that was admitted before it was fenced. If it had replaced
+// the first run, the member gets that run's address back.
 func (r *roster) restoreFirst(first, later claim, seen time.Time) {
 	member, known := r.members[later.name()]
 	if !known || member.Address != later.address() || !slices.Equal(member.Databases, later.Databases) {
@@ -109,6 +109,7 @@ func (r *roster) restoreFirst(first, later claim, seen time.Time) {
 	r.members[member.Name] = member
 }
 
+// isConfirmed reports whether a run is this one, or is alive and has had its NodeInfo fetched.
 func (r *roster) isConfirmed(who runID) bool {
 	s := r.liveRuns[who]
 	return who == r.self || (s != nil && s.info != nil)
@@ -125,7 +126,7 @@ func (r *roster) needInfo() []string {
 	return addresses
 }
 
-// reconcile brings the members up to date with the sightings, and returns those that came, went or moved.
+// reconcile brings the members up to date with the live runs, and returns those that came, went or moved.
 func (r *roster) reconcile(now time.Time) (moved []Member) {
 	live := map[string]Member{}
 	for who, s := range r.liveRuns {

@@ -13,8 +13,8 @@ import (
 
 const runningPath = "/gossip/living"
 
-// TakeOver lifts the fences that were raised in favour of a node, if one of them holds
-// back a node that is running, and returns that one's name. It refuses if this node
+// TakeOver lifts the fences that were raised in favour of a node, if one of them keeps
+// out a node that is running, and returns that one's name. It refuses if this node
 // or any of its peers finds the first one alive.
 func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, _ error) {
 	c.mu.Lock()
@@ -30,7 +30,7 @@ func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, 
 	address, _ := c.runningAt(ctx, name) // never fails
 	var mu sync.Mutex
 	c.withEachPeer(ctx, func(ctx context.Context, peerAddress string) {
-		// A peer that does not answer has nothing against it.
+		// A peer that does not answer does not block the takeover.
 		if found, _ := peer.Call[string, string](ctx, c.port, peerAddress, runningPath, name); found != "" {
 			mu.Lock()
 			defer mu.Unlock()
@@ -53,7 +53,8 @@ func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, 
 // runningAt returns the address at which the unfenced node of a name is or may be running, if there is one.
 func (c *Cluster) runningAt(ctx context.Context, name string) (address string, _ error) {
 	c.mu.Lock()
-	own, isFenced := c.registry.own, c.registry.isFenced(c.registry.own)
+	own := c.registry.own
+	isFenced := c.registry.isFenced(own)
 	owner, known := c.registry.owners[name]
 	if f, fenced := c.registry.fences.against(own); fenced && !known && f.First.name() == name {
 		owner = f.First
@@ -69,13 +70,14 @@ func (c *Cluster) runningAt(ctx context.Context, name string) (address string, _
 	found := c.lookUp(ctx, owner.Run)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if found.inconclusive || found.responder != nil && found.responder.name() == name && !c.registry.isFenced(*found.responder) {
+	answered := found.responder != nil && found.responder.name() == name && !c.registry.isFenced(*found.responder)
+	if answered || found.inconclusive {
 		return owner.address(), nil
 	}
 	return "", nil
 }
 
-// withEachPeer calls f, all at once, with the address of each other node that gossip holds to be alive.
+// withEachPeer calls f, all at once, with the address of each other node that memberlist reports alive.
 func (c *Cluster) withEachPeer(ctx context.Context, f func(ctx context.Context, address string)) {
 	ctx, cancel := context.WithTimeout(ctx, 2*lookupTimeout)
 	defer cancel()

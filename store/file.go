@@ -23,9 +23,10 @@ import (
 const version = 1
 
 var (
-	metaBucket, stateKey = []byte("meta"), []byte("state")
-	// A key is the cursor at which its chunk starts. A value is the running total
-	// of backlog sizes before the chunk, then the chunk.
+	metaBucket = []byte("meta")
+	stateKey   = []byte("state")
+	// A key is the cursor at which its chunk starts. A value is 8 bytes with the sum of backlogSize over all
+	// earlier chunks, and then the chunk.
 	chunkBucket = []byte("chunks")
 )
 
@@ -51,7 +52,8 @@ func (s state) clone() state {
 	return s
 }
 
-// backlogSize leaves heartbeats out, so that a replica that has all the data has no backlog.
+// backlogSize is what a chunk adds to a replica's backlog. Heartbeats add nothing, so that a replica that
+// has all the data has no backlog.
 func backlogSize(c change.Chunk) int64 {
 	if c.Idle() {
 		return 0
@@ -64,12 +66,12 @@ func key(at change.Cursor) []byte {
 	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(k, at.After.LSN), at.Part)
 }
 
-// keyPosition has no Time; only the chunk knows that.
+// keyPosition returns the position in a key. It has no Time, which only the chunk records.
 func keyPosition(k []byte) change.Position {
 	return change.Position{Epoch: binary.BigEndian.Uint64(k), LSN: binary.BigEndian.Uint64(k[8:])}
 }
 
-// file is the bbolt file. Its writers must take turns; state is theirs.
+// file is the bbolt file. Callers must serialise writes, and may use state only under the same lock.
 type file struct {
 	path  string
 	state state
@@ -159,7 +161,7 @@ func (f *file) read(at change.Cursor, size int) (chunks []change.Chunk, err erro
 				break
 			}
 			chunks = append(chunks, c)
-			size = size - len(v)
+			size -= len(v)
 		}
 		return nil
 	})
@@ -185,7 +187,8 @@ func seekAtOrBefore(cursor *bolt.Cursor, target []byte) (k, v []byte) {
 	return k, v
 }
 
-// nextCommit returns where the chunks that start after a position end.
+// nextCommit returns the position at which the chunks that start at after end. That is where the next
+// chunk starts, or else the head.
 func nextCommit(tx *bolt.Tx, after change.Position) change.Position {
 	after.LSN++
 	if k, _ := tx.Bucket(chunkBucket).Cursor().Seek(key(change.Cursor{After: after})); k != nil {
@@ -202,10 +205,12 @@ func readState(tx *bolt.Tx) (s state) {
 	return s
 }
 
+// backlog returns the bytes of changes in the file that follow a position.
 func (f *file) backlog(after change.Position) (backlog int64) {
 	_ = f.view(func(tx *bolt.Tx) error { // a reader reports any damage
 		s := readState(tx)
-		if _, v := seekAtOrBefore(tx.Bucket(chunkBucket).Cursor(), key(change.Cursor{After: after})); len(v) >= 8 && after.Before(s.Head) {
+		_, v := seekAtOrBefore(tx.Bucket(chunkBucket).Cursor(), key(change.Cursor{After: after}))
+		if len(v) >= 8 && after.Before(s.Head) {
 			backlog = s.Total - int64(binary.BigEndian.Uint64(v))
 		}
 		return nil

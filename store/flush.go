@@ -22,7 +22,10 @@ func (q *Queue) Flush() error {
 	q.mu.Unlock()
 
 	saved := q.file.state
-	if len(tail) == 0 && decodedLSN == saved.DecodedLSN && maps.Equal(acks, saved.Acks) && maps.Equal(sent, saved.Sent) && !saved.Floor.Before(trimPoint) {
+	sameLog := len(tail) == 0 && decodedLSN == saved.DecodedLSN
+	sameReplicas := maps.Equal(acks, saved.Acks) && maps.Equal(sent, saved.Sent)
+	canTrim := saved.Floor.Before(trimPoint)
+	if sameLog && sameReplicas && !canTrim {
 		return nil
 	}
 	merged, err := change.Merge(tail)
@@ -50,14 +53,15 @@ func (q *Queue) Flush() error {
 	return err
 }
 
-// trimOnly trims without appending, so that a full disk does not keep what
-// replicas have read from making way.
+// trimOnly trims without appending. On a full disk the flush fails as a whole, and would otherwise never
+// free the chunks that every replica has read.
 func (q *Queue) trimOnly(trimPoint change.Position) {
 	if q.file.state.Floor.Before(trimPoint) {
 		_ = q.file.update(func(w *writer) error { return w.trim(trimPoint, 0) }) // the flush's own error is reported
 	}
 }
 
+// noteFlush updates the queue's memory with the outcome of a flush.
 func (q *Queue) noteFlush(written []change.Chunk, err error) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	// The tail is written once it is this old or this large, and holds capture up at maxTail.
+	// The tail is the chunks that are only in memory. It is written every flushEvery, or once it reaches
+	// flushSize. At maxTail, Append blocks.
 	flushEvery = time.Second
 	flushSize  = 2 << 20
 	maxTail    = 16 << 20
@@ -40,20 +41,20 @@ type Queue struct {
 	head         change.Position // the last commit, or where the queue began
 	floor        change.Position // the earliest position that can be read from
 	decodedLSN   uint64          // the log up to here holds no commit after head
-	durableLSN   uint64          // through, as the file has it
+	durableLSN   uint64          // decodedLSN, as the file has it
 	acks         map[string]change.Position
 	sent         map[string]change.Position // the furthest that each replica can have come
 	replicas     []string
 	size         int64
-	discards     int // counts DiscardPartial calls, whose parts must not be mixed
+	discards     int // counts DiscardPartial calls; parts from before and after one must not be mixed
 	changed      wake.Signal
 	flushed      wake.Signal
 	flushErr     error
-	damagedUntil change.Position // set on finding damage
+	damagedUntil change.Position // the queue cannot be read before this position
 }
 
-// Open opens or creates a queue. Given the queue's size, limit returns the size
-// that it may have; beyond that the replicas furthest behind are cut loose.
+// Open opens or creates a queue. Given the queue's size, limit returns the size that it may have. Beyond
+// that the oldest chunks are dropped, and the replicas that needed them are detached: they need a copy.
 func Open(path string, limit func(size int64) int64, log *slog.Logger) (*Queue, error) {
 	f, err := openFile(path)
 	if err != nil {
@@ -61,8 +62,17 @@ func Open(path string, limit func(size int64) int64, log *slog.Logger) (*Queue, 
 	}
 	s := f.state.clone()
 	q := &Queue{
-		log: log, limit: limit, flushNow: make(chan struct{}, 1), file: f,
-		head: s.Head, floor: s.Floor, decodedLSN: s.DecodedLSN, durableLSN: s.DecodedLSN, size: s.Size, acks: s.Acks, sent: s.Sent,
+		log:        log,
+		limit:      limit,
+		flushNow:   make(chan struct{}, 1),
+		file:       f,
+		head:       s.Head,
+		floor:      s.Floor,
+		decodedLSN: s.DecodedLSN,
+		durableLSN: s.DecodedLSN,
+		size:       s.Size,
+		acks:       s.Acks,
+		sent:       s.Sent,
 	}
 	for replica := range q.acks {
 		q.replicas = append(q.replicas, replica)
@@ -94,7 +104,7 @@ func (q *Queue) Close() error {
 }
 
 // Head returns the last commit, and the LSN up to which no other follows it.
-func (q *Queue) Head() (head change.Position, through uint64) {
+func (q *Queue) Head() (head change.Position, decodedLSN uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.head, q.decodedLSN
@@ -122,7 +132,8 @@ func (q *Queue) Append(ctx context.Context, c change.Chunk) error {
 		q.mu.Lock()
 	}
 	defer q.mu.Unlock()
-	q.tail, q.tailSize = append(q.tail, c), q.tailSize+c.Size()
+	q.tail = append(q.tail, c)
+	q.tailSize += c.Size()
 	q.head = c.Last
 	q.decodedLSN = max(q.decodedLSN, c.Last.LSN)
 	q.changed.Fire()
@@ -167,8 +178,9 @@ func (q *Queue) Restart(at change.Position) error {
 	defer q.writing.Unlock()
 	head, _ := q.Head()
 	dropAll := head.IsZero() || head.Epoch == at.Epoch
-	// Any replica may be beyond the gap. Keeping its place is what lets the
-	// origin check that place, should the database have been restored as well.
+	// A replica may already be beyond the gap, so every replica is taken to be at the new start. The queue
+	// then keeps all that follows, and the origin can still check a replica's position against it, in case the
+	// database was restored as well.
 	moveReplicas := func(acks, sent map[string]change.Position) {
 		for replica := range acks {
 			acks[replica] = at

@@ -91,7 +91,8 @@ func (f *fixture) drain(from change.Position) (change.Position, error) {
 	from, err := f.Locate(from)
 	for reader := f.Reader(change.Cursor{After: from}); err == nil; {
 		var chunks []change.Chunk
-		if chunks, _, err = reader.Read(); len(chunks) == 0 {
+		chunks, _, err = reader.Read()
+		if len(chunks) == 0 {
 			break
 		}
 		from = chunks[len(chunks)-1].Last
@@ -116,7 +117,8 @@ func (f *fixture) lacks(from change.Position) {
 func TestEveryCommitCanBeFoundAndReadFrom(t *testing.T) {
 	f := newFixture(t)
 	for i := range 30 {
-		if f.commit(noise(20)); i%7 == 3 {
+		f.commit(noise(20))
+		if i%7 == 3 {
 			f.commit(noise(change.ChunkSize), noise(change.ChunkSize), noise(5))
 		} else if i%9 == 8 {
 			f.must(f.Flush())
@@ -177,7 +179,9 @@ func TestTheSlowestReplicaHoldsTheQueue(t *testing.T) {
 	f.crash()
 	f.lacks(f.at(9))
 	f.reaches(f.at(10), f.at(40))
-	if a, b := f.Backlog("a"), f.Backlog("b"); a != 0 || b/(200<<10) != 30 {
+	a := f.Backlog("a")
+	b := f.Backlog("b")
+	if a != 0 || b/(200<<10) != 30 {
 		t.Fatalf("backlogs of %d and %d", a, b)
 	}
 	f.Acknowledge("b", f.at(40))
@@ -207,7 +211,8 @@ func TestTheLimitCutsTheSlowestReplicaLoose(t *testing.T) {
 func TestAnOldEpochCanBeReadToItsEnd(t *testing.T) {
 	f := newFixture(t)
 	f.commit(noise(10))
-	old, end := f.at(0), f.at(1)
+	old := f.at(0)
+	end := f.at(1)
 	f.epoch = 2
 	f.must(f.Restart(f.at(0)))
 	f.resume()

@@ -65,6 +65,7 @@ func (r *Reader) Read() ([]change.Chunk, <-chan struct{}, error) {
 	return chunks, changed, nil
 }
 
+// lastStartingBy returns the index of the last chunk that starts at or before a cursor, or -1.
 func lastStartingBy(chunks []change.Chunk, at change.Cursor) int {
 	k := key(at)
 	return sort.Search(len(chunks), func(i int) bool { return bytes.Compare(key(chunks[i].Start()), k) > 0 }) - 1
@@ -88,8 +89,8 @@ func chain(chunks []change.Chunk, at change.Cursor) []change.Chunk {
 	return chunks[:n]
 }
 
-// readFile gives up the queue as far as any damage in it, so that the replicas
-// which need that part are copied again.
+// readFile reads chunks from the file. If it finds damage, the queue is dropped up to the end of the
+// damage, so that the replicas which need that part are copied again.
 func (q *Queue) readFile(at change.Cursor) ([]change.Chunk, error) {
 	chunks, err := q.file.read(at, readSize)
 	if damage, ok := errors.AsType[*damageError](err); ok {

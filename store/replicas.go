@@ -8,7 +8,7 @@ import (
 )
 
 // trimPoint returns the position up to which no replica needs the queue. One that is
-// below the floor has been cut loose, and needs a copy instead.
+// below the floor is detached, and needs a copy instead.
 func (q *Queue) trimPoint() change.Position {
 	point := q.head
 	for _, replica := range q.replicas {

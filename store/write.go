@@ -57,8 +57,8 @@ func (w *writer) append(chunks []change.Chunk) error {
 		if err := w.chunks.Put(key(c.Start()), value); err != nil {
 			return err
 		}
-		w.Total = w.Total + backlogSize(c)
-		w.Size = w.Size + int64(len(value))
+		w.Total += backlogSize(c)
+		w.Size += int64(len(value))
 	}
 	return nil
 }
@@ -76,18 +76,21 @@ func (w *writer) trim(trimPoint change.Position, limit int64) error {
 		var keys [][]byte
 		for ; k != nil && keyPosition(k) == start; k, v = cursor.Next() {
 			keys = append(keys, k)
-			size = size + int64(len(v))
+			size += int64(len(v))
 		}
 		end := w.Head
 		if k != nil {
 			end = keyPosition(k)
 		}
-		if !start.Before(w.Head) || trimPoint.Before(end) && (limit == 0 || w.Size <= limit) {
+		unfinished := !start.Before(w.Head)
+		needed := trimPoint.Before(end)
+		fits := limit == 0 || w.Size <= limit
+		if unfinished || needed && fits {
 			w.Floor = start
 			break
 		}
 		toDelete = append(toDelete, keys...)
-		w.Size = w.Size - size
+		w.Size -= size
 	}
 	for _, k := range toDelete {
 		if err := w.chunks.Delete(k); err != nil {
@@ -130,7 +133,10 @@ func (f *file) dropFrom(at change.Position) error {
 
 // A bbolt file never shrinks, so one that is mostly empty is replaced by a copy.
 // Capture waits meanwhile, so that is trimPoint only while there is little to copy.
-const minShrink, maxCopied = 4 << 20, 64 << 20
+const (
+	minShrink = 4 << 20
+	maxCopied = 64 << 20
+)
 
 func (f *file) shrink() error {
 	info, err := os.Stat(f.path)
@@ -155,6 +161,6 @@ func (f *file) shrink() error {
 	large := f.db
 	f.db = small
 	f.swap.Unlock()
-	// Were the rename lost in a crash, so would be all that is written from now on.
+	// The rename must be durable, or a crash would lose everything that is written to the new file.
 	return errors.Join(disk.SyncFolder(f.path), large.Close())
 }

@@ -35,7 +35,8 @@ func (b *Builder) Begin(t Transaction) {
 // Change adds a row or a truncate of the given table.
 func (b *Builder) Change(oid, fingerprint uint32, r Record) error {
 	if table := [2]uint32{oid, fingerprint}; table != b.table {
-		b.table, b.records = table, AppendTable(b.records, oid, fingerprint)
+		b.table = table
+		b.records = AppendTable(b.records, oid, fingerprint)
 		if !slices.Contains(b.txnTables, oid) {
 			b.txnTables = append(b.txnTables, oid)
 		}
@@ -50,6 +51,8 @@ func (b *Builder) Describe(entry []byte) error {
 	return b.add(Record{Describe, entry})
 }
 
+// add appends a record. A transaction that has outgrown a chunk is emitted in parts, each in a chunk of
+// its own.
 func (b *Builder) add(r Record) error {
 	b.records = r.Append(b.records)
 	if len(b.records)-b.txnStart < ChunkSize {
@@ -65,6 +68,7 @@ func (b *Builder) add(r Record) error {
 
 // Commit closes the transaction, whose commit record ends at lsn.
 func (b *Builder) Commit(lsn uint64) error {
+	// A schema change, and the last part of a large transaction, share their chunk with no other transaction.
 	alone := b.txnSchema || b.chunk.Part > 0
 	if alone {
 		if err := b.emitCommitted(); err != nil {
@@ -106,9 +110,11 @@ func (b *Builder) updateHeader() {
 	b.table = [2]uint32{}
 }
 
+// emitChunk emits the first n bytes of the records, and starts the next chunk with the rest.
 func (b *Builder) emitChunk(n int) error {
 	err := b.emit(b.chunk, b.records[:n])
-	if rest := b.records[n:]; cap(b.records) > maxCompressed {
+	rest := b.records[n:]
+	if cap(b.records) > maxCompressed {
 		b.records = slices.Clone(rest) // let go of a huge row's space
 	} else {
 		b.records = append(b.records[:0], rest...)

@@ -57,13 +57,16 @@ func replay(t *testing.T, chunks []Chunk) (got [][]string) {
 		}
 		next = c.End()
 		records, err := c.Records()
-		begins, last, table := 0, c.After, uint32(0)
+		begins := 0
+		last := c.After
+		table := uint32(0)
 		for err == nil && len(records) > 0 {
 			var r Record
 			switch r, records, _ = Next(records); r.Kind {
 			case Begin:
 				txn, err = r.Begin()
-				got, begins = append(got, nil), begins+1
+				got = append(got, nil)
+				begins++
 			case Commit:
 				last, err = r.Commit(1, txn)
 			case Table:
@@ -74,7 +77,8 @@ func replay(t *testing.T, chunks []Chunk) (got [][]string) {
 				}
 			default:
 				var row Row
-				if _, row, _, err = r.Rows(nil); !slices.Contains(c.Tables, table) {
+				_, row, _, err = r.Rows(nil)
+				if !slices.Contains(c.Tables, table) {
 					t.Fatalf("table %d is not among %v", table, c.Tables)
 				}
 				got[len(got)-1] = append(got[len(got)-1], string(row[0].Text))

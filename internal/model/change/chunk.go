@@ -14,9 +14,10 @@ const (
 	// ChunkSize is how many bytes of records a chunk aims for. It is part of the format:
 	// a replica resumes a large transaction by the number of a part.
 	ChunkSize = 512 << 10
-	// Records outside these bounds are kept as they are: few would not shrink, and
-	// the upper bound, which only a huge row passes, limits what unpacking allocates.
-	minCompressed, maxCompressed = 512, 8 << 20
+	// Records are compressed only if their size is within these bounds. Smaller ones would not shrink. The
+	// upper bound, which only a huge row passes, limits what decompression allocates.
+	minCompressed = 512
+	maxCompressed = 8 << 20
 )
 
 // Chunk holds either whole transactions, or one part of one large transaction.
@@ -101,7 +102,7 @@ func (c Chunk) Append(b []byte) []byte {
 			flags |= 1 << bit
 		}
 	}
-	// Commit times need not rise with the LSN, hence the zigzag.
+	// Commit times need not rise with the LSN, so the difference is zigzag-encoded.
 	elapsed := c.Last.Time - c.After.Time
 	for _, n := range []uint64{
 		flags, uint64(c.Part), c.After.Epoch, c.After.LSN, uint64(c.After.Time),
@@ -139,7 +140,11 @@ func ParseChunk(b []byte) (Chunk, error) {
 	}
 	c.size = int(size)
 	c.payload = d.rest
-	if d.err != nil || c.Last.Before(c.After) || c.compressed && size > maxCompressed || !c.compressed && size != uint64(len(c.payload)) {
+	validSize := size == uint64(len(c.payload))
+	if c.compressed {
+		validSize = size <= maxCompressed
+	}
+	if d.err != nil || c.Last.Before(c.After) || !validSize {
 		return Chunk{}, ErrMalformed
 	}
 	return c, nil

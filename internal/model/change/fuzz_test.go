@@ -38,7 +38,8 @@ func readAll(t *testing.T, records []byte) {
 		r, rest, err := Next(records)
 		if err != nil {
 			return
-		} else if len(rest) >= len(records) {
+		}
+		if len(rest) >= len(records) {
 			t.Fatal("no progress")
 		}
 		records = rest

@@ -20,7 +20,7 @@ const (
 	Describe Kind = 'S' // a catalog.Entry as JSON
 )
 
-// ErrMalformed is the answer to any bytes that are not in this format.
+// ErrMalformed is returned for any bytes that are not in this format.
 var ErrMalformed = errors.New("malformed change data")
 
 // Record is one record, whose Body aliases the buffer that it was read from.
@@ -93,7 +93,8 @@ func AppendTable(records []byte, oid, fingerprint uint32) []byte {
 // Table reads a Table record.
 func (r Record) Table() (oid, fingerprint uint32, err error) {
 	d := decoder{rest: r.Body}
-	oid, fingerprint = uint32(d.uint()), uint32(d.uint())
+	oid = uint32(d.uint())
+	fingerprint = uint32(d.uint())
 	return oid, fingerprint, d.err
 }
 
@@ -142,7 +143,7 @@ func (r Record) Rows(space []Value) (old, next Row, grown []Value, err error) {
 	return old, next, space, d.err
 }
 
-// decoder reads until the first fault, and zeros after it.
+// decoder reads values from a buffer. After the first error, every read returns zero.
 type decoder struct {
 	rest []byte
 	err  error

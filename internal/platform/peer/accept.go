@@ -34,7 +34,7 @@ func (p *Port) accept(config *tls.Config) {
 	}
 }
 
-// authenticate authenticates a connection and hands it to its protocol's listener.
+// authenticate does a connection's handshake, and hands the connection to its protocol's listener.
 func (p *Port) authenticate(raw net.Conn, config *tls.Config) {
 	ctx, cancel := context.WithTimeout(p.ctx, handshakeTimeout)
 	defer cancel()
@@ -71,8 +71,8 @@ func (p *Port) logRefusal(from net.Addr, err error) {
 	}
 }
 
-// handshakeSet holds the connections in their handshake. When it is full the oldest
-// goes, so that idle strangers cannot keep peers out.
+// handshakeSet has the connections that are in their handshake. When it is full the oldest is closed, so
+// that idle connections from outside the cluster cannot keep peers out.
 type handshakeSet struct {
 	mu      sync.Mutex
 	waiting []net.Conn

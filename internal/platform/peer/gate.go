@@ -19,9 +19,9 @@ type guard struct {
 	gate        Gate
 }
 
-// Guard names this node's run to its peers. From then on requests and Raft's
-// connections, in both directions, need the gate to pass this run, and those that
-// come in need it to pass the caller's too. Gossip and exempt paths need neither.
+// Guard names this node's run to its peers, and installs the gate. From then on, requests and Raft
+// connections in either direction work only while the gate admits this run. Incoming ones also need it to
+// admit the caller's run. Gossip and exempt paths are not checked.
 func (p *Port) Guard(run string, gate Gate) error {
 	certificate, err := certificateFor(p.guard.Load().certificate, run)
 	if err != nil {
@@ -74,7 +74,8 @@ func (p *Port) checkRequest(ctx context.Context, path, caller string) error {
 	return p.checkGate(ctx, caller)
 }
 
-// checkConnection leaves HTTP to be judged request by request.
+// checkConnection applies the gate to Raft connections. HTTP is checked for each request instead, and
+// gossip not at all.
 func (p *Port) checkConnection(ctx context.Context, protocol Protocol, caller string) error {
 	if protocol != Raft {
 		return nil

@@ -74,7 +74,7 @@ func (p *Port) route(w http.ResponseWriter, r *http.Request) {
 	p.mux.ServeHTTP(w, r)
 }
 
-// addHandler counts a handler in, unless Close is already waiting.
+// addHandler counts a handler that Close must wait for. It returns false if the port is already closing.
 func (p *Port) addHandler() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -97,7 +97,8 @@ func TestThousandStreamsOnOneConnection(t *testing.T) {
 		_, _ = io.WriteString(w, r.RemoteAddr)
 		<-r.Context().Done()
 	})
-	ctx, sources := testdb.Context(t), map[string]bool{}
+	ctx := testdb.Context(t)
+	sources := map[string]bool{}
 	for range 1000 {
 		answer, err := client.Open(ctx, server.Self(), "/whence", nil)
 		must(t, err)

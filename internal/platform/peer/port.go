@@ -157,6 +157,7 @@ type conn struct {
 	release func()
 }
 
+// track registers a connection, so that Drop and Close can end it.
 func (p *Port) track(secured *tls.Conn) *conn {
 	raw := secured.NetConn()
 	c := &conn{Conn: secured, raw: raw, run: secured.ConnectionState().PeerCertificates[0].Subject.CommonName}
@@ -173,7 +174,7 @@ func (p *Port) track(secured *tls.Conn) *conn {
 	return c
 }
 
-// Close skips TLS's farewell, which can block on a dead link. Every protocol
+// Close skips TLS's close_notify alert, which can block on a dead link. Every protocol
 // here frames its messages, so a cut is never taken for an end.
 func (c *conn) Close() error {
 	c.release()
