@@ -23,10 +23,11 @@ func received(t *testing.T, c change.Chunk) (items []string) {
 	for err == nil && len(records) > 0 {
 		var r change.Record
 		r, records, err = change.Next(records)
-		if r.Kind == change.Insert {
+		switch r.Kind {
+		case change.Insert:
 			number, _, _ := strings.Cut(string(r.Body), " ")
 			items = append(items, number)
-		} else if r.Kind == change.Describe {
+		case change.Describe:
 			var e catalog.Entry
 			err = json.Unmarshal(r.Body, &e)
 			items = append(items, fmt.Sprintf("%s %s %d", e.Table.Path[0], e.Fate, len(e.Table.Columns)))
