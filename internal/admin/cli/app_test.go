@@ -145,13 +145,16 @@ func TestInitOverwritesNothing(t *testing.T) {
 	if again, _ := first.Secret(); string(text) != "edited" || !bytes.Equal(again, secret) {
 		t.Fatal("a file was overwritten")
 	}
-	if a, b := exits(t, ExitOK, "keygen"), exits(t, ExitOK, "keygen"); a == b || len(a) != len(secret)+1 {
+	a := exits(t, ExitOK, "keygen")
+	b := exits(t, ExitOK, "keygen")
+	if a == b || len(a) != len(secret)+1 {
 		t.Fatalf("keygen gave %q and %q", a, b)
 	}
 }
 
 func TestInitGivesItsFilesToTheFoldersOwner(t *testing.T) {
-	folder, owner := t.TempDir(), os.Geteuid()
+	folder := t.TempDir()
+	owner := os.Geteuid()
 	if owner == 0 {
 		owner = 65534
 		testdb.Must(t, os.Chown(folder, owner, -1))
@@ -291,7 +294,8 @@ func TestProgressShowsEachStepWithItsOwnFigure(t *testing.T) {
 		{status.Progress{Step: "loading", Done: 1, Total: 10}, "loading  10%"},
 	} {
 		out.Reset()
-		if m.watch(step.progress); !strings.Contains(out.String(), step.want) {
+		m.watch(step.progress)
+		if !strings.Contains(out.String(), step.want) {
 			t.Errorf("got %q, want %q", out.String(), step.want)
 		}
 	}

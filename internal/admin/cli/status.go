@@ -63,8 +63,12 @@ type fullReport struct {
 }
 
 func withoutNulls(r status.Report) fullReport {
-	r.Members, r.Databases, r.Streams = orEmpty(r.Members), orEmpty(r.Databases), orEmpty(r.Streams)
-	r.Disagreements, r.Problems, r.Fenced = orEmpty(r.Disagreements), orEmpty(r.Problems), orEmpty(r.Fenced)
+	r.Members = orEmpty(r.Members)
+	r.Databases = orEmpty(r.Databases)
+	r.Streams = orEmpty(r.Streams)
+	r.Disagreements = orEmpty(r.Disagreements)
+	r.Problems = orEmpty(r.Problems)
+	r.Fenced = orEmpty(r.Fenced)
 	for i := range r.Members {
 		r.Members[i].Databases = orEmpty(r.Members[i].Databases)
 	}
@@ -136,7 +140,8 @@ func streamRows(streams []status.Stream) [][]string {
 			staleness = seconds(s.StalenessSeconds)
 		}
 		if s.HasApplied() {
-			latency, age = seconds(s.LatencySeconds), seconds(s.CommitAgeSeconds)
+			latency = seconds(s.LatencySeconds)
+			age = seconds(s.CommitAgeSeconds)
 		}
 		rows = append(rows, []string{s.Origin, s.Replica, state, staleness, latency, age, size(s.QueuedBytes)})
 	}

@@ -80,7 +80,8 @@ func parse(path string, text []byte) (*Config, error) {
 		return nil, err
 	}
 	c := r.config
-	c.DataDir, c.SecretFile = c.resolve(c.DataDir), c.resolve(c.SecretFile)
+	c.DataDir = c.resolve(c.DataDir)
+	c.SecretFile = c.resolve(c.SecretFile)
 	return c, nil
 }
 

@@ -74,7 +74,8 @@ func (x indexer) line(node *unstable.Node) int {
 func (x indexer) keys(s setting, node *unstable.Node) (setting, int) {
 	line := 0
 	for keys := node.Key(); keys.Next() && len(s) < maxDepth; {
-		s, line = s.key(string(keys.Node().Data)), x.line(keys.Node())
+		s = s.key(string(keys.Node().Data))
+		line = x.line(keys.Node())
 		if x.lines[s.id()] == 0 {
 			x.lines[s.id()] = line
 		}
@@ -86,8 +87,10 @@ func (x indexer) keys(s setting, node *unstable.Node) (setting, int) {
 const maxDepth = 4
 
 func (x indexer) value(s setting, node *unstable.Node) {
+	if len(s) > maxDepth {
+		return
+	}
 	switch {
-	case len(s) > maxDepth:
 	case node.Kind == unstable.KeyValue:
 		s, _ = x.keys(s, node)
 		x.value(s, node.Value())
@@ -96,7 +99,8 @@ func (x indexer) value(s setting, node *unstable.Node) {
 			x.value(s, pairs.Node())
 		}
 	case node.Kind == unstable.Array:
-		for i, items := 0, node.Children(); items.Next(); i++ {
+		items := node.Children()
+		for i := 0; items.Next(); i++ {
 			x.value(s.item(i), items.Node())
 		}
 	case node.Kind == unstable.String:

@@ -50,7 +50,8 @@ func fold(name string) string { return strings.ToLower(norm.NFKC.String(name)) }
 
 // respelt reports whether two names differ only in case, punctuation or Unicode form.
 func respelt(a, b string) bool {
-	a, b = fold(a), fold(b)
+	a = fold(a)
+	b = fold(b)
 	return separators.Replace(a) == separators.Replace(b) &&
 		slices.Equal(numbers.FindAllString(a, -1), numbers.FindAllString(b, -1)) // db1_11 is not db11_1
 }
@@ -65,7 +66,8 @@ func likelyTypo(a, b string) bool {
 	if respelt(a, b) {
 		return true
 	}
-	a, b = fold(a), fold(b)
+	a = fold(a)
+	b = fold(b)
 	if len(a) > len(b) {
 		a, b = b, a
 	}

@@ -55,7 +55,8 @@ func serve(t *testing.T, dataDir string) (node echoNode, stop func()) {
 	listener, err := Listen(dataDir)
 	must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
-	node, served := echoNode{waitEnded: make(chan error, 1)}, make(chan error)
+	node = echoNode{waitEnded: make(chan error, 1)}
+	served := make(chan error)
 	go func() { served <- Serve(ctx, listener, node) }()
 	stop = sync.OnceFunc(func() {
 		cancel()

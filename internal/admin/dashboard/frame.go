@@ -64,7 +64,8 @@ func newPoint(s status.Stream) point {
 		figures: [figureCount]float32{unknown, unknown, unknown, float32(s.QueuedBytes)},
 	}
 	if s.HasApplied() {
-		p.figures[latency], p.figures[commitAge] = float32(s.LatencySeconds), float32(s.CommitAgeSeconds)
+		p.figures[latency] = float32(s.LatencySeconds)
+		p.figures[commitAge] = float32(s.CommitAgeSeconds)
 	}
 	if s.WasCurrent() {
 		p.figures[staleness] = float32(s.StalenessSeconds)

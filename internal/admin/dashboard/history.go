@@ -157,8 +157,10 @@ func (s *series) add(t time.Time, p point, found bool) {
 	}
 	s.Times = append(s.Times, t.Unix())
 	s.States = append(s.States, state)
-	s.Latency, s.CommitAge = append(s.Latency, figure(latency)), append(s.CommitAge, figure(commitAge))
-	s.Staleness, s.Queued = append(s.Staleness, figure(staleness)), append(s.Queued, figure(queued))
+	s.Latency = append(s.Latency, figure(latency))
+	s.CommitAge = append(s.CommitAge, figure(commitAge))
+	s.Staleness = append(s.Staleness, figure(staleness))
+	s.Queued = append(s.Queued, figure(queued))
 }
 
 // read returns the span before now from the finest tier that reaches so far

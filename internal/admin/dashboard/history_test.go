@@ -123,7 +123,9 @@ func TestHistoryDoesNotPlotWhatIsUnknown(t *testing.T) {
 
 func TestHistoryOfAThousandStreamsStaysUnder50MB(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "history.db")
-	h, streams, now := historyAt(t, path), university().report.Streams, noon
+	h := historyAt(t, path)
+	streams := university().report.Streams
+	now := noon
 	for _, r := range tiers {
 		for range 3 * r.span / r.step / 2 {
 			now = now.Add(r.step)
@@ -185,7 +187,9 @@ func TestUnreadableHistoryIsSetAside(t *testing.T) {
 
 // BenchmarkSample is what an unwatched dashboard does every ten seconds.
 func BenchmarkSample(b *testing.B) {
-	h, report, now := historyAt(b, filepath.Join(b.TempDir(), "history.db")), university().report, noon
+	h := historyAt(b, filepath.Join(b.TempDir(), "history.db"))
+	report := university().report
+	now := noon
 	h.db.NoSync = false
 	for b.Loop() {
 		now = now.Add(tiers[0].step)

@@ -54,7 +54,8 @@ func TestScrapingEveryNodeCountsEachSeriesOnce(t *testing.T) {
 		source := campuses()
 		source.report.Node = member.Name
 		for _, series := range regexp.MustCompile(`(?m)^satchel_(stream|database)_.*}`).FindAllString(scrape(t, source), -1) {
-			if seen[series]++; seen[series] > 1 {
+			seen[series]++
+			if seen[series] > 1 {
 				t.Errorf("%s is exported twice", series)
 			}
 		}

@@ -42,10 +42,13 @@ func recordHour(t *testing.T, s *Server, stream status.Stream) {
 			continue
 		}
 		sample := healthy(stream.Origin, stream.Replica)
-		sample.LatencySeconds, sample.CommitAgeSeconds = 0.004+0.002*math.Sin(float64(i*i)), float64(1+i%7)
+		sample.LatencySeconds = 0.004 + 0.002*math.Sin(float64(i*i))
+		sample.CommitAgeSeconds = float64(1 + i%7)
 		if stuck := float64(i - 300); stuck > 0 {
-			sample.State, sample.QueuedBytes = stream.State, int64(stuck)*58_000
-			sample.StalenessSeconds, sample.CommitAgeSeconds = 10*stuck, 10*stuck
+			sample.State = stream.State
+			sample.QueuedBytes = int64(stuck) * 58_000
+			sample.StalenessSeconds = 10 * stuck
+			sample.CommitAgeSeconds = 10 * stuck
 		}
 		if err := s.history.record(now.Add(time.Duration(i-360)*10*time.Second), reportOf(sample)); err != nil {
 			t.Fatal(err)
@@ -66,7 +69,9 @@ func TestPageFollowsTheCluster(t *testing.T) {
 
 	page.Type("#tables input", "MATRICULA")
 	page.AwaitCount("#tables tbody tr", 1)
-	if got, want := page.Texts("#tables tbody td"), []string{"primary", "replica of courses", "", "replica of courses"}; !slices.Equal(got, want) {
+	got := page.Texts("#tables tbody td")
+	want := []string{"primary", "replica of courses", "", "replica of courses"}
+	if !slices.Equal(got, want) {
 		t.Errorf("matrícula in courses, finance, hr and library is %q, want %q", got, want)
 	}
 
@@ -119,7 +124,9 @@ func TestPageAtThirtyTwoDatabases(t *testing.T) {
 	source.report.Members[5].State = status.Dead
 	for i := range source.report.Streams {
 		if s := &source.report.Streams[i]; slices.Contains(source.report.Members[5].Databases, s.Origin) || slices.Contains(source.report.Members[5].Databases, s.Replica) {
-			s.State, s.Cause, s.Remedy = status.Offline, "campus-5 does not answer", "start its node, or mend the link"
+			s.State = status.Offline
+			s.Cause = "campus-5 does not answer"
+			s.Remedy = "start its node, or mend the link"
 		}
 	}
 	block(source.stream("unit_30", "unit_02"))
@@ -151,7 +158,9 @@ func TestPageShowsNamesAsText(t *testing.T) {
 		source.locks = append(source.locks, status.Lock{Key: name, Holder: status.Claimer{Node: name, Database: name, Since: time.Now()}})
 	}
 	stuck := source.stream(names[3], names[4])
-	stuck.State, stuck.Cause, stuck.Remedy = status.Blocked, names[0], "`"+names[1]+"`"
+	stuck.State = status.Blocked
+	stuck.Cause = names[0]
+	stuck.Remedy = "`" + names[1] + "`"
 	page := open(t, start(t, source, t.TempDir()))
 	for _, panel := range []string{"#picture", "#streams", "#sites", "#locks", "#tables"} {
 		page.Await(panel, names...)

@@ -32,7 +32,9 @@ func (f *fakeSource) Status(_ context.Context, withTables bool) (status.Report, 
 	defer f.mu.Unlock()
 	f.calls++
 	report := f.report
-	report.Streams, report.Members, report.Databases = slices.Clone(report.Streams), slices.Clone(report.Members), slices.Clone(report.Databases)
+	report.Streams = slices.Clone(report.Streams)
+	report.Members = slices.Clone(report.Members)
+	report.Databases = slices.Clone(report.Databases)
 	if !withTables {
 		report.Tables = nil
 	}
@@ -83,8 +85,11 @@ func healthy(origin, replica string) status.Stream {
 }
 
 func block(s *status.Stream) {
-	s.State, s.StalenessSeconds, s.QueuedBytes = status.Blocked, 4000, 3_500_000
-	s.Cause, s.Remedy = "public.person lacks a row that its primary updated", "run `satchel resync public.person`"
+	s.State = status.Blocked
+	s.StalenessSeconds = 4000
+	s.QueuedBytes = 3_500_000
+	s.Cause = "public.person lacks a row that its primary updated"
+	s.Remedy = "run `satchel resync public.person`"
 	s.Error = s.Cause + ": " + rowData
 }
 
@@ -152,7 +157,8 @@ func request(t testing.TB, s *Server, method, host, path string) answer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r.Host, r.Close = host, true
+	r.Host = host
+	r.Close = true
 	response, err := http.DefaultClient.Do(r)
 	if err != nil {
 		t.Fatal(err)

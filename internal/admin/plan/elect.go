@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Step is the step of the rule that settled a table's place.
+// Step is the step of the rule that decided a table's place.
 type Step int
 
 // The steps, in the order in which they are tried.
@@ -96,7 +96,7 @@ func (s *seat) usedFrom(database string) bool {
 	return found
 }
 
-// spread makes a database hold the tables that it uses, and all that those reference.
+// spread adds a database to the holders of the tables that it uses, and of all that those reference.
 func (e election) spread(database string, names []string) {
 	var queue []*seat
 	for _, name := range names {
@@ -124,8 +124,10 @@ func (e election) spread(database string, names []string) {
 // placeByWrites places the table, unless its best writers are tied.
 func (s *seat) placeByWrites() {
 	writers := slices.DeleteFunc(slices.Clone(s.users), func(db string) bool { return s.table.busiest(db).Writes.N == 0 })
+	if len(s.holders) == 0 {
+		return // no database needs the table
+	}
 	switch {
-	case len(s.holders) == 0:
 	case len(s.holders) == 1:
 		s.setPrimary(s.holders[0], Unique, s.holders)
 	case len(writers) == 0:
@@ -144,7 +146,7 @@ func (s *seat) placeByWrites() {
 	}
 }
 
-// breakTie settles a tied table, after the tied tables that it references.
+// breakTie places a tied table, after the tied tables that it references.
 //
 // Each contender will hold every referenced table in the end, so what counts is
 // which of them it would hold anyway, and then which of them are written there.

@@ -131,7 +131,9 @@ func TestRowOrderChangesNothing(t *testing.T) {
 			rules, _ := p.Rules()
 			return fmt.Sprint(p.Report(), rules, p.Usage.Notes)
 		}
-		if a, b := output(rows), output(rapid.Permutation(rows).Draw(t, "order")); a != b {
+		a := output(rows)
+		b := output(rapid.Permutation(rows).Draw(t, "order"))
+		if a != b {
 			t.Fatalf("%s\nbecame\n%s", a, b)
 		}
 	})

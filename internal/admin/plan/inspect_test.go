@@ -25,7 +25,8 @@ func inspect(t *testing.T, a, b *testdb.DB) *Plan {
 
 func TestInspectElectsFromStatisticsAndForeignKeys(t *testing.T) {
 	t.Parallel()
-	a, b := testdb.New(t), testdb.New(t)
+	a := testdb.New(t)
+	b := testdb.New(t)
 	const schema = `CREATE TABLE city (id int PRIMARY KEY);
 		CREATE TABLE person (id int PRIMARY KEY, city int REFERENCES city, n int);
 		CREATE TABLE ledger (id int PRIMARY KEY); CREATE TABLE dormant (id int PRIMARY KEY);`
@@ -46,7 +47,8 @@ func TestInspectElectsFromStatisticsAndForeignKeys(t *testing.T) {
 
 func TestInspectPassesOverTablesThatAreNeverShared(t *testing.T) {
 	t.Parallel()
-	a, b := testdb.New(t), testdb.New(t)
+	a := testdb.New(t)
+	b := testdb.New(t)
 	for _, db := range []*testdb.DB{a, b} {
 		work(db, `CREATE SCHEMA satchel; CREATE TABLE satchel.own AS SELECT 1;
 			CREATE TABLE flyway_schema_history AS SELECT 1; CREATE TABLE django_migrations AS SELECT 1;
@@ -85,7 +87,8 @@ func TestInspectPlacesPartitions(t *testing.T) {
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			a, b := testdb.New(t), testdb.New(t)
+			a := testdb.New(t)
+			b := testdb.New(t)
 			work(a, c.inA)
 			work(b, c.inB)
 			expect(t, roles(inspect(t, a, b)), c.want)
@@ -95,7 +98,8 @@ func TestInspectPlacesPartitions(t *testing.T) {
 
 func TestInspectUsesNoWildcardThatWouldReachAForeignPartition(t *testing.T) {
 	t.Parallel()
-	a, b := testdb.New(t), testdb.New(t)
+	a := testdb.New(t)
+	b := testdb.New(t)
 	for _, name := range []string{"plain", "mixed"} {
 		sql := strings.ReplaceAll(`CREATE SCHEMA S; CREATE TABLE S.x AS SELECT 1; CREATE TABLE S.y AS SELECT 1; CREATE TABLE S.z AS SELECT 1`, " S.", " "+name+".")
 		for _, db := range []*testdb.DB{a, b} {
@@ -108,7 +112,8 @@ func TestInspectUsesNoWildcardThatWouldReachAForeignPartition(t *testing.T) {
 
 func TestInspectAfterAReset(t *testing.T) {
 	t.Parallel()
-	a, b := testdb.New(t), testdb.New(t)
+	a := testdb.New(t)
+	b := testdb.New(t)
 	work(a, `CREATE TABLE country (id int PRIMARY KEY); CREATE TABLE old (id int); SELECT FROM country, old`)
 	work(b, `CREATE TABLE country (id int PRIMARY KEY); CREATE TABLE old (id text);
 		INSERT INTO country VALUES (1); INSERT INTO old VALUES (1); ANALYZE`)
@@ -130,7 +135,8 @@ func TestInspectAfterAReset(t *testing.T) {
 
 func TestInspectRefusesWhatWouldMislead(t *testing.T) {
 	t.Parallel()
-	empty, blind := testdb.New(t), testdb.New(t)
+	empty := testdb.New(t)
+	blind := testdb.New(t)
 	blind.Exec(`ALTER DATABASE ` + blind.Name + ` SET track_counts = off`)
 	stopped := testdb.NewServer(t, localpg.Options{})
 	gone := stopped.Database("gone")
@@ -151,7 +157,8 @@ func TestInspectRefusesWhatWouldMislead(t *testing.T) {
 func TestInspectDoesNotCountASubscriptionsWrites(t *testing.T) {
 	t.Parallel()
 	server := testdb.NewServer(t, localpg.Options{})
-	a, b := server.Database("a"), server.Database("b")
+	a := server.Database("a")
+	b := server.Database("b")
 	work(b, `CREATE TABLE t AS SELECT 1 AS n; CREATE PUBLICATION p FOR TABLE t`)
 	work(a, `CREATE TABLE t AS SELECT generate_series(1, 9) AS n;
 		CREATE SUBSCRIPTION s CONNECTION '`+b.URL+`' PUBLICATION p WITH (enabled = false, create_slot = false)`)

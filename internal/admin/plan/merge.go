@@ -169,7 +169,8 @@ func (u *Usage) noteWindows(snapshots []snapshot) {
 		start := time.Time{}
 		window := s.database + " never reset"
 		if s.since != nil {
-			start, window = *s.since, s.database+" since "+s.since.UTC().Format(time.DateOnly)
+			start = *s.since
+			window = s.database + " since " + s.since.UTC().Format(time.DateOnly)
 		}
 		starts = append(starts, start)
 		windows = append(windows, window)

@@ -20,7 +20,7 @@ const (
 // tableName is a table as a file spells it.
 type tableName struct {
 	schema, table string // the schema is empty if the file gives none
-	// quoted says that SQL quotes vouch for its letter case.
+	// quoted says that it was in SQL quotes, so its letter case is exact.
 	quoted bool
 }
 
@@ -52,7 +52,8 @@ func parseTable(cell string) (tableName, error) {
 		name.quoted = true
 		return strings.ReplaceAll(part[1:len(part)-1], `""`, `"`)
 	}
-	name.schema, name.table = unquote(parts[1]), unquote(parts[2])
+	name.schema = unquote(parts[1])
+	name.table = unquote(parts[2])
 	if max(len(name.schema), len(name.table)) > maxIdentifier {
 		return tableName{}, fmt.Errorf("%s is longer than the %d bytes that PostgreSQL keeps of a name; write it as the catalog has it", quote(cell), maxIdentifier)
 	}

@@ -96,9 +96,11 @@ func (l layout) at(column string) int {
 func newLayout(header row, wanted []string, taken func(position int) bool) (l layout, others []int, err error) {
 	l = layout{}
 	for position, cell := range header.cells {
+		if taken(position) {
+			continue
+		}
 		column, _ := heading(cell)
 		switch {
-		case taken(position):
 		case !slices.Contains(wanted, column):
 			others = append(others, position)
 		case l.at(column) >= 0:

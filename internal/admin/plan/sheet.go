@@ -121,10 +121,11 @@ func readSheet(text string, separator rune, header row) (*sheet, error) {
 	for r, err := range records(text, separator) {
 		switch {
 		case r.line <= header.line:
+			continue
 		case err != nil:
 			return nil, r.errorf("a quoted cell does not end at a separator; close its quote, and double any quote inside it")
 		case slices.EqualFunc(r.cells, header.cells, strings.EqualFold):
-			// Printed pages and joined exports repeat the header.
+			continue // printed pages and joined exports repeat the header
 		// An unquoted r,w or 1,200 pushes the later cells along, even when the last
 		// is empty, so between commas no surplus can pass for padding.
 		case len(r.cells) > width && (separator == ',' || !blank(r.cells[width:])):

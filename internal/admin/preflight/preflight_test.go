@@ -84,8 +84,10 @@ func TestFixMakesAServerFit(t *testing.T) {
 func TestSlotsAndSendersAreCounted(t *testing.T) {
 	t.Parallel()
 	server := testdb.NewServer(t, localpg.Options{Settings: localpg.Settings{"max_wal_senders": "2", "max_replication_slots": "2"}})
-	a, b := server.Database("a"), server.Database("b")
-	alone, both := file(map[string]string{"a": a.URL}), file(map[string]string{"a": a.URL, "b": b.URL})
+	a := server.Database("a")
+	b := server.Database("b")
+	alone := file(map[string]string{"a": a.URL})
+	both := file(map[string]string{"a": a.URL, "b": b.URL})
 	a.Exec(`SELECT pg_create_logical_replication_slot('satchel_' || oid, 'pgoutput') FROM pg_database WHERE datname = current_database()`)
 	for range 2 { // a running node's own count as free
 		sender, err := pg.Connect(testdb.Context(t), a.URL, "capture", pg.Settings{"replication": "database"})

@@ -19,14 +19,14 @@ type Entry struct {
 	Fate     Fate     `json:"fate,omitempty"`
 	Contents Contents `json:"contents,omitempty"`
 	Table    Table    `json:"table"`
-	// Baseline sums up the table's rows at the start of the epoch, if another came before it.
+	// Baseline is the digest of the table's rows at the start of the epoch, if another epoch came before.
 	Baseline string `json:"baseline,omitempty"`
 }
 
-// Fate says why a table stops flowing; it is empty while the table flows.
+// Fate says why a table is no longer replicated. It is empty while it still is.
 type Fate string
 
-// The ways in which a table stops flowing.
+// A table may be dropped, or still exist but have left the publication.
 const (
 	Dropped Fate = "dropped"
 	Left    Fate = "left"
@@ -60,7 +60,7 @@ type Table struct {
 
 	PartitionBy   string `json:"partition_by,omitempty"`
 	PartitionCode bool   `json:"partition_code,omitempty"`
-	// PartitionOperators are those that PartitionBy needs help to find.
+	// PartitionOperators are those that PartitionBy uses without a schema. See Operator.
 	PartitionOperators []Operator `json:"partition_operators,omitempty"`
 	// Bound is set for a partition, whose Inherits then has its one parent.
 	Bound    string   `json:"bound,omitempty"`
@@ -106,9 +106,10 @@ type Column struct {
 	ExpressionOID uint32 `json:"expression_oid,omitempty"`
 	// HasCode is set if Default calls a function that is not carried.
 	HasCode bool `json:"has_code,omitempty"`
-	// Operators are those that Default needs help to find.
+	// Operators are those that Default uses without a schema. See Operator.
 	Operators []Operator `json:"operators,omitempty"`
-	// Dependencies are a generated column's. They are nil, not empty, from a release that does not describe them.
+	// Dependencies is set for a generated column. It is nil, not empty, from a release that does not describe
+	// them.
 	Dependencies []Dependency `json:"reliances,omitzero"`
 	// Sequence names the sequence of a serial column.
 	Sequence string `json:"sequence,omitempty"`
@@ -128,7 +129,7 @@ func (c Column) Portable() bool {
 	return false
 }
 
-// ForeignAddedColumn names the entry, in another database's history, that a column came from.
+// ForeignAddedColumn says which database's migration added a column, by the Version of its Entry.
 type ForeignAddedColumn struct {
 	Column  string `json:"column"`
 	Origin  string `json:"origin"`

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Operator is an operator from outside pg_catalog. An expression lists its own
-// only if its text cannot name the schema of one of them, as with NULLIF.
+// Operator is an operator from outside pg_catalog. An expression's operators are listed only if its text
+// cannot name the schema of one of them, as with NULLIF.
 type Operator struct {
 	// Schema is already quoted.
 	Schema string `json:"schema"`
@@ -28,14 +28,14 @@ const (
 	OnZone     DependencyKind = "zone"
 )
 
-// Dependency is something that a generated column's values rest on, besides its expression and its row.
+// Dependency is something that a generated column's values depend on, besides its expression and its row.
 type Dependency struct {
 	Kind DependencyKind `json:"kind"`
 	// Name is that of the function, configuration or time zone, or says what the locale or encoding is used for.
 	Name string `json:"name"`
 	// Setting is an encoding, or a locale as the options of CREATE COLLATION.
 	Setting string `json:"setting,omitempty"`
-	// Digest sums up how the thing behaves. It is empty where that could not be tried.
+	// Digest sums up how the thing behaves. It is empty where that could not be tested.
 	Digest string `json:"mark,omitempty"`
 	// Fixed is set if the database's own locale counts, whatever a COLLATE clause says.
 	Fixed bool `json:"fixed,omitempty"`
@@ -48,7 +48,7 @@ func (r Dependency) sameSubject(other Dependency) bool {
 	return r.Kind == other.Kind && r.Name == other.Name
 }
 
-// behavesLike goes by what was tried, and by the settings only where nothing was.
+// behavesLike compares the digests, or the settings if either end has no digest.
 func (r Dependency) behavesLike(other Dependency) bool {
 	if !r.sameSubject(other) {
 		return false
@@ -76,7 +76,8 @@ func Disagree(there, here Column) *Disagreement {
 		if ours := Find(here.Dependencies, theirs.sameSubject); ours != nil {
 			return &Disagreement{There: theirs, Here: *ours}
 		}
-		// A function may be a mere namesake of one that is called. If it is called, its absence will show.
+		// A listed function may only share its name with the one that is called. If it is
+		// called, its absence here causes an error anyway.
 		if theirs.Kind != OnFunction {
 			return &Disagreement{There: theirs, Here: Dependency{Kind: theirs.Kind, Name: theirs.Name}}
 		}

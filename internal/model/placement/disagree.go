@@ -41,7 +41,7 @@ func disagreements(from, to Site) []string {
 	return sentences
 }
 
-// term is one pattern that a map sends along a stream, less what it holds back.
+// term is one pattern that a map sends along a stream, with the names that it leaves out.
 type term struct {
 	pattern string
 	except  string
@@ -72,8 +72,8 @@ func (m Map) terms(origin, replica string) []term {
 	return terms
 }
 
-// notSent lists what a wildcard does not send: what its rule excludes, and the
-// exact names with which other rules beat it.
+// notSent lists what a wildcard does not send: what its rule excludes, and the exact names that other rules
+// place elsewhere.
 func (m Map) notSent(origin, replica string, rule Rule, pattern string) []string {
 	var names []string
 	for _, exclude := range rule.Exclude {

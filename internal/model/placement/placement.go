@@ -22,7 +22,8 @@ type Map []Rule
 type Table struct {
 	// Path is "schema.table", then the same for each partitioned table above it.
 	Path []string `json:"path"`
-	// SkipWildcards marks the tables that wildcards pass over.
+	// SkipWildcards marks a table that no wildcard matches, such as one of HistoryTables. Only its exact name
+	// does.
 	SkipWildcards bool `json:"shy,omitempty"`
 }
 
@@ -77,7 +78,7 @@ func (r Rule) priority(t Table) int {
 	return 0
 }
 
-// Role is what the strongest rules say of one table in one database. Wildcards
+// Role is what the rules of highest priority say of one table in one database. Wildcards
 // can make it both a primary and a replica, or give it several origins: then the
 // database that has the table of its own is the primary, and two are a conflict.
 type Role struct {
@@ -95,12 +96,12 @@ func (m Map) Role(database string, t Table) Role {
 		if !rule.Involves(database) {
 			continue
 		}
-		strength := rule.priority(t)
-		if strength < best {
+		rank := rule.priority(t)
+		if rank < best {
 			continue
 		}
-		if strength > best {
-			best = strength
+		if rank > best {
+			best = rank
 			role = Role{Exact: true}
 		}
 		if rule.Primary == database {
@@ -110,7 +111,8 @@ func (m Map) Role(database string, t Table) Role {
 			role.Origins = append(role.Origins, rule.Primary)
 		}
 	}
-	role.Replicas, role.Origins = sortedSet(role.Replicas), sortedSet(role.Origins)
+	role.Replicas = sortedSet(role.Replicas)
+	role.Origins = sortedSet(role.Origins)
 	return role
 }
 

@@ -52,8 +52,8 @@ func TestRole(t *testing.T) {
 		{"database in no rule", "other", Named("s.a"), Role{}},
 		{"case matters", "hr", Named("S.a"), Role{}},
 		{"exact beats wildcard", "hr", Named("s.budget"), Role{Origins: []string{"fin"}, Exact: true}},
-		{"wildcards pass over shy tables", "hr", Table{Path: []string{"s.a"}, SkipWildcards: true}, Role{}},
-		{"exact names take shy tables", "hr", Table{Path: []string{"s.history"}, SkipWildcards: true}, Role{Origins: []string{"fin"}, Exact: true}},
+		{"wildcards pass over tables with SkipWildcards", "hr", Table{Path: []string{"s.a"}, SkipWildcards: true}, Role{}},
+		{"exact names take tables with SkipWildcards", "hr", Table{Path: []string{"s.history"}, SkipWildcards: true}, Role{Origins: []string{"fin"}, Exact: true}},
 		{"a parent covers its partition", "lib", Table{Path: []string{"p.grade_1", "p.grade"}}, Role{Origins: []string{"hr"}, Exact: true}},
 		{"a partition beats its parent", "lib", Table{Path: []string{"p.grade_lib", "p.grade"}}, Role{Primary: true, Replicas: []string{"hr"}, Exact: true}},
 	} {
@@ -100,10 +100,11 @@ func TestConflicts(t *testing.T) {
 		{"wildcards into one replica", rule("s.*", "a", "c"), rule("s.*", "b", "c"), ""},
 	} {
 		got := Map{c.a, rule("x.y", "a", "b"), c.b}.Conflicts()
-		switch {
-		case c.want == "" && len(got) == 0:
-		case c.want != "" && len(got) == 1 && got[0].Earlier == 0 && got[0].Later == 2 && strings.Contains(got[0].Problem, c.want):
-		default:
+		ok := len(got) == 0
+		if c.want != "" {
+			ok = len(got) == 1 && got[0].Earlier == 0 && got[0].Later == 2 && strings.Contains(got[0].Problem, c.want)
+		}
+		if !ok {
 			t.Errorf("%s: got %+v, want %q", c.name, got, c.want)
 		}
 	}
@@ -124,7 +125,8 @@ func TestDisagreements(t *testing.T) {
 		{"other exclusions", Map{rule("s.a s.b t.* !t.x", "hr", "lib")}, []string{"north sends t.* (except t.x, t.y) from", "south sends t.* (except t.x) from"}},
 		{"a wildcard beaten at one end", append(Map{rule("t.own", "lib")}, base...), []string{"north sends t.* (except t.x, t.y)", "south sends t.* (except t.own, t.x, t.y)"}},
 	} {
-		north, south := Site{"north", []string{"hr"}, base}, Site{"south", []string{"lib"}, c.south}
+		north := Site{"north", []string{"hr"}, base}
+		south := Site{"south", []string{"lib"}, c.south}
 		got := Disagreements(north, south)
 		if !slices.EqualFunc(got, c.want, strings.Contains) || !slices.Equal(got, Disagreements(south, north)) {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)

@@ -14,10 +14,10 @@ type Conflict struct {
 }
 
 // Conflicts finds the contradictions that need no catalog to see. Other
-// overlaps of wildcards are legal: which database has the table settles them.
+// overlaps of wildcards are legal: the database that has the table is its primary.
 func (m Map) Conflicts() []Conflict {
 	var conflicts []Conflict
-	claims := map[string][]int{} // pattern to the rules that hold it
+	claims := map[string][]int{} // for each pattern, the rules that claim it
 	for later, rule := range m {
 		for _, pattern := range sortedSet(slices.Clone(rule.Match)) {
 			if !rule.claims(pattern) {
@@ -43,7 +43,7 @@ func (r Rule) claims(pattern string) bool {
 	return !slices.ContainsFunc(r.Exclude, func(exclude string) bool { return Matches(exclude, pattern) })
 }
 
-// explainConflict explains why two rules cannot both hold a pattern, or returns "".
+// explainConflict says why two rules cannot both have a pattern, or returns "".
 func explainConflict(pattern string, a, b Rule) (problem, remedy string) {
 	if a.Primary == b.Primary {
 		return "", ""

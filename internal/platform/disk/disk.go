@@ -79,7 +79,7 @@ func Scratch(folder string) (*os.File, error) {
 	return file, os.Remove(file.Name())
 }
 
-// SyncFolder makes the name of a new or renamed file last.
+// SyncFolder syncs the folder that contains path, which makes the name of a new or renamed file durable.
 func SyncFolder(path string) error {
 	folder, err := os.Open(filepath.Dir(path))
 	if err != nil {

@@ -96,7 +96,7 @@ func Close(conn *pgx.Conn) {
 }
 
 // NewPool makes a pool that gives idle connections back, down to kept.
-// It reads url each time, so a certificate or password file can be mended while the node runs.
+// It reads url each time, so a certificate or password file can be corrected while the node runs.
 func NewPool(url, job string, kept, size int32, extra Settings) (*pgxpool.Pool, error) {
 	config, err := Config("sslmode=disable", job, nil)
 	if err != nil {

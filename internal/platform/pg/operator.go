@@ -11,9 +11,10 @@ type Operator struct {
 	Collation string `json:"collation"`
 }
 
-// Apply returns the expression that calls the operator. The casts keep the server from choosing a namesake.
+// Apply returns the expression that calls the operator. The casts keep the server from choosing another of the same name.
 func (o Operator) Apply(left, right string) string {
-	left, right = cast(left, o.Left), cast(right, o.Right)
+	left = cast(left, o.Left)
+	right = cast(right, o.Right)
 	if o.Collation != "" {
 		right += " COLLATE " + o.Collation
 	}

@@ -19,12 +19,22 @@ func (m *Migration) alterRoot(ctx context.Context, t *target, words ...string) (
 	return root.ddl(append([]string{"ALTER TABLE", root.here.SQL()}, words...)...), nil
 }
 
-// regenerated reports whether a generated column has another expression, and must be made anew.
+// regenerated reports whether the origin has given a generated column another expression,
+// so that the column here must be dropped and added again.
 func (t *target) regenerated(old, now, local catalog.Column) bool {
-	return now.Generated != "" && local.Generated != "" && old.ExpressionOID != now.ExpressionOID &&
-		normalize(old.Default, t.was) != normalize(now.Default, t.now) && (local.Default != now.Default || !t.shared && !now.HasCode)
+	if now.Generated == "" || local.Generated == "" || old.ExpressionOID == now.ExpressionOID {
+		return false
+	}
+	if normalize(old.Default, t.was) == normalize(now.Default, t.now) {
+		return false
+	}
+	// Where Satchel cannot make the change itself, the same text shows that the DBA has made it.
+	madeByHand := t.shared || now.HasCode
+	return !madeByHand || local.Default != now.Default
 }
 
+// dropColumns drops the columns that the origin has dropped, and the generated ones that addColumns must
+// make anew.
 func (m *Migration) dropColumns(ctx context.Context, t *target) error {
 	if t.initial == nil {
 		return nil
@@ -38,7 +48,10 @@ func (m *Migration) dropColumns(ctx context.Context, t *target) error {
 			}
 			now := t.now.Column(old.Num)
 			local := here.Column(t.numbers[old.Num])
-			if (old.Generated != "") != generated || local == nil || now != nil && !t.regenerated(old, *now, *local) {
+			if (old.Generated != "") != generated || local == nil {
+				continue
+			}
+			if now != nil && !t.regenerated(old, *now, *local) {
 				continue
 			}
 			if now != nil && now.HasCode {
@@ -69,8 +82,11 @@ func (m *Migration) dropColumn(ctx context.Context, t *target, name string) erro
 
 func (m *Migration) renameColumns(ctx context.Context, t *target) error {
 	return m.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) error {
-		// Under a shared parent the DBA may be several migrations ahead.
-		if old.Name == now.Name || local.Name == now.Name || t.shared && local.Name != old.Name && local.Name != tempName(uint32(now.Num)) {
+		if old.Name == now.Name || local.Name == now.Name {
+			return nil
+		}
+		// In a shared tree the DBA may be several migrations ahead, and have given it a later name.
+		if t.shared && local.Name != old.Name && local.Name != tempName(uint32(now.Num)) {
 			return nil
 		}
 		here := t.here
@@ -80,7 +96,8 @@ func (m *Migration) renameColumns(ctx context.Context, t *target) error {
 			if theirs == nil {
 				return m.columnTaken(ctx, t, now.Name)
 			}
-			renames = [][2]string{{now.Name, tempName(uint32(theirs.Num))}, renames[0]} // its own turn is still to come
+			// The column that has the name now is renamed later in this loop, and needs a temporary one until then.
+			renames = [][2]string{{now.Name, tempName(uint32(theirs.Num))}, renames[0]}
 		}
 		for _, names := range renames {
 			s, err := m.alterRoot(ctx, t, "RENAME COLUMN", pg.Ident(names[0]), "TO", pg.Ident(names[1]))
@@ -95,6 +112,7 @@ func (m *Migration) renameColumns(ctx context.Context, t *target) error {
 	})
 }
 
+// columnTaken returns the fault for a rename to the name of a column that exists only here.
 func (m *Migration) columnTaken(ctx context.Context, t *target, name string) error {
 	s, err := m.alterRoot(ctx, t, "RENAME COLUMN", pg.Ident(name), "TO", pg.Ident("local_"+name))
 	if err != nil {
@@ -120,14 +138,15 @@ func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 	converts := true
 	err := m.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) (err error) {
 		unchanged := old.TypeOID == now.TypeOID && old.TypeMod == now.TypeMod && old.Collation == now.Collation
-		if unchanged || typeClause(local) == typeClause(now) || t.shared && typeClause(local) != typeClause(old) {
+		retypedByHand := t.shared && typeClause(local) != typeClause(old)
+		if unchanged || retypedByHand || typeClause(local) == typeClause(now) {
 			return nil
 		}
 		// Without a copy the origin did not rewrite the table, so its values stand as they are.
 		blank := local.Generated == "" && m.Copying && !catalog.Holds(now, local)
-		clause, byHand := retypeClauses(old, now, local, blank)
+		clause, manualClause := retypeClauses(old, now, local, blank)
 		clauses = append(clauses, clause)
-		manual = append(manual, byHand)
+		manual = append(manual, manualClause)
 		types = append(types, now.Type)
 		converts = converts && !blank
 		retyped = append(retyped, local.Name)
@@ -143,7 +162,10 @@ func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 	if err != nil {
 		return err
 	}
-	s.sql, s.manual, s.dropDependents = s.sql+" "+strings.Join(clauses, ", "), s.sql+" "+strings.Join(manual, ", "), dropDependents
+	alter := s.sql + " "
+	s.sql = alter + strings.Join(clauses, ", ")
+	s.manual = alter + strings.Join(manual, ", ")
+	s.dropDependents = dropDependents
 	if !converts && !t.shared {
 		if err := m.truncate(ctx, t, s); err != nil {
 			return err
@@ -152,8 +174,9 @@ func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 	return m.execOnOldRows(ctx, t, s.retyping(t.here, retyped).evaluating(types...))
 }
 
-// retypeClauses returns the clause for Satchel, and the one for a DBA, whose rows stay.
-// The origin's USING is not carried, so with blank the column is left for the copy to fill.
+// retypeClauses returns the ALTER COLUMN clause that Satchel runs, and the one to suggest to a DBA, which
+// keeps the values. The origin's USING expression is not known here, so with blank the column is set to
+// NULL and the copy fills it.
 func retypeClauses(old, now, local catalog.Column, blank bool) (clause, manual string) {
 	name := pg.Ident(local.Name)
 	alter := "ALTER COLUMN " + name + " "
@@ -167,7 +190,7 @@ func retypeClauses(old, now, local catalog.Column, blank bool) (clause, manual s
 	} else {
 		clause = manual
 	}
-	// A default is cast without USING, which may fail.
+	// PostgreSQL casts the default without the USING expression, which may fail, so it is dropped first.
 	if local.Default != "" && local.Generated == "" && old.TypeOID != now.TypeOID && now.Sequence == "" {
 		clause = alter + "DROP DEFAULT, " + clause
 		manual = alter + "DROP DEFAULT, " + manual

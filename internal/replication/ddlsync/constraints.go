@@ -9,16 +9,17 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// dropForeignKeys drops those here that repeat one that the origin has dropped.
+// dropForeignKeys drops each foreign key here that mirrors one that the origin has dropped.
 func (m *Migration) dropForeignKeys(ctx context.Context, t *target) error {
 	if t.initial == nil {
 		return nil
 	}
 	for _, key := range t.was.ForeignKeys {
 		parent := m.Tables[key.Parent]
-		if parent == nil || slices.ContainsFunc(t.now.ForeignKeys, func(k catalog.ForeignKey) bool {
+		kept := slices.ContainsFunc(t.now.ForeignKeys, func(k catalog.ForeignKey) bool {
 			return k.Parent == key.Parent && slices.Equal(k.Columns, key.Columns) && slices.Equal(k.ParentColumns, key.ParentColumns)
-		}) {
+		})
+		if parent == nil || kept {
 			continue
 		}
 		mirror := catalog.Find(t.initial.ForeignKeys, func(k catalog.ForeignKey) bool {
@@ -40,7 +41,8 @@ func checkNamed(checks []catalog.Check, name string) *catalog.Check {
 
 func noInherit(k catalog.Check) bool { return strings.HasSuffix(k.Definition, " NO INHERIT") }
 
-// syncChecks drops and renames checks. A parent's turn comes first, and may do its children's work.
+// syncChecks drops and renames CHECK constraints. It runs for parents first, and PostgreSQL passes
+// their changes down, so a child may find its work done.
 func (m *Migration) syncChecks(ctx context.Context, t *target) error {
 	if t.initial == nil {
 		return nil
@@ -53,38 +55,50 @@ func (m *Migration) syncChecks(ctx context.Context, t *target) error {
 		return t.ddl(append([]string{"ALTER TABLE", here.SQL()}, words...)...)
 	}
 	var statements, finalRenames []statement
-	for i, place := range matchParts(checkParts(t.was), checkParts(t.now)) {
+	for i, match := range matchParts(checkParts(t.was), checkParts(t.now)) {
 		old := t.was.Checks[i]
-		first := checkNamed(t.initial.Checks, old.Name)
-		if first != nil && t.shared && place < 0 && t.isReplacement(*first) {
-			continue
-		}
-		if first == nil {
-			if place >= 0 && old.Carried {
-				t.omittedChecks = append(t.omittedChecks, t.now.Checks[place].Name)
+		dropped := match == unmatched
+		original := checkNamed(t.initial.Checks, old.Name)
+		if original == nil {
+			if !dropped && old.Carried {
+				t.omittedChecks = append(t.omittedChecks, t.now.Checks[match].Name)
 			}
 			continue
 		}
-		switch local := catalog.Find(here.Checks, func(k catalog.Check) bool { return k.OID == first.OID }); {
-		case local == nil:
-		case place < 0 || old.Carried && !t.now.Checks[place].Carried: // added again, and not valid for all rows
+		if dropped && t.shared && t.isReplacement(*original) {
+			continue
+		}
+		local := catalog.Find(here.Checks, func(k catalog.Check) bool { return k.OID == original.OID })
+		if local == nil {
+			continue
+		}
+		// A check that is no longer carried was dropped and added again, and is not valid for all rows.
+		if dropped || old.Carried && !t.now.Checks[match].Carried {
 			statements = append(statements, alter("DROP CONSTRAINT", pg.Ident(local.Name)))
-		case local.Name != t.now.Checks[place].Name:
+			continue
+		}
+		if name := t.now.Checks[match].Name; name != local.Name {
 			statements = append(statements, alter("RENAME CONSTRAINT", pg.Ident(local.Name), "TO", tempName(local.OID)).allowShared())
-			finalRenames = append(finalRenames, alter("RENAME CONSTRAINT", tempName(local.OID), "TO", pg.Ident(t.now.Checks[place].Name)).allowShared())
+			finalRenames = append(finalRenames, alter("RENAME CONSTRAINT", tempName(local.OID), "TO", pg.Ident(name)).allowShared())
 		}
 	}
 	return m.exec(ctx, append(statements, finalRenames...)...)
 }
 
-// isReplacement reports whether a check here differs from the origin's old one of its name, which the DBA has then replaced already.
+// isReplacement reports whether a check here has the name of one of the origin's old checks but
+// another definition, which means that the DBA has already replaced the old one.
 func (t *target) isReplacement(local catalog.Check) bool {
-	return normalize(local.Definition, t.withOriginNumbers()) != normalize(checkNamed(t.was.Checks, local.Name).Definition, t.was)
+	old := checkNamed(t.was.Checks, local.Name)
+	return normalize(local.Definition, t.withOriginNumbers()) != normalize(old.Definition, t.was)
 }
 
+// addChecks adds the origin's CHECK constraints that are missing here.
 func (m *Migration) addChecks(ctx context.Context, t *target) error {
+	if !t.created && t.was == nil {
+		return nil // the DBA made the table, and chose its checks
+	}
 	for _, check := range t.now.Checks {
-		if !check.Carried || !t.created && t.was == nil || slices.Contains(t.omittedChecks, check.Name) {
+		if !check.Carried || slices.Contains(t.omittedChecks, check.Name) {
 			continue
 		}
 		here, err := m.describe(ctx, t)

@@ -9,8 +9,8 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// Labels adds enum labels ahead of the transaction that needs them, which could
-// not use a label of its own making.
+// Labels adds enum labels before the transaction that needs them begins, because PostgreSQL does not let a
+// transaction use a label that it has added itself.
 type Labels struct {
 	// types has each enum with its labels under the names that they have here.
 	types map[uint32]catalog.Type
@@ -23,7 +23,7 @@ type usedName struct {
 	name string
 }
 
-// NewLabels starts from what is held.
+// NewLabels starts from the types that the replica tables have before the transaction.
 func NewLabels(tables catalog.ReplicaTables) *Labels {
 	return &Labels{tables.Types(), map[usedName]bool{}}
 }
@@ -32,9 +32,11 @@ func NewLabels(tables catalog.ReplicaTables) *Labels {
 func (l *Labels) Add(ctx context.Context, db pg.Querier, table *catalog.Table) error {
 	for _, now := range table.Types {
 		old, known := l.types[now.OID]
-		// An enum that replaces another is made with all its labels.
-		if now.Kind != catalog.Enum || known && slices.Equal(old.Labels, now.Labels) || !known && nameInUse(l.types, &now) {
+		if now.Kind != catalog.Enum || known && slices.Equal(old.Labels, now.Labels) {
 			continue
+		}
+		if !known && nameInUse(l.types, &now) {
+			continue // it replaces another type, and will be created with all its labels
 		}
 		if !known {
 			old = catalog.Type{Schema: now.Schema, Name: now.Name}
@@ -78,14 +80,15 @@ func hasLabel(t *catalog.Type, name string) bool {
 	return slices.ContainsFunc(t.Labels, func(l catalog.Label) bool { return l.Name == name })
 }
 
-// labelNames returns the name that each of now's labels has here, or is to be
-// added under. A new label whose name is not free yet gets a spare one.
+// labelNames returns the name that each of now's labels has here, or is to be added under. A new label
+// whose name is not free yet gets a temporary one.
 func labelNames(old, now, here *catalog.Type) []string {
 	names := make([]string, len(now.Labels))
 	for i, label := range now.Labels {
 		was := catalog.Find(old.Labels, func(l catalog.Label) bool { return l.OID == label.OID })
+		nameTaken := was == nil && hasLabel(old, label.Name) && !renamedHere(old, now, here, label.Name)
 		switch {
-		case hasLabel(here, tempLabelName(label)), was == nil && hasLabel(old, label.Name) && !renamedHere(old, now, here, label.Name):
+		case nameTaken || hasLabel(here, tempLabelName(label)):
 			names[i] = tempLabelName(label)
 		case was != nil && hasLabel(here, was.Name) && !renamedHere(old, now, here, was.Name):
 			names[i] = was.Name
@@ -103,7 +106,7 @@ func renamedHere(old, now, here *catalog.Type, name string) bool {
 	return renamed != nil && !hasLabel(old, renamed.Name) && hasLabel(here, renamed.Name)
 }
 
-// addLabels adds the missing ones of names to the type, each in its place.
+// addLabels returns the statements that add those of names that the type here lacks, each in its place.
 func addLabels(typ *catalog.Type, names []string, here *catalog.Type) (statements []string) {
 	for i, name := range names {
 		if hasLabel(here, name) {
@@ -120,13 +123,14 @@ func addLabels(typ *catalog.Type, names []string, here *catalog.Type) (statement
 	return statements
 }
 
+// alterEnumSQL returns the statements that give the enum here the origin's labels.
 func alterEnumSQL(old, now, here *catalog.Type) []string {
 	names := labelNames(old, now, here)
 	statements := addLabels(now, names, here)
 	rename := func(from, to string) {
 		statements = append(statements, "ALTER TYPE "+now.SQL()+" RENAME VALUE "+pg.Literal(from)+" TO "+pg.Literal(to))
 	}
-	// Labels may trade names, so they all step aside first.
+	// Labels may swap names, so they all get temporary ones first.
 	for i, label := range now.Labels {
 		if names[i] != label.Name && names[i] != tempLabelName(label) {
 			rename(names[i], tempLabelName(label))

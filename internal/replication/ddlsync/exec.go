@@ -20,11 +20,12 @@ type statement struct {
 	about string
 	// table is the table here that the statement changes, if any.
 	table uint32
-	// types are those that the statement may bring to the table.
+	// types names the user-defined types that the statement may use, whose checks may call functions.
 	types []string
-	// operators are those that the statement's expressions need help to find.
+	// operators has those that the statement's expressions use without a schema. See withOperators.
 	operators []catalog.Operator
-	// evaluates is set if the statement computes expressions over table, with types' checks.
+	// evaluates is set if the statement evaluates expressions on the table's rows, and so may run another
+	// role's code. It then runs as the table's owner.
 	evaluates bool
 	// sharedAllowed is set for a change that may reach another site's partitions, as it alters none of their values.
 	sharedAllowed bool
@@ -34,14 +35,20 @@ type statement struct {
 	dropDependents string
 	// remedy replaces the general advice when the statement fails.
 	remedy string
-	// skipEventTriggers hides the statement from the event triggers, which would take a
-	// table that is still being set up for a primary.
+	// skipEventTriggers hides the statement from the event triggers, which would mistake a table that is still
+	// being set up for a primary.
 	skipEventTriggers bool
 }
 
 // ddl makes a statement, from its words, that changes t.
 func (t *target) ddl(words ...string) statement {
-	return statement{sql: strings.Join(words, " "), about: t.name(), table: t.local, types: t.typeNames(), skipEventTriggers: t.created && !t.now.Partitioned()}
+	return statement{
+		sql:               strings.Join(words, " "),
+		about:             t.name(),
+		table:             t.local,
+		types:             t.typeNames(),
+		skipEventTriggers: t.created && !t.now.Partitioned(),
+	}
 }
 
 func (t *target) name() string {
@@ -58,6 +65,7 @@ func (t *target) typeNames() (names []string) {
 	return names
 }
 
+// evaluating sets evaluates, and adds to the types.
 func (s statement) evaluating(types ...string) statement {
 	s.evaluates = true
 	s.types = append(types, s.types...)
@@ -69,12 +77,15 @@ func (s statement) allowShared() statement {
 	return s
 }
 
+// exec runs statements in order. It refuses one that would alter a partition with another primary.
 func (m *Migration) exec(ctx context.Context, statements ...statement) error {
 	for _, s := range statements {
 		if !s.sharedAllowed && !s.skipEventTriggers && s.table != 0 {
-			if other, err := m.foreignPartition(ctx, s.table); err != nil {
+			other, err := m.foreignPartition(ctx, s.table)
+			if err != nil {
 				return err
-			} else if other != "" {
+			}
+			if other != "" {
 				return m.leaveToDBA(s, other+", which has another primary")
 			}
 		}
@@ -86,13 +97,18 @@ func (m *Migration) exec(ctx context.Context, statements ...statement) error {
 	return nil
 }
 
+// leaveToDBA returns the fault that asks the DBA to run s by hand, as it would alter rows that are not this
+// origin's.
 func (m *Migration) leaveToDBA(s statement, altered string) error {
 	return &status.Fault{
 		Cause:  fmt.Sprintf("%s changed at %q, and the same change here would alter %s", s.about, m.Origin, altered),
-		Remedy: "run the migration in this database too; as far as Satchel can tell, that is to run " + forDBA(cmp.Or(s.manual, s.sql), s.operators) + ";", Err: ErrShared,
+		Remedy: "run the migration in this database too; as far as Satchel can tell, that is to run " + forDBA(cmp.Or(s.manual, s.sql), s.operators) + ";",
+		Err:    ErrShared,
 	}
 }
 
+// run sends one statement, wrapped as its fields ask. The event triggers do nothing while
+// satchel_private.nested has a row.
 func (m *Migration) run(ctx context.Context, s statement) error {
 	sql := qualifyMovedOperators(s.sql, s.operators)
 	if s.evaluates {
@@ -130,14 +146,16 @@ func (m *Migration) dropDependentsSQL(ctx context.Context, tables []uint32, colu
 	return sql, err
 }
 
+// fault adds a cause and a remedy to the error with which the server refused s.
 func (s statement) fault(err error) error {
-	const dependentObjects, notSupported = "2BP01", "0A000"
 	code := pg.Code(err)
 	if pg.Unreachable(err) || code == "" {
 		return err
 	}
 	f := &status.Fault{
-		Cause: "cannot follow a schema change of " + s.about, Detail: pg.Explain(err), Err: err,
+		Cause:  "cannot follow a schema change of " + s.about,
+		Detail: pg.Explain(err),
+		Err:    err,
 		Remedy: cmp.Or(s.remedy, "clear what stands in the way of this statement, and the stream resumes by itself: "+forDBA(s.sql, s.operators)+";"),
 	}
 	switch {
@@ -145,13 +163,14 @@ func (s statement) fault(err error) error {
 		f.Remedy = "let the transactions that use the table end (see pg_locks); readers are not held up meanwhile"
 	case isUntrustedOperator(err):
 		f.Remedy = pg.Hint(err)
-	case s.dropDependents != "" && (code == dependentObjects || code == notSupported):
+	case s.dropDependents != "" && (code == pgerrcode.DependentObjectsStillExist || code == pgerrcode.FeatureNotSupported):
 		f.Remedy = "save the definitions of what depends on it here, to make them again once the stream has resumed, and run " + s.dropDependents
 	}
 	return f
 }
 
-// missingFunctionFault is the fault for what Satchel will not create, as it would bring code over.
+// missingFunctionFault asks the DBA to create an object that calls a user's function, as Satchel never
+// copies code.
 func missingFunctionFault(t *catalog.Table, what string, s statement) error {
 	return &status.Fault{
 		Cause:  fmt.Sprintf("%s of %s calls a function that Satchel does not carry", what, t),

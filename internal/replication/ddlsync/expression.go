@@ -10,8 +10,8 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// These read expressions as PostgreSQL prints them. Each pattern also matches strings
-// and quoted names, so that nothing inside those is taken for what it seeks.
+// The patterns below scan expressions as PostgreSQL prints them. Each also matches strings and quoted names
+// as a whole, so that nothing inside those is mistaken for what the pattern looks for.
 const (
 	stringPattern = `'(?:[^']|'')*'`
 	quotedPattern = `"(?:[^"]|"")*"`
@@ -23,7 +23,8 @@ var (
 	quotedOrCollation = regexp.MustCompile(` COLLATE ` + namePattern + `(?:\.` + namePattern + `)?|` + stringPattern + `|` + quotedPattern)
 	quotedOrCast      = regexp.MustCompile(`::` + namePattern + `(?:\.` + namePattern + `)?|[()]|` + stringPattern + `|` + quotedPattern)
 	quotedWithType    = regexp.MustCompile(stringPattern + `(?:::` + namePattern + `\.)?|` + quotedPattern)
-	// operand is a string with its type, or a name with all that shows it to be no column.
+	// operand matches a string with its cast to text, or a name. It includes a "::" or "." before the name and
+	// a "." or "(" after it, so that types, schemas and functions are not mistaken for columns.
 	operand = regexp.MustCompile(stringPattern + `(?:::text(?:\[\]|\w+)?)?|(?:::|\.)?(?:` + quotedPattern + `|[A-Za-z_][A-Za-z0-9_]*)[.(]?`)
 )
 
@@ -37,8 +38,8 @@ func without(pattern *regexp.Regexp, expression string) string {
 	})
 }
 
-// castLiteralsFromText has the literals of users' types cast from text. Merely reading such a literal
-// may run a domain's checks, whereas a cast does nothing until it is evaluated.
+// castLiteralsFromText turns 'x'::schema.type into 'x'::text::schema.type. Merely parsing the first may run
+// a domain's checks, whereas the cast does nothing until it is evaluated.
 func castLiteralsFromText(expression string) string {
 	return quotedWithType.ReplaceAllStringFunc(expression, func(word string) string {
 		if !strings.HasSuffix(word, ".") {
@@ -71,7 +72,7 @@ func InputOf(generated catalog.Column, t *catalog.Table) string {
 	return ""
 }
 
-// withLocalNames is one of the origin's expressions with the names that its columns have here.
+// withLocalNames rewrites one of the origin's expressions to use the names that its columns have here.
 func withLocalNames(rt *catalog.ReplicaTable, expression string, here *catalog.Table) string {
 	return operand.ReplaceAllStringFunc(expression, func(word string) string {
 		theirs := columnFor(word, &rt.Table)
@@ -85,7 +86,8 @@ func withLocalNames(rt *catalog.ReplicaTable, expression string, here *catalog.T
 	})
 }
 
-// collated puts every text in an expression under one collation. It reports false if there is none.
+// collated puts every text operand of an expression under one collation. It reports false if there is no
+// such operand.
 func collated(expression string, t *catalog.Table, collation string) (string, bool) {
 	var found bool
 	expression = operand.ReplaceAllStringFunc(without(quotedOrCollation, expression), func(word string) string {

@@ -16,8 +16,8 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// repairOperators gives a generated column the origin's operators, if it has the origin's
-// expression with others. A restored dump leaves it so, and so did the first release.
+// repairOperators rebuilds a generated column that has the origin's expression, but resolved to other
+// operators. Restoring a dump has that effect, and the first release created such columns.
 func (m *Migration) repairOperators(ctx context.Context, t *target) error {
 	for _, now := range t.now.Generated() {
 		if now.Dependencies == nil || now.HasCode {
@@ -38,7 +38,7 @@ func (m *Migration) repairOperators(ctx context.Context, t *target) error {
 	return nil
 }
 
-// regenerate gives the column here that stands for now another expression.
+// regenerate gives the named column here, which corresponds to now, another expression.
 func (m *Migration) regenerate(ctx context.Context, t *target, now catalog.Column, column, expression string) error {
 	s, err := m.alterRoot(ctx, t)
 	if err != nil {
@@ -59,6 +59,7 @@ func differsOnlyInOperators(theirs, local catalog.Column) bool {
 		without(quotedOrCast, theirs.Default) == without(quotedOrCast, local.Default)
 }
 
+// regenerationSQL returns the SQL that replaces a generated column's expression.
 func regenerationSQL(ctx context.Context, db pg.Querier, table uint32, column, expression string) (sql string, err error) {
 	err = db.QueryRow(ctx, `SELECT satchel_private.regeneration($1::oid, $2, $3)`, table, column, expression).Scan(&sql)
 	return sql, err
@@ -76,7 +77,8 @@ type Generated struct {
 // hidesOperators finds what PostgreSQL prints without its operator's schema.
 var hidesOperators = regexp.MustCompile(`IS DISTINCT FROM|NULLIF\(|CASE [^\s]|ROW\(`)
 
-// NeedsDescription reports whether a doubt could go unseen because the first release stored the table's description.
+// NeedsDescription reports whether Doubt needs a fresh description from the origin. One that the first
+// release stored lacks the column's operators and dependencies, so a difference could go unseen.
 func (g Generated) NeedsDescription() bool {
 	mayBeMisread := len(g.Replica.Table.Extensions) > 0 && hidesOperators.MatchString(g.Theirs.Default)
 	return !g.Replica.Whole && (len(g.Ours.Dependencies) > 0 || mayBeMisread)
@@ -116,7 +118,7 @@ func (g Generated) Doubt(ctx context.Context, conn *pgx.Conn) (*status.Fault, er
 	return g.localeFault(ctx, conn, *d, expression)
 }
 
-// Unexplained is the fault for values that differ although there is no Doubt.
+// Unexplained returns the fault for a column whose values differ although Doubt finds no reason.
 func (g Generated) Unexplained() *status.Fault {
 	renew := "drop the column there and add it again"
 	if input := InputOf(g.Theirs, &g.Replica.Table); input != "" {
@@ -131,19 +133,22 @@ func (g Generated) fault(how, remedy string) *status.Fault {
 	return &status.Fault{Cause: fmt.Sprintf("the generated column %s of %s from %q %s", g.Theirs.Name, g.Here, g.Origin, how), Remedy: remedy}
 }
 
-// localeFault offers to compute the column under a stand-in, where one can do.
+// localeFault returns the fault for a column whose locale differs. If a stand-in collation would cure that,
+// the remedy has the SQL for it.
 func (g Generated) localeFault(ctx context.Context, conn *pgx.Conn, d catalog.Disagreement, expression string) (*status.Fault, error) {
 	there := cmp.Or(d.There.Setting, "deterministic")
 	here := cmp.Or(d.Here.Setting, "deterministic")
 	f := g.fault(fmt.Sprintf("depends on the locale for %s, and the collation there (%s) acts otherwise than the one here (%s)", d.There.Name, there, here),
 		"create this database anew with the primary's locale and collations, on a server that has the same version of their library; "+
 			fmt.Sprintf("if the primary's library has changed since, use `satchel resync %s`", g.Here))
-	// A column that this transaction made goes with its rollback, and has a stand-in already if it can.
-	var lasting bool
-	err := conn.QueryRow(ctx, `SELECT age(xmin) > 0 FROM pg_attrdef WHERE adrelid = $1 AND adnum = $2`, g.Replica.Local, g.Ours.Num).Scan(&lasting)
+	// No SQL is offered for a column that this transaction made: the rollback removes it,
+	// and matchLocales has already tried a stand-in.
+	var committed bool
+	err := conn.QueryRow(ctx, `SELECT age(xmin) > 0 FROM pg_attrdef WHERE adrelid = $1 AND adnum = $2`, g.Replica.Local, g.Ours.Num).Scan(&committed)
 	collation, possible := standInFor(g.Theirs, g.Here.Schema)
 	expression, hasText := collated(expression, g.Here, collation.name)
-	if err != nil || !lasting || !possible || !hasText || there == here {
+	standInHelps := possible && hasText && there != here
+	if err != nil || !committed || !standInHelps {
 		return f, err
 	}
 	sql, err := regenerationSQL(ctx, conn, g.Replica.Local, g.Ours.Name, expression)
@@ -151,9 +156,10 @@ func (g Generated) localeFault(ctx context.Context, conn *pgx.Conn, d catalog.Di
 	return f, err
 }
 
-// sameExpression leaves collations out, as the dependencies cover what they do. Equal expressions
-// are printed otherwise by another version, over wider columns, or when read a second time.
-// So where the texts differ, this server reads and prints both.
+// sameExpression reports whether the column here has the given expression. It ignores COLLATE clauses, as
+// the column's dependencies cover their effect. Equal expressions may be printed differently by another
+// version, over wider columns, or after being parsed a second time. So where the texts differ, this server
+// parses and prints both.
 func (g Generated) sameExpression(ctx context.Context, conn *pgx.Conn, expression string) (bool, error) {
 	if g.Theirs.Dependencies != nil && !slices.Equal(g.Theirs.Operators, g.Ours.Operators) {
 		return false, nil
@@ -186,7 +192,8 @@ func (g Generated) sameExpression(ctx context.Context, conn *pgx.Conn, expressio
 
 // isUnreadable reports whether err says that an expression makes no sense here.
 func isUnreadable(err error) bool {
-	const syntaxOrName, dataException = "42", "22"
+	const syntaxOrNameClass = "42"
+	const dataExceptionClass = "22"
 	code := pg.Code(err)
-	return strings.HasPrefix(code, syntaxOrName) || strings.HasPrefix(code, dataException) || code == pgerrcode.InvalidSchemaName
+	return strings.HasPrefix(code, syntaxOrNameClass) || strings.HasPrefix(code, dataExceptionClass) || code == pgerrcode.InvalidSchemaName
 }

@@ -8,7 +8,8 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// syncGrants gives a new table the origin's readers, and follows later changes to them.
+// syncGrants grants SELECT on a new table to the roles that may read it at the origin. On a known table it
+// repeats the origin's grants and revocations since the last description.
 func (m *Migration) syncGrants(ctx context.Context, t *target) error {
 	was := t.was
 	if t.created {
@@ -40,7 +41,7 @@ func (m *Migration) syncGrants(ctx context.Context, t *target) error {
 		if len(roles) == 0 {
 			continue
 		}
-		// A schema is opened only if it holds nothing but replicas, or it would open the DBA's tables too.
+		// USAGE is granted only on a schema that has nothing but replicas, or it would expose the DBA's tables too.
 		var list *string
 		err := m.Conn.QueryRow(ctx, `
 			SELECT string_agg(r.sql, ', ')

@@ -14,59 +14,88 @@ func indexNamed(t *catalog.Table, name string) *catalog.Index {
 	return catalog.Find(t.Indexes, func(i catalog.Index) bool { return i.Name == name })
 }
 
-// localIndex finds the index that stood here, before any step, for one that the origin had.
+// localIndex finds the index here, as it was before any step, that corresponds to one that the origin had.
 func (t *target) localIndex(old catalog.Index) *catalog.Index {
 	ours := t.withOriginNumbers()
-	rule := normalize(old.Definition, t.was)
-	// A predicate is not printed as it was parsed, so it is left out.
-	keys := func(rule string) string { keys, _, _ := strings.Cut(rule, " WHERE "); return keys }
-	named := indexNamed(t.initial, t.replica.IndexName(old.Name))
-	// A namesake that differs is the DBA's own, unless it could refuse the origin's rows.
-	if named != nil && (keys(normalize(named.Definition, ours)) == keys(rule) && named.Unique == old.Unique || !t.shared && (named.Unique || named.Constraint) && (old.Unique || old.Constraint)) {
-		return named
+	definition := normalize(old.Definition, t.was)
+	if named := indexNamed(t.initial, t.replica.IndexName(old.Name)); named != nil {
+		sameKeys := withoutPredicate(normalize(named.Definition, ours)) == withoutPredicate(definition)
+		if sameKeys && named.Unique == old.Unique {
+			return named
+		}
+		// An index of the same name that differs is the DBA's own, unless it could refuse the origin's rows.
+		if !t.shared && canRefuseRows(*named) && canRefuseRows(old) {
+			return named
+		}
 	}
-	// An index of the same shape may be the DBA's own; a constraint of the same shape is the same rule.
+	// Under another name, an equal index may be the DBA's own, but an equal constraint is the same rule.
 	return catalog.Find(t.initial.Indexes, func(i catalog.Index) bool {
-		return (old.Constraint || old.Inherited && i.Inherited) && normalize(i.Definition, ours) == rule && indexNamed(t.was, i.Name) == nil
+		nameMayDiffer := old.Constraint || old.Inherited && i.Inherited
+		return nameMayDiffer && normalize(i.Definition, ours) == definition && indexNamed(t.was, i.Name) == nil
 	})
 }
 
-// syncIndexes drops indexes, and has those with a new name step aside, as others may take their old one.
+// withoutPredicate cuts off a partial index's WHERE clause. PostgreSQL does not print
+// that as it was written, so the texts of equal predicates may differ.
+func withoutPredicate(definition string) string {
+	keys, _, _ := strings.Cut(definition, " WHERE ")
+	return keys
+}
+
+func canRefuseRows(index catalog.Index) bool { return index.Unique || index.Constraint }
+
+func isPrimaryKey(index catalog.Index) bool {
+	return strings.HasPrefix(index.Definition, "PRIMARY KEY")
+}
+
+// syncIndexes drops the indexes that the origin has dropped. One that it has renamed gets a
+// temporary name until finishIndex, as another index may take its old one.
 func (m *Migration) syncIndexes(ctx context.Context, t *target) error {
 	if t.initial == nil {
 		return nil
 	}
-	for i, place := range matchParts(indexParts(t.was), indexParts(t.now)) {
-		here, err := m.describe(ctx, t)
-		if err != nil {
-			return err
+	for i, match := range matchParts(indexParts(t.was), indexParts(t.now)) {
+		var now *catalog.Index
+		if match != unmatched {
+			now = &t.now.Indexes[match]
 		}
-		old := t.was.Indexes[i]
-		original := t.localIndex(old)
-		if original == nil {
-			if place >= 0 {
-				t.omittedIndexes = append(t.omittedIndexes, t.now.Indexes[place].Name)
-			}
-			continue
-		}
-		if place >= 0 && t.now.Indexes[place].Constraint && !old.Constraint {
-			t.promoted = append(t.promoted, t.now.Indexes[place].Name)
-		}
-		switch local := catalog.Find(here.Indexes, func(i catalog.Index) bool { return i.OID == original.OID }); {
-		case local == nil, place < 0 && local.Inherited: // its parent's goes or went, and takes it along
-		case place < 0:
-			err = m.dropIndex(ctx, t, *local)
-		case t.now.Indexes[place].Name == old.Name:
-			t.indexes[old.Name] = local.Name
-		default:
-			t.indexes[t.now.Indexes[place].Name] = tempName(local.OID)
-			err = m.exec(ctx, t.ddl("ALTER INDEX", pg.Ident(here.Schema, local.Name), "RENAME TO", tempName(local.OID)).allowShared())
-		}
-		if err != nil {
+		if err := m.syncIndex(ctx, t, t.was.Indexes[i], now); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// syncIndex handles one of the origin's old indexes. now is nil if the origin has dropped it.
+func (m *Migration) syncIndex(ctx context.Context, t *target, old catalog.Index, now *catalog.Index) error {
+	here, err := m.describe(ctx, t)
+	if err != nil {
+		return err
+	}
+	original := t.localIndex(old)
+	if original == nil {
+		if now != nil {
+			t.omittedIndexes = append(t.omittedIndexes, now.Name)
+		}
+		return nil
+	}
+	if now != nil && now.Constraint && !old.Constraint {
+		t.promoted = append(t.promoted, now.Name)
+	}
+	local := catalog.Find(here.Indexes, func(i catalog.Index) bool { return i.OID == original.OID })
+	switch {
+	case local == nil:
+		return nil // it was dropped with its parent's index
+	case now == nil && local.Inherited:
+		return nil // it will be dropped with its parent's index
+	case now == nil:
+		return m.dropIndex(ctx, t, *local)
+	case now.Name == old.Name:
+		t.indexes[old.Name] = local.Name
+		return nil
+	}
+	t.indexes[now.Name] = tempName(local.OID)
+	return m.exec(ctx, t.ddl("ALTER INDEX", pg.Ident(here.Schema, local.Name), "RENAME TO", tempName(local.OID)).allowShared())
 }
 
 func (m *Migration) dropIndex(ctx context.Context, t *target, index catalog.Index) error {
@@ -83,7 +112,8 @@ func (m *Migration) dropIndex(ctx context.Context, t *target, index catalog.Inde
 	return m.exec(ctx, s)
 }
 
-// addIndexes visits partitions before their parents, whose indexes then take the partitions' over.
+// addIndexes creates the missing indexes, and finishes the others. It runs for partitions before their
+// parents, so that PostgreSQL attaches the partitions' indexes to the parent's instead of building more.
 func (m *Migration) addIndexes(ctx context.Context, t *target) error {
 	for _, index := range t.now.Indexes {
 		here, err := m.describe(ctx, t)
@@ -92,9 +122,11 @@ func (m *Migration) addIndexes(ctx context.Context, t *target) error {
 		}
 		if local := indexNamed(here, t.indexes[index.Name]); local != nil {
 			err = m.finishIndex(ctx, t, index, *local)
-		} else if delete(t.indexes, index.Name); index.Carried && !slices.Contains(t.omittedIndexes, index.Name) &&
-			(t.created || t.was != nil || index.IsKey && !t.ancestor) {
-			err = m.addIndex(ctx, t, index)
+		} else {
+			delete(t.indexes, index.Name)
+			if t.wantsIndex(index) {
+				err = m.addIndex(ctx, t, index)
+			}
 		}
 		if err != nil {
 			return err
@@ -103,21 +135,41 @@ func (m *Migration) addIndexes(ctx context.Context, t *target) error {
 	return nil
 }
 
+// wantsIndex reports whether one of the origin's indexes should be created if it is missing here.
+func (t *target) wantsIndex(index catalog.Index) bool {
+	if !index.Carried || slices.Contains(t.omittedIndexes, index.Name) {
+		return false
+	}
+	if t.created || t.was != nil {
+		return true
+	}
+	// A table that the DBA made gets only the index by which its rows are found.
+	return index.IsKey && !t.ancestor
+}
+
+// equivalentIndex returns an index here that can serve as one of the origin's, and serves as no other yet.
+func (t *target) equivalentIndex(index catalog.Index) *catalog.Index {
+	claimed := slices.Collect(maps.Values(t.indexes))
+	return catalog.Find(t.here.Indexes, func(i catalog.Index) bool {
+		if slices.Contains(claimed, i.Name) {
+			return false
+		}
+		sameDefinition := i.Definition == index.Definition && i.Unique == index.Unique
+		if i.Name == index.Name {
+			return sameDefinition || t.shared
+		}
+		return sameDefinition && (i.Constraint || i.Inherited && index.Inherited)
+	})
+}
+
 func (m *Migration) addIndex(ctx context.Context, t *target, index catalog.Index) error {
 	here := t.here
-	claimed := slices.Collect(maps.Values(t.indexes))
-	primary := func(i catalog.Index) bool { return strings.HasPrefix(i.Definition, "PRIMARY KEY") }
-	same := catalog.Find(here.Indexes, func(i catalog.Index) bool {
-		sameRule := i.Definition == index.Definition && i.Unique == index.Unique
-		return !slices.Contains(claimed, i.Name) && (sameRule && (i.Name == index.Name || i.Constraint || i.Inherited && index.Inherited) ||
-			t.shared && i.Name == index.Name)
-	})
-	if same != nil {
+	if same := t.equivalentIndex(index); same != nil {
 		t.indexes[index.Name] = same.Name
 		return nil
 	}
-	if primary(index) && slices.ContainsFunc(here.Indexes, primary) {
-		return nil // the DBA gave the table another
+	if isPrimaryKey(index) && slices.ContainsFunc(here.Indexes, isPrimaryKey) {
+		return nil // the DBA gave the table another primary key
 	}
 	name, err := m.freeName(ctx, here.Schema, index.Name)
 	if err != nil {
@@ -130,7 +182,8 @@ func (m *Migration) addIndex(ctx context.Context, t *target, index catalog.Index
 	} else if index.Unique {
 		s = t.ddl("CREATE UNIQUE INDEX", pg.Ident(name), "ON", here.SQL(), index.Definition)
 	}
-	// PostgreSQL builds an index as the table's owner, which must be no superuser if the types have code.
+	// PostgreSQL builds an index as the table's owner, who must not be a superuser if the types have code.
+	// The runner is asked for only because that gives the table a safe owner.
 	if len(s.types) > 0 {
 		if _, err := m.runner(ctx, s); err != nil {
 			return s.fault(err)
@@ -139,7 +192,7 @@ func (m *Migration) addIndex(ctx context.Context, t *target, index catalog.Index
 	return m.exec(ctx, s.using(index.Operators))
 }
 
-// finishIndex gives an index its new name, and follows a constraint that has taken it over.
+// finishIndex replaces an index's temporary name, and makes it a constraint if the origin has done so.
 func (m *Migration) finishIndex(ctx context.Context, t *target, index, local catalog.Index) (err error) {
 	name := local.Name
 	table := t.here

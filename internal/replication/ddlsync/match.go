@@ -12,8 +12,8 @@ import (
 // token is a string, a quoted name or a bare one, as PostgreSQL prints them.
 var token = regexp.MustCompile(`'(?:[^']|'')*'|"(?:[^"]|"")*"|(?:::|USING )?[A-Za-z_][A-Za-z0-9_]*\(?`)
 
-// normalize puts numbers in place of the names of columns and enum labels in a
-// definition, so that it reads the same after a rename, and otherwise for a namesake.
+// normalize replaces the names of columns and enum labels in a definition by their numbers. The result is
+// the same after a rename, and differs if a new column or label has taken over a name.
 func normalize(definition string, t *catalog.Table) string {
 	return token.ReplaceAllStringFunc(definition, func(word string) string {
 		if word[0] == '\'' {
@@ -47,19 +47,22 @@ func normalizeLabel(literal string, types []catalog.Type) string {
 	return fmt.Sprint(oids)
 }
 
-// part is an index or a check, as far as it can be recognised later.
+// part is an index or a check, reduced to what identifies it from one description to the next.
 type part struct {
 	oid              uint32
 	name, definition string
 }
 
-// matchParts returns, for each old part, its place among the new ones, or -1. A rename keeps
-// a part's OID; a change of type or a concurrent REINDEX keeps only its rule.
+// unmatched is what matchParts gives for an old part that has been dropped.
+const unmatched = -1
+
+// matchParts returns, for each old part, its index among the new ones, or unmatched. A rename keeps a
+// part's OID; a change of type or a concurrent REINDEX keeps only its definition.
 func matchParts(old, now []part) []int {
 	places := make([]int, len(old))
 	taken := make([]bool, len(now))
 	for i := range places {
-		places[i] = -1
+		places[i] = unmatched
 	}
 	for _, same := range []func(a, b part) bool{
 		func(a, b part) bool { return a.oid == b.oid },
@@ -68,7 +71,7 @@ func matchParts(old, now []part) []int {
 	} {
 		for i, a := range old {
 			for j, b := range now {
-				if places[i] < 0 && !taken[j] && same(a, b) {
+				if places[i] == unmatched && !taken[j] && same(a, b) {
 					places[i] = j
 					taken[j] = true
 				}
@@ -92,7 +95,8 @@ func checkParts(t *catalog.Table) (parts []part) {
 	return parts
 }
 
-// withOriginNumbers returns the table's columns here under the origin's numbers, for numbered.
+// withOriginNumbers returns the table's columns here under the origin's numbers, so that normalize gives
+// comparable results for both ends.
 func (t *target) withOriginNumbers() *catalog.Table {
 	table := catalog.Table{Types: t.was.Types}
 	for theirs, ours := range t.numbers {

@@ -1,7 +1,12 @@
-// Package ddlsync owns making a replica's tables match their origin's descriptions.
-// It compares the last description with the new one, and never replays DDL text.
-// The two may be many migrations apart. Each step first looks at the table here,
-// so what the DBA has done already, or added, is left alone.
+// Package ddlsync makes a replica's tables match the descriptions that their origin sends. It compares the
+// last description with the new one, and never replays DDL text. The two may be many migrations apart. Each
+// step first reads the replica's own catalog, so what the DBA has done already, or added, is left alone.
+// Begin and Finish list the steps.
+//
+// Up to three versions of a table are in play. "was" (or "old") and "now" are the origin's last and new
+// descriptions, and "here" (or "local") is what the replica database has. A partition tree is "shared" if
+// some of its partitions here have another primary. An object is "carried" if Satchel creates it at
+// replicas, which it never does for one that calls a user's function.
 package ddlsync
 
 import (
@@ -27,7 +32,7 @@ type Request struct {
 	Conn   *pgx.Conn
 	Origin string
 	Epoch  uint64
-	// Tables has the tables of this epoch. It is not changed.
+	// Tables has the replica tables of this epoch before the migration. It is not changed.
 	Tables  catalog.ReplicaTables
 	Entries []catalog.Entry
 	// Copying says that the caller loads the rows of every entry, between Begin and Finish.
@@ -41,12 +46,15 @@ type Migration struct {
 	Request
 	// targets has parents before their children.
 	targets []*target
-	ended   []*target
-	byOID   map[uint32]*target
-	// statementCount counts the DDL so far, which dates each look at a table.
+	// ended has the tables that were dropped at the origin, or have left the stream.
+	ended []*target
+	// byOID has both lists, by the tables' OIDs at the origin.
+	byOID map[uint32]*target
+	// statementCount counts the statements run so far. A cached description is stale once it has grown.
 	statementCount int
-	added          map[addedColumn]bool
-	// postponed is run once the rows are in.
+	// added has the columns that this migration has added.
+	added map[addedColumn]bool
+	// postponed has statements that Finish runs, once the rows are loaded.
 	postponed []statement
 }
 
@@ -58,20 +66,47 @@ func Begin(ctx context.Context, request Request) (*Migration, error) {
 		return nil, err
 	}
 	return m, runSteps(ctx,
-		m.requireExtensions, m.parentsFirst(m.findKnownAncestor), m.childrenFirst(m.mapColumns),
-		m.parentsFirst(m.dropForeignKeys), m.detach, m.parentsFirst(m.syncChecks), m.parentsFirst(m.syncIndexes),
-		m.parentsFirst(m.loosenColumns), m.dropTables, m.parentsFirst(m.dropColumns), m.parentsFirst(m.renameColumns),
-		m.renameTables, m.parentsFirst(m.findByName), m.syncTypes, m.parentsFirst(m.create), m.parentsFirst(m.retypeColumns), m.addColumns,
-		m.parentsFirst(m.repairOperators), m.parentsFirst(m.matchLocales))
+		// Find the tables and columns here while they have their old names.
+		m.requireExtensions,
+		m.parentsFirst(m.findKnownAncestor),
+		m.childrenFirst(m.mapColumns),
+
+		// Remove what the origin has removed, dependent objects first.
+		m.parentsFirst(m.dropForeignKeys),
+		m.detach,
+		m.parentsFirst(m.syncChecks),
+		m.parentsFirst(m.syncIndexes),
+		m.parentsFirst(m.loosenColumns),
+		m.dropTables,
+		m.parentsFirst(m.dropColumns),
+
+		// Rename, which frees names for new objects.
+		m.parentsFirst(m.renameColumns),
+		m.renameTables,
+
+		// Create and alter what the rows need.
+		m.parentsFirst(m.findByName),
+		m.syncTypes,
+		m.parentsFirst(m.create),
+		m.parentsFirst(m.retypeColumns),
+		m.addColumns,
+		m.parentsFirst(m.repairOperators),
+		m.parentsFirst(m.matchLocales),
+	)
 }
 
-// Finish does what must follow the rows, and returns the new holdings.
+// Finish does what must follow loading rows, and returns the replica tables as they now are.
 func (m *Migration) Finish(ctx context.Context) (catalog.ReplicaTables, error) {
 	tables := maps.Clone(m.Tables)
 	return tables, runSteps(ctx,
-		m.childrenFirst(m.tightenColumns), m.childrenFirst(m.addChecks), m.childrenFirst(m.addIndexes), m.parentsFirst(m.attach),
-		m.runPostponed, m.parentsFirst(m.syncGrants),
-		func(ctx context.Context) error { return m.save(ctx, tables) })
+		m.childrenFirst(m.tightenColumns),
+		m.childrenFirst(m.addChecks),
+		m.childrenFirst(m.addIndexes),
+		m.parentsFirst(m.attach),
+		m.runPostponed,
+		m.parentsFirst(m.syncGrants),
+		func(ctx context.Context) error { return m.save(ctx, tables) },
+	)
 }
 
 // Destination returns where an entry's rows go, between Begin and Finish.
@@ -82,7 +117,7 @@ func (m *Migration) Destination(ctx context.Context, oid uint32) (rt *catalog.Re
 	return rt, t.replica == nil && !t.created, err
 }
 
-// Added reports whether this change added the column to the entry's table.
+// Added reports whether this migration added the column to the entry's table.
 func (m *Migration) Added(oid uint32, column string) bool {
 	return m.added[addedColumn{m.byOID[oid].local, column}]
 }
@@ -117,7 +152,7 @@ func (m *Migration) forEachTarget(order func([]*target) iter.Seq2[int, *target],
 	}
 }
 
-// collectTargets pairs each entry with what is held of it.
+// collectTargets makes a target of each entry, and of the partitioned tables above them, and sorts them.
 func (m *Migration) collectTargets() error {
 	for _, entry := range m.Entries {
 		t := &target{entry: entry, now: &entry.Table, replica: m.Tables[entry.Table.OID]}
@@ -131,7 +166,7 @@ func (m *Migration) collectTargets() error {
 			m.ended = append(m.ended, t)
 		case entry.Fate != "":
 			continue
-		case !m.Copying && (entry.Contents == catalog.Unlogged || !live && (entry.Contents != catalog.Empty || t.replica != nil)):
+		case !m.Copying && t.needsCopy():
 			return catalog.ErrNeedCopy
 		default:
 			m.targets = append(m.targets, t)
@@ -147,11 +182,23 @@ func (m *Migration) collectTargets() error {
 	return nil
 }
 
+// needsCopy reports whether the table has rows that the stream alone cannot bring up to date.
+func (t *target) needsCopy() bool {
+	if t.entry.Contents == catalog.Unlogged {
+		return true
+	}
+	if t.replica != nil {
+		return !t.replica.Live
+	}
+	return t.entry.Contents != catalog.Empty
+}
+
+// collectAncestors adds targets for the partitioned tables above t that are not replicated themselves.
 func (m *Migration) collectAncestors(t *target) {
 	for i := range t.now.Parents {
 		parent := &t.now.Parents[i]
 		if rt := m.Tables[parent.OID]; rt != nil && rt.Live && m.byOID[parent.OID] == nil {
-			continue // it flows, and has not changed
+			continue // it is replicated itself, and has not changed
 		}
 		a := m.byOID[parent.OID]
 		if a == nil || a.entry.Fate != "" {
@@ -166,6 +213,7 @@ func (m *Migration) collectAncestors(t *target) {
 	}
 }
 
+// depth counts the levels of inheritance above t among this migration's tables.
 func (m *Migration) depth(t *catalog.Table) (depth int) {
 	for _, oid := range t.Inherits {
 		if parent := m.byOID[oid]; parent != nil {
@@ -186,17 +234,21 @@ func (m *Migration) localOf(oid uint32) uint32 {
 	return 0
 }
 
+// save records the outcome both in tables and in satchel_private.replica.
 func (m *Migration) save(ctx context.Context, tables catalog.ReplicaTables) error {
 	batch := &pgx.Batch{}
 	for _, t := range m.ended {
 		delete(tables, t.now.OID)
-		// While this map still takes the table, it stays guarded: it has a writer elsewhere.
-		if t.entry.Fate == catalog.Left && m.Accepts(t.now.Table) {
+		if t.entry.Fate != catalog.Left {
+			continue
+		}
+		// While this node's map still takes the table, it stays guarded: it has a writer elsewhere.
+		if m.Accepts(t.now.Table) {
 			paused := *t.replica
 			paused.Live = false
 			tables[t.now.OID] = &paused
 			replica.Store(batch, &paused)
-		} else if t.entry.Fate == catalog.Left {
+		} else {
 			replica.Release(batch, t.local)
 		}
 	}

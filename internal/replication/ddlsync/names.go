@@ -5,7 +5,8 @@ import (
 	"fmt"
 )
 
-// freeName returns name, or a name like it if a relation or type in the schema, or in the others, has that one.
+// freeName returns name, or a similar one if a relation or type has that name in schema or in one of the
+// other schemas.
 func (m *Migration) freeName(ctx context.Context, schema, name string, others ...string) (free string, err error) {
 	err = m.Conn.QueryRow(ctx, `SELECT satchel_private.free_name($1, $2)`, name, append(others, schema)).Scan(&free)
 	return free, err
@@ -13,5 +14,5 @@ func (m *Migration) freeName(ctx context.Context, schema, name string, others ..
 
 const tempNamePrefix = "satchel_moving_"
 
-// tempName is the name of an object while others may take its own.
+// tempName is the name that an object has in the middle of a rename, so that objects can swap names.
 func tempName(oid uint32) string { return fmt.Sprint(tempNamePrefix, oid) }

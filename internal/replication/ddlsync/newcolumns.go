@@ -15,8 +15,8 @@ type addedColumn struct {
 	name  string
 }
 
-// addColumns takes the tables with rows first, as only they know the value that a
-// new column has in old rows, and generated columns after those that they may use.
+// addColumns adds the missing columns. Leaf tables come before partitioned ones, as only their descriptions
+// have a new column's value for existing rows. Generated columns come after the others, which they may use.
 func (m *Migration) addColumns(ctx context.Context) error {
 	for _, partitioned := range []bool{false, true} {
 		for _, t := range m.targets {
@@ -35,6 +35,8 @@ func (m *Migration) addColumns(ctx context.Context) error {
 	return nil
 }
 
+// ensureColumn adds one of the origin's columns if it is missing here, or fills it if something else has
+// added it.
 func (m *Migration) ensureColumn(ctx context.Context, t *target, now catalog.Column) error {
 	here, err := m.describe(ctx, t)
 	if err != nil {
@@ -44,7 +46,7 @@ func (m *Migration) ensureColumn(ctx context.Context, t *target, now catalog.Col
 	old := t.oldColumn(now)
 	switch {
 	case local != nil && (t.was == nil || local.Num == t.numbers[now.Num] || local.Generated != ""):
-		return nil
+		return nil // it is here, and has its values
 	case local != nil && old == nil:
 		return m.backfill(ctx, t, now, local.Name)
 	case old != nil && local == nil && t.shared:
@@ -54,14 +56,15 @@ func (m *Migration) ensureColumn(ctx context.Context, t *target, now catalog.Col
 	case local != nil:
 		return nil
 	}
-	if addition, err := m.sawForeignAddition(ctx, t, now); err != nil || addition {
+	if seen, err := m.sawForeignAddition(ctx, t, now); err != nil || seen {
 		return err
 	}
 	return m.addColumn(ctx, t, now)
 }
 
-// sawForeignAddition reports whether the origin got the column from a change that this database
-// has seen too, so that it is missing here because it has been renamed or dropped.
+// sawForeignAddition reports whether the origin got the column from another site's migration, which this
+// database has applied too. The column is then missing here because a later migration has renamed or
+// dropped it, and must not be added back.
 func (m *Migration) sawForeignAddition(ctx context.Context, t *target, column catalog.Column) (seen bool, err error) {
 	for _, other := range m.targets {
 		addition := catalog.Find(other.now.ForeignAddedColumns, func(e catalog.ForeignAddedColumn) bool { return e.Column == column.Name })
@@ -88,46 +91,64 @@ func (m *Migration) addColumn(ctx context.Context, t *target, now catalog.Column
 	if err != nil {
 		return err
 	}
-	if n := len(t.now.Parents); n > 0 && t.now.Parents[n-1].ColumnNamed(now.Name) != nil { // these are the root's alone
+	if n := len(t.now.Parents); n > 0 && t.now.Parents[n-1].ColumnNamed(now.Name) != nil {
+		// Only the root of a partition tree has the column's identity or sequence.
 		top := t.now.Parents[n-1].ColumnNamed(now.Name)
 		now.Identity = top.Identity
 		now.Sequence = top.Sequence
 	}
-	column := now
-	known := true // whether the value in other sites' rows is known
-	switch {
-	case now.Generated != "":
-	case now.Missing != nil:
-		column.HasCode = false
-		if column.Default, err = m.missingValue(ctx, now); err != nil {
-			return err
-		}
-	case shared && m.Copying: // the default may be younger than the column
-		known = !now.HasCode && now.Identity == "" && (now.Default == "" || volatile.MatchString(now.Default))
-	default: // old rows are NULL, or about to be replaced
-		column.Default = ""
-		column.NotNull = column.NotNull && shared
+	column, known, err := m.columnToAdd(ctx, now, shared)
+	if err != nil {
+		return err
 	}
 	alter, err := m.alterRoot(ctx, t)
 	if err != nil {
 		return err
 	}
 	s := alter.using(now.Operators).evaluating(now.Type)
-	s.sql, s.manual, s.sharedAllowed = s.sql+" ADD COLUMN "+m.columnDefinition(column), s.sql+" ADD COLUMN "+m.manualDefinition(now), known
+	s.sql = alter.sql + " ADD COLUMN " + m.columnDefinition(column)
+	s.manual = alter.sql + " ADD COLUMN " + m.manualDefinition(now)
+	s.sharedAllowed = known
 	if now.Generated != "" && now.HasCode {
 		return missingFunctionFault(t.now, "the generated column "+now.Name, s)
 	}
 	if err := m.noteAdded(ctx, t, s.table, now.Name, shared); err != nil {
 		return err
 	}
-	if err := m.execOnOldRows(ctx, t, s); err != nil || now.Missing == nil || now.Generated != "" {
+	if err := m.execOnOldRows(ctx, t, s); err != nil {
 		return err
 	}
+	if now.Missing == nil || now.Generated != "" {
+		return nil
+	}
+	// The default so far was the value for existing rows. Now set the real one.
 	if t.here.Bound == "" && !t.here.Partitioned() { // a table that inherits may have had the column, with its own default
 		alter = t.ddl("ALTER TABLE ONLY", t.here.SQL())
 	}
 	alter.sql += " ALTER COLUMN " + pg.Ident(now.Name) + " " + defaultAction(now)
 	return m.exec(ctx, alter.using(now.Operators).allowShared())
+}
+
+// columnToAdd returns the definition that gives existing rows the right value in a new column.
+// known says whether that value is also right for other sites' rows in a shared tree.
+func (m *Migration) columnToAdd(ctx context.Context, now catalog.Column, shared bool) (column catalog.Column, known bool, err error) {
+	column = now
+	switch {
+	case now.Generated != "":
+		return column, true, nil
+	case now.Missing != nil:
+		column.HasCode = false
+		column.Default, err = m.missingValue(ctx, now)
+		return column, true, err
+	case shared && m.Copying:
+		// A constant default may have been set after the column was added, and then is not the value of old rows.
+		known = !now.HasCode && now.Identity == "" && (now.Default == "" || volatile.MatchString(now.Default))
+		return column, known, nil
+	}
+	// Existing rows have NULL, or are about to be replaced.
+	column.Default = ""
+	column.NotNull = column.NotNull && shared
+	return column, true, nil
 }
 
 // missingValue is a literal for the value that a new column has in the origin's old rows.
@@ -142,7 +163,8 @@ func (m *Migration) missingValue(ctx context.Context, column catalog.Column) (st
 	return pg.Literal(string(layout.Input([]byte(*column.Missing)))), nil
 }
 
-// noteAdded records a column that root and the tables below it are about to gain.
+// noteAdded records a column that root and the tables below it are about to gain. In a shared tree it also
+// stores which site's migration the column came from, for catalog.Table.ForeignAddedColumns.
 func (m *Migration) noteAdded(ctx context.Context, t *target, root uint32, name string, shared bool) error {
 	var family []uint32
 	if err := m.Conn.QueryRow(ctx, `SELECT satchel_private.family(ARRAY[$1::oid])`, root).Scan(&family); err != nil {

@@ -10,9 +10,9 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// execOnOldRows runs a statement that computes values for a table's rows. Before a
-// copy those may be rows that the origin had removed or mended by the time of its
-// migration, so if they are refused, they go.
+// execOnOldRows runs a statement that computes values for a table's existing rows. Before a copy, those may
+// include rows that the origin had deleted or corrected by the time of its migration. So if the statement
+// fails on their data, the table is truncated and the statement is run again.
 func (m *Migration) execOnOldRows(ctx context.Context, t *target, s statement) error {
 	if !m.Copying || t.shared {
 		return m.exec(ctx, s)
@@ -20,7 +20,8 @@ func (m *Migration) execOnOldRows(ctx context.Context, t *target, s statement) e
 	if _, err := m.Conn.Exec(ctx, "SAVEPOINT old_rows"); err != nil {
 		return err
 	}
-	const dataException, violation = "22", "23"
+	const dataException = "22"
+	const violation = "23"
 	err := m.exec(ctx, s)
 	if code := pg.Code(err); strings.HasPrefix(code, dataException) || strings.HasPrefix(code, violation) {
 		if _, err := m.Conn.Exec(ctx, "ROLLBACK TO old_rows; RELEASE old_rows; SELECT satchel_private.refuse_prepared()"); err != nil {
@@ -38,8 +39,8 @@ func (m *Migration) execOnOldRows(ctx context.Context, t *target, s statement) e
 	return err
 }
 
-// truncate removes the rows that s cannot convert; the copy brings their successors.
-// Foreign keys are set aside until then, and PostgreSQL checks them when they return.
+// truncate empties a table whose rows s cannot convert; the copy then loads the current ones. Its foreign
+// keys are dropped until Finish, and PostgreSQL checks them when they are added back.
 func (m *Migration) truncate(ctx context.Context, t *target, s statement) error {
 	if err := m.requireReplaceable(ctx, s); err != nil {
 		return err

@@ -25,8 +25,8 @@ func (s statement) using(operators []catalog.Operator) statement {
 	return s
 }
 
-// retyping is for a statement that changes the columns' types, for which PostgreSQL
-// prints and reads again the expressions that use them.
+// retyping adds the operators of every expression that uses one of the columns. When a column's type
+// changes, PostgreSQL prints those expressions and parses them again, and must find their operators.
 func (s statement) retyping(t *catalog.Table, columns []string) statement {
 	for _, column := range t.Columns {
 		if slices.Contains(columns, column.Name) || mentions(column.Default, columns) {
@@ -61,8 +61,9 @@ func isUntrustedOperator(err error) bool {
 	return ok && server.DataTypeName == "regoperator"
 }
 
-// withOperators runs sql while the operators are in pg_catalog, where every expression
-// finds them. The event triggers must not see it, as they would describe them there.
+// withOperators wraps sql so that the operators are moved into pg_catalog while it runs. That is the only
+// schema in the search path, and forms such as NULLIF cannot name an operator's schema. The caller must
+// hide this from the event triggers, which would describe the operators as being in pg_catalog.
 func withOperators(sql string, operators []catalog.Operator) string {
 	if len(operators) == 0 {
 		return sql
@@ -71,7 +72,8 @@ func withOperators(sql string, operators []catalog.Operator) string {
 	return fmt.Sprintf("SELECT satchel_private.move_operators(%[1]s, false); %[2]s; SELECT satchel_private.move_operators(%[1]s, true)", pg.Literal(string(list)), sql)
 }
 
-// qualifyMovedOperators is sql as it must read inside withOperators.
+// qualifyMovedOperators rewrites OPERATOR(schema.name) to OPERATOR(pg_catalog.name), for use inside
+// withOperators.
 func qualifyMovedOperators(sql string, operators []catalog.Operator) string {
 	var pairs []string
 	for _, o := range operators {
@@ -89,7 +91,7 @@ func qualifyMovedOperators(sql string, operators []catalog.Operator) string {
 	})
 }
 
-// forDBA is sql as a DBA must run it for its expressions to find the operators.
+// forDBA wraps sql for a remedy: it sets a search_path under which the expressions find their operators.
 func forDBA(sql string, operators []catalog.Operator) string {
 	if len(operators) == 0 {
 		return sql

@@ -10,8 +10,8 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// Own is the columns that a table has only here. A copy replaces whole rows, so their
-// values wait in a temporary table meanwhile, and return to the row with the same key.
+// Own is the columns that a table has only at this replica. A copy replaces whole rows, so their values are
+// saved in a temporary table meanwhile, and put back in the row with the same key.
 type Own struct {
 	table   uint32
 	sql     string
@@ -20,7 +20,7 @@ type Own struct {
 	Key []string
 }
 
-// OwnOf returns nil if the table has no columns of its own, or no key to know a row by.
+// OwnOf returns nil if the table has no replica-only columns, or no key to identify a row by.
 func OwnOf(rt *catalog.ReplicaTable, here *catalog.Table) *Own {
 	o := &Own{table: rt.Local, sql: here.SQL(), Columns: here.Stored()}
 	for _, theirs := range rt.Table.Columns {
@@ -42,7 +42,7 @@ func OwnOf(rt *catalog.ReplicaTable, here *catalog.Table) *Own {
 // Stash is the name of the temporary table. It has the key as the text of a row, and then own_0, own_1 and so on.
 func (o *Own) Stash() string { return fmt.Sprintf("pg_temp.satchel_own_%d", o.table) }
 
-// Create makes the temporary table, unless this transaction has done so.
+// Create returns the SQL that makes the temporary table, unless this transaction has done so.
 func (o *Own) Create() string {
 	definitions := []string{"key text"}
 	for i, c := range o.Columns {
@@ -51,12 +51,13 @@ func (o *Own) Create() string {
 	return fmt.Sprintf("CREATE TEMP TABLE IF NOT EXISTS %s (%s) ON COMMIT DROP; GRANT ALL ON %[1]s TO PUBLIC", o.Stash(), strings.Join(definitions, ", "))
 }
 
-// Keep copies the values of the table's rows there. An alias and a condition may follow it.
+// Keep returns the SQL that saves the values in the temporary table. The caller may append an alias and a
+// WHERE clause.
 func (o *Own) Keep() string {
 	return fmt.Sprintf("INSERT INTO %s SELECT ROW(%s)::text, %s FROM ONLY %s", o.Stash(), pg.Idents(o.Key), pg.Idents(catalog.Names(o.Columns)), o.sql)
 }
 
-// stashOwnColumns saves the own columns of the tables under root, which are about to be emptied.
+// stashOwnColumns saves the replica-only columns of the tables under root, which are about to be truncated.
 func (m *Migration) stashOwnColumns(ctx context.Context, root uint32) error {
 	var family []uint32
 	if err := m.Conn.QueryRow(ctx, `SELECT satchel_private.family(ARRAY[$1::oid])`, root).Scan(&family); err != nil {
@@ -83,5 +84,6 @@ func (m *Migration) stashOwnColumns(ctx context.Context, root uint32) error {
 	return nil
 }
 
-// Stashed reports whether the entry's table was emptied, and its own columns' values wait for the copy.
+// Stashed reports whether the entry's table was truncated, and the copy must restore its replica-only
+// columns.
 func (m *Migration) Stashed(oid uint32) bool { return m.byOID[oid].stashed }

@@ -1,7 +1,6 @@
 package ddlsync
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,7 +11,8 @@ import (
 	"satchel/internal/replication/replica"
 )
 
-// detach takes tables from the parents that they have left at the origin, if only for a while.
+// detach detaches tables from the parents that they have left at the origin, even if they have been
+// attached again since.
 func (m *Migration) detach(ctx context.Context) error {
 	for _, t := range m.knownTargets() {
 		rejoined := t.entry.Fate == "" && t.was.Joined != t.now.Joined
@@ -51,19 +51,25 @@ func (m *Migration) detachFrom(ctx context.Context, child *catalog.Table, from u
 	return m.exec(ctx, s)
 }
 
-// detachForDrop readies a table to be dropped along with the others. A foreign key to
-// its parent lets a partition go only once it is detached.
+// detachForDrop prepares a table to be dropped together with the others. It detaches a partition
+// whose parent stays, as PostgreSQL would refuse the drop if a foreign key references that parent.
 func (m *Migration) detachForDrop(ctx context.Context, table *catalog.Table, others []uint32) error {
-	if other, err := m.foreignPartition(ctx, table.OID); err != nil {
+	other, err := m.foreignPartition(ctx, table.OID)
+	if err != nil {
 		return err
-	} else if other != "" {
+	}
+	if other != "" {
 		var parent string
 		err := m.Conn.QueryRow(ctx, `SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = $1::regclass`, other).Scan(&parent)
-		return cmp.Or(err, error(&status.Fault{
+		if err != nil {
+			return err
+		}
+		return &status.Fault{
 			Cause:  fmt.Sprintf("%s was dropped at %q, and dropping it here would take %s along, which has another primary", table, m.Origin, other),
 			Remedy: fmt.Sprintf("to keep its rows, run ALTER TABLE %s DETACH PARTITION %s;", parent, other),
-		}))
-	} else if table.Bound == "" || slices.Contains(others, table.Inherits[0]) {
+		}
+	}
+	if table.Bound == "" || slices.Contains(others, table.Inherits[0]) {
 		return nil
 	}
 	return m.detachFrom(ctx, table, table.Inherits[0])
@@ -77,9 +83,14 @@ func (m *Migration) attach(ctx context.Context, t *target) error {
 			return err
 		}
 		local := m.localOf(oid)
-		// How the DBA's own table inherits is the DBA's choice, until the origin changes it.
-		unchanged := t.now.Bound == "" && !t.created && !t.detached && (t.was == nil || slices.Contains(t.was.Inherits, oid)) && !m.isCreated(oid)
-		if local == 0 || here.Bound != "" || slices.Contains(here.Inherits, local) || unchanged {
+		attached := here.Bound != "" || slices.Contains(here.Inherits, local)
+		if local == 0 || attached {
+			continue
+		}
+		// Whether an existing table inherits from an existing parent is the DBA's choice, until the origin changes it.
+		changedAtOrigin := t.detached || t.was != nil && !slices.Contains(t.was.Inherits, oid)
+		bothExisted := !t.created && !m.isCreated(oid)
+		if t.now.Bound == "" && bothExisted && !changedAtOrigin {
 			continue
 		}
 		parent, err := replica.Describe(ctx, m.Conn, local)
@@ -116,7 +127,8 @@ func (m *Migration) attach(ctx context.Context, t *target) error {
 
 func (m *Migration) isCreated(oid uint32) bool { return m.byOID[oid] != nil && m.byOID[oid].created }
 
-// matchParent gives a child the columns and checks that its parent has only here.
+// matchParent returns the statements that give a child the columns and checks that its parent has only
+// here, without which PostgreSQL would not attach it.
 func (m *Migration) matchParent(t *target, child, parent *catalog.Table) (statements []statement) {
 	for _, column := range parent.Columns {
 		if child.ColumnNamed(column.Name) == nil {
@@ -127,7 +139,8 @@ func (m *Migration) matchParent(t *target, child, parent *catalog.Table) (statem
 		if !slices.ContainsFunc(child.Checks, func(k catalog.Check) bool { return k.Name == check.Name }) && !noInherit(check) {
 			add := t.ddl("ALTER TABLE", child.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition).using(check.Operators)
 			if !check.Carried {
-				// Unchecked, it runs no code; with it in place, the table has code, and its owner validates it.
+				// Adding the check as NOT VALID runs none of its code. The table then counts as
+				// having code, so the validation runs as the table's owner.
 				add.sql += " NOT VALID"
 				statements = append(statements, add)
 				add = t.ddl(fmt.Sprintf("ALTER TABLE %s VALIDATE CONSTRAINT %s", child.SQL(), pg.Ident(check.Name)))

@@ -9,6 +9,7 @@ import (
 	"satchel/internal/platform/pg"
 )
 
+// requireExtensions fails if a table has come to need an extension that this database lacks.
 func (m *Migration) requireExtensions(ctx context.Context) error {
 	checked := map[string]bool{}
 	for _, t := range m.targets {

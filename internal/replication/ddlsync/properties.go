@@ -37,7 +37,7 @@ func defaultAction(column catalog.Column) string {
 	return "SET DEFAULT " + column.Default
 }
 
-// manualDefinition is a new column as the origin's migration may have had it.
+// manualDefinition guesses how the origin's migration defined a new column, for the SQL in a remedy.
 func (m *Migration) manualDefinition(column catalog.Column) string {
 	serial := map[string]string{"smallint": "smallserial", "integer": "serial", "bigint": "bigserial"}[column.Type]
 	column.HasCode = false
@@ -71,7 +71,8 @@ func (m *Migration) alterColumn(ctx context.Context, t *target, name string, act
 	return nil
 }
 
-// loosenColumns lifts what would refuse the origin's rows, or the next steps.
+// loosenColumns drops the generation expressions, identities and NOT NULL constraints that would refuse the
+// origin's rows, or make a later step fail.
 func (m *Migration) loosenColumns(ctx context.Context, t *target) error {
 	return m.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) error {
 		var actions []string
@@ -89,7 +90,8 @@ func (m *Migration) loosenColumns(ctx context.Context, t *target) error {
 	})
 }
 
-// tightenColumns sets what is new at the origin, or all of it on a new column.
+// tightenColumns sets the NOT NULL constraints, identities and defaults that are new at the origin. A
+// column that this migration added gets all of them.
 func (m *Migration) tightenColumns(ctx context.Context, t *target) error {
 	for _, now := range t.now.Columns {
 		here, err := m.describe(ctx, t)
@@ -115,6 +117,7 @@ func (m *Migration) tightenColumns(ctx context.Context, t *target) error {
 	return nil
 }
 
+// tighteningActions returns the ALTER COLUMN actions for one column.
 func (m *Migration) tighteningActions(ctx context.Context, t *target, old, now, local catalog.Column) (actions []string, _ error) {
 	// Loosening a parent may have taken NOT NULL from its child too.
 	hadNotNull := t.initial != nil && t.initial.Column(local.Num) != nil && t.initial.Column(local.Num).NotNull
@@ -122,24 +125,40 @@ func (m *Migration) tighteningActions(ctx context.Context, t *target, old, now, 
 	if now.NotNull && !local.NotNull && (!old.NotNull || hadNotNull || gainsIdentity) {
 		actions = append(actions, "SET NOT NULL")
 	}
-	changed := old.Default != now.Default || old.TypeOID != now.TypeOID ||
-		t.was != nil && normalize(old.Default, t.was) != normalize(now.Default, t.now)
 	switch {
 	case now.Generated != "" || local.Generated != "":
+		return actions, nil // a generated column has no default
 	case local.Identity != "":
-		if now.Identity != "" && now.Identity != old.Identity && now.Identity != local.Identity && t.now.Bound == "" {
+		kindChanged := now.Identity != "" && now.Identity != old.Identity
+		if kindChanged && now.Identity != local.Identity && t.now.Bound == "" {
 			actions = append(actions, "SET GENERATED "+identityKind(now))
 		}
+		return actions, nil
 	case local.Sequence != "" && now.Sequence != "":
+		return actions, nil // a serial column keeps the sequence that it has here
 	case gainsIdentity:
-		actions = append(actions, "DROP DEFAULT", "ADD GENERATED "+identityKind(now)+" AS IDENTITY")
+		return append(actions, "DROP DEFAULT", "ADD GENERATED "+identityKind(now)+" AS IDENTITY"), nil
 	case now.Sequence != "" && old.Sequence == "":
 		action, err := m.addSequence(ctx, t, now.Sequence, local.Name)
 		return append(actions, action), err
-	case changed && local.Default != now.Default && (!now.HasCode || local.Default != "" && !local.HasCode):
-		actions = append(actions, defaultAction(now))
+	case t.needsNewDefault(old, now, local):
+		return append(actions, defaultAction(now)), nil
 	}
 	return actions, nil
+}
+
+// needsNewDefault reports whether the default here must be set or dropped to follow a change at the origin.
+func (t *target) needsNewDefault(old, now, local catalog.Column) bool {
+	changed := old.Default != now.Default || old.TypeOID != now.TypeOID ||
+		t.was != nil && normalize(old.Default, t.was) != normalize(now.Default, t.now)
+	if !changed || local.Default == now.Default {
+		return false
+	}
+	if now.HasCode {
+		// The new default is not carried. The old one is dropped, unless it has code too and so is the DBA's.
+		return local.Default != "" && !local.HasCode
+	}
+	return true
 }
 
 // addSequence makes a serial column's sequence, and returns the action that puts it to use.
@@ -153,7 +172,9 @@ func (m *Migration) addSequence(ctx context.Context, t *target, wanted, column s
 		return "", err
 	}
 	sequence := pg.Ident(t.here.Schema, name)
-	return "SET DEFAULT nextval(" + pg.Literal(sequence) + ")", m.exec(ctx,
-		t.ddl("CREATE SEQUENCE", sequence), t.ddl("ALTER SEQUENCE", sequence, "OWNER TO", owner),
+	err = m.exec(ctx,
+		t.ddl("CREATE SEQUENCE", sequence),
+		t.ddl("ALTER SEQUENCE", sequence, "OWNER TO", owner),
 		t.ddl("ALTER SEQUENCE", sequence, "OWNED BY", pg.Ident(t.here.Schema, t.here.Name, column)))
+	return "SET DEFAULT nextval(" + pg.Literal(sequence) + ")", err
 }

@@ -16,13 +16,14 @@ import (
 
 const standInPrefix = "satchel_locale_"
 
-// standIn is a collation here that is like the origin's locale, for a generated column to be computed under.
+// standIn is a collation that Satchel creates here to imitate the origin's locale, so that a generated
+// column gets the same values at both ends.
 type standIn struct {
 	name, options string
 }
 
-// standInFor returns the one collation that can do all that the origin's column asks
-// of any, in the given schema. It reports false if there is none.
+// standInFor returns a collation, in the given schema, that meets all of the column's dependencies on a
+// locale. It reports false if no single collation can.
 func standInFor(theirs catalog.Column, schema string) (standIn, bool) {
 	options := ""
 	for _, r := range theirs.Dependencies {
@@ -34,7 +35,7 @@ func standInFor(theirs catalog.Column, schema string) (standIn, bool) {
 		}
 		options = r.Setting
 	}
-	if options == "" { // it asks only that equal texts have equal bytes
+	if options == "" { // the column needs only a deterministic collation
 		options = "lc_collate = 'C', lc_ctype = 'C'"
 	}
 	name := fmt.Sprintf("%s%08x", standInPrefix, crc32.ChecksumIEEE([]byte(options)))
@@ -55,9 +56,9 @@ func standInOf(local catalog.Column) string {
 	return ""
 }
 
-// matchLocales has the generated columns that were made just now computed under a stand-in, where
-// the locale here acts otherwise than the origin's. Older columns are left for the applier to judge.
-// So are those of a shared parent, whose rows here must not follow another site's locale.
+// matchLocales rebuilds the generated columns that this migration made with a stand-in collation, if the
+// locale here behaves differently from the origin's. Older columns are left for the applier to check. So
+// are those of a shared tree, whose rows written here must not follow another site's locale.
 func (m *Migration) matchLocales(ctx context.Context, t *target) error {
 	for _, now := range t.now.Generated() {
 		here, err := m.describe(ctx, t)

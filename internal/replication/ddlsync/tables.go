@@ -15,7 +15,7 @@ import (
 	"satchel/internal/replication/replica"
 )
 
-// findKnownAncestor finds a parent that does not flow, before any table is renamed.
+// findKnownAncestor looks up an ancestor by name. It must run before any table is renamed.
 func (m *Migration) findKnownAncestor(ctx context.Context, t *target) error {
 	if !t.ancestor || t.was == nil {
 		return nil
@@ -23,14 +23,15 @@ func (m *Migration) findKnownAncestor(ctx context.Context, t *target) error {
 	return m.Conn.QueryRow(ctx, `SELECT coalesce(to_regclass($1)::oid, to_regclass($2)::oid, 0)`, t.was.SQL(), t.now.SQL()).Scan(&t.local)
 }
 
-// knownTargets lists the tables whose past is known and which are here.
+// knownTargets lists the tables that have an earlier description, exist here, and are not to be dropped.
 func (m *Migration) knownTargets() []*target {
 	return slices.DeleteFunc(slices.Concat(m.ended, m.targets), func(t *target) bool {
 		return t.was == nil || t.local == 0 || t.entry.Fate == catalog.Dropped
 	})
 }
 
-// dropTables never cascades: what depends on a table here is the DBA's.
+// dropTables drops the tables that the origin has dropped. It never uses CASCADE, as what depends on a
+// table here is the DBA's.
 func (m *Migration) dropTables(ctx context.Context) error {
 	var names []string
 	var tables []uint32
@@ -39,9 +40,11 @@ func (m *Migration) dropTables(ctx context.Context) error {
 		if t.entry.Fate != catalog.Dropped {
 			continue
 		}
-		if here, err := replica.Describe(ctx, m.Conn, t.local); err != nil {
+		here, err := replica.Describe(ctx, m.Conn, t.local)
+		if err != nil {
 			return err
-		} else if here != nil {
+		}
+		if here != nil {
 			names = append(names, here.SQL())
 			tables = append(tables, here.OID)
 			dropped = append(dropped, here)
@@ -64,7 +67,7 @@ func (m *Migration) dropTables(ctx context.Context) error {
 
 func (m *Migration) renameTables(ctx context.Context) error {
 	moving := slices.DeleteFunc(m.knownTargets(), func(t *target) bool { return t.was.SQL() == t.now.SQL() })
-	// Tables may trade names and schemas, so they first step aside.
+	// Tables may swap names and schemas, so they all get temporary names first.
 	for _, t := range moving {
 		here, err := m.describe(ctx, t)
 		if err == nil && here.SQL() != t.now.SQL() {
@@ -91,7 +94,7 @@ func (m *Migration) rename(ctx context.Context, t *target) error {
 	if err != nil {
 		return err
 	}
-	if name != t.now.Name && t.entry.Fate != catalog.Left { // one that leaves may have any name
+	if name != t.now.Name && t.entry.Fate != catalog.Left { // a table that leaves the stream may have any name
 		return m.nameTaken(ctx, t, "is the new name of "+t.was.String()+" there, and is taken here")
 	}
 	if here.Schema != t.now.Schema {
@@ -102,6 +105,7 @@ func (m *Migration) rename(ctx context.Context, t *target) error {
 	return m.exec(ctx, t.ddl("ALTER TABLE", pg.Ident(t.now.Schema, here.Name), "RENAME TO", pg.Ident(name)).allowShared())
 }
 
+// nameTaken returns the fault for a table whose name another relation or type has here.
 func (m *Migration) nameTaken(ctx context.Context, t *target, how string) error {
 	free, err := m.freeName(ctx, t.now.Schema, t.now.Name)
 	if err != nil {
@@ -148,7 +152,7 @@ func (m *Migration) moveToSchema(ctx context.Context, t *target, here *catalog.T
 	return m.exec(ctx, t.ddl("ALTER TABLE", here.SQL(), "SET SCHEMA", pg.Ident(t.now.Schema)).allowShared())
 }
 
-// findByName takes up a table that is here already.
+// findByName adopts a table that is new to the stream, if one of its name exists here.
 func (m *Migration) findByName(ctx context.Context, t *target) error {
 	if t.local != 0 {
 		return nil
@@ -186,6 +190,7 @@ func (m *Migration) conflict(t *target, what string) error {
 	}
 }
 
+// guard installs the triggers that refuse local writes to a replica table.
 func (m *Migration) guard(ctx context.Context, t *target) error {
 	s := t.ddl(fmt.Sprintf("SELECT satchel_private.guard(%d, %s)", t.local, pg.Literal(m.Origin)))
 	s.skipEventTriggers = true

@@ -9,53 +9,66 @@ import (
 	"satchel/internal/replication/replica"
 )
 
-// target is one table to match.
+// target is one table of a migration, with what the steps have learnt about it and done to it.
 type target struct {
-	was, now *catalog.Table // was is nil if nothing is known of the table's past
+	// was and now are the origin's last and new descriptions. was is nil if there is no earlier one.
+	was, now *catalog.Table
 	entry    catalog.Entry
-	replica  *catalog.ReplicaTable
-	// ancestor marks a partitioned table that is described only for the sake of the partition below.
-	ancestor  bool
+	// replica is the stored record from before the migration, or nil.
+	replica *catalog.ReplicaTable
+	// ancestor marks a partitioned table that is not replicated itself, but is above a partition that is.
+	ancestor bool
+	// partition is the target from which an ancestor's last description was taken.
 	partition *target
 
-	local             uint32 // 0 while the table is missing here
+	// local is the table's OID here, or 0 while it is missing.
+	local uint32
+	// created and detached say that this migration has created the table, or detached it from a parent.
 	created, detached bool
-	// stashed is set once the values of its own columns have been set aside.
+	// stashed is set once the values of its replica-only columns have been saved. See Own.
 	stashed bool
-	// initial is the table here before any step, if its past is known; here is the latest look at it.
-	initial, here *catalog.Table
-	describedAt   int
+	// initial describes the table here before any step. It is nil unless both it and was exist.
+	initial *catalog.Table
+	// here caches the result of describe, which was read when statementCount was describedAt.
+	here        *catalog.Table
+	describedAt int
 	// shared is set if its partition tree has other primaries, whose DBA runs migrations here by hand.
 	shared bool
-	// numbers has the number here of the origin's columns from before, even of those that are gone here.
+	// numbers maps the column numbers of was to those here. It includes columns that have been dropped here.
 	numbers map[int16]int16
-	// indexes has the name here of each of the origin's indexes that is here.
+	// indexes maps the origin's index names to those here, for the indexes that exist here.
 	indexes map[string]string
-	// These are the origin's indexes and checks that the table here has been doing without.
+	// omittedIndexes and omittedChecks name what the origin had before and the table here lacked. The DBA has
+	// chosen to do without those, so they are not added.
 	omittedIndexes, omittedChecks []string
-	// promoted has the indexes that a constraint has taken over.
+	// promoted names the indexes that the origin has turned into constraints, with ADD CONSTRAINT ... USING
+	// INDEX.
 	promoted []string
 }
 
-// describe returns the table as it is here now. From the first look on, the DBA's own DDL
-// on it must wait: a migration run by hand could otherwise be made a second time.
-func (m *Migration) describe(ctx context.Context, t *target) (_ *catalog.Table, err error) {
+// describe returns the table as it is here now. The first call locks the table against the DBA's
+// own DDL, as a change made by hand in the meantime could otherwise be made a second time.
+func (m *Migration) describe(ctx context.Context, t *target) (*catalog.Table, error) {
 	if t.here == nil && !t.created {
 		if err := m.run(ctx, statement{sql: fmt.Sprintf("SELECT satchel_private.lock_table(%d)", t.local)}); err != nil {
 			return nil, statement{about: t.name()}.fault(err)
 		}
 	}
-	if t.here == nil || t.describedAt != m.statementCount {
-		if t.here, err = replica.Describe(ctx, m.Conn, t.local); err == nil && t.here == nil {
-			err = catalog.ErrNeedCopy // it was dropped by hand
-		}
-		t.describedAt = m.statementCount
+	if t.here != nil && t.describedAt == m.statementCount {
+		return t.here, nil
 	}
-	return t.here, err
+	here, err := replica.Describe(ctx, m.Conn, t.local)
+	t.here = here
+	t.describedAt = m.statementCount
+	if err == nil && here == nil {
+		return nil, catalog.ErrNeedCopy // it was dropped by hand
+	}
+	return here, err
 }
 
-// mapColumns ties the origin's columns to those here, so that no later step depends on
-// names, which may be traded or reused. It takes partitions before their parents.
+// mapColumns fills t.numbers, so that no later step depends on column names, which may be swapped or
+// reused. It must run for partitions before their parents, as an ancestor has no stored numbers and finds
+// its columns through its partition.
 func (m *Migration) mapColumns(ctx context.Context, t *target) (err error) {
 	t.numbers = map[int16]int16{}
 	t.indexes = map[string]string{}
@@ -74,8 +87,8 @@ func (m *Migration) mapColumns(ctx context.Context, t *target) (err error) {
 	}
 	for _, old := range t.was.Columns {
 		name := old.Name
-		if b := t.partition; b != nil && b.was.ColumnNamed(name) != nil {
-			local := b.initial.Column(b.numbers[b.was.ColumnNamed(name).Num])
+		if p := t.partition; p != nil && p.was.ColumnNamed(name) != nil {
+			local := p.initial.Column(p.numbers[p.was.ColumnNamed(name).Num])
 			if local == nil {
 				t.numbers[old.Num] = droppedColumn
 				continue
@@ -92,8 +105,9 @@ func (m *Migration) mapColumns(ctx context.Context, t *target) (err error) {
 // droppedColumn is the number of a column that is not here any more.
 const droppedColumn = -1
 
-// column returns the column here that stands for one of the origin's, or nil.
-// Under a shared parent, a namesake of one that is gone is its successor, and does not.
+// column returns the column here that corresponds to one of the origin's, or nil. It goes by number, and
+// then by name. In a shared tree it does not go by name for a column that has been dropped here: one of the
+// same name is then a new column from a later migration that the DBA has run.
 func (t *target) column(theirs catalog.Column, here *catalog.Table) *catalog.Column {
 	number, known := t.numbers[theirs.Num]
 	if local := here.Column(number); local != nil || known && t.shared {
@@ -109,7 +123,7 @@ func (t *target) oldColumn(now catalog.Column) *catalog.Column {
 	return t.was.Column(now.Num)
 }
 
-// eachKeptColumn visits the columns that the origin had and has, and that are here.
+// eachKeptColumn calls f for each column that is in both of the origin's descriptions, and exists here.
 func (m *Migration) eachKeptColumn(ctx context.Context, t *target, f func(old, now, local catalog.Column) error) error {
 	if t.initial == nil {
 		return nil
@@ -119,23 +133,34 @@ func (m *Migration) eachKeptColumn(ctx context.Context, t *target, f func(old, n
 		if err != nil {
 			return err
 		}
-		if old, local := t.was.Column(now.Num), here.Column(t.numbers[now.Num]); old != nil && local != nil {
-			if err := f(*old, now, *local); err != nil {
-				return err
-			}
+		old := t.was.Column(now.Num)
+		local := here.Column(t.numbers[now.Num])
+		if old == nil || local == nil {
+			continue
+		}
+		if err := f(*old, now, *local); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
+// replicaTable builds the record of t that is stored after the migration.
 func (m *Migration) replicaTable(ctx context.Context, t *target) (*catalog.ReplicaTable, error) {
 	here, err := m.describe(ctx, t)
 	if err != nil {
 		return nil, err
 	}
 	rt := &catalog.ReplicaTable{
-		Local: t.local, Live: true, Epoch: m.Epoch, Version: t.entry.Version, Table: *t.now, Whole: true,
-		Numbers: map[int16]int16{}, Numbered: t.local, Indexes: maps.Clone(t.indexes),
+		Local:    t.local,
+		Live:     true,
+		Epoch:    m.Epoch,
+		Version:  t.entry.Version,
+		Table:    *t.now,
+		Whole:    true,
+		Numbers:  map[int16]int16{},
+		Numbered: t.local,
+		Indexes:  maps.Clone(t.indexes),
 	}
 	maps.DeleteFunc(rt.Indexes, func(theirs, ours string) bool { return theirs == ours })
 	for _, column := range t.now.Columns {

@@ -1,7 +1,6 @@
 package ddlsync
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -57,7 +56,7 @@ func (m *Migration) alterType(ctx context.Context, t *catalog.Type, statements .
 	return nil
 }
 
-// renameTypes has all step aside first, as types may trade names.
+// renameTypes gives the renamed types temporary names first, as types may swap names.
 func (m *Migration) renameTypes(ctx context.Context, before map[uint32]catalog.Type, changed []catalog.Type) error {
 	var moving []func(context.Context) error
 	for _, now := range changed {
@@ -90,7 +89,7 @@ func (m *Migration) renameTypes(ctx context.Context, before map[uint32]catalog.T
 	return runSteps(ctx, moving...)
 }
 
-// freeTypeName frees t's name here. Whatever uses the type that has it goes on doing so.
+// freeTypeName renames the type that has t's name here, if any. Whatever uses that type goes on doing so.
 func (m *Migration) freeTypeName(ctx context.Context, t *catalog.Type) error {
 	here, err := typeHere(ctx, m.Conn, t)
 	if err != nil || here == nil {
@@ -108,6 +107,7 @@ func (m *Migration) freeTypeName(ctx context.Context, t *catalog.Type) error {
 	return m.alterType(ctx, t, "ALTER TYPE "+t.SQL()+" RENAME TO "+pg.Ident(free))
 }
 
+// nameInUse reports whether another of the types has t's name.
 func nameInUse(types map[uint32]catalog.Type, t *catalog.Type) bool {
 	for _, other := range types {
 		if other.OID != t.OID && other.SQL() == t.SQL() {
@@ -147,9 +147,9 @@ func (m *Migration) syncType(ctx context.Context, before map[uint32]catalog.Type
 	return nil
 }
 
-// adoptType decides whether the type here serves for the origin's new one of that
-// name, and returns nil if it does not. One that differs gives way if it is a
-// leftover: the origin has replaced it, or nothing uses it.
+// adoptType returns the type here if it can serve as the origin's new type of the same name, and nil if a
+// new one must be created. A type that differs is renamed out of the way if the origin has replaced it, or
+// if nothing uses it.
 func (m *Migration) adoptType(ctx context.Context, here, now *catalog.Type, replaced bool) (*catalog.Type, error) {
 	if sameType(here, now) {
 		return here, nil
@@ -167,13 +167,17 @@ func (m *Migration) adoptType(ctx context.Context, here, now *catalog.Type, repl
 		return here, nil
 	}
 	free, err := m.freeName(ctx, now.Schema, now.Name)
-	return nil, cmp.Or(err, error(&status.Fault{
+	if err != nil {
+		return nil, err
+	}
+	return nil, &status.Fault{
 		Cause:  fmt.Sprintf("type %s.%s from %q is defined otherwise here, and is in use", now.Schema, now.Name, m.Origin),
 		Remedy: fmt.Sprintf("to let Satchel create its own, run ALTER TYPE %s RENAME TO %s;", now.SQL(), pg.Ident(free)),
-	}))
+	}
 }
 
-// fitsType reports whether additions alone make here hold now's values.
+// fitsType reports whether the type here can store now's values, once labels or attributes have been added
+// to it.
 func fitsType(here, now *catalog.Type) bool {
 	return here.Kind == now.Kind && here.Base == now.Base && len(here.Columns) <= len(now.Columns) &&
 		slices.EqualFunc(here.Columns, now.Columns[:len(here.Columns)], func(a, b catalog.Column) bool { return a.Name == b.Name && a.Type == b.Type })
@@ -183,10 +187,16 @@ func sameType(here, now *catalog.Type) bool {
 	hasCheck := func(t *catalog.Type, k catalog.Check) bool {
 		return slices.ContainsFunc(t.Checks, func(other catalog.Check) bool { return other.Definition == k.Definition })
 	}
-	return fitsType(here, now) && len(here.Columns) == len(now.Columns) && here.NotNull == now.NotNull && here.Collation == now.Collation &&
-		slices.EqualFunc(here.Labels, now.Labels, func(a, b catalog.Label) bool { return a.Name == b.Name }) &&
-		!slices.ContainsFunc(here.Checks, func(k catalog.Check) bool { return !hasCheck(now, k) }) &&
-		!slices.ContainsFunc(now.Checks, func(k catalog.Check) bool { return k.Carried && !hasCheck(here, k) })
+	if !fitsType(here, now) || len(here.Columns) != len(now.Columns) {
+		return false
+	}
+	if here.NotNull != now.NotNull || here.Collation != now.Collation {
+		return false
+	}
+	sameLabels := slices.EqualFunc(here.Labels, now.Labels, func(a, b catalog.Label) bool { return a.Name == b.Name })
+	hasExtraCheck := slices.ContainsFunc(here.Checks, func(k catalog.Check) bool { return !hasCheck(now, k) })
+	lacksCheck := slices.ContainsFunc(now.Checks, func(k catalog.Check) bool { return k.Carried && !hasCheck(here, k) })
+	return sameLabels && !hasExtraCheck && !lacksCheck
 }
 
 func createType(t *catalog.Type) string {
@@ -221,8 +231,8 @@ func createType(t *catalog.Type) string {
 	return "CREATE TYPE " + t.SQL() + " AS (" + strings.Join(parts, ", ") + ")"
 }
 
-// alterDomainSQL leaves the rows here unchecked: the origin has checked its own,
-// and the rest are the DBA's.
+// alterDomainSQL returns the statements that give the domain here the origin's constraints. It adds them as
+// NOT VALID: the origin has checked its own rows, and the rest are the DBA's.
 func alterDomainSQL(old, now, here *catalog.Type) (statements []string) {
 	alter := "ALTER DOMAIN " + now.SQL() + " "
 	if old.NotNull && !now.NotNull {
@@ -243,7 +253,8 @@ func alterDomainSQL(old, now, here *catalog.Type) (statements []string) {
 	return statements
 }
 
-// alterCompositeSQL keeps the attributes in the origin's order, by which their values travel.
+// alterCompositeSQL returns the statements that give the composite type here the origin's attributes. They
+// must stay in the origin's order, as a value's text lists them by position.
 func alterCompositeSQL(old, now, here *catalog.Type) (statements []string) {
 	alter := "ALTER TYPE " + now.SQL() + " "
 	names := catalog.Names(here.Columns)

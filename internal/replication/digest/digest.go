@@ -1,6 +1,6 @@
-// Package digest owns how two copies of a table are compared without sending
-// rows. Rows fall into ranges by the hash of their key, which no collation can
-// upset; a range's sum is the sum of its rows' hashes, so order does not matter.
+// Package digest owns how two copies of a table are compared without sending rows. Rows fall into ranges by
+// the hash of their key, so collations play no part. A range's sum is the sum of its rows' hashes, so their
+// order does not matter.
 package digest
 
 import (
@@ -28,8 +28,9 @@ const (
 	maxKeyText   = 200
 	// maxRows bounds the rows of one Answer.
 	maxRows = 100_000
-	// A badly diverged table is shown by a sample.
-	maxSample, maxDifferences = 64, 100
+	// maxSample bounds the differing ranges whose rows are compared, and maxDifferences the rows that are reported.
+	maxSample      = 64
+	maxDifferences = 100
 )
 
 // Source is a table to read.
@@ -66,13 +67,13 @@ type Answer struct {
 	Generated bool `json:"generated,omitempty"`
 }
 
-// Row stands for one row.
+// Row is one row's key, as text, and the hash of the whole row.
 type Row struct {
 	Key  string `json:"key"`
 	Hash uint64 `json:"hash"`
 }
 
-// Sums reads the whole table.
+// Sums reads the whole table, and returns the sum of each range.
 func (s Source) Sums(ctx context.Context, conn *pgconn.PgConn) (Answer, error) {
 	a := Answer{Sums: make([]uint64, maxRanges)}
 	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
@@ -82,17 +83,17 @@ func (s Source) Sums(ctx context.Context, conn *pgconn.PgConn) (Answer, error) {
 	return a, err
 }
 
-// Total sums up the whole table.
+// Total returns the table's row count and the sum of all its rows' hashes, as text.
 func (s Source) Total(ctx context.Context, conn *pgconn.PgConn) (string, error) {
 	var count, sum uint64
 	err := s.scan(ctx, conn, func(_ []byte, hash uint64) {
-		count = count + 1
-		sum = sum + hash
+		count++
+		sum += hash
 	})
 	return fmt.Sprintf("%d:%x", count, sum), err
 }
 
-// Compact folds the sums into as few ranges as suit the row count.
+// Compact merges the sums into as few ranges as suit the row count.
 func (a Answer) Compact() Answer {
 	n := len(a.Sums)
 	for n > 1 && int64(n)*rowsPerRange > a.Count {
@@ -158,8 +159,10 @@ func (s Source) Differences(replica, primary Answer) (differences []status.Diffe
 	}
 	kinds := map[string]status.DifferenceKind{}
 	for row, n := range surplus {
+		if n == 0 {
+			continue
+		}
 		switch {
-		case n == 0:
 		case kinds[row.Key] != "":
 			kinds[row.Key] = status.Changed
 		case n > 0:
@@ -175,14 +178,17 @@ func (s Source) Differences(replica, primary Answer) (differences []status.Diffe
 			names = append(names, s.Columns[i])
 		}
 	}
-	// A row that one end did not get to list is not therefore absent there.
+	// If one end's list was cut off at maxRows, a row that is not in it may still exist there.
 	unsure := map[status.DifferenceKind]bool{status.Missing: replica.Count > maxRows, status.Extra: primary.Count > maxRows}
 	for _, key := range slices.Sorted(maps.Keys(kinds)) {
 		if !unsure[kinds[key]] && len(differences) < maxDifferences {
 			differences = append(differences, status.Difference{Key: "(" + strings.Join(names, ", ") + ")=(" + key + ")", Kind: kinds[key]})
 		}
 	}
-	return differences, len(differences) < max(1, len(kinds)) || max(replica.Count, primary.Count) > maxRows
+	cutOff := max(replica.Count, primary.Count) > maxRows
+	// The ranges are known to differ, so there is at least one difference even if no key shows it.
+	unnamed := len(differences) < max(1, len(kinds))
+	return differences, cutOff || unnamed
 }
 
 func rangeOf(key []byte, n int) int { return int(crc32.ChecksumIEEE(key) % uint32(n)) }
@@ -219,7 +225,8 @@ func (w *rowWriter) Write(line []byte) (int, error) {
 			}
 			place++
 		}
-		w.buf, key = key, bytes.TrimSuffix(key, []byte("\t"))
+		w.buf = key
+		key = bytes.TrimSuffix(key, []byte("\t"))
 	}
 	sum := sha256.Sum256(row)
 	w.each(key, binary.BigEndian.Uint64(sum[:]))

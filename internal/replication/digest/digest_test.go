@@ -17,7 +17,8 @@ func TestSampleFitsTheLists(t *testing.T) {
 }
 
 func TestCutListsNeverMakeATableEqualOrARowWrong(t *testing.T) {
-	one, two := []Row{{"1", 1}}, []Row{{"1", 1}, {"2", 2}}
+	one := []Row{{"1", 1}}
+	two := []Row{{"1", 1}, {"2", 2}}
 	extra := []status.Difference{{Key: "(id)=(2)", Kind: status.Extra}}
 	for name, c := range map[string]struct {
 		replica, primary Answer

@@ -11,10 +11,10 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// call is one question to a database, which goes to the node beside it.
+// call is one kind of request about a database, which is sent to the node beside it.
 type call[Req, Res any] struct {
 	path string
-	// limit is 0 for a question whose work grows with the tables.
+	// limit is the timeout. It is 0 for a request whose work grows with the tables.
 	limit time.Duration
 }
 
@@ -73,18 +73,19 @@ type location struct {
 	Shared bool `json:"shared"`
 }
 
-// declarations is what one database says of a target.
+// declarations has the foreign keys to a target that one database declares.
 type declarations struct {
 	Keys []foreignKey `json:"keys"`
-	// Replicas is where it is sent. Only its primary says.
+	// Replicas lists the databases that the table is sent to. Only its primary fills it.
 	Replicas []string `json:"replicas"`
 	// Saves is set by every node that can save rows, which the first release could not.
 	Saves bool `json:"saves"`
 }
 
 type foreignKey struct {
-	Name  string   `json:"name"`
-	Child string   `json:"child"`
+	Name  string `json:"name"`
+	Child string `json:"child"`
+	// Homes says where the child, or each of its partitions, is written.
 	Homes []target `json:"homes"`
 	// Columns are the child's, and Referenced the parent's.
 	Columns    []column          `json:"columns"`
@@ -95,7 +96,8 @@ type foreignKey struct {
 	Sets []string `json:"sets"`
 }
 
-// column is compared with values of Type, by the operator Equals. Without them, its own type decides.
+// column is a key column. It is compared with values of Type, by the operator Equals. If those are empty,
+// the column's own type and its equality are used.
 type column struct {
 	Name   string `json:"name"`
 	Type   string `json:"type"`
@@ -137,12 +139,12 @@ type edit struct {
 type changeRequest struct {
 	Edits []edit `json:"edits"`
 	Trial bool   `json:"trial"`
-	// Save has the rows saved first. Circle says that they may reference each other.
+	// Save asks for the rows to be saved to a file first. Cycle says that they may reference each other.
 	Save  bool `json:"save,omitempty"`
 	Cycle bool `json:"circle,omitempty"`
 }
 
-// saveRequest has the rows of an edit saved, and leaves them as they are.
+// saveRequest asks for the rows of an edit to be saved to a file, but not changed.
 type saveRequest struct {
 	Edit edit `json:"edit"`
 	// Except has rows of the same table to leave out.

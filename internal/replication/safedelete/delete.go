@@ -1,11 +1,10 @@
-// Package safedelete owns the safe delete: it asks every database that holds a table
-// what references some of its rows, says whether a delete would be blocked
-// anywhere, and removes those references, deepest first.
+// Package safedelete owns the safe delete: it asks every database that has a table what references some of
+// its rows, says whether a delete would be blocked anywhere, and removes those references, deepest first.
 //
-// Rows are always counted and changed where they are written, so a replica's lag
-// hides nothing. Replicas are asked for the foreign keys that they declare, and are
-// waited for. site.go answers these questions, survey.go asks them, and verdict.go
-// and order.go decide.
+// Rows are always counted and changed where they are written, so a replica's lag hides nothing. Replicas
+// are asked for the foreign keys that they declare, and are waited for. calls.go defines the requests
+// between nodes, site.go answers them, and walk.go sends them. outcome.go decides what happens to the rows
+// found, and steps.go in which order.
 package safedelete
 
 import (
@@ -77,7 +76,8 @@ type attempt struct {
 	Deleted bool `json:"deleted"`
 }
 
-// confirm fails if an attempt must be undone. Its errors reach an application, so they hold no values.
+// confirm answers the SQL function satchel.delete, and fails if its delete must be rolled back. The errors
+// reach an application, so they contain no row values.
 func (s *Service) confirm(ctx context.Context, database string, a attempt) (string, error) {
 	locations, err := locateCall.ask(ctx, s, database, a.Table)
 	var found []control.Reference
@@ -133,14 +133,13 @@ func (s *Service) Delete(ctx context.Context, request control.DeleteRequest, wat
 	if err == nil {
 		err = d.finish(ctx)
 	}
-	switch {
-	case err == nil:
-	case d.started:
-		err = fmt.Errorf("%w; run the command again to finish", err)
-	default:
-		err = fmt.Errorf("%w; nothing was deleted", err)
+	if err == nil {
+		return d.Deletion, nil
 	}
-	return d.Deletion, err
+	if d.started {
+		return d.Deletion, fmt.Errorf("%w; run the command again to finish", err)
+	}
+	return d.Deletion, fmt.Errorf("%w; nothing was deleted", err)
 }
 
 // deletion is one run of the command.
@@ -154,8 +153,8 @@ type deletion struct {
 	started bool
 }
 
-// removeReferences removes all that references the rows. A row goes only after those
-// below it, so the next run finds whatever an interrupted one has left.
+// removeReferences deletes or resets all that references the rows. A row is deleted only after those that
+// reference it, so the next run finds whatever an interrupted one has left.
 func (d *deletion) removeReferences(ctx context.Context) error {
 	w := d.newWalker(d.Table, d.locations, d.Key)
 	if err := w.walk(ctx, true); err != nil {
@@ -166,7 +165,7 @@ func (d *deletion) removeReferences(ctx context.Context) error {
 	}
 	steps, err := sortSteps(w.rowSets)
 	if err != nil {
-		// Declared actions can go round a circle that single deletes cannot.
+		// The rows form a cycle across databases. If ON DELETE actions cover it, a plain delete still works.
 		found, failed := d.newWalker(d.Table, d.locations, d.Key).check(ctx)
 		if failed != nil || refusal(d.Table, found) != nil {
 			return cmp.Or(failed, err)
@@ -182,9 +181,11 @@ func (d *deletion) removeReferences(ctx context.Context) error {
 			return err
 		}
 		for _, part := range step {
-			if behind, err := d.awaitReplicas(ctx, part.link, part.keys, stepTimeout); err != nil {
+			behind, err := d.awaitReplicas(ctx, part.link, part.keys, stepTimeout)
+			if err != nil {
 				return err
-			} else if len(behind) > 0 {
+			}
+			if len(behind) > 0 {
 				d.References = behind
 				return refusal(d.Table, behind)
 			}
@@ -246,7 +247,7 @@ func (d *deletion) commitStep(ctx context.Context, s step) error {
 	database := s[0].link.child.Database
 	result, err := changeCall.ask(ctx, d.Service, database, request)
 	if err != nil {
-		d.started = true // the answer may be all that was lost
+		d.started = true // the step may have committed, with only its answer lost
 		return err
 	}
 	if result.Refusal != "" {
@@ -261,9 +262,10 @@ func (d *deletion) commitStep(ctx context.Context, s step) error {
 	return nil
 }
 
-// report tells the command at once, as an interruption loses the summary.
+// report sends a line to the command at once, as an interrupted command never gets the summary.
 func (d *deletion) report(line string) { d.watch(status.Progress{Step: line}) }
 
+// record reports committed changes, and adds them to the summary.
 func (d *deletion) record(r control.Removal) {
 	d.started = true
 	d.o.Log.Info("satchel delete changed rows", "database", r.Database, "table", r.Table, "rows", r.Rows, "effect", r.Effect)

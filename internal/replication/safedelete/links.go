@@ -8,17 +8,19 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// link is one way in which a table's rows reference another's. Several databases may declare it.
+// link is a foreign key, merged from all the databases that declare it.
 type link struct {
 	parent, child target
-	// label is the child as the foreign key names it, which for a partition is the table above.
+	// label is the child as the foreign key names it, which for a partition is the partitioned table.
 	label, constraint string
 	columns           []column
 	referenced        []string
 	declaredIn        []string
-	// atPrimary is the key as the child's primary declares it, if it does. No other declaration has actions that run.
+	// atPrimary is the key as the child's primary declares it, or nil. Only that declaration's ON DELETE and ON
+	// UPDATE actions run.
 	atPrimary *foreignKey
-	// resetting is one that keeps the children, if any: its primary's, or failing that another.
+	// resetting is a declaration with ON DELETE SET NULL or SET DEFAULT, or nil. A replica's counts only if the
+	// child's primary does not declare the key.
 	resetting *foreignKey
 }
 
@@ -71,21 +73,24 @@ func (l *link) declare(database string, key *foreignKey) {
 	if !slices.Contains(l.declaredIn, database) {
 		l.declaredIn = append(l.declaredIn, database)
 	}
+	if l.atPrimary != nil {
+		return
+	}
 	var resetting *foreignKey
 	if key.OnDelete.Resets() {
 		resetting = key
 	}
-	if l.atPrimary == nil && database == l.child.Database {
+	if database == l.child.Database {
 		l.atPrimary = key
 		l.resetting = resetting
 		l.constraint = key.Name
 		l.columns = key.Columns
-	} else if l.atPrimary == nil {
+	} else {
 		l.resetting = cmp.Or(l.resetting, resetting)
 	}
 }
 
-// sets has the columns that a sparing action changes.
+// sets returns the columns that the link's SET NULL or SET DEFAULT changes.
 func (l *link) sets() []string {
 	if len(l.resetting.Sets) > 0 {
 		return l.resetting.Sets

@@ -9,9 +9,9 @@ import (
 	"satchel/internal/model/placement"
 )
 
-// locate finds where a table's rows are written. Databases may have namesakes, so
-// it prefers a table that is shared to one that is not, and one that is near to one
-// that is far. Given a database, it means the table as that one knows it.
+// locate finds where a table's rows are written. Several databases may have a table of that name, so it
+// prefers one that the map covers to one that it does not, and one beside this node to a remote one. If a
+// database is given, the name means the table as that database knows it.
 func (s *Service) locate(ctx context.Context, table, database string) ([]location, error) {
 	local := slices.Sorted(maps.Keys(s.sites))
 	rules := s.o.Map()

@@ -8,7 +8,7 @@ import (
 	"satchel/internal/model/constraint"
 )
 
-// outcome is what becomes of a row set's rows.
+// outcome is what a delete does to the rows of a rowSet.
 type outcome int
 
 const (
@@ -20,6 +20,7 @@ const (
 	updated
 	// deletedElsewhere is for rows that another row set deletes.
 	deletedElsewhere
+	// untouched is for rows that the caller's transaction has already dealt with.
 	untouched
 )
 
@@ -27,23 +28,37 @@ func (f outcome) resetsColumns() bool { return f == nulled || f == defaulted }
 
 func (f outcome) changes() bool { return f == deleted || f == updated || f.resetsColumns() }
 
-func (f outcome) effect() control.Effect {
-	return map[outcome]control.Effect{blocks: control.Blocks, deleted: control.Deleted, nulled: control.SetNull, defaulted: control.SetDefault, updated: control.Updated}[f]
+func (f outcome) effect() control.Effect { return effects[f] }
+
+var effects = map[outcome]control.Effect{
+	blocks:    control.Blocks,
+	deleted:   control.Deleted,
+	nulled:    control.SetNull,
+	defaulted: control.SetDefault,
+	updated:   control.Updated,
 }
 
-// decide gives the outcome that the child's primary has declared. A deep walk deletes
-// what would block, unless another database has declared that it is to be spared.
+// decide returns the outcome that the child's primary has declared. With cascade, rows that would
+// block are deleted, unless a replica declares SET NULL or SET DEFAULT for them.
 func (b *rowSet) decide(cascade bool) outcome {
 	l := b.link
-	acts := func(a constraint.Action) bool {
-		return a == constraint.Cascade || a == constraint.SetNull || a == constraint.SetDefault
+	declared := l.atPrimary != nil
+	if b.rekeyed {
+		if declared && l.atPrimary.OnUpdate.ChangesChildren() {
+			return updated
+		}
+	} else {
+		if l.resetting != nil && (cascade || declared) {
+			if l.resetting.OnDelete == constraint.SetNull {
+				return nulled
+			}
+			return defaulted
+		}
+		if declared && l.atPrimary.OnDelete == constraint.Cascade {
+			return deleted
+		}
 	}
-	switch {
-	case b.rekeyed && l.atPrimary != nil && acts(l.atPrimary.OnUpdate):
-		return updated
-	case !b.rekeyed && l.resetting != nil && (cascade || l.atPrimary != nil):
-		return map[constraint.Action]outcome{constraint.SetNull: nulled, constraint.SetDefault: defaulted}[l.resetting.OnDelete]
-	case b.root || cascade || !b.rekeyed && l.atPrimary != nil && l.atPrimary.OnDelete == constraint.Cascade:
+	if b.root || cascade {
 		return deleted
 	}
 	return blocks
@@ -69,15 +84,16 @@ func (b *rowSet) noteChanges() {
 	}
 }
 
-// blockDeadlocks finds the actions that would never run. A database that has a
-// child as a replica cannot apply the parent's delete until the child's primary
-// has done so, and has sent on what its action changed. If that primary in turn
-// needs the first database to go ahead, both wait for ever.
+// blockDeadlocks marks as blocking the rows whose ON DELETE action would never run. A database that has a
+// child as a replica cannot apply the parent's delete until the child's primary has done so, and has sent
+// on what its action changed. If that primary in turn needs the first database to go ahead, both wait for
+// ever.
 func blockDeadlocks(rowSets []*rowSet) {
 	needs := map[string][]string{}
 	var remote []*rowSet
 	for _, b := range rowSets {
-		if l := b.link; b.outcome != blocks && l.child.Database != l.parent.Database && b.asPart().rows > 0 {
+		l := b.link
+		if b.outcome != blocks && l.child.Database != l.parent.Database && b.asPart().rows > 0 {
 			remote = append(remote, b)
 			needs[l.child.Database] = append(needs[l.child.Database], l.parent.Database)
 			for _, database := range l.declaredIn {
@@ -106,7 +122,15 @@ func blockDeadlocks(rowSets []*rowSet) {
 func listReferences(rowSets []*rowSet) (found []control.Reference) {
 	for _, b := range rowSets {
 		l := b.link
-		r := control.Reference{Database: l.child.Database, Table: l.label, Rows: b.asPart().rows, Constraint: l.constraint, DeclaredIn: l.declaredIn, Effect: b.outcome.effect(), Why: b.why}
+		r := control.Reference{
+			Database:   l.child.Database,
+			Table:      l.label,
+			Rows:       b.asPart().rows,
+			Constraint: l.constraint,
+			DeclaredIn: l.declaredIn,
+			Effect:     b.outcome.effect(),
+			Why:        b.why,
+		}
 		if b.root || r.Rows == 0 || b.outcome == deletedElsewhere {
 			continue
 		}

@@ -15,13 +15,13 @@ import (
 	"satchel/internal/replication/saved"
 )
 
-// rowSaver is the file of one step, which is made when the first row is found.
+// rowSaver writes the file of one step. It creates the file when it finds the first row.
 type rowSaver struct {
 	site *site
 	file *saved.File
-	// joint is set if the rows may reference each other in a circle.
+	// joint is set if the rows may reference each other in a cycle, and so must be restored by one statement.
 	joint bool
-	// deleted has the rows that are saved whole, by table and place, as several edits may select one row.
+	// deleted has the rows that have been saved whole, by table and ctid, as several edits may select one row.
 	deleted map[[2]string]bool
 	// rows counts what the edits have selected.
 	rows int64
@@ -99,7 +99,7 @@ func (r *rowSaver) write(table saved.Table, change saved.Change, place string, r
 	return r.file.InsertJointly(table, row)
 }
 
-// keep makes the file last, and returns where it is, or nil if there were no rows.
+// keep makes the file durable, and returns where it is, or nil if there were no rows.
 func (r *rowSaver) keep() (*control.SavedFile, error) {
 	if r.file == nil {
 		return nil, nil
@@ -153,8 +153,8 @@ func (w *walker) requireSaving(ctx context.Context) error {
 	return nil
 }
 
-// saveActedOn saves the rows of the chosen row sets, which declared actions will take care of. It goes from
-// the bottom up, as the steps of a cascade do.
+// saveActedOn saves the rows of the chosen row sets, which ON DELETE and ON UPDATE actions are about to
+// delete or change. It saves children before parents, as the steps of a cascade do.
 func (d *deletion) saveActedOn(ctx context.Context, rowSets []*rowSet, chosen func(*rowSet) bool) error {
 	var below []*rowSet
 	for _, b := range slices.Backward(rowSets) {

@@ -52,7 +52,7 @@ func (s *site) inTransaction(ctx context.Context, f func(pgx.Tx) error) error {
 		}
 	}
 	if err != nil {
-		pg.Close(conn.Conn()) // a table's code that failed was not cleaned up after
+		pg.Close(conn.Conn()) // a table's code may have failed, and left its session state behind
 	}
 	return err
 }
@@ -62,7 +62,8 @@ func (s *site) locate(ctx context.Context, table string) ([]location, error) {
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[location])
 }
 
-// declare says nothing of a namesake that has another primary.
+// declare lists the foreign keys here that reference t. It lists none if the table of that name here has
+// another primary.
 func (s *site) declare(ctx context.Context, t target) (d declarations, _ error) {
 	d.Saves = true
 	var table placement.Table

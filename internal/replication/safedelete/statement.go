@@ -27,10 +27,11 @@ type statement struct {
 	types  []string
 }
 
-// clause is a selection in SQL: rows t of table that meet condition with a key u of keys.
+// clause is a selection as parts of SQL. In condition, t is a row of table and u is a row of keys.
 type clause struct{ table, keys, condition string }
 
-// bind locks a selection's table, which keeps its code as it is.
+// bind turns a selection into SQL. It locks the table, so that the code attached to it cannot change before
+// the statement runs.
 func (st *statement) bind(ctx context.Context, s selection) (c clause, _ error) {
 	var oid uint32
 	err := st.tx.QueryRow(ctx, `SELECT rel, rel::regclass::text, satchel_private.lock_table(rel) FROM satchel_private.table_named($1) AS rel WHERE rel IS NOT NULL`,
@@ -79,7 +80,8 @@ func (st *statement) bindExcept(ctx context.Context, s selection, others []selec
 	return c, nil
 }
 
-// selectMatches gives a key's number, a count and the wanted values. One row past the limit shows that there are more.
+// selectMatches builds a query for each key's number, its row count and the wanted values. It reads one row
+// past maxRows, to show that there are more.
 func (st *statement) selectMatches(ctx context.Context, request findRequest) error {
 	c, err := st.bindExcept(ctx, request.selection, request.Except)
 	if err != nil {
@@ -95,9 +97,9 @@ func (st *statement) selectMatches(ctx context.Context, request findRequest) err
 	return nil
 }
 
-// applyEdits gives two counts for each edit: the rows changed, and those that
-// still have their key. Foreign keys are checked when the whole statement ends,
-// so rows that reference each other can go together.
+// applyEdits builds a statement that returns two counts for each edit: the rows changed, and those that
+// still have their key. Foreign keys are checked when the whole statement ends, so rows that reference each
+// other can be deleted together.
 func (st *statement) applyEdits(ctx context.Context, edits []edit) error {
 	var writes, counts []string
 	for i, e := range edits {
@@ -135,8 +137,8 @@ type refusedError struct{ message string }
 
 func (e refusedError) Error() string { return e.message }
 
-// write runs the statement as its tables' owner. A superuser's table that has
-// another role's code passes to a role without rights, and is then given back.
+// write runs the statement as its tables' owner. A superuser's table that has another role's code is given
+// to a role without rights for the statement, and is then given back.
 func (st *statement) write(ctx context.Context, each func([]*string) error) error {
 	var owners []uint32
 	var runners []string
@@ -152,14 +154,21 @@ func (st *statement) write(ctx context.Context, each func([]*string) error) erro
 		return refusedError{"rows that reference each other in a circle lie in tables with different owners; repoint one of them first"}
 	}
 	err = st.run(ctx, runners[0], each)
-	if server, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(server.Code, "23") || strings.HasPrefix(server.Code, "P0") || server.Code == pgerrcode.ReadOnlySQLTransaction) {
-		return refusedError{server.Message} // its detail quotes rows
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && isRefusal(server.Code) {
+		return refusedError{server.Message} // without the detail, which quotes rows
 	}
 	if err != nil {
 		return err
 	}
 	_, err = st.tx.Exec(ctx, `SELECT satchel_private.give_back(rel, owner) FROM unnest($1::oid[], $2::oid[]) AS t(rel, owner)`, st.tables, owners)
 	return err
+}
+
+// isRefusal reports whether an SQLSTATE comes from a constraint, a trigger or a replica's guard.
+func isRefusal(code string) bool {
+	const constraintClass = "23"
+	const plpgsqlClass = "P0"
+	return strings.HasPrefix(code, constraintClass) || strings.HasPrefix(code, plpgsqlClass) || code == pgerrcode.ReadOnlySQLTransaction
 }
 
 func (st *statement) run(ctx context.Context, runner string, each func([]*string) error) error {

@@ -6,13 +6,13 @@ import (
 	"strings"
 )
 
-// part is rows of one link that share a outcome.
+// part is the rows of one link that have the same outcome.
 type part struct {
 	link    *link
 	outcome outcome
 	keys    [][]string
 	rows    int64
-	// cycle is set if the rows of its step reference each other in a circle.
+	// cycle is set if the rows of its step reference each other in a cycle.
 	cycle bool
 }
 
@@ -28,6 +28,7 @@ func (p part) edit() edit {
 // step is what one statement changes, in one database.
 type step []part
 
+// with adds a key group to the step.
 func (s step) with(b *keyGroup) step {
 	i := slices.IndexFunc(s, func(p part) bool { return p.link == b.link && p.outcome == b.outcome })
 	if i < 0 {
@@ -35,7 +36,7 @@ func (s step) with(b *keyGroup) step {
 		s = append(s, part{link: b.link, outcome: b.outcome})
 	}
 	s[i].keys = append(s[i].keys, b.key)
-	s[i].rows = s[i].rows + b.rows
+	s[i].rows += b.rows
 	s[i].cycle = s[i].cycle || slices.Contains(b.children, b)
 	return s
 }
@@ -44,8 +45,8 @@ func (s step) with(b *keyGroup) step {
 func collectParts(rowSets []*rowSet, chosen func(*rowSet) bool) (parts step) {
 	for _, b := range rowSets {
 		if chosen(b) {
-			for _, keyGroup := range b.groups {
-				parts = parts.with(keyGroup)
+			for _, group := range b.groups {
+				parts = parts.with(group)
 			}
 		}
 	}
@@ -56,9 +57,9 @@ func (b *rowSet) asPart() part {
 	return collectParts([]*rowSet{b}, func(*rowSet) bool { return true })[0]
 }
 
-// sortSteps arranges all but the roots into steps, so that no row goes before one that
-// references it. Tables may reference each other freely, since it is rows that are
-// ordered. Rows that form a circle share a step, which takes them all being in one database.
+// sortSteps arranges all but the roots into steps, so that no row is deleted before one that references it.
+// Tables may reference each other freely, since it is rows that are sorted. Rows that form a cycle share a
+// step, so it fails if they are not all in one database.
 func sortSteps(rowSets []*rowSet) ([]step, error) {
 	s := sorter{vertices: map[*keyGroup]*vertex{}}
 	for _, b := range rowSets {
@@ -68,21 +69,22 @@ func sortSteps(rowSets []*rowSet) ([]step, error) {
 	}
 	var steps []step
 	for _, level := range s.levels {
-		var loose step
+		var acyclic step
 		for _, group := range level {
-			if b := group[0]; len(group) == 1 {
+			if len(group) == 1 {
+				b := group[0]
 				if !b.root && b.outcome != updated {
-					loose = loose.with(b)
+					acyclic = acyclic.with(b)
 				}
 				continue
 			}
-			circle, err := cycleStep(group)
+			cycle, err := cycleStep(group)
 			if err != nil {
 				return nil, err
 			}
-			steps = append(steps, circle)
+			steps = append(steps, cycle)
 		}
-		for _, p := range loose {
+		for _, p := range acyclic {
 			steps = append(steps, step{p})
 		}
 	}
@@ -112,11 +114,13 @@ func cycleStep(group []*keyGroup) (s step, _ error) {
 type sorter struct {
 	vertices map[*keyGroup]*vertex
 	stack    []*keyGroup
-	// levels has the components by their longest way down.
+	// levels groups the components by their longest path to a leaf, so that level 0 can be deleted first.
 	levels [][][]*keyGroup
 }
 
+// vertex is the search's state for one key group.
 type vertex struct {
+	// number and lowest are Tarjan's index and low link.
 	number, lowest int
 	// level is final once done is set.
 	level int

@@ -20,7 +20,8 @@ func TestOrderPutsChildrenFirst(t *testing.T) {
 		for i := range rapid.IntRange(1, 12).Draw(t, "rows") {
 			b := &keyGroup{rowSet: rapid.SampledFrom(rowSets[1:]).Draw(t, "batch"), key: []string{strconv.Itoa(i)}}
 			parentSet := groups[rapid.IntRange(0, i).Draw(t, "above")]
-			parentSet.children, groups = append(parentSet.children, b), append(groups, b)
+			parentSet.children = append(parentSet.children, b)
+			groups = append(groups, b)
 		}
 		groups = groups[1:]
 		pick := rapid.IntRange(0, len(groups)-1)

@@ -15,7 +15,7 @@ import (
 const (
 	// maxRows bounds the rows that one delete follows. Those of a table that nothing references are only counted.
 	maxRows = 100_000
-	// How long a replica may take to lose rows that its primary has lost: before the check, and within a cascade.
+	// How long to wait for a replica to apply its primary's deletes: in the check, and after each step of a cascade.
 	checkTimeout = 5 * time.Second
 	stepTimeout  = 30 * time.Second
 )
@@ -23,40 +23,44 @@ const (
 // walker follows foreign keys down from the rows to be deleted, one level at a time.
 type walker struct {
 	*Service
-	// inTransaction is set if the caller has locked what the delete changes in its own
-	// database, and enforced if the foreign keys there have already passed.
-	inTransaction, enforced bool
+	// inTransaction is set if the caller has locked what the delete changes in its own database.
+	inTransaction bool
+	// enforced is set if the foreign keys of that database have already let the delete pass.
+	enforced bool
 
-	links    map[target][]*link
-	rowSets  []*rowSet
-	seen     map[keyGroupID]*keyGroup
+	links   map[target][]*link
+	rowSets []*rowSet
+	seen    map[keyGroupID]*keyGroup
+	// followed counts towards maxRows.
 	followed int
 }
 
-// row set is the rows that one link leads to, from one row set of parents.
+// rowSet is the rows that reference one set of parent rows through one link.
 type rowSet struct {
 	link    *link
 	groups  []*keyGroup
 	outcome outcome
-	// why explains a block that is not simply for want of an action.
+	// why explains a block whose reason is not simply that the key has no ON DELETE action.
 	why string
-	// root marks the rows that were asked for, and first those that the same commit reaches.
-	root, sameCommit bool
+	// root marks the rows that the user asked to delete.
+	root bool
+	// sameCommit marks the rows that the root's own transaction reaches, as they are in its database.
+	sameCommit bool
 	// rekeyed is set if the parents are not deleted, but have their referenced columns set.
 	rekeyed bool
-	// parent has the parents. It is nil for a root.
+	// parent has the referenced rows. It is nil for a root.
 	parent *rowSet
 	// changed has the columns that are set in rows that stay, and changedTo says whether to NULL or to a default.
 	changed   []string
 	changedTo constraint.Action
 }
 
-// bundle is the rows of a row set that have one key.
+// keyGroup is the rows of a rowSet that have the same key.
 type keyGroup struct {
 	*rowSet
 	key  []string
 	rows int64
-	// children has what references them.
+	// children has the rows that reference these.
 	children []*keyGroup
 }
 
@@ -82,7 +86,8 @@ func (s *Service) newWalker(table string, locations []location, key []control.Te
 	return w
 }
 
-// walk finds what declared actions would reach. A deep one goes on through the rows that block, as --cascade does.
+// walk finds the rows that ON DELETE and ON UPDATE actions would reach. With cascade it also goes on
+// through the rows that would block, as --cascade deletes those.
 func (w *walker) walk(ctx context.Context, cascade bool) error {
 	for i := 0; i < len(w.rowSets); i++ {
 		b := w.rowSets[i]
@@ -116,7 +121,8 @@ func (w *walker) count(ctx context.Context, b *rowSet) error {
 	return err
 }
 
-// tryReset finds out whether the children can be spared, by setting their columns and rolling back.
+// tryReset finds out whether SET NULL or SET DEFAULT would succeed, by setting the columns and rolling
+// back.
 func (w *walker) tryReset(ctx context.Context, b *rowSet, cascade bool) error {
 	if !b.outcome.resetsColumns() || w.inTransaction && b.sameCommit {
 		return nil
@@ -167,7 +173,12 @@ func (w *walker) descend(ctx context.Context, b *rowSet) error {
 
 // queue adds a row set for the keys that have not been through a link yet.
 func (w *walker) queue(parentSet *rowSet, l *link, columns []string, parents []match) {
-	b := &rowSet{link: l, parent: parentSet, rekeyed: parentSet.outcome != deleted, sameCommit: parentSet.sameCommit && l.child.Database == l.parent.Database}
+	b := &rowSet{
+		link:       l,
+		parent:     parentSet,
+		rekeyed:    parentSet.outcome != deleted,
+		sameCommit: parentSet.sameCommit && l.child.Database == l.parent.Database,
+	}
 	for _, parent := range parents {
 		var key []string
 		for _, name := range l.referenced {
@@ -190,7 +201,7 @@ func (w *walker) queue(parentSet *rowSet, l *link, columns []string, parents []m
 	}
 }
 
-// check lists what a plain delete would meet, at every site.
+// check lists the references, at every site, that a delete without --cascade would affect or be blocked by.
 func (w *walker) check(ctx context.Context) ([]control.Reference, error) {
 	if err := w.walk(ctx, false); err != nil {
 		return nil, err
@@ -207,9 +218,9 @@ func (w *walker) check(ctx context.Context) ([]control.Reference, error) {
 	}
 	for _, b := range w.rowSets {
 		var unused [][]string
-		for _, keyGroup := range b.groups {
-			if keyGroup.rows == 0 && b.outcome != untouched {
-				unused = append(unused, keyGroup.key)
+		for _, group := range b.groups {
+			if group.rows == 0 && b.outcome != untouched {
+				unused = append(unused, group.key)
 			}
 		}
 		if behind, err := w.awaitReplicas(ctx, b.link, unused, checkTimeout); err != nil || len(behind) > 0 {
@@ -219,7 +230,8 @@ func (w *walker) check(ctx context.Context) ([]control.Reference, error) {
 	return found, nil
 }
 
-// unblockDeleted unblocks rows that the delete takes along by another way, as it does a row that references itself.
+// unblockDeleted stops counting as blockers the rows that the delete removes through another link, such as
+// a row that references itself.
 func (w *walker) unblockDeleted(ctx context.Context, b *rowSet) error {
 	whole := b.asPart()
 	if b.outcome != blocks || whole.rows == 0 {
@@ -237,8 +249,8 @@ func (w *walker) unblockDeleted(ctx context.Context, b *rowSet) error {
 		b.outcome = deletedElsewhere
 		return err
 	}
-	for _, keyGroup := range b.groups {
-		keyGroup.rows = 0
+	for _, group := range b.groups {
+		group.rows = 0
 	}
 	for _, m := range left {
 		b.groups[m.Key].rows = m.Rows
@@ -246,32 +258,49 @@ func (w *walker) unblockDeleted(ctx context.Context, b *rowSet) error {
 	return nil
 }
 
-// awaitReplicas waits until no database that declares a link has children with the
-// keys, which their primary no longer has. It returns those that are still behind.
+// awaitReplicas waits until no replica that declares the link has children with the keys, which
+// their primary no longer has. After the timeout it returns the rows of a replica that is still behind.
 func (s *Service) awaitReplicas(ctx context.Context, l *link, keys [][]string, timeout time.Duration) ([]control.Reference, error) {
 	if len(keys) == 0 || l.child.Database == l.parent.Database {
-		return nil, nil // one stream carries both, in order
+		return nil, nil // one stream carries both tables, in order
 	}
 	deadline := time.Now().Add(timeout)
 	for _, database := range l.declaredIn {
-		for pause := 5 * time.Millisecond; database != l.child.Database; pause = min(2*pause, 250*time.Millisecond) {
-			found, err := findCall.ask(ctx, s, database, findRequest{selection: l.selection(keys)})
-			if err != nil {
-				return nil, err
-			}
-			if len(found) == 0 {
-				break
-			}
-			if time.Now().After(deadline) {
-				r := control.Reference{Database: database, Table: l.label, Constraint: l.constraint, DeclaredIn: []string{database}, Effect: control.Blocks,
-					Why: fmt.Sprintf("this replica is behind its primary %q", l.child.Database)}
-				for _, m := range found {
-					r.Rows += m.Rows
-				}
-				return []control.Reference{r}, nil
-			}
-			wake.After(ctx, pause) // once ctx has ended, the next question fails and names the database
+		if database == l.child.Database {
+			continue
 		}
+		left, err := s.awaitNoRows(ctx, database, l.selection(keys), deadline)
+		if err != nil {
+			return nil, err
+		}
+		if len(left) == 0 {
+			continue
+		}
+		r := control.Reference{
+			Database:   database,
+			Table:      l.label,
+			Constraint: l.constraint,
+			DeclaredIn: []string{database},
+			Effect:     control.Blocks,
+			Why:        fmt.Sprintf("this replica is behind its primary %q", l.child.Database),
+		}
+		for _, m := range left {
+			r.Rows += m.Rows
+		}
+		return []control.Reference{r}, nil
 	}
 	return nil, nil
+}
+
+// awaitNoRows polls a database until it has none of the rows, and returns those that are left at the deadline.
+func (s *Service) awaitNoRows(ctx context.Context, database string, rows selection, deadline time.Time) ([]match, error) {
+	pause := 5 * time.Millisecond
+	for {
+		found, err := findCall.ask(ctx, s, database, findRequest{selection: rows})
+		if err != nil || len(found) == 0 || time.Now().After(deadline) {
+			return found, err
+		}
+		wake.After(ctx, pause) // once ctx has ended, the next request fails and names the database
+		pause = min(2*pause, 250*time.Millisecond)
+	}
 }

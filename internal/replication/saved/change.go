@@ -19,8 +19,8 @@ type Change struct {
 	Key []string
 }
 
-// undo returns the statement that gives the changed columns their old values. Without a
-// key that stays as it is, it takes one of the rows that are alike in all other columns.
+// undo returns the statement that gives the changed columns their old values. If the table has no key, or
+// the change touches it, the statement updates one of the rows that match in all other columns.
 func (c Change) undo(t Table, row Row) string {
 	changed := func(name string) bool { return slices.Contains(c.Columns, name) }
 	keyed := len(c.Key) > 0 && !slices.ContainsFunc(c.Key, func(name string) bool { return changed(name) || !slices.Contains(t.Columns, name) })

@@ -130,7 +130,7 @@ func (f *File) Update(t Table, c Change, row Row) error {
 	return f.write(f.endJoint() + c.undo(t, row))
 }
 
-// Sync must succeed before the rows are destroyed.
+// Sync makes the file durable. It must succeed before the rows are destroyed.
 func (f *File) Sync() error {
 	if f == nil {
 		return nil
@@ -138,7 +138,8 @@ func (f *File) Sync() error {
 	return errors.Join(f.write(f.endJoint()), f.out.Flush(), f.file.Sync(), disk.SyncFolder(f.Path()), disk.SyncFolder(filepath.Dir(f.Path())))
 }
 
-// Keep must come before the commit, as one that seems to fail may have happened.
+// Keep stops Close from removing the file. Call it before the commit that destroys the rows, as a commit
+// that seems to fail may have happened.
 func (f *File) Keep() {
 	if f != nil {
 		f.kept = true

@@ -17,7 +17,8 @@ func TestStatements(t *testing.T) {
 	f, err := Create(t.TempDir(), "hr")
 	must(t, err)
 	defer f.Close()
-	a, b := Table{"a", []string{"id", "x"}}, Table{"b", []string{"id"}}
+	a := Table{"a", []string{"id", "x"}}
+	b := Table{"b", []string{"id"}}
 	must(t, f.Insert(a, Row{new("it's"), nil}))
 	must(t, f.InsertJointly(b, Row{new("1")}))
 	must(t, f.InsertJointly(b, Row{new("2")}))

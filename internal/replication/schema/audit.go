@@ -14,10 +14,10 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// CatalogStamp returns a text that changes when a table is created, dropped, renamed or
-// rewritten, and when the publication or the event triggers change. It is cheap enough
-// to read before each marker, and waits for no application. The difference of two ages
-// is the quickest way to a number for a row's version.
+// CatalogStamp returns a text that changes when a table is created, dropped, renamed or rewritten, and when
+// the publication or the event triggers change. It is cheap enough to read before each marker, and waits
+// for no application. The query subtracts two ages because that is the quickest way to turn xmin into a
+// number.
 func CatalogStamp(ctx context.Context, db pg.Querier) (stamp string, err error) {
 	err = db.QueryRow(ctx, `
 		SELECT concat_ws(' ',
@@ -49,14 +49,15 @@ const refreshAtOnce = 100
 
 // Scope narrows an audit to what changes the CatalogStamp. The zero Scope covers everything.
 type Scope struct {
-	// since is the oldest transaction that the last audit may not have seen, and suspects has the tables that it could not publish.
-	since  *uint32
+	// since is the oldest transaction that the last audit may not have seen.
+	since *uint32
+	// failed has the tables that it could not publish.
 	failed []uint32
 }
 
-// Audit holds the catalog against the descriptions, and publishes again the tables that differ.
-// It returns the scope that covers what changes from now on. It fails with PostgreSQL's lock
-// time-out while Satchel's own tables are locked.
+// Audit compares the catalog with the stored descriptions, and publishes again the tables that differ. It
+// returns the scope that covers what changes from now on. It fails with PostgreSQL's lock time-out while
+// Satchel's own tables are locked.
 func Audit(ctx context.Context, conn *pgx.Conn, scope Scope) (_ []Finding, next Scope, _ error) {
 	if err := conn.QueryRow(ctx, `SELECT xid(pg_snapshot_xmin(pg_current_snapshot()))`).Scan(&next.since); err != nil {
 		return nil, next, err
@@ -84,8 +85,9 @@ func Audit(ctx context.Context, conn *pgx.Conn, scope Scope) (_ []Finding, next 
 	return findings, next, nil
 }
 
-// LooksCurrentAtReplicas reports whether a replica that has only the log would take the table for current.
-// It knows of no other table yet, or has that one guarded and marked as receiving nothing.
+// LooksCurrentAtReplicas reports whether a replica, going by the log alone, would believe that it is up to
+// date with the table. That is so for a published table and for a partition. Any other table is either
+// unknown to the replica, or guarded there and marked as receiving nothing.
 func (f Finding) LooksCurrentAtReplicas() bool {
 	isPartition := len(f.Table.Path) > 1
 	return f.Published || isPartition
@@ -129,6 +131,8 @@ func requireOrigin(ctx context.Context, db pg.Querier) error {
 	return err
 }
 
+// refreshLate describes the tables again, and notes that the description comes later than the change. See
+// LateTables.
 func refreshLate(ctx context.Context, conn *pgx.Conn, findings []Finding) error {
 	tables := make([]uint32, len(findings))
 	for i, f := range findings {

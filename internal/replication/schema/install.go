@@ -81,14 +81,15 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 	if err != nil {
 		return err
 	}
-	// Besides the SQL itself, these call for another run: a restore or upgrade, dblink's
-	// arrival, and the loss of an event trigger or the role.
+	// The script is run again whenever this fingerprint changes: with new SQL, after a restore or
+	// an upgrade, when dblink becomes available, and when an event trigger or the role is lost.
 	fingerprint := fmt.Sprintf(`concat_ws(' ', '%x', (SELECT system_identifier FROM pg_control_system()),
 		(SELECT oid FROM pg_database WHERE datname = current_database()), to_regrole('satchel_user')::oid,
 		(SELECT sum(oid::bigint) FROM pg_event_trigger WHERE %s AND evtenabled = 'A'),
 		to_regproc('satchel_private.dblink_connect') IS NOT NULL OR NOT EXISTS (SELECT FROM pg_available_extensions WHERE name = 'dblink'))`,
 		sha256.Sum256([]byte(script)), ownEventTriggers)
-	if current := false; installed {
+	if installed {
+		var current bool
 		if err := conn.QueryRow(ctx, `SELECT (version = $1 AND install = `+fingerprint+`) IS TRUE FROM satchel_private.database`, Version).Scan(&current); err != nil || current {
 			return err
 		}
@@ -132,8 +133,8 @@ func readScript() (string, error) {
 	return strings.Replace(script.String(), "HISTORY_TABLES", strings.Join(placement.HistoryTables, ","), 1), err
 }
 
-// requireSuperuserOwners stops an install into a schema whose owner could swap Satchel's
-// functions for its own.
+// requireSuperuserOwners stops an install into an existing schema whose owner is not a superuser, as that
+// role could swap Satchel's functions for its own.
 func requireSuperuserOwners(ctx context.Context, db pg.Querier) error {
 	var schema, owner string
 	err := db.QueryRow(ctx, `

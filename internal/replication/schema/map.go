@@ -54,7 +54,7 @@ func (t Local) check(database string, last, next placement.Map) error {
 			return moved(t.Origin, role.Origins[0])
 		}
 	case t.Published && !role.Primary:
-		// An overlap of wildcards that is merely being settled moves nothing.
+		// If the last map's wildcards allowed this origin too, the new map only resolves their overlap.
 		before := last.Role(database, t.Table).Origins
 		for _, origin := range role.Origins {
 			if !slices.Contains(before, origin) {

@@ -83,7 +83,8 @@ func (t Local) step(database string, m placement.Map, all bool) string {
 	case role.Primary && t.Logged && (all || !t.Published):
 		return refresh
 	case !role.Primary && role.Exact:
-		// A wildcard may also match this database's own tables, so those wait for the origin's word.
+		// Only an exact name is guarded now. A wildcard may also match this database's own
+		// tables, so its tables are guarded once the origin has described them.
 		return guard(role.Origins[0])
 	}
 	return ""
@@ -99,8 +100,9 @@ func tableFault(cause string, err error) *status.Fault {
 	return fault
 }
 
-// OpenTransactions names the application's. One that began before StoreMap may create
-// a table under the last map, which Reconcile cannot see until that has committed.
+// OpenTransactions returns an identifier for each open transaction that is not Satchel's. One that began
+// before StoreMap may create a table under the last map, which Reconcile cannot see until that has
+// committed.
 func OpenTransactions(ctx context.Context, db pg.Querier) ([]string, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT pid || ' ' || xact_start FROM pg_stat_activity

@@ -24,7 +24,8 @@ func addEcho(t *testing.T, n *faultnet.Network, name, ip string) echo {
 		must(t, err)
 		return netip.AddrPortFrom(netip.MustParseAddr(ip), uint16(port))
 	}
-	front, target := address(), address()
+	front := address()
+	target := address()
 	tcp, tcpErr := net.Listen("tcp", target.String())
 	must(t, errors.Join(tcpErr, n.Add(name, front, target)))
 	t.Cleanup(func() { _ = tcp.Close() })
@@ -55,7 +56,9 @@ func roundTrip(conn net.Conn, size int, patience time.Duration) error {
 func TestFaultsHitOneLink(t *testing.T) {
 	n := faultnet.New()
 	defer n.Close()
-	a, b, c := addEcho(t, n, "a", "127.0.0.11"), addEcho(t, n, "b", "127.0.0.12"), addEcho(t, n, "c", "127.0.0.13")
+	a := addEcho(t, n, "a", "127.0.0.11")
+	b := addEcho(t, n, "b", "127.0.0.12")
+	c := addEcho(t, n, "c", "127.0.0.13")
 	link := n.Link("b", "a")
 	passes := func(conn net.Conn) { t.Helper(); must(t, roundTrip(conn, 10, testdb.Patience)) }
 	hangs := func(conn net.Conn) {

@@ -124,16 +124,16 @@ func (c circuit) carry(ctx context.Context, abort func(), from, to *net.TCPConn)
 	pieces := make(chan piece, piecesInFlight)
 	go c.read(ctx, from, pieces)
 	for p := range pieces {
-		switch {
-		case !wake.After(ctx, time.Until(p.due)) || !c.passable(ctx):
-			// The circuit is being closed, which ends the reader.
-		case len(p.data) == 0:
+		if !wake.After(ctx, time.Until(p.due)) || !c.passable(ctx) {
+			continue // the circuit is being closed, which ends the reader
+		}
+		if len(p.data) == 0 {
 			_ = to.CloseWrite()
-		default:
-			c.link.bytes.Add(int64(len(p.data)))
-			if _, err := to.Write(p.data); err != nil {
-				abort()
-			}
+			continue
+		}
+		c.link.bytes.Add(int64(len(p.data)))
+		if _, err := to.Write(p.data); err != nil {
+			abort()
 		}
 	}
 }

@@ -10,7 +10,8 @@ import (
 
 // Every other test's verdict rests on Diff, so it must be able to fail.
 func TestDiff(t *testing.T) {
-	a, b := testdb.New(t), testdb.New(t)
+	a := testdb.New(t)
+	b := testdb.New(t)
 	a.Exec(`CREATE TABLE t (n numeric, d date, s text); INSERT INTO t VALUES (1.0, '2021-03-04', ''), (2, NULL, NULL), (2, NULL, NULL)`)
 	b.Exec(`ALTER DATABASE ` + b.Name + ` SET DateStyle = 'SQL,DMY'`)
 	b.Pool().Reset()
