@@ -53,7 +53,7 @@ func (k *checker) run(ctx context.Context) error {
 	if _, err := k.file.Secret(); err != nil {
 		k.problem(err.Error())
 	}
-	k.machine(ctx)
+	k.checkMachine(ctx)
 	verdicts := preflight.CheckAll(ctx, k.file)
 	if ctx.Err() != nil {
 		return ctx.Err()

@@ -18,8 +18,8 @@ import (
 	"satchel/internal/platform/peer"
 )
 
-// machine checks data_dir and the ports, unless this very node is what holds them.
-func (k *checker) machine(ctx context.Context) {
+// checkMachine checks data_dir and the ports, unless this very node is what holds them.
+func (k *checker) checkMachine(ctx context.Context) {
 	where := k.file.Where("data_dir")
 	if err := writable(k.file.DataDir); err != nil {
 		k.problem(fmt.Sprintf("%s: data_dir: %v; create the folder and give it to the node's user, or choose another", where, err))
@@ -39,7 +39,7 @@ func (k *checker) machine(ctx context.Context) {
 		k.ports(ctx)
 	default:
 		say(k.out, "ok: the node is running")
-		k.strangers(report.Members)
+		k.warnOfUnknownNames(report.Members)
 	}
 }
 
@@ -86,8 +86,8 @@ func (k *checker) ports(ctx context.Context) {
 	}
 }
 
-// strangers warns of the names in the file that the running cluster does not know.
-func (k *checker) strangers(members []status.Member) {
+// warnOfUnknownNames warns of the names in the file that the running cluster does not know.
+func (k *checker) warnOfUnknownNames(members []status.Member) {
 	nodes := map[string]bool{}
 	databases := map[string]bool{}
 	for _, member := range members {

@@ -33,15 +33,15 @@ func loadConfig(c *cli.Context) (*config.Config, error) {
 		return config.Load(c.String("config"))
 	}
 	for _, path := range []string{localFile, systemFile} {
-		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) && !closedFolder(path, err) {
+		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) && !isFolderUnreadable(path, err) {
 			return config.Load(path)
 		}
 	}
 	return nil, fmt.Errorf("found neither ./%s nor %s; name the file with -c, or write one with `satchel init`", localFile, systemFile)
 }
 
-// closedFolder is the case of `sudo -u postgres satchel ...` from another user's home.
-func closedFolder(path string, err error) bool {
+// isFolderUnreadable is the case of `sudo -u postgres satchel ...` from another user's home.
+func isFolderUnreadable(path string, err error) bool {
 	return path == localFile && errors.Is(err, fs.ErrPermission)
 }
 

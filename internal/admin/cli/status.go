@@ -50,7 +50,7 @@ func showStatus(c *cli.Context, node control.Node) error {
 	if err == nil && len(report.Fenced) > 0 {
 		return fmt.Errorf("%s fenced", count(len(report.Fenced), "node"))
 	}
-	if troubles := troubles(report); err == nil && len(troubles) > 0 {
+	if troubles := listFaults(report); err == nil && len(troubles) > 0 {
 		return fmt.Errorf("%s with streams or databases", count(len(troubles), "problem"))
 	}
 	return err
@@ -75,8 +75,8 @@ func withoutNulls(r status.Report) fullReport {
 	return fullReport{r, orEmpty(r.Tables)}
 }
 
-// troubles lists the faults of databases and streams, which make the command fail.
-func troubles(r status.Report) []string {
+// listFaults lists the faults of databases and streams, which make the command fail.
+func listFaults(r status.Report) []string {
 	var lines []string
 	for _, d := range r.Databases {
 		if d.Error != "" {
@@ -103,7 +103,7 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 			say(w, "  %s", line)
 		}
 	}
-	list("PROBLEMS", append(slices.Clone(r.Problems), troubles(r)...))
+	list("PROBLEMS", append(slices.Clone(r.Problems), listFaults(r)...))
 	list("MAP DISAGREEMENTS", r.Disagreements)
 	printTable(w, "\nORIGIN\tREPLICA\tSTATE\tSTALENESS\tLATENCY\tCOMMIT AGE\tQUEUED", streamRows(r.Streams))
 	printTable(w, "\nMEMBER\tSTATE\tLAST SEEN\tADDRESS\tDATABASES", memberRows(r.Members, now))

@@ -45,7 +45,7 @@ func bindPrivately(path string) (net.Listener, error) {
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
 	draft := filepath.Join(folder, "s")
-	listener, err := shortly(draft, func(name string) (*net.UnixListener, error) {
+	listener, err := withShortPath(draft, func(name string) (*net.UnixListener, error) {
 		return net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: name})
 	})
 	if err != nil {
@@ -73,7 +73,7 @@ func (s *socket) Close() error {
 }
 
 func connect(ctx context.Context, dataDir string) (net.Conn, error) {
-	conn, err := shortly(filepath.Join(dataDir, socketName), func(name string) (net.Conn, error) {
+	conn, err := withShortPath(filepath.Join(dataDir, socketName), func(name string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", name)
 	})
 	switch {
@@ -85,9 +85,9 @@ func connect(ctx context.Context, dataDir string) (net.Conn, error) {
 	return conn, err
 }
 
-// shortly calls use with a name for path that fits a socket address: the path
+// withShortPath calls use with a name for path that fits a socket address: the path
 // itself, or one through a temporary link to its folder.
-func shortly[T any](path string, use func(name string) (T, error)) (T, error) {
+func withShortPath[T any](path string, use func(name string) (T, error)) (T, error) {
 	if len(path) <= maxSocketPath {
 		return use(path)
 	}

@@ -55,7 +55,7 @@ func Run(ctx context.Context, o Options) (err error) {
 	}
 	s := &stage{out: o.Out}
 	defer func() {
-		if err = errors.Join(err, s.strike(), workspace.Close()); err == nil {
+		if err = errors.Join(err, s.stopNodes(), workspace.Close()); err == nil {
 			s.say("The servers are stopped and their folder is removed.")
 		}
 	}()

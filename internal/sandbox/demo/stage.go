@@ -122,8 +122,8 @@ func (s *stage) sync(ctx context.Context) error {
 	})
 }
 
-// strike ends the nodes. Their data is about to be deleted, so there is nothing to save.
-func (s *stage) strike() error {
+// stopNodes ends the nodes. Their data is about to be deleted, so there is nothing to save.
+func (s *stage) stopNodes() error {
 	var errs []error
 	for _, c := range s.campuses {
 		errs = append(errs, c.node.Kill())
