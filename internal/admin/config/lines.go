@@ -90,20 +90,20 @@ func (x indexer) value(s setting, node *unstable.Node) {
 	if len(s) > maxDepth {
 		return
 	}
-	switch {
-	case node.Kind == unstable.KeyValue:
+	switch node.Kind {
+	case unstable.KeyValue:
 		s, _ = x.keys(s, node)
 		x.value(s, node.Value())
-	case node.Kind == unstable.InlineTable:
+	case unstable.InlineTable:
 		for pairs := node.Children(); pairs.Next(); {
 			x.value(s, pairs.Node())
 		}
-	case node.Kind == unstable.Array:
+	case unstable.Array:
 		items := node.Children()
 		for i := 0; items.Next(); i++ {
 			x.value(s.item(i), items.Node())
 		}
-	case node.Kind == unstable.String:
+	case unstable.String:
 		x.lines[s.id()] = x.line(node)
 	}
 }

@@ -102,8 +102,8 @@ func (s *stage) sellOut(ctx context.Context, course string, locked bool) error {
 			})
 			mu.Lock()
 			defer mu.Unlock()
-			total = total + seats
-			sold[c] = sold[c] + seats
+			total += seats
+			sold[c] += seats
 			return err
 		})
 		if err == nil && !locked {
