@@ -85,7 +85,7 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 	awaited := "the voters"
 	for checks := 0; ; {
 		a.Attempt = s.attempts.Add(1)
-		outcome, err := s.quorum.Claim(ctx, a, func(holder ledger.Txn) { awaited = "its holder, " + holder.String() })
+		outcome, err := s.client.Claim(ctx, a, func(holder ledger.Txn) { awaited = "its holder, " + holder.String() })
 		if unreachable, ok := errors.AsType[*quorum.UnreachableError](err); ok {
 			return a.Ticket, outcome, timedOut(a.Key, unreachable.Error())
 		}
@@ -131,7 +131,7 @@ func (s *Service) withdraw(ticket ledger.Ticket) {
 		ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 		defer cancel()
 		// Failing this, the leader drops the claim as abandoned, or it ends with its transaction.
-		_ = s.quorum.Submit(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: ticket}})
+		_ = s.client.Submit(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: ticket}})
 	})
 	select {
 	case <-done:

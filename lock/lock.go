@@ -24,6 +24,7 @@ import (
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 	"satchel/lock/quorum"
+	"satchel/lock/voter"
 )
 
 // Replication is what locks need from the rest of the node.
@@ -62,12 +63,21 @@ type Options struct {
 	Log         *slog.Logger
 }
 
+// localVoter is this node's Raft server. Requests reach it only through the client.
+type localVoter interface {
+	Problems() []string
+	Discard() error
+	Close()
+}
+
 // Service is the locks of one node.
 type Service struct {
 	o         Options
 	databases map[string]*database
 	endpoint  *endpoint.Server
-	quorum    *quorum.Quorum
+	peers     *quorum.Peers
+	client    *quorum.Client
+	voter     localVoter
 	// attempts starts from the clock, to stay above those of an earlier run.
 	attempts atomic.Uint64
 
@@ -100,8 +110,10 @@ func Start(o Options) (_ *Service, err error) {
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.attempts.Store(uint64(time.Now().UnixNano()))
-	s.quorum = quorum.Start(quorum.Options{Name: o.Name, Dir: filepath.Join(o.DataDir, "raft"), Port: o.Port,
-		Voters: o.Voters, Members: o.Members, Admitted: o.Admitted, History: s.history, Log: o.Log})
+	s.peers = quorum.NewPeers(quorum.Config{Name: o.Name, Port: o.Port, Members: o.Members, Admitted: o.Admitted}, o.Voters)
+	server := voter.Start(voter.Options{Peers: s.peers, Dir: filepath.Join(o.DataDir, "raft"), History: s.history, Log: o.Log})
+	s.voter = server
+	s.client = quorum.NewClient(s.peers, server)
 
 	endpoint.Handle(s.endpoint, "lock", s.lock)
 	endpoint.Handle(s.endpoint, "current_position", s.currentPosition)
@@ -122,7 +134,7 @@ func (s *Service) Close() {
 	s.stop()
 	s.mu.Unlock()
 	s.tasks.Wait()
-	s.quorum.Close()
+	s.voter.Close()
 	s.closePools()
 }
 
@@ -161,13 +173,13 @@ func (s *Service) Committed(database string, xid uint32, at change.Position) {
 }
 
 // SetVoters takes up an edited file.
-func (s *Service) SetVoters(names []string) { s.quorum.SetVoters(names) }
+func (s *Service) SetVoters(names []string) { s.peers.SetVoters(names) }
 
 // DiscardVote gives up the voter's state of a data_dir that has gone back in time.
-func (s *Service) DiscardVote() error { return s.quorum.Discard() }
+func (s *Service) DiscardVote() error { return s.voter.Discard() }
 
 // Leader names the voters' leader, or is empty while this node knows of none.
-func (s *Service) Leader() string { return s.quorum.Leader() }
+func (s *Service) Leader() string { return s.client.Leader() }
 
 // Problems has a sentence for each fault that an operator should know of.
-func (s *Service) Problems() []string { return s.quorum.Problems() }
+func (s *Service) Problems() []string { return s.voter.Problems() }

@@ -28,7 +28,7 @@ const (
 func (s *Service) Locks(ctx context.Context) ([]status.Lock, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	queues, err := s.quorum.Queues(ctx)
+	queues, err := s.client.Queues(ctx)
 	if err != nil {
 		return nil, explain(err)
 	}
@@ -49,11 +49,11 @@ func (s *Service) Locks(ctx context.Context) ([]status.Lock, error) {
 func (s *Service) Break(ctx context.Context, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*commandTimeout)
 	defer cancel()
-	queue, writers, err := s.quorum.Inspect(ctx, key)
+	queue, writers, err := s.client.Inspect(ctx, key)
 	if err != nil {
 		return explain(err)
 	}
-	silent := s.quorum.Silent(ctx, writers)
+	silent := s.peers.Silent(ctx, writers)
 	if len(queue) == 0 && len(silent) == 0 {
 		return fmt.Errorf("no transaction holds the key %q, and it waits for no silent site; `satchel locks` lists the held keys", key)
 	}
@@ -64,7 +64,7 @@ func (s *Service) Break(ctx context.Context, key string) error {
 	}
 	holder := queue[0].Txn
 	switch ended, err := s.checkAt(ctx, siteTimeout, checkRequest{Txn: holder, Terminate: true}); {
-	case err != nil && (len(s.quorum.Silent(ctx, []string{holder.Node})) == 0 || ctx.Err() != nil):
+	case err != nil && (len(s.peers.Silent(ctx, []string{holder.Node})) == 0 || ctx.Err() != nil):
 		return fmt.Errorf("the key %q stays with %s: that node answers, but has not released it: %w; "+
 			"try again once `satchel status` shows its database served, or, to take the key by force, stop that node first", key, holder, err)
 	case err != nil:
@@ -78,7 +78,7 @@ func (s *Service) Break(ctx context.Context, key string) error {
 
 func (s *Service) force(ctx context.Context, b *ledger.Break) error {
 	s.o.Log.Warn("breaking a lock without an answer from its site", "key", b.Key, "nodes", b.Silent)
-	return explain(s.quorum.Submit(ctx, ledger.Command{Break: b}))
+	return explain(s.client.Submit(ctx, ledger.Command{Break: b}))
 }
 
 // Forget drops the vote and the locks of a node that is gone for good, and
@@ -86,7 +86,7 @@ func (s *Service) force(ctx context.Context, b *ledger.Break) error {
 func (s *Service) Forget(ctx context.Context, node string) (known bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	if known, err = s.quorum.Forget(ctx, node); errors.Is(err, quorum.ErrNoVoters) {
+	if known, err = s.client.Forget(ctx, node); errors.Is(err, quorum.ErrNoVoters) {
 		return false, nil
 	}
 	return known, explain(err)

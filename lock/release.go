@@ -106,7 +106,7 @@ func (s *Service) release(ctx context.Context, d *database, t *transaction, wrot
 			return err
 		}
 	}
-	return s.quorum.Submit(ctx, ledger.Command{Release: release})
+	return s.client.Submit(ctx, ledger.Command{Release: release})
 }
 
 func (s *Service) positionAfter(ctx context.Context, d *database, t *transaction) (change.Position, error) {

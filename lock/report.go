@@ -34,7 +34,7 @@ func (s *Service) reportOnce(ctx context.Context) error {
 	for name := range s.databases {
 		acknowledged[name] = s.o.Replication.Acknowledged(name)
 	}
-	briefing, err := s.quorum.Report(ctx, acknowledged)
+	briefing, err := s.client.Report(ctx, acknowledged)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (s *Service) confirmDrained(ctx context.Context) error {
 		}
 		written[name] = at
 	}
-	return s.quorum.Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: s.o.Name, Written: written}})
+	return s.client.Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: s.o.Name, Written: written}})
 }
 
 // awaitEarlierHolders waits for every transaction that has an ID now, as nothing

@@ -5,15 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"satchel/internal/platform/peer"
 	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 )
-
-// Each method here asks until the leader has answered, or fails with an
-// *UnreachableError when ctx ends. What it asked may then still take effect.
 
 // ErrNoVoters means that locks are not set up.
 var ErrNoVoters = errors.New(`locks are unavailable, as this node's file names no voters; list the same three nodes under "voters" in every file`)
@@ -23,168 +21,216 @@ type UnreachableError struct{ reason string }
 
 func (e *UnreachableError) Error() string { return e.reason }
 
-// Claim enters an attempt and waits for its verdict. While it is queued, queued
-// is told of the holder. Such a wait ends with ctx's own error.
-func (q *Quorum) Claim(ctx context.Context, a ledger.Acquire, queued func(holder ledger.Txn)) (ledger.Outcome, error) {
-	for c := (claim{Acquire: a, Propose: true}); ; c.Propose = false {
-		// Coming back now and then shows the leader that the waiter lives, and the
-		// waiter that the leader does, and whom a time-out should name.
-		c.MaxWait = q.o.ElectionTimeout / 3
-		if deadline, ok := ctx.Deadline(); ok && c.Propose {
-			c.MaxWait = min(c.MaxWait, time.Until(deadline)/4)
+// LocalServer is the server in the client's own process, which it calls without the network.
+type LocalServer interface {
+	// Serve fails unless this node is the leader.
+	Serve(context.Context, Request) (Reply, error)
+	Status() PeerStatus
+	// Leader is empty unless this node runs Raft and knows of a leader.
+	Leader() string
+	// Problems has a sentence for each fault that an operator should know of.
+	Problems() []string
+}
+
+// Client sends a node's requests to the leader. Each method that takes a context
+// retries until the leader has answered, or fails with an *UnreachableError when the
+// context ends. The request may then still take effect.
+type Client struct {
+	peers *Peers
+	local LocalServer
+	// searchSlot admits one search for the leader at a time.
+	searchSlot chan struct{}
+
+	mu sync.Mutex
+	// leader is what the latest search found, unless a call to it has failed since.
+	leader string
+	// silent has the voters that did not answer the latest search, if it found no leader.
+	silent []string
+}
+
+// NewClient returns a client, which needs no closing.
+func NewClient(peers *Peers, local LocalServer) *Client {
+	return &Client{peers: peers, local: local, searchSlot: make(chan struct{}, 1)}
+}
+
+// Claim makes one attempt to take a key, and waits for its outcome. While the attempt is
+// queued, it calls queued now and then with the holder. If ctx ends during such a wait,
+// the error is ctx's own.
+func (c *Client) Claim(ctx context.Context, a ledger.Acquire, queued func(holder ledger.Txn)) (ledger.Outcome, error) {
+	claim := ClaimRequest{Acquire: a, Propose: true}
+	for {
+		// Short polls show the leader that the waiter is alive, and the waiter that the
+		// leader is. The first returns well before the deadline, so that the error for
+		// a time-out can name the holder.
+		claim.MaxWait = c.peers.ElectionTimeout / 3
+		if deadline, ok := ctx.Deadline(); ok && claim.Propose {
+			claim.MaxWait = min(claim.MaxWait, time.Until(deadline)/4)
 		}
-		asked := time.Now()
-		res, err := q.ask(ctx, request{Claim: &c})
-		if !c.Propose && ctx.Err() != nil && time.Since(asked) < q.o.ElectionTimeout {
+		sent := time.Now()
+		reply, err := c.send(ctx, Request{Claim: &claim})
+		wasQueued := !claim.Propose
+		if wasQueued && ctx.Err() != nil && time.Since(sent) < c.peers.ElectionTimeout {
+			// The leader answered a moment ago, so the time went on waiting for the holder.
 			return ledger.Outcome{}, ctx.Err()
 		}
-		if err != nil || res.Outcome.Verdict != ledger.Queued {
-			return res.Outcome, err
+		if err != nil || reply.Outcome.Verdict != ledger.Queued {
+			return reply.Outcome, err
 		}
-		queued(res.Outcome.Holder)
+		queued(reply.Outcome.Holder)
+		claim.Propose = false
 	}
 }
 
 // Submit commits a command.
-func (q *Quorum) Submit(ctx context.Context, c ledger.Command) error {
-	_, err := q.ask(ctx, request{Command: &c})
+func (c *Client) Submit(ctx context.Context, command ledger.Command) error {
+	_, err := c.send(ctx, Request{Command: &command})
 	return err
 }
 
-// NodeState is what the ledger has that concerns one node.
-type NodeState struct {
-	// Txns are its transactions that hold a key or wait for one.
-	Txns []ledger.Txn `json:"txns,omitempty"`
-	// Awaited is set if it has yet to vouch.
-	Awaited bool `json:"awaited,omitempty"`
-	// Latest has the latest position that any holder waits for, for each of its databases.
-	Latest ledger.Positions `json:"furthest,omitempty"`
-}
-
-// Report tells the leader what all replicas of this node's databases have
-// acknowledged, which is zero for a database of which that is not known.
-func (q *Quorum) Report(ctx context.Context, acknowledged ledger.Positions) (NodeState, error) {
-	res, err := q.ask(ctx, request{Report: &report{Node: q.o.Name, Acknowledged: acknowledged}})
-	return res.NodeState, err
+// Report tells the leader how far all replicas of each of this node's databases have
+// acknowledged, which is zero where that is not known.
+func (c *Client) Report(ctx context.Context, acknowledged ledger.Positions) (NodeState, error) {
+	reply, err := c.send(ctx, Request{Report: &ReportRequest{Node: c.peers.Name, Acknowledged: acknowledged}})
+	return reply.NodeState, err
 }
 
 // Queues returns each held key's claims, the holder's first.
-func (q *Quorum) Queues(ctx context.Context) (map[string][]ledger.Claim, error) {
-	res, err := q.ask(ctx, request{List: true})
-	return res.Queues, err
+func (c *Client) Queues(ctx context.Context) (map[string][]ledger.Claim, error) {
+	reply, err := c.send(ctx, Request{List: true})
+	return reply.Queues, err
 }
 
 // Inspect returns one key's claims, and the nodes whose writes under it some
 // replica may still lack.
-func (q *Quorum) Inspect(ctx context.Context, key string) (queue []ledger.Claim, writers []string, err error) {
-	res, err := q.ask(ctx, request{Inspect: &key})
-	return res.Queues[key], res.Writers, err
+func (c *Client) Inspect(ctx context.Context, key string) (queue []ledger.Claim, writers []string, err error) {
+	reply, err := c.send(ctx, Request{Inspect: &key})
+	return reply.Queues[key], reply.Writers, err
 }
 
 // Forget drops the vote, claims and positions of a node that does not answer,
 // and reports whether it had a vote or claims.
-func (q *Quorum) Forget(ctx context.Context, node string) (known bool, err error) {
-	res, err := q.ask(ctx, request{Forget: node})
-	return res.Known, err
+func (c *Client) Forget(ctx context.Context, node string) (known bool, err error) {
+	reply, err := c.send(ctx, Request{Forget: node})
+	return reply.Known, err
 }
 
-func (q *Quorum) ask(ctx context.Context, req request) (reply, error) {
-	for began := time.Now(); ; {
-		if len(q.Voters()) == 0 {
-			return reply{}, ErrNoVoters
+// Leader names the leader, or is empty while this node knows of none.
+func (c *Client) Leader() string {
+	if leader := c.local.Leader(); leader != "" {
+		return leader
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.leader
+}
+
+func (c *Client) send(ctx context.Context, req Request) (Reply, error) {
+	began := time.Now()
+	for {
+		if len(c.peers.Voters()) == 0 {
+			return Reply{}, ErrNoVoters
 		}
-		if err := q.o.Admitted(ctx); err != nil {
-			return reply{}, err
+		if err := c.peers.Admitted(ctx); err != nil {
+			return Reply{}, err
 		}
-		if leader := q.findLeader(ctx); leader != "" {
-			res, err := q.askAt(ctx, leader, req)
-			if res.Refusal != "" {
-				return reply{}, errors.New(res.Refusal)
+		if leader := c.findLeader(ctx); leader != "" {
+			reply, err := c.sendTo(ctx, leader, req)
+			if reply.Refusal != "" {
+				return Reply{}, errors.New(reply.Refusal)
 			}
 			if err == nil {
-				return res, nil
+				return reply, nil
 			}
 			if ctx.Err() == nil {
-				q.forgetLeader(leader)
+				c.forgetLeader(leader)
 			}
 		}
-		if !wake.After(ctx, min(5*time.Millisecond+time.Since(began)/10, q.o.ElectionTimeout/2)) {
-			return reply{}, q.unreachable()
+		backoff := min(5*time.Millisecond+time.Since(began)/10, c.peers.ElectionTimeout/2)
+		if !wake.After(ctx, backoff) {
+			return Reply{}, c.unreachable()
 		}
 	}
 }
 
-func (q *Quorum) askAt(ctx context.Context, leader string, req request) (reply, error) {
-	// By then the others have replaced a leader that has gone silent.
-	ctx, cancel := context.WithTimeout(ctx, 2*q.o.ElectionTimeout)
+func (c *Client) sendTo(ctx context.Context, leader string, req Request) (Reply, error) {
+	// Within this time the other voters have replaced a leader that stopped answering.
+	ctx, cancel := context.WithTimeout(ctx, 2*c.peers.ElectionTimeout)
 	defer cancel()
-	if leader == q.o.Name {
-		return q.serve(ctx, req)
+	if leader == c.peers.Name {
+		return c.local.Serve(ctx, req)
 	}
-	address, err := q.address(leader)
+	address, err := c.peers.Address(leader)
 	if err != nil {
-		return reply{}, err
+		return Reply{}, err
 	}
-	return peer.Call[request, reply](ctx, q.o.Port, address, requestPath, req)
+	return peer.Call[Request, Reply](ctx, c.peers.Port, address, RequestPath, req)
 }
 
-func (q *Quorum) forgetLeader(leader string) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.leader == leader {
-		q.leader = ""
+func (c *Client) forgetLeader(leader string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.leader == leader {
+		c.leader = ""
 	}
 }
 
-func (q *Quorum) findLeader(ctx context.Context) string {
-	if leader := q.Leader(); leader != "" {
+// findLeader polls the voters unless the leader is known. It returns "" if there is none.
+func (c *Client) findLeader(ctx context.Context) string {
+	if leader := c.Leader(); leader != "" {
 		return leader
 	}
 	select {
-	case q.searching <- struct{}{}:
-		defer func() { <-q.searching }()
+	case c.searchSlot <- struct{}{}:
+		defer func() { <-c.searchSlot }()
 	case <-ctx.Done():
 		return ""
 	}
-	if leader := q.Leader(); leader != "" {
-		return leader
+	if leader := c.Leader(); leader != "" {
+		return leader // the search before this one found it
 	}
-	voters := q.Voters()
-	heard := q.pollPeers(ctx, voters, func(s peerStatus) bool { return s.ClusterID != 0 })
-	leader := ""
-	for _, s := range heard {
-		// The leader's own word beats a follower's.
-		if s.ClusterID != 0 || leader == "" {
-			leader = s.Leader
-		}
-		if s.ClusterID != 0 {
-			break
-		}
-	}
-	q.mu.Lock()
-	q.leader = leader
-	q.silent = nil
+	voters := c.peers.Voters()
+	statuses := c.peers.Poll(ctx, c.local.Status(), voters, PeerStatus.IsLeader)
+	leader := statuses.leader()
+	c.mu.Lock()
+	c.leader = leader
+	c.silent = nil
 	if leader == "" {
-		q.silent = heard.silent(voters)
+		c.silent = statuses.Silent(voters)
 	}
-	q.mu.Unlock()
+	c.mu.Unlock()
 	if leader == "" {
-		wake.After(ctx, q.o.ElectionTimeout/30) // keeps a crowd of callers from searching without a break
+		// Pausing with the slot taken keeps many callers from polling back to back.
+		wake.After(ctx, c.peers.ElectionTimeout/30)
 	}
 	return leader
 }
 
-func (q *Quorum) unreachable() error {
-	reasons := []string{"they have not elected a leader yet"}
-	leader := q.Leader()
-	q.mu.Lock()
+// leader prefers the answer of a node that leads to that of a follower, which may be out of date.
+func (s Statuses) leader() string {
+	leader := ""
+	for _, status := range s {
+		if status.IsLeader() {
+			return status.Leader
+		}
+		if leader == "" {
+			leader = status.Leader
+		}
+	}
+	return leader
+}
+
+func (c *Client) unreachable() error {
+	reason := "they have not elected a leader yet"
+	leader := c.Leader()
+	c.mu.Lock()
 	switch {
 	case leader != "":
-		reasons[0] = "their leader, " + leader + ", has not confirmed the request"
-	case len(q.silent) > 0:
-		reasons[0] = "there is no answer from " + list(q.silent)
+		reason = "their leader, " + leader + ", has not confirmed the request"
+	case len(c.silent) > 0:
+		reason = "there is no answer from " + strings.Join(c.silent, ", ")
 	}
-	q.mu.Unlock()
-	reasons = append(reasons, q.Problems()...)
-	return &UnreachableError{fmt.Sprintf("a quorum of the voters (%s): %s", list(q.Voters()), strings.Join(reasons, "; "))}
+	c.mu.Unlock()
+	reasons := append([]string{reason}, c.local.Problems()...)
+	voters := strings.Join(c.peers.Voters(), ", ")
+	return &UnreachableError{fmt.Sprintf("a quorum of the voters (%s): %s", voters, strings.Join(reasons, "; "))}
 }

@@ -1,115 +1,143 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
-
-	"github.com/hashicorp/raft"
+	"sync/atomic"
+	"time"
 
 	"satchel/internal/platform/peer"
 )
 
-// peerStatus is what a node says of itself.
-type peerStatus struct {
-	Name   string   `json:"name"`
-	Voters []string `json:"voters"`
-	// ID is empty unless the node runs Raft.
-	ID        raft.ServerID `json:"id"`
-	LastIndex uint64        `json:"last_index"`
-	// Elected is set once its state has been through an election.
-	Elected bool    `json:"elected"`
-	History History `json:"past"`
-	// LockNodes names the nodes that it knows to have locks set up.
-	LockNodes []string `json:"users,omitempty"`
-	// Leader is whom it follows. Founded is set only by a leader, and names its cluster.
-	Leader    string `json:"leader"`
-	ClusterID int64  `json:"founded"`
+// defaultElectionTimeout leaves room for several round trips between continents.
+const defaultElectionTimeout = 1500 * time.Millisecond
+
+// Member is a node that gossip knows of.
+type Member struct {
+	Name, Address string
+	Alive         bool
+	// Voters is the list in that node's own configuration file.
+	Voters []string
 }
 
-func (q *Quorum) status() peerStatus {
-	past, users := q.o.History()
-	s := peerStatus{Name: q.o.Name, Voters: q.Voters(), History: past, LockNodes: slices.Concat(users, LockNodes(q.o.Members()))}
-	v := q.node.Load()
-	if v == nil {
-		return s
+// LockNodes names the members that have locks set up.
+func LockNodes(members []Member) (names []string) {
+	for _, m := range members {
+		if len(m.Voters) > 0 {
+			names = append(names, m.Name)
+		}
 	}
-	// Founding writes term 1, and pre-voting keeps it there until a majority meets.
-	s.ID, s.LastIndex, s.Elected = v.id, v.raft.LastIndex(), v.raft.CurrentTerm() > 1
-	_, leader := v.raft.LeaderWithID()
-	s.Leader = nameOf(leader)
-	if v.leading.Load() != nil {
-		s.ClusterID = v.fsm.clusterID()
+	return names
+}
+
+// Config describes a node's place in the cluster.
+type Config struct {
+	// Name is this node's.
+	Name    string
+	Port    *peer.Port
+	Members func() []Member
+	// Admitted returns nil if this node may take part in the cluster. It may wait to find out.
+	Admitted func(context.Context) error
+	// ElectionTimeout scales every other interval. Zero suits a WAN.
+	ElectionTimeout time.Duration
+}
+
+// Peers is one node's view of the others: which are to vote, where they are, and
+// which answer. The node's client and its server share it.
+type Peers struct {
+	Config
+	voters atomic.Pointer[[]string]
+}
+
+// NewPeers takes the voters from the node's configuration file.
+func NewPeers(c Config, voters []string) *Peers {
+	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, defaultElectionTimeout)
+	p := &Peers{Config: c}
+	p.SetVoters(voters)
+	return p
+}
+
+// SetVoters replaces the configured voters, after the file has been reloaded.
+func (p *Peers) SetVoters(names []string) {
+	sorted := slices.Sorted(slices.Values(names))
+	p.voters.Store(&sorted)
+}
+
+// Voters returns the configured names, sorted.
+func (p *Peers) Voters() []string { return *p.voters.Load() }
+
+var errUnknownNode = errors.New("gossip has not met that node")
+
+// Address returns where a node's peer port is.
+func (p *Peers) Address(name string) (string, error) {
+	for _, m := range p.Members() {
+		if m.Name == name {
+			return m.Address, nil
+		}
 	}
-	return s
+	return "", errUnknownNode
 }
 
-// peerStatuses has the standing of each node that answered, by name.
-type peerStatuses map[string]peerStatus
-
-// has reports whether the server itself answered, and not its node with a new disk.
-func (a peerStatuses) has(s raft.Server) bool { return a[nameOf(s.ID)].ID == s.ID }
-
-func (a peerStatuses) silent(names []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { _, heard := a[name]; return heard })
+// Alive names the nodes that gossip takes for alive.
+func (p *Peers) Alive() (names []string) {
+	for _, m := range p.Members() {
+		if m.Alive {
+			names = append(names, m.Name)
+		}
+	}
+	return names
 }
 
-// pollPeers asks the named nodes at once. It returns early when an answer is enough.
-func (q *Quorum) pollPeers(ctx context.Context, names []string, enough func(peerStatus) bool) peerStatuses {
-	return q.callAll(ctx, statusPath, names, enough)
+// Statuses has the status of each node that answered a poll, by name.
+type Statuses map[string]PeerStatus
+
+// Silent returns those of the names that did not answer.
+func (s Statuses) Silent(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		_, answered := s[name]
+		return answered
+	})
 }
 
-func (q *Quorum) callAll(ctx context.Context, path string, names []string, enough func(peerStatus) bool) peerStatuses {
-	ctx, cancel := context.WithTimeout(ctx, q.o.ElectionTimeout)
+// Poll asks the named nodes for their status in parallel, for at most one election
+// timeout. It stops at the first answer that satisfies enough, which may be nil.
+// The result always includes own, the status of this node.
+func (p *Peers) Poll(ctx context.Context, own PeerStatus, names []string, enough func(PeerStatus) bool) Statuses {
+	return p.callAll(ctx, StatusPath, own, names, enough)
+}
+
+// Silent returns those of the nodes that do not answer at all. A node that runs but
+// cannot vote is not silent, as its transactions may still hold locks.
+func (p *Peers) Silent(ctx context.Context, nodes []string) []string {
+	return p.callAll(ctx, NamePath, PeerStatus{Name: p.Name}, nodes, nil).Silent(nodes)
+}
+
+func (p *Peers) callAll(ctx context.Context, path string, own PeerStatus, names []string, enough func(PeerStatus) bool) Statuses {
+	ctx, cancel := context.WithTimeout(ctx, p.ElectionTimeout)
 	defer cancel()
-	heard := peerStatuses{q.o.Name: q.status()}
+	statuses := Statuses{p.Name: own}
 	var mu sync.Mutex
 	var calls sync.WaitGroup
-	for _, m := range q.o.Members() {
-		if m.Name == q.o.Name || !slices.Contains(names, m.Name) {
+	for _, m := range p.Members() {
+		if m.Name == p.Name || !slices.Contains(names, m.Name) {
 			continue
 		}
 		calls.Go(func() {
-			s, err := peer.Call[struct{}, peerStatus](ctx, q.o.Port, m.Address, path, struct{}{})
-			if err != nil || s.Name != m.Name {
+			status, err := peer.Call[struct{}, PeerStatus](ctx, p.Port, m.Address, path, struct{}{})
+			if err != nil || status.Name != m.Name {
 				return
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			heard[s.Name] = s
-			if enough != nil && enough(s) {
+			statuses[status.Name] = status
+			if enough != nil && enough(status) {
 				cancel()
 			}
 		})
 	}
 	calls.Wait()
-	return heard
-}
-
-// Silent picks the nodes that do not answer. One that cannot vote may still hold locks, and is not silent.
-func (q *Quorum) Silent(ctx context.Context, nodes []string) []string {
-	return q.callAll(ctx, namePath, nodes, nil).silent(nodes)
-}
-
-func names(members []raft.Server) []string {
-	list := make([]string, len(members))
-	for i, s := range members {
-		list[i] = nameOf(s.ID)
-	}
-	return list
-}
-
-// isMajority reports whether more than half of those with a vote count.
-func isMajority(members []raft.Server, counts func(raft.Server) bool) bool {
-	lead := 0
-	for _, s := range members {
-		switch {
-		case s.Suffrage != raft.Voter:
-		case counts(s):
-			lead++
-		default:
-			lead--
-		}
-	}
-	return lead > 0
+	return statuses
 }

@@ -1,4 +1,4 @@
-package quorum
+package voter
 
 import (
 	"context"
@@ -16,6 +16,7 @@ import (
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
 	"satchel/lock/ledger"
+	"satchel/lock/quorum"
 )
 
 var abc = []string{"a", "b", "c"}
@@ -29,7 +30,7 @@ func mentions(text, want string) error {
 
 func (n *node) awaitProblem(want string) {
 	n.c.t.Helper()
-	testdb.Eventually(n.c.t, func() error { return mentions(strings.Join(n.q.Load().Problems(), "\n"), want) })
+	testdb.Eventually(n.c.t, func() error { return mentions(strings.Join(n.q.Load().server.Problems(), "\n"), want) })
 }
 
 func TestTwoOfThreeBootstrapTheClusterAndTheThirdJoinsLater(t *testing.T) {
@@ -56,7 +57,7 @@ func TestHoldersSurviveARestartOfEveryVoter(t *testing.T) {
 	c := newCluster(t, abc)
 	c.start(abc...)
 	c.nodes["a"].expect("in the snapshot", ledger.Granted)
-	testdb.Must(t, c.leader().q.Load().node.Load().raft.Snapshot().Error())
+	testdb.Must(t, c.leader().q.Load().server.node.Load().raft.Snapshot().Error())
 	c.nodes["a"].expect("in the log", ledger.Granted)
 	for _, n := range c.nodes {
 		n.kill()
@@ -155,17 +156,17 @@ func TestOneEditedFileCannotShrinkTheCluster(t *testing.T) {
 	testdb.Eventually(t, func() error {
 		leader := c.leader()
 		leader.setVoters(leader.name)
-		return mentions(strings.Join(leader.q.Load().Problems(), ""), "most of the present voters")
+		return mentions(strings.Join(leader.q.Load().server.Problems(), ""), "most of the present voters")
 	})
 	c.awaitVoters(abc...)
 }
 
 func TestLeaderPassesTheLeadOnRatherThanRemoveItself(t *testing.T) {
 	v := membership{wanted: []string{"b"}, members: []raft.Server{{ID: "a"}, {ID: "b"}},
-		statuses: peerStatuses{"a": {ID: "a", Voters: []string{"b"}}, "b": {ID: "b", Voters: []string{"b"}}}}
+		statuses: quorum.Statuses{"a": {ID: "a", Voters: []string{"b"}}, "b": {ID: "b", Voters: []string{"b"}}}}
 	for leader, want := range map[raft.ServerID]configChange{"a": {transferLeadership, "b"}, "b": {removeServer, "a"}} {
 		if got := v.forLeader(leader, v.nextChange()); got != want {
-			t.Errorf("%s makes the move %v, want %v", leader, got, want)
+			t.Errorf("%s makes the change %v, want %v", leader, got, want)
 		}
 	}
 }
@@ -190,7 +191,8 @@ func TestForgetTakesOnlyANodeThatIsGone(t *testing.T) {
 func TestKeyDoesNotStayWithAWaiterWhoseNodeDied(t *testing.T) {
 	c := newCluster(t, []string{"a"}, "b")
 	c.start("a", "b")
-	a, b := c.nodes["a"], c.nodes["b"]
+	a := c.nodes["a"]
+	b := c.nodes["b"]
 	b.expect("told", ledger.Granted)
 	held, _ := a.expect("k", ledger.Granted)
 	ctx, die := context.WithCancel(t.Context())
@@ -235,14 +237,15 @@ func TestDamagedStateCostsOnlyTheVote(t *testing.T) {
 func TestEntryOfANewerFormatStopsTheMachine(t *testing.T) {
 	c := newCluster(t, []string{"a"})
 	c.start("a")
-	testdb.Must(t, c.leader().q.Load().node.Load().raft.Apply([]byte{ledger.Version + 1, '{', '}'}, 0).Error())
+	testdb.Must(t, c.leader().q.Load().server.node.Load().raft.Apply([]byte{ledger.Version + 1, '{', '}'}, 0).Error())
 	testdb.Must(t, mentions(c.nodes["a"].refusal(), "upgrade Satchel"))
 }
 
 func TestLogIsTrimmedAndANewVoterGetsASnapshot(t *testing.T) {
 	c := newCluster(t, []string{"a"}, "b")
 	c.start("a", "b")
-	a, ctx := c.nodes["a"], testdb.Context(t)
+	a := c.nodes["a"]
+	ctx := testdb.Context(t)
 	a.expect("k", ledger.Granted)
 	var clients sync.WaitGroup
 	for range 100 {
@@ -257,7 +260,7 @@ func TestLogIsTrimmedAndANewVoterGetsASnapshot(t *testing.T) {
 	}
 	clients.Wait()
 	testdb.Eventually(t, func() error {
-		if first, err := a.q.Load().node.Load().store.FirstIndex(); first < 4000 {
+		if first, err := a.q.Load().server.node.Load().store.FirstIndex(); first < 4000 {
 			return fmt.Errorf("the log begins at %d (%w)", first, err)
 		}
 		return nil

@@ -1,4 +1,4 @@
-package quorum
+package voter
 
 import (
 	"context"
@@ -19,6 +19,7 @@ import (
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
 	"satchel/lock/ledger"
+	"satchel/lock/quorum"
 )
 
 const quickElection = 300 * time.Millisecond
@@ -31,8 +32,15 @@ type cluster struct {
 	serial  atomic.Uint64
 	// apart has gossip take every node for dead.
 	apart atomic.Bool
-	// election also bounds a survey, and so how long a node may stall without seeming gone.
+	// election also bounds a poll, and so how long a node may stall without seeming gone.
 	election time.Duration
+}
+
+// process is one run of a node.
+type process struct {
+	*quorum.Peers
+	*quorum.Client
+	server *Server
 }
 
 type node struct {
@@ -40,8 +48,8 @@ type node struct {
 	name, dir     string
 	front, listen netip.AddrPort
 	port          *peer.Port
-	q             atomic.Pointer[Quorum]
-	history       History
+	q             atomic.Pointer[process]
+	history       quorum.History
 
 	mu     sync.Mutex
 	voters []string
@@ -60,7 +68,7 @@ func newCluster(t testing.TB, voters []string, others ...string) *cluster {
 			testdb.Must(t, err)
 			return netip.MustParseAddrPort(fmt.Sprintf("127.0.0.%d:%d", 11+i, port))
 		}
-		n := &node{c: c, name: name, dir: t.TempDir(), front: address(), listen: address(), voters: voters, history: NeverMember}
+		n := &node{c: c, name: name, dir: t.TempDir(), front: address(), listen: address(), voters: voters, history: quorum.NeverMember}
 		testdb.Must(t, c.network.Add(name, n.front, n.listen))
 		c.nodes[name] = n
 	}
@@ -72,13 +80,14 @@ func newCluster(t testing.TB, voters []string, others ...string) *cluster {
 	return c
 }
 
-func (c *cluster) members() []Member {
-	var members []Member
+func (c *cluster) members() []quorum.Member {
+	var members []quorum.Member
 	for _, n := range c.nodes {
 		n.mu.Lock()
-		member := Member{Name: n.name, Address: n.front.String(), Alive: n.q.Load() != nil && !c.apart.Load()}
+		member := quorum.Member{Name: n.name, Address: n.front.String(), Alive: n.q.Load() != nil && !c.apart.Load()}
 		// Gossip has a node's file only once it has met the node.
-		if n.met = n.met || member.Alive; n.met {
+		n.met = n.met || member.Alive
+		if n.met {
 			member.Voters = n.voters
 		}
 		members = append(members, member)
@@ -89,13 +98,18 @@ func (c *cluster) members() []Member {
 
 func (c *cluster) start(names ...string) {
 	for _, name := range names {
-		n, log := c.nodes[name], slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name)
-		past := n.history
+		n := c.nodes[name]
+		log := slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name)
+		history := n.history
 		var err error
 		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), log)
 		testdb.Must(c.t, err)
-		n.q.Store(Start(Options{Name: name, Dir: n.dir, Port: n.port, Voters: n.voters, Members: c.members,
-			Admitted: func(context.Context) error { return nil }, History: func() (History, []string) { return past, nil }, Log: log, ElectionTimeout: c.election}))
+		peers := quorum.NewPeers(quorum.Config{
+			Name: name, Port: n.port, Members: c.members, ElectionTimeout: c.election,
+			Admitted: func(context.Context) error { return nil },
+		}, n.voters)
+		server := Start(Options{Peers: peers, Dir: n.dir, Log: log, History: func() (quorum.History, []string) { return history, nil }})
+		n.q.Store(&process{Peers: peers, Client: quorum.NewClient(peers, server), server: server})
 	}
 }
 
@@ -103,13 +117,13 @@ func (c *cluster) start(names ...string) {
 func (n *node) kill() {
 	if q := n.q.Swap(nil); q != nil {
 		n.port.Close()
-		q.Close()
+		q.server.Close()
 	}
 }
 
 func (n *node) wipe() {
 	n.kill()
-	n.history = WasMember
+	n.history = quorum.WasMember
 	testdb.Must(n.c.t, os.RemoveAll(n.dir))
 }
 
@@ -134,7 +148,7 @@ func (c *cluster) leader() (leader *node) {
 	c.t.Helper()
 	testdb.Eventually(c.t, func() error {
 		for _, n := range c.nodes {
-			if q := n.q.Load(); q != nil && q.status().ClusterID != 0 {
+			if q := n.q.Load(); q != nil && q.server.Status().ClusterID != 0 {
 				leader = n
 				return nil
 			}
@@ -149,10 +163,10 @@ func (c *cluster) awaitVoters(want ...string) {
 	c.t.Helper()
 	testdb.Eventually(c.t, func() error {
 		leader := c.leader()
-		members := servers(leader.q.Load().node.Load().raft)
+		members := servers(leader.q.Load().server.node.Load().raft)
 		present := func(s raft.Server) bool {
 			q := c.nodes[nameOf(s.ID)].q.Load()
-			return s.Suffrage == raft.Voter && (q == nil || q.status().ID == s.ID && q.status().LastIndex > 0 && q.status().Elected)
+			return s.Suffrage == raft.Voter && (q == nil || q.server.Status().ID == s.ID && q.server.Status().LastIndex > 0 && q.server.Status().Elected)
 		}
 		if !slices.Contains(want, leader.name) || !slices.Equal(slices.Sorted(slices.Values(names(members))), want) ||
 			slices.ContainsFunc(members, func(s raft.Server) bool { return !present(s) }) {
@@ -178,7 +192,8 @@ func (n *node) expect(key string, want ledger.Verdict) (ledger.Ticket, ledger.Ou
 	got, err := n.claim(testdb.Context(n.c.t), ledger.Acquire{Ticket: ticket, Try: true})
 	if got.Verdict == ledger.Gone { // the leader took a slow caller for dead
 		return n.expect(key, want)
-	} else if err != nil || got.Verdict != want {
+	}
+	if err != nil || got.Verdict != want {
 		n.c.t.Fatalf("%s asking for %q: %v, %v; want %s", n.name, key, got, err, want)
 	}
 	return ticket, got

@@ -1,4 +1,4 @@
-package quorum
+package voter
 
 import (
 	"fmt"

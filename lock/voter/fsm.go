@@ -1,4 +1,4 @@
-package quorum
+package voter
 
 import (
 	"encoding/json"
@@ -19,7 +19,7 @@ type stateMachine struct {
 	// fault is set by an entry that this build cannot read. Skipping it would make
 	// voters differ, so nothing is applied, saved or served from then on.
 	fault error
-	// wakeups has a channel for each waiting transaction that a request watches.
+	// wakeups has a channel for each queued transaction that a request is waiting on.
 	wakeups map[ledger.Txn]chan struct{}
 }
 
@@ -60,18 +60,18 @@ func (m *stateMachine) Apply(entry *raft.Log) any {
 	if m.fault != nil {
 		return applyResult{err: m.fault}
 	}
-	stamp := ledger.EntryInfo{Index: entry.Index, Term: entry.Term, Time: entry.AppendedAt.UTC()}
-	outcome, moved := m.ledger.Apply(stamp, command)
-	for _, txn := range moved {
-		if watched, ok := m.wakeups[txn]; ok {
-			close(watched)
+	info := ledger.EntryInfo{Index: entry.Index, Term: entry.Term, Time: entry.AppendedAt.UTC()}
+	outcome, woken := m.ledger.Apply(info, command)
+	for _, txn := range woken {
+		if wakeup, ok := m.wakeups[txn]; ok {
+			close(wakeup)
 			delete(m.wakeups, txn)
 		}
 	}
-	return applyResult{outcome: outcome, entry: stamp}
+	return applyResult{outcome: outcome, entry: info}
 }
 
-// lookup says where an attempt stands. If it is queued, the channel closes when
+// lookup returns the current outcome of an attempt. If it is queued, the channel closes when
 // that changes.
 func (m *stateMachine) lookup(t ledger.Ticket) (ledger.Outcome, <-chan struct{}) {
 	m.mu.Lock()
@@ -120,7 +120,7 @@ func (m *stateMachine) Restore(source io.ReadCloser) error {
 		return err
 	}
 	m.ledger = restored
-	clear(m.wakeups) // only a follower is restored, and nobody watches there
+	clear(m.wakeups) // only a follower is restored, and no request waits there
 	return nil
 }
 

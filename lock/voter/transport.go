@@ -1,12 +1,10 @@
-package quorum
+package voter
 
 import (
 	"context"
 	"crypto/sha256"
 	"io"
 	"net"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,18 +17,8 @@ import (
 
 const ioTimeout = 5 * time.Second
 
-// A voter's Raft ID, which is also its Raft address, is its name, followed by a
-// random suffix unless it is a founder. So a node that lost its disk returns as
-// another voter, and cannot go back on what the old one voted for or stored.
-const suffixMark = "#"
-
-func nameOf(id raft.ServerID) string {
-	name, _, _ := strings.Cut(string(id), suffixMark)
-	return name
-}
-
-// raftListener carries Raft over the peer port. A connection opens with a digest of
-// the ID it is meant for, which Raft itself does not check.
+// raftListener accepts Raft's connections on the peer port, for whichever raftNode is current.
+// A connection opens with a digest of the ID it is meant for, which Raft itself does not check.
 type raftListener struct {
 	port     *peer.Port
 	resolve  func(name string) (string, error)
@@ -40,25 +28,26 @@ type raftListener struct {
 }
 
 func newRaftListener(port *peer.Port, resolve func(string) (string, error)) *raftListener {
-	s := &raftListener{port: port, resolve: resolve, listener: port.Listener(peer.Raft)}
-	s.tasks.Go(func() {
+	rl := &raftListener{port: port, resolve: resolve, listener: port.Listener(peer.Raft)}
+	rl.tasks.Go(func() {
 		for {
-			conn, err := s.listener.Accept()
+			conn, err := rl.listener.Accept()
 			if err != nil {
 				return
 			}
-			s.tasks.Go(func() { s.admit(conn) })
+			rl.tasks.Go(func() { rl.admit(conn) })
 		}
 	})
-	return s
+	return rl
 }
 
-func (s *raftListener) admit(conn net.Conn) {
+func (rl *raftListener) admit(conn net.Conn) {
 	var meantFor [sha256.Size]byte
 	_ = conn.SetReadDeadline(time.Now().Add(ioTimeout)) // the read reports a broken connection
 	_, err := io.ReadFull(conn, meantFor[:])
 	_ = conn.SetReadDeadline(time.Time{})
-	if l := s.current.Load(); err == nil && l != nil && meantFor == sha256.Sum256([]byte(l.id)) {
+	l := rl.current.Load()
+	if err == nil && l != nil && meantFor == sha256.Sum256([]byte(l.id)) {
 		select {
 		case l.accepted <- peer.EndWith(l.ctx, conn):
 			return
@@ -68,12 +57,12 @@ func (s *raftListener) admit(conn net.Conn) {
 	_ = conn.Close()
 }
 
-func (s *raftListener) close() {
-	_ = s.listener.Close()
-	s.tasks.Wait()
+func (rl *raftListener) close() {
+	_ = rl.listener.Close()
+	rl.tasks.Wait()
 }
 
-// streamLayer is the stream as one voter sees it.
+// streamLayer is the raft.StreamLayer of one raftNode.
 type streamLayer struct {
 	listener *raftListener
 	id       raft.ServerID
@@ -82,10 +71,10 @@ type streamLayer struct {
 	cancel   context.CancelFunc
 }
 
-func (s *raftListener) layerFor(id raft.ServerID) *streamLayer {
-	l := &streamLayer{listener: s, id: id, accepted: make(chan net.Conn)}
+func (rl *raftListener) layerFor(id raft.ServerID) *streamLayer {
+	l := &streamLayer{listener: rl, id: id, accepted: make(chan net.Conn)}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	s.current.Store(l)
+	rl.current.Store(l)
 	return l
 }
 
@@ -117,7 +106,11 @@ func (l *streamLayer) Dial(target raft.ServerAddress, timeout time.Duration) (ne
 	return peer.EndWith(l.ctx, conn), nil
 }
 
-func (l *streamLayer) Close() error   { l.cancel(); return nil }
+func (l *streamLayer) Close() error {
+	l.cancel()
+	return nil
+}
+
 func (l *streamLayer) Addr() net.Addr { return idAddr(l.id) }
 
 type idAddr raft.ServerID
@@ -125,7 +118,7 @@ type idAddr raft.ServerID
 func (idAddr) Network() string  { return "satchel" }
 func (a idAddr) String() string { return string(a) }
 
-// retryingTransport retries at an even pace. Raft's own back-off grows to ten
+// retryingTransport retries at a fixed interval. Raft's own back-off grows to ten
 // seconds, for which a voter that is back would not count towards the quorum.
 type retryingTransport struct {
 	*raft.NetworkTransport
@@ -137,16 +130,20 @@ type retryingTransport struct {
 func (t *retryingTransport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	for {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
-		if err == nil || !wake.After(t.layer.ctx, t.retryEvery) || !t.stillWanted(id, request.Term) {
+		if err == nil {
+			return nil
+		}
+		if !wake.After(t.layer.ctx, t.retryEvery) || !t.stillWanted(id, request.Term) {
 			return err
 		}
 	}
 }
 
+// stillWanted reports whether this node still leads in the term, and the target is still a member.
 func (t *retryingTransport) stillWanted(id raft.ServerID, term uint64) bool {
 	r := t.raft.Load()
-	return r != nil && r.State() == raft.Leader && r.CurrentTerm() == term &&
-		slices.ContainsFunc(servers(r), func(s raft.Server) bool { return s.ID == id })
+	if r == nil || r.State() != raft.Leader {
+		return false
+	}
+	return r.CurrentTerm() == term && hasMember(servers(r), id)
 }
-
-func servers(r *raft.Raft) []raft.Server { return r.GetConfiguration().Configuration().Servers }

@@ -1,4 +1,4 @@
-package quorum
+package voter
 
 import (
 	"context"
@@ -41,7 +41,8 @@ var mutexModel = porcupine.Model{
 		return parts
 	},
 	Step: func(state, input, _ any) (bool, any) {
-		was, s := state.(mutexState), input.(step)
+		was := state.(mutexState)
+		s := input.(step)
 		if s.token == 0 {
 			return was.holder == s.txn, mutexState{token: was.token}
 		}
@@ -92,7 +93,8 @@ func (n *node) submit(ctx context.Context, c ledger.Command) {
 }
 
 func (n *node) transact(ctx context.Context, h *history, random *rand.Rand) {
-	q, ticket := n.q.Load(), n.ticket(fmt.Sprint(random.IntN(2)))
+	q := n.q.Load()
+	ticket := n.ticket(fmt.Sprint(random.IntN(2)))
 	if q == nil {
 		wake.After(ctx, 10*time.Millisecond)
 		return
@@ -125,9 +127,9 @@ func (n *node) releaseEnded(ctx context.Context, h *history) {
 			continue
 		}
 		limited, cancel := context.WithTimeout(ctx, 3*quickElection)
-		briefing, _ := q.Report(limited, nil)
+		state, _ := q.Report(limited, nil)
 		cancel()
-		for _, txn := range briefing.Txns {
+		for _, txn := range state.Txns {
 			if _, ended := h.ended.Load(txn); ended {
 				n.submit(ctx, ledger.Command{Release: &ledger.Release{Txn: txn}})
 			}

@@ -1,0 +1,105 @@
+// Package quorum is how any node reaches the leader of the lock voters. It has the
+// client, the messages, and the means to poll other nodes. Package voter is the server.
+//
+// Only the leader answers, so a node that does not vote stores nothing, and no
+// request waits for a follower to learn of a commit.
+package quorum
+
+import (
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"satchel/lock/ledger"
+)
+
+// The paths that every node serves on its peer port.
+const (
+	// RequestPath takes a Request and gives a Reply. It fails at any node but the leader.
+	RequestPath = "/lock/1/request"
+	// StatusPath gives a PeerStatus. A node that cannot open its Raft state does not serve it.
+	StatusPath = "/lock/1/standing"
+	// NamePath gives a PeerStatus with only the name, to show that the node is running.
+	NamePath = "/lock/1/name"
+)
+
+// Request is what a node asks of the leader. Exactly one field is set.
+type Request struct {
+	Claim   *ClaimRequest   `json:"claim,omitempty"`
+	Command *ledger.Command `json:"command,omitempty"`
+	Report  *ReportRequest  `json:"report,omitempty"`
+	List    bool            `json:"list,omitempty"`
+	Inspect *string         `json:"inspect,omitempty"`
+	Forget  string          `json:"forget,omitempty"`
+}
+
+// ClaimRequest is a long poll for the outcome of one attempt to take a key.
+type ClaimRequest struct {
+	ledger.Acquire
+	// Propose asks the leader to commit the Acquire first. It is false once the
+	// attempt is known to be queued, which saves a Raft entry.
+	Propose bool `json:"enter,omitempty"`
+	// MaxWait is how long the leader waits before it answers that the attempt is still queued.
+	MaxWait time.Duration `json:"patience"`
+}
+
+// ReportRequest is what every node sends periodically. See Client.Report.
+type ReportRequest struct {
+	Node         string           `json:"node"`
+	Acknowledged ledger.Positions `json:"acknowledged"`
+}
+
+// Reply is the leader's answer. Which fields are set depends on the request.
+type Reply struct {
+	// Refusal is an error that a retry would not cure.
+	Refusal string         `json:"refusal,omitempty"`
+	Outcome ledger.Outcome `json:"outcome,omitzero"`
+	NodeState
+	Known   bool                      `json:"known,omitempty"`
+	Queues  map[string][]ledger.Claim `json:"queues,omitempty"`
+	Writers []string                  `json:"writers,omitempty"`
+}
+
+// NodeState is the part of the ledger that concerns one node.
+type NodeState struct {
+	// Txns are its transactions that hold a key or wait for one.
+	Txns []ledger.Txn `json:"txns,omitempty"`
+	// Awaited is set if the ledger grants nothing until the node sends ledger.ConfirmDrained.
+	Awaited bool `json:"awaited,omitempty"`
+	// Latest has, for each of its databases, the latest position that any holder must wait for.
+	Latest ledger.Positions `json:"furthest,omitempty"`
+}
+
+// PeerStatus is what a node says of itself.
+type PeerStatus struct {
+	Name string `json:"name"`
+	// Voters is the list in its configuration file, sorted.
+	Voters []string `json:"voters"`
+	// ID is empty unless the node runs Raft.
+	ID        raft.ServerID `json:"id"`
+	LastIndex uint64        `json:"last_index"`
+	// Elected is set once its Raft state has been through an election.
+	Elected bool    `json:"elected"`
+	History History `json:"past"`
+	// LockNodes names the nodes that it knows to have locks set up.
+	LockNodes []string `json:"users,omitempty"`
+	// Leader names the node that it takes for the leader.
+	Leader string `json:"leader"`
+	// ClusterID is set only by a leader. It is the time at which its ledger was created.
+	ClusterID int64 `json:"founded"`
+}
+
+// IsLeader reports whether the node leads, and is ready for requests.
+func (s PeerStatus) IsLeader() bool { return s.ClusterID != 0 }
+
+// History is whether a node has been part of a lock cluster before. The evidence
+// is in its databases, so it survives the loss of the Raft state.
+type History string
+
+// What a node can know of its history.
+const (
+	// HistoryUnknown means that one of its databases could not be read yet.
+	HistoryUnknown History = ""
+	NeverMember    History = "newcomer"
+	WasMember      History = "veteran"
+)

@@ -1,0 +1,251 @@
+package voter
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+
+	"satchel/lock/ledger"
+)
+
+const (
+	logFile        = "raft.db"
+	idKey          = "satchel id"
+	versionKey     = "satchel version"
+	settingsBucket = "conf" // where raftboltdb keeps those keys
+	wipeRemedy     = "stop the node and delete the folder raft in its data_dir; the other voters will then take it back in"
+)
+
+// raftNode is a running Raft server, with its storage.
+type raftNode struct {
+	id    raft.ServerID
+	raft  *raft.Raft
+	fsm   *stateMachine
+	store *raftboltdb.BoltStore
+	layer *streamLayer
+	// leading is set while this voter leads and has applied all earlier entries.
+	leading atomic.Pointer[leaderTerm]
+
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+}
+
+// hasLog reports whether Raft is running and has any entry. The node may be nil.
+func (node *raftNode) hasLog() bool { return node != nil && node.raft.LastIndex() > 0 }
+
+func (node *raftNode) leaderName() string {
+	_, id := node.raft.LeaderWithID()
+	return nameOf(id)
+}
+
+// resume starts Raft if an earlier run left state.
+func (s *Server) resume() error {
+	if _, err := os.Stat(filepath.Join(s.o.Dir, logFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if version := storedVersion(s.o.Dir); version > ledger.Version {
+		return fmt.Errorf("this node cannot vote on locks: %w", ledger.NewerError(min(version, 1<<16)))
+	}
+	return s.open("")
+}
+
+// storedVersion reads the format version without writing to the file, as opening the store
+// would. It returns zero if there is no version yet, or on a fault, which open then reports.
+func storedVersion(dir string) (version uint64) {
+	db, err := bbolt.Open(filepath.Join(dir, logFile), 0o600, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = db.Close() }() // only read
+	_ = db.View(func(tx *bbolt.Tx) error {
+		if settings := tx.Bucket([]byte(settingsBucket)); settings != nil {
+			if value := settings.Get([]byte(versionKey)); len(value) == 8 {
+				version = binary.BigEndian.Uint64(value)
+			}
+		}
+		return nil
+	})
+	return version
+}
+
+// open starts Raft under id, and stores that ID. If id is empty it uses the stored one,
+// and does not start Raft if there is none. Any Raft log on disk must belong to the ID.
+func (s *Server) open(id raft.ServerID) error {
+	err := s.openAndStart(id)
+	if _, newer := errors.AsType[ledger.NewerError](err); newer {
+		return fmt.Errorf("this node cannot vote on locks: %w", err)
+	}
+	if err != nil {
+		return fmt.Errorf("this node cannot vote on locks: %s: %w; if that cannot be mended, %s", s.o.Dir, err, wipeRemedy)
+	}
+	return nil
+}
+
+func (s *Server) openAndStart(id raft.ServerID) error {
+	store, err := openStore(s.o.Dir)
+	if err != nil {
+		return err
+	}
+	id, err = s.loadOrStoreID(store, id)
+	if err != nil || id == "" {
+		_ = store.Close() // every write was synced
+		return err
+	}
+	if err := s.startRaft(store, id); err != nil {
+		_ = store.Close()
+		return err
+	}
+	return nil
+}
+
+func openStore(dir string) (*raftboltdb.BoltStore, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return raftboltdb.New(raftboltdb.Options{
+		Path:                    filepath.Join(dir, logFile),
+		BoltOptions:             &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
+		MsgpackUseNewTimeFormat: true,
+	})
+}
+
+func (s *Server) loadOrStoreID(store *raftboltdb.BoltStore, id raft.ServerID) (raft.ServerID, error) {
+	if id != "" {
+		versionErr := store.SetUint64([]byte(versionKey), ledger.Version)
+		idErr := store.Set([]byte(idKey), []byte(id))
+		return id, errors.Join(versionErr, idErr)
+	}
+	stored, err := store.Get([]byte(idKey))
+	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	id = raft.ServerID(stored)
+	if nameOf(id) != s.peers.Name {
+		return "", fmt.Errorf("it belongs to the node %q, and this one is named %q", nameOf(id), s.peers.Name)
+	}
+	return id, nil
+}
+
+func (s *Server) raftConfig(id raft.ServerID) *raft.Config {
+	c := raft.DefaultConfig()
+	c.LocalID = id
+	c.HeartbeatTimeout = s.peers.ElectionTimeout
+	c.ElectionTimeout = s.peers.ElectionTimeout
+	c.LeaderLeaseTimeout = s.peers.ElectionTimeout
+	// No request waits for followers to learn of a commit, so a shorter one would only add traffic.
+	c.CommitTimeout = s.peers.ElectionTimeout / 5
+	// Commands that arrive during one write to disk share the next.
+	c.BatchApplyCh = true
+	c.MaxAppendEntries = 512
+	c.SnapshotInterval = 3 * s.peers.ElectionTimeout
+	c.SnapshotThreshold = 8192
+	c.TrailingLogs = 4096
+	c.ShutdownOnRemove = false
+	c.NoLegacyTelemetry = true
+	// Raft logs many lines a second about a voter that is down, so all go to the debug level.
+	c.Logger = hclog.New(&hclog.LoggerOptions{
+		Name: "raft", DisableTime: true, Output: slog.NewLogLogger(s.o.Log.Handler(), slog.LevelDebug).Writer(),
+	})
+	return c
+}
+
+func (s *Server) startRaft(store *raftboltdb.BoltStore, id raft.ServerID) error {
+	config := s.raftConfig(id)
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(s.o.Dir, 2, config.Logger)
+	if err != nil {
+		return err
+	}
+	logs, err := raft.NewLogCache(1024, store)
+	if err != nil {
+		return err
+	}
+	node := &raftNode{id: id, fsm: newStateMachine(), store: store, layer: s.listener.layerFor(id)}
+	transport := &retryingTransport{layer: node.layer, retryEvery: s.peers.ElectionTimeout / 6}
+	transport.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: node.layer, Logger: config.Logger, MaxPool: 3, Timeout: ioTimeout, MsgpackUseNewTimeFormat: true,
+		// With the default of 2, an entry waits for the round trip of the one before.
+		MaxRPCsInFlight: 128,
+	})
+	node.raft, err = raft.NewRaft(config, node.fsm, logs, store, snapshots, transport)
+	if err != nil {
+		_ = transport.Close() // cannot fail
+		if fault := node.fsm.failure(); fault != nil {
+			return fault
+		}
+		return err
+	}
+	transport.raft.Store(node.raft)
+	ctx, stop := context.WithCancel(context.Background())
+	node.stop = stop
+	node.tasks.Go(func() { s.followElections(ctx, node) })
+	s.node.Store(node)
+	return nil
+}
+
+// followElections runs lead for each term that this voter wins.
+func (s *Server) followElections(ctx context.Context, node *raftNode) {
+	leading := false
+	for ctx.Err() == nil {
+		term, end := context.WithCancel(ctx)
+		var leader sync.WaitGroup
+		if leading {
+			leader.Go(func() { s.lead(term, node) })
+		}
+		select {
+		case leading = <-node.raft.LeaderCh():
+		case <-ctx.Done():
+		}
+		end()
+		leader.Wait()
+	}
+}
+
+// handOver transfers the leadership, if this node has it, which spares the cluster the wait for an election.
+func (s *Server) handOver(node *raftNode) {
+	if node.raft.State() != raft.Leader {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), s.peers.ElectionTimeout/2)
+	defer cancel()
+	members := servers(node.raft)
+	statuses := s.pollPeers(ctx, names(members), nil)
+	delete(statuses, s.peers.Name)
+	answered := func(member raft.Server) bool { return hasAnswered(statuses, member) }
+	if !isMajority(members, answered) {
+		return // the others could not elect a leader without this node
+	}
+	for _, member := range withVote(members) {
+		if answered(member) {
+			// If the transfer fails, the others hold an election.
+			_ = node.raft.LeadershipTransferToServer(member.ID, member.Address).Error()
+			return
+		}
+	}
+}
+
+func (node *raftNode) close() {
+	// The leader's work must end first, because Raft never answers the commands that are
+	// still in its queue when it shuts down.
+	node.stop()
+	node.tasks.Wait()
+	stopped := node.raft.Shutdown()
+	node.layer.cancel()
+	_ = stopped.Error()    // always nil
+	_ = node.store.Close() // every write was synced
+}
