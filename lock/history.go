@@ -52,7 +52,7 @@ func (s *Service) publishOnce(ctx context.Context, d *database) error {
 		d.history = m
 		d.writable = true
 	})
-	return s.endpoint.Publish(ctx, d.name)
+	return s.o.Endpoint.Publish(ctx, d.name)
 }
 
 // preloadHistory reads a database's memory without waiting for it to be prepared, as the

@@ -21,7 +21,6 @@ import (
 	"satchel/internal/model/change"
 	"satchel/internal/platform/endpoint"
 	"satchel/internal/platform/peer"
-	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 	"satchel/lock/quorum"
 	"satchel/lock/voter"
@@ -56,7 +55,10 @@ type Options struct {
 	// Databases has the URL of each local database, by name.
 	Databases map[string]string
 	Port      *peer.Port
-	Members   func() []Member
+	// Endpoint must serve the same databases, and be closed before the Service. The Service
+	// publishes it in each database, as no call may arrive before the history has been read there.
+	Endpoint *endpoint.Server
+	Members  func() []Member
 	// Admitted returns nil if this node may take part in the cluster. It may wait to find out.
 	Admitted    func(context.Context) error
 	Replication Replication
@@ -74,7 +76,6 @@ type localVoter interface {
 type Service struct {
 	o         Options
 	databases map[string]*database
-	endpoint  *endpoint.Server
 	peers     *quorum.Peers
 	client    *quorum.Client
 	voter     localVoter
@@ -89,24 +90,15 @@ type Service struct {
 }
 
 // Start serves locks until Close. It needs neither the databases nor the voters to be up.
-func Start(o Options) (_ *Service, err error) {
+func Start(o Options) (*Service, error) {
 	s := &Service{o: o, databases: map[string]*database{}}
-	defer func() {
-		if err != nil {
-			s.closePools()
-		}
-	}()
-	queriers := map[string]pg.Querier{}
 	for name, url := range o.Databases {
 		d, err := newDatabase(name, url)
 		if err != nil {
+			s.closePools()
 			return nil, fmt.Errorf("database %s: %w", name, err)
 		}
 		s.databases[name] = d
-		queriers[name] = d.pool
-	}
-	if s.endpoint, err = endpoint.Listen(queriers, o.Log); err != nil {
-		return nil, err
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.attempts.Store(uint64(time.Now().UnixNano()))
@@ -115,9 +107,9 @@ func Start(o Options) (_ *Service, err error) {
 	s.voter = server
 	s.client = quorum.NewClient(s.peers, server)
 
-	endpoint.Handle(s.endpoint, "lock", s.lock)
-	endpoint.Handle(s.endpoint, "current_position", s.currentPosition)
-	endpoint.Handle(s.endpoint, "wait_for", s.waitFor)
+	endpoint.Handle(o.Endpoint, "lock", s.lock)
+	endpoint.Handle(o.Endpoint, "current_position", s.currentPosition)
+	endpoint.Handle(o.Endpoint, "wait_for", s.waitFor)
 	peer.Serve(o.Port, checkPath, s.check)
 	for _, d := range s.databases {
 		s.spawn(func(ctx context.Context) { s.publish(ctx, d) })
@@ -129,7 +121,6 @@ func Start(o Options) (_ *Service, err error) {
 
 // Close stops serving. Keys stay with their transactions, which the next run watches.
 func (s *Service) Close() {
-	s.endpoint.Close()
 	s.mu.Lock()
 	s.stop()
 	s.mu.Unlock()
@@ -152,9 +143,6 @@ func (s *Service) spawn(f func(context.Context)) {
 		s.tasks.Go(func() { f(s.ctx) })
 	}
 }
-
-// Endpoint is where other SQL functions register their verbs.
-func (s *Service) Endpoint() *endpoint.Server { return s.endpoint }
 
 // Prepared must be called whenever the schema has been installed in a database,
 // which may then have been restored, or be new.

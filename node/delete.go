@@ -11,10 +11,9 @@ import (
 	"satchel/internal/replication/safedelete"
 )
 
-// startDeletes follows startLocks, whose endpoint it shares.
 func (n *node) startDeletes(c *config.Config) {
 	n.deletes = safedelete.Start(safedelete.Options{
-		Databases: c.Databases, Port: n.port, Endpoint: n.locks.Endpoint(), Host: n.host, Log: n.Log,
+		Databases: c.Databases, Port: n.port, Endpoint: n.endpoint, Host: n.host, Log: n.Log,
 		Node: c.Name, SavedDir: filepath.Join(c.DataDir, savedDir),
 		Map: func() placement.Map { return n.currentConfig().Tables },
 	})

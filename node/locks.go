@@ -16,17 +16,26 @@ const forgetPath = "/forget"
 
 func (n *node) startLocks(c *config.Config) (err error) {
 	n.locks, err = lock.Start(lock.Options{
-		Name: n.name, DataDir: c.DataDir, Voters: c.Voters, Databases: c.Databases, Port: n.port, Replication: replication{n}, Log: n.Log,
-		Admitted: n.cluster.AwaitAdmission,
-		Members: func() (members []lock.Member) {
-			for _, m := range n.cluster.Members() {
-				members = append(members, lock.Member{Name: m.Name, Address: m.Address, Alive: m.Alive, Voters: m.Voters})
-			}
-			return members
-		},
+		Name:        n.name,
+		DataDir:     c.DataDir,
+		Voters:      c.Voters,
+		Databases:   c.Databases,
+		Port:        n.port,
+		Endpoint:    n.endpoint,
+		Members:     n.lockMembers,
+		Admitted:    n.cluster.AwaitAdmission,
+		Replication: replication{n},
+		Log:         n.Log,
 	})
 	peer.Serve(n.port, forgetPath, func(_ context.Context, name string) (bool, error) { return true, n.forgetHere(name) })
 	return err
+}
+
+func (n *node) lockMembers() (members []lock.Member) {
+	for _, m := range n.cluster.Members() {
+		members = append(members, lock.Member{Name: m.Name, Address: m.Address, Alive: m.Alive, Voters: m.Voters})
+	}
+	return members
 }
 
 // Locks implements control.Node.

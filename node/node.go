@@ -16,7 +16,9 @@ import (
 	"satchel/internal/admin/config"
 	"satchel/internal/admin/control"
 	"satchel/internal/admin/dashboard"
+	"satchel/internal/platform/endpoint"
 	"satchel/internal/platform/peer"
+	"satchel/internal/platform/pg"
 	"satchel/internal/replication/publisher"
 	"satchel/internal/replication/safedelete"
 	"satchel/lock"
@@ -43,6 +45,7 @@ type node struct {
 	cluster   *gossip.Cluster
 	shipping  *publisher.Service
 	longJobs  *semaphore.Weighted
+	endpoint  *endpoint.Server
 	locks     *lock.Service
 	deletes   *safedelete.Service
 	databases map[string]*database
@@ -93,10 +96,17 @@ func Run(ctx context.Context, c *config.Config, o Options) (err error) {
 		defer db.close()
 		n.databases[name] = db
 	}
+	n.endpoint, err = endpoint.Listen(n.pools(), o.Log)
+	if err != nil {
+		return err
+	}
 	if err := n.startLocks(c); err != nil {
+		n.endpoint.Close()
 		return err
 	}
 	defer n.locks.Close()
+	// Calls from SQL must have ended before the locks close.
+	defer n.endpoint.Close()
 	n.startDeletes(c)
 	defer n.deletes.Close()
 	n.shipping.Serve(n.port)
@@ -158,6 +168,15 @@ func (n *node) currentConfig() *config.Config {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.config
+}
+
+// pools returns the node's connections to each database, by name.
+func (n *node) pools() map[string]pg.Querier {
+	pools := map[string]pg.Querier{}
+	for name, db := range n.databases {
+		pools[name] = db.pool
+	}
+	return pools
 }
 
 func (n *node) host(database string) (string, error) {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"satchel/internal/admin/preflight"
-	"satchel/internal/platform/pg"
 )
 
 // unusedEvery is how old a list of unused names and slots may be for the dashboard and the metrics.
@@ -29,12 +28,8 @@ func (n *node) unused(ctx context.Context, fresh bool) []string {
 	if !fresh && time.Since(at) < unusedEvery {
 		return problems
 	}
-	databases := map[string]pg.Querier{}
-	for name, db := range n.databases {
-		databases[name] = db.pool
-	}
 	problems = nil
-	for _, finding := range preflight.Unused(ctx, n.currentConfig().Tables, databases) {
+	for _, finding := range preflight.Unused(ctx, n.currentConfig().Tables, n.pools()) {
 		problems = append(problems, finding.String())
 	}
 	n.unusedCache.mu.Lock()
