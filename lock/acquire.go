@@ -14,6 +14,7 @@ import (
 	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
+	"satchel/lock/release"
 )
 
 const (
@@ -52,11 +53,11 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 		return "", timedOut(a.Key, "this transaction's earlier request")
 	}
 	var token int64
-	var claimedBefore bool
+	var phaseBefore release.Phase
 	d.update(func() {
 		token = t.held[a.Key]
-		claimedBefore = t.claimed
-		t.claimed = true
+		phaseBefore = t.phase
+		t.phase = t.phase.AfterClaim()
 	})
 	if token != 0 {
 		return strconv.FormatInt(token, 10), nil
@@ -72,7 +73,7 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 		return "", err
 	}
 	if outcome.Verdict != ledger.Granted {
-		d.update(func() { t.claimed = claimedBefore })
+		d.update(func() { t.phase = t.phase.AfterRefusal(phaseBefore) })
 		return "", refusal(a, outcome)
 	}
 	d.update(func() { t.held[a.Key] = outcome.Token })

@@ -13,84 +13,116 @@ import (
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
+	"satchel/lock/release"
 )
 
 const queryTimeout = 10 * time.Second
 
 // database is one local database, with its transactions that may have claims.
 type database struct {
-	name     string
-	pool     *pgxpool.Pool
-	started  time.Time
+	name string
+	pool *pgxpool.Pool
+	// started is when this run of the node began.
+	started time.Time
+	// prepared is signalled whenever the node has installed the schema.
 	prepared chan struct{}
-	// wakeWatcher wakes the watcher: to plan its next look, or to look at once if urgent.
+	// wakeWatcher is signalled when the schedule of polls has changed.
 	wakeWatcher chan struct{}
 
-	mu     sync.Mutex
-	txns   map[ledger.Txn]*transaction
-	byXID  map[uint32]*transaction
-	urgent bool
-	// lastActivity is when a transaction last did something that its end may soon follow.
-	lastActivity time.Time
-	history      history
+	mu   sync.Mutex
+	txns map[ledger.Txn]*transaction
+	// byXID is by the 32 bits of the ID that the WAL has. Where two share an ID, it prefers
+	// the one that has called to one from the ledger.
+	byXID map[uint32]*transaction
+	// commitDecoded and lastActivity are described in release.Schedule.
+	commitDecoded bool
+	lastActivity  time.Time
+	history       history
 	// writable is set once the database is known to be this node's to write to.
 	writable bool
 }
 
-// transaction is guarded by its database's mutex, apart from its channels.
+// transaction is one that the node watches. Its database's mutex guards phase, held and commit.
 type transaction struct {
 	id ledger.Txn
+	// fromLedger is set if the node learnt of it from the ledger, and not from a call.
+	fromLedger bool
+	phase      release.Phase
+	// held has the token of each key that this run of the node has given it.
+	held map[string]int64
 	// callSlot admits one call at a time. A call that was sent again can overlap its first copy.
 	callSlot chan struct{}
-	// held has the token of each key that this run has answered.
-	held map[string]int64
-	// claimed is false while the ledger is known to have nothing of it.
-	claimed bool
-	// fromLedger marks one that only the leader told of.
-	fromLedger bool
-	// commit is set, and decoded closed, if the log showed its commit.
+	// commit is set, and then decoded closed, if capture announces its commit.
 	commit  change.Position
 	decoded chan struct{}
-	ended   bool
-	// failure is set before finished closes, if its keys could not be released.
+	// finished closes when its release is over. By then failure is set, if the release failed.
 	failure  error
 	finished chan struct{}
 }
 
+// awaitCommit returns the position of the commit, or zero if it is not decoded in time.
+func (t *transaction) awaitCommit(limit time.Duration) change.Position {
+	select {
+	case <-t.decoded:
+		return t.commit
+	case <-time.After(limit):
+		return change.Position{}
+	}
+}
+
 func newDatabase(name, url string) (*database, error) {
 	pool, err := pg.NewPool(url, "locks", 0, 2, pg.Settings{"plan_cache_mode": "force_generic_plan"})
-	return &database{name: name, pool: pool, started: time.Now(), prepared: make(chan struct{}, 1), wakeWatcher: make(chan struct{}, 1),
-		txns: map[ledger.Txn]*transaction{}, byXID: map[uint32]*transaction{}}, err
+	if err != nil {
+		return nil, err
+	}
+	return &database{
+		name:        name,
+		pool:        pool,
+		started:     time.Now(),
+		prepared:    make(chan struct{}, 1),
+		wakeWatcher: make(chan struct{}, 1),
+		txns:        map[ledger.Txn]*transaction{},
+		byXID:       map[uint32]*transaction{},
+	}, nil
 }
 
 // track has a transaction watched from now until it has ended.
-func (d *database) track(id ledger.Txn, adopted bool) *transaction {
+func (d *database) track(id ledger.Txn, fromLedger bool) *transaction {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	t := d.txns[id]
 	if t == nil {
-		t = &transaction{id: id, fromLedger: adopted, held: map[string]int64{},
-			callSlot: make(chan struct{}, 1), decoded: make(chan struct{}), finished: make(chan struct{})}
+		t = &transaction{
+			id:         id,
+			fromLedger: fromLedger,
+			held:       map[string]int64{},
+			callSlot:   make(chan struct{}, 1),
+			decoded:    make(chan struct{}),
+			finished:   make(chan struct{}),
+		}
 		d.txns[id] = t
-		if other := d.byXID[uint32(id.XID)]; !adopted || other == nil || other.fromLedger {
+		if other := d.byXID[uint32(id.XID)]; !fromLedger || other == nil || other.fromLedger {
 			d.byXID[uint32(id.XID)] = t
 		}
 		if len(d.txns) == 1 {
 			wake.Nudge(d.wakeWatcher)
 		}
 	}
-	t.claimed = t.claimed || adopted
+	if fromLedger {
+		t.phase = t.phase.AfterClaim()
+	}
 	return t
 }
 
-// isXIDReused reports whether a transaction has called since that has t's ID, which a server
-// hands out again after a crash or restore. Its process ID may well be the same too.
-// It needs the mutex.
+// isXIDReused reports whether t is from the ledger, and another transaction has called with
+// its ID. A server hands an ID out again after a crash or restore, and the process ID may
+// well be the same too. The caller must hold the mutex.
 func (d *database) isXIDReused(t *transaction) bool {
-	caller := d.byXID[uint32(t.id.XID)]
-	return t.fromLedger && caller != nil && !caller.fromLedger && caller.id.XID == t.id.XID
+	other := d.byXID[uint32(t.id.XID)]
+	return t.fromLedger && other != nil && !other.fromLedger && other.id.XID == t.id.XID
 }
 
+// untrack stops watching a transaction whose release is over, or has failed.
 func (d *database) untrack(t *transaction, failure error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -102,24 +134,24 @@ func (d *database) untrack(t *transaction, failure error) {
 	close(t.finished)
 }
 
+// committed records a commit that capture has decoded, and has the watcher poll at once.
 func (d *database) committed(xid uint32, at change.Position) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	t := d.byXID[xid]
-	// A commit from before its start is another's, whose ID a restored server reused.
-	if t == nil || !t.commit.IsZero() || at.IsZero() || at.Time != 0 && at.Time < t.id.Began {
+	if t == nil || !t.commit.IsZero() || !release.IsOwnCommit(t.id.Began, at) {
 		return
 	}
 	t.commit = at
 	close(t.decoded)
-	if !t.ended {
-		d.urgent = true
+	if t.phase != release.Ended {
+		d.commitDecoded = true
 		d.lastActivity = time.Now()
 		wake.Nudge(d.wakeWatcher)
 	}
 }
 
-// update runs f under the mutex, and has the watcher look more often for a while.
+// update runs f under the mutex, and has the watcher poll more often for a while.
 func (d *database) update(f func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -128,30 +160,40 @@ func (d *database) update(f func()) {
 	wake.Nudge(d.wakeWatcher)
 }
 
+func (d *database) schedule(lastPoll time.Time) release.Schedule {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return release.Schedule{
+		Watched:       len(d.txns),
+		CommitDecoded: d.commitDecoded,
+		LastActivity:  d.lastActivity,
+		LastPoll:      lastPoll,
+	}
+}
+
+func (d *database) hasEnded(t *transaction) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return t.phase == release.Ended
+}
+
+// beginPoll returns the transactions that are not known to have ended.
 func (d *database) beginPoll() []*transaction {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.urgent = false
+	d.commitDecoded = false
 	var open []*transaction
 	for _, t := range d.txns {
-		if !t.ended {
+		if t.phase != release.Ended {
 			open = append(open, t)
 		}
 	}
 	return open
 }
 
-// xactStatus is what pg_xact_status says, or "forgotten" if that is too long ago.
-type xactStatus string
-
-const (
-	inProgress xactStatus = "in progress"
-	aborted    xactStatus = "aborted"
-)
-
-// statusQuery also knows the two signs of a transaction that a crash erased: its ID
-// has not been handed out yet (age counts from the next one, in 32 bits), or
-// another backend has it. The second costs more, and only a thorough look checks it.
+// statusQuery gives each transaction's release.Status. It also knows the two signs of one that
+// a crash erased: its ID has not been handed out yet (age counts from the next one, in 32 bits),
+// or another backend has it. The second costs more, so only a thorough poll checks it.
 const (
 	statusQuery = `
 		SELECT CASE
@@ -163,9 +205,12 @@ const (
 	reusedID = `EXISTS (SELECT FROM pg_stat_get_activity(NULL) a WHERE a.backend_xid = xid(t.id::text::xid8) AND a.pid <> t.pid AND a.leader_pid IS NULL)`
 )
 
-var quickStatusQuery, thoroughStatusQuery = fmt.Sprintf(statusQuery, "false"), fmt.Sprintf(statusQuery, reusedID)
+var (
+	quickStatusQuery    = fmt.Sprintf(statusQuery, "false")
+	thoroughStatusQuery = fmt.Sprintf(statusQuery, reusedID)
+)
 
-func (d *database) xactStatuses(ctx context.Context, txns []*transaction, thorough bool) ([]xactStatus, error) {
+func (d *database) xactStatuses(ctx context.Context, txns []*transaction, thorough bool) ([]release.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	xids := make([]int64, len(txns))
@@ -179,5 +224,5 @@ func (d *database) xactStatuses(ctx context.Context, txns []*transaction, thorou
 		query = thoroughStatusQuery
 	}
 	rows, _ := d.pool.Query(ctx, query, xids, pids) // the rows carry the error
-	return pgx.CollectRows(rows, pgx.RowTo[xactStatus])
+	return pgx.CollectRows(rows, pgx.RowTo[release.Status])
 }

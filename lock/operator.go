@@ -150,10 +150,7 @@ func (s *Service) check(ctx context.Context, req checkRequest) (ended bool, err 
 	if err := s.poll(ctx, d, []*transaction{t}, req.Terminate); err != nil {
 		return false, err
 	}
-	d.mu.Lock()
-	ended = t.ended
-	d.mu.Unlock()
-	if !ended {
+	if !d.hasEnded(t) {
 		return false, nil
 	}
 	select {

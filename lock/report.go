@@ -11,6 +11,7 @@ import (
 	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
+	"satchel/lock/release"
 )
 
 const reportEvery = time.Second
@@ -97,7 +98,7 @@ func (s *Service) confirmDrained(ctx context.Context) error {
 func (d *database) awaitEarlierHolders(ctx context.Context) error {
 	var suspects []uint32
 	for first := true; first || len(suspects) > 0; first = false {
-		if !first && !wake.After(ctx, maxPollInterval) {
+		if !first && !wake.After(ctx, release.MaxPollInterval) {
 			return ctx.Err()
 		}
 		rows, _ := d.pool.Query(ctx, `

@@ -1,0 +1,106 @@
+package lock
+
+import (
+	"context"
+	"time"
+
+	"satchel/internal/model/change"
+	"satchel/internal/platform/wake"
+	"satchel/lock/ledger"
+	"satchel/lock/release"
+)
+
+// backgroundTimeout bounds each piece of background work, so that none piles up during
+// an outage. The answer to the next report names whatever is left in the ledger.
+const backgroundTimeout = 10 * time.Second
+
+// watch polls a database's transactions, and releases the keys of those that have ended.
+func (s *Service) watch(ctx context.Context, d *database) {
+	var lastPoll, lastThorough time.Time
+	var failing bool
+	timer := time.NewTimer(0)
+	for ctx.Err() == nil {
+		wait, idle := d.schedule(lastPoll).NextPoll(time.Now())
+		if idle || wait > 0 {
+			timer.Stop()
+			if !idle {
+				timer.Reset(wait)
+			}
+			select {
+			case <-timer.C:
+			case <-d.wakeWatcher:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		lastPoll = time.Now()
+		thorough := lastPoll.Sub(lastThorough) >= release.ThoroughEvery
+		if thorough {
+			lastThorough = lastPoll
+		}
+		err := s.poll(ctx, d, d.beginPoll(), thorough)
+		if err != nil && ctx.Err() == nil {
+			if !failing {
+				s.o.Log.Warn("keys stay held until the database says that their transactions have ended", "database", d.name, "error", err)
+			}
+			wake.After(ctx, 200*time.Millisecond)
+		}
+		failing = err != nil
+	}
+}
+
+// poll asks PostgreSQL about the transactions, and starts the release of those that have ended.
+func (s *Service) poll(ctx context.Context, d *database, txns []*transaction, thorough bool) error {
+	if len(txns) == 0 {
+		return nil
+	}
+	statuses, err := d.xactStatuses(ctx, txns, thorough)
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i, t := range txns {
+		action := release.Decide(release.Facts{
+			Phase:      t.phase,
+			Status:     statuses[i],
+			FromLedger: t.fromLedger,
+			XIDReused:  d.isXIDReused(t),
+		})
+		if action == release.None {
+			continue
+		}
+		t.phase = release.Ended
+		s.spawn(func(ctx context.Context) {
+			err := s.releaseKeys(ctx, d, t, action)
+			d.untrack(t, err)
+		})
+	}
+	return nil
+}
+
+func (s *Service) releaseKeys(ctx context.Context, d *database, t *transaction, action release.Action) error {
+	if action == release.Untrack {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
+	defer cancel()
+	command := &ledger.Release{Txn: t.id}
+	if action == release.WithPosition {
+		at, err := s.positionAfter(ctx, d, t)
+		if err != nil {
+			return err
+		}
+		command.At = at
+	}
+	return s.client.Submit(ctx, ledger.Command{Release: command})
+}
+
+// positionAfter returns a position at or after the commit of a transaction that has ended.
+func (s *Service) positionAfter(ctx context.Context, d *database, t *transaction) (change.Position, error) {
+	commit := t.awaitCommit(release.DecoderWait)
+	if release.PositionSource(commit) == release.DecodedCommit {
+		return s.o.Replication.Confirm(ctx, d.name, commit)
+	}
+	return s.o.Replication.Barrier(ctx, d.name)
+}
