@@ -96,7 +96,7 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 		case outcome.Verdict == ledger.Recovering:
 			awaited = "the nodes " + strings.Join(outcome.Awaited, ", ") + " to confirm that their earlier holders have ended, " +
 				"as the voters are new or have lost their state; start those nodes and their servers, or forget any that is gone for good"
-		case outcome.Verdict == ledger.Busy && checks < busyChecks && s.hasEnded(ctx, outcome.Holder):
+		case outcome.Verdict == ledger.Busy && checks < busyChecks && s.releaseIfEnded(ctx, outcome.Holder):
 			checks++
 			continue
 		case outcome.Verdict != ledger.Gone:

@@ -31,9 +31,9 @@ type Replication interface {
 	// Barrier returns a position at or after every transaction that a local database
 	// committed before the call. It is zero if the database is not an origin.
 	Barrier(ctx context.Context, database string) (change.Position, error)
-	// Confirm takes the position of a decoded commit, and returns one that a replica
+	// BarrierAfter takes the position of a decoded commit, and returns one that a replica
 	// reaches only with all of that commit's rows, even those that the log left out.
-	Confirm(ctx context.Context, database string, commit change.Position) (change.Position, error)
+	BarrierAfter(ctx context.Context, database string, commit change.Position) (change.Position, error)
 	// Await returns once a local database visibly holds each origin's commits through
 	// its position, passing over origins that it replicates nothing from. If ctx ends
 	// first, the error names a stream that is behind, and says how it is doing.

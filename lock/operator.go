@@ -110,9 +110,9 @@ type checkRequest struct {
 	Terminate bool       `json:"terminate"`
 }
 
-// hasEnded has a holder's release completed, if it is due. A release trails its
+// releaseIfEnded has a holder's release completed, if it is due. A release trails its
 // commit by a moment, in which a try would otherwise find the key held.
-func (s *Service) hasEnded(ctx context.Context, holder ledger.Txn) bool {
+func (s *Service) releaseIfEnded(ctx context.Context, holder ledger.Txn) bool {
 	if !slices.ContainsFunc(s.o.Members(), func(m Member) bool { return m.Name == holder.Node && m.Alive }) {
 		return false
 	}

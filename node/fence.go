@@ -10,8 +10,8 @@ import (
 	"satchel/internal/replication/schema"
 )
 
-// discardOutdatedVote gives up the lock state of a data_dir that gossip finds to be an old copy.
-func (n *node) discardOutdatedVote(ctx context.Context) {
+// discardStaleVote gives up the lock state of a data_dir that gossip finds to be an old copy.
+func (n *node) discardStaleVote(ctx context.Context) {
 	for {
 		changed := n.cluster.Changed()
 		var retry <-chan time.Time

@@ -40,15 +40,15 @@ type Options struct {
 // node's fields are set before anything can call it, except those under mu.
 type node struct {
 	Options
-	name      string
-	port      *peer.Port
-	cluster   *gossip.Cluster
-	shipping  *publisher.Service
-	longJobs  *semaphore.Weighted
-	endpoint  *endpoint.Server
-	locks     *lock.Service
-	deletes   *safedelete.Service
-	databases map[string]*database
+	name       string
+	port       *peer.Port
+	cluster    *gossip.Cluster
+	publishers *publisher.Service
+	longJobs   *semaphore.Weighted
+	endpoint   *endpoint.Server
+	locks      *lock.Service
+	deletes    *safedelete.Service
+	databases  map[string]*database
 
 	mu     sync.Mutex
 	config *config.Config
@@ -80,14 +80,14 @@ func Run(ctx context.Context, c *config.Config, o Options) (err error) {
 	}
 	defer n.port.Close()
 	n.cluster, err = gossip.Start(gossip.Options{
-		Port: n.port, Listen: c.Listen, Advertise: c.Advertise, DataDir: c.DataDir, Join: c.Join, Secret: secret, Info: n.card(c), Log: o.Log,
+		Port: n.port, Listen: c.Listen, Advertise: c.Advertise, DataDir: c.DataDir, Join: c.Join, Secret: secret, Info: n.nodeInfo(c), Log: o.Log,
 	})
 	if err != nil {
 		return err
 	}
 	defer n.cluster.Close()
 
-	n.shipping = publisher.NewService()
+	n.publishers = publisher.NewService()
 	for _, name := range c.DatabaseNames() {
 		db, err := n.openDatabase(name, c)
 		if err != nil {
@@ -109,7 +109,7 @@ func Run(ctx context.Context, c *config.Config, o Options) (err error) {
 	defer n.endpoint.Close()
 	n.startDeletes(c)
 	defer n.deletes.Close()
-	n.shipping.Serve(n.port)
+	n.publishers.Serve(n.port)
 	n.servePeers()
 	return n.serve(ctx, c)
 }
@@ -135,7 +135,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer stop()
-	workers.Go(func() { n.discardOutdatedVote(ctx) })
+	workers.Go(func() { n.discardStaleVote(ctx) })
 	for _, db := range n.databases {
 		workers.Go(func() { db.run(ctx) })
 	}
@@ -160,7 +160,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	return nil
 }
 
-func (n *node) card(c *config.Config) gossip.NodeInfo {
+func (n *node) nodeInfo(c *config.Config) gossip.NodeInfo {
 	return gossip.NodeInfo{Name: n.name, Version: n.Version, Databases: c.DatabaseNames(), Voters: c.Voters, Tables: c.Tables}
 }
 

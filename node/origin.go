@@ -42,7 +42,7 @@ func (db *database) openOrigin(c *config.Config) error {
 		return schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, all)
 	}})
 	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
-	o.Origin = db.node.shipping.Add(publisher.Options{
+	o.Origin = db.node.publishers.Add(publisher.Options{
 		Name: db.name, Queue: queue, Capture: o.capture, DB: db.pool, SpoolDir: filepath.Join(c.DataDir, outgoingDir, db.name), Log: db.log,
 	})
 	db.origin.Store(o)

@@ -43,7 +43,7 @@ func (n *node) reload(ctx context.Context) {
 		n.Log.Error("the file was refused, and the node goes on with the last one", "error", err)
 		return
 	}
-	n.cluster.SetInfo(n.card(c))
+	n.cluster.SetInfo(n.nodeInfo(c))
 	n.cluster.SetJoin(c.Join)
 	n.locks.SetVoters(c.Voters)
 	for _, db := range n.databases {

@@ -32,7 +32,7 @@ func (r replication) Acknowledged(database string) change.Position {
 	return change.Position{}
 }
 
-func (r replication) Confirm(ctx context.Context, database string, commit change.Position) (change.Position, error) {
+func (r replication) BarrierAfter(ctx context.Context, database string, commit change.Position) (change.Position, error) {
 	if o := r.databases[database].origin.Load(); o != nil {
 		return o.capture.BarrierAfter(ctx, commit)
 	}

@@ -50,7 +50,7 @@ func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, e
 	defer cancel()
 	var res reply
 	if res.Text, err = s.dispatch(ctx, c, req); err != nil {
-		res = reply{Error: explain(ctx, err)}
+		res = reply{Error: toSQLError(ctx, err)}
 	}
 	if body, err = json.Marshal(res); err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, e
 }
 
 func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, error) {
-	if err := c.recognize(ctx, req.Identity); err != nil {
+	if err := c.checkIdentity(ctx, req.Identity); err != nil {
 		return "", err
 	}
 	s.mu.RLock()
@@ -71,8 +71,8 @@ func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, 
 	return handle(ctx, c.name, req.Arguments)
 }
 
-// recognize turns away a copy of the server's files, which has the same secrets.
-func (c *client) recognize(ctx context.Context, claimed string) error {
+// checkIdentity turns away a copy of the server's files, which has the same secrets.
+func (c *client) checkIdentity(ctx context.Context, claimed string) error {
 	if known := c.identity.Load(); known != nil && *known == claimed {
 		return nil
 	}
@@ -89,7 +89,7 @@ func (c *client) recognize(ctx context.Context, claimed string) error {
 	return nil
 }
 
-func explain(ctx context.Context, err error) *Error {
+func toSQLError(ctx context.Context, err error) *Error {
 	e := Error{Code: CodeUnavailable, Message: err.Error()}
 	if own, ok := errors.AsType[*Error](err); ok {
 		e = *own
