@@ -20,9 +20,9 @@ import (
 const (
 	codeDeadlock = pgerrcode.DeadlockDetected
 	codeLimit    = pgerrcode.ProgramLimitExceeded
-	// withdrawalWait is how long an error waits for its claim to be gone.
+	// withdrawalWait is how long a failed call waits for its claim to be withdrawn before it answers.
 	withdrawalWait = 200 * time.Millisecond
-	// busyChecks bounds how many holders in a row one try asks after.
+	// busyChecks bounds how often one try_lock asks whether the holder has ended, and tries again.
 	busyChecks = 3
 )
 
@@ -42,7 +42,8 @@ type lockArguments struct {
 	Began  int64  `json:"began"`
 }
 
-// lock answers with the token, or with nothing to a try that found the key held.
+// lock serves satchel.lock and try_lock. It answers with the token, or with
+// nothing if a try_lock found the key held.
 func (s *Service) lock(ctx context.Context, database string, a lockArguments) (string, error) {
 	d := s.databases[database]
 	t := d.track(ledger.Txn{Node: s.o.Name, Database: database, XID: a.XID, PID: a.PID, Began: a.Began}, false)
@@ -69,7 +70,7 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 	}
 	if err != nil {
 		s.withdraw(ticket)
-		d.update(func() {})
+		d.update(func() {}) // the error will probably end the transaction, so poll soon
 		return "", err
 	}
 	if outcome.Verdict != ledger.Granted {
@@ -84,23 +85,26 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 // even with an error.
 func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, ledger.Outcome, error) {
 	awaited := "the voters"
-	for checks := 0; ; {
+	checks := 0
+	for {
 		a.Attempt = s.attempts.Add(1)
 		outcome, err := s.client.Claim(ctx, a, func(holder ledger.Txn) { awaited = "its holder, " + holder.String() })
 		if unreachable, ok := errors.AsType[*quorum.UnreachableError](err); ok {
 			return a.Ticket, outcome, timedOut(a.Key, unreachable.Error())
 		}
-		switch {
-		case err != nil && ctx.Err() != nil:
+		if err != nil && ctx.Err() != nil {
 			return a.Ticket, outcome, timedOut(a.Key, awaited)
-		case outcome.Verdict == ledger.Recovering:
-			awaited = "the nodes " + strings.Join(outcome.Awaited, ", ") + " to confirm that their earlier holders have ended, " +
-				"as the voters are new or have lost their state; start those nodes and their servers, or forget any that is gone for good"
-		case outcome.Verdict == ledger.Busy && checks < busyChecks && s.releaseIfEnded(ctx, outcome.Holder):
+		}
+		if outcome.Verdict == ledger.Busy && checks < busyChecks && s.releaseIfEnded(ctx, outcome.Holder) {
 			checks++
 			continue
-		case outcome.Verdict != ledger.Gone:
+		}
+		if outcome.Verdict != ledger.Recovering && outcome.Verdict != ledger.Gone {
 			return a.Ticket, outcome, err
+		}
+		if outcome.Verdict == ledger.Recovering {
+			awaited = "the nodes " + strings.Join(outcome.Awaited, ", ") + " to confirm that their earlier holders have ended, " +
+				"as the voters are new or have lost their state; start those nodes and their servers, or forget any that is gone for good"
 		}
 		if !wake.After(ctx, 100*time.Millisecond) {
 			return a.Ticket, outcome, timedOut(a.Key, awaited)
@@ -108,13 +112,14 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 	}
 }
 
-// catchUp makes the database ready for a holder.
+// catchUp makes the database ready for a new holder, which must see what earlier holders wrote.
 func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledger.Positions) error {
 	database := ticket.Txn.Database
 	if err := s.ensureHistory(ctx, s.databases[database]); err != nil {
 		return fmt.Errorf("the Satchel node cannot write to its database %s: %w", database, err)
 	}
-	// After a restore, this holder's commit could otherwise hide behind a position that was undone.
+	// After a restore, the ledger may have a position that this database has not reached. This
+	// holder's commit would sort before it, and the next holder would not wait for that commit.
 	if err := s.o.Replication.AdvancePast(ctx, database, after[database]); err != nil {
 		return timedOut(ticket.Key, fmt.Sprintf("its own database: %v", err))
 	}
@@ -124,14 +129,15 @@ func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledge
 	return nil
 }
 
-// withdraw undoes an attempt that was not answered. Its transaction may go on, at a savepoint.
+// withdraw undoes an attempt whose call failed. It cannot be left to the release, as the
+// transaction may roll back to a savepoint and go on.
 func (s *Service) withdraw(ticket ledger.Ticket) {
 	done := make(chan struct{})
 	s.spawn(func(ctx context.Context) {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 		defer cancel()
-		// Failing this, the leader drops the claim as abandoned, or it ends with its transaction.
+		// If this fails, the leader drops the claim as abandoned, or it ends with its transaction.
 		_ = s.client.Submit(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: ticket}})
 	})
 	select {
@@ -144,6 +150,7 @@ func timedOut(key, awaited string) error {
 	return &endpoint.Error{Code: endpoint.CodeTimeout, Message: fmt.Sprintf("lock %q timed out waiting for %s", key, awaited)}
 }
 
+// refusal is the error for a claim that was not granted. For a try_lock of a held key it is nil.
 func refusal(a lockArguments, outcome ledger.Outcome) error {
 	switch {
 	case outcome.Verdict == ledger.Deadlock:

@@ -7,7 +7,8 @@ import (
 )
 
 func TestTransactionWhoseIDIsHandedOutAgainIsErased(t *testing.T) {
-	lost, fresh := ledger.Txn{XID: 900, PID: 7, Began: 1}, ledger.Txn{XID: 900, PID: 7, Began: 2}
+	lost := ledger.Txn{XID: 900, PID: 7, Began: 1}
+	fresh := ledger.Txn{XID: 900, PID: 7, Began: 2}
 	for _, order := range [][]ledger.Txn{{lost, fresh}, {fresh, lost}} {
 		d := &database{txns: map[ledger.Txn]*transaction{}, byXID: map[uint32]*transaction{}}
 		if first := d.track(order[0], order[0] == lost); d.isXIDReused(first) {

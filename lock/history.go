@@ -11,32 +11,33 @@ import (
 	"satchel/lock/quorum"
 )
 
-// history is what a database knows of the cluster. It outlives data_dir.
+// history is what a database has recorded of the lock cluster, in satchel_private.lock_past.
+// It survives the loss of data_dir.
 type history struct {
 	state quorum.History
-	// lockNodes names the nodes that had locks set up, in order.
+	// lockNodes names the nodes that had locks set up, sorted.
 	lockNodes []string
 }
 
-// publish tells a database how to reach this node, and reads what it remembers,
-// each time it has been prepared. Until then it may be another node's.
+// publish reads a database's history and then tells the database how to reach this node,
+// each time it has been prepared. Until the first time, it may be another node's database.
 func (s *Service) publish(ctx context.Context, d *database) {
 	d.preloadHistory(ctx)
-	var again <-chan time.Time
+	var retry <-chan time.Time
 	for {
 		select {
-		case <-again:
+		case <-retry:
 		case <-d.prepared:
 		case <-ctx.Done():
 			return
 		}
-		failedBefore := again != nil
-		again = nil
+		failedBefore := retry != nil
+		retry = nil
 		if err := s.publishOnce(ctx, d); err != nil {
 			if !failedBefore && ctx.Err() == nil {
 				s.o.Log.Warn("the database is not ready for locks; retrying", "database", d.name, "error", err)
 			}
-			again = time.After(reportEvery)
+			retry = time.After(reportEvery)
 		}
 	}
 }
@@ -44,24 +45,24 @@ func (s *Service) publish(ctx context.Context, d *database) {
 func (s *Service) publishOnce(ctx context.Context, d *database) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	m, err := d.readHistory(ctx)
+	h, err := d.readHistory(ctx)
 	if err != nil {
 		return err
 	}
 	d.update(func() {
-		d.history = m
+		d.history = h
 		d.writable = true
 	})
 	return s.o.Endpoint.Publish(ctx, d.name)
 }
 
-// preloadHistory reads a database's memory without waiting for it to be prepared, as the
-// voters may be about to found a ledger. Failing that, its past stays unsure.
+// preloadHistory reads a database's history without waiting for it to be prepared, as the
+// voters may be about to create a ledger. If that fails, the history stays unknown.
 func (d *database) preloadHistory(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	if m, err := d.readHistory(ctx); err == nil {
-		d.update(func() { d.history = m })
+	if h, err := d.readHistory(ctx); err == nil {
+		d.update(func() { d.history = h })
 	}
 }
 
@@ -74,38 +75,40 @@ func (d *database) readHistory(ctx context.Context) (history, error) {
 	if !installed {
 		return history{state: quorum.NeverMember}, nil
 	}
-	m := history{state: quorum.WasMember}
-	err := d.pool.QueryRow(ctx, `SELECT coalesce(to_jsonb(p) -> 'nodes', '[]') FROM satchel_private.lock_past p`).Scan(&m.lockNodes)
+	h := history{state: quorum.WasMember}
+	err := d.pool.QueryRow(ctx, `SELECT coalesce(to_jsonb(p) -> 'nodes', '[]') FROM satchel_private.lock_past p`).Scan(&h.lockNodes)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return history{state: quorum.NeverMember}, nil
 	}
-	return m, err
+	return h, err
 }
 
-func (d *database) cachedHistory() (m history, introduced bool) {
+func (d *database) cachedHistory() (h history, writable bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.history, d.writable
 }
 
-// history sums up what the databases remember.
-func (s *Service) history() (history quorum.History, users []string) {
-	history = quorum.NeverMember
+// history sums up the databases' histories. The node was a member if any of them says so,
+// and was never one only if all of them say so.
+func (s *Service) history() (state quorum.History, lockNodes []string) {
+	state = quorum.NeverMember
 	for _, d := range s.databases {
-		m, _ := d.cachedHistory()
-		if history != quorum.WasMember && m.state != quorum.NeverMember {
-			history = m.state
+		h, _ := d.cachedHistory()
+		if state != quorum.WasMember && h.state != quorum.NeverMember {
+			state = h.state
 		}
-		users = append(users, m.lockNodes...)
+		lockNodes = append(lockNodes, h.lockNodes...)
 	}
-	return history, users
+	return state, lockNodes
 }
 
 // recordHistory notes in a database that there is a cluster, and who is in it.
 func (s *Service) recordHistory(ctx context.Context, d *database) error {
 	now := history{state: quorum.WasMember, lockNodes: quorum.LockNodes(s.o.Members())}
-	before, introduced := d.cachedHistory()
-	if !introduced || before.state == now.state && slices.Equal(before.lockNodes, now.lockNodes) {
+	before, writable := d.cachedHistory()
+	unchanged := before.state == now.state && slices.Equal(before.lockNodes, now.lockNodes)
+	if !writable || unchanged {
 		return nil
 	}
 	_, err := d.pool.Exec(ctx, `INSERT INTO satchel_private.lock_past (nodes) VALUES (coalesce($1::text[], '{}'))
@@ -116,9 +119,9 @@ func (s *Service) recordHistory(ctx context.Context, d *database) error {
 	return err
 }
 
-// ensureHistory must precede a grant, so that a database without a memory has had no holder.
+// ensureHistory must precede a grant, so that a database without a history has had no holder.
 func (s *Service) ensureHistory(ctx context.Context, d *database) error {
-	if m, _ := d.cachedHistory(); m.state == quorum.WasMember {
+	if h, _ := d.cachedHistory(); h.state == quorum.WasMember {
 		return nil
 	}
 	return s.recordHistory(ctx, d)

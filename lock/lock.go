@@ -1,12 +1,15 @@
 // Package lock gives transactions cluster-wide locks that end with them and hand
 // their writes to the next holder.
 //
-// A SQL function asks the node beside it, through package endpoint. The node
-// claims the key from the voters (package quorum, which keeps package ledger),
-// waits until its replicas hold what earlier holders wrote, and answers. It then
-// watches the transaction, and releases its keys only when PostgreSQL says that it
-// has ended. The node keeps nothing that it needs after a restart: the leader
-// tells it which of its transactions have claims.
+// A SQL function asks the node beside it, through package endpoint. The node claims
+// the key from the voters' leader, waits until its replicas have what earlier holders
+// wrote, and answers (acquire.go). It then watches the transaction, and releases its
+// keys only when PostgreSQL says that it has ended (watch.go). The node keeps nothing
+// that it needs after a restart: the leader tells it which of its transactions have
+// claims (report.go).
+//
+// Package quorum is the client that reaches the leader, voter is the Raft server,
+// ledger is the state that Raft replicates, and release has the rules for releasing.
 package lock
 
 import (
@@ -34,14 +37,14 @@ type Replication interface {
 	// BarrierAfter takes the position of a decoded commit, and returns one that a replica
 	// reaches only with all of that commit's rows, even those that the log left out.
 	BarrierAfter(ctx context.Context, database string, commit change.Position) (change.Position, error)
-	// Await returns once a local database visibly holds each origin's commits through
-	// its position, passing over origins that it replicates nothing from. If ctx ends
+	// Await returns once a local database can read each origin's commits up to
+	// its position. It ignores origins that it replicates nothing from. If ctx ends
 	// first, the error names a stream that is behind, and says how it is doing.
 	Await(ctx context.Context, replica string, positions map[string]change.Position) error
 	// AdvancePast returns once all of a local origin's later commits will lie past a position.
-	// A database that was restored to before it gets a new epoch for that.
+	// A database that was restored to an earlier point gets a new epoch for that.
 	AdvancePast(ctx context.Context, database string, at change.Position) error
-	// Acknowledged is what every replica of a local origin durably holds.
+	// Acknowledged is the position that every replica of a local origin has stored durably.
 	Acknowledged(database string) change.Position
 }
 
@@ -79,7 +82,7 @@ type Service struct {
 	peers     *quorum.Peers
 	client    *quorum.Client
 	voter     localVoter
-	// attempts starts from the clock, to stay above those of an earlier run.
+	// attempts numbers the claims. It starts from the clock, to stay above an earlier run's numbers.
 	attempts atomic.Uint64
 
 	mu   sync.Mutex
@@ -160,10 +163,10 @@ func (s *Service) Committed(database string, xid uint32, at change.Position) {
 	}
 }
 
-// SetVoters takes up an edited file.
+// SetVoters replaces the configured voters, after the file has been reloaded.
 func (s *Service) SetVoters(names []string) { s.peers.SetVoters(names) }
 
-// DiscardVote gives up the voter's state of a data_dir that has gone back in time.
+// DiscardVote gives up the Raft state of a data_dir that was restored or copied.
 func (s *Service) DiscardVote() error { return s.voter.Discard() }
 
 // Leader names the voters' leader, or is empty while this node knows of none.

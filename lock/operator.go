@@ -20,7 +20,7 @@ const (
 	commandTimeout = 10 * time.Second
 	// siteTimeout is how long a site has to answer before its key may be broken.
 	siteTimeout = 5 * time.Second
-	// releaseTimeout is how long a try waits for that answer, which may take a commit of the voters.
+	// releaseTimeout is how long a try_lock waits for the holder's site, which may have to commit a release.
 	releaseTimeout = 3 * time.Second
 )
 
@@ -63,13 +63,17 @@ func (s *Service) Break(ctx context.Context, key string) error {
 		}
 	}
 	holder := queue[0].Txn
-	switch ended, err := s.checkAt(ctx, siteTimeout, checkRequest{Txn: holder, Terminate: true}); {
-	case err != nil && (len(s.peers.Silent(ctx, []string{holder.Node})) == 0 || ctx.Err() != nil):
+	ended, err := s.checkAt(ctx, siteTimeout, checkRequest{Txn: holder, Terminate: true})
+	if err != nil {
+		holderSilent := len(s.peers.Silent(ctx, []string{holder.Node})) > 0
+		// Once ctx has ended, every node seems silent.
+		if holderSilent && ctx.Err() == nil {
+			return s.force(ctx, &ledger.Break{Key: key, Token: queue[0].Token, Silent: []string{holder.Node}})
+		}
 		return fmt.Errorf("the key %q stays with %s: that node answers, but has not released it: %w; "+
 			"try again once `satchel status` shows its database served, or, to take the key by force, stop that node first", key, holder, err)
-	case err != nil:
-		return s.force(ctx, &ledger.Break{Key: key, Token: queue[0].Token, Silent: []string{holder.Node}})
-	case !ended:
+	}
+	if !ended {
 		return fmt.Errorf("the key %q is held by %s, which has no session to end; "+
 			"find it in pg_prepared_xacts there, and run COMMIT PREPARED or ROLLBACK PREPARED", key, holder)
 	}
@@ -86,7 +90,8 @@ func (s *Service) force(ctx context.Context, b *ledger.Break) error {
 func (s *Service) Forget(ctx context.Context, node string) (known bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	if known, err = s.client.Forget(ctx, node); errors.Is(err, quorum.ErrNoVoters) {
+	known, err = s.client.Forget(ctx, node)
+	if errors.Is(err, quorum.ErrNoVoters) {
 		return false, nil
 	}
 	return known, explain(err)
@@ -110,8 +115,8 @@ type checkRequest struct {
 	Terminate bool       `json:"terminate"`
 }
 
-// releaseIfEnded has a holder's release completed, if it is due. A release trails its
-// commit by a moment, in which a try would otherwise find the key held.
+// releaseIfEnded has the holder's node release its keys now if it has ended, and reports whether
+// it did. A release follows its commit by a moment, in which a try_lock would otherwise fail.
 func (s *Service) releaseIfEnded(ctx context.Context, holder ledger.Txn) bool {
 	if !slices.ContainsFunc(s.o.Members(), func(m Member) bool { return m.Name == holder.Node && m.Alive }) {
 		return false
@@ -120,6 +125,7 @@ func (s *Service) releaseIfEnded(ctx context.Context, holder ledger.Txn) bool {
 	return err == nil && ended
 }
 
+// checkAt runs check at the transaction's node.
 func (s *Service) checkAt(ctx context.Context, limit time.Duration, req checkRequest) (ended bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -134,7 +140,7 @@ func (s *Service) checkAt(ctx context.Context, limit time.Duration, req checkReq
 	return false, fmt.Errorf("gossip has not met node %s", req.Txn.Node)
 }
 
-// check reports whether a local transaction has ended, once its keys are released.
+// check reports whether a local transaction has ended. If it has, check first waits for its release.
 func (s *Service) check(ctx context.Context, req checkRequest) (ended bool, err error) {
 	d := s.databases[req.Txn.Database]
 	if d == nil || req.Txn.Node != s.o.Name {

@@ -16,9 +16,9 @@ import (
 
 const reportEvery = time.Second
 
-// report lets the leader forget positions, and has every transaction of this node
-// watched that the ledger knows of: one from before a restart, one whose release
-// failed, one whose claim arrived late.
+// report tells the leader periodically how far the replicas are, so that it can compact its
+// positions. The answer lists this node's transactions in the ledger, and all of them get watched,
+// including those from before a restart, those whose release failed, and those whose claim arrived late.
 func (s *Service) report(ctx context.Context) {
 	for ctx.Err() == nil {
 		if err := s.reportOnce(ctx); err != nil {
@@ -35,17 +35,17 @@ func (s *Service) reportOnce(ctx context.Context) error {
 	for name := range s.databases {
 		acknowledged[name] = s.o.Replication.Acknowledged(name)
 	}
-	briefing, err := s.client.Report(ctx, acknowledged)
+	state, err := s.client.Report(ctx, acknowledged)
 	if err != nil {
 		return err
 	}
-	for _, txn := range briefing.Txns {
+	for _, txn := range state.Txns {
 		if d := s.databases[txn.Database]; d != nil {
 			d.track(txn, true)
 		}
 	}
-	s.advanceEpochs(ctx, briefing.Latest)
-	if briefing.Awaited {
+	s.advanceEpochs(ctx, state.Latest)
+	if state.Awaited {
 		return s.confirmDrained(ctx)
 	}
 	for _, d := range s.databases {
@@ -56,28 +56,28 @@ func (s *Service) reportOnce(ctx context.Context) error {
 	return err
 }
 
-// advanceEpochs sees to it that replicas can reach the positions in the ledger, which a
-// database that was restored never did. What fails here is tried at the next report.
-func (s *Service) advanceEpochs(ctx context.Context, furthest ledger.Positions) {
+// advanceEpochs starts a new epoch in any database that was restored to before a position in the
+// ledger, which its replicas could otherwise never reach. The next report retries what fails.
+func (s *Service) advanceEpochs(ctx context.Context, latest ledger.Positions) {
 	ctx, cancel := context.WithTimeout(ctx, reportEvery)
 	defer cancel()
 	var checks sync.WaitGroup
 	for name := range s.databases {
-		checks.Go(func() { _ = s.o.Replication.AdvancePast(ctx, name, furthest[name]) })
+		checks.Go(func() { _ = s.o.Replication.AdvancePast(ctx, name, latest[name]) })
 	}
 	checks.Wait()
 }
 
-// confirmDrained tells a ledger that replaces a lost one when this node's holders from
-// before have ended, and how far they wrote.
+// confirmDrained waits until this node's holders under a lost ledger have ended, and then
+// tells the new ledger so, and how far they wrote.
 func (s *Service) confirmDrained(ctx context.Context) error {
 	written := ledger.Positions{}
 	for name, d := range s.databases {
-		m, err := d.readHistory(ctx)
+		h, err := d.readHistory(ctx)
 		if err != nil {
 			return err
 		}
-		if m.state == quorum.NeverMember {
+		if h.state == quorum.NeverMember {
 			continue // no key was ever held there
 		}
 		if err := d.awaitEarlierHolders(ctx); err != nil {
@@ -93,28 +93,38 @@ func (s *Service) confirmDrained(ctx context.Context) error {
 }
 
 // awaitEarlierHolders waits for every transaction that has an ID now, as nothing
-// records which of them hold keys. It passes over those that began after this
-// run did, and that it has given no key: they are waiting for this very wait.
+// records which of them hold keys of the lost ledger.
 func (d *database) awaitEarlierHolders(ctx context.Context) error {
-	var suspects []uint32
-	for first := true; first || len(suspects) > 0; first = false {
-		if !first && !wake.After(ctx, release.MaxPollInterval) {
+	remaining, err := d.runningXIDs(ctx)
+	if err != nil {
+		return err
+	}
+	remaining = slices.DeleteFunc(remaining, d.holdsNothing)
+	for len(remaining) > 0 {
+		if !wake.After(ctx, release.MaxPollInterval) {
 			return ctx.Err()
 		}
-		rows, _ := d.pool.Query(ctx, `
-			SELECT backend_xid FROM pg_stat_activity WHERE datname = current_database() AND backend_xid IS NOT NULL
-			UNION ALL SELECT transaction FROM pg_prepared_xacts WHERE database = current_database()`)
-		running, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+		running, err := d.runningXIDs(ctx)
 		if err != nil {
 			return err
 		}
-		suspects = slices.DeleteFunc(running, func(xid uint32) bool {
-			return !first && !slices.Contains(suspects, xid) || d.holdsNothing(xid)
+		remaining = slices.DeleteFunc(remaining, func(xid uint32) bool {
+			return !slices.Contains(running, xid) || d.holdsNothing(xid)
 		})
 	}
 	return nil
 }
 
+// runningXIDs includes prepared transactions.
+func (d *database) runningXIDs(ctx context.Context) ([]uint32, error) {
+	rows, _ := d.pool.Query(ctx, `
+		SELECT backend_xid FROM pg_stat_activity WHERE datname = current_database() AND backend_xid IS NOT NULL
+		UNION ALL SELECT transaction FROM pg_prepared_xacts WHERE database = current_database()`)
+	return pgx.CollectRows(rows, pgx.RowTo[uint32])
+}
+
+// holdsNothing reports whether a transaction began during this run of the node, has called,
+// and has been given no key. It is then waiting for the new ledger, which must not wait for it.
 func (d *database) holdsNothing(xid uint32) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -70,7 +70,7 @@ const defaultQueueLimit = 20e9
 
 // queueLimit returns the size that one queue, which has the given size, may have.
 // The limit is for all of the node's queues together; when they pass it, those
-// above an even share give way.
+// above an even share must shrink.
 func (n *node) queueLimit(own *database, size int64) int64 {
 	c := n.currentConfig()
 	others := int64(0)
@@ -78,8 +78,8 @@ func (n *node) queueLimit(own *database, size int64) int64 {
 	for _, db := range n.databases {
 		if o := db.origin.Load(); o != nil && db != own {
 			used, _ := o.queue.Usage()
-			others = others + used
-			count = count + 1
+			others += used
+			count++
 		}
 	}
 	limit := c.QueueLimit

@@ -48,7 +48,7 @@ func (n *node) awaitFence(ctx context.Context) error {
 }
 
 // sessionUnlessFenced is session for as long as the node may take part in the cluster.
-// A fenced node leaves its databases alone, as they may be the very ones that the first serves.
+// A fenced node leaves its databases alone, as the node that kept the name may be serving them.
 func (db *database) sessionUnlessFenced(ctx context.Context) error {
 	err := db.node.cluster.AwaitAdmission(ctx)
 	if err == nil {

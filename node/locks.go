@@ -53,7 +53,7 @@ func (n *node) Forget(ctx context.Context, name string) error {
 	}
 	member, known := n.cluster.Member(name)
 	if known && member.Alive {
-		return n.cluster.Forget(name) // which refuses, and says why
+		return n.cluster.Forget(name) // gossip refuses to forget a live node, and says why
 	}
 	// Freeing the queues must not depend on a quorum.
 	knownToVoters, failures := n.locks.Forget(ctx, name)

@@ -19,7 +19,8 @@ import (
 
 func TestANodeEndsAllThatItStarted(t *testing.T) {
 	server := testdb.NewServer(t, localpg.Options{})
-	hr, library := server.Database("hr"), server.Database("library")
+	hr := server.Database("hr")
+	library := server.Database("library")
 	hr.Exec(`CREATE TABLE person AS SELECT 1 AS id`)
 	library.Exec(`SELECT`)
 	var ports [2]int

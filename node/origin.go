@@ -18,7 +18,7 @@ import (
 	"satchel/store"
 )
 
-// origin is the parts that a database has while it is the primary of any table.
+// origin is the queue, capture and publisher that a database has while it is the primary of any table.
 type origin struct {
 	*publisher.Origin
 	queue   *store.Queue
@@ -77,7 +77,7 @@ func (db *database) closeOrigin() {
 	}
 }
 
-// retire removes what a database that is no origin may have left from when it was one.
+// retire removes what is left in a database, and in data_dir, from when the database was an origin.
 func (db *database) retire(ctx context.Context, conn *pgx.Conn, c *config.Config) error {
 	if err := schema.Retire(ctx, conn); err != nil {
 		return err

@@ -20,13 +20,14 @@ import (
 // errRemapped ends a session when the database starts or stops being an origin.
 var errRemapped = errors.New("the map has changed")
 
-// followMap takes up new maps, and goes on trying the tables that were busy or not yet committed.
+// followMap applies new maps, and retries the tables that were busy or not yet committed.
 func (db *database) followMap(ctx context.Context, applied *config.Config) error {
 	installation, err := schema.Installation(ctx, db.pool)
 	if err != nil {
 		return err
 	}
-	for tried := time.Now(); ; {
+	tried := time.Now()
+	for {
 		var retry <-chan time.Time
 		_, pending := db.health()
 		if pending != nil || len(db.stragglers) > 0 {
@@ -43,9 +44,11 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 		case <-db.remap:
 		case <-retry:
 			tried = time.Now()
-			if ended, err := db.stragglerEnded(ctx); err != nil {
+			ended, err := db.stragglerEnded(ctx)
+			if err != nil {
 				return err
-			} else if !ended && pending == nil {
+			}
+			if !ended && pending == nil {
 				continue
 			}
 		}
@@ -77,7 +80,8 @@ func (db *database) checkInstallation(ctx context.Context, prepared string) erro
 	}
 }
 
-// stragglerEnded drops the stragglers that have ended, and reports whether there were any.
+// stragglerEnded reports whether any transaction that was open when the map was stored has
+// ended since, and takes those off the list.
 func (db *database) stragglerEnded(ctx context.Context) (bool, error) {
 	open, err := schema.OpenTransactions(ctx, db.pool)
 	if err != nil {
@@ -100,11 +104,14 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 	db.applier.Suspend(append(placement.Map{}, c.Tables...), applier.ErrStarting)
 	var pending error
 	err := db.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) (err error) {
-		if err = schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err == nil && c != db.settled {
-			db.stragglers, err = schema.OpenTransactions(ctx, conn)
-		}
-		if err != nil {
+		if err := schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err != nil {
 			return err
+		}
+		if c != db.settled {
+			db.stragglers, err = schema.OpenTransactions(ctx, conn)
+			if err != nil {
+				return err
+			}
 		}
 		pending = schema.Reconcile(ctx, conn.Conn(), db.name, c.Tables, false)
 		if status.AsFault(pending) == nil && pending != nil {
@@ -144,10 +151,10 @@ func (db *database) awaitMap(ctx context.Context) error {
 	for {
 		c := db.node.currentConfig()
 		db.mu.Lock()
-		settled := db.settled == c
+		applied := db.settled == c
 		why := errors.Join(db.fault, db.pending)
 		db.mu.Unlock()
-		if settled && why == nil {
+		if applied && why == nil {
 			return nil
 		}
 		if !wake.After(ctx, 20*time.Millisecond) {

@@ -17,7 +17,7 @@ import (
 	"satchel/internal/replication/schema"
 )
 
-// checkTimeout keeps a database that does not answer from holding up the others' new map.
+// checkTimeout keeps a database that does not answer from delaying the others' new map.
 const checkTimeout = 3 * time.Second
 
 // reload puts the file's map, voters, peers and queue limit in force, or none of it.
@@ -76,9 +76,9 @@ func checkNewOrigins(ctx context.Context, old, c *config.Config) error {
 		}
 		conn, err := pg.Connect(ctx, c.Databases[name], "check", nil)
 		if err != nil {
-			continue // it is judged when it is back
+			continue // it is checked when it is back
 		}
-		findings, _ := preflight.Database(ctx, conn, name, c) // likewise
+		findings, _ := preflight.Database(ctx, conn, name, c) // an error is also left until then
 		pg.Close(conn)
 		if fault := preflight.Fault(findings); fault != nil && ctx.Err() == nil {
 			return fmt.Errorf("%s: database %q cannot become a primary yet: %w", c.Path, name, fault)
@@ -103,7 +103,7 @@ func checkMaps(ctx context.Context, c *config.Config) error {
 	return checks.Wait()
 }
 
-// CheckMap holds the file against what one database remembers of earlier ones.
+// CheckMap checks the file's map against what one database has stored of earlier maps.
 func CheckMap(ctx context.Context, c *config.Config, database string) error {
 	conn, err := pg.Connect(ctx, c.Databases[database], "check", nil)
 	if err != nil {

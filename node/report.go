@@ -105,11 +105,12 @@ func offlineStream(key streamKey, why string, last func(streamKey) (streamReport
 		Origin: key.origin, Replica: key.replica, State: status.Offline, Error: fault.Error(), Cause: fault.Cause, Remedy: fault.Remedy,
 		StalenessSeconds: status.NeverCurrent.Seconds(),
 	}
-	if h, ok := last(key); ok {
-		since := time.Since(h.when).Seconds()
-		s.LatencySeconds, s.StalenessSeconds = h.LatencySeconds, h.StalenessSeconds+since+statusTimeout(true).Seconds()
-		if h.HasApplied() {
-			s.CommitAgeSeconds = h.CommitAgeSeconds + since
+	if report, ok := last(key); ok {
+		since := time.Since(report.when).Seconds()
+		s.LatencySeconds = report.LatencySeconds
+		s.StalenessSeconds = report.StalenessSeconds + since + statusTimeout(true).Seconds()
+		if report.HasApplied() {
+			s.CommitAgeSeconds = report.CommitAgeSeconds + since
 		}
 	}
 	return s

@@ -20,7 +20,7 @@ const (
 	siteTimeout = 3 * time.Second
 )
 
-// siteReport is what one node knows at first hand.
+// siteReport is what one node reports of itself and its own databases.
 type siteReport struct {
 	Databases []status.Database `json:"databases"`
 	Streams   []status.Stream   `json:"streams"`
@@ -72,7 +72,8 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 		if problem != nil {
 			report.Error = problem.Error()
 		}
-		site.Databases, site.Streams = append(site.Databases, report), append(site.Streams, db.applier.Streams()...)
+		site.Databases = append(site.Databases, report)
+		site.Streams = append(site.Streams, db.applier.Streams()...)
 		if withTables && fault == nil {
 			tables, err := db.tables(ctx)
 			site.Tables = append(site.Tables, tables...)
@@ -121,11 +122,13 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 	}
 	asking.Wait()
 	report := mergeReports(n.name, members, sites, errs, n.rememberReports(members, sites, errs))
-	report.Version, report.RaftLeader = n.Version, n.locks.Leader()
+	report.Version = n.Version
+	report.RaftLeader = n.locks.Leader()
 	return report, nil
 }
 
-// rememberReports remembers each stream's last report, for when its node cannot be asked.
+// rememberReports stores each stream's last report, for when its node cannot be asked.
+// It returns a function that looks one up.
 func (n *node) rememberReports(members []gossip.Member, sites []siteReport, errs []error) func(streamKey) (streamReport, bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

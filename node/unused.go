@@ -11,7 +11,7 @@ import (
 // unusedEvery is how old a list of unused names and slots may be for the dashboard and the metrics.
 const unusedEvery = 30 * time.Second
 
-// unusedCache spares the databases the dashboard's and the other nodes' polling.
+// unusedCache keeps the polls of the dashboard and of other nodes from querying the databases each time.
 type unusedCache struct {
 	mu       sync.Mutex
 	problems []string

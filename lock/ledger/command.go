@@ -44,21 +44,22 @@ type Ticket struct {
 
 // Command is one Raft entry. At most one field is set; an empty one is a barrier.
 type Command struct {
-	BeginTerm        *BeginTerm      `json:"open,omitempty"`
-	ConfirmDrained   *ConfirmDrained `json:"vouch,omitempty"`
-	Acquire          *Acquire        `json:"acquire,omitempty"`
-	Withdraw         *Withdraw       `json:"withdraw,omitempty"`
-	Release          *Release        `json:"release,omitempty"`
-	CompactPositions Positions       `json:"settle,omitempty"`
-	Break            *Break          `json:"break,omitempty"`
+	BeginTerm      *BeginTerm      `json:"open,omitempty"`
+	ConfirmDrained *ConfirmDrained `json:"vouch,omitempty"`
+	Acquire        *Acquire        `json:"acquire,omitempty"`
+	Withdraw       *Withdraw       `json:"withdraw,omitempty"`
+	Release        *Release        `json:"release,omitempty"`
+	// CompactPositions says how far all replicas of each database have acknowledged.
+	CompactPositions Positions `json:"settle,omitempty"`
+	Break            *Break    `json:"break,omitempty"`
 	// Forget names a node whose claims and positions are dropped.
 	Forget string `json:"forget,omitempty"`
 }
 
-// BeginTerm begins a leader's term. The first one ever founds the ledger.
+// BeginTerm begins a leader's term. The first one ever creates the ledger.
 type BeginTerm struct {
 	// Awaited is set when the ledger replaces one that was lost. No key is granted
-	// until each of these nodes has vouched or been forgotten.
+	// until each of these nodes has sent ConfirmDrained or been forgotten.
 	Awaited []string `json:"awaited,omitempty"`
 }
 
@@ -69,8 +70,7 @@ type ConfirmDrained struct {
 	Written Positions `json:"written"`
 }
 
-// Positions has one position for each origin database. As Command.Settle it
-// says what all replicas have acknowledged.
+// Positions has one position for each origin database.
 type Positions map[string]change.Position
 
 // Acquire takes a key, or joins its queue unless Try is set.
@@ -82,8 +82,8 @@ type Acquire struct {
 // Withdraw undoes an attempt whose transaction was never told that it holds the key.
 type Withdraw struct {
 	Ticket
-	// Term, if set, voids the command in any other Raft term. A leader knows what
-	// it has told only while it leads.
+	// Term, if set, voids the command in any other Raft term. A leader knows which
+	// grants were reported to their clients only for as long as it leads.
 	Term uint64 `json:"term,omitempty"`
 }
 
@@ -110,7 +110,7 @@ type EntryInfo struct {
 	Time        time.Time
 }
 
-// Verdict is where an attempt stands.
+// Verdict is the state of an attempt.
 type Verdict string
 
 // The verdicts.
@@ -121,13 +121,13 @@ const (
 	Busy     Verdict = "busy"
 	Deadlock Verdict = "deadlock"
 	TooMany  Verdict = "too many"
-	// Recovering means that some nodes have yet to vouch.
+	// Recovering means that some nodes have yet to send ConfirmDrained.
 	Recovering Verdict = "recovering"
 	// Gone means that the attempt was withdrawn, or replaced by a later one.
 	Gone Verdict = "gone"
 )
 
-// Outcome is a verdict with what goes with it.
+// Outcome is a verdict with its details.
 type Outcome struct {
 	Verdict Verdict `json:"verdict"`
 	// Token and After are set when Granted. The new holder must not read before

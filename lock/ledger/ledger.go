@@ -21,7 +21,7 @@ type Claim struct {
 // Ledger is the whole state. It is not safe for concurrent use.
 type Ledger struct {
 	// createdAt is when the ledger began, in Unix microseconds. A token is this plus
-	// a Raft index, so tokens keep growing even if a cluster is founded anew.
+	// a Raft index, so tokens keep growing even if a cluster is bootstrapped again.
 	createdAt int64
 	awaited   []string
 	// queues has each held key's claims in order of arrival; the first holds it.
@@ -30,12 +30,13 @@ type Ledger struct {
 	// txns is an index of queues.
 	txns map[Txn]*txnClaims
 
+	// entry and woken belong to the Apply in progress.
 	entry EntryInfo
 	woken []Txn
 }
 
-// txnClaims is what one transaction holds and waits for. Being a single thread, it
-// waits for at most one key.
+// txnClaims is what one transaction holds and waits for. A transaction runs one statement
+// at a time, so it waits for at most one key.
 type txnClaims struct {
 	held    map[string]struct{}
 	waiting bool
@@ -49,12 +50,12 @@ func New() *Ledger {
 
 // Apply runs one command. It returns the verdict if that was an Acquire, and the
 // transactions whose wait it ended; the slice is valid until the next call.
-func (l *Ledger) Apply(stamp EntryInfo, c Command) (verdict Outcome, moved []Txn) {
-	l.entry = stamp
+func (l *Ledger) Apply(entry EntryInfo, c Command) (verdict Outcome, woken []Txn) {
+	l.entry = entry
 	l.woken = l.woken[:0]
 	switch {
 	case c.BeginTerm != nil && l.createdAt == 0:
-		l.createdAt = max(stamp.Time.UnixMicro(), 1)
+		l.createdAt = max(entry.Time.UnixMicro(), 1)
 		l.awaited = slices.Clone(c.BeginTerm.Awaited)
 	case c.ConfirmDrained != nil:
 		l.confirmDrained(*c.ConfirmDrained)
@@ -78,12 +79,14 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 	if len(l.awaited) > 0 {
 		return Outcome{Verdict: Recovering, Awaited: slices.Clone(l.awaited)}
 	}
-	if p := l.txns[a.Txn]; p != nil && p.waiting && p.wanted != a.Key {
-		if l.find(p.wanted, a.Txn).Attempt > a.Attempt {
+	// The transaction waits for one key at most, so of two attempts on different keys the later stays.
+	if claims := l.txns[a.Txn]; claims != nil && claims.waiting && claims.wanted != a.Key {
+		if l.find(claims.wanted, a.Txn).Attempt > a.Attempt {
 			return Outcome{Verdict: Gone}
 		}
-		l.remove(p.wanted, a.Txn)
+		l.remove(claims.wanted, a.Txn)
 	}
+	// A repeated or later attempt takes over the claim that is there, but a Try never stays queued.
 	if own := l.find(a.Key, a.Txn); own != nil {
 		if a.Attempt > own.Attempt {
 			own.Attempt = a.Attempt
@@ -95,8 +98,9 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 		l.remove(a.Key, a.Txn)
 	}
 	queue := l.queues[a.Key]
-	switch p := l.txns[a.Txn]; {
-	case p != nil && len(p.held) >= MaxKeysPerTxn:
+	claims := l.txns[a.Txn]
+	switch {
+	case claims != nil && len(claims.held) >= MaxKeysPerTxn:
 		return Outcome{Verdict: TooMany}
 	case len(queue) > 0 && a.Try:
 		return Outcome{Verdict: Busy, Holder: queue[0].Txn}
@@ -113,15 +117,15 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 }
 
 // dependsOn reports whether from waits for to, through any chain of holders.
-// Those ahead in a queue need no look: they wait for the same holder. The walk
-// ends because no cycle is ever let in.
+// Those ahead in a queue need no check: they wait for the same holder. The walk
+// ends because a claim that would close a cycle is refused.
 func (l *Ledger) dependsOn(from, to Txn) bool {
 	for from != to {
-		p := l.txns[from]
-		if !p.waiting {
+		claims := l.txns[from]
+		if !claims.waiting {
 			return false
 		}
-		from = l.queues[p.wanted][0].Txn
+		from = l.queues[claims.wanted][0].Txn
 	}
 	return true
 }
@@ -136,17 +140,17 @@ func (l *Ledger) withdraw(w Withdraw) {
 }
 
 func (l *Ledger) release(r Release) {
-	p := l.txns[r.Txn]
-	if p == nil {
+	claims := l.txns[r.Txn]
+	if claims == nil {
 		return
 	}
-	if p.waiting {
-		l.remove(p.wanted, r.Txn)
+	if claims.waiting {
+		l.remove(claims.wanted, r.Txn)
 	}
-	if !r.At.IsZero() && len(p.held) > 0 {
-		l.record(r, maps.Keys(p.held))
+	if !r.At.IsZero() && len(claims.held) > 0 {
+		l.record(r, maps.Keys(claims.held))
 	}
-	for key := range p.held {
+	for key := range claims.held {
 		l.remove(key, r.Txn)
 	}
 }
@@ -200,16 +204,16 @@ func (l *Ledger) find(key string, txn Txn) *Claim {
 
 // remove drops a claim that exists, and passes the key on if it held it.
 func (l *Ledger) remove(key string, txn Txn) {
-	p := l.txns[txn]
-	_, held := p.held[key]
+	claims := l.txns[txn]
+	_, held := claims.held[key]
 	if held {
-		delete(p.held, key)
+		delete(claims.held, key)
 	} else {
-		p.waiting = false
-		p.wanted = ""
+		claims.waiting = false
+		claims.wanted = ""
 		l.woken = append(l.woken, txn)
 	}
-	if len(p.held) == 0 && !p.waiting {
+	if len(claims.held) == 0 && !claims.waiting {
 		delete(l.txns, txn)
 	}
 	queue := slices.DeleteFunc(l.queues[key], func(c Claim) bool { return c.Txn == txn })
@@ -232,19 +236,19 @@ func (l *Ledger) grant(key string) {
 }
 
 func (l *Ledger) index(key string, txn Txn, holds bool) {
-	p := l.txns[txn]
-	if p == nil {
-		p = &txnClaims{held: map[string]struct{}{}}
-		l.txns[txn] = p
+	claims := l.txns[txn]
+	if claims == nil {
+		claims = &txnClaims{held: map[string]struct{}{}}
+		l.txns[txn] = claims
 	}
 	if !holds {
-		p.waiting = true
-		p.wanted = key
+		claims.waiting = true
+		claims.wanted = key
 		return
 	}
-	p.held[key] = struct{}{}
-	if p.wanted == key {
-		p.waiting = false
-		p.wanted = ""
+	claims.held[key] = struct{}{}
+	if claims.wanted == key {
+		claims.waiting = false
+		claims.wanted = ""
 	}
 }

@@ -201,7 +201,8 @@ func TestStateStaysBoundedOverAMillionKeys(t *testing.T) {
 	const keys, limit = 1_000_000, 400 << 10
 	for _, offline := range []bool{false, true} {
 		t.Run(fmt.Sprint("replica offline=", offline), func(t *testing.T) {
-			b, largest := newBook(t), 0
+			b := newBook(t)
+			largest := 0
 			for i := uint64(1); i <= keys; i++ {
 				b.do(Command{Acquire: &Acquire{Ticket: b.ticket(txn("a", i), strconv.FormatUint(i, 10))}})
 				b.release(txn("a", i), i)
@@ -321,7 +322,8 @@ func (s *shuffle) tell(ticket Ticket) {
 	if s.written[ticket.Key] == nil {
 		s.written[ticket.Key] = Positions{}
 	}
-	s.told[ticket.Key], s.tokens[ticket.Key] = ticket.Txn, grant.Token
+	s.told[ticket.Key] = ticket.Txn
+	s.tokens[ticket.Key] = grant.Token
 }
 
 func (s *shuffle) check() error {
@@ -338,7 +340,8 @@ func (s *shuffle) check() error {
 	if s.random.IntN(8) > 0 {
 		return nil
 	}
-	own, twin := saved(s.t, s.Ledger), saved(s.t, s.twin)
+	own := saved(s.t, s.Ledger)
+	twin := saved(s.t, s.twin)
 	if !bytes.Equal(own, twin) {
 		return fmt.Errorf("voters differ:\n%s\n%s", own, twin)
 	}

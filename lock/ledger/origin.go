@@ -17,16 +17,16 @@ const (
 )
 
 // origin remembers how far one database's earlier holders wrote. A key's next
-// holder waits for the latest of its mark, its bucket and the floor, so moving a
+// holder waits for the latest of the key's own position, its bucket and the floor, so moving a
 // position to a coarser level can add waiting but never lose any.
 type origin struct {
 	Node string `json:"node"`
-	// Keys is by the key's hash, and has what some replica still lacks.
+	// Keys has, by the key's hash, the positions that some replica has not acknowledged.
 	Keys map[uint64]change.Position `json:"marks"`
-	// Buckets takes the older marks when a replica stays away for long.
+	// Buckets takes the older positions from Keys when a replica stays away for long.
 	Buckets map[uint64]change.Position `json:"buckets"`
-	// Floor covers what every replica acknowledged. It holds back only a replica
-	// that was restored or added since.
+	// Floor covers what every replica acknowledged. Only a replica that was
+	// restored or added since has to wait for it.
 	Floor change.Position `json:"floor"`
 }
 
@@ -36,7 +36,7 @@ func hash(key string) uint64 {
 	return h.Sum64()
 }
 
-// later also orders positions that compare equal, so that the order in which a map
+// later returns the later position. It also orders positions that compare equal, so that the order in which a map
 // yields them cannot make voters differ.
 func later(p, q change.Position) change.Position {
 	if cmp.Or(p.Compare(q), cmp.Compare(p.Time, q.Time)) < 0 {
@@ -49,11 +49,11 @@ func (o *origin) position(key uint64) change.Position {
 	return later(o.Floor, later(o.Buckets[key%bucketCount], o.Keys[key]))
 }
 
-// dropKey gives up on what the origin wrote under a key. Its bucket stays, as
-// other keys depend on that.
+// dropKey stops a key's next holders from waiting for what the origin wrote under it.
+// Its bucket stays, as other keys depend on that.
 func (o *origin) dropKey(key string) { delete(o.Keys, hash(key)) }
 
-// spillToBuckets moves the older half of the marks into buckets. Those are the likeliest
+// spillToBuckets moves the older half of Keys into buckets. Those are the likeliest
 // to have reached the replicas that are online, which then wait for nothing more.
 func (o *origin) spillToBuckets() {
 	median := slices.SortedFunc(maps.Values(o.Keys), change.Position.Compare)[len(o.Keys)/2]
@@ -100,6 +100,7 @@ func (o *origin) levels() []map[uint64]change.Position {
 	return []map[uint64]change.Position{o.Keys, o.Buckets}
 }
 
+// compactPositions merges into the floor every position that all replicas have acknowledged.
 func (l *Ledger) compactPositions(acknowledged Positions) {
 	for name, through := range acknowledged {
 		o := l.origins[name]
@@ -117,7 +118,7 @@ func (l *Ledger) compactPositions(acknowledged Positions) {
 	}
 }
 
-// CanCompact reports whether a Settle command would change anything.
+// CanCompact reports whether a CompactPositions command would change anything.
 func (l *Ledger) CanCompact(acknowledged Positions) bool {
 	for name, through := range acknowledged {
 		o := l.origins[name]
@@ -141,20 +142,20 @@ func (l *Ledger) LatestPosition(database string) change.Position {
 	if o == nil {
 		return change.Position{}
 	}
-	furthest := o.Floor
+	latest := o.Floor
 	for _, level := range o.levels() {
 		for _, at := range level {
-			furthest = later(furthest, at)
+			latest = later(latest, at)
 		}
 	}
-	return furthest
+	return latest
 }
 
 // Writers lists the nodes whose writes under a key some replica may still lack.
 func (l *Ledger) Writers(key string) []string {
 	var nodes []string
 	for _, o := range l.origins {
-		if _, marked := o.Keys[hash(key)]; marked {
+		if _, pending := o.Keys[hash(key)]; pending {
 			nodes = append(nodes, o.Node)
 		}
 	}

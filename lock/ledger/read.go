@@ -9,7 +9,7 @@ import (
 // CreatedAt returns when the ledger began, which tells one cluster from another.
 func (l *Ledger) CreatedAt() int64 { return l.createdAt }
 
-// Awaits reports whether a node has yet to vouch.
+// Awaits reports whether a node has yet to send ConfirmDrained.
 func (l *Ledger) Awaits(node string) bool { return slices.Contains(l.awaited, node) }
 
 // TokenAt returns the token of a grant made by the entry at a Raft index.
@@ -17,9 +17,10 @@ func (l *Ledger) TokenAt(index uint64) int64 {
 	return l.createdAt + int64(index)
 }
 
-// Lookup says where an attempt stands.
+// Lookup returns the current outcome of an attempt.
 func (l *Ledger) Lookup(t Ticket) Outcome {
-	switch own := l.find(t.Key, t.Txn); {
+	own := l.find(t.Key, t.Txn)
+	switch {
 	case own == nil || own.Attempt != t.Attempt:
 		return Outcome{Verdict: Gone}
 	case own.Token == 0:

@@ -70,7 +70,7 @@ type client struct {
 	identity atomic.Pointer[string]
 }
 
-// Listen serves the named databases until Close. Each can ask once it is published.
+// Listen serves the named databases until Close. A database can connect after Publish.
 func Listen(databases map[string]pg.Querier, log *slog.Logger) (*Server, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
@@ -88,7 +88,7 @@ func Listen(databases map[string]pg.Querier, log *slog.Logger) (*Server, error) 
 
 // Handle answers satchel_private.ask(verb, arguments, timeout) with f's text. The
 // context ends at the time-out, and when the statement is cancelled or its backend
-// dies. A request is sent again if its connection breaks, so f must bear repeating.
+// dies. A request is sent again if its connection breaks, so f must be idempotent.
 func Handle[Arguments any](s *Server, verb string, f func(ctx context.Context, database string, arguments Arguments) (string, error)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

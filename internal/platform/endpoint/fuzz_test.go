@@ -34,7 +34,8 @@ func FuzzSession(f *testing.F) {
 	}
 	startup := &pgproto3.StartupMessage{ProtocolVersion: pgproto3.ProtocolVersionNumber, Parameters: map[string]string{"user": "satchel"}}
 	login := encode(startup, &pgproto3.PasswordMessage{Password: "password"})
-	otherKey, body := secrets{innerKey: "inner", outerKey: "other"}, []byte(`{"verb":"guarded","arguments":{},"identity":"hr","seconds":1}`)
+	otherKey := secrets{innerKey: "inner", outerKey: "other"}
+	body := []byte(`{"verb":"guarded","arguments":{},"identity":"hr","seconds":1}`)
 	query := &pgproto3.Query{String: hex.EncodeToString(slices.Concat(otherKey.sign(body), body))}
 	for _, seed := range [][]byte{
 		nil, login, encode(&pgproto3.SSLRequest{}), encode(startup, query), encode(query), encode(query, query, query),

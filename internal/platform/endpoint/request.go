@@ -49,13 +49,15 @@ func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, e
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(min(req.Seconds, longestTimeout.Seconds())*float64(time.Second)))
 	defer cancel()
 	var res reply
-	if res.Text, err = s.dispatch(ctx, c, req); err != nil {
+	res.Text, err = s.dispatch(ctx, c, req)
+	if err != nil {
 		res = reply{Error: toSQLError(ctx, err)}
 	}
 	if body, err = json.Marshal(res); err != nil {
 		return nil, err
 	}
-	return hex.AppendEncode(nil, slices.Concat(key.sign(slices.Concat(signature, body)), body)), nil
+	replySignature := key.sign(slices.Concat(signature, body))
+	return hex.AppendEncode(nil, slices.Concat(replySignature, body)), nil
 }
 
 func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, error) {
@@ -71,7 +73,7 @@ func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, 
 	return handle(ctx, c.name, req.Arguments)
 }
 
-// checkIdentity turns away a copy of the server's files, which has the same secrets.
+// checkIdentity refuses a server that runs on a copy of the real one's files, and so has the same secrets.
 func (c *client) checkIdentity(ctx context.Context, claimed string) error {
 	if known := c.identity.Load(); known != nil && *known == claimed {
 		return nil

@@ -28,7 +28,7 @@ func (s *secrets) sign(message []byte) []byte {
 	return outer[:]
 }
 
-// agreeOnSecrets has the server draw new secrets, unless its file holds those of this run.
+// agreeOnSecrets has the server generate new secrets, unless its file has those of this run.
 func (c *client) agreeOnSecrets(ctx context.Context) error {
 	stored, err := readSecrets(ctx, c.db)
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {

@@ -85,14 +85,15 @@ func (s *Server) login(wire *pgproto3.Backend) (*client, error) {
 	}
 	wire.SetMaxBodyLen(maxQueryBytes)
 	wire.Send(&pgproto3.AuthenticationOk{})
-	// Only hexadecimal travels, so any encoding will do. Agreeing keeps dblink from
-	// sending a SET.
+	// Only hexadecimal travels, so any encoding will do. Reporting the client's own
+	// keeps dblink from sending a SET.
 	wire.Send(&pgproto3.ParameterStatus{Name: "client_encoding", Value: startup.Parameters["client_encoding"]})
 	wire.Send(&pgproto3.ReadyForQuery{TxStatus: 'I'})
 	return c, wire.Flush()
 }
 
-// readQueries returns at anything but a query that is sent in its turn.
+// readQueries passes queries on. It returns at any other message, and at a query
+// that arrives while another is still waiting to be handled.
 func readQueries(wire *pgproto3.Backend, queries chan<- string) {
 	for {
 		message, err := wire.Receive()
