@@ -11,7 +11,17 @@ import (
 // Discard gives up Raft state that is older than what this node has since told the
 // other voters, as after a restore. With that state the node could help to elect a leader
 // that lacks a grant. The node then joins again like a voter that has lost its disk.
+//
+// After an error the state is still there, so the caller must keep the node out of the
+// cluster, and call Discard again, in this run or the next.
 func (s *Server) Discard() error {
+	if s.openErr != nil {
+		// The state cannot be removed unread, as it may be that of one of two voters.
+		err := fmt.Errorf("data_dir is an old copy, so this node stays out of the cluster until it is restarted "+
+			"with lock state that it can open, or with none: %w", s.openErr)
+		s.setProblem(err.Error())
+		return err
+	}
 	s.lifecycle.Lock()
 	defer s.lifecycle.Unlock()
 	if node := s.node.Load(); node != nil {

@@ -33,6 +33,8 @@ type Server struct {
 	o        Options
 	peers    *quorum.Peers
 	listener *raftListener
+	// openErr is why Start could not open the state on disk. Raft then never runs.
+	openErr error
 	// node is nil until there is Raft state, or the server expects a leader to send some.
 	node atomic.Pointer[raftNode]
 
@@ -56,16 +58,16 @@ func Start(o Options) *Server {
 	s := &Server{o: o, peers: o.Peers, stop: stop}
 	port := s.peers.Port
 	s.listener = newRaftListener(port, s.peers.Address)
-	err := s.resume()
+	s.openErr = s.resume()
 	peer.Serve(port, quorum.RequestPath, s.Serve)
 	port.Exempt(quorum.NamePath)
 	peer.Serve(port, quorum.NamePath, func(context.Context, struct{}) (quorum.PeerStatus, error) {
 		return quorum.PeerStatus{Name: s.peers.Name}, nil
 	})
-	if err != nil {
+	if s.openErr != nil {
 		// Its status would say that it has no state, and the others might bootstrap a new
 		// cluster on the strength of that. So it does not serve StatusPath.
-		s.setProblem(err.Error())
+		s.setProblem(s.openErr.Error())
 		return s
 	}
 	peer.Serve(port, quorum.StatusPath, func(context.Context, struct{}) (quorum.PeerStatus, error) {
