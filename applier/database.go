@@ -1,59 +1,43 @@
-// Package applier owns the replica's side of every stream into one database: it
-// pulls changes and copies from the origins, and applies them in order, exactly once.
+// Package applier owns the replica's side of every stream into one database: it pulls
+// changes and copies from the origins, and applies them in order, exactly once.
 //
-// A change goes from the feed into the inbox; a batch reads it, a folder reduces
-// it to writes, and a transaction sends those as statements, upholds the foreign
-// keys, and commits them together with the stream's new position.
+// Changes move one way. Package receive puts them into an inbox, batch turns them into plans,
+// and writer carries those out, with the SQL of sqlgen and the checks of enforce. Package replay
+// joins these steps, and commits them with the stream's checkpoint. This package has each
+// stream's goroutine, and the commands that ask something of it.
 package applier
 
 import (
 	"context"
 	"log/slog"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/semaphore"
 
+	"satchel/applier/checkpoint"
+	"satchel/applier/progress"
+	"satchel/applier/receive"
+	"satchel/applier/writer"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
-	"satchel/internal/platform/peer"
-	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
+	"satchel/internal/replication/spool"
 )
 
-// sharedConnections is how many short transactions one database runs at once.
-const sharedConnections = 2
-
-var applySettings = pg.Settings{
-	"session_replication_role": "replica",
-	// A lost commit is only sent again: the origin hears of it once persist has flushed it.
-	"synchronous_commit": "off",
-	// In a deadlock with the application, the stream must be the one to lose. PostgreSQL
-	// looks for one after a second of waiting, and fails the session that looked. So a
-	// stream that closes the circle looks at once, and one that waited first gives up sooner.
-	"deadlock_timeout": "5ms", "lock_timeout": "750ms",
-	// The counts show which tables a replica trigger has written.
-	"track_counts": "on",
-	// Remedies are read out of some messages.
-	"lc_messages": "C",
-}
+// ErrStarting is the fault of a stream that has not reached its origin yet.
+var ErrStarting = progress.ErrStarting
 
 // Options are what a Database needs.
 type Options struct {
 	Name, URL string
 	// DB is for short statements.
-	DB   *pgxpool.Pool
-	Port *peer.Port
-	// Host returns the address of the node beside a database.
-	Host func(database string) (string, error)
-	// HostsChanged returns a channel that is closed when Host may answer otherwise.
-	HostsChanged func() <-chan struct{}
+	DB *pgxpool.Pool
+	// Source returns the way to an origin.
+	Source func(origin string) receive.Source
 	// LongJobs bounds the node's connections for copies and large transactions.
 	LongJobs *semaphore.Weighted
 	// CopyDir is this database's own folder for copies on their way in. Scratch is
@@ -65,9 +49,10 @@ type Options struct {
 // Database applies every stream into one database.
 type Database struct {
 	Options
-	pool       *pgxpool.Pool
-	untangling *semaphore.Weighted
-	persisting sync.Mutex
+	pool         *writer.Pool
+	checkpointer *checkpoint.Checkpointer
+	// searching has a token while a stream searches for a way past a constraint.
+	searching chan struct{}
 	// committed fires when any stream commits.
 	committed wake.Signal
 
@@ -77,9 +62,22 @@ type Database struct {
 
 // New returns a Database with no streams.
 func New(o Options) (*Database, error) {
-	pool, err := pg.NewPool(o.URL, "apply", 1, sharedConnections, applySettings)
-	return &Database{Options: o, pool: pool, untangling: semaphore.NewWeighted(1), streams: map[string]*stream{}}, err
+	pool, err := writer.NewPool(writer.Options{URL: o.URL, DB: o.DB, LongJobs: o.LongJobs, Scratch: o.Scratch})
+	if err != nil {
+		return nil, err
+	}
+	db := &Database{Options: o, pool: pool, searching: make(chan struct{}, 1), streams: map[string]*stream{}}
+	db.checkpointer = &checkpoint.Checkpointer{DB: o.DB, Streams: func() (streams []checkpoint.Stream) {
+		for _, s := range db.list() {
+			streams = append(streams, s)
+		}
+		return streams
+	}}
+	return db, nil
 }
+
+// Run keeps the database's record of its streams current, until ctx ends.
+func (db *Database) Run(ctx context.Context) { db.checkpointer.Run(ctx) }
 
 // Close stops the streams.
 func (db *Database) Close() {
@@ -93,9 +91,9 @@ func (db *Database) Close() {
 // can change the guards under them; nil stops all. Until Resume they show why.
 func (db *Database) Suspend(next placement.Map, why error) {
 	for _, s := range db.list() {
-		if rules := next.For(s.origin, db.Name); next == nil || !rules.Equal(s.rules) {
+		if next == nil || !next.For(s.origin, db.Name).Equal(s.route().Rules) {
 			s.stop()
-			s.gauge.report(why)
+			s.progress.SetFault(why)
 		}
 	}
 }
@@ -104,7 +102,7 @@ func (db *Database) Suspend(next placement.Map, why error) {
 func (db *Database) Replaced() {
 	db.Suspend(nil, ErrStarting)
 	for _, s := range db.list() {
-		s.gauge.update(func() { s.gauge.freshAt = time.Time{} })
+		s.progress.ForgetFreshness()
 	}
 }
 
@@ -113,7 +111,7 @@ func (db *Database) Declare(m placement.Map) {
 	origins := m.Origins(db.Name)
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	maps.DeleteFunc(db.streams, func(origin string, s *stream) bool { return s.done == nil && !slices.Contains(origins, origin) })
+	maps.DeleteFunc(db.streams, func(origin string, s *stream) bool { return !s.isRunning() && !slices.Contains(origins, origin) })
 	for _, origin := range origins {
 		if db.streams[origin] == nil {
 			db.streams[origin] = newStream(db, origin)
@@ -124,24 +122,32 @@ func (db *Database) Declare(m placement.Map) {
 // Resume runs the streams of a map. Suspend, Declare and Resume must not overlap.
 func (db *Database) Resume(ctx context.Context, m placement.Map) error {
 	db.Declare(m)
-	origins := append([]string{}, m.Origins(db.Name)...)
-	if _, err := db.DB.Exec(ctx, `DELETE FROM satchel_private.stream WHERE origin <> ALL ($1)`, origins); err != nil {
+	origins := m.Origins(db.Name)
+	if err := checkpoint.KeepOnly(ctx, db.DB, origins); err != nil {
 		return err
 	}
-	files, _ := os.ReadDir(db.CopyDir) // no folder, no copies
-	for _, file := range files {
-		if origin := strings.TrimSuffix(file.Name(), filepath.Ext(file.Name())); !slices.Contains(origins, origin) {
-			db.removeCopy(origin)
+	for _, files := range spool.List(db.CopyDir) {
+		if !slices.Contains(origins, files.Name) {
+			db.removeCopy(files.Name)
 		}
 	}
 	if len(origins) > 0 {
-		// A session's first look at a table takes four times as long as later ones, and no commit should pay for that.
-		_, _ = db.pool.Exec(ctx, `SELECT satchel_private.inspect('satchel_private.stream'::regclass, '')`) // the streams report a failure
+		db.pool.Warm(ctx)
 	}
 	for _, s := range db.list() {
 		s.start(m.For(s.origin, db.Name))
 	}
 	return nil
+}
+
+func (db *Database) copyFiles(origin string) spool.Files {
+	return spool.Files{Dir: db.CopyDir, Name: origin}
+}
+
+func (db *Database) removeCopy(origin string) {
+	if err := db.copyFiles(origin).Remove(); err != nil {
+		db.Log.Warn("cannot remove a copy", "error", err)
+	}
 }
 
 func (db *Database) list() []*stream {
@@ -163,4 +169,9 @@ func (db *Database) Streams() []status.Stream {
 		streams = append(streams, s.status())
 	}
 	return streams
+}
+
+// Selects reports whether the database has, or is to have, a replica table of the selection.
+func (db *Database) Selects(names placement.Selection) bool {
+	return slices.ContainsFunc(db.list(), func(s *stream) bool { return s.selects(names) })
 }

@@ -2,117 +2,160 @@ package applier
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/jackc/pgerrcode"
-
-	"satchel/internal/model/catalog"
+	"satchel/applier/receive"
+	"satchel/applier/replay"
+	"satchel/applier/retry"
 	"satchel/internal/model/change"
-	"satchel/internal/model/status"
-	"satchel/internal/platform/pg"
-	"satchel/internal/platform/wake"
 )
 
-// follow applies what arrives. A failure is tried again from the inbox, with back-off.
-func (s *stream) follow(ctx context.Context, f *feed) error {
-	var failingSince time.Time
-	for delay := firstRetry; ; {
-		if s.copy == nil && f.needCopy {
-			return catalog.ErrNeedCopy
-		} else if s.lapsed() {
-			return errStaleCopy
-		} else if err := s.checkTables(ctx); err != nil {
+// follow applies what arrives, and tries a failure again from the inbox. It returns nil if the next
+// session is to begin at once. With lacksTables, the origin has said that it takes a further copy.
+func (s *stream) follow(ctx context.Context, lacksTables bool) error {
+	var backoff retry.Backoff
+	for ctx.Err() == nil {
+		if s.phase == streaming && lacksTables {
+			s.phase = fetchingCopy
+			return nil
+		}
+		if dropped, err := s.recheckTables(ctx); dropped || err != nil {
 			return err
 		}
-		last, arrived, ended := f.inbox.state()
-		began, committed := time.Now(), s.db.committed.Next()
-		var progressed bool
-		var err error
-		if s.copy == nil || !s.cursor.at.Before(s.copy.At) || !last.Before(s.copy.At) {
-			if progressed, err = s.apply(ctx, change.Position{}); !progressed && err == nil {
-				progressed, err = s.applyEarly(ctx)
+		s.serveWaitingSnapshot()
+		arrivals := s.replay.Inbox.Arrivals()
+		othersCommitted := s.db.committed.Next()
+		began := time.Now()
+		committed, err := s.applyNext(ctx, arrivals)
+		s.requests.lendable.Store(s.replay.Retry.ConstraintBlocked)
+		if err == nil {
+			backoff = retry.Backoff{}
+			if !committed && arrivals.Ended != nil {
+				return arrivals.Ended
 			}
-			err = s.orCopy(ctx, err)
-		} else {
-			f.inbox.widen()
-		}
-		switch {
-		case progressed && err == nil:
-			failingSince, delay = time.Time{}, firstRetry
+			if !committed {
+				s.awaitChanges(ctx, arrivals)
+			}
 			continue
-		case err == nil && ended != nil:
-			return ended
-		case err == nil:
-			if s.copy == nil {
-				s.gauge.report(nil)
-			}
-			err = s.pause(ctx, 0, 0, arrived)
-		case ctx.Err() != nil || !retriable(err):
-			return err
-		default:
-			if failingSince.IsZero() {
-				failingSince = began
-			}
-			if err := s.stumble(err, time.Since(failingSince), ended); err != nil {
-				return err
-			}
-			if !s.tangled.Load() {
-				committed = nil
-			}
-			// A costly attempt must leave the database half of its time, and most if the failure lasts.
-			cost := time.Since(began)
-			if pg.Code(err) == pgerrcode.LockNotAvailable {
-				cost = min(cost, 500*time.Millisecond)
-			}
-			lasted := time.Since(failingSince)
-			if lasted < grace { // the attempt that shows the failure must not come late
-				delay = min(delay, grace-lasted)
-			}
-			err, delay = s.pause(ctx, cost, max(delay, min(4*cost, lasted/2)), committed), min(2*delay, lastRetry)
 		}
-		if err != nil {
+		failure := s.replay.Classify(err)
+		if failure == retry.Fatal || ctx.Err() != nil {
 			return err
 		}
-	}
-}
-
-// retriable reports whether the same session can try again.
-func retriable(err error) bool {
-	return !pg.Unreachable(err) && (status.AsFault(err) != nil || pg.Code(err) != "" || errors.Is(err, errStale))
-}
-
-// stumble shows a failure, once it is more than a wait. It returns an error if the session must end.
-func (s *stream) stumble(err error, lasted time.Duration, ended error) error {
-	code := pg.Code(err)
-	waiting := s.tangled.Load() || code == pgerrcode.LockNotAvailable || code == pgerrcode.DeadlockDetected || code == pgerrcode.ForeignKeyViolation || errors.Is(err, errStale)
-	if !waiting || lasted >= grace {
-		if s.gauge.report(err); s.copy != nil {
-			s.answer(s.copy.order, nil, err)
+		pause := backoff.After(failure, s.replay.Retry, began, time.Now())
+		if goOn := s.reportFailure(err, pause, arrivals); !goOn {
+			return nil
 		}
-	}
-	switch {
-	case ended != nil && lasted >= grace:
-		return errReload
-	case s.copy != nil && !waiting && s.copy.old():
-		return errStaleCopy // the remedy may have been applied at the origin
-	}
-	return nil
-}
-
-// pause gives up the turn for at least least and, if most is not 0, at most most, or until woken.
-func (s *stream) pause(ctx context.Context, least, most time.Duration, woken <-chan struct{}) error {
-	s.turn.Release(1)
-	defer func() { _ = s.turn.Acquire(context.WithoutCancel(ctx), 1) }() // fails only when cancelled
-	var timeout <-chan time.Time
-	if most > 0 {
-		timeout = time.After(most)
-		wake.After(ctx, least)
-	}
-	select {
-	case <-woken:
-	case <-timeout:
-	case <-ctx.Done():
+		s.pauseAfterFailure(ctx, pause, othersCommitted)
 	}
 	return ctx.Err()
+}
+
+// applyNext commits one batch or the copy, and reports whether there was one.
+func (s *stream) applyNext(ctx context.Context, arrivals receive.Arrivals) (committed bool, _ error) {
+	if s.replay.AwaitsChanges(arrivals.Through) {
+		s.replay.Inbox.Grow()
+		return false, nil
+	}
+	if err := s.skipIdle(); err != nil {
+		return false, err
+	}
+	result, err := s.replay.Apply(ctx, s.search)
+	if err == nil && !result.Committed {
+		result, err = s.replay.ApplyStreaming(ctx)
+	}
+	s.announce(result)
+	return result.Committed, s.orCopy(ctx, err)
+}
+
+// skipIdle moves the stream past the commits that have nothing for this replica.
+func (s *stream) skipIdle() error {
+	before := s.replay.Checkpoint
+	err := s.replay.SkipIdle()
+	if s.replay.Checkpoint != before {
+		s.progress.Advance(s.replay.Checkpoint, s.replay.Tables, change.Transaction{})
+	}
+	return err
+}
+
+// announce makes a commit known.
+func (s *stream) announce(result replay.Result) {
+	if !result.Committed {
+		return
+	}
+	if result.Schema.Any {
+		s.noteSchemaChange(result.Schema.Dropped)
+	}
+	s.progress.Advance(s.replay.Checkpoint, s.replay.Tables, result.Applied)
+	s.progress.SetFault(nil)
+	s.db.committed.Fire()
+	if result.Loaded == nil {
+		return
+	}
+	s.log.Info("the copy is in place", "tables", len(result.Loaded.Tables)-len(result.Loaded.Kept()))
+	s.db.removeCopy(s.origin)
+	s.phase = streaming
+	s.tables.wanted = nil
+	s.progress.SetCopying(false)
+	s.answerResync(resyncAnswer{repairs: result.Repairs})
+}
+
+// reportFailure shows a failure, once it is more than a wait. It reports whether the session is to go on.
+func (s *stream) reportFailure(err error, pause retry.Pause, arrivals receive.Arrivals) bool {
+	if pause.ShouldReport() {
+		s.progress.SetFault(err)
+		if s.resync != nil {
+			s.failResync(err)
+			return false
+		}
+	}
+	if arrivals.Ended != nil && pause.Overdue {
+		return false
+	}
+	if s.phase == loadingCopy && !pause.IsWait && s.replay.Copy.HasExpired() {
+		s.discardCopy() // the remedy may have been applied at the origin
+		return false
+	}
+	return true
+}
+
+// awaitChanges waits until more has arrived.
+func (s *stream) awaitChanges(ctx context.Context, arrivals receive.Arrivals) {
+	if s.phase == streaming {
+		s.progress.SetFault(nil)
+	}
+	s.serveUntil(ctx, arrivals.Changed, nil)
+}
+
+// pauseAfterFailure waits before the next attempt. If a constraint is in the way, another stream's commit may help.
+func (s *stream) pauseAfterFailure(ctx context.Context, pause retry.Pause, othersCommitted <-chan struct{}) {
+	if !s.replay.Retry.ConstraintBlocked {
+		othersCommitted = nil
+	}
+	latest := time.After(pause.Most)
+	if moved := s.serveUntil(ctx, nil, time.After(pause.Least)); !moved {
+		s.serveUntil(ctx, othersCommitted, latest)
+	}
+}
+
+// serveUntil serves requests until it is woken or the time is up. It returns early, with true, if a request may have moved the stream.
+func (s *stream) serveUntil(ctx context.Context, woken <-chan struct{}, timeout <-chan time.Time) (moved bool) {
+	for {
+		select {
+		case request := <-s.requests.snapshot:
+			s.serveSnapshot(request)
+			return true
+		case request := <-s.requests.loan:
+			if result := s.lend(request); result.Committed {
+				s.announce(result)
+				return true
+			}
+		case <-woken:
+			return false
+		case <-timeout:
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
 }

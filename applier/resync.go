@@ -7,90 +7,129 @@ import (
 	"fmt"
 	"time"
 
-	"satchel/internal/admin/control"
+	"satchel/applier/tablesync"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
 )
-
-// resyncOrder is an operator's leave to overwrite tables with their next copy.
-type resyncOrder struct {
-	id     string
-	tables Selection
-	done   chan struct{}
-	// These are set before done is closed.
-	repairs []status.Repair
-	err     error
-}
-
-func (o *resyncOrder) covers(t placement.Table) bool { return o != nil && o.tables.Covers(t) }
-
-// lapsed reports whether the copy was made for a resync that has failed or was
-// withdrawn. It must not be loaded: the operator has been told that nothing happened.
-func (s *stream) lapsed() bool {
-	return s.copy != nil && s.copy.order != nil && s.copy.order != s.currentOrder()
-}
-
-func (s *stream) currentOrder() *resyncOrder {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.order
-}
-
-func (s *stream) answer(order *resyncOrder, repairs []status.Repair, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if order != nil && s.order == order {
-		s.order, order.repairs, order.err = nil, repairs, err
-		close(order.done)
-	}
-}
-
-// Resync makes the selected tables equal to their primaries.
-func (db *Database) Resync(ctx context.Context, request control.ResyncRequest, watch status.Watcher) (repairs []status.Repair, err error) {
-	for _, s := range db.list() {
-		if (request.Origin == "" || request.Origin == s.origin) && s.selects(request.Tables) {
-			done, failed := s.resync(ctx, request.Tables, watch)
-			repairs, err = append(repairs, done...), errors.Join(err, failed)
-		}
-	}
-	return repairs, err
-}
 
 // offlinePatience is how long a command waits for an origin that does not answer.
 const offlinePatience = 10 * time.Second
 
-func (s *stream) resync(ctx context.Context, tables Selection, watch status.Watcher) ([]status.Repair, error) {
-	order := &resyncOrder{id: rand.Text(), tables: tables, done: make(chan struct{})}
-	s.mu.Lock()
-	busy := s.order != nil
-	if !busy {
-		if s.order = order; s.interrupt != nil {
-			s.interrupt(errReload)
+// resyncRequest asks a stream to overwrite some tables with its next copy.
+type resyncRequest struct {
+	tablesync.Resync
+	id string
+	// answer has room for the one answer, which a stream that has taken the request always gives.
+	answer chan resyncAnswer
+}
+
+type resyncAnswer struct {
+	repairs []status.Repair
+	err     error
+}
+
+// selected returns the origin's OIDs of the tables to overwrite.
+func (r *resyncRequest) selected(tables []wire.Holding) (oids []uint32) {
+	for _, t := range tables {
+		if r.Tables.Covers(t.Table) {
+			oids = append(oids, t.OID)
 		}
 	}
-	s.mu.Unlock()
-	if busy {
+	return oids
+}
+
+// Resync makes the selected tables equal to their primaries. An empty origin means any.
+func (db *Database) Resync(ctx context.Context, origin string, tables placement.Selection, watch status.Watcher) (repairs []status.Repair, err error) {
+	for _, s := range db.list() {
+		if origin != "" && origin != s.origin || !s.selects(tables) {
+			continue
+		}
+		done, failure := s.requestResync(ctx, tables, watch)
+		repairs = append(repairs, done...)
+		err = errors.Join(err, failure)
+	}
+	return repairs, err
+}
+
+func (s *stream) requestResync(ctx context.Context, tables placement.Selection, watch status.Watcher) ([]status.Repair, error) {
+	if !s.requests.resyncing.TryLock() {
 		return nil, fmt.Errorf("a resync from %q to %q is under way; wait for it to end", s.origin, s.db.Name)
 	}
-	err := s.watching(watch, func() error {
-		for online := time.Now(); ; {
-			select {
-			case <-order.done:
-				return order.err
-			case <-ctx.Done():
-				s.answer(order, nil, ctx.Err())
-				s.restart()
-			case <-time.After(time.Second):
-				if report := s.status(); report.State != status.Offline {
-					online = time.Now()
-				} else if time.Since(online) > offlinePatience {
-					s.answer(order, nil, errors.New(report.Error))
-				}
-			}
-		}
-	})
-	if err != nil {
-		return nil, fmt.Errorf("resync from %q to %q: %w", s.origin, s.db.Name, err)
+	defer s.requests.resyncing.Unlock()
+	defer s.watchCopies(watch)()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	request := &resyncRequest{
+		Resync: tablesync.Resync{Tables: tables, Cancelled: func() error { return context.Cause(ctx) }},
+		id:     rand.Text(),
+		answer: make(chan resyncAnswer, 1),
 	}
-	return order.repairs, nil
+	s.requests.resync <- request
+	s.Restart()
+	answer := s.awaitResync(ctx, cancel, request)
+	if answer.err != nil {
+		return nil, fmt.Errorf("resync from %q to %q: %w", s.origin, s.db.Name, answer.err)
+	}
+	return answer.repairs, nil
+}
+
+// awaitResync waits for the answer, and cancels the request if the stream stays offline.
+func (s *stream) awaitResync(ctx context.Context, cancel context.CancelCauseFunc, request *resyncRequest) resyncAnswer {
+	online := time.Now()
+	for ctx.Err() == nil {
+		select {
+		case answer := <-request.answer:
+			return answer
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+		if report := s.status(); report.State != status.Offline {
+			online = time.Now()
+		} else if time.Since(online) > offlinePatience {
+			cancel(errors.New(report.Error))
+		}
+	}
+	s.Restart()
+	// Only the stream knows whether it has committed, unless it has not taken the request yet.
+	select {
+	case answer := <-request.answer:
+		return answer
+	case <-s.requests.resync:
+		return resyncAnswer{err: context.Cause(ctx)}
+	}
+}
+
+// takeResync is called between sessions. It takes up a waiting request, and answers one that was cancelled.
+func (s *stream) takeResync() {
+	if s.resync == nil {
+		select {
+		case s.resync = <-s.requests.resync:
+		default:
+			return
+		}
+	}
+	if why := s.resync.Cancelled(); why != nil {
+		s.failResync(why)
+	}
+}
+
+// failResync gives up the resync, if there is one. The session must end, as its copy is not to be loaded.
+func (s *stream) failResync(err error) {
+	if s.resync == nil {
+		return
+	}
+	s.discardCopy()
+	// If a copy is needed for another reason, the origin or the next change says so again.
+	if len(s.tables.wanted) == 0 {
+		s.phase = streaming
+	}
+	s.answerResync(resyncAnswer{err: err})
+}
+
+func (s *stream) answerResync(answer resyncAnswer) {
+	if s.resync != nil {
+		s.resync.answer <- answer
+		s.resync = nil
+	}
 }

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"satchel/applier"
 	"satchel/internal/admin/control"
+	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 )
 
@@ -41,7 +41,7 @@ func (n *node) Wait(ctx context.Context, watch status.Watcher) error {
 // Verify implements control.Node.
 func (n *node) Verify(ctx context.Context, request control.VerifyRequest, watch status.Watcher) (all []status.Comparison, err error) {
 	for _, db := range n.sorted() {
-		found, failed := db.applier.Verify(ctx, request, watch)
+		found, failed := db.applier.Verify(ctx, request.Tables, request.Repair, watch)
 		all = append(all, found...)
 		err = errors.Join(err, failed)
 	}
@@ -59,7 +59,7 @@ func (n *node) Resync(ctx context.Context, request control.ResyncRequest, watch 
 		return nil, fmt.Errorf("no database beside this node is a replica of %q; `satchel status` lists the streams", request.Origin)
 	}
 	for _, db := range n.sorted() {
-		done, failed := db.applier.Resync(ctx, request, watch)
+		done, failed := db.applier.Resync(ctx, request.Origin, request.Tables, watch)
 		all = append(all, done...)
 		err = errors.Join(err, failed)
 	}
@@ -72,7 +72,7 @@ func (n *node) Resync(ctx context.Context, request control.ResyncRequest, watch 
 // unmatched complains of a name that selects no table.
 func (n *node) unmatched(names []string) error {
 	for _, name := range names {
-		if !slices.ContainsFunc(n.sorted(), func(db *database) bool { return db.applier.Selects(applier.Selection{name}) }) {
+		if !slices.ContainsFunc(n.sorted(), func(db *database) bool { return db.applier.Selects(placement.Selection{name}) }) {
 			return fmt.Errorf("%q is not a replica table beside this node; write schema.table as the map does, and run the command at the replica", name)
 		}
 	}

@@ -10,11 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"satchel/applier"
+	"satchel/applier/receive"
 	"satchel/capture"
 	"satchel/internal/admin/config"
 	"satchel/internal/admin/preflight"
@@ -47,6 +49,8 @@ type database struct {
 	settled *config.Config
 }
 
+const longestRetry = 5 * retryEvery
+
 var errPreparing = errors.New("the database is being prepared")
 
 func (n *node) openDatabase(name string, c *config.Config) (_ *database, err error) {
@@ -56,8 +60,15 @@ func (n *node) openDatabase(name string, c *config.Config) (_ *database, err err
 		return nil, fmt.Errorf("%s: %w", c.Where("databases", name), err)
 	}
 	db.applier, err = applier.New(applier.Options{
-		Name: name, URL: db.url, DB: db.pool, Port: n.port, Host: n.host, HostsChanged: n.cluster.Changed, LongJobs: n.longJobs, Log: n.Log,
-		CopyDir: filepath.Join(c.DataDir, incomingDir, name), Scratch: filepath.Join(c.DataDir, scratchDir), SavedDir: filepath.Join(c.DataDir, savedDir),
+		Name:     name,
+		URL:      db.url,
+		DB:       db.pool,
+		Source:   n.source,
+		LongJobs: n.longJobs,
+		CopyDir:  filepath.Join(c.DataDir, incomingDir, name),
+		Scratch:  filepath.Join(c.DataDir, scratchDir),
+		SavedDir: filepath.Join(c.DataDir, savedDir),
+		Log:      n.Log,
 	})
 	if err != nil {
 		db.pool.Close()
@@ -74,6 +85,11 @@ func (n *node) openDatabase(name string, c *config.Config) (_ *database, err err
 	return db, nil
 }
 
+// source is the way to an origin, wherever gossip finds it.
+func (n *node) source(origin string) receive.Source {
+	return receive.Peer{Origin: origin, Port: n.port, Host: n.host, HostsChanged: n.cluster.Changed}
+}
+
 func (db *database) close() {
 	db.applier.Close()
 	db.closeOrigin()
@@ -85,10 +101,11 @@ func (db *database) run(ctx context.Context) {
 	if o := db.origin.Load(); o != nil {
 		o.start()
 	}
-	var persisting sync.WaitGroup
-	defer persisting.Wait()
-	persisting.Go(func() { db.applier.Run(ctx) })
-	for delay := retryEvery; ; {
+	var checkpointing sync.WaitGroup
+	defer checkpointing.Wait()
+	checkpointing.Go(func() { db.applier.Run(ctx) })
+	delays := backoff.ExponentialBackOff{InitialInterval: retryEvery, MaxInterval: longestRetry, Multiplier: 2, RandomizationFactor: 0.2}
+	for {
 		began := time.Now()
 		err := db.sessionUnlessFenced(ctx)
 		if ctx.Err() != nil {
@@ -99,15 +116,14 @@ func (db *database) run(ctx context.Context) {
 		}
 		db.setFault(err)
 		// Trying a server that is down costs nothing; preparing one that then fails does.
-		delay = min(2*delay, 6*retryEvery)
-		if pg.Unreachable(err) || time.Since(began) > delay {
-			delay = retryEvery
+		if pg.Unreachable(err) || time.Since(began) > longestRetry {
+			delays.Reset()
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-db.remap:
-		case <-time.After(delay):
+		case <-time.After(delays.NextBackOff()):
 		}
 	}
 }

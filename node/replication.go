@@ -22,7 +22,7 @@ func (r replication) Barrier(ctx context.Context, database string) (change.Posit
 }
 
 func (r replication) Await(ctx context.Context, replica string, positions map[string]change.Position) error {
-	return r.databases[replica].applier.Await(ctx, positions)
+	return r.databases[replica].applier.AwaitPositions(ctx, positions)
 }
 
 func (r replication) Acknowledged(database string) change.Position {

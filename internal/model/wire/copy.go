@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"slices"
+
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
@@ -34,6 +36,12 @@ type Manifest struct {
 	Size  int64           `json:"size"`
 	// Unrelated says that the replica's position may be from a history that a restore has undone.
 	Unrelated bool `json:"unrelated,omitempty"`
+}
+
+// Mentions reports whether the copy has a table, or says how it ended.
+func (m *Manifest) Mentions(oid uint32) bool {
+	return slices.ContainsFunc(m.Tables, func(t Copied) bool { return t.Table.OID == oid }) ||
+		slices.ContainsFunc(m.Ended, func(e catalog.Entry) bool { return e.Table.OID == oid })
 }
 
 // Copied is one table of a Manifest.

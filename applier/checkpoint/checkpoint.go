@@ -1,0 +1,74 @@
+// Package checkpoint owns satchel_private.stream, where a replica database has each stream's
+// position and figures. The position is written in the same transaction as the rows, which
+// makes delivery exactly-once. Nothing here succeeds while a restore is half done.
+package checkpoint
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/applier/dbconn"
+	"satchel/applier/progress"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
+)
+
+// Load reads a stream's row, and makes it if there is none. Its commit makes that
+// position durable, as the origin will take it for an acknowledgement.
+func Load(ctx context.Context, db pg.Querier, origin string) (s progress.Stored, err error) {
+	err = db.QueryRow(ctx, `
+		INSERT INTO satchel_private.stream (origin) SELECT $1 WHERE satchel_private.is_installed() ON CONFLICT (origin) DO UPDATE SET origin = $1
+		RETURNING batch, epoch, lsn, commit_time, extract(epoch FROM latency),
+		          extract(epoch FROM clock_timestamp() - committed_at), extract(epoch FROM satchel_private.stream_age($1))`, origin,
+	).Scan(&s.Batch, &s.At.Epoch, &s.At.LSN, &s.At.Time, &s.Latency, &s.CommitAge, &s.Staleness)
+	return s, err
+}
+
+// KeepOnly removes the rows of the streams from other origins.
+func KeepOnly(ctx context.Context, db pg.Querier, origins []string) error {
+	_, err := db.Exec(ctx, `DELETE FROM satchel_private.stream WHERE origin <> ALL (coalesce($1::text[], '{}'))`, origins)
+	return err
+}
+
+// Advance queues the move of a stream to a position, in the transaction that applies the changes up to there.
+// That fails with progress.ErrCheckpointMoved unless the database is still at from.
+func Advance(ctx context.Context, conn *dbconn.Conn, origin string, from progress.Checkpoint, to change.Position) error {
+	requireOneRow := dbconn.Handler{Done: func(count int64, err error) error {
+		if err == nil && count != 1 {
+			return progress.ErrCheckpointMoved
+		}
+		return err
+	}}
+	return conn.QueuePrepared(ctx, requireOneRow, `
+		UPDATE satchel_private.stream SET batch = batch + 1, epoch = $3, lsn = $4, commit_time = $5
+		WHERE origin = $1 AND batch = $2 AND satchel_private.is_installed()`,
+		origin, decimal(from.Batch), decimal(to.Epoch), decimal(to.LSN), decimal(to.Time))
+}
+
+func decimal[T int64 | uint64](n T) string { return strconv.FormatInt(int64(n), 10) }
+
+// Visible is what a session that begins now sees of one stream.
+type Visible struct {
+	Batch int64
+	// Halted names one of the origin's tables that is guarded and not live, if there is any.
+	Halted *string
+}
+
+// ReadVisible returns the streams by origin.
+func ReadVisible(ctx context.Context, db pg.Querier) (map[string]Visible, error) {
+	// Without parameters the query is planned once, and not for each lock.
+	rows, _ := db.Query(ctx, `
+		SELECT origin, batch, (SELECT rel::text FROM satchel_private.replica WHERE origin = s.origin AND NOT live
+		                       AND EXISTS (SELECT FROM pg_class WHERE oid = rel) LIMIT 1)
+		FROM satchel_private.stream s WHERE satchel_private.is_installed()`)
+	streams := map[string]Visible{}
+	var origin string
+	var v Visible
+	_, err := pgx.ForEachRow(rows, []any{&origin, &v.Batch, &v.Halted}, func() error {
+		streams[origin] = v
+		return nil
+	})
+	return streams, err
+}

@@ -1,0 +1,98 @@
+package receive
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+
+	"satchel/internal/model/wire"
+)
+
+// ErrUnusableCopy says that a copy cannot be loaded, and must be made again.
+var ErrUnusableCopy = errors.New("the copy must be made again")
+
+// Copy is a copy that has arrived in full.
+type Copy struct {
+	wire.Manifest
+	path    string
+	expires time.Time
+}
+
+// HasExpired reports whether the copy has waited so long, compared with what it cost, that making it again is cheap.
+func (c *Copy) HasExpired() bool { return time.Now().After(c.expires) }
+
+// Kept returns the tables whose rows the copy leaves to the stream, by the origin's OIDs.
+func (c *Copy) Kept() map[uint32]bool {
+	kept := map[uint32]bool{}
+	for _, t := range c.Tables {
+		if t.Kept {
+			kept[t.Table.OID] = true
+		}
+	}
+	return kept
+}
+
+// Subscription returns the one that goes with the copy, for a replica that is at from.
+// It names the copy's tables, so that the same stream serves once those are loaded.
+func (c *Copy) Subscription(from wire.Subscription) wire.Subscription {
+	sub := from
+	if len(c.Kept()) == 0 {
+		sub.At = c.At
+	}
+	sub.Tables = nil
+	for _, t := range c.Tables {
+		sub.Tables = append(sub.Tables, wire.Holding{OID: t.Table.OID, Version: t.Version, Table: t.Table.Table})
+	}
+	return sub
+}
+
+// Rows reads one table out of a copy, as COPY wrote it.
+type Rows struct {
+	file     *os.File
+	section  *io.SectionReader
+	offset   int64
+	decoder  *zstd.Decoder
+	progress func(done int64)
+	damaged  atomic.Bool
+}
+
+// Open starts reading a table. Progress is told how far into the whole copy that has come.
+func (c *Copy) Open(t wire.Copied, progress func(done int64)) (*Rows, error) {
+	file, err := os.Open(c.path)
+	if err != nil {
+		return nil, errors.Join(ErrUnusableCopy, err)
+	}
+	section := io.NewSectionReader(file, t.Offset, t.Length)
+	decoder, err := zstd.NewReader(section, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &Rows{file: file, section: section, offset: t.Offset, decoder: decoder, progress: progress}, nil
+}
+
+func (r *Rows) Read(p []byte) (int, error) {
+	n, err := r.decoder.Read(p)
+	r.damaged.Store(err != nil && !errors.Is(err, io.EOF))
+	read, _ := r.section.Seek(0, io.SeekCurrent) // cannot fail
+	r.progress(r.offset + read)
+	return n, err
+}
+
+// Err says whether reading has failed. A COPY that was fed from here reports only its own side of that.
+func (r *Rows) Err() error {
+	if r.damaged.Load() {
+		return fmt.Errorf("%w, as it was damaged", ErrUnusableCopy)
+	}
+	return nil
+}
+
+// Close frees the file.
+func (r *Rows) Close() {
+	r.decoder.Close()
+	_ = r.file.Close() // it was only read
+}

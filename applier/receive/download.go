@@ -1,0 +1,142 @@
+package receive
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"satchel/applier/progress"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/replication/spool"
+)
+
+// Download has the origin make a copy, and fetches it. One that was cut short goes on
+// from where it was, also after a restart, if it is for the same request.
+type Download struct {
+	Source   Source
+	Files    spool.Files
+	Progress *progress.Tracker
+	Log      *slog.Logger
+
+	// From is where the replica is, and Batch the count of its commits. A copy is of use only from there.
+	From  wire.Subscription
+	Batch int64
+	// Want has tables to copy although their descriptions have not changed, by the origin's OIDs.
+	Want []uint32
+	// Resync names the resync that the copy is for, if any.
+	Resync string
+}
+
+// downloadHeader is stored beside a copy's rows.
+type downloadHeader struct {
+	RequestID  string        `json:"request_id"`
+	ManifestID string        `json:"manifest_id"`
+	Batch      int64         `json:"batch"`
+	Rules      placement.Map `json:"rules"`
+	Want       []uint32      `json:"want"`
+	Resync     string        `json:"order"`
+}
+
+func (h downloadHeader) asksTheSameAs(other downloadHeader) bool {
+	return h.Batch == other.Batch && h.Resync == other.Resync && h.Rules.Equal(other.Rules) && slices.Equal(h.Want, other.Want)
+}
+
+// Run returns the copy once all of it is on disk.
+func (d Download) Run(ctx context.Context) (*Copy, error) {
+	began := time.Now()
+	header, err := d.header()
+	if err != nil {
+		return nil, transferFault(d.From.Origin, err)
+	}
+	manifest, err := d.awaitManifest(ctx, wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want})
+	if err != nil {
+		return nil, err
+	}
+	if manifest.At.Before(d.From.At) {
+		return nil, ErrUnusableCopy
+	}
+	if err := d.fetchRows(ctx, header, manifest); err != nil {
+		return nil, transferFault(d.From.Origin, err)
+	}
+	d.Progress.SetCopyProgress(&status.Progress{Step: "waiting to load the copy"})
+	expires := time.Now().Add(max(5*time.Second, 20*time.Since(began)))
+	return &Copy{Manifest: *manifest, path: d.Files.Rows(), expires: expires}, nil
+}
+
+// header returns the stored one if that is for the same request, and otherwise stores a new one.
+func (d Download) header() (downloadHeader, error) {
+	wanted := downloadHeader{
+		RequestID: rand.Text(),
+		Batch:     d.Batch,
+		Rules:     d.From.Rules,
+		Want:      slices.Sorted(slices.Values(d.Want)),
+		Resync:    d.Resync,
+	}
+	stored, err := spool.ReadHeader[downloadHeader](d.Files)
+	if err == nil && stored.RequestID != "" && stored.asksTheSameAs(wanted) {
+		return stored, nil
+	}
+	return wanted, spool.WriteHeader(d.Files, wanted)
+}
+
+func (d Download) awaitManifest(ctx context.Context, request wire.CopyRequest) (*wire.Manifest, error) {
+	for {
+		state, err := d.Source.Copy(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		d.Progress.Connected(0)
+		if state.Manifest != nil {
+			return state.Manifest, nil
+		}
+		d.Progress.SetCopyProgress(state.Progress)
+	}
+}
+
+// fetchRows completes the file of rows. It starts over if the origin has made the copy anew.
+func (d Download) fetchRows(ctx context.Context, header downloadHeader, manifest *wire.Manifest) error {
+	if header.ManifestID != manifest.ID {
+		d.Log.Info("receiving a copy", "bytes", manifest.Size)
+		if err := os.WriteFile(d.Files.Rows(), nil, 0o600); err != nil {
+			return err
+		}
+		header.ManifestID = manifest.ID
+		if err := spool.WriteHeader(d.Files, header); err != nil {
+			return err
+		}
+	}
+	file, err := os.OpenFile(d.Files.Rows(), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	err = d.appendRows(ctx, file, manifest)
+	return errors.Join(err, file.Close())
+}
+
+func (d Download) appendRows(ctx context.Context, file *os.File, manifest *wire.Manifest) error {
+	have, err := file.Seek(0, io.SeekEnd)
+	if err != nil || have >= manifest.Size {
+		return err
+	}
+	rest, err := d.Source.Spool(ctx, wire.SpoolRequest{Route: d.From.Route, ID: manifest.ID, Offset: have})
+	if err != nil {
+		return err
+	}
+	defer rest.Close()
+	for have < manifest.Size {
+		d.Progress.SetCopyProgress(&status.Progress{Step: "receiving the copy from " + d.From.Origin, Done: have, Total: manifest.Size})
+		n, err := io.CopyN(file, rest, min(64<<10, manifest.Size-have))
+		if err != nil {
+			return err
+		}
+		have += n
+	}
+	return nil
+}

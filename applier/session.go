@@ -1,0 +1,185 @@
+package applier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"satchel/applier/checkpoint"
+	"satchel/applier/progress"
+	"satchel/applier/receive"
+	"satchel/applier/replay"
+	"satchel/applier/retry"
+	"satchel/applier/table"
+	"satchel/applier/tablesync"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/replica"
+)
+
+// run is the stream's goroutine. Each session starts from what the database has, and lasts as long as one connection to the origin.
+func (s *stream) run(ctx context.Context) {
+	var reconnect retry.Reconnect
+	for ctx.Err() == nil {
+		session, interrupt := context.WithCancel(ctx)
+		s.setInterrupt(interrupt)
+		s.takeResync()
+		began := time.Now()
+		moved := s.source.Moved()
+		fault := s.handleFailure(session, s.runSession(session))
+		s.endSession()
+		if fault != nil && session.Err() == nil {
+			s.progress.SetFault(fault)
+			if progress.StateOf(fault) == status.Blocked {
+				s.failResync(fault)
+			}
+		}
+		select {
+		case <-session.Done():
+		case <-moved:
+		case <-time.After(reconnect.After(time.Since(began))):
+		}
+		interrupt()
+	}
+	s.replay.Inbox.Clear()
+	s.takeResync()
+	s.failResync(errors.New("the stream was stopped; run the command again"))
+}
+
+// runSession returns nil if the next session is to begin at once.
+func (s *stream) runSession(ctx context.Context) error {
+	if err := s.readDatabase(ctx); err != nil {
+		return err
+	}
+	if s.resync != nil || s.replay.Checkpoint.At.IsZero() {
+		s.phase = fetchingCopy
+	}
+	s.progress.SetCopying(s.phase == fetchingCopy)
+	sub := s.subscription()
+	if s.phase == fetchingCopy {
+		if err := s.fetchCopy(ctx, sub); err != nil {
+			return err
+		}
+		sub = s.replay.Copy.Subscription(sub)
+		s.replay.Inbox.Clear()
+	}
+	sub.Part = s.replay.Inbox.Resume(sub.At)
+	s.replay.StartReading(sub.At)
+	receiver, err := receive.Subscribe(ctx, s.source, sub, s.replay.Inbox, s.progress)
+	if err != nil {
+		return err
+	}
+	defer receiver.Close()
+	return s.follow(ctx, receiver.NeedsCopy)
+}
+
+// readDatabase finds out where the stream is.
+func (s *stream) readDatabase(ctx context.Context) error {
+	stored, err := checkpoint.Load(ctx, s.db.DB, s.origin)
+	if err != nil {
+		return s.databaseFault(err)
+	}
+	tables, err := replica.Load(ctx, s.db.DB, s.origin, stored.At.Epoch)
+	if err != nil {
+		return s.databaseFault(err)
+	}
+	s.replay.Reset(stored.Checkpoint, tables)
+	if _, err := s.checkTables(ctx); err != nil {
+		return s.databaseFault(err)
+	}
+	s.progress.Load(stored, tables)
+	return nil
+}
+
+func (s *stream) databaseFault(err error) error {
+	return &status.Fault{
+		Cause:  fmt.Sprintf("cannot use the database %q", s.db.Name),
+		Detail: pg.Explain(err),
+		Remedy: "start its server, or see `satchel check`; the stream resumes by itself",
+		Err:    err,
+	}
+}
+
+func (s *stream) subscription() wire.Subscription {
+	at := s.replay.Checkpoint.At
+	sub := wire.Subscription{Route: s.route(), At: at, Stored: at}
+	for _, t := range s.replay.Tables.Live() {
+		sub.Tables = append(sub.Tables, wire.Holding{OID: t.Table.OID, Version: t.Version, Table: t.Table.Table})
+	}
+	return sub
+}
+
+// fetchCopy downloads a copy, and moves on to loading it.
+func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err error) {
+	download := receive.Download{
+		Source:   s.source,
+		Files:    s.db.copyFiles(s.origin),
+		Progress: s.progress,
+		Log:      s.log,
+		From:     from,
+		Batch:    s.replay.Checkpoint.Batch,
+		Want:     slices.Clone(s.tables.wanted),
+	}
+	job := &tablesync.Job{Replica: s.db.Name, From: from.At, SavedDir: s.db.SavedDir, Progress: s.progress.SetCopyProgress, Log: s.log}
+	if s.resync != nil {
+		job.Resync = &s.resync.Resync
+		download.Resync = s.resync.id
+		download.Want = append(download.Want, s.resync.selected(from.Tables)...)
+	}
+	job.Copy, err = download.Run(ctx)
+	if err != nil {
+		return err
+	}
+	s.replay.Copy = job
+	s.phase = loadingCopy
+	return s.haltMissing(ctx, job.Manifest)
+}
+
+// handleFailure prepares the next session for what ended this one. It returns the fault to show, if there is one.
+func (s *stream) handleFailure(ctx context.Context, err error) error {
+	if need, ok := errors.AsType[table.NeedsCopyError](err); ok && !slices.Contains(s.tables.wanted, need.OID) {
+		s.tables.wanted = append(s.tables.wanted, need.OID)
+	}
+	revoked, isRevoked := errors.AsType[receive.RevokedError](err)
+	switch {
+	case errors.Is(err, catalog.ErrNeedCopy):
+		s.discardCopy()
+		s.phase = fetchingCopy
+		return nil
+	case errors.Is(err, receive.ErrUnusableCopy):
+		s.discardCopy()
+		return nil
+	case isRevoked:
+		s.log.Warn("tables stop flowing, as the two maps no longer agree on them", "count", len(revoked))
+		s.discardCopy()
+		s.replay.Inbox.Clear()
+		return replica.Halt(ctx, s.db.DB, s.origin, revoked)
+	case errors.Is(err, table.ErrDropped), errors.Is(err, replay.ErrOutcomeUnknown):
+		return nil // the database has the answer
+	default:
+		return err
+	}
+}
+
+// discardCopy has the next copy made anew.
+func (s *stream) discardCopy() {
+	if s.phase != streaming {
+		s.db.removeCopy(s.origin)
+	}
+}
+
+// endSession gives up a copy that was not loaded. Its files stay, so that the next session need not download it again.
+func (s *stream) endSession() {
+	s.requests.lendable.Store(false)
+	if s.phase == loadingCopy {
+		s.phase = fetchingCopy
+	}
+	if s.replay.Copy != nil {
+		s.replay.Copy = nil
+		s.replay.Inbox.Clear() // what has arrived was for the copy's tables
+	}
+}

@@ -1,0 +1,56 @@
+package tablesync
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"satchel/applier/sqlgen"
+	"satchel/applier/table"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/replication/digest"
+)
+
+// recogniseBaseline spares a table adoption if it is as its primary was when the
+// epoch began: whatever differs now, the primary has changed since.
+func (t *tableLoad) recogniseBaseline(ctx context.Context) error {
+	if !t.adopting || t.copied.Baseline == "" || len(t.target.Columns) != len(t.copied.Table.Stored()) {
+		return nil
+	}
+	source := digest.Source{SQL: t.target.SQL, Columns: table.Names(t.target.Columns)}
+	total, err := source.Total(ctx, t.conn.Raw().PgConn())
+	t.adopting = total != t.copied.Baseline
+	return err
+}
+
+// requireSubset refuses to adopt a table with rows that the primary lacks: the
+// map may have the two the wrong way round, or the primary may have been restored.
+func (t *tableLoad) requireSubset(ctx context.Context) error {
+	names := table.Names(t.target.Identity)
+	var samples []string
+	count, err := t.query(ctx, "SELECT "+sqlgen.Texts("t", names)+" FROM ONLY "+t.target.SQL+surplusRows, func(key change.Row) error {
+		if len(samples) < 3 {
+			samples = append(samples, table.KeyText(names, key))
+		}
+		return nil
+	})
+	if err != nil || count == 0 {
+		return err
+	}
+	origin := t.target.Origin
+	advice := "check that the map has primary and replica the right way round"
+	if t.loader.historyBroke() {
+		advice = fmt.Sprintf("%q was restored or lost its slot, so check whether these rows are needed there", origin)
+	}
+	return &status.Fault{
+		Cause:  fmt.Sprintf("%s has rows that its primary %q does not have, or has otherwise (%d), and nothing is overwritten unasked", t.target.Name, origin, count),
+		Detail: "such as " + strings.Join(samples, ", "),
+		Remedy: fmt.Sprintf("%s; then run `satchel resync --origin %s`, which saves them to a file and makes the replica equal", advice, origin),
+	}
+}
+
+// historyBroke reports whether the replica had rows from the origin that the copy does not follow on from.
+func (j *Job) historyBroke() bool {
+	return j.Unrelated || !j.From.IsZero() && j.From.Epoch != j.At.Epoch
+}

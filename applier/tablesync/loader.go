@@ -1,0 +1,228 @@
+// Package tablesync loads a copy into the replica database. Into a table that has rows it
+// writes only those that differ, and it overwrites none unasked that the origin may never have had.
+package tablesync
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"satchel/applier/receive"
+	"satchel/applier/writer"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/replication/ddlsync"
+	"satchel/internal/replication/replica"
+	"satchel/internal/replication/saved"
+)
+
+// Job is a copy that waits to be loaded.
+type Job struct {
+	*receive.Copy
+	// Resync is the command that the copy is for, or nil.
+	Resync *Resync
+	// Replica is the name of this database, and From its position before the copy.
+	Replica string
+	From    change.Position
+	// SavedDir is the folder for the rows that are destroyed.
+	SavedDir string
+	Progress func(*status.Progress)
+	Log      *slog.Logger
+}
+
+// Resync is an operator's permission to overwrite some tables with a copy.
+type Resync struct {
+	Tables placement.Selection
+	// Cancelled returns why the command was given up, or nil while it stands.
+	Cancelled func() error
+}
+
+func (j *Job) mayOverwrite(t placement.Table) bool {
+	return j.Resync != nil && j.Resync.Tables.Covers(t)
+}
+
+// IsCancelled reports whether the copy was for a resync that has been given up. It must not be committed then.
+func (j *Job) IsCancelled() bool { return j.Resync != nil && j.Resync.Cancelled() != nil }
+
+// Loader is one attempt at a job, in one transaction.
+type Loader struct {
+	*Job
+	// Repairs has what it took to make each table of the resync equal.
+	Repairs []status.Repair
+	writer  *writer.Writer
+	// saved has the destroyed rows, once there are any.
+	saved *saved.File
+}
+
+// NewLoader starts an attempt. The writer forgets its tables if the copy is of a new epoch.
+func NewLoader(job *Job, w *writer.Writer) *Loader {
+	if job.From.Epoch != job.At.Epoch {
+		w.Tables = catalog.ReplicaTables{}
+	}
+	return &Loader{Job: job, writer: w}
+}
+
+// AddLabels adds the enum labels that the copy needs. It comes before the transaction begins.
+func (l *Loader) AddLabels(ctx context.Context) error {
+	for _, t := range l.Tables {
+		if t.Kept {
+			continue
+		}
+		if err := l.writer.AddLabels(ctx, &t.Table); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Load makes the tables match the copy. The kept ones must have been brought to its position already.
+func (l *Loader) Load(ctx context.Context) error {
+	if err := l.haltTablesLeftBehind(ctx); err != nil {
+		return err
+	}
+	entries := slices.Clone(l.Ended)
+	for _, t := range l.Tables {
+		if !t.Kept {
+			entries = append(entries, t.Entry)
+		}
+	}
+	l.writer.Epoch = l.At.Epoch
+	migration, err := l.writer.BeginMigration(ctx, entries, true)
+	if err != nil {
+		return err
+	}
+	if err := l.loadTables(ctx, migration); err != nil {
+		return err
+	}
+	l.showStep("building indexes")
+	return l.writer.FinishMigration(ctx, migration)
+}
+
+// haltTablesLeftBehind deals with the tables that the copy may not mention, and whose rows are of another history.
+func (l *Loader) haltTablesLeftBehind(ctx context.Context) error {
+	w := l.writer
+	conn, err := w.Tx.Conn.Direct(ctx)
+	if err != nil {
+		return err
+	}
+	if err := replica.HaltOtherEpochs(ctx, conn, w.Origin, l.At.Epoch); err != nil {
+		return err
+	}
+	if !l.Unrelated {
+		return nil
+	}
+	w.Tables = maps.Clone(w.Tables)
+	maps.DeleteFunc(w.Tables, func(_ uint32, t *catalog.ReplicaTable) bool { return !t.Live })
+	return replica.RequireAdoption(ctx, conn, w.Origin)
+}
+
+func (l *Loader) loadTables(ctx context.Context, migration *ddlsync.Migration) error {
+	loads, all, err := l.findDestinations(ctx, migration)
+	if err != nil {
+		return err
+	}
+	for _, load := range parentsFirst(loads) {
+		load.target, err = l.writer.Inspect(ctx, all[load.copied.Table.OID], all)
+		if err != nil {
+			return err
+		}
+		if err := load.run(ctx); err != nil {
+			return load.fault(err)
+		}
+		if load.overwrite {
+			l.Repairs = append(l.Repairs, load.repair)
+		}
+	}
+	for _, load := range loads {
+		if err := load.runActions(ctx, loads); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// findDestinations returns the tables that have rows to load, and all of the origin's tables as they will be.
+func (l *Loader) findDestinations(ctx context.Context, migration *ddlsync.Migration) (loads []*tableLoad, all catalog.ReplicaTables, _ error) {
+	all = catalog.ReplicaTables{}
+	for _, t := range l.Tables {
+		oid := t.Table.OID
+		if t.Kept {
+			all[oid] = l.writer.Tables[oid]
+			continue
+		}
+		destination, adopting, err := migration.Destination(ctx, oid)
+		if err != nil {
+			return nil, nil, err
+		}
+		all[oid] = destination
+		if t.Table.Partitioned() {
+			continue
+		}
+		wasHere := func(name string) bool { return !migration.Added(oid, name) }
+		loads = append(loads, &tableLoad{
+			loader:     l,
+			conn:       l.writer.Tx.Conn,
+			checker:    l.writer.Tx.Checker,
+			copied:     t,
+			adopting:   adopting || l.Unrelated,
+			overwrite:  l.mayOverwrite(t.Table.Table),
+			newColumns: slices.DeleteFunc(catalog.Names(t.Table.Columns), wasHere),
+			stashed:    migration.Stashed(oid),
+			repair:     status.Repair{Origin: l.writer.Origin, Replica: l.Replica, Table: t.Table.String()},
+		})
+	}
+	return loads, all, nil
+}
+
+// parentsFirst orders the tables so that each follows those that it references at the
+// origin, as far as circles allow. Replica triggers then see the rows in an order that the
+// keys of their own tables are likely to accept.
+func parentsFirst(loads []*tableLoad) (ordered []*tableLoad) {
+	waiting := map[uint32]*tableLoad{}
+	for _, load := range loads {
+		waiting[load.copied.Table.OID] = load
+	}
+	var place func(oid uint32)
+	place = func(oid uint32) {
+		load := waiting[oid]
+		if load == nil {
+			return
+		}
+		delete(waiting, oid)
+		for _, key := range load.copied.Table.ForeignKeys {
+			place(key.Parent)
+		}
+		ordered = append(ordered, load)
+	}
+	for _, load := range loads {
+		place(load.copied.Table.OID)
+	}
+	return ordered
+}
+
+func (l *Loader) showStep(step string) { l.Progress(&status.Progress{Step: step}) }
+
+// save writes a row that is about to be destroyed to the file of saved rows.
+func (l *Loader) save(table string, columns []string, row change.Row) (err error) {
+	if l.saved == nil {
+		l.saved, err = saved.Create(l.SavedDir, fmt.Sprintf("%s-from-%s", l.Replica, l.writer.Origin))
+		if err != nil {
+			return err
+		}
+	}
+	texts := make(saved.Row, len(row))
+	for i, v := range row {
+		if v.State == change.Text {
+			texts[i] = new(string(v.Text))
+		}
+	}
+	return l.saved.Insert(saved.Table{SQL: table, Columns: columns}, texts)
+}
+
+// Saved returns the file of saved rows, which is nil if there are none. The caller must sync
+// and keep it before the commit, and close it in any case.
+func (l *Loader) Saved() *saved.File { return l.saved }

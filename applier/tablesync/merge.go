@@ -1,0 +1,212 @@
+package tablesync
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"satchel/applier/sqlgen"
+	"satchel/applier/table"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
+	"satchel/internal/replication/ddlsync"
+)
+
+// A merge changes only the rows that differ, so readers never see the table empty. The copy
+// goes into the temporary table satchel_rows, as text or in built-in types, which runs none
+// of the table's code. satchel_diff then lists the rows that only one side has.
+const (
+	// surplusRows follows a table's name, and picks the rows that the copy does not have as they are.
+	surplusRows = " t WHERE t.ctid = ANY (ARRAY(SELECT ours FROM pg_temp.satchel_diff WHERE ours IS NOT NULL))"
+	// isMissing is the condition that the row t of satchel_rows is not in the table.
+	isMissing = "t.ctid IN (SELECT theirs FROM pg_temp.satchel_diff)"
+)
+
+// staged is the column of satchel_rows that has the origin's column at a place in its rows.
+func staged(place int) string { return fmt.Sprintf("c%d", place) }
+
+func (t *tableLoad) merge(ctx context.Context) error {
+	if err := t.recogniseBaseline(ctx); err != nil {
+		return err
+	}
+	if err := t.stage(ctx); err != nil {
+		return err
+	}
+	t.loader.showStep("comparing " + t.target.Name)
+	if err := t.findDifferences(ctx); err != nil {
+		return err
+	}
+	own := ddlsync.OwnOf(t.target.Replica, &t.target.Table)
+	if err := t.stashOwnColumns(ctx, own); err != nil {
+		return err
+	}
+	if err := t.removeOrUpdate(ctx); err != nil {
+		return err
+	}
+	if err := t.addMissing(ctx, own); err != nil {
+		return err
+	}
+	t.conn.Queue(`DROP TABLE pg_temp.satchel_rows, pg_temp.satchel_diff`)
+	return nil
+}
+
+// stagesXML reports whether a column is staged twice: as it was printed, to be compared, and as it must be read, to be stored.
+func (t *tableLoad) stagesXML(c table.Column) bool { return c.XML != nil && !t.copied.Binary }
+
+func (t *tableLoad) stage(ctx context.Context) error {
+	var definitions []string
+	for place, c := range t.copied.Table.Sent() {
+		if c.Generated != "" {
+			continue
+		}
+		if !t.copied.Binary {
+			c.Type = "text"
+		}
+		definitions = append(definitions, staged(place)+" "+c.Type)
+	}
+	for _, c := range t.target.Columns {
+		if t.stagesXML(c) {
+			definitions = append(definitions, staged(c.Place)+"_readable text")
+		}
+	}
+	_, err := t.conn.Raw().Exec(ctx, `CREATE TEMP TABLE satchel_rows (`+strings.Join(definitions, ", ")+`);
+		CREATE TEMP TABLE satchel_diff (ours tid, theirs tid); GRANT ALL ON pg_temp.satchel_rows, pg_temp.satchel_diff TO PUBLIC`)
+	if err != nil {
+		return err
+	}
+	_, err = t.copyIn(ctx, `COPY pg_temp.satchel_rows FROM STDIN (`+t.copied.Format()+`)`, true)
+	return err
+}
+
+// stagedValue is the expression that reads a column's value from satchel_rows.
+func (t *tableLoad) stagedValue(c table.Column) string {
+	name := staged(c.Place)
+	if t.stagesXML(c) {
+		return "COALESCE(" + name + "_readable, " + name + ")::" + c.Cast
+	}
+	return pg.TextOf(name) + "::" + c.Cast
+}
+
+// rowTexts returns the text of some columns of a row t, of the table and of satchel_rows.
+func rowTexts(columns []table.Column) (ours, theirs string) {
+	var here, there []string
+	for _, c := range columns {
+		here = append(here, "t."+pg.Ident(c.Name))
+		there = append(there, "t."+staged(c.Place))
+	}
+	return sqlgen.RowText(here), sqlgen.RowText(there)
+}
+
+// findDifferences fills satchel_diff, unless the table cannot be adopted.
+func (t *tableLoad) findDifferences(ctx context.Context) error {
+	all := t.target.Columns
+	if !t.adopting || t.overwrite {
+		return t.diff(ctx, all)
+	}
+	old := slices.DeleteFunc(slices.Clone(all), func(c table.Column) bool { return slices.Contains(t.newColumns, c.Name) })
+	if err := t.diff(ctx, old); err != nil {
+		return err
+	}
+	if err := t.requireSubset(ctx); err != nil {
+		return err
+	}
+	if len(old) == len(all) {
+		return nil
+	}
+	return t.diff(ctx, all)
+}
+
+// diff lists the rows that only one side has, going by some columns. Duplicates are told apart by number.
+func (t *tableLoad) diff(ctx context.Context, columns []table.Column) error {
+	numbered := func(table, rowText string) string {
+		return fmt.Sprintf(`(SELECT place, hash, pg_catalog.row_number() OVER (PARTITION BY hash) AS copy
+			FROM (SELECT t.ctid, pg_catalog.sha256(pg_catalog.textsend(%s)) FROM ONLY %s t) AS r(place, hash))`, rowText, table)
+	}
+	ours, theirs := rowTexts(columns)
+	t.conn.Queue(`TRUNCATE pg_temp.satchel_diff`)
+	_, err := t.exec(ctx, fmt.Sprintf(`INSERT INTO pg_temp.satchel_diff
+		SELECT a.place, b.place FROM %s a FULL JOIN %s b USING (hash, copy) WHERE a.place IS NULL OR b.place IS NULL`,
+		numbered(t.target.SQL, ours), numbered("pg_temp.satchel_rows", theirs)))
+	return err
+}
+
+// stashOwnColumns sets aside what only this database knows of the rows that are about to go.
+func (t *tableLoad) stashOwnColumns(ctx context.Context, own *ddlsync.Own) error {
+	if own == nil {
+		return nil
+	}
+	conn, err := t.conn.Direct(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := conn.Exec(ctx, own.Create()); err != nil {
+		return err
+	}
+	_, err = t.exec(ctx, own.Keep()+surplusRows)
+	return err
+}
+
+// removeSurplus deletes the rows that the copy does not have.
+func (t *tableLoad) removeSurplus(ctx context.Context) (err error) {
+	t.removed = t.checker.RecordRemoval(t.target)
+	t.repair.Removed, err = t.query(ctx, "DELETE FROM ONLY "+t.target.SQL+surplusRows+" RETURNING "+t.removalColumns(), t.noteRemoved)
+	return err
+}
+
+// removalColumns is the array that noteRemoved takes, of a row t.
+func (t *tableLoad) removalColumns() string {
+	if !t.overwrite {
+		return sqlgen.Texts("t", t.target.Returning)
+	}
+	return sqlgen.Texts("t", slices.Concat(t.target.Returning, catalog.Names(t.target.Table.Stored())))
+}
+
+// noteRemoved notes the keys of a row that goes, and saves the row if that is for a resync.
+func (t *tableLoad) noteRemoved(row change.Row) error {
+	keys := len(t.target.Returning)
+	if t.overwrite {
+		names := catalog.Names(t.target.Table.Stored())
+		if err := t.loader.save(t.target.SQL, names, t.target.Inputs.Readable(names, row[keys:])); err != nil {
+			return err
+		}
+		t.repair.SavedTo = t.loader.saved.Path()
+	}
+	return t.removed.Row(row[:keys])
+}
+
+// addMissing inserts the staged rows that the table lacks. One that replaces a
+// row with its key gets that row's own columns, and any other their defaults.
+func (t *tableLoad) addMissing(ctx context.Context, own *ddlsync.Own) error {
+	if own == nil {
+		return t.insertStaged(ctx, nil, "WHERE "+isMissing)
+	}
+	_, key := rowTexts(t.target.Identity)
+	sameKey := "kept.key = " + key
+	err := t.insertStaged(ctx, own.Columns, "JOIN (SELECT DISTINCT ON (key) * FROM "+own.Stash()+") kept ON "+sameKey+" WHERE "+isMissing)
+	if err != nil {
+		return err
+	}
+	err = t.insertStaged(ctx, nil, "WHERE "+isMissing+" AND NOT EXISTS (SELECT FROM "+own.Stash()+" kept WHERE "+sameKey+")")
+	if err != nil {
+		return err
+	}
+	t.conn.Queue("DROP TABLE " + own.Stash())
+	return nil
+}
+
+// insertStaged inserts the rows t of satchel_rows that the clauses pick. The own columns come from a row kept, which they join.
+func (t *tableLoad) insertStaged(ctx context.Context, own []catalog.Column, clauses string) error {
+	var values []string
+	for _, c := range t.target.Columns {
+		values = append(values, t.stagedValue(c))
+	}
+	for i := range own {
+		values = append(values, fmt.Sprintf("kept.own_%d", i))
+	}
+	into := pg.Columns(t.target.SQL, slices.Concat(table.Names(t.target.Columns), catalog.Names(own)))
+	added, err := t.exec(ctx, "INSERT INTO "+into+" OVERRIDING SYSTEM VALUE SELECT "+strings.Join(values, ", ")+" FROM pg_temp.satchel_rows t "+clauses)
+	t.repair.Added += added
+	return err
+}

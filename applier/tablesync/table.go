@@ -1,0 +1,135 @@
+package tablesync
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"satchel/applier/dbconn"
+	"satchel/applier/enforce"
+	"satchel/applier/sqlgen"
+	"satchel/applier/table"
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
+)
+
+// tableLoad is one table on its way in.
+type tableLoad struct {
+	loader  *Loader
+	conn    *dbconn.Conn
+	checker *enforce.Checker
+	copied  wire.Copied
+	target  *table.Target
+
+	// adopting is set if the rows here are not known to have come from the origin's table.
+	adopting bool
+	// overwrite is set if a resync covers the table. The rows that it replaces are saved first.
+	overwrite bool
+	// newColumns were added just now, and so have no values here yet.
+	newColumns []string
+	// stashed is set if the table was emptied, and the values of its own columns wait to return.
+	stashed bool
+
+	repair status.Repair
+	// removed has noted the keys that were removed, once the copy has been merged.
+	removed *enforce.Recorder
+}
+
+func (t *tableLoad) run(ctx context.Context) error {
+	var isEmpty, isNew bool
+	err := t.conn.Raw().QueryRow(ctx, `
+		SELECT pg_relation_size(oid) = 0, EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = reltype AND xmin = pg_current_xact_id()::xid)
+		FROM pg_class WHERE oid = $1`, t.target.Replica.Local).Scan(&isEmpty, &isNew)
+	if err != nil {
+		return err
+	}
+	if isEmpty && t.copied.Length == 0 {
+		return nil
+	}
+	if isEmpty && t.takesCopy() {
+		// FREEZE spares the table a second write, and is allowed for one made in this transaction.
+		sql := fmt.Sprintf("%s (%s, FREEZE %t)", sqlgen.CopyFrom(t.target), t.copied.Format(), isNew)
+		t.repair.Added, err = t.copyIn(ctx, sql, false)
+	} else {
+		err = t.merge(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if err := t.compareGenerated(ctx, !isEmpty); err != nil {
+		return err
+	}
+	return t.recordAdded(ctx)
+}
+
+// takesCopy reports whether COPY can read the rows straight into the table.
+func (t *tableLoad) takesCopy() bool {
+	readsAlike := func(ours table.Column, theirs catalog.Column) bool {
+		return !t.copied.Binary || t.target.Table.ColumnNamed(ours.Name).TypeOID == theirs.TypeOID
+	}
+	return t.target.Runner == "" && !t.stashed && slices.EqualFunc(t.target.Columns, t.copied.Table.Stored(), readsAlike)
+}
+
+// copyIn runs a COPY of the table's rows. When staging, they have a further field for each column with xml.
+func (t *tableLoad) copyIn(ctx context.Context, sql string, staging bool) (int64, error) {
+	if t.copied.Length == 0 { // not even the binary format's header is there
+		return 0, nil
+	}
+	rows, err := t.loader.Open(t.copied, func(done int64) {
+		t.loader.Progress(&status.Progress{Step: "loading " + t.target.Name, Done: done, Total: t.loader.Size})
+	})
+	if err != nil {
+		return 0, err
+	}
+	defer rows.Close()
+	tag, err := t.conn.Raw().PgConn().CopyFrom(ctx, t.withReadableXML(rows, staging), sql)
+	if rows.Err() != nil {
+		return 0, rows.Err()
+	}
+	return tag.RowsAffected(), err
+}
+
+// recordAdded has the constraints checked for the rows that were added. Older rows have been
+// checked before, or are orphans that a NOT VALID key lets stay.
+func (t *tableLoad) recordAdded(ctx context.Context) error {
+	concernsNewRows := func(check table.Check) bool { return !check.AsParent }
+	if t.repair.Added == 0 || !slices.ContainsFunc(t.target.Checks, concernsNewRows) {
+		return nil
+	}
+	sql := "SELECT " + sqlgen.Texts("t", t.target.Returning) + " FROM ONLY " + t.target.SQL + " t WHERE pg_catalog.age(t.xmin) <= 0"
+	_, err := t.query(ctx, sql, t.checker.Record(t.target, change.Insert).Row)
+	return err
+}
+
+// query runs a statement that returns text arrays, as the table's owner if that is needed.
+func (t *tableLoad) query(ctx context.Context, sql string, row func(change.Row) error) (int64, error) {
+	return t.conn.Run(ctx, sqlgen.Query{SQL: sql, Runner: t.target.Runner, Returns: true}, row)
+}
+
+// exec runs a write likewise, and returns how many rows it touched.
+func (t *tableLoad) exec(ctx context.Context, sql string) (int64, error) {
+	if t.target.Runner != "" { // a runner shows its count only by its rows
+		return t.query(ctx, sql+" RETURNING NULL::text[]", nil)
+	}
+	return t.conn.Run(ctx, sqlgen.Query{SQL: sql}, nil)
+}
+
+// fault words the server's refusal of the table's rows. Other errors pass.
+func (t *tableLoad) fault(err error) error {
+	if pg.Code(err) == "" || pg.Unreachable(err) || status.AsFault(err) != nil {
+		return err
+	}
+	remedy := "remove what refuses the rows here, such as a constraint that the primary lacks"
+	if t.target.Shared {
+		remedy = fmt.Sprintf("run at %q any migration of the parent table that has run only here, or %s", t.target.Origin, remedy)
+	}
+	return &status.Fault{
+		Cause:  fmt.Sprintf("cannot load the copy of %s from %q", t.target.Name, t.target.Origin),
+		Detail: pg.Explain(err),
+		Remedy: remedy + "; the copy is retried by itself",
+		Err:    err,
+	}
+}

@@ -1,0 +1,73 @@
+package writer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"satchel/applier/batch"
+	"satchel/applier/enforce"
+	"satchel/applier/table"
+	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+)
+
+var errNoRow = errors.New("the row is not here")
+
+var changeNames = map[change.Kind]string{
+	change.Insert:   "an insert into",
+	change.Update:   "an update of",
+	change.Delete:   "a delete from",
+	change.Truncate: "a truncate of",
+}
+
+// writeFault words a table's refusal of a write. Other errors pass, and so does nil.
+func writeFault(err error, write batch.Write, txn change.Transaction) error {
+	code := pg.Code(err)
+	diverged := errors.Is(err, errNoRow)
+	if code == "" && !diverged || pg.Unreachable(err) {
+		return err
+	}
+	t := write.Table
+	if t.CopyMayFix(code) {
+		return table.NeedsCopyError{OID: t.OID()}
+	}
+	refused := &table.RefusedError{Table: t, Fault: status.Fault{
+		Cause:  fmt.Sprintf("cannot apply %s %s, from transaction %d of %q", changeNames[write.Kind], t.Name, txn.XID, t.Origin),
+		Detail: pg.Explain(err),
+		Remedy: fmt.Sprintf("remove what refuses the row here, such as a constraint that the primary lacks, or run `satchel resync %s`; the stream retries by itself", t.Name),
+		Err:    err,
+	}}
+	if count, _ := write.RowCount(); count == 1 {
+		row := slices.Concat(write.Old, write.New)[0]
+		refused.Detail = "key " + t.KeyText(row) + ": " + refused.Detail
+	}
+	switch {
+	case diverged:
+		refused.Cause += ", as the replica has diverged"
+		refused.Remedy = fmt.Sprintf("run `satchel resync %s`, which first saves the rows that it replaces", t.Name)
+	case code == pgerrcode.LockNotAvailable:
+		refused.Remedy = "let the transaction that has locked the row or table here end (see pg_locks)"
+	case t.HasTriggers && enforce.RefusesRows(err):
+		blameTriggers(refused)
+	}
+	return refused
+}
+
+// blameTriggers rewords a refusal if it is of what the table's triggers or rules wrote.
+func blameTriggers(refused *table.RefusedError) {
+	server, _ := errors.AsType[*pgconn.PgError](refused.Err)
+	isOtherTable := server.TableName != "" && server.SchemaName+"."+server.TableName != refused.Table.Name
+	if server.Code == pgerrcode.ReadOnlySQLTransaction {
+		refused.Cause += ": one of its triggers, or an action that this sets off, writes to a replica"
+		refused.Remedy = "delete or repoint the rows that the action reaches, at their primary, or change the trigger; " +
+			"a BEFORE trigger may set the columns of its own row. The stream then resumes by itself"
+	} else if isOtherTable {
+		refused.Cause += ": what its triggers or rules write is refused"
+		refused.Remedy = enforce.TriggerRemedy
+	}
+}

@@ -1,0 +1,77 @@
+package writer
+
+import (
+	"context"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/replication/ddlsync"
+)
+
+// SchemaChanges is what a transaction has done to the origin's tables here.
+type SchemaChanges struct {
+	// Any is set after a schema change or a copy.
+	Any bool
+	// Dropped names the tables that went because the origin recorded a DROP of them.
+	Dropped []string
+}
+
+// AddLabels adds the enum labels that a description brings. A transaction cannot use a
+// label of its own making, so this does nothing once the transaction has begun.
+func (w *Writer) AddLabels(ctx context.Context, described *catalog.Table) error {
+	if w.Tx.begun {
+		return nil
+	}
+	if w.labels == nil {
+		w.labels = ddlsync.NewLabels(w.Tables)
+	}
+	return w.labels.Add(ctx, w.Tx.Conn.Raw(), described)
+}
+
+func (w *Writer) changeSchema(ctx context.Context, entries []catalog.Entry) error {
+	migration, err := w.BeginMigration(ctx, entries, false)
+	if err != nil {
+		return err
+	}
+	return w.FinishMigration(ctx, migration)
+}
+
+// BeginMigration starts making the tables match their descriptions. With copying, the caller loads
+// their rows before it finishes the migration. Earlier rows must have been written.
+func (w *Writer) BeginMigration(ctx context.Context, entries []catalog.Entry, copying bool) (*ddlsync.Migration, error) {
+	// Readers queue behind a request for an exclusive lock, so it must not wait long.
+	w.Tx.Conn.Queue(`SET LOCAL lock_timeout = '150ms'`)
+	conn, err := w.Tx.Conn.Direct(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w.Tx.Checker.BeforeSchemaChange()
+	w.changes.Any = true
+	return ddlsync.Begin(ctx, ddlsync.Request{
+		Conn:    conn,
+		Origin:  w.Origin,
+		Epoch:   w.Epoch,
+		Tables:  w.Tables,
+		Entries: entries,
+		Copying: copying,
+		Accepts: w.Accepts,
+	})
+}
+
+// FinishMigration does what must follow the rows, such as building indexes.
+func (w *Writer) FinishMigration(ctx context.Context, migration *ddlsync.Migration) error {
+	if _, err := w.Tx.Conn.Direct(ctx); err != nil {
+		return err
+	}
+	after, err := migration.Finish(ctx)
+	if err != nil {
+		return err
+	}
+	for _, entry := range migration.Entries {
+		oid := entry.Table.OID
+		if entry.Fate == catalog.Dropped && w.Tables.IsLive(oid) && after[oid] == nil {
+			w.changes.Dropped = append(w.changes.Dropped, w.Tables[oid].Table.String())
+		}
+	}
+	w.Tables = after
+	return nil
+}
