@@ -19,7 +19,7 @@ func (s *stream) follow(ctx context.Context, lacksTables bool) error {
 			s.phase = fetchingCopy
 			return nil
 		}
-		if dropped, err := s.recheckTables(ctx); dropped || err != nil {
+		if changed, err := s.recheckTables(ctx); changed || err != nil {
 			return err
 		}
 		s.serveWaitingSnapshot()

@@ -76,7 +76,7 @@ func (db *Database) confirmVisible(ctx context.Context, reached map[*stream]prog
 			return fmt.Errorf("in %q, %s is not receiving changes from %q. Remedy: see `satchel status`", db.Name, *stored.Halted, s.origin)
 		}
 		startedOver := s.progress.Snapshot().Loads != snapshot.Loads
-		if !found || stored.Batch < snapshot.Batch || startedOver {
+		if !found || !snapshot.IsIn(stored.Checkpoint) || startedOver {
 			return fmt.Errorf("%q has lost changes in a crash or restore, and is fetching them again", db.Name)
 		}
 	}

@@ -55,7 +55,7 @@ func (s *stream) runSession(ctx context.Context) error {
 	if err := s.readDatabase(ctx); err != nil {
 		return err
 	}
-	if s.resync != nil || s.replay.Checkpoint.At.IsZero() {
+	if s.resync != nil || s.replay.Checkpoint.At.IsZero() || len(s.tables.lost) > 0 {
 		s.phase = fetchingCopy
 	}
 	s.progress.SetCopying(s.phase == fetchingCopy)
@@ -80,6 +80,11 @@ func (s *stream) runSession(ctx context.Context) error {
 // readDatabase finds out where the stream is.
 func (s *stream) readDatabase(ctx context.Context) error {
 	stored, err := checkpoint.Load(ctx, s.db.DB, s.origin)
+	if err != nil {
+		return s.databaseFault(err)
+	}
+	// The notes come first, so that a copy which ends one is asked for without that table.
+	s.tables.lost, err = replica.Lost(ctx, s.db.DB, s.origin)
 	if err != nil {
 		return s.databaseFault(err)
 	}
@@ -123,8 +128,16 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err err
 		From:     from,
 		Batch:    s.replay.Checkpoint.Batch,
 		Want:     slices.Clone(s.tables.wanted),
+		Lost:     s.tables.lost,
 	}
-	job := &tablesync.Job{Replica: s.db.Name, From: from.At, SavedDir: s.db.SavedDir, Progress: s.progress.SetCopyProgress, Log: s.log}
+	job := &tablesync.Job{
+		Replica:  s.db.Name,
+		From:     from.At,
+		Lost:     s.tables.lost,
+		SavedDir: s.db.SavedDir,
+		Progress: s.progress.SetCopyProgress,
+		Log:      s.log,
+	}
 	if s.resync != nil {
 		job.Resync = &s.resync.Resync
 		download.Resync = s.resync.id

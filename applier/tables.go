@@ -20,6 +20,8 @@ const askLateEvery, askLateTimeout = 10 * time.Second, 3 * time.Second
 type tableNotes struct {
 	// halted has the names of those that were guarded and not live when the database was last read, by their OIDs here.
 	halted map[uint32]string
+	// lost has the notes of those that were dropped or displaced by hand before the session began.
+	lost []string
 	// wanted has those that the next copy must have although their descriptions have not changed, by the origin's OIDs.
 	wanted []uint32
 	// askedLate is when the origin was last asked about unannounced changes.
@@ -31,6 +33,10 @@ type tableNotes struct {
 func (s *stream) recheckTables(ctx context.Context) (changed bool, _ error) {
 	if s.phase != streaming || !s.requests.recheckTables.Swap(false) {
 		return false, nil
+	}
+	lost, err := replica.Lost(ctx, s.db.DB, s.origin)
+	if err != nil || len(lost) > 0 {
+		return true, err
 	}
 	return s.checkTables(ctx)
 }

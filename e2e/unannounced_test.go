@@ -35,6 +35,11 @@ var unannouncedCases = []unannouncedCase{
 	{"rewrite_with_default", `ALTER TABLE @.t ADD w int DEFAULT 4`, []string{`!ALTER TABLE @.t ALTER w TYPE int USING w + id`}},
 	{"rewrite_then_migration", "", []string{`!ALTER TABLE @.t ALTER v TYPE int USING -v`, `ALTER TABLE @.t ADD w int`}},
 	{"add_column", "", []string{`!ALTER TABLE @.t ADD w int DEFAULT 5`, `INSERT INTO @.t VALUES (3, 3, 'c', 6)`}},
+	{"widen_scale", `ALTER TABLE @.t ADD pay numeric(10,2), ADD at timestamp(0)`, []string{
+		`!ALTER TABLE @.t ALTER pay TYPE numeric, ALTER at TYPE timestamp(6)`, `UPDATE @.t SET pay = 1.2345, at = '2020-01-01 10:00:00.7'`}},
+	{"replace_column", `ALTER TABLE @.t ADD w int`, []string{`!ALTER TABLE @.t DROP w; ALTER TABLE @.t ADD w int DEFAULT 7; UPDATE @.t SET w = 9`}},
+	{"replace_attribute", `CREATE TYPE @.pair AS (a int, b int); ALTER TABLE @.t ADD p @.pair DEFAULT '(1,2)'`, []string{
+		`!ALTER TYPE @.pair DROP ATTRIBUTE b; ALTER TYPE @.pair ADD ATTRIBUTE b int`, `INSERT INTO @.t VALUES (3, 3, 'c', '(3,4)')`}},
 	{"trade_names", `CREATE TABLE @.u (id int PRIMARY KEY)`,
 		[]string{`!ALTER TABLE @.t RENAME TO x; ALTER TABLE @.u RENAME TO t; ALTER TABLE @.x RENAME TO u`, `INSERT INTO @.t VALUES (9)`}},
 	{"drop_unique", `CREATE UNIQUE INDEX ON @.t (v)`, []string{`!DROP INDEX @.t_v_idx; UPDATE @.t SET v = 1`}},

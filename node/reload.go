@@ -110,6 +110,9 @@ func CheckMap(ctx context.Context, c *config.Config, database string) error {
 		return err
 	}
 	defer pg.Close(conn)
+	if err := schema.RequireWholeRestore(ctx, conn); err != nil {
+		return err
+	}
 	if installed, err := schema.Installed(ctx, conn, database); err != nil || !installed {
 		return err
 	}

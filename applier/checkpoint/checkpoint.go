@@ -23,12 +23,15 @@ func Load(ctx context.Context, db pg.Querier, origin string) (s progress.Stored,
 		RETURNING batch, epoch, lsn, commit_time, extract(epoch FROM latency),
 		          extract(epoch FROM clock_timestamp() - committed_at), extract(epoch FROM satchel_private.stream_age($1))`, origin,
 	).Scan(&s.Batch, &s.At.Epoch, &s.At.LSN, &s.At.Time, &s.Latency, &s.CommitAge, &s.Staleness)
+	s.Written = s.At
 	return s, err
 }
 
 // KeepOnly removes the rows of the streams from other origins.
 func KeepOnly(ctx context.Context, db pg.Querier, origins []string) error {
-	_, err := db.Exec(ctx, `DELETE FROM satchel_private.stream WHERE origin <> ALL (coalesce($1::text[], '{}'))`, origins)
+	_, err := db.Exec(ctx, `
+		WITH streams AS (DELETE FROM satchel_private.stream WHERE origin <> ALL (coalesce($1::text[], '{}')))
+		DELETE FROM satchel_private.lost WHERE origin <> ALL (coalesce($1::text[], '{}'))`, origins)
 	return err
 }
 
@@ -43,16 +46,16 @@ func Advance(ctx context.Context, conn *dbconn.Conn, origin string, from progres
 	}}
 	return conn.QueuePrepared(ctx, requireOneRow, `
 		UPDATE satchel_private.stream SET batch = batch + 1, epoch = $3, lsn = $4, commit_time = $5
-		WHERE origin = $1 AND batch = $2 AND satchel_private.is_installed()`,
-		origin, decimal(from.Batch), decimal(to.Epoch), decimal(to.LSN), decimal(to.Time))
+		WHERE origin = $1 AND batch = $2 AND epoch = $6 AND lsn >= $7 AND satchel_private.is_installed()`,
+		origin, decimal(from.Batch), decimal(to.Epoch), decimal(to.LSN), decimal(to.Time), decimal(from.Written.Epoch), decimal(from.Written.LSN))
 }
 
 func decimal[T int64 | uint64](n T) string { return strconv.FormatInt(int64(n), 10) }
 
 // Visible is what a session that begins now sees of one stream.
 type Visible struct {
-	Batch int64
-	// Halted names one of the origin's tables that is guarded and not live, if there is any.
+	progress.Checkpoint
+	// Halted names one of the origin's tables that does not receive the stream, if there is any.
 	Halted *string
 }
 
@@ -60,13 +63,14 @@ type Visible struct {
 func ReadVisible(ctx context.Context, db pg.Querier) (map[string]Visible, error) {
 	// Without parameters the query is planned once, and not for each lock.
 	rows, _ := db.Query(ctx, `
-		SELECT origin, batch, (SELECT rel::text FROM satchel_private.replica WHERE origin = s.origin AND NOT live
-		                       AND EXISTS (SELECT FROM pg_class WHERE oid = rel) LIMIT 1)
+		SELECT origin, batch, epoch, lsn, coalesce(
+			(SELECT rel::text FROM satchel_private.replica WHERE origin = s.origin AND NOT live AND EXISTS (SELECT FROM pg_class WHERE oid = rel) LIMIT 1),
+			(SELECT name FROM satchel_private.lost WHERE origin = s.origin LIMIT 1))
 		FROM satchel_private.stream s WHERE satchel_private.is_installed()`)
 	streams := map[string]Visible{}
 	var origin string
 	var v Visible
-	_, err := pgx.ForEachRow(rows, []any{&origin, &v.Batch, &v.Halted}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&origin, &v.Batch, &v.At.Epoch, &v.At.LSN, &v.Halted}, func() error {
 		streams[origin] = v
 		return nil
 	})

@@ -88,7 +88,7 @@ func (c *Checkpointer) restartHealthy() {
 // dropped here with no event trigger firing. If it fails, it can wait for the next time.
 func (c *Checkpointer) cleanUp(ctx context.Context) {
 	_ = pgx.BeginTxFunc(ctx, c.DB, yieldingLocks, func(tx pgx.Tx) error {
-		if err := replica.ForgetDropped(ctx, tx); err != nil {
+		if err := replica.LoseDropped(ctx, tx); err != nil {
 			return err
 		}
 		_, err := tx.Exec(ctx, `
@@ -158,14 +158,15 @@ type figures struct {
 	Origin string `json:"origin"`
 	Batch  int64  `json:"batch"`
 	change.Position
-	State     status.StreamState `json:"state"`
-	Latency   *float64           `json:"latency"`
-	CommitAge *float64           `json:"commit_age"`
-	Staleness *float64           `json:"staleness"`
+	WrittenLSN uint64             `json:"written_lsn"`
+	State      status.StreamState `json:"state"`
+	Latency    *float64           `json:"latency"`
+	CommitAge  *float64           `json:"commit_age"`
+	Staleness  *float64           `json:"staleness"`
 }
 
 func figuresOf(origin string, s progress.Snapshot) figures {
-	f := figures{Origin: origin, Batch: s.Batch, Position: s.At, State: s.State()}
+	f := figures{Origin: origin, Batch: s.Batch, Position: s.At, WrittenLSN: s.Written.LSN, State: s.State()}
 	if !s.FreshAt.IsZero() {
 		f.Staleness = new(s.Staleness().Seconds())
 	}
@@ -181,20 +182,22 @@ type storedRow struct {
 	schemaChanges int64
 }
 
-// writeFigures returns the rows as they are afterwards, by origin. It leaves out a stream that the database is behind.
+// writeFigures returns the rows as they are afterwards, by origin. It leaves out a stream that the database
+// is behind, by the test of Checkpoint.IsIn.
 func writeFigures(ctx context.Context, tx pgx.Tx, streams []figures) (map[string]storedRow, error) {
 	rows, _ := tx.Query(ctx, `
 		UPDATE satchel_private.stream s SET
-			lsn = CASE WHEN s.batch = u.batch AND s.lsn < u.lsn THEN u.lsn ELSE s.lsn END,
-			commit_time = CASE WHEN s.batch = u.batch AND s.lsn < u.lsn THEN coalesce(u.time, 0) ELSE s.commit_time END,
+			lsn = CASE WHEN s.batch = u.batch AND s.epoch = u.epoch AND s.lsn < u.lsn THEN u.lsn ELSE s.lsn END,
+			commit_time = CASE WHEN s.batch = u.batch AND s.epoch = u.epoch AND s.lsn < u.lsn THEN coalesce(u.time, 0) ELSE s.commit_time END,
 			state = u.state, seen_at = now(),
 			latency = coalesce(u.latency * interval '1 s', s.latency),
 			committed_at = coalesce(now() - u.commit_age * interval '1 s', s.committed_at),
 			fresh_at = coalesce(now() - u.staleness * interval '1 s', s.fresh_at),
 			fresh_in = CASE WHEN u.staleness IS NULL THEN s.fresh_in ELSE s.tableoid END,
 			fresh_uptime = coalesce((SELECT satchel_private.uptime() - date_part('epoch', clock_timestamp() - now())) - u.staleness, s.fresh_uptime)
-		FROM jsonb_to_recordset($1) AS u(origin text, batch bigint, lsn bigint, time bigint, state text, latency float8, commit_age float8, staleness float8)
-		WHERE s.origin = u.origin AND s.batch >= u.batch
+		FROM jsonb_to_recordset($1) AS u(
+			origin text, batch bigint, epoch bigint, lsn bigint, time bigint, written_lsn bigint, state text, latency float8, commit_age float8, staleness float8)
+		WHERE s.origin = u.origin AND s.batch >= u.batch AND (s.epoch, s.lsn) >= (u.epoch, u.written_lsn)
 		RETURNING s.origin, s.batch, s.epoch, s.lsn, s.commit_time, (SELECT satchel_private.schema_changes())`, streams)
 	stored := map[string]storedRow{}
 	var origin string

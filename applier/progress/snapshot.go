@@ -22,8 +22,17 @@ var ErrCheckpointMoved = errors.New("the replica database was restored, or anoth
 // Checkpoint is where a stream is in its replica database.
 type Checkpoint struct {
 	At change.Position
+	// Written is the position that was last committed to the database, or read from it.
+	// The origin's commits from there to At have nothing for this replica.
+	Written change.Position
 	// Batch counts the stream's commits, which fences off a second applier.
 	Batch int64
+}
+
+// IsIn reports whether a database that has the stored checkpoint holds all of this one's rows.
+// The count alone does not show that, as a restore sets it back, and it then comes by the same numbers again.
+func (c Checkpoint) IsIn(stored Checkpoint) bool {
+	return stored.Batch >= c.Batch && !stored.At.Before(c.Written)
 }
 
 // Snapshot is a stream's progress at one moment. Its times are on this node's monotonic clock.

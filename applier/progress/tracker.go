@@ -74,7 +74,7 @@ func (t *Tracker) update(f func()) {
 // Load starts over from what the database has. The figures in memory are better, and stay if it has lost no commit.
 func (t *Tracker) Load(stored Stored, tables catalog.ReplicaTables) {
 	t.update(func() {
-		if t.now.Loads == 0 || stored.Batch != t.now.Batch {
+		if t.now.Loads == 0 || stored.Batch != t.now.Batch || !t.now.IsIn(stored.Checkpoint) {
 			t.loadFigures(stored)
 		}
 		t.now.Loads++

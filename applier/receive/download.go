@@ -30,6 +30,8 @@ type Download struct {
 	Batch int64
 	// Want has tables to copy although their descriptions have not changed, by the origin's OIDs.
 	Want []uint32
+	// Lost names the losses of tables here that the copy must make up for.
+	Lost []string
 	// Resync names the resync that the copy is for, if any.
 	Resync string
 }
@@ -42,10 +44,12 @@ type downloadHeader struct {
 	Rules      placement.Map `json:"rules"`
 	Want       []uint32      `json:"want"`
 	Resync     string        `json:"order"`
+	Lost       []string      `json:"lost,omitempty"`
 }
 
 func (h downloadHeader) asksTheSameAs(other downloadHeader) bool {
-	return h.Batch == other.Batch && h.Resync == other.Resync && h.Rules.Equal(other.Rules) && slices.Equal(h.Want, other.Want)
+	sameTables := h.Rules.Equal(other.Rules) && slices.Equal(h.Want, other.Want) && slices.Equal(h.Lost, other.Lost)
+	return sameTables && h.Batch == other.Batch && h.Resync == other.Resync
 }
 
 // Run returns the copy once all of it is on disk.
@@ -78,6 +82,7 @@ func (d Download) header() (downloadHeader, error) {
 		Rules:     d.From.Rules,
 		Want:      slices.Sorted(slices.Values(d.Want)),
 		Resync:    d.Resync,
+		Lost:      slices.Sorted(slices.Values(d.Lost)),
 	}
 	stored, err := spool.ReadHeader[downloadHeader](d.Files)
 	if err == nil && stored.RequestID != "" && stored.asksTheSameAs(wanted) {

@@ -226,6 +226,7 @@ func (a *attempt) committed() Result {
 	s.reader = a.reader
 	s.reader.Release()
 	s.Checkpoint.At = a.reader.At
+	s.Checkpoint.Written = a.reader.At
 	s.Checkpoint.Batch++
 	s.Tables = a.writer.Tables
 	s.Retry.ConstraintBlocked = false

@@ -46,6 +46,11 @@ func Write(w batch.Write) Query {
 	return q
 }
 
+// AnyRow returns one row if the table has any.
+func AnyRow(t *table.Target) Query {
+	return Query{SQL: "SELECT NULL::text[] FROM ONLY " + t.SQL + " LIMIT 1", Runner: t.Runner, Returns: true}
+}
+
 // CopyFrom is the COPY that takes what AppendCopyRow writes.
 func CopyFrom(t *table.Target) string {
 	return "COPY " + pg.Columns(t.SQL, table.Names(t.Columns)) + " FROM STDIN"

@@ -39,7 +39,7 @@ func (t *tableLoad) requireSubset(ctx context.Context) error {
 		return err
 	}
 	origin := t.target.Origin
-	advice := "check that the map has primary and replica the right way round"
+	advice := "check that the map has primary and replica the right way round, or whether the table here was restored from a dump"
 	if t.loader.historyBroke() {
 		advice = fmt.Sprintf("%q was restored or lost its slot, so check whether these rows are needed there", origin)
 	}

@@ -28,6 +28,8 @@ type Job struct {
 	// Replica is the name of this database, and From its position before the copy.
 	Replica string
 	From    change.Position
+	// Lost has the notes of lost tables that the copy answers; see replica.Lost.
+	Lost []string
 	// SavedDir is the folder for the rows that are destroyed.
 	SavedDir string
 	Progress func(*status.Progress)
@@ -102,7 +104,8 @@ func (l *Loader) Load(ctx context.Context) error {
 	return l.writer.FinishMigration(ctx, migration)
 }
 
-// haltTablesLeftBehind deals with the tables that the copy may not mention, and whose rows are of another history.
+// haltTablesLeftBehind deals with the tables that the copy may not mention: those that were lost here,
+// and those whose rows are of another history.
 func (l *Loader) haltTablesLeftBehind(ctx context.Context) error {
 	w := l.writer
 	conn, err := w.Tx.Conn.Direct(ctx)
@@ -110,6 +113,9 @@ func (l *Loader) haltTablesLeftBehind(ctx context.Context) error {
 		return err
 	}
 	if err := replica.HaltOtherEpochs(ctx, conn, w.Origin, l.At.Epoch); err != nil {
+		return err
+	}
+	if err := replica.ForgetLost(ctx, conn, l.Lost); err != nil {
 		return err
 	}
 	if !l.Unrelated {

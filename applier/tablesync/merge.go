@@ -10,6 +10,7 @@ import (
 	"satchel/applier/table"
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
+	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/ddlsync"
 )
@@ -38,6 +39,10 @@ func (t *tableLoad) merge(ctx context.Context) error {
 	if err := t.findDifferences(ctx); err != nil {
 		return err
 	}
+	var surplus, missing int64
+	if err := t.conn.Raw().QueryRow(ctx, `SELECT count(ours), count(theirs) FROM pg_temp.satchel_diff`).Scan(&surplus, &missing); err != nil {
+		return err
+	}
 	own := ddlsync.OwnOf(t.target.Replica, &t.target.Table)
 	if err := t.stashOwnColumns(ctx, own); err != nil {
 		return err
@@ -47,6 +52,12 @@ func (t *tableLoad) merge(ctx context.Context) error {
 	}
 	if err := t.addMissing(ctx, own); err != nil {
 		return err
+	}
+	if t.repair.Removed != surplus || t.repair.Added != missing {
+		return &status.Fault{
+			Cause:  fmt.Sprintf("cannot load the copy of %s from %q: its triggers or rules skip rows that the copy writes", t.target.Name, t.target.Origin),
+			Remedy: table.SkippedRowsRemedy + "; the copy is retried by itself",
+		}
 	}
 	t.conn.Queue(`DROP TABLE pg_temp.satchel_rows, pg_temp.satchel_diff`)
 	return nil

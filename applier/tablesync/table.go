@@ -70,7 +70,9 @@ func (t *tableLoad) takesCopy() bool {
 	readsAlike := func(ours table.Column, theirs catalog.Column) bool {
 		return !t.copied.Binary || t.target.Table.ColumnNamed(ours.Name).TypeOID == theirs.TypeOID
 	}
-	return t.target.Runner == "" && !t.stashed && slices.EqualFunc(t.target.Columns, t.copied.Table.Stored(), readsAlike)
+	// Only a merge notices if a trigger skips rows.
+	hasCode := t.target.Runner != "" || t.target.HasTriggers
+	return !hasCode && !t.stashed && slices.EqualFunc(t.target.Columns, t.copied.Table.Stored(), readsAlike)
 }
 
 // copyIn runs a COPY of the table's rows. When staging, they have a further field for each column with xml.

@@ -93,7 +93,32 @@ func (s *Session) compareTable(ctx context.Context, t *catalog.ReplicaTable, res
 			return err
 		}
 	}
+	if err := s.compareParents(ctx, t, result); err != nil {
+		return err
+	}
 	return pg.UnlockForSnapshot(ctx, s.here)
+}
+
+// compareParents finds a table, or a partition above it, that was detached here. Its rows are then missing from its parent.
+func (s *Session) compareParents(ctx context.Context, t *catalog.ReplicaTable, result *status.Comparison) error {
+	for _, oid := range t.Table.Inherits {
+		if !s.tables.IsLive(oid) {
+			continue
+		}
+		parent := s.tables[oid]
+		var attached bool
+		err := s.here.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = $1 AND inhparent = $2)`, t.Local, parent.Local).Scan(&attached)
+		if err != nil {
+			return err
+		}
+		if !attached {
+			result.Differences = append(result.Differences, status.Difference{Key: "parent " + parent.Table.String(), Kind: status.Missing})
+		}
+		if err := s.compareParents(ctx, parent, result); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // lock locks the table here, and describes it.

@@ -16,7 +16,10 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-var errNoRow = errors.New("the row is not here")
+var (
+	errNoRow    = errors.New("the row is not here")
+	errRowsLeft = errors.New("rows are left")
+)
 
 var changeNames = map[change.Kind]string{
 	change.Insert:   "an insert into",
@@ -28,7 +31,7 @@ var changeNames = map[change.Kind]string{
 // writeFault words a table's refusal of a write. Other errors pass, and so does nil.
 func writeFault(err error, write batch.Write, txn change.Transaction) error {
 	code := pg.Code(err)
-	diverged := errors.Is(err, errNoRow)
+	diverged := errors.Is(err, errNoRow) || errors.Is(err, errRowsLeft)
 	if code == "" && !diverged || pg.Unreachable(err) {
 		return err
 	}
@@ -47,6 +50,9 @@ func writeFault(err error, write batch.Write, txn change.Transaction) error {
 		refused.Detail = "key " + t.KeyText(row) + ": " + refused.Detail
 	}
 	switch {
+	case diverged && t.HasTriggers:
+		refused.Cause += ", as the replica has diverged or one of its triggers or rules skips the change"
+		refused.Remedy = fmt.Sprintf("%s; if there is none, run `satchel resync %s`, which first saves the rows that it replaces", table.SkippedRowsRemedy, t.Name)
 	case diverged:
 		refused.Cause += ", as the replica has diverged"
 		refused.Remedy = fmt.Sprintf("run `satchel resync %s`, which first saves the rows that it replaces", t.Name)

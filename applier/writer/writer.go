@@ -67,6 +67,9 @@ func (w *Writer) Write(ctx context.Context, writes []batch.Write, txn change.Tra
 		if err := w.write(ctx, write, txn); err != nil {
 			return err
 		}
+		if err := w.requireTruncated(ctx, write, txn); err != nil {
+			return err
+		}
 		if err := w.compareGenerated(ctx, write); err != nil {
 			return err
 		}
@@ -104,6 +107,15 @@ func (w *Writer) write(ctx context.Context, write batch.Write, txn change.Transa
 		return err
 	}
 	return recorder.RunActions(ctx)
+}
+
+// requireTruncated queues a check that a table's triggers have let a truncate through. It has no row count to go by.
+func (w *Writer) requireTruncated(ctx context.Context, write batch.Write, txn change.Transaction) error {
+	if write.Kind != change.Truncate || !write.Table.HasTriggers {
+		return nil
+	}
+	survived := func(change.Row) error { return writeFault(errRowsLeft, write, txn) }
+	return w.Tx.Conn.QueueQuery(ctx, sqlgen.AnyRow(write.Table), dbconn.Handler{Row: survived})
 }
 
 // compareGenerated queues a check of the generated columns in the rows that a write has just stored.

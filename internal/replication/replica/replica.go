@@ -81,8 +81,20 @@ func RequireAdoption(ctx context.Context, db pg.Querier, origin string) error {
 	return err
 }
 
-// ForgetDropped removes the tables that were dropped with no event trigger firing.
-func ForgetDropped(ctx context.Context, db pg.Querier) error {
-	_, err := db.Exec(ctx, `DELETE FROM satchel_private.replica WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = rel)`)
+// LoseDropped notes the tables as lost that were dropped with no event trigger firing.
+func LoseDropped(ctx context.Context, db pg.Querier) error {
+	_, err := db.Exec(ctx, `SELECT satchel_private.lose(ARRAY(SELECT rel FROM satchel_private.replica WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = rel)))`)
+	return err
+}
+
+// Lost returns the IDs of the notes that an origin's tables were dropped or displaced by hand.
+func Lost(ctx context.Context, db pg.Querier, origin string) (ids []string, err error) {
+	err = db.QueryRow(ctx, `SELECT ARRAY(SELECT id::text FROM satchel_private.lost WHERE origin = $1)`, origin).Scan(&ids)
+	return ids, err
+}
+
+// ForgetLost removes such notes, in the transaction that loads a copy which was asked for after them.
+func ForgetLost(ctx context.Context, db pg.Querier, ids []string) error {
+	_, err := db.Exec(ctx, `DELETE FROM satchel_private.lost WHERE id::text = ANY ($1)`, ids)
 	return err
 }

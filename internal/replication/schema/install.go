@@ -73,6 +73,9 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 	if err := refuseDuringRestore(ctx, conn); err != nil {
 		return err
 	}
+	if err := RequireWholeRestore(ctx, conn); err != nil {
+		return err
+	}
 	installed, err := Installed(ctx, conn, name)
 	if err != nil {
 		return err

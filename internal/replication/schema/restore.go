@@ -53,3 +53,20 @@ func refuseDuringRestore(ctx context.Context, db pg.Querier) error {
 		Remedy: fmt.Sprintf("let the restore end (see pid %d in pg_stat_activity); the node then takes the database up by itself", pid),
 	}
 }
+
+// RequireWholeRestore fails if a restore has stopped short. It brings the primary keys after all rows, and drops them before any table.
+func RequireWholeRestore(ctx context.Context, db pg.Querier) error {
+	var lacksKey bool
+	err := db.QueryRow(ctx, `
+		SELECT EXISTS (
+			SELECT FROM pg_class c
+			WHERE relnamespace = to_regnamespace('satchel_private') AND relname IN ('database', 'published', 'replica', 'stream')
+			  AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'))`).Scan(&lacksKey)
+	if err != nil || !lacksKey {
+		return err
+	}
+	return &status.Fault{
+		Cause:  "a restore of this database has not finished, so its tables may lack rows",
+		Remedy: "if it was cut off, run it again with --clean --if-exists; the node then takes the database up by itself",
+	}
+}

@@ -81,6 +81,15 @@ CREATE TABLE IF NOT EXISTS satchel_private.replica (
     held   jsonb
 );
 CREATE INDEX IF NOT EXISTS replica_halted ON satchel_private.replica (origin) WHERE NOT live;
+CREATE INDEX IF NOT EXISTS replica_name ON satchel_private.replica ((held #>> '{table,name}')) WHERE live;
+
+-- The replica tables that were dropped or displaced by hand, until a copy has been loaded. A table
+-- that has such a name now, as after the restore of one table from a dump, may hold any rows.
+CREATE TABLE IF NOT EXISTS satchel_private.lost (
+    id     uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+    origin text NOT NULL,
+    name   text NOT NULL
+);
 
 -- One row per origin. The position is written in the same transaction as the
 -- data, which makes delivery exactly-once. The rows change every second: the

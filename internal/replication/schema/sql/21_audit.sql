@@ -83,12 +83,13 @@ BEGIN
             WHERE version <> ALL (before.columns) AND (late OR age(written) > 0));
 END $$;
 
--- Whether a stored value may have another text under the second description. Rows that were
+-- Whether a stored value may have another text or column under the second description. Rows that were
 -- sent between such a change and its entry were then read wrongly.
 CREATE OR REPLACE FUNCTION satchel_private.reads_values_otherwise(before jsonb, after jsonb) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
     SELECT EXISTS (
-        SELECT FROM unnest(ARRAY['$.columns.type_oid', '$.types.columns.type_oid', '$.types.labels']::jsonpath[]) AS path
+        SELECT FROM unnest(ARRAY['$.columns.num', '$.columns.type_oid', '$.columns.type_mod', '$.types.labels', '$.types.base',
+                                 '$.types.columns.num', '$.types.columns.type_oid', '$.types.columns.type_mod']::jsonpath[]) AS path
         WHERE jsonb_path_query_array(before, path) <> jsonb_path_query_array(after, path))
 $$;
 

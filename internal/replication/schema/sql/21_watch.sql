@@ -109,7 +109,13 @@ BEGIN
         PERFORM satchel_private.require_logged(relations);
     END IF;
     INSERT INTO satchel_private.ddl VALUES (1);
-    DELETE FROM satchel_private.replica WHERE rel = ANY (dropped);
+    IF current_setting('session_replication_role') = 'replica' AND current_setting('application_name') = 'satchel apply' THEN
+        DELETE FROM satchel_private.replica WHERE rel = ANY (dropped);
+    ELSIF dropped IS NOT NULL THEN
+        PERFORM satchel_private.lose(dropped);
+    ELSIF relations IS NOT NULL THEN
+        PERFORM satchel_private.release_displaced(relations);
+    END IF;
     DELETE FROM satchel_private.merged
     WHERE root = ANY (objects::regclass[]) AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = root AND attname = name);
     DELETE FROM satchel_private.enforced WHERE rel = ANY (dropped);

@@ -70,3 +70,34 @@ BEGIN
     END LOOP;
     DELETE FROM satchel_private.replica WHERE rel = target;
 END $$;
+
+-- Forgets replica tables that are gone or are replicas no more, and notes the live ones as lost.
+CREATE OR REPLACE FUNCTION satchel_private.lose(tables regclass[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH gone AS (DELETE FROM satchel_private.replica WHERE rel = ANY (tables) RETURNING *)
+    INSERT INTO satchel_private.lost (origin, name) SELECT origin, held #>> '{table,path,0}' FROM gone WHERE live;
+END $$;
+
+-- A replica table that was renamed by hand goes on receiving the stream. But once one of these
+-- tables takes its name, readers find that one. So the old table becomes an ordinary one, and the new
+-- one must be adopted. A partition is read through its parent, and may be renamed here first.
+CREATE OR REPLACE FUNCTION satchel_private.release_displaced(tables oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    displaced regclass[];
+BEGIN
+    displaced := ARRAY(
+        SELECT r.rel FROM pg_class c
+        JOIN pg_namespace n ON n.oid = c.relnamespace
+        JOIN satchel_private.replica r ON r.live AND r.held #>> '{table,name}' = c.relname::text COLLATE "default"
+        WHERE c.oid = ANY (tables) AND c.relkind IN ('r', 'p') AND r.rel <> c.oid AND r.held #>> '{table,schema}' = n.nspname
+          AND NOT EXISTS (SELECT FROM pg_class WHERE oid = r.rel AND relispartition));
+    IF displaced = '{}' THEN
+        RETURN;
+    END IF;
+    PERFORM satchel_private.lose(displaced);
+    INSERT INTO satchel_private.nested DEFAULT VALUES;
+    PERFORM satchel_private.unguard(rel) FROM unnest(displaced) AS rel;
+    DELETE FROM satchel_private.nested;
+END $$;

@@ -37,7 +37,8 @@ END $$;
 CREATE OR REPLACE FUNCTION satchel_private.stream_staleness(origin_name text) RETURNS interval
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF EXISTS (SELECT FROM satchel_private.replica WHERE origin = origin_name AND NOT live) THEN
+    IF EXISTS (SELECT FROM satchel_private.replica WHERE origin = origin_name AND NOT live)
+        OR EXISTS (SELECT FROM satchel_private.lost WHERE origin = origin_name) THEN
         RETURN satchel_private.age(NULL, NULL);
     END IF;
     RETURN satchel_private.stream_age(origin_name);

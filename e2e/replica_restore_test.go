@@ -1,0 +1,111 @@
+package e2e
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"satchel/internal/model/status"
+	"satchel/internal/testbed"
+)
+
+// lockingSites are two sites whose last edit was made under the lock "payroll". The dump is the replica's, from before that.
+func lockingSites(t *testing.T) (s twoSites, dump string) {
+	s = newTwoSites(t, testbed.Options{})
+	s.Voters("hr")
+	s.Start()
+	s.converge()
+	s.library.Exec(`SELECT satchel.lock('payroll')`)
+	dump = filepath.Join(t.TempDir(), "dump")
+	s.library.Tool("pg_dump", "--format=custom", "--file="+dump)
+	s.hr.Exec(`SELECT satchel.lock('payroll'); ` + editPeople)
+	s.converge()
+	return s, dump
+}
+
+// requireNotCurrent expects that nothing vouches for the replica's rows until a resync, which then makes them right.
+func requireNotCurrent(s twoSites) {
+	s.library.Expect(`SELECT staleness > '1 day' FROM satchel.streams`, "t")
+	s.library.Fails("55P03", `SELECT satchel.lock('payroll', '300ms')`)
+	s.library.Node.Exits(1, "wait", "--timeout", "300ms")
+	s.blocked("public.person", "restored from a dump")
+	s.library.Node.Exits(1, "verify")
+	s.library.Node.Exits(0, "resync", "--origin", "hr")
+	s.library.Exec(`SELECT satchel.lock('payroll')`)
+	s.hr.Equal(s.library.DB, "public.person")
+	s.library.Fails("25006", `DELETE FROM person`)
+}
+
+func TestOneTableRestoredAtAReplicaIsNotCalledCurrent(t *testing.T) {
+	t.Parallel()
+	s, dump := lockingSites(t)
+	s.library.Node.Freeze() // or it might make the table anew before the restore does
+	s.library.Tool("pg_restore", "--clean", "--table=person", dump, "--dbname")
+	s.library.Node.Thaw()
+	requireNotCurrent(s)
+}
+
+func TestTableThatTakesAReplicasNameIsNotCalledCurrent(t *testing.T) {
+	t.Parallel()
+	s, dump := lockingSites(t)
+	s.library.Exec(`ALTER TABLE person RENAME TO person_before`)
+	s.library.Tool("pg_restore", "--table=person", dump, "--dbname")
+	requireNotCurrent(s)
+	s.library.Exec(`DELETE FROM person_before`)
+}
+
+// After one restore the stream counts its commits from the dump's number again, and comes by that of a later dump.
+func TestRestoreIsNoticedAtTheSameCountOfCommits(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	before := s.library.Text(`SELECT lsn FROM satchel_private.stream`)
+	s.hr.Exec(`INSERT INTO person VALUES (1000, 'hired later')`)
+	s.converge()
+	s.library.Exec(`SET LOCAL session_replication_role = replica; DELETE FROM person WHERE id = 1000; UPDATE satchel_private.stream SET lsn = ` + before)
+	s.converge()
+	s.flows()
+}
+
+func TestRestoreThatWasCutOffIsNamed(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	script := s.library.Tool("pg_dump", "--clean", "--if-exists")
+	s.hr.Exec(editPeople)
+	withoutKeys, _, _ := strings.Cut(script, "Type: CONSTRAINT")
+	s.library.Script(withoutKeys)
+	s.library.Node.AwaitStatus(func(report status.Report) error {
+		return testbed.Mentions(databaseError(report, "library"), "has not finished", "run it again")
+	})
+	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "check"), "has not finished"))
+	s.library.Script(script)
+	s.converge()
+}
+
+func TestTriggerThatSkipsRowsIsNamed(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	const returning = `CREATE OR REPLACE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN RESULT; END'`
+	define := func(result string) { s.library.Exec(strings.Replace(returning, "RESULT", result, 1)) }
+	define("NEW")
+	s.library.Exec(`CREATE TRIGGER audit BEFORE INSERT OR DELETE ON person FOR EACH ROW EXECUTE FUNCTION audit(); ALTER TABLE person ENABLE REPLICA TRIGGER audit`)
+	for _, removal := range []string{`DELETE FROM person WHERE id = 1`, `TRUNCATE person`} {
+		define("NEW")
+		s.hr.Exec(removal)
+		s.blocked("triggers or rules", "must return OLD")
+		testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "resync"), "skip rows"))
+		s.library.Node.Exits(1, "verify", "--repair")
+		define("coalesce(NEW, OLD)")
+		s.converge()
+	}
+}
+
+func TestVerifyFindsAPartitionThatWasDetachedByHand(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE pay (year int) PARTITION BY LIST (year); CREATE TABLE pay_old PARTITION OF pay DEFAULT; INSERT INTO pay VALUES (2020)`)
+	s.converge()
+	s.library.Exec(`ALTER TABLE pay DETACH PARTITION pay_old`)
+	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "verify"), "parent public.pay"))
+	s.library.Node.Exits(0, "verify", "--repair")
+	s.library.Expect(`TABLE pay`, "2020")
+}
