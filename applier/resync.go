@@ -30,7 +30,7 @@ type resyncAnswer struct {
 }
 
 // selected returns the origin's OIDs of the tables to overwrite.
-func (r *resyncRequest) selected(tables []wire.Holding) (oids []uint32) {
+func (r *resyncRequest) selected(tables []wire.ReplicaTable) (oids []uint32) {
 	for _, t := range tables {
 		if r.Tables.Covers(t.Table) {
 			oids = append(oids, t.OID)

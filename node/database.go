@@ -37,16 +37,16 @@ type database struct {
 	origin    atomic.Pointer[origin]
 	// remap is signalled when the node's map has changed.
 	remap chan struct{}
-	// advised has the lesser findings that run has logged.
-	advised map[string]bool
-	// stragglers has the transactions that were open when the map was stored. As they end, it is applied again.
-	stragglers []string
+	// warned has the warnings that have been logged.
+	warned map[string]bool
+	// openAtMapChange has the transactions that were open when the map was stored. As they end, it is applied again.
+	openAtMapChange []string
 
 	mu sync.Mutex
 	// fault is why the database is not served, and pending why its tables do not all have their roles.
 	fault, pending error
-	// settled is the configuration whose map is fully in force here.
-	settled *config.Config
+	// appliedConfig is the configuration whose map is fully in force here.
+	appliedConfig *config.Config
 }
 
 const longestRetry = 5 * retryEvery
@@ -55,7 +55,7 @@ var errPreparing = errors.New("the database is being prepared")
 
 func (n *node) openDatabase(name string, c *config.Config) (_ *database, err error) {
 	db := &database{node: n, name: name, url: c.Databases[name], log: n.Log.With("database", name), remap: make(chan struct{}, 1), fault: errPreparing}
-	db.advised = map[string]bool{}
+	db.warned = map[string]bool{}
 	if db.pool, err = pg.NewPool(db.url, "node", 0, 2, nil); err != nil {
 		return nil, fmt.Errorf("%s: %w", c.Where("databases", name), err)
 	}
@@ -203,8 +203,8 @@ func (db *database) prepare(ctx context.Context, c *config.Config) (_ *pgx.Conn,
 		return nil, err
 	}
 	for _, f := range findings {
-		if !f.Fatal && !db.advised[f.Problem] {
-			db.advised[f.Problem] = true
+		if !f.Fatal && !db.warned[f.Problem] {
+			db.warned[f.Problem] = true
 			db.log.Warn(f.Problem, "remedy", f.Remedy)
 		}
 	}

@@ -30,7 +30,7 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 	for {
 		var retry <-chan time.Time
 		_, pending := db.health()
-		if pending != nil || len(db.stragglers) > 0 {
+		if pending != nil || len(db.openAtMapChange) > 0 {
 			retry = time.After(time.Until(tried.Add(2 * retryEvery)))
 		}
 		select {
@@ -44,7 +44,7 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 		case <-db.remap:
 		case <-retry:
 			tried = time.Now()
-			ended, err := db.stragglerEnded(ctx)
+			ended, err := db.dropEndedTransactions(ctx)
 			if err != nil {
 				return err
 			}
@@ -80,16 +80,16 @@ func (db *database) checkInstallation(ctx context.Context, prepared string) erro
 	}
 }
 
-// stragglerEnded reports whether any transaction that was open when the map was stored has
+// dropEndedTransactions reports whether any transaction that was open when the map was stored has
 // ended since, and takes those off the list.
-func (db *database) stragglerEnded(ctx context.Context) (bool, error) {
+func (db *database) dropEndedTransactions(ctx context.Context) (bool, error) {
 	open, err := schema.OpenTransactions(ctx, db.pool)
 	if err != nil {
 		return false, err
 	}
-	before := len(db.stragglers)
-	db.stragglers = slices.DeleteFunc(db.stragglers, func(name string) bool { return !slices.Contains(open, name) })
-	return len(db.stragglers) < before, nil
+	before := len(db.openAtMapChange)
+	db.openAtMapChange = slices.DeleteFunc(db.openAtMapChange, func(name string) bool { return !slices.Contains(open, name) })
+	return len(db.openAtMapChange) < before, nil
 }
 
 // applyMap puts a map in force, as far as the tables' locks allow.
@@ -107,8 +107,8 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 		if err := schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err != nil {
 			return err
 		}
-		if c != db.settled {
-			db.stragglers, err = schema.OpenTransactions(ctx, conn)
+		if c != db.appliedConfig {
+			db.openAtMapChange, err = schema.OpenTransactions(ctx, conn)
 			if err != nil {
 				return err
 			}
@@ -118,7 +118,7 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 			return pending
 		}
 		if o := db.origin.Load(); o != nil {
-			if pending != nil && c != db.settled {
+			if pending != nil && c != db.appliedConfig {
 				o.auditBriefly(ctx)
 			}
 			o.SetPending(pending)
@@ -142,7 +142,7 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 		db.log.Warn("the map is not fully in force yet", "error", pending)
 	}
 	db.pending = pending
-	db.settled = c
+	db.appliedConfig = c
 	return nil
 }
 
@@ -151,7 +151,7 @@ func (db *database) awaitMap(ctx context.Context) error {
 	for {
 		c := db.node.currentConfig()
 		db.mu.Lock()
-		applied := db.settled == c
+		applied := db.appliedConfig == c
 		why := errors.Join(db.fault, db.pending)
 		db.mu.Unlock()
 		if applied && why == nil {

@@ -46,7 +46,7 @@ func (c *Copy) Subscription(from wire.Subscription) wire.Subscription {
 	}
 	sub.Tables = nil
 	for _, t := range c.Tables {
-		sub.Tables = append(sub.Tables, wire.Holding{OID: t.Table.OID, Version: t.Version, Table: t.Table.Table})
+		sub.Tables = append(sub.Tables, wire.ReplicaTable{OID: t.Table.OID, Version: t.Version, Table: t.Table.Table})
 	}
 	return sub
 }

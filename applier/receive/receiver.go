@@ -101,8 +101,8 @@ func (r *Receiver) readNotice(body []byte) (wire.Notice, error) {
 		return notice, fmt.Errorf("%w: %w", catalog.ErrNeedCopy, change.ErrGone)
 	case len(notice.Revoked) > 0:
 		return notice, RevokedError(notice.Revoked)
-	case notice.Unfed != nil:
-		r.progress.SetUncaptured(notice.Unfed)
+	case notice.Uncaptured != nil:
+		r.progress.SetUncaptured(notice.Uncaptured)
 	}
 	return notice, nil
 }
@@ -117,7 +117,7 @@ func (r *Receiver) receive(ctx context.Context) error {
 		switch kind {
 		case wire.ChunkFrame:
 			err = transferFault(r.origin, r.readChunk(ctx, body))
-		case wire.BeatFrame:
+		case wire.HeartbeatFrame:
 			err = unreachable(r.origin, r.readHeartbeat(body))
 		case wire.NoticeFrame:
 			_, err = r.readNotice(body)
@@ -143,7 +143,7 @@ func (r *Receiver) readChunk(ctx context.Context, body []byte) error {
 }
 
 func (r *Receiver) readHeartbeat(body []byte) error {
-	beat, err := wire.Decode[wire.Beat](body)
+	beat, err := wire.Decode[wire.Heartbeat](body)
 	if err != nil {
 		return err
 	}

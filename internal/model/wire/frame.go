@@ -16,10 +16,10 @@ type Kind byte
 
 // The kinds of frame. All but ChunkFrame hold JSON.
 const (
-	ChunkFrame   Kind = 'c'
-	BeatFrame    Kind = 'b'
-	NoticeFrame  Kind = 'n'
-	MessageFrame Kind = 'm' // whichever message the conversation is at
+	ChunkFrame     Kind = 'c'
+	HeartbeatFrame Kind = 'b'
+	NoticeFrame    Kind = 'n'
+	MessageFrame   Kind = 'm' // whichever message the conversation is at
 )
 
 // One row can be a gigabyte, and an update carries two.

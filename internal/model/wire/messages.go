@@ -12,7 +12,7 @@ import (
 
 // The paths on the origin's node.
 const (
-	// StreamPath takes a Subscription and then Acks, and answers with chunks, Beats and Notices.
+	// StreamPath takes a Subscription and then Acks, and answers with chunks, Heartbeats and Notices.
 	StreamPath = "/stream"
 	// CopyPath takes a CopyRequest and answers with a CopyState. It is called until the copy is ready.
 	CopyPath = "/copy"
@@ -31,8 +31,8 @@ type Route struct {
 	Rules   placement.Map `json:"rules"`
 }
 
-// Holding is a table that a replica has.
-type Holding struct {
+// ReplicaTable is a table that a replica has.
+type ReplicaTable struct {
 	OID     uint32 `json:"oid"`
 	Version uint64 `json:"version"`
 	placement.Table
@@ -42,7 +42,7 @@ type Holding struct {
 type Subscription struct {
 	Route
 	At     change.Position `json:"at"`
-	Tables []Holding       `json:"tables"`
+	Tables []ReplicaTable  `json:"tables"`
 	// Part is how many chunks of the next transaction the replica has already.
 	Part uint32 `json:"part,omitempty"`
 	// Stored is the position in the replica's database. It is not At while a copy waits to be loaded.
@@ -56,9 +56,9 @@ type Ack struct {
 	Clock time.Duration `json:"clock"`
 }
 
-// Beat is a heartbeat. Its times are on the clock of the Acks, and err early by the
+// Heartbeat is a heartbeat. Its times are on the clock of the Acks, and err early by the
 // time that an Ack takes to arrive. No wall clock is involved, so none can be wrong.
-type Beat struct {
+type Heartbeat struct {
 	// At includes every commit before AsOf.
 	At   change.Position `json:"at"`
 	AsOf time.Duration   `json:"as_of"`
@@ -69,9 +69,9 @@ type Beat struct {
 type Notice struct {
 	// NeedCopy says that there are tables which the replica lacks, and the stream will not bring.
 	NeedCopy bool `json:"need_copy,omitempty"`
-	// Unfed says that the origin is not capturing some table that should flow. It comes
-	// before any change that lacks such rows, and holds until the replica reaches a later Beat.
-	Unfed *Refusal `json:"unfed,omitempty"`
+	// Uncaptured says that the origin is not capturing some table that should flow. It comes
+	// before any change that lacks such rows, and holds until the replica reaches a later Heartbeat.
+	Uncaptured *Refusal `json:"unfed,omitempty"`
 	// Gone says that the queue cannot go on from the replica's position.
 	Gone bool `json:"gone,omitempty"`
 	// Revoked lists the replica's tables that the two maps no longer agree on.

@@ -53,7 +53,7 @@ func chooseTables(described []catalog.Entry, request wire.CopyRequest, continues
 // recopyDefaults has a default partition copied whenever another partition of its root is
 // copied or has gone. The stream may hold rows for the default partition that, at the replica,
 // still fall within the bounds of that other partition.
-func recopyDefaults(tables []wire.Copied, replicaTables []wire.Holding) {
+func recopyDefaults(tables []wire.Copied, replicaTables []wire.ReplicaTable) {
 	kept := map[uint32]bool{}
 	for _, t := range tables {
 		kept[t.Table.OID] = t.Kept

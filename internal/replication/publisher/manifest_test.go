@@ -16,7 +16,7 @@ func described(oid uint32, version uint64, bound string, path ...string) catalog
 
 func requestWith(tables []catalog.Entry) (request wire.CopyRequest) {
 	for _, e := range tables {
-		request.Tables = append(request.Tables, wire.Holding{OID: e.Table.OID, Version: e.Version, Table: e.Table.Table})
+		request.Tables = append(request.Tables, wire.ReplicaTable{OID: e.Table.OID, Version: e.Version, Table: e.Table.Table})
 	}
 	return request
 }

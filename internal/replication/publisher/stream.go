@@ -91,8 +91,8 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 			return err
 		}
 	}
-	opening.Unfed, _ = s.uncaptured()
-	s.lastUncaptured = opening.Unfed
+	opening.Uncaptured, _ = s.uncaptured()
+	s.lastUncaptured = opening.Uncaptured
 	if err := reply(s.duplex, wire.NoticeFrame, opening); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 func (s *sender) lacksTable(ctx context.Context, at change.Position) (bool, error) {
 	tables, err := s.listTables(ctx, s.DB)
 	head, _ := s.Queue.Head()
-	lacks := func(t wire.Holding) bool { return !s.filter.tables[t.OID] && t.Version <= at.LSN }
+	lacks := func(t wire.ReplicaTable) bool { return !s.filter.tables[t.OID] && t.Version <= at.LSN }
 	return at.Epoch == head.Epoch && slices.ContainsFunc(tables, lacks), err
 }
 
@@ -218,7 +218,7 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, idleDue bool
 	}
 	s.lastHeartbeat = beat.At
 	zero := *s.clockZero.Load()
-	return reply(s.duplex, wire.BeatFrame, wire.Beat{At: beat.At, AsOf: beat.Asked.Sub(zero), Sent: time.Since(zero)})
+	return reply(s.duplex, wire.HeartbeatFrame, wire.Heartbeat{At: beat.At, AsOf: beat.Asked.Sub(zero), Sent: time.Since(zero)})
 }
 
 // sendUncaptured tells the replica of tables that are not being captured, ahead of the chunks that have
@@ -228,7 +228,7 @@ func (s *sender) sendUncaptured(beat change.Heartbeat) (coversAll bool, err erro
 	news := why != nil && (s.lastUncaptured == nil || *s.lastUncaptured != *why)
 	s.lastUncaptured = why
 	if news {
-		err = reply(s.duplex, wire.NoticeFrame, wire.Notice{Unfed: why})
+		err = reply(s.duplex, wire.NoticeFrame, wire.Notice{Uncaptured: why})
 	}
 	return why == nil && !beat.Asked.Before(since), err
 }

@@ -85,18 +85,18 @@ func (r *subscription) flows(t placement.Table) bool {
 }
 
 // listTables lists the published tables that the replica gets, as db sees them.
-func (r *subscription) listTables(ctx context.Context, db pg.Querier) ([]wire.Holding, error) {
+func (r *subscription) listTables(ctx context.Context, db pg.Querier) ([]wire.ReplicaTable, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT rel::oid, (entry ->> 'version')::bigint, entry #> '{table,path}', (entry #> '{table,shy}')::boolean
 		FROM satchel_private.published WHERE entry ? 'table' ORDER BY rel`)
-	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t wire.Holding, err error) {
+	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t wire.ReplicaTable, err error) {
 		err = row.Scan(&t.OID, &t.Version, &t.Path, &t.SkipWildcards)
 		return t, err
 	})
-	return slices.DeleteFunc(tables, func(t wire.Holding) bool { return !r.flows(t.Table) }), err
+	return slices.DeleteFunc(tables, func(t wire.ReplicaTable) bool { return !r.flows(t.Table) }), err
 }
 
-func oids(tables []wire.Holding) []uint32 {
+func oids(tables []wire.ReplicaTable) []uint32 {
 	list := make([]uint32, len(tables))
 	for i, t := range tables {
 		list[i] = t.OID
