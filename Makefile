@@ -24,7 +24,7 @@ TARGETS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 NFPM = bin/nfpm-v2.48.0/nfpm
 GOVULNCHECK = golang.org/x/vuln/cmd/govulncheck@v1.10.0
 
-.PHONY: install dist vuln fixture build demo test lint soak bench clean
+.PHONY: install dist vuln fixture build demo test test-unit lint soak bench clean
 
 # `build` always runs Go. `satchel` does so only after a change, so that
 # `make && sudo make install` works where root has no Go.
@@ -62,6 +62,12 @@ demo: build
 test:
 	@scripts/need postgresql chromium pgbouncer faketime
 	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m $(TESTFLAGS) ./...
+
+# The packages whose tests need no server and no other program.
+UNIT = $(addprefix ./applier/,batch progress receive retry sqlgen table) ./capture ./store ./lock ./lock/ledger ./lock/release \
+	./internal/model/... ./internal/admin/config $(addprefix ./internal/replication/,ddlsync digest publisher safedelete saved)
+test-unit:
+	$(GO) test -count=1 $(TESTFLAGS) $(UNIT)
 
 # SEED=0 picks a seed and prints it. With FAULTS, it goes on until there have been that many.
 soak:
