@@ -10,8 +10,8 @@ import (
 	"satchel/internal/model/change"
 )
 
-// follow applies what arrives, and tries a failure again from the inbox. It returns nil if the next
-// session is to begin at once. With lacksTables, the origin has said that it takes a further copy.
+// follow applies what arrives, and tries a failure again from the inbox. Its result is that of
+// runSession. With lacksTables, the origin has said that it takes a further copy.
 func (s *stream) follow(ctx context.Context, lacksTables bool) error {
 	var backoff retry.Backoff
 	for ctx.Err() == nil {
@@ -19,7 +19,8 @@ func (s *stream) follow(ctx context.Context, lacksTables bool) error {
 			s.phase = fetchingCopy
 			return nil
 		}
-		if changed, err := s.recheckTables(ctx); changed || err != nil {
+		changed, err := s.recheckTables(ctx)
+		if changed || err != nil {
 			return err
 		}
 		s.serveWaitingSnapshot()
@@ -43,7 +44,8 @@ func (s *stream) follow(ctx context.Context, lacksTables bool) error {
 			return err
 		}
 		pause := backoff.After(failure, s.replay.Retry, began, time.Now())
-		if goOn := s.reportFailure(err, pause, arrivals); !goOn {
+		goOn := s.reportFailure(err, pause, arrivals)
+		if !goOn {
 			return nil
 		}
 		s.pauseAfterFailure(ctx, pause, othersCommitted)
@@ -133,12 +135,14 @@ func (s *stream) pauseAfterFailure(ctx context.Context, pause retry.Pause, other
 		othersCommitted = nil
 	}
 	latest := time.After(pause.Most)
-	if moved := s.serveUntil(ctx, nil, time.After(pause.Least)); !moved {
+	moved := s.serveUntil(ctx, nil, time.After(pause.Least))
+	if !moved {
 		s.serveUntil(ctx, othersCommitted, latest)
 	}
 }
 
-// serveUntil serves requests until it is woken or the time is up. It returns early, with true, if a request may have moved the stream.
+// serveUntil serves requests until it is woken or the time is up; either channel may be nil.
+// It returns early, with true, if a request may have moved the stream.
 func (s *stream) serveUntil(ctx context.Context, woken <-chan struct{}, timeout <-chan time.Time) (moved bool) {
 	for {
 		select {
@@ -146,7 +150,8 @@ func (s *stream) serveUntil(ctx context.Context, woken <-chan struct{}, timeout 
 			s.serveSnapshot(request)
 			return true
 		case request := <-s.requests.loan:
-			if result := s.lend(request); result.Committed {
+			result := s.lend(request)
+			if result.Committed {
 				s.announce(result)
 				return true
 			}

@@ -61,7 +61,8 @@ func (s *stream) search(ctx context.Context) (replay.Result, error) {
 			<-s.db.searching
 			return result, err
 		case request := <-s.requests.loan:
-			if result := s.lend(request); result.Committed {
+			result := s.lend(request)
+			if result.Committed {
 				return result, nil
 			}
 		case <-ctx.Done():

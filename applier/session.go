@@ -29,8 +29,9 @@ func (s *stream) run(ctx context.Context) {
 		s.setInterrupt(interrupt)
 		s.takeResync()
 		began := time.Now()
-		moved := s.source.Moved()
-		fault := s.handleFailure(session, s.runSession(session))
+		originMoved := s.source.Moved()
+		failure := s.runSession(session)
+		fault := s.handleFailure(session, failure)
 		s.endSession()
 		if fault != nil && session.Err() == nil {
 			s.progress.SetFault(fault)
@@ -38,9 +39,12 @@ func (s *stream) run(ctx context.Context) {
 				s.failResync(fault)
 			}
 		}
+		// An interruption, or news of the origin, cuts the delay short.
 		select {
 		case <-session.Done():
-		case <-moved:
+		case <-originMoved:
+		case request := <-s.requests.snapshot:
+			request.done <- errBusy
 		case <-time.After(reconnect.After(time.Since(began))):
 		}
 		interrupt()
@@ -50,7 +54,8 @@ func (s *stream) run(ctx context.Context) {
 	s.failResync(errors.New("the stream was stopped; run the command again"))
 }
 
-// runSession returns nil if the next session is to begin at once.
+// runSession returns the failure that has ended the session. It returns nil if the stream
+// has ended it itself, to change its phase or to read the database again.
 func (s *stream) runSession(ctx context.Context) error {
 	if err := s.readDatabase(ctx); err != nil {
 		return err
@@ -83,7 +88,7 @@ func (s *stream) readDatabase(ctx context.Context) error {
 	if err != nil {
 		return s.databaseFault(err)
 	}
-	// The notes come first, so that a copy which ends one is asked for without that table.
+	// The lost tables are read first, so that the copy which makes up for one is asked for without it.
 	s.tables.lost, err = replica.Lost(ctx, s.db.DB, s.origin)
 	if err != nil {
 		return s.databaseFault(err)
@@ -97,6 +102,9 @@ func (s *stream) readDatabase(ctx context.Context) error {
 		return s.databaseFault(err)
 	}
 	s.progress.Load(stored, tables)
+	if len(s.tables.lost) > 0 {
+		s.progress.ForgetFreshness()
+	}
 	return nil
 }
 

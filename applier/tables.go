@@ -41,7 +41,7 @@ func (s *stream) recheckTables(ctx context.Context) (changed bool, _ error) {
 	return s.checkTables(ctx)
 }
 
-// checkTables reads which tables are not fed. It reports whether the live ones are no longer those that the stream has.
+// checkTables reads which tables are not fed. It reports whether the tables are no longer those that the stream has.
 func (s *stream) checkTables(ctx context.Context) (changed bool, _ error) {
 	halted, live, err := replica.Halted(ctx, s.db.DB, s.origin)
 	if err != nil {
@@ -49,6 +49,11 @@ func (s *stream) checkTables(ctx context.Context) (changed bool, _ error) {
 	}
 	s.tables.halted = halted
 	s.showUnfed()
+	for _, t := range s.replay.Tables {
+		if !t.Live && halted[t.Local] == "" {
+			return true, nil // a halted table was dropped
+		}
+	}
 	return live != len(s.replay.Tables.Live()), nil
 }
 

@@ -19,6 +19,8 @@ import (
 // maxPause bounds how long a stream stands still for a comparison to begin.
 const maxPause = 20 * time.Second
 
+var errBusy = errors.New("the stream is reconnecting or copying; try again")
+
 var errSlowSnapshot = errors.New("no common position was reached in time, as a large transaction is under way or a foreign key is waiting; try again")
 
 // Verify compares the selected tables with their primaries. With repair, it resyncs those that differ.
@@ -160,16 +162,15 @@ func (s *stream) serveSnapshot(request snapshotRequest) {
 }
 
 func (s *stream) takeSnapshots(ctx context.Context, session *verify.Session) error {
-	busy := errors.New("the stream is reconnecting or copying; try again")
 	if s.phase != streaming {
-		return busy
+		return errBusy
 	}
 	at, err := session.SnapshotOrigin(ctx, s.source)
 	if err != nil {
 		return err
 	}
 	if at.Epoch != s.replay.Checkpoint.At.Epoch {
-		return busy
+		return errBusy
 	}
 	if err := s.applyThrough(ctx, at); err != nil {
 		return err

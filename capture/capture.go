@@ -91,7 +91,11 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	d := newDecoder(running, c, start, ready)
 	limit := &confirmLimit{}
 	group.Go(func() error { return source.sendStatuses(running, c.Queue, limit) })
-	group.Go(func() error { return cmp.Or(source.read(d), d.compressor.wait()) })
+	group.Go(func() error {
+		readErr := source.read(d)
+		compressErr := d.compressor.wait()
+		return cmp.Or(readErr, compressErr)
+	})
 	group.Go(func() error {
 		defer c.waitOutShutdown(running, limit)
 		return c.writeMarkers(running, conn, limit)

@@ -120,7 +120,7 @@ func (d *decoder) inBurst() bool { return d.burst > burstMessages }
 // keepalive handles the server's report that it has sent every commit up to lsn.
 func (d *decoder) keepalive(lsn uint64) error {
 	d.burst = 0
-	if d.inTransaction || d.ready != nil {
+	if d.inTransaction || d.isSeekingHead() {
 		return nil
 	}
 	if err := d.flush(); err != nil {
@@ -173,7 +173,7 @@ func (d *decoder) begin(body []byte) error {
 	if d.alreadyQueued {
 		return nil
 	}
-	if d.ready != nil {
+	if d.isSeekingHead() {
 		return ErrRewound // the log has passed the queue's head, and that commit was not in it
 	}
 	d.builder.Begin(d.txn)
@@ -187,7 +187,7 @@ func (d *decoder) commit(body []byte) error {
 	d.inTransaction = false
 	at := change.Position{Epoch: d.start.head.Epoch, LSN: binary.BigEndian.Uint64(body[9:]), Time: d.txn.Time}
 	if d.alreadyQueued {
-		if d.ready != nil && at == d.start.head {
+		if d.isSeekingHead() && at == d.start.head {
 			d.headFound()
 		}
 		return nil
@@ -253,6 +253,7 @@ func (d *decoder) row(kind change.Kind, body []byte) error {
 		// The key did not change, so there is no old row. The record gets an empty one.
 		d.body = change.AppendWidth(d.body, 0)
 	}
+	// Each tuple follows a tag byte: K or O for the old one, and N for the new one. An update may have both.
 	for len(rest) > 0 {
 		var err error
 		if d.body, rest, err = appendTuple(d.body, rest[1:]); err != nil {
@@ -311,3 +312,6 @@ func appendTuple(out, in []byte) (grown, rest []byte, err error) {
 	}
 	return out, in, nil
 }
+
+// isSeekingHead reports whether the log is still before the queue's last commit.
+func (d *decoder) isSeekingHead() bool { return d.ready != nil }

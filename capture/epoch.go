@@ -132,7 +132,8 @@ func (c *Capture) CommitBarrier(ctx context.Context) (change.Position, error) {
 	epoch := c.pendingEpoch
 	c.mu.Unlock()
 	if epoch != 0 {
-		return change.Position{Epoch: epoch, LSN: 1}, nil
+		const startOfEpoch = 1
+		return change.Position{Epoch: epoch, LSN: startOfEpoch}, nil
 	}
 	return c.markWithoutGap(ctx)
 }

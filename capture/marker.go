@@ -43,7 +43,7 @@ type marker struct {
 	// token is unguessable, or any role could make a marker seem to arrive early.
 	token       string
 	isHeartbeat bool
-	// wantsAudit asks for a full audit before the marker. If one ran, audited is the catalog's stamp at it.
+	// wantsAudit asks for a full audit before the marker. If one ran, auditStamp is the catalog's stamp at it.
 	wantsAudit bool
 	auditStamp string
 	// gap is set if a table was not being captured at the marker, although replicas believe it to be.

@@ -95,7 +95,7 @@ func (s *walStream) sendStatuses(ctx context.Context, queue Queue, limit *confir
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-raised:
+		case <-raised: // a heartbeat has raised the limit, so there is more to confirm
 		case <-s.statusRequested:
 			// A server that is shutting down asks again at once, until all is confirmed.
 			wake.After(ctx, 20*time.Millisecond)

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -99,13 +100,61 @@ func TestTriggerThatSkipsRowsIsNamed(t *testing.T) {
 	}
 }
 
-func TestVerifyFindsAPartitionThatWasDetachedByHand(t *testing.T) {
+const createPay = `CREATE TABLE pay (year int) PARTITION BY LIST (year); CREATE TABLE pay_old PARTITION OF pay DEFAULT`
+
+func TestPartitionThatIsDetachedByHandComesBack(t *testing.T) {
 	t.Parallel()
 	s := startTwoSites(t, testbed.Options{})
-	s.hr.Exec(`CREATE TABLE pay (year int) PARTITION BY LIST (year); CREATE TABLE pay_old PARTITION OF pay DEFAULT; INSERT INTO pay VALUES (2020)`)
+	s.hr.Exec(createPay + `; INSERT INTO pay VALUES (2020)`)
 	s.converge()
 	s.library.Exec(`ALTER TABLE pay DETACH PARTITION pay_old`)
+	s.library.Node.Wait()
+	s.library.Expect(`TABLE pay`, "2020")
+
+	unannounced(s.library.DB, `ALTER TABLE pay DETACH PARTITION pay_old`)
 	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "verify"), "parent public.pay"))
 	s.library.Node.Exits(0, "verify", "--repair")
 	s.library.Expect(`TABLE pay`, "2020")
+
+	s.library.Exec(`ALTER TABLE pay RENAME TO pay_before; CREATE TABLE pay (year int) PARTITION BY LIST (year)`)
+	s.library.Node.Exits(1, "wait", "--timeout", "300ms")
+	s.blocked(`ALTER TABLE public.pay_before DETACH PARTITION`)
+	s.library.Exec(`ALTER TABLE pay_before DETACH PARTITION pay_old`)
+	s.library.Node.Wait()
+	s.library.Expect(`TABLE pay`, "2020")
+}
+
+func TestSchemaThatTakesAReplicasNameIsNotCalledCurrent(t *testing.T) {
+	t.Parallel()
+	s, _ := lockingSites(t)
+	s.library.Exec(`CREATE SCHEMA restored; CREATE TABLE restored.person (LIKE person INCLUDING ALL); INSERT INTO restored.person VALUES (1, 'old')`)
+	s.library.Exec(`ALTER SCHEMA public RENAME TO before; ALTER SCHEMA restored RENAME TO public`)
+	requireNotCurrent(s)
+}
+
+func TestTableThatNothingFeedsStaysSoWhenItIsRestored(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE room (id int PRIMARY KEY)`)
+	s.Map(testbed.Rule("public.person", "hr", "library"), testbed.Rule("public.room", "hr", "library"))
+	s.Start()
+	s.converge()
+	s.hr.Node.Map(testbed.Rule("public.room", "hr", "library"))
+	s.hr.Node.Reload()
+	s.blocked("nothing feeds public.person")
+	s.library.Exec(`DROP TABLE person`)
+	s.library.Node.Wait()
+	s.library.Exec(`CREATE TABLE person AS SELECT 1 AS id`)
+	s.library.Node.Exits(1, "wait", "--timeout", "300ms")
+	s.blocked("nothing feeds public.person")
+}
+
+// With --jobs, the keys of Satchel's own tables may be there while another table still lacks its rows.
+func TestParallelRestoreThatWasCutOffIsCopiedAgain(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	script, _, _ := strings.Cut(s.library.Tool("pg_dump", "--clean", "--if-exists"), "Type: EVENT TRIGGER")
+	s.library.Script(regexp.MustCompile(`(?m)^\d+\tperson \d+\n`).ReplaceAllString(script, ""))
+	s.converge()
+	s.flows()
 }

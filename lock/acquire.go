@@ -26,7 +26,7 @@ const (
 	busyChecks = 3
 )
 
-// ifHeld is what a call does when another transaction holds its key.
+// ifHeld is what a call does when another transaction holds its key. With any other value, it fails at once.
 type ifHeld string
 
 const (
@@ -70,7 +70,7 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 	}
 	if err != nil {
 		s.withdraw(ticket)
-		d.update(func() {}) // the error will probably end the transaction, so poll soon
+		d.pollSoon() // the error will probably end the transaction
 		return "", err
 	}
 	if outcome.Verdict != ledger.Granted {
@@ -95,9 +95,12 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 		if err != nil && ctx.Err() != nil {
 			return a.Ticket, outcome, timedOut(a.Key, awaited)
 		}
-		if outcome.Verdict == ledger.Busy && checks < busyChecks && s.releaseIfEnded(ctx, outcome.Holder) {
+		if outcome.Verdict == ledger.Busy && checks < busyChecks {
 			checks++
-			continue
+			released := s.releaseIfEnded(ctx, outcome.Holder)
+			if released {
+				continue
+			}
 		}
 		if outcome.Verdict != ledger.Recovering && outcome.Verdict != ledger.Gone {
 			return a.Ticket, outcome, err

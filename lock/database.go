@@ -226,3 +226,6 @@ func (d *database) xactStatuses(ctx context.Context, txns []*transaction, thorou
 	rows, _ := d.pool.Query(ctx, query, xids, pids) // the rows carry the error
 	return pgx.CollectRows(rows, pgx.RowTo[release.Status])
 }
+
+// pollSoon has the transactions polled more often for a while, as any update does.
+func (d *database) pollSoon() { d.update(func() {}) }

@@ -29,7 +29,7 @@ import (
 	"satchel/lock/voter"
 )
 
-// Replication is what locks need from the rest of the node.
+// Replication is what locks need from the rest of the node, which implements it in node/replication.go.
 type Replication interface {
 	// Barrier returns a position at or after every transaction that a local database
 	// committed before the call. It is zero if the database is not an origin.
@@ -82,7 +82,7 @@ type Service struct {
 	peers     *quorum.Peers
 	client    *quorum.Client
 	voter     localVoter
-	// attempts numbers the claims. It starts from the clock, to stay above an earlier run's numbers.
+	// attempts numbers the tickets. It starts from the clock, to stay above an earlier run's numbers.
 	attempts atomic.Uint64
 
 	mu   sync.Mutex

@@ -72,6 +72,7 @@ func (s *Service) poll(ctx context.Context, d *database, txns []*transaction, th
 		}
 		t.phase = release.Ended
 		s.spawn(func(ctx context.Context) {
+			// If this fails, the keys stay held, and the next report brings the transaction back to be released again.
 			err := s.releaseKeys(ctx, d, t, action)
 			d.untrack(t, err)
 		})

@@ -132,7 +132,7 @@ func (f *file) dropFrom(at change.Position) error {
 }
 
 // A bbolt file never shrinks, so one that is mostly empty is replaced by a copy.
-// Capture waits meanwhile, so that is trimPoint only while there is little to copy.
+// Capture waits meanwhile, so that is done only while there is little to copy.
 const (
 	minShrink = 4 << 20
 	maxCopied = 64 << 20

@@ -27,9 +27,9 @@ type Plan struct {
 	Schema []catalog.Entry
 	// NeedTable is the origin's OID of a table that must be given to Planner.Use before the next plan, or 0.
 	NeedTable uint32
-	// More is set if the origin's transaction goes on.
-	More bool
-	// Changed is set in a transaction's last plan if the transaction had anything for this replica.
+	// EndsTransaction is set in the last plan of the origin's transaction.
+	EndsTransaction bool
+	// Changed is set in that plan if the transaction had anything for this replica.
 	Changed bool
 }
 
@@ -71,8 +71,9 @@ type Planner struct {
 	bulk    bulkLoad
 	hadBulk bool
 
-	// plan is ready to be returned once it has More.
-	plan Plan
+	// plan is the next one, and ready is set once it cannot wait for more records.
+	plan  Plan
+	ready bool
 }
 
 // bulkLoad has the rows of a bulk load since the last plan.
@@ -99,10 +100,11 @@ func (p *Planner) Only(tables map[uint32]bool) { p.only = tables }
 // Next reads records until something must be done in the database, or the transaction ends.
 func (p *Planner) Next(records Records) (Plan, error) {
 	p.plan = Plan{}
+	p.ready = false
 	p.bulk.rows = p.bulk.rows[:0]
 	p.bulk.values = p.bulk.values[:0]
 	p.bulk.size = 0
-	for !p.plan.More {
+	for !p.ready {
 		record, err := records.Next()
 		if err != nil {
 			return Plan{}, err
@@ -155,7 +157,7 @@ func (p *Planner) commit() Plan {
 	p.endInserts()
 	p.endStatement()
 	p.current = nil
-	p.plan.More = false
+	p.plan.EndsTransaction = true
 	p.plan.Changed = p.changed
 	p.changed = false
 	return p.plan
@@ -181,7 +183,7 @@ func (p *Planner) switchTable(record change.Record) error {
 		return p.choose(known)
 	}
 	p.plan.NeedTable = oid
-	p.plan.More = true
+	p.ready = true
 	return nil
 }
 
@@ -225,7 +227,7 @@ func (p *Planner) endStatement() {
 
 func (p *Planner) planWrites() {
 	p.plan.Writes = append(p.plan.Writes, p.changes.take()...)
-	p.plan.More = true
+	p.ready = true
 }
 
 // compact adds a row change to those that have gathered.
@@ -306,7 +308,7 @@ func (p *Planner) insertInBulk(record change.Record) error {
 
 func (p *Planner) planBulk() {
 	p.plan.Bulk = Bulk{Table: p.current, Rows: p.current.Readable(p.bulk.rows)}
-	p.plan.More = true
+	p.ready = true
 }
 
 // endInserts comes before anything but one more insert into the same table.

@@ -75,7 +75,7 @@ func run(p *Planner, transactions ...[]change.Record) (lines []string, _ error) 
 					return lines, err
 				}
 			}
-			more = plan.More
+			more = !plan.EndsTransaction
 		}
 	}
 	return append(lines, show(Plan{Writes: p.Flush()})...), nil

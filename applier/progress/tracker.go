@@ -113,7 +113,7 @@ func (t *Tracker) Advance(to Checkpoint, tables catalog.ReplicaTables, applied c
 	})
 }
 
-// ForgetFreshness is for a database that is being restored.
+// ForgetFreshness is for a database that is being restored, or has lost a table.
 func (t *Tracker) ForgetFreshness() {
 	t.update(func() { t.now.FreshAt = time.Time{} })
 }

@@ -8,8 +8,10 @@ import (
 
 	"satchel/applier/batch"
 	"satchel/applier/enforce"
+	"satchel/applier/receive"
 	"satchel/applier/retry"
 	"satchel/applier/table"
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
@@ -63,7 +65,7 @@ func (s *State) Classify(err error) retry.Failure {
 	switch {
 	case err == nil:
 		return retry.None
-	case pg.Unreachable(err):
+	case pg.Unreachable(err), errors.Is(err, catalog.ErrNeedCopy), errors.Is(err, receive.ErrUnusableCopy), errors.Is(err, table.ErrDropped):
 		return retry.Fatal
 	case errors.Is(err, table.ErrSchemaChanged):
 		return retry.SchemaChanged

@@ -57,7 +57,7 @@ func (a *attempt) applyTransaction(ctx context.Context, txn change.Transaction) 
 		if plan.Changed {
 			a.applied = txn
 		}
-		if !plan.More {
+		if plan.EndsTransaction {
 			return nil
 		}
 	}

@@ -24,7 +24,7 @@ const (
 	Conflict
 	// Other is a failure that is not one change's, and that the same session can try again.
 	Other
-	// Fatal ends the session.
+	// Fatal is one that the session cannot get past: a lost connection, or the need for a copy.
 	Fatal
 )
 

@@ -99,15 +99,15 @@ func (s *Session) compareTable(ctx context.Context, t *catalog.ReplicaTable, res
 	return pg.UnlockForSnapshot(ctx, s.here)
 }
 
-// compareParents finds a table, or a partition above it, that was detached here. Its rows are then missing from its parent.
+// compareParents finds a partition, or one above it, that was detached here. Its rows are then missing from its parent.
 func (s *Session) compareParents(ctx context.Context, t *catalog.ReplicaTable, result *status.Comparison) error {
 	for _, oid := range t.Table.Inherits {
-		if !s.tables.IsLive(oid) {
+		if t.Table.Bound == "" || !s.tables.IsLive(oid) {
 			continue
 		}
 		parent := s.tables[oid]
 		var attached bool
-		err := s.here.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = $1 AND inhparent = $2)`, t.Local, parent.Local).Scan(&attached)
+		err := s.here.QueryRow(ctx, `SELECT $2::oid IN (SELECT pg_partition_ancestors($1::oid)::oid)`, t.Local, parent.Local).Scan(&attached)
 		if err != nil {
 			return err
 		}

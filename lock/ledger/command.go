@@ -42,7 +42,7 @@ type Ticket struct {
 	Attempt uint64 `json:"attempt"`
 }
 
-// Command is one Raft entry. At most one field is set; an empty one is a barrier.
+// Command is one Raft entry. At most one field is set; an empty one changes nothing.
 type Command struct {
 	BeginTerm      *BeginTerm      `json:"open,omitempty"`
 	ConfirmDrained *ConfirmDrained `json:"vouch,omitempty"`

@@ -92,7 +92,9 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 			own.Attempt = a.Attempt
 			own.Kept = own.Token != 0
 		}
-		if own.Token != 0 || !a.Try || a.Attempt < own.Attempt {
+		alreadyHolds := own.Token != 0
+		isStale := a.Attempt < own.Attempt
+		if alreadyHolds || isStale || !a.Try {
 			return l.Lookup(a.Ticket)
 		}
 		l.remove(a.Key, a.Txn)

@@ -83,6 +83,9 @@ func (m *Migration) attach(ctx context.Context, t *target) error {
 			return err
 		}
 		local := m.localOf(oid)
+		if err := m.requireUnder(ctx, here, oid); err != nil {
+			return err
+		}
 		attached := here.Bound != "" || slices.Contains(here.Inherits, local)
 		if local == 0 || attached {
 			continue
@@ -123,6 +126,28 @@ func (m *Migration) attach(ctx context.Context, t *target) error {
 		}
 	}
 	return nil
+}
+
+// requireUnder refuses a partition that has another parent here, if the origin's parent is replicated too.
+// That one would lack the partition's rows.
+func (m *Migration) requireUnder(ctx context.Context, here *catalog.Table, parentOID uint32) error {
+	parent := m.byOID[parentOID]
+	isReplicated := parent != nil && !parent.ancestor && parent.entry.Fate == "" || parent == nil && m.Tables.IsLive(parentOID)
+	local := m.localOf(parentOID)
+	if here.Bound == "" || !isReplicated || local == 0 || slices.Contains(here.Inherits, local) {
+		return nil
+	}
+	var isUnder bool
+	var wanted, actual string
+	err := m.Conn.QueryRow(ctx, `SELECT $2::oid IN (SELECT pg_partition_ancestors($1::oid)::oid), $2::oid::regclass::text, $3::oid::regclass::text`,
+		here.OID, local, here.Inherits[0]).Scan(&isUnder, &wanted, &actual)
+	if err != nil || isUnder {
+		return err
+	}
+	return &status.Fault{
+		Cause:  fmt.Sprintf("%s is a partition of %s at %q, and of %s here", here, wanted, m.Origin, actual),
+		Remedy: fmt.Sprintf("run ALTER TABLE %s DETACH PARTITION %s;", actual, here.SQL()),
+	}
 }
 
 func (m *Migration) isCreated(oid uint32) bool { return m.byOID[oid] != nil && m.byOID[oid].created }

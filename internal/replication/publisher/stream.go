@@ -68,7 +68,9 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	}
 	reader := s.Queue.Reader(change.Cursor{After: found, Part: sub.Part})
 	s.filter.start = sub.At // no commit lies between found and this
-	s.sameHistory.Store(committed || sub.Stored.Epoch != sub.At.Epoch || s.Queue.WasSent(s.Replica, sub.Stored))
+	// While a copy waits, the stored position has not been checked. It is in doubt if it is of this epoch and was never sent.
+	inDoubt := !committed && sub.Stored.Epoch == sub.At.Epoch && !s.Queue.WasSent(s.Replica, sub.Stored)
+	s.sameHistory.Store(!inDoubt)
 	s.noteSent(sub.At)
 	var revoked []uint32
 	for _, t := range sub.Tables {
@@ -82,7 +84,9 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	}
 	// While the database is down, the replica drains the queue and then asks again.
 	faulted, fault := s.health()
-	if head, _ := s.Queue.Head(); fault != nil && !sub.At.Before(head) {
+	head, _ := s.Queue.Head()
+	drained := !sub.At.Before(head)
+	if fault != nil && drained {
 		return fault
 	}
 	var opening wire.Notice

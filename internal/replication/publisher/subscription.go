@@ -71,7 +71,8 @@ func (r *subscription) serve(ctx context.Context, interrupt func(), f func(conte
 	})
 	defer func() { <-interrupted }()
 	defer cancel()
-	defer context.AfterFunc(r.lifetime, cancel)()
+	stopWatching := context.AfterFunc(r.lifetime, cancel)
+	defer stopWatching()
 	err := f(ctx)
 	if r.lifetime.Err() != nil {
 		return errReloaded
@@ -86,6 +87,7 @@ func (r *subscription) flows(t placement.Table) bool {
 
 // listTables lists the published tables that the replica gets, as db sees them.
 func (r *subscription) listTables(ctx context.Context, db pg.Querier) ([]wire.ReplicaTable, error) {
+	// "shy" is the stored name of SkipWildcards.
 	rows, _ := db.Query(ctx, `
 		SELECT rel::oid, (entry ->> 'version')::bigint, entry #> '{table,path}', (entry #> '{table,shy}')::boolean
 		FROM satchel_private.published WHERE entry ? 'table' ORDER BY rel`)

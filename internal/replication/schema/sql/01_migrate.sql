@@ -10,6 +10,11 @@ WHERE version = 1 AND p.pubname = 'satchel' AND r.prrelid = 'satchel_private.pub
 UPDATE satchel_private.stream SET fresh_in = tableoid WHERE EXISTS (SELECT FROM satchel_private.database WHERE version = 1)
     AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE (held ->> 'numbered')::oid <> rel::oid);
 
+-- A restore creates the event triggers last. One that has brought the positions back and stopped
+-- short of them may have left any table without its rows, so all of them are copied again.
+UPDATE satchel_private.replica SET live = false
+WHERE live AND NOT satchel_private.is_installed() AND EXISTS (SELECT FROM satchel_private.stream WHERE fresh_in IS DISTINCT FROM tableoid);
+
 DROP FUNCTION IF EXISTS satchel_private.publish(regclass, bigint), satchel_private.in_publication(oid);
 
 -- These files may describe a table otherwise than the last ones did, so the next audit looks at each.

@@ -85,6 +85,7 @@ DECLARE
     objects oid[];
     relations oid[];
     dropped regclass[];
+    named oid[];
 BEGIN
     IF TG_EVENT = 'table_rewrite' THEN
         UPDATE satchel_private.published
@@ -109,12 +110,16 @@ BEGIN
         PERFORM satchel_private.require_logged(relations);
     END IF;
     INSERT INTO satchel_private.ddl VALUES (1);
+    -- The applier keeps the list of replica tables true by itself. Anyone else's DDL may make one of them wrong.
     IF current_setting('session_replication_role') = 'replica' AND current_setting('application_name') = 'satchel apply' THEN
         DELETE FROM satchel_private.replica WHERE rel = ANY (dropped);
     ELSIF dropped IS NOT NULL THEN
         PERFORM satchel_private.lose(dropped);
-    ELSIF relations IS NOT NULL THEN
-        PERFORM satchel_private.release_displaced(relations);
+    ELSIF TG_EVENT = 'ddl_command_end' AND EXISTS (SELECT FROM satchel_private.rule WHERE NOT is_primary) THEN
+        named := CASE TG_TAG WHEN 'ALTER SCHEMA' THEN ARRAY(SELECT oid FROM pg_class WHERE relnamespace = ANY (objects)) ELSE relations END;
+        PERFORM satchel_private.release_displaced(named);
+        PERFORM satchel_private.halt_detached(relations);
+        PERFORM satchel_private.note_named_replicas(named);
     END IF;
     DELETE FROM satchel_private.merged
     WHERE root = ANY (objects::regclass[]) AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = root AND attname = name);

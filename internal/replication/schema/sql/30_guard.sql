@@ -97,7 +97,38 @@ BEGIN
         RETURN;
     END IF;
     PERFORM satchel_private.lose(displaced);
+    UPDATE satchel_private.replica SET live = false WHERE live AND rel = ANY (satchel_private.family(displaced::oid[])::regclass[]);
     INSERT INTO satchel_private.nested DEFAULT VALUES;
     PERFORM satchel_private.unguard(rel) FROM unnest(displaced) AS rel;
     DELETE FROM satchel_private.nested;
+END $$;
+
+-- Halts the partitions that were detached by hand from these tables, whose readers now miss their rows. The next copy attaches them again.
+CREATE OR REPLACE FUNCTION satchel_private.halt_detached(tables oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    parent record;
+BEGIN
+    FOR parent IN
+        SELECT r.rel, r.origin, r.held #> '{table,oid}' AS origin_oid FROM satchel_private.replica r JOIN pg_class c ON c.oid = r.rel
+        WHERE r.rel = ANY (tables::regclass[]) AND r.live AND c.relkind = 'p'
+    LOOP
+        UPDATE satchel_private.replica SET live = false
+        WHERE rel IN (SELECT rel FROM satchel_private.replica WHERE live AND origin = parent.origin
+                      EXCEPT SELECT unnest(satchel_private.family(ARRAY[parent.rel::oid]))::regclass)
+          AND held #> '{table,inherits}' @> parent.origin_oid;
+    END LOOP;
+END $$;
+
+-- A table that comes under a name which the map gives to a replica may hold any rows, so it counts
+-- as one that nothing feeds yet. It gets its guard with its first copy, or when the node next starts.
+CREATE OR REPLACE FUNCTION satchel_private.note_named_replicas(tables oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO satchel_private.replica (rel, origin)
+    SELECT c.oid, rule ->> 'primary'
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, satchel_private.database d, jsonb_array_elements(d.map) AS rule
+    WHERE c.oid = ANY (tables) AND c.relkind IN ('r', 'p') AND rule -> 'replicas' ? d.name
+      AND rule -> 'match' ? (n.nspname || '.' || c.relname) AND NOT satchel_private.is_primary(c.oid)
+    ON CONFLICT DO NOTHING;
 END $$;

@@ -23,13 +23,14 @@ BEGIN
     RETURN interval '36500 days';
 END $$;
 
--- How old the tables may be that a stream feeds.
+-- How old the tables may be that a stream feeds. A table that was lost may have been a partition of any.
 CREATE OR REPLACE FUNCTION satchel_private.stream_age(origin_name text) RETURNS interval
 LANGUAGE plpgsql AS $$
 DECLARE
     fresh record;
 BEGIN
-    SELECT fresh_at, fresh_uptime INTO fresh FROM satchel_private.stream WHERE origin = origin_name AND fresh_in = tableoid;
+    SELECT fresh_at, fresh_uptime INTO fresh FROM satchel_private.stream
+    WHERE origin = origin_name AND fresh_in = tableoid AND NOT EXISTS (SELECT FROM satchel_private.lost WHERE origin = origin_name);
     RETURN satchel_private.age(fresh.fresh_at, fresh.fresh_uptime);
 END $$;
 
@@ -37,8 +38,7 @@ END $$;
 CREATE OR REPLACE FUNCTION satchel_private.stream_staleness(origin_name text) RETURNS interval
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF EXISTS (SELECT FROM satchel_private.replica WHERE origin = origin_name AND NOT live)
-        OR EXISTS (SELECT FROM satchel_private.lost WHERE origin = origin_name) THEN
+    IF EXISTS (SELECT FROM satchel_private.replica WHERE origin = origin_name AND NOT live) THEN
         RETURN satchel_private.age(NULL, NULL);
     END IF;
     RETURN satchel_private.stream_age(origin_name);

@@ -25,6 +25,7 @@ func (s *State) ApplyStreaming(ctx context.Context) (Result, error) {
 	if err != nil && tx.IsLost() {
 		return Result{}, ErrOutcomeUnknown
 	}
+	// Any other failure is dropped on purpose. Apply meets it again once the transaction has arrived.
 	return result, nil
 }
 
