@@ -40,7 +40,7 @@ func (s *stream) follow(ctx context.Context, lacksTables bool) error {
 			continue
 		}
 		failure := s.replay.Classify(err)
-		if failure == retry.Fatal || ctx.Err() != nil {
+		if failure == retry.EndsSession || ctx.Err() != nil {
 			return err
 		}
 		pause := backoff.After(failure, s.replay.Retry, began, time.Now())
@@ -64,7 +64,7 @@ func (s *stream) applyNext(ctx context.Context, arrivals receive.Arrivals) (comm
 	}
 	result, err := s.replay.Apply(ctx, s.search)
 	if err == nil && !result.Committed {
-		result, err = s.replay.ApplyStreaming(ctx)
+		result, err = s.replay.ApplyWhileArriving(ctx)
 	}
 	s.announce(result)
 	return result.Committed, s.orCopy(ctx, err)

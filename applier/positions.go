@@ -75,8 +75,8 @@ func (db *Database) confirmVisible(ctx context.Context, reached map[*stream]prog
 		if stored.Halted != nil {
 			return fmt.Errorf("in %q, %s is not receiving changes from %q. Remedy: see `satchel status`", db.Name, *stored.Halted, s.origin)
 		}
-		startedOver := s.progress.Snapshot().Loads != snapshot.Loads
-		if !found || !snapshot.IsIn(stored.Checkpoint) || startedOver {
+		startedOver := s.progress.Snapshot().CheckpointReads != snapshot.CheckpointReads
+		if !found || !snapshot.IsCoveredBy(stored.Checkpoint) || startedOver {
 			return fmt.Errorf("%q has lost changes in a crash or restore, and is fetching them again", db.Name)
 		}
 	}

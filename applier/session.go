@@ -134,7 +134,7 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err err
 		Progress: s.progress,
 		Log:      s.log,
 		From:     from,
-		Batch:    s.replay.Checkpoint.Batch,
+		Commits:  s.replay.Checkpoint.Commits,
 		Want:     slices.Clone(s.tables.wanted),
 		Lost:     s.tables.lost,
 	}

@@ -44,7 +44,7 @@ func (s *stream) wait(ctx context.Context) error {
 		if ctx.Err() == nil {
 			refusal = err
 		}
-		if err == nil && from.Loads > 0 {
+		if err == nil && from.CheckpointReads > 0 {
 			if err := s.db.AwaitPositions(ctx, map[string]change.Position{s.origin: barrier.At}); err != nil {
 				return s.withDetails(err)
 			}

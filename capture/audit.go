@@ -43,10 +43,10 @@ func (c *Capture) Audit(ctx context.Context) error {
 	return err
 }
 
-// BarrierAfter takes the position of a commit, and returns a position that a replica reaches only once it
+// PositionCovering takes the position of a commit, and returns a position that a replica reaches only once it
 // has all of that commit's rows. That is a later one if the catalog has changed, since rows that the log
 // lacks arrive with a copy after the audit. It fails while a table is not being captured.
-func (c *Capture) BarrierAfter(ctx context.Context, commit change.Position) (change.Position, error) {
+func (c *Capture) PositionCovering(ctx context.Context, commit change.Position) (change.Position, error) {
 	stamp, err := schema.CatalogStamp(ctx, c.DB)
 	if err != nil {
 		return change.Position{}, err

@@ -64,9 +64,9 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 		return strconv.FormatInt(token, 10), nil
 	}
 
-	ticket, outcome, err := s.claim(ctx, ledger.Acquire{Ticket: ledger.Ticket{Txn: t.id, Key: a.Key}, Try: a.IfHeld != wait})
+	ticket, outcome, err := s.claimWithRetries(ctx, ledger.Acquire{Ticket: ledger.Ticket{Txn: t.id, Key: a.Key}, Try: a.IfHeld != wait})
 	if err == nil && outcome.Verdict == ledger.Granted {
-		err = s.catchUp(ctx, ticket, outcome.After)
+		err = s.catchUp(ctx, ticket, outcome.WaitFor)
 	}
 	if err != nil {
 		s.withdraw(ticket)
@@ -81,9 +81,9 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 	return strconv.FormatInt(outcome.Token, 10), nil
 }
 
-// claim makes attempts until one has a final verdict. It returns the last ticket
+// claimWithRetries makes attempts until one has a final verdict. It returns the last ticket
 // even with an error.
-func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, ledger.Outcome, error) {
+func (s *Service) claimWithRetries(ctx context.Context, a ledger.Acquire) (ledger.Ticket, ledger.Outcome, error) {
 	awaited := "the voters"
 	checks := 0
 	for {
@@ -102,7 +102,7 @@ func (s *Service) claim(ctx context.Context, a ledger.Acquire) (ledger.Ticket, l
 				continue
 			}
 		}
-		if outcome.Verdict != ledger.Recovering && outcome.Verdict != ledger.Gone {
+		if outcome.Verdict != ledger.Recovering && outcome.Verdict != ledger.Dropped {
 			return a.Ticket, outcome, err
 		}
 		if outcome.Verdict == ledger.Recovering {
@@ -126,7 +126,7 @@ func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledge
 	if err := s.o.Replication.AdvancePast(ctx, database, after[database]); err != nil {
 		return timedOut(ticket.Key, fmt.Sprintf("its own database: %v", err))
 	}
-	if err := s.o.Replication.Await(ctx, database, after); err != nil {
+	if err := s.o.Replication.AwaitPositions(ctx, database, after); err != nil {
 		return timedOut(ticket.Key, fmt.Sprintf("an earlier holder's data: %v", err))
 	}
 	return nil

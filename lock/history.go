@@ -19,9 +19,9 @@ type history struct {
 	lockNodes []string
 }
 
-// publish reads a database's history and then tells the database how to reach this node,
+// announceEndpoint reads a database's history and then tells the database how to reach this node,
 // each time it has been prepared. Until the first time, it may be another node's database.
-func (s *Service) publish(ctx context.Context, d *database) {
+func (s *Service) announceEndpoint(ctx context.Context, d *database) {
 	d.preloadHistory(ctx)
 	var retry <-chan time.Time
 	for {
@@ -33,7 +33,7 @@ func (s *Service) publish(ctx context.Context, d *database) {
 		}
 		failedBefore := retry != nil
 		retry = nil
-		if err := s.publishOnce(ctx, d); err != nil {
+		if err := s.announceEndpointOnce(ctx, d); err != nil {
 			if !failedBefore && ctx.Err() == nil {
 				s.o.Log.Warn("the database is not ready for locks; retrying", "database", d.name, "error", err)
 			}
@@ -42,7 +42,7 @@ func (s *Service) publish(ctx context.Context, d *database) {
 	}
 }
 
-func (s *Service) publishOnce(ctx context.Context, d *database) error {
+func (s *Service) announceEndpointOnce(ctx context.Context, d *database) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	h, err := d.readHistory(ctx)

@@ -31,16 +31,16 @@ import (
 
 // Replication is what locks need from the rest of the node, which implements it in node/replication.go.
 type Replication interface {
-	// Barrier returns a position at or after every transaction that a local database
+	// CommitBarrier returns a position at or after every transaction that a local database
 	// committed before the call. It is zero if the database is not an origin.
-	Barrier(ctx context.Context, database string) (change.Position, error)
-	// BarrierAfter takes the position of a decoded commit, and returns one that a replica
+	CommitBarrier(ctx context.Context, database string) (change.Position, error)
+	// PositionCovering takes the position of a decoded commit, and returns one that a replica
 	// reaches only with all of that commit's rows, even those that the log left out.
-	BarrierAfter(ctx context.Context, database string, commit change.Position) (change.Position, error)
-	// Await returns once a local database can read each origin's commits up to
+	PositionCovering(ctx context.Context, database string, commit change.Position) (change.Position, error)
+	// AwaitPositions returns once a local database can read each origin's commits up to
 	// its position. It ignores origins that it replicates nothing from. If ctx ends
 	// first, the error names a stream that is behind, and says how it is doing.
-	Await(ctx context.Context, replica string, positions map[string]change.Position) error
+	AwaitPositions(ctx context.Context, replica string, positions map[string]change.Position) error
 	// AdvancePast returns once all of a local origin's later commits will lie past a position.
 	// A database that was restored to an earlier point gets a new epoch for that.
 	AdvancePast(ctx context.Context, database string, at change.Position) error
@@ -115,7 +115,7 @@ func Start(o Options) (*Service, error) {
 	endpoint.Handle(o.Endpoint, "wait_for", s.waitFor)
 	peer.Serve(o.Port, checkPath, s.check)
 	for _, d := range s.databases {
-		s.spawn(func(ctx context.Context) { s.publish(ctx, d) })
+		s.spawn(func(ctx context.Context) { s.announceEndpoint(ctx, d) })
 		s.spawn(func(ctx context.Context) { s.watch(ctx, d) })
 	}
 	s.spawn(s.report)

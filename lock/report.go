@@ -83,7 +83,7 @@ func (s *Service) confirmDrained(ctx context.Context) error {
 		if err := d.awaitEarlierHolders(ctx); err != nil {
 			return err
 		}
-		at, err := s.o.Replication.Barrier(ctx, name)
+		at, err := s.o.Replication.CommitBarrier(ctx, name)
 		if err != nil {
 			return err
 		}

@@ -101,7 +101,7 @@ func (s *Service) releaseKeys(ctx context.Context, d *database, t *transaction, 
 func (s *Service) positionAfter(ctx context.Context, d *database, t *transaction) (change.Position, error) {
 	commit := t.awaitCommit(release.DecoderWait)
 	if release.PositionSource(commit) == release.DecodedCommit {
-		return s.o.Replication.BarrierAfter(ctx, d.name, commit)
+		return s.o.Replication.PositionCovering(ctx, d.name, commit)
 	}
-	return s.o.Replication.Barrier(ctx, d.name)
+	return s.o.Replication.CommitBarrier(ctx, d.name)
 }

@@ -10,7 +10,7 @@ import (
 // replication is the rest of the node, as package lock sees it.
 type replication struct{ *node }
 
-func (r replication) Barrier(ctx context.Context, database string) (change.Position, error) {
+func (r replication) CommitBarrier(ctx context.Context, database string) (change.Position, error) {
 	db := r.databases[database]
 	if o := db.origin.Load(); o != nil {
 		return o.capture.CommitBarrier(ctx)
@@ -21,7 +21,7 @@ func (r replication) Barrier(ctx context.Context, database string) (change.Posit
 	return change.Position{Epoch: epoch}, err
 }
 
-func (r replication) Await(ctx context.Context, replica string, positions map[string]change.Position) error {
+func (r replication) AwaitPositions(ctx context.Context, replica string, positions map[string]change.Position) error {
 	return r.databases[replica].applier.AwaitPositions(ctx, positions)
 }
 
@@ -32,9 +32,9 @@ func (r replication) Acknowledged(database string) change.Position {
 	return change.Position{}
 }
 
-func (r replication) BarrierAfter(ctx context.Context, database string, commit change.Position) (change.Position, error) {
+func (r replication) PositionCovering(ctx context.Context, database string, commit change.Position) (change.Position, error) {
 	if o := r.databases[database].origin.Load(); o != nil {
-		return o.capture.BarrierAfter(ctx, commit)
+		return o.capture.PositionCovering(ctx, commit)
 	}
-	return r.Barrier(ctx, database)
+	return r.CommitBarrier(ctx, database)
 }

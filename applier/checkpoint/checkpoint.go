@@ -22,7 +22,7 @@ func Load(ctx context.Context, db pg.Querier, origin string) (s progress.Stored,
 		INSERT INTO satchel_private.stream (origin) SELECT $1 WHERE satchel_private.is_installed() ON CONFLICT (origin) DO UPDATE SET origin = $1
 		RETURNING batch, epoch, lsn, commit_time, extract(epoch FROM latency),
 		          extract(epoch FROM clock_timestamp() - committed_at), extract(epoch FROM satchel_private.stream_age($1))`, origin,
-	).Scan(&s.Batch, &s.At.Epoch, &s.At.LSN, &s.At.Time, &s.Latency, &s.CommitAge, &s.Staleness)
+	).Scan(&s.Commits, &s.At.Epoch, &s.At.LSN, &s.At.Time, &s.Latency, &s.CommitAge, &s.Staleness)
 	s.Written = s.At
 	return s, err
 }
@@ -47,7 +47,7 @@ func Advance(ctx context.Context, conn *dbconn.Conn, origin string, from progres
 	return conn.QueuePrepared(ctx, requireOneRow, `
 		UPDATE satchel_private.stream SET batch = batch + 1, epoch = $3, lsn = $4, commit_time = $5
 		WHERE origin = $1 AND batch = $2 AND epoch = $6 AND lsn >= $7 AND satchel_private.is_installed()`,
-		origin, decimal(from.Batch), decimal(to.Epoch), decimal(to.LSN), decimal(to.Time), decimal(from.Written.Epoch), decimal(from.Written.LSN))
+		origin, decimal(from.Commits), decimal(to.Epoch), decimal(to.LSN), decimal(to.Time), decimal(from.Written.Epoch), decimal(from.Written.LSN))
 }
 
 func decimal[T int64 | uint64](n T) string { return strconv.FormatInt(int64(n), 10) }
@@ -70,7 +70,7 @@ func ReadVisible(ctx context.Context, db pg.Querier) (map[string]Visible, error)
 	streams := map[string]Visible{}
 	var origin string
 	var v Visible
-	_, err := pgx.ForEachRow(rows, []any{&origin, &v.Batch, &v.At.Epoch, &v.At.LSN, &v.Halted}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&origin, &v.Commits, &v.At.Epoch, &v.At.LSN, &v.Halted}, func() error {
 		streams[origin] = v
 		return nil
 	})

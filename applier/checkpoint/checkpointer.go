@@ -54,7 +54,7 @@ type lastWrite struct {
 
 func (w lastWrite) isOutdated(now progress.Snapshot) bool {
 	changed := now.At != w.At || !now.FreshAt.Equal(w.FreshAt) || now.State() != w.State()
-	return now.Loads > 0 && (changed || time.Since(w.when) >= touchEvery)
+	return now.CheckpointReads > 0 && (changed || time.Since(w.when) >= touchEvery)
 }
 
 // Run writes about once a second, until ctx ends.
@@ -155,8 +155,8 @@ func (c *Checkpointer) findDue() (due []Stream) {
 
 // figures are what is written of one stream. The ages are in seconds.
 type figures struct {
-	Origin string `json:"origin"`
-	Batch  int64  `json:"batch"`
+	Origin  string `json:"origin"`
+	Commits int64  `json:"batch"`
 	change.Position
 	WrittenLSN uint64             `json:"written_lsn"`
 	State      status.StreamState `json:"state"`
@@ -166,7 +166,7 @@ type figures struct {
 }
 
 func figuresOf(origin string, s progress.Snapshot) figures {
-	f := figures{Origin: origin, Batch: s.Batch, Position: s.At, WrittenLSN: s.Written.LSN, State: s.State()}
+	f := figures{Origin: origin, Commits: s.Commits, Position: s.At, WrittenLSN: s.Written.LSN, State: s.State()}
 	if !s.FreshAt.IsZero() {
 		f.Staleness = new(s.Staleness().Seconds())
 	}
@@ -183,7 +183,7 @@ type storedRow struct {
 }
 
 // writeFigures returns the rows as they are afterwards, by origin. It leaves out a stream that the database
-// is behind, by the test of Checkpoint.IsIn.
+// is behind, by the test of Checkpoint.IsCoveredBy.
 func writeFigures(ctx context.Context, tx pgx.Tx, streams []figures) (map[string]storedRow, error) {
 	rows, _ := tx.Query(ctx, `
 		UPDATE satchel_private.stream s SET
@@ -202,7 +202,7 @@ func writeFigures(ctx context.Context, tx pgx.Tx, streams []figures) (map[string
 	stored := map[string]storedRow{}
 	var origin string
 	var row storedRow
-	_, err := pgx.ForEachRow(rows, []any{&origin, &row.Batch, &row.At.Epoch, &row.At.LSN, &row.At.Time, &row.schemaChanges}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&origin, &row.Commits, &row.At.Epoch, &row.At.LSN, &row.At.Time, &row.schemaChanges}, func() error {
 		stored[origin] = row
 		return nil
 	})

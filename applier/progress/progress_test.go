@@ -17,7 +17,7 @@ import (
 func at(lsn uint64) change.Position { return change.Position{Epoch: 1, LSN: lsn} }
 
 func written(lsn uint64, batch int64) Checkpoint {
-	return Checkpoint{At: at(lsn), Written: at(lsn), Batch: batch}
+	return Checkpoint{At: at(lsn), Written: at(lsn), Commits: batch}
 }
 
 func neverFresh(c Checkpoint) Stored {
@@ -94,15 +94,15 @@ func TestWhenAStreamIsCurrent(t *testing.T) {
 func TestLaterPositionWithAnEarlierTimeNeedsRecentHeartbeats(t *testing.T) {
 	wanted := change.Position{Epoch: 1, LSN: 10, Time: time.Minute.Microseconds()}
 	for staleness, want := range map[time.Duration]bool{time.Second: true, time.Minute: false} {
-		s := Snapshot{Checkpoint: written(20, 1), Loads: 1, FreshAt: time.Now().Add(-staleness)}
+		s := Snapshot{Checkpoint: written(20, 1), CheckpointReads: 1, FreshAt: time.Now().Add(-staleness)}
 		if s.Reached(wanted) != want {
 			t.Errorf("at a staleness of %s, reached is %t", staleness, !want)
 		}
 	}
 }
 
-func TestCheckpointIsIn(t *testing.T) {
-	ours := Checkpoint{At: at(30), Written: at(20), Batch: 5}
+func TestCheckpointIsCoveredBy(t *testing.T) {
+	ours := Checkpoint{At: at(30), Written: at(20), Commits: 5}
 	for name, test := range map[string]struct {
 		stored Checkpoint
 		want   bool
@@ -113,9 +113,9 @@ func TestCheckpointIsIn(t *testing.T) {
 		"a commit was lost":             {written(25, 4), false},
 		"a dump with the same count":    {written(15, 5), false},
 		"a dump with a higher count":    {written(15, 9), false},
-		"a dump from an earlier epoch ": {Checkpoint{At: change.Position{LSN: 99}, Batch: 5}, false},
+		"a dump from an earlier epoch ": {Checkpoint{At: change.Position{LSN: 99}, Commits: 5}, false},
 	} {
-		if got := ours.IsIn(test.stored); got != test.want {
+		if got := ours.IsCoveredBy(test.stored); got != test.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

@@ -25,22 +25,22 @@ type Checkpoint struct {
 	// Written is the position that was last committed to the database, or read from it.
 	// The origin's commits from there to At have nothing for this replica.
 	Written change.Position
-	// Batch counts the stream's commits, which fences off a second applier.
-	Batch int64
+	// Commits counts the stream's commits, which fences off a second applier.
+	Commits int64
 }
 
-// IsIn reports whether a database that has the stored checkpoint holds all of this one's rows.
+// IsCoveredBy reports whether a database that has the stored checkpoint holds all of this one's rows.
 // The count alone does not show that, as a restore sets it back, and it then comes by the same numbers again.
-func (c Checkpoint) IsIn(stored Checkpoint) bool {
-	return stored.Batch >= c.Batch && !stored.At.Before(c.Written)
+func (c Checkpoint) IsCoveredBy(stored Checkpoint) bool {
+	return stored.Commits >= c.Commits && !stored.At.Before(c.Written)
 }
 
 // Snapshot is a stream's progress at one moment. Its times are on this node's monotonic clock.
 type Snapshot struct {
 	Checkpoint
-	// Loads counts the times that the checkpoint was read from the database. Until the first, it is unknown.
-	Loads  int
-	Tables catalog.ReplicaTables
+	// CheckpointReads counts the times that the checkpoint was read from the database. Until the first, it is unknown.
+	CheckpointReads int
+	Tables          catalog.ReplicaTables
 	// IsCopying is set from when a copy is known to be needed until it is committed.
 	IsCopying bool
 	// Fault is why the stream does not move.
@@ -71,7 +71,7 @@ func (s Snapshot) Reached(at change.Position) bool {
 
 // feedsAllTables reports whether the position stands for every table. After a restore, that takes a heartbeat to show.
 func (s Snapshot) feedsAllTables() bool {
-	return s.Loads > 0 && !s.IsCopying && !s.FreshAt.IsZero() && s.UnfedFault() == nil
+	return s.CheckpointReads > 0 && !s.IsCopying && !s.FreshAt.IsZero() && s.UnfedFault() == nil
 }
 
 // IsFresherThan reports whether the replica is known to hold all that was committed that long ago.

@@ -74,10 +74,10 @@ func (t *Tracker) update(f func()) {
 // Load starts over from what the database has. The figures in memory are better, and stay if it has lost no commit.
 func (t *Tracker) Load(stored Stored, tables catalog.ReplicaTables) {
 	t.update(func() {
-		if t.now.Loads == 0 || stored.Batch != t.now.Batch || !t.now.IsIn(stored.Checkpoint) {
+		if t.now.CheckpointReads == 0 || stored.Commits != t.now.Commits || !t.now.IsCoveredBy(stored.Checkpoint) {
 			t.loadFigures(stored)
 		}
-		t.now.Loads++
+		t.now.CheckpointReads++
 		t.now.Checkpoint = stored.Checkpoint
 		t.now.Tables = tables
 		t.durable = stored.At
@@ -130,7 +130,7 @@ func (t *Tracker) Durable() change.Position {
 func (t *Tracker) SetDurable(stored Checkpoint) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if stored.Batch > t.now.Batch+1 {
+	if stored.Commits > t.now.Commits+1 {
 		return false
 	}
 	t.durable = stored.At

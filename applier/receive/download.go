@@ -25,9 +25,9 @@ type Download struct {
 	Progress *progress.Tracker
 	Log      *slog.Logger
 
-	// From is where the replica is, and Batch the count of its commits. A copy is of use only from there.
-	From  wire.Subscription
-	Batch int64
+	// From is where the replica is, and Commits the count of its commits. A copy is of use only from there.
+	From    wire.Subscription
+	Commits int64
 	// Want has tables to copy although their descriptions have not changed, by the origin's OIDs.
 	Want []uint32
 	// Lost names the losses of tables here that the copy must make up for.
@@ -40,7 +40,7 @@ type Download struct {
 type downloadHeader struct {
 	RequestID  string        `json:"request_id"`
 	ManifestID string        `json:"manifest_id"`
-	Batch      int64         `json:"batch"`
+	Commits    int64         `json:"batch"`
 	Rules      placement.Map `json:"rules"`
 	Want       []uint32      `json:"want"`
 	Resync     string        `json:"order"`
@@ -49,7 +49,7 @@ type downloadHeader struct {
 
 func (h downloadHeader) asksTheSameAs(other downloadHeader) bool {
 	sameTables := h.Rules.Equal(other.Rules) && slices.Equal(h.Want, other.Want) && slices.Equal(h.Lost, other.Lost)
-	return sameTables && h.Batch == other.Batch && h.Resync == other.Resync
+	return sameTables && h.Commits == other.Commits && h.Resync == other.Resync
 }
 
 // Run returns the copy once all of it is on disk.
@@ -78,7 +78,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 func (d Download) header() (downloadHeader, error) {
 	wanted := downloadHeader{
 		RequestID: rand.Text(),
-		Batch:     d.Batch,
+		Commits:   d.Commits,
 		Rules:     d.From.Rules,
 		Want:      slices.Sorted(slices.Values(d.Want)),
 		Resync:    d.Resync,

@@ -115,7 +115,7 @@ func TestDownloadGoesOnOnlyForTheSameCopy(t *testing.T) {
 	}{
 		"nothing has changed":           {func(*Download, *scriptedOrigin) {}, true, 4},
 		"the origin has made it anew":   {func(_ *Download, o *scriptedOrigin) { o.manifest.ID = "second" }, true, 0},
-		"the replica has moved on":      {func(d *Download, o *scriptedOrigin) { d.Batch++; o.manifest.ID = "second" }, false, 0},
+		"the replica has moved on":      {func(d *Download, o *scriptedOrigin) { d.Commits++; o.manifest.ID = "second" }, false, 0},
 		"another table is wanted":       {func(d *Download, o *scriptedOrigin) { d.Want = []uint32{7}; o.manifest.ID = "second" }, false, 0},
 		"a table was lost in the while": {func(d *Download, o *scriptedOrigin) { d.Lost = []string{"x"}; o.manifest.ID = "second" }, false, 0},
 	} {

@@ -66,7 +66,7 @@ func (s *State) Classify(err error) retry.Failure {
 	case err == nil:
 		return retry.None
 	case pg.Unreachable(err), errors.Is(err, catalog.ErrNeedCopy), errors.Is(err, receive.ErrUnusableCopy), errors.Is(err, table.ErrDropped):
-		return retry.Fatal
+		return retry.EndsSession
 	case errors.Is(err, table.ErrSchemaChanged):
 		return retry.SchemaChanged
 	case isViolation:
@@ -84,7 +84,7 @@ func (s *State) Classify(err error) retry.Failure {
 	case code != "" || status.AsFault(err) != nil:
 		return retry.Other
 	default:
-		return retry.Fatal
+		return retry.EndsSession
 	}
 }
 

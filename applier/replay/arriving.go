@@ -8,14 +8,14 @@ import (
 // ErrOutcomeUnknown says that the connection was lost in a transaction that may have committed.
 var ErrOutcomeUnknown = errors.New("the connection to the replica database was lost")
 
-// ApplyStreaming applies a large transaction while the rest of it arrives, if the inbox has the start
+// ApplyWhileArriving applies a large transaction while the rest of it arrives, if the inbox has the start
 // of one. It tries once. If the link is the slower of the two, or a change fails, it rolls back
 // and leaves the transaction to Apply.
-func (s *State) ApplyStreaming(ctx context.Context) (Result, error) {
-	if s.Copy != nil || s.streamedAfter == s.reader.At || s.Inbox.Arrivals().Partial < longChunks {
+func (s *State) ApplyWhileArriving(ctx context.Context) (Result, error) {
+	if s.Copy != nil || s.triedArrivingAfter == s.reader.At || s.Inbox.Arrivals().Partial < longChunks {
 		return Result{}, nil
 	}
-	s.streamedAfter = s.reader.At
+	s.triedArrivingAfter = s.reader.At
 	tx, err := s.Pool.Acquire(ctx, true)
 	if err != nil {
 		return Result{}, err

@@ -166,8 +166,8 @@ func (a *attempt) close() {
 	}
 }
 
-// check writes all that the attempts have planned, and returns the constraints that this breaks.
-func check(ctx context.Context, tx *writer.Tx, attempts ...*attempt) ([]*enforce.Violation, error) {
+// writeAndCheck writes all that the attempts have planned, and returns the constraints that this breaks.
+func writeAndCheck(ctx context.Context, tx *writer.Tx, attempts ...*attempt) ([]*enforce.Violation, error) {
 	for _, a := range attempts {
 		if err := a.writeGathered(ctx); err != nil {
 			return nil, err
@@ -178,7 +178,7 @@ func check(ctx context.Context, tx *writer.Tx, attempts ...*attempt) ([]*enforce
 
 // checkAndCommit commits one attempt, unless that would break a constraint.
 func (a *attempt) checkAndCommit(ctx context.Context) (Result, error) {
-	violations, err := check(ctx, a.writer.Tx, a)
+	violations, err := writeAndCheck(ctx, a.writer.Tx, a)
 	if err != nil {
 		return Result{}, err
 	}
@@ -191,7 +191,7 @@ func (a *attempt) checkAndCommit(ctx context.Context) (Result, error) {
 	return a.committed(), nil
 }
 
-// commit commits attempts that have passed check, together with their positions.
+// commit commits attempts that have passed writeAndCheck, together with their positions.
 func commit(ctx context.Context, tx *writer.Tx, attempts ...*attempt) error {
 	var loaders []*tablesync.Loader
 	for _, a := range attempts {
@@ -227,7 +227,7 @@ func (a *attempt) committed() Result {
 	s.reader.Release()
 	s.Checkpoint.At = a.reader.At
 	s.Checkpoint.Written = a.reader.At
-	s.Checkpoint.Batch++
+	s.Checkpoint.Commits++
 	s.Tables = a.writer.Tables
 	s.Retry.ConstraintBlocked = false
 	result := Result{Committed: true, Applied: a.applied, Schema: a.writer.Committed()}

@@ -29,7 +29,7 @@ func TestWhatIsNeverCommitted(t *testing.T) {
 	defer pool.Close()
 
 	written := func(lsn uint64, batch int64) progress.Checkpoint {
-		return progress.Checkpoint{Written: change.Position{Epoch: 1, LSN: lsn}, Batch: batch}
+		return progress.Checkpoint{Written: change.Position{Epoch: 1, LSN: lsn}, Commits: batch}
 	}
 	cancelled := &tablesync.Resync{Cancelled: func() error { return context.Canceled }}
 	for name, test := range map[string]struct {

@@ -80,7 +80,7 @@ func (s *search) run(ctx context.Context) error {
 	for steps := 0; ; steps++ {
 		// A commit is of no use until the stream that searches has moved.
 		if own.count > 0 || own.loader != nil {
-			violations, err := check(ctx, s.tx, s.attempts...)
+			violations, err := writeAndCheck(ctx, s.tx, s.attempts...)
 			if err != nil {
 				return s.blame(err)
 			}

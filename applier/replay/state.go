@@ -37,8 +37,8 @@ type State struct {
 	cache  writer.Cache
 	// sequential has the tables whose rows have traded unique values, which takes their order.
 	sequential map[uint32]bool
-	// streamedAfter is the position after which a transaction was last applied as it arrived.
-	streamedAfter change.Position
+	// triedArrivingAfter is the position after which a transaction was last applied as it arrived.
+	triedArrivingAfter change.Position
 	// blocked is where a constraint has been in the way, and since when.
 	blocked blockage
 }

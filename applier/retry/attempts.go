@@ -24,8 +24,8 @@ const (
 	Conflict
 	// Other is a failure that is not one change's, and that the same session can try again.
 	Other
-	// Fatal is one that the session cannot get past: a lost connection, or the need for a copy.
-	Fatal
+	// EndsSession is one that the session cannot get past: a lost connection, or the need for a copy.
+	EndsSession
 )
 
 // Outcome is what came of one attempt.

@@ -64,7 +64,7 @@ func TestAttempts(t *testing.T) {
 			{failure: LockTimeout, transactions: 9, action: Stop},
 			{failure: Conflict, transactions: 9, action: Stop},
 			{failure: Other, transactions: 9, action: Stop},
-			{failure: Fatal, transactions: 9, action: Stop},
+			{failure: EndsSession, transactions: 9, action: Stop},
 		},
 	}, {
 		name:  "a collision is tried again in the rows' own order",

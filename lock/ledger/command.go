@@ -123,17 +123,17 @@ const (
 	TooMany  Verdict = "too many"
 	// Recovering means that some nodes have yet to send ConfirmDrained.
 	Recovering Verdict = "recovering"
-	// Gone means that the attempt was withdrawn, or replaced by a later one.
-	Gone Verdict = "gone"
+	// Dropped means that the attempt was withdrawn, or replaced by a later one.
+	Dropped Verdict = "gone"
 )
 
 // Outcome is a verdict with its details.
 type Outcome struct {
 	Verdict Verdict `json:"verdict"`
-	// Token and After are set when Granted. The new holder must not read before
-	// its replicas have reached After.
-	Token int64     `json:"token,omitempty"`
-	After Positions `json:"after,omitempty"`
+	// Token and WaitFor are set when Granted. The new holder must not read before
+	// its replicas have reached WaitFor.
+	Token   int64     `json:"token,omitempty"`
+	WaitFor Positions `json:"after,omitempty"`
 	// Holder is set when Queued, Busy or Deadlock.
 	Holder Txn `json:"holder,omitzero"`
 	// Awaited is set when Recovering.

@@ -13,9 +13,9 @@ type Claim struct {
 	Since   time.Time `json:"since"`
 	// Token is 0 while the claim waits.
 	Token int64 `json:"token,omitempty"`
-	// Kept is set when a second attempt finds the key already held. The first may
+	// Irrevocable is set when a second attempt finds the key already held. The first may
 	// have been answered, so from then on no withdrawal frees the key.
-	Kept bool `json:"kept,omitempty"`
+	Irrevocable bool `json:"kept,omitempty"`
 }
 
 // Ledger is the whole state. It is not safe for concurrent use.
@@ -82,7 +82,7 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 	// The transaction waits for one key at most, so of two attempts on different keys the later stays.
 	if claims := l.txns[a.Txn]; claims != nil && claims.waiting && claims.wanted != a.Key {
 		if l.find(claims.wanted, a.Txn).Attempt > a.Attempt {
-			return Outcome{Verdict: Gone}
+			return Outcome{Verdict: Dropped}
 		}
 		l.remove(claims.wanted, a.Txn)
 	}
@@ -90,7 +90,7 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 	if own := l.find(a.Key, a.Txn); own != nil {
 		if a.Attempt > own.Attempt {
 			own.Attempt = a.Attempt
-			own.Kept = own.Token != 0
+			own.Irrevocable = own.Token != 0
 		}
 		alreadyHolds := own.Token != 0
 		isStale := a.Attempt < own.Attempt
@@ -136,7 +136,7 @@ func (l *Ledger) withdraw(w Withdraw) {
 	if w.Term != 0 && w.Term != l.entry.Term {
 		return
 	}
-	if own := l.find(w.Key, w.Txn); own != nil && own.Attempt == w.Attempt && !own.Kept {
+	if own := l.find(w.Key, w.Txn); own != nil && own.Attempt == w.Attempt && !own.Irrevocable {
 		l.remove(w.Key, w.Txn)
 	}
 }

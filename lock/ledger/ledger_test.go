@@ -91,10 +91,10 @@ func TestKeyPassesOnInOrderWithEveryEarlierPosition(t *testing.T) {
 		t.Errorf("token %d follows %d", next, token)
 	}
 	b.release(second.Txn, 20)
-	if after := b.expect(third, Granted).After; after["a"] != at(10) || after["b"] != at(20) {
+	if after := b.expect(third, Granted).WaitFor; after["a"] != at(10) || after["b"] != at(20) {
 		t.Errorf("the third holder waits for %v", after)
 	}
-	if after := b.Lookup(b.lock(txn("c", 1), "other", Granted)).After; len(after) != 0 {
+	if after := b.Lookup(b.lock(txn("c", 1), "other", Granted)).WaitFor; len(after) != 0 {
 		t.Errorf("an unrelated key waits for %v", after)
 	}
 }
@@ -153,8 +153,8 @@ func TestBreakSparesAHolderThatTheOperatorDidNotSee(t *testing.T) {
 	b.do(Command{Break: &Break{Key: "k", Token: token - 1, Silent: []string{"a"}}})
 	b.expect(held, Granted)
 	b.do(Command{Break: &Break{Key: "k", Token: token, Silent: []string{"a"}}})
-	b.expect(sameSite, Gone)
-	if after := b.expect(next, Granted).After; len(after) != 0 {
+	b.expect(sameSite, Dropped)
+	if after := b.expect(next, Granted).WaitFor; len(after) != 0 {
 		t.Errorf("the next holder still waits for %v", after)
 	}
 }
@@ -167,7 +167,7 @@ func TestForgetDropsANodesClaimsAndPositions(t *testing.T) {
 	b.lock(txn("a", 2), "k", Granted)
 	next := b.lock(txn("b", 1), "k", Queued)
 	b.do(Command{Forget: "a"})
-	if after := b.expect(next, Granted).After; len(after) != 0 || len(b.Txns("a")) != 0 {
+	if after := b.expect(next, Granted).WaitFor; len(after) != 0 || len(b.Txns("a")) != 0 {
 		t.Errorf("left behind: %v, %v", after, b.Txns("a"))
 	}
 }
@@ -179,7 +179,7 @@ func TestLedgerThatReplacesALostOneWaitsForEveryNode(t *testing.T) {
 	b.lock(txn("a", 1), "k", Recovering)
 	b.do(Command{Forget: "b"})
 	b.do(Command{BeginTerm: &BeginTerm{Awaited: []string{"a"}}})
-	if after := b.Lookup(b.lock(txn("a", 1), "k", Granted)).After; after["a"] != at(10) {
+	if after := b.Lookup(b.lock(txn("a", 1), "k", Granted)).WaitFor; after["a"] != at(10) {
 		t.Errorf("the first holder waits for %v", after)
 	}
 }
@@ -192,7 +192,7 @@ func TestCompactedPositionsStillHoldBackARestoredReplica(t *testing.T) {
 		t.Fatal("CanCompact does not follow the acknowledged position")
 	}
 	b.do(Command{CompactPositions: Positions{"a": at(50)}})
-	if after := b.Lookup(b.lock(txn("b", 1), "k", Granted)).After; after["a"] != at(10) {
+	if after := b.Lookup(b.lock(txn("b", 1), "k", Granted)).WaitFor; after["a"] != at(10) {
 		t.Errorf("the next holder waits for %v", after)
 	}
 }
@@ -315,8 +315,8 @@ func (s *shuffle) tell(ticket Ticket) {
 		s.t.Fatalf("token %d follows %d (re-entry: %v)", grant.Token, s.tokens[ticket.Key], again)
 	}
 	for origin, position := range s.written[ticket.Key] {
-		if grant.After[origin].Before(position) {
-			s.t.Fatalf("granted after %v, but %s wrote at %v", grant.After, origin, position)
+		if grant.WaitFor[origin].Before(position) {
+			s.t.Fatalf("granted after %v, but %s wrote at %v", grant.WaitFor, origin, position)
 		}
 	}
 	if s.written[ticket.Key] == nil {

@@ -22,11 +22,11 @@ func (l *Ledger) Lookup(t Ticket) Outcome {
 	own := l.find(t.Key, t.Txn)
 	switch {
 	case own == nil || own.Attempt != t.Attempt:
-		return Outcome{Verdict: Gone}
+		return Outcome{Verdict: Dropped}
 	case own.Token == 0:
 		return Outcome{Verdict: Queued, Holder: l.queues[t.Key][0].Txn}
 	default:
-		return Outcome{Verdict: Granted, Token: own.Token, After: l.after(t.Key)}
+		return Outcome{Verdict: Granted, Token: own.Token, WaitFor: l.after(t.Key)}
 	}
 }
 

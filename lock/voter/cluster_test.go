@@ -190,7 +190,7 @@ func (n *node) expect(key string, want ledger.Verdict) (ledger.Ticket, ledger.Ou
 	n.c.t.Helper()
 	ticket := n.ticket(key)
 	got, err := n.claim(testdb.Context(n.c.t), ledger.Acquire{Ticket: ticket, Try: true})
-	if got.Verdict == ledger.Gone { // the leader took a slow caller for dead
+	if got.Verdict == ledger.Dropped { // the leader took a slow caller for dead
 		return n.expect(key, want)
 	}
 	if err != nil || got.Verdict != want {

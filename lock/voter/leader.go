@@ -143,7 +143,7 @@ func (t *leaderTerm) claim(ctx context.Context, c quorum.ClaimRequest) (ledger.O
 			return ledger.Outcome{}, errDeposed
 		}
 		if outcome.Verdict == ledger.Granted && !t.markTold(w) {
-			return ledger.Outcome{Verdict: ledger.Gone}, nil
+			return ledger.Outcome{Verdict: ledger.Dropped}, nil
 		}
 		if outcome.Verdict != ledger.Queued {
 			return outcome, nil
@@ -203,7 +203,7 @@ func (t *leaderTerm) abandoned(now time.Time, grace time.Duration) []ledger.Tick
 			for _, c := range queue {
 				queued := c.Token == 0
 				grantedThisTerm := c.Token > t.firstToken
-				if queued || (grantedThisTerm && !c.Kept) {
+				if queued || (grantedThisTerm && !c.Irrevocable) {
 					revocable[ledger.Ticket{Txn: c.Txn, Key: key, Attempt: c.Attempt}] = true
 				}
 			}

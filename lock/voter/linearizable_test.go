@@ -110,7 +110,7 @@ func (n *node) transact(ctx context.Context, h *history, random *rand.Rand) {
 		n.submit(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: ticket}})
 		return
 	}
-	h.add(called, step{key: ticket.Key, txn: ticket.Txn, token: got.Token, after: int64(got.After["db"].LSN)})
+	h.add(called, step{key: ticket.Key, txn: ticket.Txn, token: got.Token, after: int64(got.WaitFor["db"].LSN)})
 	wake.After(ctx, time.Duration(random.IntN(3))*time.Millisecond)
 	called = time.Now()
 	n.submit(ctx, ledger.Command{Release: &ledger.Release{Txn: ticket.Txn, At: change.Position{Epoch: 1, LSN: uint64(got.Token)}}})

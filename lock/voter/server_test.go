@@ -45,7 +45,7 @@ func TestTwoOfThreeBootstrapTheClusterAndTheThirdJoinsLater(t *testing.T) {
 	c.nodes["b"].kill()
 	c.nodes["a"].expect("k", ledger.Busy)
 	c.nodes["reader"].release(held.Txn, 7)
-	if _, next := c.nodes["a"].expect("k", ledger.Granted); next.Token <= first.Token || next.After["reader"].LSN != 7 {
+	if _, next := c.nodes["a"].expect("k", ledger.Granted); next.Token <= first.Token || next.WaitFor["reader"].LSN != 7 {
 		t.Errorf("%+v follows %+v", next, first)
 	}
 	if files, _ := os.ReadDir(c.nodes["reader"].dir); len(files) > 0 {

@@ -14,18 +14,18 @@ import (
 type filter struct {
 	flows  func(placement.Table) bool
 	tables map[uint32]bool // those that flow at the current place in the chain
-	// start is how far the replica has been sent. A chunk can begin before that, at
+	// sentThrough is how far the replica has been sent. A chunk can begin before that, at
 	// any time: the queue merges small chunks, some of which may have gone out.
-	start change.Position
+	sentThrough change.Position
 }
 
 // apply returns the chunk as the replica is to get it. It avoids decompressing a chunk that is kept or
 // dropped whole.
 func (f *filter) apply(c change.Chunk) (change.Chunk, error) {
-	defer func() { f.start = c.Last }()
+	defer func() { f.sentThrough = c.Last }()
 	kept := change.Chunk{After: c.After, Last: c.Last, Part: c.Part, Open: c.Open}
-	if c.After.Before(f.start) {
-		kept.After = f.start
+	if c.After.Before(f.sentThrough) {
+		kept.After = f.sentThrough
 	} else if !c.Schema {
 		wanted := func(oid uint32) bool { return f.tables[oid] }
 		// The first and last part of a large transaction hold its Begin and Commit.
@@ -65,7 +65,7 @@ func (f *filter) filterRecords(records []byte, header *change.Chunk) ([]byte, er
 			var txn change.Transaction
 			txn, err = r.Begin()
 			txnStart = len(out)
-			alreadySent = txn.CommitStart < f.start.LSN
+			alreadySent = txn.CommitStart < f.sentThrough.LSN
 			useful = false
 			keep = true
 		case change.Commit:

@@ -48,7 +48,7 @@ func TestAReplicaGetsItsRowsOnceAndNoOthers(t *testing.T) {
 		queue.SetReplicas([]string{"replica"})
 		testdb.Must(t, queue.Restart(at))
 		builder := change.NewBuilder(at, func(c change.Chunk, records []byte) error { return queue.Append(t.Context(), c.With(records)) })
-		f := filter{flows: func(t placement.Table) bool { return t.Path[0] == "shared" }, tables: map[uint32]bool{1: true}, start: at}
+		f := filter{flows: func(t placement.Table) bool { return t.Path[0] == "shared" }, tables: map[uint32]bool{1: true}, sentThrough: at}
 		next := change.Cursor{After: at}
 		reader := queue.Reader(next)
 		shared := []bool{true, false}

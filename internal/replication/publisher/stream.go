@@ -67,7 +67,7 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 		s.Queue.Acknowledge(s.Replica, found)
 	}
 	reader := s.Queue.Reader(change.Cursor{After: found, Part: sub.Part})
-	s.filter.start = sub.At // no commit lies between found and this
+	s.filter.sentThrough = sub.At // no commit lies between found and this
 	// While a copy waits, the stored position has not been checked. It is in doubt if it is of this epoch and was never sent.
 	inDoubt := !committed && sub.Stored.Epoch == sub.At.Epoch && !s.Queue.WasSent(s.Replica, sub.Stored)
 	s.sameHistory.Store(!inDoubt)
@@ -203,14 +203,14 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, idleDue bool
 		s.addIdle()
 		s.add(c)
 	}
-	sendHeartbeat := coversAll && beat.At != s.lastHeartbeat && beat.At.Epoch == s.filter.start.Epoch
+	sendHeartbeat := coversAll && beat.At != s.lastHeartbeat && beat.At.Epoch == s.filter.sentThrough.Epoch
 	if idleDue || sendHeartbeat {
 		s.addIdle()
 	}
 	if len(s.buf) == 0 && !sendHeartbeat {
 		return nil
 	}
-	s.noteSent(s.filter.start)
+	s.noteSent(s.filter.sentThrough)
 	if _, err := s.out.Write(s.buf); err != nil {
 		return err
 	}
