@@ -3,12 +3,15 @@ package enforce
 import (
 	"context"
 	"fmt"
+	"strconv"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"satchel/applier/dbconn"
 	"satchel/applier/sqlgen"
 	"satchel/applier/table"
+	"satchel/internal/model/change"
 	"satchel/internal/model/constraint"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
@@ -24,16 +27,17 @@ const TriggerRemedy = "delete, repoint or add the rows that the key names, where
 	"if the rows only come in the wrong order, make the key DEFERRABLE INITIALLY DEFERRED. The stream then resumes by itself"
 
 // BeforeWrite comes before each write from the stream.
-func (c *Checker) BeforeWrite(t *table.Target) {
+func (c *Checker) BeforeWrite(ctx context.Context, t *table.Target) error {
 	if !t.HasTriggers {
-		return
+		return nil
 	}
 	c.triggersFired = true
 	c.forgetViolations()
-	if t.Trusted && !c.actionsTrusted {
-		c.actionsTrusted = true
-		c.conn.Queue(`SELECT satchel_private.require_trusted_actions($1)`, t.SQL)
+	if !t.Trusted || c.actionsTrusted {
+		return nil
 	}
+	c.actionsTrusted = true
+	return c.conn.QueuePrepared(ctx, dbconn.Handler{}, `SELECT satchel_private.require_trusted_actions($1)`, t.SQL)
 }
 
 func (c *Checker) triggersMayHaveFired() bool { return c.triggersFired || c.schemaChanged }
@@ -65,18 +69,14 @@ func (c *Checker) checkTriggerWrites(ctx context.Context) (*Violation, error) {
 	if !c.triggersMayHaveFired() {
 		return nil, nil
 	}
-	if _, err := c.conn.Direct(ctx); err != nil {
-		return nil, err
-	}
-	// The savepoint keeps the events for another try, after more changes.
-	tables, err := c.thenListUnenforced(ctx, `SAVEPOINT deferred; SELECT satchel_private.finish_deferred(); RELEASE deferred`)
+	tables, refusal, err := c.finishTriggers(ctx)
 	var violation *Violation
-	if RefusesRows(err) {
+	if refusal != nil {
 		violation = &Violation{anyOrigin: true, Fault: status.Fault{
 			Cause:  "a deferred constraint refuses what a replica table's triggers or rules have written",
-			Detail: pg.Explain(err),
+			Detail: pg.Explain(refusal),
 			Remedy: TriggerRemedy,
-			Err:    err,
+			Err:    refusal,
 		}}
 		tables, err = c.thenListUnenforced(ctx, `ROLLBACK TO deferred; RELEASE deferred; SELECT satchel_private.refuse_prepared()`)
 	}
@@ -87,6 +87,36 @@ func (c *Checker) checkTriggerWrites(ctx context.Context) (*Violation, error) {
 		return violation, nil
 	}
 	return violation, c.coverUnenforced(ctx, tables)
+}
+
+// finishTriggers sends the queued writes, and then fires what their triggers have deferred. It returns the tables
+// as thenListUnenforced does, or the error with which a deferred constraint has refused rows.
+func (c *Checker) finishTriggers(ctx context.Context) (tables []string, refusal, _ error) {
+	if err := c.conn.ResetPlanner(ctx); err != nil {
+		return nil, nil, err
+	}
+	handler := dbconn.Handler{
+		Row: func(row change.Row) error {
+			tables = append(tables, string(row[0].Text))
+			return nil
+		},
+		Done: func(_ int64, err error) error {
+			if RefusesRows(err) {
+				refusal = err
+			}
+			return err
+		},
+	}
+	// The savepoint keeps the events for another try, after more changes.
+	c.conn.Queue(`SAVEPOINT deferred`)
+	err := c.conn.QueuePrepared(ctx, handler, `SELECT ARRAY[rel::text] FROM unnest(satchel_private.finish_triggers($1, $2)) AS rel`,
+		strconv.FormatBool(c.triggersFired), strconv.FormatBool(c.schemaChanged))
+	if err != nil {
+		return nil, nil, err
+	}
+	c.conn.Queue(`RELEASE deferred`)
+	err = c.conn.Flush(ctx)
+	return tables, refusal, err
 }
 
 // coverUnenforced deals with tables that were written unchecked. If their keys are older than the

@@ -27,7 +27,9 @@ type bulkCopy struct {
 func (w *Writer) loadInBulk(ctx context.Context, part batch.Bulk, txn change.Transaction) error {
 	tx := w.Tx
 	if tx.bulk == nil {
-		tx.Checker.BeforeWrite(part.Table)
+		if err := tx.Checker.BeforeWrite(ctx, part.Table); err != nil {
+			return err
+		}
 		if err := tx.Conn.Flush(ctx); err != nil {
 			return err
 		}

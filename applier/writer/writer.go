@@ -80,7 +80,9 @@ func (w *Writer) Write(ctx context.Context, writes []batch.Write, txn change.Tra
 func (w *Writer) write(ctx context.Context, write batch.Write, txn change.Transaction) error {
 	t := write.Table
 	conn := w.Tx.Conn
-	w.Tx.Checker.BeforeWrite(t)
+	if err := w.Tx.Checker.BeforeWrite(ctx, t); err != nil {
+		return err
+	}
 	done := func(count int64, err error) error {
 		want, isKnown := write.RowCount()
 		if err == nil && isKnown && count != want {

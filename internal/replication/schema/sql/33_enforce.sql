@@ -138,6 +138,18 @@ LANGUAGE sql STABLE AS $$
             UNION ALL SELECT ev_class FROM pg_rewrite WHERE ev_enabled IN ('R', 'A')))
 $$;
 
+-- Fires what is deferred, and returns the tables that triggers or rules may have written unchecked.
+-- Every key that they could break, and every check that they could defer, has a constraint trigger.
+CREATE OR REPLACE FUNCTION satchel_private.finish_triggers(triggers_fired boolean, schema_changed boolean) RETURNS oid[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT schema_changed AND (SELECT max(tgconstraint) FROM pg_catalog.pg_trigger) = 0 THEN
+        RETURN '{}';
+    END IF;
+    PERFORM satchel_private.finish_deferred();
+    RETURN CASE WHEN triggers_fired OR satchel_private.any_replica_fires() THEN satchel_private.unenforced_tables() ELSE '{}' END;
+END $$;
+
 -- Has the keys of a table enforced from now on. It returns the tables that its actions write, which need the same.
 CREATE OR REPLACE FUNCTION satchel_private.enforce_keys(target oid) RETURNS oid[]
 LANGUAGE plpgsql SET lock_timeout = '150ms' AS $$
