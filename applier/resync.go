@@ -74,7 +74,7 @@ func (s *stream) requestResync(ctx context.Context, tables placement.Selection, 
 	return answer.repairs, nil
 }
 
-// awaitResync waits for the answer, and cancels the request if the stream stays offline.
+// awaitResync waits for the answer, and cancels the request if the stream stays offline, or is not running to take it.
 func (s *stream) awaitResync(ctx context.Context, cancel context.CancelCauseFunc, request *resyncRequest) resyncAnswer {
 	online := time.Now()
 	for ctx.Err() == nil {
@@ -84,7 +84,9 @@ func (s *stream) awaitResync(ctx context.Context, cancel context.CancelCauseFunc
 		case <-ctx.Done():
 		case <-time.After(time.Second):
 		}
-		if report := s.status(); report.State != status.Offline {
+		report := s.status()
+		isSuspended := len(s.requests.resync) > 0 && report.Error != ""
+		if report.State != status.Offline && !isSuspended {
 			online = time.Now()
 		} else if time.Since(online) > offlinePatience {
 			cancel(errors.New(report.Error))

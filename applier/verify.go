@@ -11,6 +11,7 @@ import (
 	"satchel/applier/enforce"
 	"satchel/applier/table"
 	"satchel/applier/verify"
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
@@ -191,6 +192,8 @@ func (s *stream) applyThrough(ctx context.Context, end change.Position) error {
 		_, isWaiting := errors.AsType[*enforce.Violation](err)
 		hasAll := !arrivals.Through.Before(end) || !s.replay.Checkpoint.At.Before(end)
 		switch {
+		case errors.Is(err, catalog.ErrNeedCopy):
+			return errBusy
 		case err != nil && !isWaiting:
 			return err
 		case result.Committed:

@@ -16,7 +16,7 @@ var ErrSchemaChanged = errors.New("the replica's schema has changed")
 var ErrDropped = errors.New("a replica table was dropped here")
 
 // SkippedRowsRemedy is for a write that touched fewer rows than it should, in a table with triggers or rules.
-const SkippedRowsRemedy = "correct or disable any trigger or rule that skips rows (a BEFORE DELETE trigger must return OLD)"
+const SkippedRowsRemedy = "correct or disable any trigger or rule that skips rows (a BEFORE trigger must return OLD for a DELETE, and NEW otherwise)"
 
 // NeedsCopyError says that the stream cannot carry a table's rows forward. OID is the origin's.
 type NeedsCopyError struct{ OID uint32 }

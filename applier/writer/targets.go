@@ -109,11 +109,12 @@ func findDoubts(ctx context.Context, conn *pgx.Conn, t *table.Target) error {
 
 // Committed follows the commit. It brings the cache up to date, and returns what became of the schema.
 func (w *Writer) Committed() SchemaChanges {
-	if w.changes.Any {
+	switch {
+	case w.changes.Any:
 		w.Cache.Clear()
-	} else if w.Cache.targets == nil {
+	case w.Cache.targets == nil:
 		w.Cache.targets = w.inspected
-	} else {
+	default:
 		maps.Copy(w.Cache.targets, w.inspected)
 	}
 	return w.changes

@@ -2,10 +2,12 @@ package ddlsync
 
 import (
 	"context"
+	"fmt"
 	"regexp"
 	"strings"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/status"
 	"satchel/internal/model/xmltext"
 	"satchel/internal/platform/pg"
 )
@@ -48,6 +50,9 @@ func (m *Migration) ensureColumn(ctx context.Context, t *target, now catalog.Col
 	case local != nil && (t.was == nil || local.Num == t.numbers[now.Num] || local.Generated != ""):
 		return nil // it is here, and has its values
 	case local != nil && old == nil:
+		if err := m.refuseOwnColumn(ctx, t, now, *local); err != nil {
+			return err
+		}
 		return m.backfill(ctx, t, now, local.Name)
 	case old != nil && local == nil && t.shared:
 		return nil // the DBA has run a migration here first
@@ -60,6 +65,23 @@ func (m *Migration) ensureColumn(ctx context.Context, t *target, now catalog.Col
 		return err
 	}
 	return m.addColumn(ctx, t, now)
+}
+
+// refuseOwnColumn keeps the origin's new column from taking over one of the replica's own, and overwriting
+// its values. One with the origin's default, or with none, is taken for the same migration run here first.
+func (m *Migration) refuseOwnColumn(ctx context.Context, t *target, now, local catalog.Column) error {
+	if local.Default == "" || local.Default == now.Default || m.added[addedColumn{t.local, local.Name}] {
+		return nil
+	}
+	shared, err := m.isShared(ctx, t)
+	if err != nil || shared {
+		return err
+	}
+	return &status.Fault{
+		Cause: fmt.Sprintf("%q has added the column %s to %s, and this database has a column of that name with a default of its own", m.Origin, now.Name, t.now),
+		Remedy: fmt.Sprintf("to keep its values, run ALTER TABLE %s RENAME COLUMN %s TO %s; or drop it",
+			t.here.SQL(), pg.Ident(local.Name), pg.Ident(local.Name+"_local")),
+	}
 }
 
 // sawForeignAddition reports whether the origin got the column from another site's migration, which this

@@ -119,6 +119,7 @@ BEGIN
         named := CASE TG_TAG WHEN 'ALTER SCHEMA' THEN ARRAY(SELECT oid FROM pg_class WHERE relnamespace = ANY (objects)) ELSE relations END;
         PERFORM satchel_private.release_displaced(named);
         PERFORM satchel_private.halt_detached(relations);
+        PERFORM satchel_private.halt_narrowed(relations);
         PERFORM satchel_private.note_named_replicas(named);
     END IF;
     DELETE FROM satchel_private.merged

@@ -120,6 +120,20 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Halts those of the tables that have lost a column of replicated values by hand. The stream would notice only with its
+-- next row, and a column that is added again meanwhile is empty. Under a shared parent the DBA may drop one here first.
+CREATE OR REPLACE FUNCTION satchel_private.halt_narrowed(tables oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE satchel_private.replica r SET live = false
+    WHERE r.rel = ANY (tables::regclass[]) AND r.live AND (r.held ->> 'numbered')::oid = r.rel::oid
+      AND EXISTS (SELECT FROM pg_class WHERE oid = r.rel AND relkind = 'r' AND NOT relispartition)
+      AND EXISTS (
+          SELECT FROM pg_attribute a, jsonb_array_elements(r.held #> '{table,columns}') AS theirs
+          WHERE a.attrelid = r.rel AND a.attisdropped AND age(a.xmin) <= 0
+            AND a.attnum = (r.held -> 'numbers' ->> (theirs ->> 'num'))::int AND coalesce(theirs ->> 'generated', '') = '');
+END $$;
+
 -- A table that comes under a name which the map gives to a replica may hold any rows, so it counts
 -- as one that nothing feeds yet. It gets its guard with its first copy, or when the node next starts.
 CREATE OR REPLACE FUNCTION satchel_private.note_named_replicas(tables oid[]) RETURNS void
