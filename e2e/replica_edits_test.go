@@ -57,6 +57,20 @@ func TestColumnThatIsReplacedByHandIsFilledWithoutAWrite(t *testing.T) {
 	s.library.Expect(`SELECT count(*) FROM person WHERE name IS NULL`, "0")
 }
 
+func TestColumnThatIsDroppedByHandComesBack(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(createPay + `; ALTER TABLE pay ADD amount int; INSERT INTO pay VALUES (2020, 1), (2021, 2)`)
+	s.Start()
+	s.converge()
+	s.library.Exec(`ALTER TABLE person DROP name`)
+	s.flows()
+	s.library.Exec(`ALTER TABLE pay DROP amount`)
+	s.hr.Exec(`UPDATE pay SET amount = 5 WHERE year = 2020`)
+	s.converge()
+	s.library.Expect(`SELECT sum(amount) FROM pay`, "7")
+}
+
 func TestNewColumnDoesNotTakeOverAReplicasOwn(t *testing.T) {
 	t.Parallel()
 	s := startTwoSites(t, testbed.Options{})

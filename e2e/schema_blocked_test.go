@@ -39,7 +39,6 @@ func TestSchemaBlocked(t *testing.T) {
 			name: "dependents_of_table", here: `CREATE VIEW whole AS TABLE @.t_1; CREATE TABLE loan (id int REFERENCES @.t_1); INSERT INTO loan VALUES (1)`,
 			migration: `DROP TABLE @.t_1`, cause: "whole", check: `TABLE loan`, want: "1",
 		},
-		{name: "column_dropped_by_hand", here: `ALTER TABLE @.t_1 DROP a`, migration: `UPDATE @.t_1 SET a = 5 WHERE id = 1`, cause: "is missing here"},
 		{
 			name: "table_name_taken", here: `CREATE TABLE @.t_2 AS SELECT 'mine'`, migration: `ALTER TABLE @.t_1 RENAME TO t_2`, cause: "is taken here",
 			check: `ALTER TABLE @.t_2_2 RENAME TO mine`,

@@ -183,7 +183,8 @@ type storedRow struct {
 }
 
 // writeFigures returns the rows as they are afterwards, by origin. It leaves out a stream that the database
-// is behind, by the test of Checkpoint.IsCoveredBy.
+// is behind, by the test of Checkpoint.IsCoveredBy. It leaves out all during a restore, which may
+// have brought a position back before the rows that go with it.
 func writeFigures(ctx context.Context, tx pgx.Tx, streams []figures) (map[string]storedRow, error) {
 	rows, _ := tx.Query(ctx, `
 		UPDATE satchel_private.stream s SET
@@ -197,7 +198,7 @@ func writeFigures(ctx context.Context, tx pgx.Tx, streams []figures) (map[string
 			fresh_uptime = coalesce((SELECT satchel_private.uptime() - date_part('epoch', clock_timestamp() - now())) - u.staleness, s.fresh_uptime)
 		FROM jsonb_to_recordset($1) AS u(
 			origin text, batch bigint, epoch bigint, lsn bigint, time bigint, written_lsn bigint, state text, latency float8, commit_age float8, staleness float8)
-		WHERE s.origin = u.origin AND s.batch >= u.batch AND (s.epoch, s.lsn) >= (u.epoch, u.written_lsn)
+		WHERE s.origin = u.origin AND s.batch >= u.batch AND (s.epoch, s.lsn) >= (u.epoch, u.written_lsn) AND satchel_private.is_installed()
 		RETURNING s.origin, s.batch, s.epoch, s.lsn, s.commit_time, (SELECT satchel_private.schema_changes())`, streams)
 	stored := map[string]storedRow{}
 	var origin string

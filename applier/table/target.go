@@ -121,7 +121,7 @@ func (t *Target) counterpart(theirs catalog.Column) (*catalog.Column, error) {
 	case ours == nil && t.Shared && !isKey:
 		return nil, nil // under a shared parent, the DBA has dropped it here first
 	case ours == nil:
-		return nil, t.mismatch(theirs.Name, "is missing here", "ADD COLUMN "+name+" "+theirs.Type)
+		return nil, NeedsCopyError{t.OID()} // it was dropped by hand, and the copy adds it again
 	case ours.Generated != "" && theirs.Generated != "":
 		return nil, nil
 	case ours.Generated != "":

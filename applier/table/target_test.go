@@ -76,7 +76,7 @@ func TestNew(t *testing.T) {
 			here.Shared = true
 			here.Table.Columns = here.Table.Columns[:1]
 		}, "writes id by id indexed"},
-		{"dropped by hand", func(_ *catalog.Table, here *Inspection) { here.Table.Columns = here.Table.Columns[:1] }, `ADD COLUMN "name" text;`},
+		{"dropped by hand", func(_ *catalog.Table, here *Inspection) { here.Table.Columns = here.Table.Columns[:1] }, "a table must be copied"},
 		{"dropped and added again", func(_ *catalog.Table, here *Inspection) { here.Table.Columns[1].Num = 3 }, "a table must be copied"},
 		{"narrower here", func(theirs *catalog.Table, _ *Inspection) {
 			theirs.Columns[0].Type = "bigint"
