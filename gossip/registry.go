@@ -279,10 +279,11 @@ func (r *registry) admission(who runID) error {
 	return errUndecided
 }
 
-// fenced lists the fenced runs that are alive, this one included.
+// fenced lists the fenced runs that were heard lately, in that order, and then this one if it is fenced.
 func (r *registry) fenced(now time.Time) (claims []claim) {
 	r.dropSilentFencedRuns(now)
-	for _, o := range r.fencedRuns {
+	byLastHeard := func(a, b fencedRun) int { return a.heard.Compare(b.heard) }
+	for _, o := range slices.SortedFunc(maps.Values(r.fencedRuns), byLastHeard) {
 		claims = append(claims, o.claim)
 	}
 	return slices.DeleteFunc(append(claims, r.own), func(c claim) bool { return !r.isFenced(c) })

@@ -18,6 +18,7 @@ const runningPath = "/gossip/living"
 // or any of its peers finds the first one alive.
 func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, _ error) {
 	c.mu.Lock()
+	// Of several, the one that was heard last is the successor, as the others may have stopped since.
 	for _, run := range c.registry.fenced(time.Now()) {
 		if f, _ := c.registry.fences.against(run); f.First.name() == name {
 			successor = run.name()
