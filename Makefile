@@ -24,7 +24,7 @@ TARGETS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 NFPM = bin/nfpm-v2.48.0/nfpm
 GOVULNCHECK = golang.org/x/vuln/cmd/govulncheck@v1.10.0
 
-.PHONY: install dist vuln fixture build demo test test-unit lint soak bench clean
+.PHONY: install dist vuln fixture build demo test test-server test-unit lint soak bench clean
 
 # `build` always runs Go. `satchel` does so only after a change, so that
 # `make && sudo make install` works where root has no Go.
@@ -62,6 +62,14 @@ demo: build
 test:
 	@scripts/need postgresql chromium pgbouncer faketime
 	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m $(TESTFLAGS) ./...
+
+# What is worth running again on another version of PostgreSQL: not the tests of links, clocks, Raft and pages.
+SERVER = ./e2e ./applier/... ./node ./internal/replication/... ./internal/admin/plan ./internal/admin/preflight ./internal/platform/pg
+LINKS = CopyResumes|StallsRepeatNothing|HalfOpen|PartitionHeals|NodeChangesAddress|LargeTransactionResumes|LockHistory
+CLOCKS = Figures|StalenessNeverUnderstates|StalenessWhenAClock
+test-server:
+	@scripts/need postgresql pgbouncer faketime
+	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m -skip '^Test($(LINKS)|$(CLOCKS)|Dashboard|Demo|InterruptedDemo)' $(TESTFLAGS) $(SERVER)
 
 # The packages whose tests need no server and no other program.
 UNIT = $(addprefix ./applier/,batch progress receive retry sqlgen table) ./capture ./store ./lock ./lock/ledger ./lock/release \
