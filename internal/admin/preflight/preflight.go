@@ -111,6 +111,9 @@ func tryReplication(ctx context.Context, url string) []Finding {
 
 // Unreachable explains a failure to connect to a database.
 func Unreachable(err error) Finding {
+	if fault := status.AsFault(err); fault != nil && errors.Is(err, pg.ErrBadURL) {
+		return Finding{Fatal: true, Problem: "cannot connect: " + fault.Cause, Remedy: fault.Remedy}
+	}
 	remedy := "start the server, or correct the host and port in [databases]"
 	switch pg.Code(err) {
 	case pgerrcode.InvalidAuthorizationSpecification:

@@ -50,9 +50,9 @@ var ErrBadURL = errors.New("not a valid connection string; write a libpq URL suc
 
 // Config parses a libpq URL or keyword string. The job shows in pg_stat_activity.
 func Config(url, job string, extra Settings) (*pgxpool.Config, error) {
-	pool, err := pgxpool.ParseConfig(url)
+	pool, err := parse(url)
 	if err != nil {
-		return nil, ErrBadURL
+		return nil, err
 	}
 	conn := pool.ConnConfig
 	// The server ignores the case of a name, and of two spellings would keep either.
@@ -98,7 +98,8 @@ func Close(conn *pgx.Conn) {
 // NewPool makes a pool that gives idle connections back, down to kept.
 // It reads url each time, so a certificate or password file can be corrected while the node runs.
 func NewPool(url, job string, kept, size int32, extra Settings) (*pgxpool.Pool, error) {
-	config, err := Config("sslmode=disable", job, nil)
+	// This configuration is replaced before each connection, so nothing in the environment may make it fail.
+	config, err := Config("sslmode=disable gssencmode=disable requiressl=0 hostaddr=''", job, nil)
 	if err != nil {
 		return nil, err
 	}
