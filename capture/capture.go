@@ -28,6 +28,8 @@ type Queue interface {
 	Advance(lsn uint64)
 	DiscardPartial() error
 	Restart(at change.Position) error
+	Flush() error
+	Usage() (size int64, stuck error)
 }
 
 // Options are what a Capture needs.
@@ -39,6 +41,8 @@ type Options struct {
 	Log   *slog.Logger
 	// Publish brings the publication up to date and, with all, every description too.
 	Publish func(ctx context.Context, conn *pgx.Conn, all bool) error
+	// Waiting is told what keeps Run from getting ready, whenever that changes.
+	Waiting func(why error)
 }
 
 // Capture decodes one database.
@@ -114,8 +118,14 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 // waitOutShutdown keeps decoding alive while the server is shutting down. The server ends its sessions
 // first, and then sends the rest of its WAL to the replication connections that remain. pg_upgrade refuses
 // a slot that has not received all of it.
+//
+// The server stops only once that is confirmed, or the connection has ended. So capture gives up if the queue
+// cannot be written, and the slot keeps the rest for the next start.
 func (c *Capture) waitOutShutdown(ctx context.Context, limit *confirmLimit) {
 	for ctx.Err() == nil {
+		if _, stuck := c.Queue.Usage(); stuck != nil {
+			return
+		}
 		conn, err := pg.Connect(ctx, c.URL, "node", nil)
 		if err == nil {
 			pg.Close(conn)

@@ -110,7 +110,7 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, 
 		}
 	}
 	c.Log.Info("creating the replication slot, which waits for open write transactions")
-	if _, err := conn.Exec(ctx, `SELECT FROM pg_create_logical_replication_slot(`+schema.SlotName+`, 'pgoutput')`); err != nil {
+	if err := c.createSlot(ctx, conn); err != nil {
 		return fmt.Errorf("creating the replication slot: %w", err)
 	}
 	// One of those transactions may have made a table before the epoch began, and committed it just now.

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -26,6 +27,9 @@ import (
 
 // longJobs bounds a node's connections for copies and large transactions.
 const longJobs = 4
+
+// stopWithin bounds an orderly stop.
+const stopWithin = 7 * time.Second
 
 // Options are what Run needs besides the configuration.
 type Options struct {
@@ -61,7 +65,27 @@ type node struct {
 
 // Run runs a node until ctx ends. A database that is down or misconfigured is
 // reported and retried; only faults of the node as a whole end it.
-func Run(ctx context.Context, c *config.Config, o Options) (err error) {
+//
+// It returns within stopWithin of that, even if a server or a disk does not answer. The caller must then
+// end the process. That loses nothing, as every part is made to survive a crash.
+func Run(ctx context.Context, c *config.Config, o Options) error {
+	ended := make(chan error, 1)
+	go func() { ended <- run(ctx, c, o) }()
+	select {
+	case err := <-ended:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-ended:
+		return err
+	case <-time.After(stopWithin):
+		o.Log.Warn("the node stops without waiting any longer for a server, peer or disk that does not answer; nothing is lost")
+		return nil
+	}
+}
+
+func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	n := &node{Options: o, name: c.Name, config: c, longJobs: semaphore.NewWeighted(longJobs), databases: map[string]*database{}}
 	secret, err := c.Secret()
 	if err != nil {

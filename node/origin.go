@@ -38,9 +38,10 @@ func (db *database) openOrigin(c *config.Config) error {
 	}
 	queue.SetReplicas(c.Tables.Replicas(db.name))
 	o := &origin{queue: queue, stop: func() {}}
-	o.capture = capture.New(capture.Options{URL: db.url, DB: db.pool, Queue: queue, Log: db.log, Publish: func(ctx context.Context, conn *pgx.Conn, all bool) error {
+	publish := func(ctx context.Context, conn *pgx.Conn, all bool) error {
 		return schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, all)
-	}})
+	}
+	o.capture = capture.New(capture.Options{URL: db.url, DB: db.pool, Queue: queue, Log: db.log, Publish: publish, Waiting: db.setFault})
 	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
 	o.Origin = db.node.publishers.Add(publisher.Options{
 		Name: db.name, Queue: queue, Capture: o.capture, DB: db.pool, SpoolDir: filepath.Join(c.DataDir, outgoingDir, db.name), Log: db.log,

@@ -94,12 +94,14 @@ func openFile(path string) (*file, error) {
 		return nil, err
 	}
 	f := &file{path: path, state: state{Version: version}}
+	isNew := true
 	err := disk.Survive(func() (err error) {
 		if f.db, err = openBolt(path); err != nil {
 			return err
 		}
 		return f.db.View(func(tx *bolt.Tx) error {
 			if meta := tx.Bucket(metaBucket); meta != nil {
+				isNew = false
 				return json.Unmarshal(meta.Get(stateKey), &f.state)
 			}
 			return nil
@@ -113,7 +115,7 @@ func openFile(path string) (*file, error) {
 		}
 	case err != nil:
 		err = unusableFault(path, err)
-	default:
+	case isNew: // any other must open on a full disk too, so that replicas can drain it
 		err = f.update(func(*writer) error { return nil })
 	}
 	if err != nil && f.db != nil {

@@ -3,6 +3,7 @@ package store
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
@@ -28,6 +29,8 @@ func (q *Queue) Flush() error {
 	if sameLog && sameReplicas && !canTrim {
 		return nil
 	}
+	q.setWritingSince(time.Now())
+	defer q.setWritingSince(time.Time{})
 	merged, err := change.Merge(tail)
 	if err == nil {
 		err = q.file.update(func(w *writer) error {
@@ -53,6 +56,12 @@ func (q *Queue) Flush() error {
 	return err
 }
 
+func (q *Queue) setWritingSince(since time.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.writingSince = since
+}
+
 // trimOnly trims without appending. On a full disk the flush fails as a whole, and would otherwise never
 // free the chunks that every replica has read.
 func (q *Queue) trimOnly(trimPoint change.Position) {
@@ -74,10 +83,7 @@ func (q *Queue) noteFlush(written []change.Chunk, err error) error {
 	q.floor = saved.Floor
 	q.size = saved.Size
 	if err != nil {
-		fault := &status.Fault{
-			Cause: "cannot write the queue", Detail: err.Error(), Err: err,
-			Remedy: "free space on the disk of data_dir; nothing is lost, as PostgreSQL keeps the changes in its WAL until then",
-		}
+		fault := writeFault(err)
 		if q.flushErr == nil {
 			q.log.Error("the queue is stuck", "error", fault)
 		}
@@ -92,4 +98,15 @@ func (q *Queue) noteFlush(written []change.Chunk, err error) error {
 	q.flushErr = nil
 	q.flushed.Fire()
 	return nil
+}
+
+// writeFault gives a remedy to a failed write, unless it has the one for a damaged file.
+func writeFault(err error) *status.Fault {
+	if fault := status.AsFault(err); fault != nil {
+		return fault
+	}
+	return &status.Fault{
+		Cause: "cannot write the queue", Detail: err.Error(), Err: err,
+		Remedy: "free space on the disk of data_dir; nothing is lost, as PostgreSQL keeps the changes in its WAL until then",
+	}
 }

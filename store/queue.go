@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"satchel/internal/model/change"
+	"satchel/internal/model/status"
 	"satchel/internal/platform/wake"
 )
 
@@ -23,6 +24,9 @@ const (
 	flushEvery = time.Second
 	flushSize  = 2 << 20
 	maxTail    = 16 << 20
+	// stalledAfter is how long a write may take before the queue counts as stuck. It is well below the
+	// minute that pg_ctl gives a server to stop.
+	stalledAfter = 30 * time.Second
 )
 
 // Queue is safe for concurrent use, by one appender and any number of readers.
@@ -50,6 +54,7 @@ type Queue struct {
 	changed      wake.Signal
 	flushed      wake.Signal
 	flushErr     error
+	writingSince time.Time       // zero between writes
 	damagedUntil change.Position // the queue cannot be read before this position
 }
 
@@ -217,5 +222,12 @@ func (q *Queue) Restart(at change.Position) error {
 func (q *Queue) Usage() (int64, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.size + int64(q.tailSize), q.flushErr
+	size := q.size + int64(q.tailSize)
+	if !q.writingSince.IsZero() && time.Since(q.writingSince) > stalledAfter {
+		return size, &status.Fault{
+			Cause:  "cannot write the queue, as its disk does not answer",
+			Remedy: "check the disk of data_dir; nothing is lost, as PostgreSQL keeps the changes in its WAL until then",
+		}
+	}
+	return size, q.flushErr
 }
