@@ -36,15 +36,17 @@ func (m model) run(w Write) error {
 	if w.Kind == change.Truncate {
 		clear(m)
 	}
-	for i := range max(len(w.Old), len(w.New)) {
-		var row [3]string
-		for copies := 0; w.Kind != change.Insert && (copies == 0 || w.Table.Keyless && copies < w.Copies[i]); copies++ {
-			var found bool
-			if row, found = m.find(w.Table, w.Old[i]); !found {
-				return errors.New("no such row")
-			}
-			m.remove(row)
+	// A statement finds all of its rows as they were before it.
+	found := make([][3]string, max(len(w.Old), len(w.New)))
+	for i, old := range w.Old {
+		var isStored bool
+		found[i], isStored = m.find(w.Table, old)
+		if !isStored {
+			return errors.New("no such row")
 		}
+		m.remove(found[i])
+	}
+	for i, row := range found {
 		if w.Kind == change.Delete {
 			continue
 		}
@@ -113,7 +115,7 @@ func TestCompactingKeepsTheOutcome(t *testing.T) {
 	columns := []table.Column{{Place: 0}, {Place: 1}, {Place: 2}}
 	for seed := range uint64(600) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		s := &table.Target{Columns: columns, Identity: columns[:1], Keyless: seed%2 == 1}
+		s := &table.Target{Columns: columns, Identity: columns[:1], Keyless: seed%2 == 1, NeedsUpdateInPlace: seed/6%2 == 1}
 		s.Replica = &catalog.ReplicaTable{Table: catalog.Table{Full: s.Keyless}}
 		if s.Keyless {
 			s.Identity = columns
@@ -145,5 +147,35 @@ func TestUpdatesOfOneRowBecomeOneWrite(t *testing.T) {
 	}
 	if writes := f.take(); len(writes) != 1 || len(writes[0].New) != 1 || string(writes[0].New[0][1].Text) != "999" {
 		t.Fatalf("got %+v", writes)
+	}
+}
+
+func TestKeylessChangesTakeFewStatements(t *testing.T) {
+	columns := []table.Column{{Place: 0}, {Place: 1}, {Place: 2}}
+	s := &table.Target{Columns: columns, Identity: columns, Keyless: true, NeedsUpdateInPlace: true, Replica: &catalog.ReplicaTable{}}
+	row := func(i int, state string) change.Row { return logged([3]string{fmt.Sprint(i), state, ""}) }
+
+	mixed := &compactor{}
+	for i := range 1000 {
+		mixed.add(s, change.Update, row(i, "stored"), row(i, "first"))
+		mixed.add(s, change.Insert, nil, row(i, "new"))
+		mixed.add(s, change.Update, row(i, "first"), row(i, "second"))
+		mixed.add(s, change.Delete, row(i, "old"), nil)
+	}
+	if writes := mixed.take(); len(writes) != 3 {
+		t.Errorf("mixed changes take %d statements", len(writes))
+	}
+
+	for _, order := range []Order{Sequential, OneByOne} {
+		runs := &compactor{order: order}
+		for i := range 1000 {
+			runs.add(s, change.Update, row(i, "stored"), row(i, "first"))
+		}
+		for i := range 1000 {
+			runs.add(s, change.Delete, row(i, "first"), nil)
+		}
+		if writes := runs.take(); len(writes) != 2 {
+			t.Errorf("in order %d, two runs take %d statements", order, len(writes))
+		}
 	}
 }

@@ -28,6 +28,8 @@ type netRow struct {
 	isNew bool
 	// balance counts a keyless row's inserts less its deletes.
 	balance int
+	// updatedFrom has the stored rows that updates have turned into this keyless row.
+	updatedFrom []change.Row
 	// sortKey orders rows roughly as an index would, so that each page is visited once.
 	sortKey uint64
 }
@@ -61,10 +63,7 @@ func (c *compactor) netOf(t *table.Target) *netChanges {
 
 // netRowOf finds or makes the net change for a row's identity.
 func (c *compactor) netRowOf(net *netChanges, row change.Row) *netRow {
-	c.key = c.key[:0]
-	for _, column := range net.table.Identity {
-		c.key = row[column.Place].Append(c.key)
-	}
+	c.key = net.table.AppendIdentity(c.key[:0], row)
 	if i, found := net.index[string(c.key)]; found {
 		return &net.rows[i]
 	}
@@ -91,7 +90,9 @@ func (c *compactor) compact(net *netChanges, kind change.Kind, old, row change.R
 	merged := c.netRowOf(net, old)
 	switch {
 	case net.table.Keyless:
-		merged.row = old
+		stored := merged.takeUpdated(old)
+		merged = c.netRowOf(net, stored)
+		merged.row = stored
 		merged.balance--
 	case kind == change.Delete:
 		if !merged.isNew {
@@ -107,6 +108,32 @@ func (c *compactor) compact(net *netChanges, kind change.Kind, old, row change.R
 		}
 		merged.row = row
 	}
+}
+
+// takeUpdated returns what one keyless row with the given values is stored as, before any write.
+func (r *netRow) takeUpdated(current change.Row) (stored change.Row) {
+	last := len(r.updatedFrom) - 1
+	if last < 0 {
+		return current
+	}
+	stored = r.updatedFrom[last]
+	r.updatedFrom = r.updatedFrom[:last]
+	return stored
+}
+
+// compactKeylessUpdate merges an update with the earlier changes, in a table whose stored rows must be updated in place.
+func (c *compactor) compactKeylessUpdate(net *netChanges, old, row change.Row) {
+	c.indexInserts(net)
+	before := c.netRowOf(net, old)
+	if before.balance > 0 { // the row is not stored yet
+		before.balance--
+		net.inserts = append(net.inserts, row)
+		return
+	}
+	stored := before.takeUpdated(old)
+	after := c.netRowOf(net, row)
+	after.row = row
+	after.updatedFrom = append(after.updatedFrom, stored)
 }
 
 func (c *compactor) indexInserts(net *netChanges) {
@@ -128,6 +155,7 @@ func (c *compactor) flush(net *netChanges) {
 	t := net.table
 	deletes := Write{Table: t, Kind: change.Delete}
 	inserts := Write{Table: t, Kind: change.Insert}
+	keylessUpdates := Write{Table: t, Kind: change.Update, ChangesIdentity: true}
 	var updates []Write
 	slices.SortFunc(net.rows, func(a, b netRow) int { return cmp.Compare(a.sortKey, b.sortKey) })
 	for _, merged := range net.rows {
@@ -135,11 +163,11 @@ func (c *compactor) flush(net *netChanges) {
 			deletes.Old = append(deletes.Old, merged.deleted)
 		}
 		switch {
-		case t.Keyless && merged.balance < 0:
-			deletes.Old = append(deletes.Old, merged.row)
-			deletes.Copies = append(deletes.Copies, -merged.balance)
 		case t.Keyless:
-			inserts.New = append(inserts.New, slices.Repeat([]change.Row{merged.row}, merged.balance)...)
+			deletes.Old = appendCopies(deletes.Old, merged.row, -merged.balance)
+			inserts.New = appendCopies(inserts.New, merged.row, merged.balance)
+			keylessUpdates.Old = append(keylessUpdates.Old, merged.updatedFrom...)
+			keylessUpdates.New = appendCopies(keylessUpdates.New, merged.row, len(merged.updatedFrom))
 		case merged.isNew:
 			inserts.New = append(inserts.New, merged.row)
 		case merged.row != nil:
@@ -150,11 +178,22 @@ func (c *compactor) flush(net *netChanges) {
 	if len(deletes.Old) > 0 {
 		c.writes = append(c.writes, deletes)
 	}
+	if len(keylessUpdates.Old) > 0 {
+		c.writes = append(c.writes, keylessUpdates)
+	}
 	c.writes = append(c.writes, updates...)
 	if len(inserts.New) > 0 {
 		c.writes = append(c.writes, inserts)
 	}
 	*net = netChanges{table: t}
+}
+
+// appendCopies appends nothing for a count below 1.
+func appendCopies(rows []change.Row, row change.Row, count int) []change.Row {
+	for range count {
+		rows = append(rows, row)
+	}
+	return rows
 }
 
 // addUpdate puts a row with those that leave the same columns unchanged.

@@ -13,6 +13,8 @@ import (
 const (
 	// maxSize bounds the memory of the changes that are compacted together.
 	maxSize = 12 << 20
+	// maxTables bounds the tables that a batch of several transactions locks, as PostgreSQL's lock table has a fixed size.
+	maxTables = 200
 	// bulkAfter is how many inserts in a row show that a transaction is a bulk load.
 	bulkAfter = 5000
 	// bulkSize is how many bytes of a bulk load go into one plan.
@@ -126,7 +128,9 @@ func (p *Planner) Use(t *table.Target) error {
 }
 
 // IsFull reports whether the batch should take no further transaction.
-func (p *Planner) IsFull() bool { return p.hadBulk || p.changes.size >= maxSize*3/4 }
+func (p *Planner) IsFull() bool {
+	return p.hadBulk || p.changes.size >= maxSize*3/4 || len(p.targets) >= maxTables
+}
 
 // Flush returns the changes that have gathered. It is for the end of a transaction.
 func (p *Planner) Flush() []Write { return p.changes.take() }

@@ -10,9 +10,8 @@ type Write struct {
 	Table *table.Target
 	Kind  change.Kind
 	// Old has the rows to find, and New the values to store. An update has both, pairwise.
+	// In a keyless table each of Old stands for one stored row, and several may be alike.
 	Old, New []change.Row
-	// Copies says how many rows each of Old stands for, in a keyless table.
-	Copies []int
 	// ChangesIdentity is set for an update whose old identity differs from its new one.
 	ChangesIdentity bool
 	// MayBeMove is set for a delete that may be half of a move between partitions.
@@ -26,13 +25,7 @@ func (w Write) RowCount() (rows int64, isKnown bool) {
 	if w.Kind == change.Truncate {
 		return 0, false
 	}
-	if w.Kind != change.Delete || !w.Table.Keyless {
-		return int64(max(len(w.Old), len(w.New))), true
-	}
-	for _, copies := range w.Copies {
-		rows += int64(copies)
-	}
-	return rows, true
+	return int64(max(len(w.Old), len(w.New))), true
 }
 
 // Order is how far changes may be rearranged.
@@ -41,7 +34,7 @@ type Order int
 const (
 	// Compacted reduces the changes to each key to their net effect.
 	Compacted Order = iota
-	// Sequential keeps the order, and joins only runs of inserts or deletes.
+	// Sequential keeps the order, and joins only runs of inserts, of deletes, or of a keyless table's updates.
 	Sequential
 	// OneByOne gives each change a statement, so that a failure names its row.
 	OneByOne

@@ -102,6 +102,10 @@ func (c *Conn) queuePrepared(ctx context.Context, h Handler, sql string, params 
 		return nil
 	}
 	if !isPrepared {
+		// The statement may name what only the queued ones lock, or find changed.
+		if err := c.Flush(ctx); err != nil {
+			return err
+		}
 		name = "satchel_" + strconv.Itoa(len(prepared))
 		if _, err := c.conn.PgConn().Prepare(ctx, name, sql, nil); err != nil {
 			return h.finish(0, err)

@@ -42,13 +42,15 @@ func (s *State) applyWithRetries(ctx context.Context, end change.Position, searc
 		} else {
 			result, transactions, err = s.applyOnce(ctx, end)
 		}
+		failure := s.Classify(err)
 		var action retry.Action
-		s.Retry, action = s.Retry.Next(retry.Outcome{Failure: s.Classify(err), Transactions: transactions}, search != nil)
+		s.Retry, action = s.Retry.Next(retry.Outcome{Failure: failure, Transactions: transactions}, search != nil)
+		// A change that fired no event trigger here shows only in a statement that fails.
+		if action == retry.Reinspect || action == retry.Stop && failure.MayComeFromSchema() {
+			s.cache.Clear()
+		}
 		if action == retry.Stop {
 			return result, err
-		}
-		if action == retry.Reinspect {
-			s.cache.Clear()
 		}
 		if action == retry.KeepRowOrder {
 			s.keepRowOrder(err)

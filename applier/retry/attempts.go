@@ -28,6 +28,9 @@ const (
 	EndsSession
 )
 
+// MayComeFromSchema reports whether tables that are no longer as they were inspected could cause the failure.
+func (f Failure) MayComeFromSchema() bool { return f == Refused || f == Other }
+
 // Outcome is what came of one attempt.
 type Outcome struct {
 	Failure Failure

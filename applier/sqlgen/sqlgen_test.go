@@ -43,6 +43,7 @@ func requireParts(t *testing.T, sql string, parts []string) {
 
 func TestWrite(t *testing.T) {
 	row := []change.Row{records.Row("1", "'; DROP TABLE person")}
+	twins := []change.Row{row[0], row[0]}
 	toasted := []change.Row{records.Row("1", records.Unchanged)}
 	asIs := func(*table.Target) {}
 	keyless := func(t *table.Target) {
@@ -73,8 +74,10 @@ func TestWrite(t *testing.T) {
 			[]string{"DELETE FROM ONLY person", "INSERT INTO person", "OVERRIDING SYSTEM VALUE"}},
 		{"delete", asIs, batch.Write{Kind: change.Delete, Old: row}, 1,
 			[]string{"DELETE FROM ONLY person t USING", `WHERE t."id"::int = u.c1::int`}},
-		{"a keyless delete counts copies", keyless, batch.Write{Kind: change.Delete, Old: row, Copies: []int{2}}, 3,
-			[]string{"row_number()", `ROW(o."id", o."Name")::text = ROW(u.c1, u.c2)::text`, "copy <= copies"}},
+		{"a keyless delete looks for equal rows once", keyless, batch.Write{Kind: change.Delete, Old: twins}, 4,
+			[]string{"row_number()", "LIMIT 1)", `ROW(o."id", o."Name")::text = ROW(u.c1, u.c2)::text`, "o.copy = u.c4::bigint"}},
+		{"keyless updates share one pass", keyless, batch.Write{Kind: change.Update, Old: twins, New: twins, ChangesIdentity: true}, 6,
+			[]string{"UPDATE ONLY person", "row_number()", "t.ctid = o.place", "!LATERAL"}},
 		{"a keyless update changes one copy", keyless, batch.Write{Kind: change.Update, Old: row, New: row, ChangesIdentity: true}, 4,
 			[]string{"UPDATE ONLY person", "LIMIT 1", "t.ctid = o.place"}},
 		{"truncate", asIs, batch.Write{Kind: change.Truncate}, 0, []string{"DELETE FROM ONLY person t", "!TRUNCATE", "!WHERE"}},

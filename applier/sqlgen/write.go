@@ -3,7 +3,6 @@ package sqlgen
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"satchel/applier/batch"
@@ -33,7 +32,8 @@ func Write(w batch.Write) Query {
 	case w.Kind == change.Insert:
 		q.SQL = insert(&q, w) + returning
 	case w.Kind == change.Delete && t.Keyless:
-		q.SQL = deleteCopies(&q, w) + returning
+		found := findOnce(&q, groupCopies(w))
+		q.SQL = "DELETE FROM ONLY " + t.SQL + " t USING " + found.from + " WHERE " + found.condition + returning
 	case w.Kind == change.Delete:
 		condition := match(&q, t, "t", w.Old)
 		q.SQL = "DELETE FROM ONLY " + t.SQL + " t USING " + q.source() + " WHERE " + condition + returning
@@ -91,19 +91,6 @@ func insert(q *Query, w batch.Write) string {
 	return "INSERT INTO " + into + " OVERRIDING SYSTEM VALUE SELECT " + strings.Join(values, ", ") + " FROM " + q.source()
 }
 
-// deleteCopies removes as many copies of each row as were deleted, in one pass.
-func deleteCopies(q *Query, w batch.Write) string {
-	counts := make([]change.Row, len(w.Copies))
-	for i, n := range w.Copies {
-		counts[i] = change.Row{{State: change.Text, Text: strconv.AppendInt(nil, int64(n), 10)}}
-	}
-	condition := match(q, w.Table, "o", w.Old)
-	count := q.bind(counts, 0)
-	return fmt.Sprintf(`DELETE FROM ONLY %[1]s t WHERE t.ctid = ANY (ARRAY(SELECT place FROM (
-		SELECT o.ctid, pg_catalog.row_number() OVER (PARTITION BY u.n), %[2]s::bigint FROM ONLY %[1]s o JOIN %[3]s ON %[4]s
-		) AS found(place, copy, copies) WHERE copy <= copies))`, w.Table.SQL, count, q.source(), condition)
-}
-
 // oldRow is the FROM item o, which has the place of one row that meets the condition, and the values to return of it.
 func oldRow(t *table.Target, condition string) string {
 	return fmt.Sprintf("LATERAL (SELECT o.ctid, %s FROM ONLY %s o WHERE %s LIMIT 1) AS o(place, returned)", Texts("o", t.Returning), t.SQL, condition)
@@ -111,6 +98,13 @@ func oldRow(t *table.Target, condition string) string {
 
 func update(q *Query, w batch.Write) string {
 	t := w.Table
+	// Looking each row up by itself would read the whole table each time.
+	findsAllAtOnce := !t.Indexed && len(w.Old) > 1
+	var grouped groupedWrite
+	if findsAllAtOnce {
+		grouped = groupCopies(w)
+		w = grouped.Write
+	}
 	var sets, terms []string
 	for _, c := range t.Columns {
 		if w.New[0][c.Place].State == change.Unchanged || t.InIdentity(c.Name) && !w.ChangesIdentity {
@@ -125,13 +119,18 @@ func update(q *Query, w batch.Write) string {
 			sets = append(sets, name+" = "+value+"::"+c.Cast)
 		}
 	}
-	var from, result string
-	if len(t.Returning) > 0 || t.Keyless {
+	var from string
+	result := "pg_catalog.array_cat(o.returned, " + Texts("t", t.Returning) + ")"
+	switch {
+	case findsAllAtOnce:
+		found := findOnce(q, grouped)
+		from = found.from
+		terms = append(terms, found.condition)
+	case len(t.Returning) > 0 || t.Keyless:
 		condition := match(q, t, "o", w.Old)
 		from = q.source() + ", " + oldRow(t, condition)
 		terms = append(terms, "t.ctid = o.place")
-		result = "pg_catalog.array_cat(o.returned, " + Texts("t", t.Returning) + ")"
-	} else {
+	default:
 		terms = append(terms, match(q, t, "t", w.Old))
 		from = q.source()
 		result = "NULL::text[]"
@@ -150,6 +149,9 @@ func update(q *Query, w batch.Write) string {
 
 // needsReplacing reports whether an update of one row may change a GENERATED ALWAYS column.
 func needsReplacing(w batch.Write) bool {
+	if w.Table.Keyless {
+		return w.Table.ChangesAlwaysColumn(w.Old[0], w.New[0])
+	}
 	hasAlways := slices.ContainsFunc(w.Table.Columns, func(c table.Column) bool { return c.Always })
 	return hasAlways && (w.ChangesIdentity || w.Alone)
 }

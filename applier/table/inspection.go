@@ -1,6 +1,9 @@
 package table
 
 import (
+	"cmp"
+	"slices"
+
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/constraint"
 )
@@ -18,13 +21,38 @@ type Inspection struct {
 	Casts map[string]string `json:"casts"`
 	// Root is the OID of the top of its partition tree.
 	Root uint32 `json:"root"`
+	// Ancestors has the OIDs of the tables above a partition. The inspection is whole once it has inherited from each.
+	Ancestors []uint32 `json:"ancestors"`
 	// Shared is set for a partition whose siblings have other primaries.
-	Shared bool `json:"shared"`
+	Shared bool `json:"-"`
 	// HasTriggers is set if triggers or rules fire when the applier writes to it.
 	HasTriggers bool                     `json:"has_triggers"`
 	Exclusions  []*constraint.Exclusion  `json:"exclusions"`
 	Indexes     []Index                  `json:"indexes"`
 	ForeignKeys []*constraint.ForeignKey `json:"references"`
+}
+
+// Ancestor is what satchel_private.inspect_ancestor says of a partitioned table.
+type Ancestor struct {
+	// Shared is set if some of its partitions are not replicas from the stream's origin.
+	Shared      bool                     `json:"shared"`
+	ForeignKeys []*constraint.ForeignKey `json:"references"`
+}
+
+// Inherit adds what holds for all partitions of an ancestor. The foreign keys stay in the order of their creation.
+func (in *Inspection) Inherit(ancestor Ancestor) {
+	in.Shared = in.Shared || ancestor.Shared
+	for _, key := range ancestor.ForeignKeys {
+		place, isKnown := slices.BinarySearchFunc(in.ForeignKeys, key.OID, func(k *constraint.ForeignKey, oid uint32) int { return cmp.Compare(k.OID, oid) })
+		if !isKnown {
+			own := *key
+			in.ForeignKeys = slices.Insert(in.ForeignKeys, place, &own)
+			continue
+		}
+		known := in.ForeignKeys[place] // its two ends are at different levels of one tree
+		known.IsChild = known.IsChild || key.IsChild
+		known.IsParent = known.IsParent || key.IsParent
+	}
 }
 
 // Index is an index of the table here.

@@ -3,6 +3,7 @@
 package table
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -185,6 +186,19 @@ func (t *Target) identityPrefix(ix Index) (places []int) {
 // InIdentity reports whether the named column is part of the identity.
 func (t *Target) InIdentity(name string) bool {
 	return slices.ContainsFunc(t.Identity, func(c Column) bool { return c.Name == name })
+}
+
+// AppendIdentity appends a text that only rows with the same identity have.
+func (t *Target) AppendIdentity(text []byte, row change.Row) []byte {
+	for _, c := range t.Identity {
+		text = row[c.Place].Append(text)
+	}
+	return text
+}
+
+// ChangesAlwaysColumn reports whether an update changes a GENERATED ALWAYS column. The old row must be whole.
+func (t *Target) ChangesAlwaysColumn(old, row change.Row) bool {
+	return slices.ContainsFunc(t.Columns, func(c Column) bool { return c.Always && !bytes.Equal(old[c.Place].Text, row[c.Place].Text) })
 }
 
 // TakesCopy reports whether COPY, which runs as the node and returns no rows, may insert into the table.

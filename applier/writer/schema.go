@@ -46,6 +46,7 @@ func (w *Writer) BeginMigration(ctx context.Context, entries []catalog.Entry, co
 	}
 	w.Tx.Checker.BeforeSchemaChange()
 	w.changes.Any = true
+	w.inspected.Clear()
 	return ddlsync.Begin(ctx, ddlsync.Request{
 		Conn:    conn,
 		Origin:  w.Origin,
@@ -73,5 +74,6 @@ func (w *Writer) FinishMigration(ctx context.Context, migration *ddlsync.Migrati
 		}
 	}
 	w.Tables = after
+	w.inspected.Clear()
 	return nil
 }

@@ -13,13 +13,22 @@ import (
 
 // Cache keeps a stream's tables as they were inspected, from one transaction to the next. The zero Cache is empty.
 type Cache struct {
-	targets map[uint32]*table.Target
+	// targets goes by the origin's OIDs, and ancestors by those here.
+	targets   map[uint32]*table.Target
+	ancestors map[uint32]table.Ancestor
 	// schemaChanges is the count of the database's schema changes at the inspections.
 	schemaChanges int64
 }
 
 // Clear has every table inspected again.
-func (c *Cache) Clear() { c.targets = nil }
+func (c *Cache) Clear() { *c = Cache{} }
+
+// prepare readies the cache for inspections that were made at a count of schema changes, and drops those of another.
+func (c *Cache) prepare(schemaChanges int64) {
+	if c.targets == nil || c.schemaChanges != schemaChanges {
+		*c = Cache{targets: map[uint32]*table.Target{}, ancestors: map[uint32]table.Ancestor{}, schemaChanges: schemaChanges}
+	}
+}
 
 // Target returns how one of the origin's tables is written, from the cache if that may be used.
 func (w *Writer) Target(ctx context.Context, oid uint32) (*table.Target, error) {
@@ -30,27 +39,20 @@ func (w *Writer) Target(ctx context.Context, oid uint32) (*table.Target, error) 
 	if cached != nil && !w.changes.Any && w.Tx.useCached(cached, w.Cache.schemaChanges) {
 		return cached, nil
 	}
-	t, schemaChanges, err := w.inspect(ctx, w.Tables[oid], w.Tables)
+	t, err := w.inspect(ctx, w.Tables[oid], w.Tables)
 	if err != nil {
 		return nil, err
 	}
 	if refused := t.UncheckableDoubt(); refused != nil {
 		return nil, refused.OrCopy()
 	}
-	if schemaChanges != w.Cache.schemaChanges {
-		*w.Cache = Cache{schemaChanges: schemaChanges}
-		w.inspected = nil
-	}
-	if w.inspected == nil {
-		w.inspected = map[uint32]*table.Target{}
-	}
-	w.inspected[oid] = t
+	w.inspected.targets[oid] = t
 	return t, nil
 }
 
 // Inspect locks a table and looks at it, past the cache. All has the origin's other tables too.
 func (w *Writer) Inspect(ctx context.Context, replica *catalog.ReplicaTable, all catalog.ReplicaTables) (*table.Target, error) {
-	t, _, err := w.inspect(ctx, replica, all)
+	t, err := w.inspect(ctx, replica, all)
 	if err != nil {
 		return nil, err
 	}
@@ -60,30 +62,57 @@ func (w *Writer) Inspect(ctx context.Context, replica *catalog.ReplicaTable, all
 	return t, nil
 }
 
-// inspect also returns the count of schema changes before the inspection.
-func (w *Writer) inspect(ctx context.Context, replica *catalog.ReplicaTable, all catalog.ReplicaTables) (_ *table.Target, schemaChanges int64, _ error) {
+func (w *Writer) inspect(ctx context.Context, replica *catalog.ReplicaTable, all catalog.ReplicaTables) (*table.Target, error) {
 	if err := w.Tx.confirmCached(ctx); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	conn, err := w.Tx.Conn.Direct(ctx)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
+	var schemaChanges int64
 	var found *table.Inspection
 	var inputs table.Inputs
 	err = conn.QueryRow(ctx, `SELECT satchel_private.lock_table($1), satchel_private.schema_changes(), satchel_private.inspect($1, $2), satchel_private.inputs($1)`,
 		replica.Local, w.Origin).Scan(nil, &schemaChanges, &found, &inputs)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	if found == nil {
-		return nil, 0, table.ErrDropped
+		return nil, table.ErrDropped
+	}
+	w.inspected.prepare(schemaChanges)
+	if schemaChanges != w.Cache.schemaChanges {
+		w.Cache.Clear()
+	}
+	for _, oid := range found.Ancestors {
+		ancestor, err := w.ancestor(ctx, conn, oid)
+		if err != nil {
+			return nil, err
+		}
+		found.Inherit(ancestor)
 	}
 	t, err := table.New(w.Origin, replica, all, *found, inputs)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	return t, schemaChanges, findDoubts(ctx, conn, t)
+	return t, findDoubts(ctx, conn, t)
+}
+
+// ancestor inspects a partitioned table, unless that has been done since the last schema change.
+func (w *Writer) ancestor(ctx context.Context, conn *pgx.Conn, oid uint32) (table.Ancestor, error) {
+	if ancestor, isKnown := w.inspected.ancestors[oid]; isKnown {
+		return ancestor, nil
+	}
+	if ancestor, isKnown := w.Cache.ancestors[oid]; isKnown && !w.changes.Any {
+		return ancestor, nil
+	}
+	var ancestor table.Ancestor
+	err := conn.QueryRow(ctx, `SELECT satchel_private.inspect_ancestor($1, $2)`, oid, w.Origin).Scan(&ancestor)
+	if err == nil {
+		w.inspected.ancestors[oid] = ancestor
+	}
+	return ancestor, err
 }
 
 // findDoubts looks for reasons why the table's generated columns may get other values than the origin's.
@@ -109,13 +138,12 @@ func findDoubts(ctx context.Context, conn *pgx.Conn, t *table.Target) error {
 
 // Committed follows the commit. It brings the cache up to date, and returns what became of the schema.
 func (w *Writer) Committed() SchemaChanges {
-	switch {
-	case w.changes.Any:
+	if w.changes.Any {
 		w.Cache.Clear()
-	case w.Cache.targets == nil:
-		w.Cache.targets = w.inspected
-	default:
-		maps.Copy(w.Cache.targets, w.inspected)
+	} else if w.inspected.targets != nil {
+		w.Cache.prepare(w.inspected.schemaChanges)
+		maps.Copy(w.Cache.targets, w.inspected.targets)
+		maps.Copy(w.Cache.ancestors, w.inspected.ancestors)
 	}
 	return w.changes
 }

@@ -30,8 +30,8 @@ type Writer struct {
 	Accepts func(placement.Table) bool
 	Cache   *Cache
 
-	// inspected has the tables that the cache gets after the commit.
-	inspected map[uint32]*table.Target
+	// inspected has what the cache gets after the commit.
+	inspected Cache
 	labels    *ddlsync.Labels
 	changes   SchemaChanges
 }

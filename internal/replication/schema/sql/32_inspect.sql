@@ -143,17 +143,35 @@ BEGIN
         WHERE (newer ->> 'conenforced') IS DISTINCT FROM 'false');
 END $$;
 
--- The foreign keys at either end of the table. For a partition, they are those of the tables above it too.
-CREATE OR REPLACE FUNCTION satchel_private.inspect_references(rel oid, source text) RETURNS jsonb
+-- The foreign keys that were declared with one of the tables at either end.
+CREATE OR REPLACE FUNCTION satchel_private.inspect_declared_keys(family oid[], source text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
-DECLARE
-    family oid[] := rel || ARRAY(SELECT pg_partition_ancestors(rel)::oid);
 BEGIN
     RETURN (
         SELECT jsonb_agg(reference || jsonb_build_object('is_child', k.conrelid = ANY (family), 'is_parent', k.confrelid = ANY (family)) ORDER BY k.oid)
         FROM pg_constraint k, satchel_private.inspect_reference(k, source) AS reference
         WHERE k.oid = ANY (ARRAY(SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY (family) AND classid = 'pg_constraint'::regclass))
           AND k.contype = 'f' AND k.conparentid = 0 AND reference IS NOT NULL);
+END $$;
+
+-- The foreign keys at either end of the table. For a partition, they are those of the tables above it too.
+CREATE OR REPLACE FUNCTION satchel_private.inspect_references(rel oid, source text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN satchel_private.inspect_declared_keys(rel || ARRAY(SELECT pg_partition_ancestors(rel)::oid), source);
+END $$;
+
+-- What a partitioned table means for each partition below it. That takes time in proportion
+-- to their number, so the applier asks once for all of them.
+CREATE OR REPLACE FUNCTION satchel_private.inspect_ancestor(ancestor oid, source text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN jsonb_build_object(
+        'shared', EXISTS (
+            SELECT FROM unnest(satchel_private.family(ARRAY[ancestor])) AS member
+            WHERE (SELECT relkind FROM pg_class WHERE oid = member) <> 'p'
+              AND (SELECT origin FROM satchel_private.replica WHERE rel = member::regclass) IS DISTINCT FROM source),
+        'references', satchel_private.inspect_declared_keys(ARRAY[ancestor], source));
 END $$;
 
 -- A unique or exclusion constraint, as the terms on all of which two rows must agree to collide.
@@ -180,6 +198,7 @@ BEGIN
         FROM pg_index i WHERE i.indexrelid = k.conindid);
 END $$;
 
+-- All but what a partition has from its ancestors.
 CREATE OR REPLACE FUNCTION satchel_private.inspect(rel oid, source text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -204,8 +223,7 @@ BEGIN
             'runner', runner, 'trusted', trusted,
             'casts', (SELECT jsonb_object_agg(attname, format_type(atttypid, -1)) FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped),
             'root', coalesce(pg_partition_root(rel)::oid, rel)::bigint,
-            'shared', EXISTS (SELECT FROM pg_partition_tree(pg_partition_root(rel)) t WHERE isleaf AND NOT EXISTS (
-                                  SELECT FROM satchel_private.replica r WHERE r.rel = t.relid AND r.origin = source)),
+            'ancestors', (SELECT jsonb_agg(relid::oid::bigint) FROM pg_partition_ancestors(rel) WHERE relid <> rel),
             'has_triggers', fires OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = rel AND tgisinternal AND tgenabled = 'A'),
             'indexes', (SELECT jsonb_agg(jsonb_build_object(
                             'name', i.indexrelid::regclass::text, 'columns', satchel_private.index_columns(i), 'width', i.indnkeyatts,
@@ -214,6 +232,6 @@ BEGIN
                         FROM pg_index i WHERE i.indrelid = rel),
             'exclusions', (SELECT jsonb_agg(satchel_private.inspect_exclusion(k) ORDER BY k.oid) FROM pg_constraint k
                            WHERE k.conrelid = rel AND k.condeferrable AND k.contype IN ('p', 'u', 'x')),
-            'references', satchel_private.inspect_references(rel, source))
+            'references', satchel_private.inspect_declared_keys(ARRAY[rel], source))
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = rel);
 END $$;
