@@ -40,6 +40,8 @@ type Options struct {
 	Source func(origin string) receive.Source
 	// LongJobs bounds the node's connections for copies and large transactions.
 	LongJobs *semaphore.Weighted
+	// QueueLimit returns the node's queue_limit, or 0 if it has none. No inbox takes more, but for one transaction.
+	QueueLimit func() int64
 	// CopyDir is this database's own folder for copies on their way in. Scratch is
 	// for files without a name, and SavedDir for the rows that a resync destroys.
 	CopyDir, Scratch, SavedDir string

@@ -2,21 +2,27 @@ package applier
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"satchel/applier/receive"
 	"satchel/applier/replay"
 	"satchel/applier/retry"
 	"satchel/internal/model/change"
+	"satchel/internal/model/wire"
 )
 
 // follow applies what arrives, and tries a failure again from the inbox. Its result is that of
 // runSession. With lacksTables, the origin has said that it takes a further copy.
 func (s *stream) follow(ctx context.Context, lacksTables bool) error {
-	var backoff retry.Backoff
+	if s.stall != nil {
+		s.stall.fire(retry.Reconnection)
+		s.showStall()
+	}
 	for ctx.Err() == nil {
 		if s.phase == streaming && lacksTables {
 			s.phase = fetchingCopy
+			s.stall = nil
 			return nil
 		}
 		changed, err := s.recheckTables(ctx)
@@ -24,33 +30,76 @@ func (s *stream) follow(ctx context.Context, lacksTables bool) error {
 			return err
 		}
 		s.serveWaitingSnapshot()
-		arrivals := s.replay.Inbox.Arrivals()
-		othersCommitted := s.db.committed.Next()
-		began := time.Now()
-		committed, err := s.applyNext(ctx, arrivals)
-		s.requests.lendable.Store(s.replay.Retry.ConstraintBlocked)
-		if err == nil {
-			backoff = retry.Backoff{}
-			if !committed && arrivals.Ended != nil {
-				return arrivals.Ended
-			}
-			if !committed {
-				s.awaitChanges(ctx, arrivals)
-			}
-			continue
+		step := s.attempt
+		if s.stall != nil && s.stall.due == nil {
+			step = s.pause
 		}
-		failure := s.replay.Classify(err)
-		if failure == retry.EndsSession || ctx.Err() != nil {
+		goOn, err := step(ctx)
+		if !goOn {
 			return err
 		}
-		pause := backoff.After(failure, s.replay.Retry, began, time.Now())
-		goOn := s.reportFailure(err, pause, arrivals)
-		if !goOn {
-			return nil
-		}
-		s.pauseAfterFailure(ctx, pause, othersCommitted)
 	}
 	return ctx.Err()
+}
+
+// attempt applies the next batch, or waits for one. Unless the session is to go on, err is its result.
+func (s *stream) attempt(ctx context.Context) (goOn bool, err error) {
+	arrivals := s.replay.Inbox.Arrivals()
+	began := beginning{time: time.Now(), chunks: arrivals.Chunks, othersCommitted: s.db.committed.Next()}
+	committed, err := s.applyNext(ctx, arrivals)
+	s.requests.lendable.Store(s.replay.Retry.ConstraintBlocked)
+	if err == nil && committed {
+		return true, nil
+	}
+	if err == nil && arrivals.Ended != nil {
+		return false, arrivals.Ended
+	}
+	if err == nil {
+		s.awaitChanges(ctx, arrivals)
+		return true, nil
+	}
+	failure := s.replay.Classify(err)
+	if failure == retry.EndsSession || ctx.Err() != nil {
+		return false, err
+	}
+	s.noteFailure(err, failure, began)
+	s.showStall()
+	if s.resync != nil && s.stall.isShown() {
+		s.failResync(s.stall.err)
+		s.stall = nil
+		return false, nil
+	}
+	return true, nil
+}
+
+// pause is one step of the wait between two attempts. Its results are as for attempt.
+func (s *stream) pause(ctx context.Context) (goOn bool, err error) {
+	st := s.stall
+	if st.backoff.IsOverdue() && s.replay.Inbox.Arrivals().Ended != nil {
+		return false, s.endedByOrigin()
+	}
+	s.awaitTrigger(ctx)
+	if st.due != nil && !st.isWait && s.phase == loadingCopy && s.replay.Copy.HasExpired() {
+		s.discardCopy() // the remedy may have been applied at the origin
+		return false, nil
+	}
+	return true, nil
+}
+
+// endedByOrigin returns why no more arrives, if that calls for another phase. A lost link is left
+// for the next session to report, so that the stream's own failure stays on show meanwhile.
+func (s *stream) endedByOrigin() error {
+	ended := s.replay.Inbox.Arrivals().Ended
+	if _, isRefusal := errors.AsType[*wire.Refusal](ended); isRefusal {
+		return nil
+	}
+	return ended
+}
+
+func (s *stream) showStall() {
+	if s.stall.isShown() {
+		s.progress.SetFault(s.stall.err)
+	}
 }
 
 // applyNext commits one batch or the copy, and reports whether there was one.
@@ -89,6 +138,7 @@ func (s *stream) announce(result replay.Result) {
 		s.noteSchemaChange(result.Schema.Dropped)
 	}
 	s.progress.Advance(s.replay.Checkpoint, s.replay.Tables, result.Applied)
+	s.stall = nil
 	s.progress.SetFault(nil)
 	s.db.committed.Fire()
 	if result.Loaded == nil {
@@ -102,43 +152,16 @@ func (s *stream) announce(result replay.Result) {
 	s.answerResync(resyncAnswer{repairs: result.Repairs})
 }
 
-// reportFailure shows a failure, once it is more than a wait. It reports whether the session is to go on.
-func (s *stream) reportFailure(err error, pause retry.Pause, arrivals receive.Arrivals) bool {
-	if pause.ShouldReport() {
-		s.progress.SetFault(err)
-		if s.resync != nil {
-			s.failResync(err)
-			return false
-		}
-	}
-	if arrivals.Ended != nil && pause.Overdue {
-		return false
-	}
-	if s.phase == loadingCopy && !pause.IsWait && s.replay.Copy.HasExpired() {
-		s.discardCopy() // the remedy may have been applied at the origin
-		return false
-	}
-	return true
-}
-
 // awaitChanges waits until more has arrived.
 func (s *stream) awaitChanges(ctx context.Context, arrivals receive.Arrivals) {
-	if s.phase == streaming {
+	// A new session has yet to receive the transaction that failed.
+	if s.stall != nil && s.stall.at != s.replay.Checkpoint.At {
+		s.stall = nil
+	}
+	if s.phase == streaming && s.stall == nil {
 		s.progress.SetFault(nil)
 	}
 	s.serveUntil(ctx, arrivals.Changed, nil)
-}
-
-// pauseAfterFailure waits before the next attempt. If a constraint is in the way, another stream's commit may help.
-func (s *stream) pauseAfterFailure(ctx context.Context, pause retry.Pause, othersCommitted <-chan struct{}) {
-	if !s.replay.Retry.ConstraintBlocked {
-		othersCommitted = nil
-	}
-	latest := time.After(pause.Most)
-	moved := s.serveUntil(ctx, nil, time.After(pause.Least))
-	if !moved {
-		s.serveUntil(ctx, othersCommitted, latest)
-	}
 }
 
 // serveUntil serves requests until it is woken or the time is up; either channel may be nil.

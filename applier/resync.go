@@ -107,6 +107,7 @@ func (s *stream) takeResync() {
 	if s.resync == nil {
 		select {
 		case s.resync = <-s.requests.resync:
+			s.stall = nil
 		default:
 			return
 		}

@@ -8,6 +8,7 @@ import (
 
 	"satchel/applier/enforce"
 	"satchel/applier/replay"
+	"satchel/internal/model/change"
 )
 
 // Two streams may each wait for the other's rows, so that only one transaction with both
@@ -74,18 +75,19 @@ func (s *stream) search(ctx context.Context) (replay.Result, error) {
 // searchWithOthers searches alone, and then with ever more of the streams that write the tables in the way.
 func (s *stream) searchWithOthers(ctx context.Context) (replay.Result, error) {
 	states := []*replay.State{s.replay}
-	results, violations, err := replay.Search(ctx, states)
+	found, err := replay.Search(ctx, states)
+	defer func() { found.Close() }()
 	if err == nil {
-		return results[0], nil
+		return found.Results[0], nil
 	}
 	if _, isViolation := errors.AsType[*enforce.Violation](err); !isViolation {
 		return replay.Result{}, err
 	}
 	var lenders []chan<- replay.Result
-	for results == nil {
+	for found.Results == nil {
 		known := len(states)
 		for _, other := range s.db.list() {
-			isInvolved := slices.ContainsFunc(violations, func(v *enforce.Violation) bool { return v.Involves(other.origin) })
+			isInvolved := slices.ContainsFunc(found.Violations, func(v *enforce.Violation) bool { return v.Involves(other.origin) })
 			isKnown := slices.ContainsFunc(states, func(state *replay.State) bool { return state.Origin == other.origin })
 			if !isInvolved || isKnown {
 				continue
@@ -96,18 +98,38 @@ func (s *stream) searchWithOthers(ctx context.Context) (replay.Result, error) {
 			}
 		}
 		if len(states) == known {
-			s.replay.Inbox.Grow()
-			results = make([]replay.Result, len(states))
 			break
 		}
+		found.Close()
 		// A failure here may be another stream's, which is its own to report.
-		results, violations, _ = replay.Search(ctx, states)
+		found, _ = replay.Search(ctx, states)
+	}
+	results := found.Results
+	if results == nil {
+		results = make([]replay.Result, len(states))
 	}
 	for i, lender := range lenders {
 		lender <- results[1+i]
 	}
-	if !results[0].Committed {
-		return replay.Result{}, err
+	if results[0].Committed {
+		return results[0], nil
 	}
-	return results[0], nil
+	s.replay.Inbox.LookAhead()
+	s.runActionsEarly(ctx, found)
+	return replay.Result{}, err
+}
+
+// runActionsEarly commits the actions that a failed search ran, as another site may be waiting for just those.
+func (s *stream) runActionsEarly(ctx context.Context, found replay.Found) {
+	changed, err := s.replay.RunActionsEarly(ctx, found)
+	if changed {
+		s.progress.Advance(s.replay.Checkpoint, s.replay.Tables, change.Transaction{})
+		s.log.Info("ON DELETE actions have run ahead of their deletes, which wait for another site's actions")
+	}
+	if changed && s.stall != nil {
+		s.stall.backoff.Progress()
+	}
+	if err != nil && ctx.Err() == nil {
+		s.log.Warn("cannot run ON DELETE actions ahead of their deletes", "error", err)
+	}
 }

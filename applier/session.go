@@ -168,6 +168,7 @@ func (s *stream) handleFailure(ctx context.Context, err error) error {
 	revoked, isRevoked := errors.AsType[receive.RevokedError](err)
 	switch {
 	case errors.Is(err, catalog.ErrNeedCopy):
+		s.callForAttempt()
 		s.discardCopy()
 		s.phase = fetchingCopy
 		return nil
@@ -176,6 +177,7 @@ func (s *stream) handleFailure(ctx context.Context, err error) error {
 		return nil
 	case isRevoked:
 		s.log.Warn("tables stop flowing, as the two maps no longer agree on them", "count", len(revoked))
+		s.callForAttempt()
 		s.discardCopy()
 		s.replay.Inbox.Clear()
 		return replica.Halt(ctx, s.db.DB, s.origin, revoked)

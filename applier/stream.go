@@ -44,6 +44,8 @@ type stream struct {
 	// resync is the request that is being served, if any.
 	resync *resyncRequest
 	tables tableNotes
+	// stall is set while attempts fail.
+	stall *stall
 }
 
 // requests are the ways in which other goroutines ask something of a stream.
@@ -56,6 +58,8 @@ type requests struct {
 	loan          chan loanRequest
 	lendable      atomic.Bool
 	recheckTables atomic.Bool
+	// retry says that an operator is waiting for a stalled stream.
+	retry atomic.Bool
 }
 
 // control starts, interrupts and stops a stream's goroutine.
@@ -78,7 +82,7 @@ func newStream(db *Database, origin string) *stream {
 	s.replay = &replay.State{
 		Origin:    origin,
 		Pool:      db.pool,
-		Inbox:     receive.NewInbox(db.Scratch),
+		Inbox:     receive.NewInbox(db.Scratch, db.QueueLimit),
 		Accepts:   s.accepts,
 		LocalTime: s.progress.LocalTime,
 	}
@@ -94,6 +98,7 @@ func (s *stream) start(rules placement.Map) {
 	s.control.mu.Lock()
 	s.control.rules = rules
 	s.control.mu.Unlock()
+	s.stall = nil
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { s.run(ctx) })

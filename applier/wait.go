@@ -36,6 +36,7 @@ func (db *Database) Wait(ctx context.Context, watch status.Watcher) error {
 
 // wait asks the origin for a barrier, and returns once the database has reached it, or the stream has left the map.
 func (s *stream) wait(ctx context.Context) error {
+	s.requests.retry.Store(true)
 	var refusal error
 	for s.db.stream(s.origin) == s {
 		asked := time.Now()

@@ -60,15 +60,16 @@ func (n *node) openDatabase(name string, c *config.Config) (_ *database, err err
 		return nil, fmt.Errorf("%s: %w", c.Where("databases", name), err)
 	}
 	db.applier, err = applier.New(applier.Options{
-		Name:     name,
-		URL:      db.url,
-		DB:       db.pool,
-		Source:   n.source,
-		LongJobs: n.longJobs,
-		CopyDir:  filepath.Join(c.DataDir, incomingDir, name),
-		Scratch:  filepath.Join(c.DataDir, scratchDir),
-		SavedDir: filepath.Join(c.DataDir, savedDir),
-		Log:      n.Log,
+		Name:       name,
+		URL:        db.url,
+		DB:         db.pool,
+		Source:     n.source,
+		LongJobs:   n.longJobs,
+		QueueLimit: func() int64 { return n.currentConfig().QueueLimit },
+		CopyDir:    filepath.Join(c.DataDir, incomingDir, name),
+		Scratch:    filepath.Join(c.DataDir, scratchDir),
+		SavedDir:   filepath.Join(c.DataDir, savedDir),
+		Log:        n.Log,
 	})
 	if err != nil {
 		db.pool.Close()

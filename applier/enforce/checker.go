@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -19,6 +20,9 @@ import (
 
 // Checker has what one transaction must still check.
 type Checker struct {
+	// LockTimeout bounds the wait for a lock behind which the application's writes queue.
+	LockTimeout time.Duration
+
 	conn *dbconn.Conn
 	// outside is another session, which does not see the transaction's work.
 	outside pg.Querier
@@ -32,6 +36,8 @@ type Checker struct {
 	// mayPostpone is set if an action that fails may wait for later changes, and postponed has those that do.
 	mayPostpone bool
 	postponed   []*postponedAction
+	// early is set if the actions that run are noted.
+	early *EarlyActions
 
 	// triggersFired is set once a table with triggers or rules has been written from the stream.
 	triggersFired bool

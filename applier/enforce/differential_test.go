@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -105,7 +106,7 @@ func (w *twin) randomChanges(random *rand.Rand, table string, values []string, m
 }
 
 func (w *twin) apply(ctx context.Context, changes []rowChange) error {
-	tx, err := w.pool.Acquire(ctx, false)
+	tx, err := w.pool.Acquire(ctx, false, writer.Locking{Timeout: time.Second})
 	if err != nil {
 		return err
 	}

@@ -114,7 +114,9 @@ func (c *Checker) findOrphans(ctx context.Context, k *foreignKeyCheck, from *con
 			return err
 		}
 		return c.countChildren(ctx, k, sqlgen.Keys{From: from, Rows: absent}, func(row change.Row) error {
-			return unchecked.Add(k.report(describe, row))
+			key := k.report(describe, row)
+			k.violation.named.From = from
+			return unchecked.Add(key)
 		})
 	})
 }

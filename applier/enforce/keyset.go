@@ -47,6 +47,18 @@ func (k *KeySet) Add(key change.Row) error {
 	return err
 }
 
+// AddAll copies the keys.
+func (k *KeySet) AddAll(keys []change.Row) error {
+	for _, key := range keys {
+		if err := k.Add(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *KeySet) isEmpty() bool { return len(k.recent) == 0 && k.file == nil }
+
 func (k *KeySet) takeRecent() (records []byte) {
 	for key := range k.recent {
 		records = change.Record{Kind: change.Insert, Body: []byte(key)}.Append(records)

@@ -196,7 +196,8 @@ func (c *Checker) enforceKeys(ctx context.Context, tables []string) error {
 			return err
 		}
 		var children []string
-		err := conn.QueryRow(ctx, `SELECT satchel_private.enforce_keys($1::text::oid)::text[]`, tables[i]).Scan(&children)
+		err := conn.QueryRow(ctx, `SELECT set_config('lock_timeout', $2::bigint::text, true), satchel_private.enforce_keys($1::text::oid)::text[]`,
+			tables[i], c.LockTimeout.Milliseconds()).Scan(nil, &children)
 		if pg.Code(err) == pgerrcode.LockNotAvailable {
 			return &status.Fault{
 				Cause:  fmt.Sprintf("cannot have the keys of %s enforced for replica triggers, which takes a short lock", name),

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgerrcode"
 
+	"satchel/applier/sqlgen"
 	"satchel/applier/table"
 	"satchel/internal/model/change"
 	"satchel/internal/model/constraint"
@@ -22,6 +23,9 @@ type Violation struct {
 	origins   []string
 	anyOrigin bool
 	keys      int
+	// foreignKey is set if one would be broken. Named has the keys of the detail; its From is set if they have orphans.
+	foreignKey *constraint.ForeignKey
+	named      sqlgen.Keys
 }
 
 func (v *Violation) Error() string { return v.Fault.Error() }
@@ -44,6 +48,7 @@ func (v *Violation) add(columns []string, row change.Row) change.Row {
 	}
 	v.keys++
 	if v.keys <= named {
+		v.named.Rows = append(v.named.Rows, cloneRow(key))
 		v.Detail = strings.TrimPrefix(v.Detail+", "+count+rows+table.KeyText(columns, key), ", ")
 	} else if v.keys == named+1 {
 		v.Detail += ", and more"
@@ -58,7 +63,7 @@ func RefusesRows(err error) bool {
 }
 
 func foreignKeyViolation(k *constraint.ForeignKey, cause, remedy string) *Violation {
-	return &Violation{Fault: status.Fault{Cause: cause, Remedy: remedy}, origins: slices.Concat(k.Child.Origins, k.Parent.Origins)}
+	return &Violation{Fault: status.Fault{Cause: cause, Remedy: remedy}, origins: slices.Concat(k.Child.Origins, k.Parent.Origins), foreignKey: k}
 }
 
 func parentsMissing(k *constraint.ForeignKey) *Violation {

@@ -2,6 +2,7 @@ package receive
 
 import (
 	"context"
+	"math"
 	"os"
 	"slices"
 	"sync"
@@ -13,8 +14,10 @@ import (
 
 const (
 	inboxMemory = 256 << 10
-	inboxLimit  = 64 << 20
-	segmentSize = 64 << 20
+	// inboxLimit is where receiving pauses, and lookAheadLimit is that for a stream that searches for a way past a constraint.
+	inboxLimit     = 64 << 20
+	lookAheadLimit = 256 << 20
+	segmentSize    = 64 << 20
 	// chunkCost makes small chunks count, as their headers stay in memory.
 	chunkCost = 1 << 10
 )
@@ -24,6 +27,8 @@ const (
 // failed batch can be tried again in another way. Chunks are numbered in the order of their arrival.
 type Inbox struct {
 	scratch string
+	// most returns a further bound on both limits, or 0.
+	most func() int64
 
 	mu     sync.Mutex
 	chunks []storedChunk
@@ -52,8 +57,15 @@ type segment struct {
 }
 
 // NewInbox returns an empty inbox, whose scratch files go into the given folder.
-func NewInbox(scratch string) *Inbox {
-	return &Inbox{scratch: scratch, limit: inboxLimit}
+func NewInbox(scratch string, most func() int64) *Inbox {
+	return &Inbox{scratch: scratch, most: most}
+}
+
+func (in *Inbox) bounded(limit int) int {
+	if most := in.most(); most > 0 {
+		return min(limit, int(most))
+	}
+	return limit
 }
 
 // put adds a chunk, which is also given in its encoded form. It waits while the inbox is full.
@@ -68,6 +80,9 @@ func (in *Inbox) put(ctx context.Context, c change.Chunk, encoded []byte) error 
 		in.memory += stored.size
 	} else if err := in.spill(&stored, encoded); err != nil {
 		return err
+	}
+	if len(in.chunks) == 0 {
+		in.limit = in.bounded(inboxLimit)
 	}
 	in.chunks = append(in.chunks, stored)
 	in.size += stored.size + chunkCost
@@ -110,6 +125,9 @@ func (in *Inbox) spill(c *storedChunk, encoded []byte) error {
 		in.segments = append(in.segments, &segment{file: file})
 	}
 	last := in.segments[len(in.segments)-1]
+	if err := disk.RequireRoom(last.file, last.size, int64(len(encoded))); err != nil {
+		return err
+	}
 	if _, err := last.file.WriteAt(encoded, last.size); err != nil {
 		return err
 	}
@@ -148,6 +166,8 @@ func (in *Inbox) setEnded(err error) {
 type Arrivals struct {
 	// Through is the position after the last whole transaction. It is zero if there is none.
 	Through change.Position
+	// Chunks is the number of the first chunk after that.
+	Chunks int
 	// Partial counts the chunks, if they all belong to one transaction that is still arriving.
 	Partial int
 	// Ended says why no more will come.
@@ -160,7 +180,7 @@ type Arrivals struct {
 func (in *Inbox) Arrivals() Arrivals {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	arrivals := Arrivals{Ended: in.ended, Changed: in.changed.Next()}
+	arrivals := Arrivals{Chunks: in.complete, Ended: in.ended, Changed: in.changed.Next()}
 	if in.hasTransaction() {
 		arrivals.Through = in.chunks[in.complete-in.first-1].Last
 	} else {
@@ -169,14 +189,37 @@ func (in *Inbox) Arrivals() Arrivals {
 	return arrivals
 }
 
-// Grow lets a full inbox take more, for a stream that must look further ahead. The limit returns once it is empty.
-func (in *Inbox) Grow() {
+// Brings reports whether a schema change, or rows of a table that matters, have arrived since Arrivals.Chunks
+// had the given number. It also returns the number to ask with next.
+func (in *Inbox) Brings(since int, matters func(table uint32) bool) (found bool, next int) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.isFull() {
-		in.limit = in.size + inboxLimit
+	arrived := in.chunks[min(max(since, in.first), in.complete)-in.first : in.complete-in.first]
+	found = slices.ContainsFunc(arrived, func(c storedChunk) bool { return c.Schema || slices.ContainsFunc(c.Tables, matters) })
+	return found, in.complete
+}
+
+// Grow lets a full inbox take more, for a copy that needs all changes up to its position. The limit returns once it is empty.
+func (in *Inbox) Grow() { in.growUpTo(math.MaxInt) }
+
+// LookAhead is Grow for a stream that later changes may help, of which there is no end.
+func (in *Inbox) LookAhead() { in.growUpTo(in.bounded(lookAheadLimit)) }
+
+func (in *Inbox) growUpTo(most int) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.isFull() && in.size < most {
+		in.limit = min(in.size+inboxLimit, most)
 		in.changed.Fire()
 	}
+}
+
+// IsAtLookAheadLimit reports whether LookAhead lets no more in.
+func (in *Inbox) IsAtLookAheadLimit() bool {
+	most := in.bounded(lookAheadLimit)
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.isFull() && in.size >= most
 }
 
 // chunk returns the chunk with the given number, if all of its transaction has arrived.
@@ -231,9 +274,6 @@ func (in *Inbox) dropBefore(number int) {
 	for len(in.segments) > 0 && in.segments[0].chunks == 0 {
 		_ = in.segments[0].file.Close() // it has no name, and nothing to save
 		in.segments = in.segments[1:]
-	}
-	if len(in.chunks) == 0 {
-		in.limit = inboxLimit
 	}
 	if wasFull {
 		in.changed.Fire()

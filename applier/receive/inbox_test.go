@@ -90,7 +90,7 @@ func cancelled() context.Context {
 
 func TestTransactionIsReadOnlyOnceItIsWhole(t *testing.T) {
 	scratch := t.TempDir()
-	in := NewInbox(scratch)
+	in := NewInbox(scratch, noLimit)
 	chunks := chunksOf(t, 1, 20)
 	last := len(chunks) - 1
 	r := in.NewReader(at(10))
@@ -118,7 +118,7 @@ func TestTransactionIsReadOnlyOnceItIsWhole(t *testing.T) {
 }
 
 func TestIdleChunksMoveThePosition(t *testing.T) {
-	in := NewInbox(t.TempDir())
+	in := NewInbox(t.TempDir(), noLimit)
 	put(t, in, change.Chunk{After: at(10), Last: at(50)})
 	r := in.NewReader(at(10))
 	requireRows(t, &r)
@@ -128,7 +128,7 @@ func TestIdleChunksMoveThePosition(t *testing.T) {
 }
 
 func TestTransactionThatComesTwiceIsRefused(t *testing.T) {
-	in := NewInbox(t.TempDir())
+	in := NewInbox(t.TempDir(), noLimit)
 	put(t, in, chunksOf(t, 1)...)
 	r := in.NewReader(at(20))
 	if _, err := readRows(&r); !errors.Is(err, change.ErrMalformed) {
@@ -147,8 +147,7 @@ func TestFullInboxTakesNoMore(t *testing.T) {
 			r.Release()
 		},
 	} {
-		in := NewInbox(t.TempDir())
-		in.limit = 1
+		in := NewInbox(t.TempDir(), func() int64 { return 1 })
 		put(t, in, chunks[:len(chunks)-1]...) // the only transaction may pass the limit
 		if in.put(cancelled(), last, last.Append(nil)) == nil {
 			t.Fatalf("%s: a full inbox took a chunk", name)
@@ -157,6 +156,16 @@ func TestFullInboxTakesNoMore(t *testing.T) {
 		if err := in.put(cancelled(), last, last.Append(nil)); err != nil {
 			t.Errorf("%s: there is still no room", name)
 		}
+	}
+}
+
+func TestLookingAheadHasAnEnd(t *testing.T) {
+	chunks := chunksOf(t, 1, 1)
+	in := NewInbox(t.TempDir(), func() int64 { return 1 })
+	put(t, in, chunks[0])
+	in.LookAhead()
+	if in.put(cancelled(), chunks[0], chunks[0].Append(nil)) == nil || !in.IsAtLookAheadLimit() {
+		t.Error("the inbox has grown past its limit")
 	}
 }
 
@@ -175,7 +184,7 @@ func TestResume(t *testing.T) {
 		"a whole transaction":              {large, at(10), 0},
 		"a schema change":                  {withSchema, at(10), 0},
 	} {
-		in := NewInbox(t.TempDir())
+		in := NewInbox(t.TempDir(), noLimit)
 		put(t, in, test.chunks...)
 		if part := in.Resume(test.after); part != test.part || len(in.chunks) != int(part) {
 			t.Errorf("%s: it asks for part %d, and keeps %d chunks", name, part, len(in.chunks))
@@ -193,7 +202,7 @@ func TestReadingATransactionAsItArrives(t *testing.T) {
 		"the rest comes":  {func(in *Inbox) { put(t, in, chunks[last]) }, nil},
 		"the link is cut": {func(in *Inbox) { in.setEnded(errors.New("cut")) }, errNotArrived},
 	} {
-		in := NewInbox(t.TempDir())
+		in := NewInbox(t.TempDir(), noLimit)
 		put(t, in, chunks[:last]...)
 		r := in.NewReader(at(10))
 		r.ReadAsItArrives(t.Context())
@@ -206,3 +215,5 @@ func TestReadingATransactionAsItArrives(t *testing.T) {
 		}
 	}
 }
+
+func noLimit() int64 { return 0 }

@@ -84,7 +84,7 @@ func TestHowAStreamEnds(t *testing.T) {
 		"the origin refuses":    {[][]byte{notice(wire.Notice{Refusal: &wire.Refusal{State: status.Blocked, Cause: "no"}})}, change.Position{}, "no"},
 		"there is no opening":   {[][]byte{first}, change.Position{}, "cannot read"},
 	} {
-		inbox := NewInbox(t.TempDir())
+		inbox := NewInbox(t.TempDir(), noLimit)
 		origin := &scriptedOrigin{stream: slices.Concat(test.frames...)}
 		receiver, ended := Subscribe(t.Context(), origin, wire.Subscription{At: at(10)}, inbox, progress.NewTracker(quiet))
 		if ended == nil {

@@ -42,6 +42,7 @@ func (s *State) applyWithRetries(ctx context.Context, end change.Position, searc
 		} else {
 			result, transactions, err = s.applyOnce(ctx, end)
 		}
+		err = blameResources(s.contention.note(err))
 		failure := s.Classify(err)
 		var action retry.Action
 		s.Retry, action = s.Retry.Next(retry.Outcome{Failure: failure, Transactions: transactions}, search != nil)
@@ -77,7 +78,7 @@ func (s *State) Classify(err error) retry.Failure {
 		return retry.LockTimeout
 	case isRefused && code == pgerrcode.ForeignKeyViolation:
 		return retry.MissingKey
-	case code == pgerrcode.DeadlockDetected || code == pgerrcode.ForeignKeyViolation:
+	case errors.Is(err, errGaveWay), code == pgerrcode.DeadlockDetected || code == pgerrcode.ForeignKeyViolation:
 		return retry.Conflict
 	case isRefused && isCollision && refused.Table.HasOtherUnique && !s.sequential[refused.Table.OID()]:
 		return retry.Collision
@@ -118,7 +119,7 @@ func (s *State) applyOnce(ctx context.Context, end change.Position) (_ Result, t
 	if err != nil || !found || !isWanted(txn) {
 		return Result{}, 0, err
 	}
-	tx, err := s.Pool.Acquire(ctx, s.reader.Extent().Chunks >= longChunks)
+	tx, err := s.acquire(ctx, s.reader.Extent().Chunks >= longChunks)
 	if err != nil {
 		return Result{}, 0, err
 	}
@@ -158,7 +159,7 @@ func (a *attempt) mustGoAlone() bool {
 }
 
 func (s *State) applyCopy(ctx context.Context) (Result, error) {
-	tx, err := s.Pool.Acquire(ctx, true)
+	tx, err := s.acquire(ctx, true)
 	if err != nil {
 		return Result{}, err
 	}

@@ -16,11 +16,12 @@ func (s *State) ApplyWhileArriving(ctx context.Context) (Result, error) {
 		return Result{}, nil
 	}
 	s.triedArrivingAfter = s.reader.At
-	tx, err := s.Pool.Acquire(ctx, true)
+	tx, err := s.acquire(ctx, true)
 	if err != nil {
 		return Result{}, err
 	}
 	defer tx.End()
+	s.contention.watch = nil // its failures are dropped
 	result, err := s.newAttempt(tx, s.order()).applyAsItArrives(ctx)
 	if err != nil && tx.IsLost() {
 		return Result{}, ErrOutcomeUnknown

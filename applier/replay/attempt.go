@@ -230,6 +230,7 @@ func (a *attempt) committed() Result {
 	s.Checkpoint.Commits++
 	s.Tables = a.writer.Tables
 	s.Retry.ConstraintBlocked = false
+	s.contention = contention{}
 	result := Result{Committed: true, Applied: a.applied, Schema: a.writer.Committed()}
 	if a.loader != nil {
 		result.Loaded = s.Copy

@@ -42,7 +42,7 @@ func TestWhatIsNeverCommitted(t *testing.T) {
 		// The transaction's context goes on, as when another stream loads the copy in its search.
 		"the resync was cancelled": {written(20, 5), cancelled, receive.ErrUnusableCopy},
 	} {
-		tx, err := pool.Acquire(ctx, false)
+		tx, err := pool.Acquire(ctx, false, writer.Locking{})
 		testdb.Must(t, err)
 		tx.Begin()
 		tx.Conn.Queue(`DELETE FROM public.person`)

@@ -8,6 +8,7 @@ import (
 
 	"satchel/applier/batch"
 	"satchel/applier/enforce"
+	"satchel/applier/retry"
 	"satchel/applier/table"
 	"satchel/applier/writer"
 	"satchel/internal/model/change"
@@ -18,25 +19,32 @@ import (
 // that is searched at each of those commits takes quadratic time.
 const searchShare = 3
 
+// earlyAfter is how long a stream waits before it runs actions ahead of their deletes. Most waits are shorter.
+const earlyAfter = time.Second
+
 // Search looks for a way past a constraint that a stream's next transaction would break. A longer
 // batch may keep it, as when a parent came and went, or two streams may each need the other's.
 // So it applies one transaction at a time, of all the given streams in the order of their commits,
 // and commits at the first point where every constraint holds. The first stream is the one that searches.
 //
-// After a commit it returns a result for each stream. Otherwise it returns the violations that it met, and why it gave up.
-func Search(ctx context.Context, streams []*State) ([]Result, []*enforce.Violation, error) {
+// Unless it commits, it returns why it gave up. The caller must close what it has found, in either case.
+func Search(ctx context.Context, streams []*State) (Found, error) {
 	own := streams[0]
 	if own.blocked.since.IsZero() || own.blocked.at != own.reader.At {
 		own.blocked = blockage{at: own.reader.At, since: time.Now()}
 	}
 	hasCopy := slices.ContainsFunc(streams, func(s *State) bool { return s.Copy != nil })
-	tx, err := own.Pool.Acquire(ctx, hasCopy)
+	tx, err := own.acquire(ctx, hasCopy)
 	if err != nil {
-		return nil, nil, err
+		return Found{}, err
 	}
 	defer tx.End()
 	tx.Checker.AllowPostponing()
 	search := &search{tx: tx}
+	// After a copy it is not known which keys have passed to other rows.
+	if !hasCopy && time.Since(own.blocked.since) >= earlyAfter {
+		search.early = tx.Checker.CollectEarlyActions()
+	}
 	for _, s := range streams {
 		a := s.newAttempt(tx, batch.Sequential)
 		defer a.close()
@@ -48,14 +56,67 @@ func Search(ctx context.Context, streams []*State) ([]Result, []*enforce.Violati
 			s.cache.Clear()
 		}
 	}
+	found := Found{Violations: search.violations, early: search.early}
 	if err != nil {
-		return nil, search.violations, err
+		return found, err
 	}
-	results := make([]Result, len(streams))
-	for i, a := range search.attempts {
-		results[i] = a.committed()
+	for _, a := range search.attempts {
+		found.Results = append(found.Results, a.committed())
 	}
-	return results, nil, nil
+	return found, nil
+}
+
+// Found is what came of a search.
+type Found struct {
+	// Results has one for each stream, after a commit.
+	Results []Result
+	// Violations are those that it met.
+	Violations []*enforce.Violation
+	early      *enforce.EarlyActions
+}
+
+// Close frees its scratch files.
+func (f Found) Close() { f.early.Close() }
+
+// RunActionsEarly commits the actions of a search that has given up, without their deletes; see
+// enforce.EarlyActions. It reports whether they changed any row.
+func (s *State) RunActionsEarly(ctx context.Context, found Found) (changed bool, _ error) {
+	if found.early.IsEmpty() {
+		return false, nil
+	}
+	tx, err := s.Pool.Acquire(ctx, false, writer.Locking{Timeout: retry.ShortLockWait})
+	if err != nil {
+		return false, err
+	}
+	defer tx.End()
+	// Nobody can be waiting for the changes of a database that is no origin.
+	var isOrigin bool
+	err = tx.Conn.Raw().QueryRow(ctx, `SELECT EXISTS (SELECT FROM satchel_private.published)`).Scan(&isOrigin)
+	if err != nil || !isOrigin {
+		return false, err
+	}
+	tx.Begin()
+	changed, err = tx.Checker.RunEarly(ctx, found.early)
+	if err != nil || !changed {
+		return false, err
+	}
+	_, err = s.newAttempt(tx, batch.Sequential).checkAndCommit(ctx)
+	return err == nil, err
+}
+
+// HasGone reports whether the rows that a violation names are no longer in the way.
+func (s *State) HasGone(ctx context.Context, v *enforce.Violation) (bool, error) {
+	tx, err := s.Pool.Acquire(ctx, false, writer.Locking{Timeout: retry.ShortLockWait})
+	if err != nil {
+		return false, err
+	}
+	defer tx.End()
+	tx.Begin()
+	gone, err := tx.Checker.HasGone(ctx, v)
+	if err != nil {
+		return false, err
+	}
+	return gone, tx.Commit(ctx)
 }
 
 type search struct {
@@ -63,6 +124,7 @@ type search struct {
 	attempts []*attempt
 	// violations has those that were met, one for each cause.
 	violations []*enforce.Violation
+	early      *enforce.EarlyActions
 	deadline   time.Time
 }
 
@@ -88,6 +150,9 @@ func (s *search) run(ctx context.Context) error {
 				return commit(ctx, s.tx, s.attempts...)
 			}
 			s.note(violations)
+			if err := s.early.Confirm(violations); err != nil {
+				return err
+			}
 			if s.isOverdue(steps) {
 				return s.firstViolation()
 			}

@@ -40,7 +40,8 @@ type State struct {
 	// triedArrivingAfter is the position after which a transaction was last applied as it arrived.
 	triedArrivingAfter change.Position
 	// blocked is where a constraint has been in the way, and since when.
-	blocked blockage
+	blocked    blockage
+	contention contention
 }
 
 type blockage struct {

@@ -1,85 +1,100 @@
 package retry
 
-import (
-	"time"
-
-	"github.com/cenkalti/backoff/v5"
-)
+import "time"
 
 const (
 	// Grace is how long a wait for a lock or a parent is not yet called blocked.
 	Grace = 3 * time.Second
 
 	firstDelay = 20 * time.Millisecond
-	lastDelay  = 3 * time.Second
-	// lockWaitCost bounds what an attempt that only waited for a lock is taken to have cost.
-	lockWaitCost = 500 * time.Millisecond
+
+	// An attempt that is rolled back has written its WAL all the same. So the pauses grow until they are restRatio
+	// times its cost, within the bounds of Grace and longestPause. The cost that every attempt has does not count.
+	restRatio    = 1000
+	fixedCost    = 10 * time.Millisecond
+	longestPause = time.Hour
 )
 
-// Backoff paces the attempts at something that keeps failing. The zero Backoff has seen no failure.
+// Trigger is a reason to think that a failure's cause has gone.
+type Trigger int
+
+const (
+	// Timer stands in for all that the stream cannot see.
+	Timer Trigger = iota
+	// CauseGone says that the rows or transactions that were in the way are no longer.
+	CauseGone
+	// SchemaChange is DDL in the replica database.
+	SchemaChange
+	// Arrival is a later change that concerns the failure.
+	Arrival
+	// OtherCommit is a commit of another stream into the database.
+	OtherCommit
+	// Reconnection is a new session with the origin.
+	Reconnection
+	// Command is an operator's, who may just have followed the remedy.
+	Command
+
+	triggers
+)
+
+// Backoff paces the attempts at something that keeps failing. Each trigger has a pause of its own, which grows
+// whenever that trigger has led to another failure. So one that fires all the time is soon heeded less, and
+// the others keep their effect. The zero Backoff has seen no failure.
 type Backoff struct {
-	since time.Time
-	delay time.Duration
+	since, failedAt time.Time
+	cost            time.Duration
+	pauses          [triggers]time.Duration
 }
 
-// Pause is what to do between two attempts.
-type Pause struct {
-	// Least and Most bound its length. In between, news that may help ends it.
-	Least, Most time.Duration
-	// IsWait is set if the failure usually ends by itself.
-	IsWait bool
-	// Overdue is set once the failure has lasted for Grace.
-	Overdue bool
+// Attempt is one that has failed.
+type Attempt struct {
+	// Trigger led to it. That of the first attempt is Timer.
+	Trigger      Trigger
+	Began, Ended time.Time
+	// Waited is how much of that time it may have spent waiting for a lock.
+	Waited time.Duration
 }
 
-// ShouldReport reports whether the stream is to be shown as blocked.
-func (p Pause) ShouldReport() bool { return !p.IsWait || p.Overdue }
-
-// After notes an attempt that ran from began until now, and failed. The state is the one that it led to.
-func (b *Backoff) After(failure Failure, state State, began, now time.Time) Pause {
+// Fail notes an attempt.
+func (b *Backoff) Fail(a Attempt) {
 	if b.since.IsZero() {
-		b.since = began
-		b.delay = firstDelay
+		b.since = a.Began
 	}
-	lasted := now.Sub(b.since)
-	if lasted < Grace { // the attempt that shows the failure must not come late
-		b.delay = min(b.delay, Grace-lasted)
+	b.failedAt = a.Ended
+	b.cost = max(0, a.Ended.Sub(a.Began)-a.Waited)
+	if a.Trigger != Timer {
+		b.pauses[a.Trigger] = min(max(b.cost, 2*b.pauses[a.Trigger]), b.longestPause())
+		return
 	}
-	cost := now.Sub(began)
-	if failure == LockTimeout {
-		cost = min(cost, lockWaitCost)
+	if b.IsOverdue() {
+		b.pauses[Timer] = b.nextLongPause()
+		return
 	}
-	// A costly attempt must leave the database half of its time, and most of it if the failure lasts.
-	pause := Pause{
-		Least:   cost,
-		Most:    max(b.delay, min(4*cost, lasted/2)),
-		IsWait:  state.ConstraintBlocked || isWait(failure),
-		Overdue: lasted >= Grace,
-	}
-	b.delay = min(2*b.delay, lastDelay)
-	return pause
+	// The attempt that shows the failure must not come late.
+	b.pauses[Timer] = min(max(firstDelay, 2*b.pauses[Timer]), Grace-b.failedAt.Sub(b.since))
 }
 
-func isWait(failure Failure) bool {
-	return failure == LockTimeout || failure == Conflict || failure == MissingKey || failure == SchemaChanged
+// Progress says that an attempt has achieved something, although it has failed. The pauses start over.
+func (b *Backoff) Progress() { clear(b.pauses[:]) }
+
+func (b *Backoff) nextLongPause() time.Duration {
+	if b.pauses[Timer] < Grace {
+		return Grace
+	}
+	return min(4*b.pauses[Timer], b.longestPause())
 }
 
-// Reconnect paces a stream's sessions. The delays have jitter, so that the
-// many streams of a node that has come back do not all call at once.
-type Reconnect struct {
-	delays *backoff.ExponentialBackOff
+func (b *Backoff) longestPause() time.Duration {
+	return min(max(Grace, restRatio*(b.cost-fixedCost)), longestPause)
 }
 
-// After returns the delay after a session of the given length. There is none after the first, or after a long one.
-func (r *Reconnect) After(session time.Duration) time.Duration {
-	if r.delays != nil && session <= lastDelay {
-		return r.delays.NextBackOff()
-	}
-	r.delays = &backoff.ExponentialBackOff{
-		InitialInterval:     firstDelay,
-		MaxInterval:         800 * time.Millisecond,
-		Multiplier:          2,
-		RandomizationFactor: 0.25,
-	}
-	return 0
+// Due returns the time from which a trigger that has fired leads to an attempt. The database always keeps half of its time.
+func (b *Backoff) Due(t Trigger) time.Time { return b.failedAt.Add(max(b.cost, b.pauses[t])) }
+
+// IsOverdue reports whether the failure has lasted for Grace.
+func (b *Backoff) IsOverdue() bool { return b.failedAt.Sub(b.since) >= Grace }
+
+// IsWait reports whether a failure usually ends by itself, and so is not shown until it is overdue. The state is the one that it led to.
+func IsWait(failure Failure, state State) bool {
+	return state.ConstraintBlocked || failure == LockTimeout || failure == Conflict || failure == MissingKey || failure == SchemaChanged
 }

@@ -86,39 +86,6 @@ func TestAttempts(t *testing.T) {
 	}
 }
 
-func TestPauses(t *testing.T) {
-	const ms = time.Millisecond
-	// An attempt runs from began to ended, both counted from the first.
-	type attempt struct {
-		began, ended time.Duration
-		least, most  time.Duration
-		report       bool
-	}
-	for _, test := range []struct {
-		name     string
-		failure  Failure
-		state    State
-		attempts []attempt
-	}{
-		{"a refusal shows at once, and the delay doubles", Refused, State{}, []attempt{
-			{0, ms, ms, 20 * ms, true}, {21 * ms, 22 * ms, ms, 40 * ms, true}, {62 * ms, 63 * ms, ms, 80 * ms, true}}},
-		{"a missing parent shows only after the grace, and not late", Violation, State{ConstraintBlocked: true}, []attempt{
-			{0, ms, ms, 20 * ms, false}, {2989 * ms, 2990 * ms, ms, 10 * ms, false}, {3000 * ms, 3001 * ms, ms, 20 * ms, true}}},
-		{"a costly attempt is repeated ever less", Other, State{}, []attempt{
-			{0, 10 * time.Second, 10 * time.Second, 5 * time.Second, true}, {90 * time.Second, 100 * time.Second, 10 * time.Second, 40 * time.Second, true}}},
-		{"waiting for a lock is not a cost", LockTimeout, State{}, []attempt{{0, 750 * ms, 500 * ms, 375 * ms, false}}},
-	} {
-		var backoff Backoff
-		start := time.Unix(1, 0)
-		for i, want := range test.attempts {
-			pause := backoff.After(test.failure, test.state, start.Add(want.began), start.Add(want.ended))
-			if got := (attempt{want.began, want.ended, pause.Least, pause.Most, pause.ShouldReport()}); got != want {
-				t.Errorf("%s, attempt %d: got %+v, want %+v", test.name, i, got, want)
-			}
-		}
-	}
-}
-
 func TestReconnectsSlowDownAndSpreadOut(t *testing.T) {
 	var reconnect Reconnect
 	if first := reconnect.After(0); first != 0 {

@@ -38,8 +38,7 @@ func (w *Writer) changeSchema(ctx context.Context, entries []catalog.Entry) erro
 // BeginMigration starts making the tables match their descriptions. With copying, the caller loads
 // their rows before it finishes the migration. Earlier rows must have been written.
 func (w *Writer) BeginMigration(ctx context.Context, entries []catalog.Entry, copying bool) (*ddlsync.Migration, error) {
-	// Readers queue behind a request for an exclusive lock, so it must not wait long.
-	w.Tx.Conn.Queue(`SET LOCAL lock_timeout = '150ms'`)
+	w.Tx.beginSchemaChange()
 	conn, err := w.Tx.Conn.Direct(ctx)
 	if err != nil {
 		return nil, err

@@ -21,6 +21,11 @@ import (
 // sharedConnections is how many short transactions one database runs at once.
 const sharedConnections = 2
 
+// writeLockWait is the least that a write waits for a lock.
+const writeLockWait = 750 * time.Millisecond
+
+func milliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
+
 var settings = pg.Settings{
 	"session_replication_role": "replica",
 	// A lost commit is only sent again: the origin hears of it once a checkpoint has flushed it.
@@ -29,7 +34,7 @@ var settings = pg.Settings{
 	// looks for one after a second of waiting, and fails the session that looked. So a
 	// stream that closes the circle looks at once, and one that waited first gives up sooner.
 	"deadlock_timeout": "5ms",
-	"lock_timeout":     "750ms",
+	"lock_timeout":     milliseconds(writeLockWait),
 	// The counts show which tables a replica trigger has written.
 	"track_counts": "on",
 	// Remedies are read out of some messages.
@@ -67,11 +72,22 @@ func (p *Pool) Warm(ctx context.Context) {
 	_, _ = p.shared.Exec(ctx, `SELECT satchel_private.inspect('satchel_private.stream'::regclass, '')`) // the streams report a failure
 }
 
+// Locking says how a transaction takes locks.
+type Locking struct {
+	// Timeout bounds the wait for a lock that a schema change needs. Above a second, the transaction must be watched; see LockWatch.
+	Timeout time.Duration
+	// First has the OIDs of tables that a schema change locks before all others.
+	First []uint32
+}
+
 // Tx is one transaction in the replica database. It applies whole transactions
 // of one stream, or of several streams that need each other.
 type Tx struct {
 	Conn    *dbconn.Conn
 	Checker *enforce.Checker
+	outside pg.Querier
+	locking Locking
+	watch   *LockWatch
 	release func()
 	begun   bool
 	// bulk is the COPY that has the connection, if one is open.
@@ -84,7 +100,7 @@ type Tx struct {
 
 // Acquire takes a connection for a transaction. A long one gets a connection of its own,
 // so that the database's other streams keep the shared ones.
-func (p *Pool) Acquire(ctx context.Context, long bool) (*Tx, error) {
+func (p *Pool) Acquire(ctx context.Context, long bool, locking Locking) (*Tx, error) {
 	connect := p.acquireShared
 	if long {
 		connect = p.connectAlone
@@ -94,7 +110,15 @@ func (p *Pool) Acquire(ctx context.Context, long bool) (*Tx, error) {
 		return nil, err
 	}
 	conn := dbconn.New(raw)
-	return &Tx{Conn: conn, Checker: enforce.NewChecker(conn, p.options.DB, p.options.Scratch), release: release}, nil
+	checker := enforce.NewChecker(conn, p.options.DB, p.options.Scratch)
+	checker.LockTimeout = locking.Timeout
+	return &Tx{Conn: conn, Checker: checker, outside: p.options.DB, locking: locking, release: release}, nil
+}
+
+// WatchLocks starts a watch, which lasts until End.
+func (tx *Tx) WatchLocks(ctx context.Context) *LockWatch {
+	tx.watch = startLockWatch(ctx, tx.outside, tx.Conn.Raw().PgConn().PID())
+	return tx.watch
 }
 
 func (p *Pool) acquireShared(ctx context.Context) (_ *pgx.Conn, release func(), _ error) {
@@ -123,10 +147,23 @@ func (p *Pool) connectAlone(ctx context.Context) (_ *pgx.Conn, release func(), _
 
 // Begin queues BEGIN, unless that has been done. Until then the connection commits each statement by itself.
 func (tx *Tx) Begin() {
-	if !tx.begun {
-		tx.begun = true
-		tx.Conn.Queue("BEGIN")
+	if tx.begun {
+		return
 	}
+	tx.begun = true
+	tx.Conn.Queue("BEGIN")
+	if tx.locking.Timeout > writeLockWait {
+		tx.Conn.Queue("SET LOCAL lock_timeout = " + milliseconds(tx.locking.Timeout))
+	}
+}
+
+// beginSchemaChange queues what comes before exclusive locks.
+func (tx *Tx) beginSchemaChange() {
+	tx.Conn.Queue("SET LOCAL lock_timeout = " + milliseconds(tx.locking.Timeout))
+	for _, oid := range tx.locking.First {
+		tx.Conn.Queue(`SELECT satchel_private.lock_exclusively($1)`, strconv.FormatUint(uint64(oid), 10))
+	}
+	tx.locking.First = nil
 }
 
 // Commit must follow a flush, as row counts are checked by the node and not by the server.
@@ -160,6 +197,14 @@ func (tx *Tx) End() {
 	defer tx.release()
 	tx.Checker.Close()
 	tx.abandonBulk()
+	if tx.watch != nil {
+		tx.watch.stop()
+	}
+	// A request to cancel that came late would hit the connection's next user.
+	if tx.watch != nil && tx.watch.Cancelled {
+		pg.Close(tx.Conn.Raw())
+		return
+	}
 	const idle = 'I'
 	if tx.Conn.Raw().PgConn().TxStatus() == idle {
 		return

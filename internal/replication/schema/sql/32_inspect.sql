@@ -24,6 +24,15 @@ BEGIN
     END IF;
 END $$;
 
+-- Takes the lock that a schema change would, ahead of its turn. It passes over anything that is not a table.
+CREATE OR REPLACE FUNCTION satchel_private.lock_exclusively(rel oid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_class WHERE oid = rel AND relkind IN ('r', 'p')) THEN
+        EXECUTE format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', rel::regclass);
+    END IF;
+END $$;
+
 -- Values are compared as the type under their domains, so that comparing runs no checks.
 CREATE OR REPLACE FUNCTION satchel_private.base_type(type oid) RETURNS text
 LANGUAGE plpgsql STABLE AS $$

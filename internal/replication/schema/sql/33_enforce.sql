@@ -152,7 +152,7 @@ END $$;
 
 -- Has the keys of a table enforced from now on. It returns the tables that its actions write, which need the same.
 CREATE OR REPLACE FUNCTION satchel_private.enforce_keys(target oid) RETURNS oid[]
-LANGUAGE plpgsql SET lock_timeout = '150ms' AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     origin text := (SELECT r.origin FROM satchel_private.replica r WHERE rel = target);
     root pg_trigger;

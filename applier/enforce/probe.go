@@ -1,0 +1,42 @@
+package enforce
+
+import (
+	"context"
+	"slices"
+
+	"satchel/applier/sqlgen"
+	"satchel/internal/model/change"
+)
+
+// CanProbe reports whether HasGone can tell anything.
+func (v *Violation) CanProbe() bool {
+	return v.foreignKey != nil && v.foreignKey.Periods == "" && len(v.named.Rows) > 0 && v.named.From != nil
+}
+
+// HasGone looks at the keys that a violation names, in a transaction that has not applied its changes. It
+// reports whether their children have gone or their parents have come. That costs little, unlike another attempt.
+func (c *Checker) HasGone(ctx context.Context, v *Violation) (bool, error) {
+	if v.named.From == v.foreignKey.Child {
+		absent, err := c.WithoutParent(ctx, v.foreignKey, v.named)
+		return len(absent) == 0, err
+	}
+	gone := true
+	query := func(runner string) sqlgen.Query { return sqlgen.CountChildren(v.foreignKey, runner, v.named) }
+	err := c.Query(ctx, v.foreignKey.Child, query, func(change.Row) error {
+		gone = false
+		return nil
+	})
+	return gone, err
+}
+
+// Concerns reports whether changes to a replica table, given by its OID here, may make the constraint hold.
+func (v *Violation) Concerns(table uint32) bool {
+	key := v.foreignKey
+	return key == nil || slices.Contains(key.Child.Replicas, table) || slices.Contains(key.Parent.Replicas, table)
+}
+
+// awaitsAction reports whether the children's primary can be expected to clear them, by the same action as is declared here.
+func (v *Violation) awaitsAction() bool {
+	key := v.foreignKey
+	return key != nil && v.named.From != nil && len(key.Child.Replicas) > 0 && (key.OnDelete.ChangesChildren() || key.OnUpdate.ChangesChildren())
+}

@@ -1,0 +1,87 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+
+	"satchel/applier/retry"
+	"satchel/applier/writer"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
+)
+
+var errGaveWay = errors.New("the statement was cancelled to end a deadlock")
+
+// contention is what a stream knows of the locks that have been in its way since its last commit.
+type contention struct {
+	wait retry.LockWait
+	// blockers outlasted the longest wait so far.
+	blockers writer.Blockers
+	// watch is that of the latest attempt, if it had one.
+	watch *writer.LockWatch
+	// waited is how long that attempt waited for the lock that it did not get.
+	waited time.Duration
+}
+
+// acquire takes a connection for an attempt. Once a lock has been in the way, its waits are watched.
+func (s *State) acquire(ctx context.Context, long bool) (*writer.Tx, error) {
+	locks := &s.contention
+	tx, err := s.Pool.Acquire(ctx, long, writer.Locking{Timeout: locks.wait.Timeout(), First: locks.wait.First})
+	if err == nil && locks.wait.HasFailed() {
+		locks.watch = tx.WatchLocks(ctx)
+	}
+	return tx, err
+}
+
+// note takes an attempt's outcome. It returns the error, in the words of a deadlock if the watch has ended one.
+func (c *contention) note(err error) error {
+	watch := c.watch
+	c.watch = nil
+	c.waited = 0
+	switch code := pg.Code(err); {
+	case err == nil:
+		return nil
+	case watch != nil && watch.Cancelled && code == pgerrcode.QueryCanceled:
+		c.wait.Deadlock(watch.Table)
+		c.waited = watch.Waited
+		return &status.Fault{
+			Cause:  "the stream has given way in a deadlock with the application",
+			Remedy: "let the transactions that use its tables end (see pg_locks); the stream retries by itself",
+			Err:    errGaveWay,
+		}
+	case code == pgerrcode.DeadlockDetected:
+		c.wait.Deadlock(writer.DeadlockedTable(err))
+	case code == pgerrcode.LockNotAvailable:
+		c.wait.Fail()
+	}
+	if watch != nil {
+		c.waited = watch.Waited
+	}
+	if watch != nil && pg.Code(err) == pgerrcode.LockNotAvailable && c.blockers == nil {
+		c.blockers = watch.Blockers
+	}
+	return err
+}
+
+// LockWaited returns how long the last attempt waited for locks, as far as that is known.
+func (s *State) LockWaited() time.Duration { return s.contention.waited }
+
+// Blockers returns the transactions whose locks are in the way, as far as they are known.
+func (s *State) Blockers() writer.Blockers { return s.contention.blockers }
+
+// BlockersHaveEnded looks whether the next attempt may do better, and then lets it wait longer.
+func (s *State) BlockersHaveEnded(ctx context.Context, db pg.Querier) (bool, error) {
+	locks := &s.contention
+	if locks.blockers == nil {
+		return false, nil
+	}
+	ended, err := locks.blockers.HaveEnded(ctx, db)
+	if ended {
+		locks.blockers = nil
+		locks.wait.Relieve()
+	}
+	return ended, err
+}
