@@ -30,9 +30,9 @@ func TestKeylessTableIsNotReadForEachRow(t *testing.T) {
 	for _, table := range tables {
 		// Each row has two that are equal to it, and those get different values.
 		s.hr.Exec(`UPDATE ` + table + ` SET seen = (ctid::text::point)[1]::int % 2 + 1, person = person + 1;
-			UPDATE ` + table + ` SET seen = seen + 1 WHERE serial < 200;
+			UPDATE ` + table + ` SET seen = seen + 10 WHERE serial < 200;
 			UPDATE ` + table + ` SET serial = DEFAULT WHERE serial = 299;
-			DELETE FROM ` + table + ` WHERE serial < 100 AND seen = 2`)
+			DELETE FROM ` + table + ` WHERE serial < 100 AND seen = 12`)
 	}
 	s.library.Node.Wait()
 	s.library.Node.Stop() // its sessions report their counts as they end

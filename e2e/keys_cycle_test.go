@@ -79,7 +79,10 @@ func TestEarlyActionsTakeOnlyWhatTheirDeletesWould(t *testing.T) {
 
 	s.library.Exec(`DROP TABLE fine`)
 	s.hr.Node.AwaitStream("library", "hr", status.Blocked, "exam_course_fkey")
-	s.hr.Expect(`SELECT string_agg(concat(id, ':', course), ' ' ORDER BY id) FROM teaches`, "5:50 7:7")
+	s.hr.Expect(`SELECT string_agg(concat(id, ':', course), ' ' ORDER BY id) FROM teaches`, "5:5 7:7")
+
+	s.hr.Exec(`DELETE FROM exam`)
+	s.hr.Await(`SELECT string_agg(concat(id, ':', course), ' ' ORDER BY id) FROM teaches`, "5:50")
 }
 
 // Each of three sites writes parents, and children of both other sites' parents.

@@ -78,3 +78,30 @@ func TestColumnThatIsRenamedHereBlocksNothing(t *testing.T) {
 	unannounced(s.library.DB, `ALTER TABLE person RENAME full_name TO name`)
 	s.flows()
 }
+
+// A trigger stands in for the server's limits, as filling a real disk would take a file system of its own.
+func TestWantOfResourcesAtTheReplicaIsNamed(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	s.library.Exec(`CREATE SCHEMA own; CREATE TABLE own.shortage (code text, hint text);
+		CREATE FUNCTION run_short() RETURNS trigger LANGUAGE plpgsql AS $$
+		DECLARE s own.shortage;
+		BEGIN
+			FOR s IN TABLE own.shortage LOOP RAISE USING ERRCODE = s.code, HINT = s.hint; END LOOP;
+			RETURN NULL;
+		END $$;
+		CREATE TRIGGER run_short AFTER UPDATE ON person EXECUTE FUNCTION run_short();
+		ALTER TABLE person ENABLE REPLICA TRIGGER run_short`)
+	for _, c := range []struct{ code, hint, remedy string }{
+		{"disk_full", "", "free space there"},
+		{"out_of_memory", "", "free memory there"},
+		{"out_of_memory", "You might need to increase max_locks_per_transaction.", "raise max_locks_per_transaction"},
+		{"configuration_limit_exceeded", "", "raise the setting"},
+	} {
+		s.library.Exec(`INSERT INTO own.shortage VALUES ($1, $2)`, c.code, c.hint)
+		s.hr.Exec(editPeople)
+		s.blocked(c.remedy)
+		s.library.Exec(`DELETE FROM own.shortage`)
+		s.converge()
+	}
+}

@@ -112,7 +112,7 @@ func (w *twin) apply(ctx context.Context, changes []rowChange) error {
 	}
 	defer tx.End()
 	tx.Begin()
-	out := &writer.Writer{Tx: tx, Origin: "hr"}
+	out := &writer.Writer{Cache: &writer.Cache{}, Tx: tx, Origin: "hr"}
 	if w.target == nil {
 		w.target, err = out.Inspect(ctx, w.replica, nil)
 		if err != nil {

@@ -8,7 +8,6 @@ import (
 
 	"satchel/applier/batch"
 	"satchel/applier/enforce"
-	"satchel/applier/retry"
 	"satchel/applier/table"
 	"satchel/applier/writer"
 	"satchel/internal/model/change"
@@ -78,54 +77,13 @@ type Found struct {
 // Close frees its scratch files.
 func (f Found) Close() { f.early.Close() }
 
-// RunActionsEarly commits the actions of a search that has given up, without their deletes; see
-// enforce.EarlyActions. It reports whether they changed any row.
-func (s *State) RunActionsEarly(ctx context.Context, found Found) (changed bool, _ error) {
-	if found.early.IsEmpty() {
-		return false, nil
-	}
-	tx, err := s.Pool.Acquire(ctx, false, writer.Locking{Timeout: retry.ShortLockWait})
-	if err != nil {
-		return false, err
-	}
-	defer tx.End()
-	// Nobody can be waiting for the changes of a database that is no origin.
-	var isOrigin bool
-	err = tx.Conn.Raw().QueryRow(ctx, `SELECT EXISTS (SELECT FROM satchel_private.published)`).Scan(&isOrigin)
-	if err != nil || !isOrigin {
-		return false, err
-	}
-	tx.Begin()
-	changed, err = tx.Checker.RunEarly(ctx, found.early)
-	if err != nil || !changed {
-		return false, err
-	}
-	_, err = s.newAttempt(tx, batch.Sequential).checkAndCommit(ctx)
-	return err == nil, err
-}
-
-// HasGone reports whether the rows that a violation names are no longer in the way.
-func (s *State) HasGone(ctx context.Context, v *enforce.Violation) (bool, error) {
-	tx, err := s.Pool.Acquire(ctx, false, writer.Locking{Timeout: retry.ShortLockWait})
-	if err != nil {
-		return false, err
-	}
-	defer tx.End()
-	tx.Begin()
-	gone, err := tx.Checker.HasGone(ctx, v)
-	if err != nil {
-		return false, err
-	}
-	return gone, tx.Commit(ctx)
-}
-
 type search struct {
 	tx       *writer.Tx
 	attempts []*attempt
-	// violations has those that were met, one for each cause.
-	violations []*enforce.Violation
-	early      *enforce.EarlyActions
-	deadline   time.Time
+	// violations has those that were met, one for each cause, and standing those of the last check.
+	violations, standing []*enforce.Violation
+	early                *enforce.EarlyActions
+	deadline             time.Time
 }
 
 // run returns nil once it has committed.
@@ -154,7 +112,7 @@ func (s *search) run(ctx context.Context) error {
 				return err
 			}
 			if s.isOverdue(steps) {
-				return s.firstViolation()
+				return s.obstacle()
 			}
 		}
 		next, txn, err := s.earliest()
@@ -162,7 +120,7 @@ func (s *search) run(ctx context.Context) error {
 			return err
 		}
 		if next == nil {
-			return s.firstViolation()
+			return s.obstacle()
 		}
 		if err := next.prepareAndApply(ctx, txn); err != nil {
 			return s.blame(err)
@@ -170,16 +128,20 @@ func (s *search) run(ctx context.Context) error {
 	}
 }
 
-// firstViolation is the one at the head of the stream, for a search that gives up.
-func (s *search) firstViolation() error {
-	if len(s.violations) == 0 {
-		return errors.New("a stream that was blocked has no transaction to apply")
+// obstacle is the violation to report for a search that gives up: the oldest of those that later changes have not ended.
+func (s *search) obstacle() error {
+	for _, met := range s.violations {
+		i := slices.IndexFunc(s.standing, func(v *enforce.Violation) bool { return v.Cause == met.Cause })
+		if i >= 0 {
+			return s.standing[i]
+		}
 	}
-	return s.violations[0]
+	return errors.New("a stream that was blocked has no transaction to apply")
 }
 
 // note keeps the violations whose causes are new, as the same ones usually come at every step.
 func (s *search) note(violations []*enforce.Violation) {
+	s.standing = violations
 	for _, v := range violations {
 		if !slices.ContainsFunc(s.violations, func(known *enforce.Violation) bool { return known.Cause == v.Cause }) {
 			s.violations = append(s.violations, v)
