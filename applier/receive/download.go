@@ -14,6 +14,7 @@ import (
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
+	"satchel/internal/platform/disk"
 	"satchel/internal/replication/spool"
 )
 
@@ -130,6 +131,9 @@ func (d Download) appendRows(ctx context.Context, file *os.File, manifest *wire.
 	if err != nil || have >= manifest.Size {
 		return err
 	}
+	if err := disk.RequireRoom(file, have, manifest.Size-have); err != nil {
+		return err
+	}
 	rest, err := d.Source.Spool(ctx, wire.SpoolRequest{Route: d.From.Route, ID: manifest.ID, Offset: have})
 	if err != nil {
 		return err
@@ -137,7 +141,7 @@ func (d Download) appendRows(ctx context.Context, file *os.File, manifest *wire.
 	defer rest.Close()
 	for have < manifest.Size {
 		d.Progress.SetCopyProgress(&status.Progress{Step: "receiving the copy from " + d.From.Origin, Done: have, Total: manifest.Size})
-		n, err := io.CopyN(file, rest, min(64<<10, manifest.Size-have))
+		n, err := io.CopyN(disk.WithinRoom(file), rest, min(64<<10, manifest.Size-have))
 		if err != nil {
 			return err
 		}

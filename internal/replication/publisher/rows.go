@@ -96,7 +96,7 @@ func (w *rowsWriter) Write(row []byte) (int, error) {
 
 // table appends one table, unless it is empty, and returns the file's new size.
 func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *wire.Copied) (int64, error) {
-	w.compressor.Reset(w.file)
+	w.compressor.Reset(disk.WithinRoom(w.file))
 	w.buffer.Reset(w.compressor) // an empty table may have left a header
 	tag, err := s.conn.PgConn().CopyTo(ctx, w, "COPY "+pg.Columns(t.Table.SQL(), catalog.Names(t.Table.Stored()))+" TO STDOUT ("+t.Format()+")")
 	if err == nil && tag.RowsAffected() > 0 {
