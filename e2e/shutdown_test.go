@@ -59,10 +59,10 @@ func TestNodesStopBesideAFrozenServer(t *testing.T) {
 	s.converge()
 
 	// One node holds a lock, one is in the middle of applying, and one starts once the server is frozen.
-	late.Node.Stop()
 	holder := s.hr.Connect()
 	_, err := holder.Exec(testbed.Context(t), `BEGIN; SELECT satchel.lock('k'); INSERT INTO person VALUES (1000, 'holder')`)
 	testbed.Must(t, err)
+	late.Node.Stop()
 	reader := s.library.Connect()
 	_, err = reader.Exec(testbed.Context(t), `BEGIN; LOCK person`)
 	testbed.Must(t, err)

@@ -17,7 +17,7 @@ import (
 const (
 	// RequestPath takes a Request and gives a Reply. It fails at any node but the leader.
 	RequestPath = "/lock/1/request"
-	// StatusPath gives a PeerStatus. A node that cannot open its Raft state does not serve it.
+	// StatusPath gives a PeerStatus. A node that cannot use its Raft state answers with an error.
 	StatusPath = "/lock/1/standing"
 	// NamePath gives a PeerStatus with only the name, to show that the node is running.
 	NamePath = "/lock/1/name"

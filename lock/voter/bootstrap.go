@@ -66,6 +66,10 @@ func (s *Server) bootstrapLoop(ctx context.Context) {
 	interval := s.peers.ElectionTimeout / 15
 	maxInterval := s.peers.ElectionTimeout / 3
 	for wake.After(ctx, interval) {
+		if s.stateFailure() != nil {
+			interval = maxInterval
+			continue
+		}
 		voters := s.peers.Voters()
 		node := s.node.Load()
 		if !slices.Contains(voters, s.peers.Name) || node.hasLog() {
@@ -100,7 +104,7 @@ func (s *Server) bootstrapOrJoin(decision bootstrapDecision, voters []string) er
 	}
 	s.lifecycle.Lock()
 	defer s.lifecycle.Unlock()
-	if s.discarding {
+	if s.discarding || s.stateFailure() != nil {
 		return nil
 	}
 	id := raft.ServerID(s.peers.Name)

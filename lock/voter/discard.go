@@ -15,15 +15,15 @@ import (
 // After an error the state is still there, so the caller must keep the node out of the
 // cluster, and call Discard again, in this run or the next.
 func (s *Server) Discard() error {
-	if s.openErr != nil {
+	s.lifecycle.Lock()
+	defer s.lifecycle.Unlock()
+	if failure := s.stateFailure(); failure != nil {
 		// The state cannot be removed unread, as it may be that of one of two voters.
 		err := fmt.Errorf("data_dir is an old copy, so this node stays out of the cluster until it is restarted "+
-			"with lock state that it can open, or with none: %w", s.openErr)
+			"with lock state that it can open, or with none: %w", failure)
 		s.setProblem(err.Error())
 		return err
 	}
-	s.lifecycle.Lock()
-	defer s.lifecycle.Unlock()
 	if node := s.node.Load(); node != nil {
 		if isPair(servers(node.raft)) {
 			return nil

@@ -2,7 +2,6 @@ package voter
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,31 +10,29 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 
+	"satchel/internal/platform/disk"
 	"satchel/lock/ledger"
 )
 
 const (
-	logFile        = "raft.db"
-	idKey          = "satchel id"
-	versionKey     = "satchel version"
-	settingsBucket = "conf" // where raftboltdb keeps those keys
-	wipeRemedy     = "stop the node and delete the folder raft in its data_dir; the other voters will then take it back in"
+	logFile    = "raft.db"
+	idKey      = "satchel id"
+	versionKey = "satchel version"
 )
 
 // raftNode is a running Raft server, with its storage.
 type raftNode struct {
-	id    raft.ServerID
-	raft  *raft.Raft
-	fsm   *stateMachine
-	store *raftboltdb.BoltStore
-	layer *streamLayer
+	id        raft.ServerID
+	raft      *raft.Raft
+	fsm       *stateMachine
+	store     *store
+	snapshots *snapshotStore
+	layer     *streamLayer
 	// leading is set while this voter leads and has applied all earlier entries.
 	leading atomic.Pointer[leaderTerm]
 
@@ -56,40 +53,14 @@ func (s *Server) resume() error {
 	if _, err := os.Stat(filepath.Join(s.o.Dir, logFile)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if version := storedVersion(s.o.Dir); version > ledger.Version {
-		return fmt.Errorf("this node cannot vote on locks: %w", ledger.NewerError(min(version, 1<<16)))
-	}
 	return s.open("")
-}
-
-// storedVersion reads the format version without writing to the file, as opening the store
-// would. It returns zero if there is no version yet, or on a fault, which open then reports.
-func storedVersion(dir string) (version uint64) {
-	db, err := bbolt.Open(filepath.Join(dir, logFile), 0o600, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
-	if err != nil {
-		return 0
-	}
-	defer func() { _ = db.Close() }() // only read
-	_ = db.View(func(tx *bbolt.Tx) error {
-		if settings := tx.Bucket([]byte(settingsBucket)); settings != nil {
-			if value := settings.Get([]byte(versionKey)); len(value) == 8 {
-				version = binary.BigEndian.Uint64(value)
-			}
-		}
-		return nil
-	})
-	return version
 }
 
 // open starts Raft under id, and stores that ID. If id is empty it uses the stored one,
 // and does not start Raft if there is none. Any Raft log on disk must belong to the ID.
 func (s *Server) open(id raft.ServerID) error {
-	err := s.openAndStart(id)
-	if _, newer := errors.AsType[ledger.NewerError](err); newer {
-		return fmt.Errorf("this node cannot vote on locks: %w", err)
-	}
-	if err != nil {
-		return fmt.Errorf("this node cannot vote on locks: %s: %w; if that cannot be mended, %s", s.o.Dir, err, wipeRemedy)
+	if err := s.openAndStart(id); err != nil {
+		return s.cannotVote(err)
 	}
 	return nil
 }
@@ -100,29 +71,21 @@ func (s *Server) openAndStart(id raft.ServerID) error {
 		return err
 	}
 	id, err = s.loadOrStoreID(store, id)
+	if err == nil && s.stateFailure() != nil {
+		err = store.requireRoom()
+	}
 	if err != nil || id == "" {
-		_ = store.Close() // every write was synced
+		store.close()
 		return err
 	}
 	if err := s.startRaft(store, id); err != nil {
-		_ = store.Close()
+		store.close()
 		return err
 	}
 	return nil
 }
 
-func openStore(dir string) (*raftboltdb.BoltStore, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	return raftboltdb.New(raftboltdb.Options{
-		Path:                    filepath.Join(dir, logFile),
-		BoltOptions:             &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
-		MsgpackUseNewTimeFormat: true,
-	})
-}
-
-func (s *Server) loadOrStoreID(store *raftboltdb.BoltStore, id raft.ServerID) (raft.ServerID, error) {
+func (s *Server) loadOrStoreID(store *store, id raft.ServerID) (raft.ServerID, error) {
 	if id != "" {
 		versionErr := store.SetUint64([]byte(versionKey), ledger.Version)
 		idErr := store.Set([]byte(idKey), []byte(id))
@@ -165,24 +128,24 @@ func (s *Server) raftConfig(id raft.ServerID) *raft.Config {
 	return c
 }
 
-func (s *Server) startRaft(store *raftboltdb.BoltStore, id raft.ServerID) error {
+func (s *Server) startRaft(store *store, id raft.ServerID) error {
 	config := s.raftConfig(id)
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(s.o.Dir, 2, config.Logger)
+	files, err := raft.NewFileSnapshotStoreWithLogger(s.o.Dir, 2, config.Logger)
 	if err != nil {
 		return err
 	}
-	logs, err := raft.NewLogCache(1024, store)
-	if err != nil {
-		return err
-	}
-	node := &raftNode{id: id, fsm: newStateMachine(), store: store, layer: s.listener.layerFor(id)}
+	node := &raftNode{id: id, fsm: newStateMachine(), store: store, snapshots: &snapshotStore{SnapshotStore: files}, layer: s.listener.layerFor(id)}
 	transport := &retryingTransport{layer: node.layer, retryEvery: s.peers.ElectionTimeout / 6}
 	transport.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: node.layer, Logger: config.Logger, MaxPool: 3, Timeout: ioTimeout, MsgpackUseNewTimeFormat: true,
 		// With the default of 2, an entry waits for the round trip of the one before.
 		MaxRPCsInFlight: 128,
 	})
-	node.raft, err = raft.NewRaft(config, node.fsm, logs, store, snapshots, transport)
+	// Raft panics if the log does not reach back to a snapshot that it can read.
+	err = disk.Survive(func() (err error) {
+		node.raft, err = raft.NewRaft(config, node.fsm, store, store, node.snapshots, transport)
+		return err
+	})
 	if err != nil {
 		_ = transport.Close() // cannot fail
 		if fault := node.fsm.failure(); fault != nil {
@@ -246,6 +209,6 @@ func (node *raftNode) close() {
 	node.tasks.Wait()
 	stopped := node.raft.Shutdown()
 	node.layer.cancel()
-	_ = stopped.Error()    // always nil
-	_ = node.store.Close() // every write was synced
+	_ = stopped.Error() // always nil
+	node.store.close()
 }

@@ -7,7 +7,9 @@
 package voter
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -33,8 +35,6 @@ type Server struct {
 	o        Options
 	peers    *quorum.Peers
 	listener *raftListener
-	// openErr is why Start could not open the state on disk. Raft then never runs.
-	openErr error
 	// node is nil until there is Raft state, or the server expects a leader to send some.
 	node atomic.Pointer[raftNode]
 
@@ -45,34 +45,34 @@ type Server struct {
 
 	mu sync.Mutex
 	// problem says why this node cannot vote or bootstrap the cluster yet.
-	problem string
+	problem  string
+	stateErr error
 
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
 }
 
-// Start serves the peer port until Close. State that cannot be opened is reported by
+// Start serves the peer port until Close. State that cannot be read or written is reported by
 // Problems, and costs the node only its vote.
 func Start(o Options) *Server {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Server{o: o, peers: o.Peers, stop: stop}
 	port := s.peers.Port
 	s.listener = newRaftListener(port, s.peers.Address)
-	s.openErr = s.resume()
+	s.setStateFailure(s.resume())
 	peer.Serve(port, quorum.RequestPath, s.Serve)
 	port.Exempt(quorum.NamePath)
 	peer.Serve(port, quorum.NamePath, func(context.Context, struct{}) (quorum.PeerStatus, error) {
 		return quorum.PeerStatus{Name: s.peers.Name}, nil
 	})
-	if s.openErr != nil {
-		// Its status would say that it has no state, and the others might bootstrap a new
-		// cluster on the strength of that. So it does not serve StatusPath.
-		s.setProblem(s.openErr.Error())
-		return s
-	}
 	peer.Serve(port, quorum.StatusPath, func(context.Context, struct{}) (quorum.PeerStatus, error) {
-		return s.Status(), nil
+		// While the state cannot be used, the status would say that there is none, and the others might
+		// bootstrap a new cluster on the strength of that. The failure may begin or end at any moment.
+		before := s.stateFailure()
+		status := s.Status()
+		return status, cmp.Or(before, s.stateFailure())
 	})
+	s.tasks.Go(func() { s.watchState(ctx) })
 	s.tasks.Go(func() { s.bootstrapLoop(ctx) })
 	return s
 }
@@ -126,7 +126,13 @@ func (s *Server) Problems() []string {
 	s.mu.Lock()
 	problems := []string{s.problem}
 	s.mu.Unlock()
+	if err := s.stateFailure(); err != nil {
+		problems = append(problems, err.Error())
+	}
 	if node := s.node.Load(); node != nil {
+		if err := node.snapshots.failure(); err != nil {
+			problems = append(problems, fmt.Sprintf("cannot save a snapshot of the locks: %v; check the disk's free space and the permissions", err))
+		}
 		if err := node.fsm.failure(); err != nil {
 			problems = append(problems, err.Error())
 		}

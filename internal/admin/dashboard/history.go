@@ -75,6 +75,9 @@ func openHistoryFile(path string) (*history, error) {
 		return nil, err
 	}
 	db.AllocSize = 1 << 20
+	if hasCurrentVersion(db) {
+		return &history{db: db}, nil // without a write, which a full disk would refuse
+	}
 	err = db.Update(func(tx *bolt.Tx) error {
 		meta, err := tx.CreateBucketIfNotExists([]byte("meta"))
 		if err != nil {
@@ -89,6 +92,15 @@ func openHistoryFile(path string) (*history, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	return &history{db: db}, nil
+}
+
+func hasCurrentVersion(db *bolt.DB) (has bool) {
+	_ = db.View(func(tx *bolt.Tx) error { // the function returns no error
+		meta := tx.Bucket([]byte("meta"))
+		has = meta != nil && string(meta.Get([]byte("version"))) == historyVersion
+		return nil
+	})
+	return has
 }
 
 // guarded runs a transaction that may meet a damaged page.
