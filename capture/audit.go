@@ -83,6 +83,10 @@ type auditor struct {
 	stamp    string
 	changes  schema.Scope
 	lastFull time.Time
+	// lastWithheld has the tables that the last audit passed over.
+	lastWithheld []uint32
+
+	withheld withheldTables
 
 	mu         sync.Mutex
 	uncaptured Uncaptured
@@ -95,17 +99,24 @@ func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *marker) (audited
 	if err != nil {
 		return "", err
 	}
+	var withheld []schema.Finding
+	var passedOver []uint32
+	for _, table := range a.withheld.list() {
+		withheld = append(withheld, table.finding)
+		passedOver = append(passedOver, table.finding.OID)
+	}
 	scope := a.changes
 	fullIsDue := m.isHeartbeat && time.Since(a.lastFull) >= auditEvery
-	full := a.stamp == "" || m.wantsAudit || fullIsDue
+	full := a.stamp == "" || m.wantsAudit || fullIsDue || !slices.Equal(passedOver, a.lastWithheld)
 	// Only this goroutine writes uncaptured, so it may read it without the mutex.
-	retry := m.isHeartbeat && len(a.uncaptured.Tables) > 0
+	retry := m.isHeartbeat && len(a.uncaptured.Tables) > len(withheld)
 	if full {
 		scope = schema.Scope{}
 		a.lastFull = time.Now()
 	} else if stamp == a.stamp && !retry {
 		return "", nil
 	}
+	scope.Withheld = passedOver
 	findings, next, err := schema.Audit(ctx, conn, scope)
 	for pg.Code(err) == pgerrcode.LockNotAvailable {
 		findings, next, err = schema.Audit(ctx, conn, scope)
@@ -115,7 +126,8 @@ func (a *auditor) check(ctx context.Context, conn *pgx.Conn, m *marker) (audited
 	}
 	a.stamp = stamp
 	a.changes = next
-	a.record(findings)
+	a.lastWithheld = passedOver
+	a.record(append(withheld, findings...))
 	return stamp, nil
 }
 

@@ -51,6 +51,8 @@ type Capture struct {
 	markers *markerQueue
 	auditor auditor
 	recent  recentCommits
+	// culprits has the tables that have lately stopped the decoding, and when. Only Run uses it.
+	culprits map[uint32]time.Time
 
 	mu       sync.Mutex
 	onCommit func(xid uint32, at change.Position)
@@ -63,7 +65,7 @@ type Capture struct {
 
 // New returns a Capture that has not started.
 func New(o Options) *Capture {
-	return &Capture{Options: o, markers: newMarkerQueue(), auditor: auditor{log: o.Log}}
+	return &Capture{Options: o, markers: newMarkerQueue(), auditor: auditor{log: o.Log}, culprits: map[uint32]time.Time{}}
 }
 
 // ErrRewound ends a run that found the database to be an earlier state of itself.
@@ -96,7 +98,7 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	limit := &confirmLimit{}
 	group.Go(func() error { return source.sendStatuses(running, c.Queue, limit) })
 	group.Go(func() error {
-		readErr := source.read(d)
+		readErr := d.classify(source.read(d))
 		compressErr := d.compressor.wait()
 		return cmp.Or(readErr, compressErr)
 	})
@@ -104,7 +106,14 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 		defer c.waitOutShutdown(running, limit)
 		return c.writeMarkers(running, conn, limit)
 	})
+	group.Go(func() error {
+		c.retryWithheld(running)
+		return nil
+	})
 	err = group.Wait()
+	if failure, ok := errors.AsType[*undecodableError](err); ok {
+		err = c.skip(ctx, failure)
+	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -13,8 +11,6 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 )
-
-var errMalformed = errors.New("cannot read a message from PostgreSQL")
 
 const (
 	// lockPrefix marks the logical message that a transaction with a lock emits.
@@ -47,6 +43,7 @@ type decoder struct {
 	// These describe the current transaction.
 	txn           change.Transaction
 	inTransaction bool
+	changes       int // of rows
 	hasRows       bool
 	alreadyQueued bool
 	markerToken   string
@@ -141,14 +138,15 @@ func (d *decoder) message(m []byte) error {
 	case pglogrepl.MessageTypeCommit:
 		return d.commit(body)
 	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
+		d.changes++
 		if d.alreadyQueued {
 			return nil
 		}
 		return d.row(change.Kind(kind), body)
 	case pglogrepl.MessageTypeRelation, pglogrepl.MessageTypeTruncate, pglogrepl.MessageTypeMessage:
-		parsed, err := pglogrepl.Parse(m)
+		parsed, err := parseMessage(m)
 		if err != nil {
-			return fmt.Errorf("%w: %w", errMalformed, err)
+			return err
 		}
 		return d.parsedMessage(parsed)
 	default:
@@ -156,15 +154,12 @@ func (d *decoder) message(m []byte) error {
 	}
 }
 
-func (d *decoder) begin(body []byte) error {
-	if len(body) < 20 {
-		return errMalformed
+func (d *decoder) begin(body []byte) (err error) {
+	d.txn, err = parseBegin(body)
+	if err != nil {
+		return err
 	}
-	d.txn = change.Transaction{
-		CommitStart: binary.BigEndian.Uint64(body),
-		Time:        int64(binary.BigEndian.Uint64(body[8:])) + postgresEpoch,
-		XID:         binary.BigEndian.Uint32(body[16:]),
-	}
+	d.changes = 0
 	d.hasRows = false
 	d.inTransaction = true
 	d.alreadyQueued = d.txn.CommitStart < d.start.head.LSN
@@ -181,11 +176,12 @@ func (d *decoder) begin(body []byte) error {
 }
 
 func (d *decoder) commit(body []byte) error {
-	if len(body) < 17 {
-		return errMalformed
+	end, err := parseCommit(body)
+	if err != nil {
+		return err
 	}
 	d.inTransaction = false
-	at := change.Position{Epoch: d.start.head.Epoch, LSN: binary.BigEndian.Uint64(body[9:]), Time: d.txn.Time}
+	at := change.Position{Epoch: d.start.head.Epoch, LSN: end, Time: d.txn.Time}
 	if d.alreadyQueued {
 		if d.isSeekingHead() && at == d.start.head {
 			d.headFound()
@@ -282,35 +278,6 @@ func (d *decoder) description(record change.Record) error {
 		return nil
 	}
 	return d.builder.Describe(row[entryColumn].Text)
-}
-
-// appendTuple converts the pgoutput TupleData at the start of in to a record's row, and appends that to
-// out.
-func appendTuple(out, in []byte) (grown, rest []byte, err error) {
-	if len(in) < 2 {
-		return nil, nil, errMalformed
-	}
-	width := int(binary.BigEndian.Uint16(in))
-	out = change.AppendWidth(out, width)
-	in = in[2:]
-	for range width {
-		var value change.Value
-		switch {
-		case len(in) >= 1 && in[0] == pglogrepl.TupleDataTypeNull:
-			in = in[1:]
-		case len(in) >= 1 && in[0] == pglogrepl.TupleDataTypeToast:
-			value.State = change.Unchanged
-			in = in[1:]
-		case len(in) >= 5 && in[0] == pglogrepl.TupleDataTypeText && int(binary.BigEndian.Uint32(in[1:])) <= len(in)-5:
-			end := 5 + int(binary.BigEndian.Uint32(in[1:]))
-			value = change.Value{State: change.Text, Text: in[5:end]}
-			in = in[end:]
-		default:
-			return nil, nil, errMalformed
-		}
-		out = value.Append(out)
-	}
-	return out, in, nil
 }
 
 // isSeekingHead reports whether the log is still before the queue's last commit.

@@ -9,6 +9,7 @@ import (
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
+	"satchel/internal/platform/pg"
 	"satchel/internal/replication/digest"
 	"satchel/internal/replication/schema"
 )
@@ -99,6 +100,7 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, 
 	if err := schema.BeginEpoch(ctx, conn, epoch); err != nil {
 		return err
 	}
+	c.auditor.withheld.clear()
 	c.setPendingEpoch(epoch)
 	defer c.setPendingEpoch(0)
 	if err := c.Publish(ctx, conn, true); err != nil {
@@ -154,7 +156,7 @@ func recordBaselines(ctx context.Context, conn *pgx.Conn) error {
 				return err
 			}
 			baseline, err := digest.SourceOf(&e.Table).Total(ctx, conn.PgConn())
-			if err != nil {
+			if err != nil && !pg.Unreadable(err) { // such a table gets an empty checksum, which proves nothing
 				return err
 			}
 			// Rolling back releases the table's lock, and keeps the snapshot.

@@ -47,3 +47,17 @@ func Unreachable(err error) bool {
 	_, network := errors.AsType[*net.OpError](err)
 	return network || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed)
 }
+
+// BadValue reports whether err says that a value is invalid, or too large.
+func BadValue(err error) bool {
+	return pgerrcode.IsDataException(Code(err)) || pgerrcode.IsProgramLimitExceeded(Code(err))
+}
+
+// Unreadable reports whether err, from the reading of stored values, is one that those values cause and that
+// time does not mend. An internal error stands for a value that is damaged, or whose text exceeds a gigabyte.
+// The rest are from a type's output function, or from its missing library.
+func Unreadable(err error) bool {
+	code := Code(err)
+	return BadValue(err) || pgerrcode.IsInternalError(code) || pgerrcode.IsFeatureNotSupported(code) ||
+		pgerrcode.IsExternalRoutineException(code) || pgerrcode.IsPLpgSQLError(code) || code == pgerrcode.UndefinedFile
+}

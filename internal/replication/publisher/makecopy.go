@@ -19,6 +19,12 @@ import (
 func (r *subscription) makeCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
 	for {
 		err := r.tryCopy(ctx, job, request)
+		if unreadable, ok := errors.AsType[*unreadableError](err); ok {
+			if err := r.Capture.Withhold(ctx, unreadable.table, unreadable.read, unreadable.err); err != nil {
+				return err
+			}
+			continue
+		}
 		if !errors.Is(err, pg.ErrTableChanged) {
 			return spoolFault(err)
 		}

@@ -20,7 +20,7 @@ func (r *subscription) buildManifest(ctx context.Context, s *snapshot, request w
 		return m, err
 	}
 	published := oids(tables)
-	described, err := readDescriptions(ctx, s.conn, published)
+	described, err := readDescriptions(ctx, s.conn, slices.DeleteFunc(slices.Clone(published), r.isWithheld))
 	if err != nil {
 		return m, err
 	}

@@ -98,7 +98,11 @@ func (w *rowsWriter) Write(row []byte) (int, error) {
 func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *wire.Copied) (int64, error) {
 	w.compressor.Reset(disk.WithinRoom(w.file))
 	w.buffer.Reset(w.compressor) // an empty table may have left a header
-	tag, err := s.conn.PgConn().CopyTo(ctx, w, "COPY "+pg.Columns(t.Table.SQL(), catalog.Names(t.Table.Stored()))+" TO STDOUT ("+t.Format()+")")
+	read := "COPY " + pg.Columns(t.Table.SQL(), catalog.Names(t.Table.Stored())) + " TO STDOUT (" + t.Format() + ")"
+	tag, err := s.conn.PgConn().CopyTo(ctx, w, read)
+	if pg.Unreadable(err) {
+		return 0, &unreadableError{table: &t.Table, read: read, err: err}
+	}
 	if err == nil && tag.RowsAffected() > 0 {
 		err = errors.Join(w.buffer.Flush(), w.compressor.Close())
 	}

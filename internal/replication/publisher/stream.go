@@ -109,7 +109,9 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 func (s *sender) lacksTable(ctx context.Context, at change.Position) (bool, error) {
 	tables, err := s.listTables(ctx, s.DB)
 	head, _ := s.Queue.Head()
-	lacks := func(t wire.ReplicaTable) bool { return !s.filter.tables[t.OID] && t.Version <= at.LSN }
+	lacks := func(t wire.ReplicaTable) bool {
+		return !s.filter.tables[t.OID] && t.Version <= at.LSN && !s.isWithheld(t.OID)
+	}
 	return at.Epoch == head.Epoch && slices.ContainsFunc(tables, lacks), err
 }
 

@@ -40,6 +40,8 @@ type Finding struct {
 	Missing bool
 	// Published is set if the table has been described before.
 	Published bool
+	// Withheld is set if the table is kept out of the publication, because it cannot be read.
+	Withheld bool
 	// Fault says why the table could not be published again. It is nil if it was.
 	Fault *status.Fault
 }
@@ -49,6 +51,8 @@ const refreshAtOnce = 100
 
 // Scope narrows an audit to what changes the CatalogStamp. The zero Scope covers everything.
 type Scope struct {
+	// Withheld has the tables to leave as they are.
+	Withheld []uint32
 	// since is the oldest transaction that the last audit may not have seen.
 	since *uint32
 	// failed has the tables that it could not publish.
@@ -66,6 +70,7 @@ func Audit(ctx context.Context, conn *pgx.Conn, scope Scope) (_ []Finding, next 
 	if err != nil {
 		return nil, next, err
 	}
+	findings = slices.DeleteFunc(findings, func(f Finding) bool { return slices.Contains(scope.Withheld, f.OID) })
 	// Tables that have traded names must change together, so groups are tried first.
 	for group := range slices.Chunk(findings, refreshAtOnce) {
 		if len(group) > 1 && refreshLate(ctx, conn, group) == nil {
