@@ -50,7 +50,8 @@ func (s *stream) checkTables(ctx context.Context) (changed bool, _ error) {
 	s.tables.halted = halted
 	s.showUnfed()
 	for _, t := range s.replay.Tables {
-		if !t.Live && halted[t.Local] == "" {
+		_, exists := halted[t.Local]
+		if !t.Live && !exists {
 			return true, nil // a halted table was dropped
 		}
 	}

@@ -144,7 +144,7 @@ func (c *Capture) CommitBarrier(ctx context.Context) (change.Position, error) {
 // to date when the last epoch ended can prove so, however late it connects and whatever is written until
 // then.
 func recordBaselines(ctx context.Context, conn *pgx.Conn) error {
-	updates := &pgx.Batch{}
+	var baselines []schema.Baseline
 	err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `SELECT entry FROM satchel_private.published WHERE entry ? 'table' AND NOT entry -> 'table' ? 'partition_by'`)
 		entries, err := pgx.CollectRows(rows, pgx.RowTo[catalog.Entry])
@@ -163,13 +163,12 @@ func recordBaselines(ctx context.Context, conn *pgx.Conn) error {
 			if _, err := tx.Exec(ctx, `ROLLBACK TO unlocked; RELEASE unlocked`); err != nil {
 				return err
 			}
-			updates.Queue(`UPDATE satchel_private.published SET entry = entry || jsonb_build_object('baseline', $3::text)
-				WHERE rel = $1::oid AND (entry ->> 'version')::bigint = $2`, e.Table.OID, e.Version, baseline)
+			baselines = append(baselines, schema.Baseline{Table: e.Table.OID, Version: e.Version, Digest: baseline})
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return conn.SendBatch(ctx, updates).Close()
+	return schema.StoreBaselines(ctx, conn, baselines)
 }

@@ -92,7 +92,7 @@ func TestKeysDeleteWithTheCallersRights(t *testing.T) {
 	hr.Exec(`GRANT satchel_user TO clerk; GRANT DELETE ON person TO clerk`)
 	clerk.Fails("42501", deletePerson("1"))
 	clerk.Fails("25006", `SET TRANSACTION READ ONLY; `+deletePerson("1"))
-	clerk.Fails("42501", `SELECT satchel_private.confirm_delete('person', '{"id": 1}', 1)`)
+	clerk.Fails("42501", `SELECT satchel_sealed.confirm_delete('person', '{"id": 1}', 1)`)
 
 	t.Log("a hidden row is like one that is not there")
 	hr.Exec(`GRANT SELECT ON person TO clerk; ALTER TABLE person ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON person USING (team = 'a')`)

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/placement"
@@ -38,15 +37,13 @@ func TestSchemaAtTheOrigin(t *testing.T) {
 	for name, play := range map[string]func(*testing.T, *migrating){
 		"owner while the node is down": ownerMigratesAlone,
 		"concurrent migrations":        concurrentMigrations,
+		"opposite orders":              migrationsInOppositeOrders,
 		"old snapshot":                 oldSnapshot,
 		"pg_restore":                   restoreIntoOrigin,
 		"publications":                 publicationsByHand,
-		"set unlogged": func(t *testing.T, m *migrating) {
-			m.hr.With(t).Fails("55000", `ALTER TABLE beat SET UNLOGGED`)
-		},
 	} {
 		t.Run(name, func(t *testing.T) { play(t, m) })
-		m.catchUp()
+		m.node.Wait() // it has the origin look for what was postponed
 		sameTables(t, m.hr.DB, m.replicas[0], "*.t_*", true)
 	}
 }
@@ -80,29 +77,58 @@ func concurrentMigrations(t *testing.T, m *migrating) {
 		{`CREATE TABLE c_race.t_four (x int)`, `ALTER SCHEMA c_race RENAME TO c_raced`, ``},
 	} {
 		execOn(t, first, "BEGIN; "+race.open)
-		done := awaitWaiter(t, hr, race.other)
+		hr.Exec(race.other)
 		execOn(t, first, race.finish+"COMMIT")
-		testbed.Must(t, <-done)
 	}
 	hr.Exec(`INSERT INTO c_raced.t_two VALUES ('b'); INSERT INTO c_raced.t_three VALUES ('c'), ('d')`)
 }
 
-// A migration whose snapshot is older than another's commit must fail, or be followed all the same.
+// PostgreSQL alone lets each of these statements run while the other transaction is open.
+func migrationsInOppositeOrders(t *testing.T, m *migrating) {
+	hr := m.hr.With(t)
+	hr.Exec(`CREATE SCHEMA c_cross; SET LOCAL search_path = c_cross; CREATE TYPE mood AS ENUM ('a');
+		CREATE TABLE t_a (x int PRIMARY KEY, y int, m mood); CREATE TABLE t_b (LIKE t_a INCLUDING ALL); INSERT INTO t_a VALUES (1, 1, 'a');
+		CREATE TABLE t_gone (m mood); CREATE TABLE t_p (x int NOT NULL) PARTITION BY LIST (x); CREATE TABLE t_p1 PARTITION OF t_p DEFAULT`)
+	m.catchUp()
+	sessions := []*pgx.Conn{hr.Connect(), hr.Connect()}
+	for _, turns := range [][]string{
+		{`CREATE INDEX ON t_a (y)`, `CREATE INDEX ON t_b (y)`, `CREATE INDEX ON t_b (m)`, `CREATE INDEX ON t_a (m)`},
+		{`LOCK ONLY t_p`, `CREATE INDEX ON t_p1 (x)`},
+		{`CREATE TABLE t_d (x int); INSERT INTO t_d VALUES (1)`, `CREATE TABLE t_e (x int); INSERT INTO t_e VALUES (1); UPDATE t_e SET x = 2`},
+		{`GRANT SELECT ON t_a TO PUBLIC`, `ALTER TABLE t_b ADD z int DEFAULT 1; INSERT INTO t_b VALUES (1, 1, 'a', 2)`,
+			`ALTER TYPE mood RENAME VALUE 'a' TO 'b'`, `CREATE TABLE t_c (x int)`},
+		{`ALTER TYPE mood ADD VALUE 'c'; CREATE TABLE t_f ()`, `ALTER TABLE t_a ALTER y TYPE bigint USING y + 5; ALTER TABLE t_a DROP CONSTRAINT t_a_pkey;
+			UPDATE t_a SET x = 2; DROP TABLE t_gone`},
+	} {
+		for _, session := range sessions {
+			execOn(t, session, `BEGIN; SET LOCAL search_path = c_cross`)
+		}
+		for i, sql := range turns {
+			execOn(t, sessions[i%2], sql)
+		}
+		execOn(t, sessions[1], `COMMIT`)
+		execOn(t, sessions[0], `COMMIT`)
+		m.node.Wait()
+		sameTables(t, hr, m.replicas[0], "c_cross.*", true)
+	}
+	hr.Exec(`ALTER TABLE c_cross.t_a ADD PRIMARY KEY (x)`)
+	hr.Expect(`SELECT relreplident FROM pg_class WHERE oid = 'c_cross.t_a'::regclass`, "d")
+}
+
+// A migration whose snapshot is older than another's commit is followed all the same.
 func oldSnapshot(t *testing.T, m *migrating) {
 	hr := m.hr.With(t)
 	hr.Exec(`CREATE SCHEMA c_old; CREATE TABLE c_old.t_one (x int); CREATE TYPE c_old.mood AS ENUM ('a')`)
 	old := hr.Connect()
 	const begin = `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`
 	for meanwhile, stale := range map[string]string{
-		`ALTER TABLE c_old.t_one ADD y int`: `ALTER TABLE c_old.t_one ADD z int`,
-		`CREATE TABLE c_old.t_two (x int)`:  `ALTER TABLE c_old.t_two RENAME x TO y`,
+		`ALTER TABLE c_old.t_one ADD y int`:            `ALTER TABLE c_old.t_one ADD z int`,
+		`CREATE TABLE c_old.t_two (x int)`:             `ALTER TABLE c_old.t_two RENAME x TO y; INSERT INTO c_old.t_two VALUES (1)`,
+		`CREATE TABLE c_old.t_key (x int PRIMARY KEY)`: `ALTER TABLE c_old.t_key DROP CONSTRAINT t_key_pkey; INSERT INTO c_old.t_key VALUES (1); UPDATE c_old.t_key SET x = 2`,
 	} {
 		execOn(t, old, begin)
 		hr.Exec(meanwhile)
-		if _, err := old.Exec(testbed.Context(t), stale); testdb.SQLState(err) != pgerrcode.SerializationFailure {
-			t.Errorf("%s: want a serialization failure, got %v", stale, err)
-		}
-		execOn(t, old, "ROLLBACK")
+		execOn(t, old, stale+"; COMMIT")
 	}
 	execOn(t, old, begin)
 	hr.Exec(`ALTER TYPE c_old.mood ADD VALUE 'b'`)
@@ -125,9 +151,13 @@ func restoreIntoOrigin(t *testing.T, m *migrating) {
 		CREATE TABLE t_p (id int PRIMARY KEY REFERENCES t_one, x text CHECK (x <> '')) PARTITION BY HASH (id); CREATE INDEX ON t_p (x);
 		CREATE TABLE t_p0 PARTITION OF t_p FOR VALUES WITH (MODULUS 2, REMAINDER 0); CREATE TABLE t_p1 PARTITION OF t_p FOR VALUES WITH (MODULUS 2, REMAINDER 1);
 		INSERT INTO t_one (m) SELECT 'a' FROM generate_series(1, 500); INSERT INTO t_p SELECT id, 'x' FROM t_one`)
+	for i := range 4 {
+		source.Exec(fmt.Sprintf(`CREATE TABLE c_dump.t_k%d AS SELECT n AS id, n AS v FROM generate_series(1, 2000) n; ALTER TABLE c_dump.t_k%[1]d ALTER id SET NOT NULL;
+			CREATE UNIQUE INDEX k%[1]d ON c_dump.t_k%[1]d (id); CREATE INDEX ON c_dump.t_k%[1]d (v); ALTER TABLE c_dump.t_k%[1]d REPLICA IDENTITY USING INDEX k%[1]d`, i))
+	}
 	file := filepath.Join(t.TempDir(), "dump")
 	source.Tool("pg_dump", "--format=custom", "--file="+file)
-	for _, args := range [][]string{{"--jobs=3"}, {"--single-transaction"}} {
+	for _, args := range [][]string{{"--jobs=4"}, {"--single-transaction"}} {
 		m.hr.With(t).Exec(`DROP SCHEMA IF EXISTS c_dump CASCADE`)
 		m.hr.With(t).Tool("pg_restore", append(args, "--exit-on-error", file, "--dbname")...)
 	}

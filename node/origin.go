@@ -39,7 +39,11 @@ func (db *database) openOrigin(c *config.Config) error {
 	queue.SetReplicas(c.Tables.Replicas(db.name))
 	o := &origin{queue: queue, stop: func() {}}
 	publish := func(ctx context.Context, conn *pgx.Conn, all bool) error {
-		return schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, all)
+		err := schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, all)
+		if errors.Is(err, schema.ErrTablesPending) {
+			return nil // the audit reports those tables and tries them again, while the others flow
+		}
+		return err
 	}
 	o.capture = capture.New(capture.Options{URL: db.url, DB: db.pool, Queue: queue, Log: db.log, Publish: publish, Waiting: db.setFault})
 	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })

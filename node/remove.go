@@ -42,7 +42,10 @@ func removeFrom(ctx context.Context, c *config.Config, name string, out io.Write
 	if err := schema.Claim(ctx, conn); err != nil {
 		return err
 	}
-	if err := schema.Remove(ctx, conn); err != nil {
+	waiting := func(what string) {
+		_, _ = fmt.Fprintf(out, "database %s: waiting for %s (see pg_locks)\n", name, what)
+	}
+	if err := schema.Remove(ctx, conn, waiting); err != nil {
 		return err
 	}
 	// The secrets ended with the node's last run, so a file that stays does no harm.

@@ -26,8 +26,8 @@ func FindUnfed(origin string, halted map[uint32]string, tables catalog.ReplicaTa
 	var found Unfed
 	if names := guardedNames(halted, tables); len(names) > 0 {
 		found.guarded = &status.Fault{
-			Cause: fmt.Sprintf("nothing feeds %s, as %q has no such table or its file does not send it here; other tables flow", listTables(names), origin),
-			Remedy: fmt.Sprintf("restore or create it at %q, and give both nodes the same [[tables]] rules; "+
+			Cause: fmt.Sprintf("nothing feeds %s, as %q has no such table, has made it unlogged, or its file does not send it here; other tables flow", listTables(names), origin),
+			Remedy: fmt.Sprintf("restore it, create it or SET LOGGED at %q, and give both nodes the same [[tables]] rules; "+
 				"or, to do without it, drop it here or take it out of this node's map", origin),
 		}
 	}
@@ -47,10 +47,11 @@ func guardedNames(halted map[uint32]string, tables catalog.ReplicaTables) []stri
 		delete(names, table.Local)
 	}
 	for _, table := range tables {
-		if !table.Live && names[table.Local] == "" {
+		if !table.Live && !table.PassedOver && names[table.Local] == "" {
 			names[table.Local] = table.Table.String()
 		}
 	}
+	maps.DeleteFunc(names, func(_ uint32, name string) bool { return name == "" })
 	return slices.Collect(maps.Values(names))
 }
 

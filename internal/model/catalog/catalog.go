@@ -69,6 +69,8 @@ type Table struct {
 	Joined string `json:"joined,omitempty"`
 	// Parents are the partitioned tables above a partition, nearest first.
 	Parents []Table `json:"parents,omitempty"`
+	// Unlogged is set in the last entry of a table that has left by SET UNLOGGED.
+	Unlogged bool `json:"unlogged,omitempty"`
 	// UnloggedPartitions are the partitions below a partitioned table whose rows the log
 	// never carries: unlogged and foreign tables.
 	UnloggedPartitions []placement.Table `json:"unlogged_partitions,omitempty"`

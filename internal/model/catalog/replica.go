@@ -21,6 +21,9 @@ type ReplicaTable struct {
 	Table   Table  `json:"table"`
 	// Whole is set unless the first release stored Table, and left out the fields that it did not know.
 	Whole bool `json:"whole,omitempty"`
+	// PassedOver is set while the table is unlogged at its origin and only wildcards match it, which pass over
+	// such a table. It is no part of the stream then. It keeps its guard, and is copied once it is logged again.
+	PassedOver bool `json:"passed_over,omitempty"`
 	// Numbers has the number here of each of the origin's columns. It holds while
 	// Local equals Numbered: restoring a dump renumbers both.
 	Numbers  map[int16]int16 `json:"numbers"`

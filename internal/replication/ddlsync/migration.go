@@ -246,6 +246,8 @@ func (m *Migration) save(ctx context.Context, tables catalog.ReplicaTables) erro
 		if m.Accepts(t.now.Table) {
 			paused := *t.replica
 			paused.Live = false
+			named := m.Accepts(placement.Table{Path: t.now.Path, SkipWildcards: true})
+			paused.PassedOver = t.now.Unlogged && t.now.Bound == "" && !named
 			tables[t.now.OID] = &paused
 			replica.Store(batch, &paused)
 		} else {

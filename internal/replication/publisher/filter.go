@@ -125,6 +125,6 @@ func tombstone(e catalog.Entry) catalog.Entry {
 	}
 	t := e.Table
 	return catalog.Entry{Version: e.Version, Fate: e.Fate, Table: catalog.Table{
-		OID: t.OID, Schema: t.Schema, Name: t.Name, Table: t.Table, Bound: t.Bound, Inherits: t.Inherits,
+		OID: t.OID, Schema: t.Schema, Name: t.Name, Table: t.Table, Bound: t.Bound, Inherits: t.Inherits, Unlogged: t.Unlogged,
 	}}
 }

@@ -94,7 +94,7 @@ func endedTables(published []uint32, request wire.CopyRequest, epoch uint64) []u
 func readTombstones(ctx context.Context, db pg.Querier, ended []uint32) ([]catalog.Entry, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT jsonb_strip_nulls(jsonb_build_object('table', jsonb_build_object(
-			'oid', c.oid::bigint, 'schema', n.nspname, 'name', c.relname,
+			'oid', c.oid::bigint, 'schema', n.nspname, 'name', c.relname, 'unlogged', c.relpersistence = 'u',
 			'path', satchel_private.path(c.oid), 'bound', pg_get_expr(c.relpartbound, c.oid),
 			'inherits', (SELECT jsonb_agg(inhparent::bigint ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = c.oid))))
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY ($1)

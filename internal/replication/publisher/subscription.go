@@ -107,8 +107,7 @@ func oids(tables []wire.ReplicaTable) []uint32 {
 }
 
 func readDescriptions(ctx context.Context, db pg.Querier, tables []uint32) ([]catalog.Entry, error) {
-	rows, _ := db.Query(ctx, `SELECT entry FROM satchel_private.published WHERE rel::oid = ANY ($1) ORDER BY rel`, tables)
-	return pgx.CollectRows(rows, pgx.RowTo[catalog.Entry])
+	return schema.Entries(ctx, db, tables)
 }
 
 // barrier returns a position that follows every commit before the call, and the tables that the replica

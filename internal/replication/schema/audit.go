@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -72,20 +73,25 @@ func Audit(ctx context.Context, conn *pgx.Conn, scope Scope) (_ []Finding, next 
 	}
 	findings = slices.DeleteFunc(findings, func(f Finding) bool { return slices.Contains(scope.Withheld, f.OID) })
 	// Tables that have traded names must change together, so groups are tried first.
+	var alone []*Finding
+	var jobs []tableJob
 	for group := range slices.Chunk(findings, refreshAtOnce) {
-		if len(group) > 1 && refreshLate(ctx, conn, group) == nil {
+		if len(group) > 1 && refreshLate(group).run(ctx, conn, noWait) == nil {
 			continue
 		}
 		for i := range group {
-			err := refreshLate(ctx, conn, group[i:i+1])
-			if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
-				return nil, next, err
-			}
-			if err != nil {
-				next.failed = append(next.failed, group[i].OID)
-				group[i].Fault = tableFault("cannot publish "+group[i].Name()+" as it now is", err)
-			}
+			alone = append(alone, &group[i])
+			jobs = append(jobs, refreshLate(group[i:i+1]))
 		}
+	}
+	failures, err := runJobs(ctx, conn, jobs)
+	if err != nil {
+		return nil, next, err
+	}
+	for i, failure := range failures {
+		f := alone[i]
+		next.failed = append(next.failed, f.OID)
+		f.Fault = tableFault("cannot publish "+f.Name()+" as it now is", failure)
 	}
 	return findings, next, nil
 }
@@ -136,16 +142,14 @@ func requireOrigin(ctx context.Context, db pg.Querier) error {
 	return err
 }
 
-// refreshLate describes the tables again, and notes that the description comes later than the change. See
-// LateTables.
-func refreshLate(ctx context.Context, conn *pgx.Conn, findings []Finding) error {
-	tables := make([]uint32, len(findings))
+// refreshLate returns the job that describes the tables again, and notes that the description comes later
+// than the change. See LateTables.
+func refreshLate(findings []Finding) tableJob {
+	tables := make([]string, len(findings))
 	for i, f := range findings {
-		tables[i] = f.OID
+		tables[i] = fmt.Sprint(f.OID)
 	}
-	// Waiting for a lock stalls everyone who queues behind the request.
-	_, err := conn.Exec(ctx, `SELECT set_config('lock_timeout', '100ms', true), satchel_private.refresh($1, true)`, tables)
-	return err
+	return tableJob{findings[0].OID, `SELECT satchel_private.refresh('{` + strings.Join(tables, ",") + `}', true)`}
 }
 
 // LateTables lists the tables with a change that the audit described after a position.

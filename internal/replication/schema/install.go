@@ -142,7 +142,7 @@ func requireSuperuserOwners(ctx context.Context, db pg.Querier) error {
 	var schema, owner string
 	err := db.QueryRow(ctx, `
 		SELECT nspname, rolname FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner
-		WHERE nspname IN ('satchel', 'satchel_private') AND NOT rolsuper LIMIT 1`).Scan(&schema, &owner)
+		WHERE nspname IN ('satchel', 'satchel_private', 'satchel_sealed') AND NOT rolsuper LIMIT 1`).Scan(&schema, &owner)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil
 	}

@@ -61,7 +61,8 @@ func (t Local) check(database string, last, next placement.Map) error {
 				return moved(database, origin)
 			}
 		}
-	case !t.Logged && role.Primary && role.Exact:
+	case !t.Logged && role.Primary && role.Exact && !last.Role(database, t.Table).Exact:
+		// A table that the application makes unlogged under a map that is in force must not stop the others.
 		return &status.Fault{
 			Err:    ErrMapRefused,
 			Cause:  fmt.Sprintf("the map names %s, which is unlogged in %q and so cannot be replicated", t.Table.Path[0], database),

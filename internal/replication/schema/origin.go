@@ -5,6 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/platform/pg"
 )
 
@@ -27,8 +28,10 @@ func BeginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
 			SELECT satchel_private.set_up_publication();
 			DELETE FROM satchel_private.audited;
 			DELETE FROM satchel_private.unpublished;
+			DELETE FROM satchel_private.postponed;
 			DELETE FROM satchel_private.published WHERE rel::oid NOT IN (SELECT rel FROM satchel_private.user_table);
 			UPDATE satchel_private.published SET entry = '{}';
+			SELECT satchel_private.store_baselines('[]');
 			SELECT satchel_private.require_installed()`)
 		if err != nil {
 			return err
@@ -39,6 +42,29 @@ func BeginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
 			    oid = (SELECT oid FROM pg_database WHERE datname = current_database())`, epoch)
 		return err
 	})
+}
+
+// Baseline is the digest of a table's rows at the start of an epoch. It holds for one version of the table's entry.
+type Baseline struct {
+	Table   uint32 `json:"rel"`
+	Version uint64 `json:"version"`
+	Digest  string `json:"digest"`
+}
+
+// StoreBaselines replaces the stored baselines.
+func StoreBaselines(ctx context.Context, db pg.Querier, baselines []Baseline) error {
+	_, err := db.Exec(ctx, `SELECT satchel_private.store_baselines($1)`, baselines)
+	return err
+}
+
+// Entries returns the entries of some published tables with their baselines, in the order of their OIDs.
+func Entries(ctx context.Context, db pg.Querier, tables []uint32) ([]catalog.Entry, error) {
+	rows, _ := db.Query(ctx, `
+		SELECT p.entry || jsonb_build_object('baseline', b.digest)
+		FROM satchel_private.published p
+		LEFT JOIN satchel_sealed.baseline b ON b.rel = p.rel::oid AND b.version = (p.entry ->> 'version')::bigint
+		WHERE p.rel::oid IN (SELECT unnest($1::oid[])) ORDER BY p.rel`, tables)
+	return pgx.CollectRows(rows, pgx.RowTo[catalog.Entry])
 }
 
 // Retire ends the database's time as an origin, once it publishes no table. A

@@ -2,10 +2,11 @@ package schema
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
-	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/placement"
@@ -21,23 +22,31 @@ type Local struct {
 	Published bool
 	// Origin is set for a replica.
 	Origin string
+	// guarded is set for a replica that has its guard, and passedOver as in catalog.ReplicaTable.
+	guarded, passedOver bool
 }
 
 // Tables lists the tables that rules can apply to.
 func Tables(ctx context.Context, db pg.Querier) ([]Local, error) {
 	rows, _ := db.Query(ctx, `
-		SELECT t.rel, satchel_private.path(t.rel), satchel_private.is_shy(t.rel), t.logged, p.rel IS NOT NULL, coalesce(r.origin, '')
+		SELECT t.rel, satchel_private.path(t.rel), satchel_private.is_shy(t.rel), t.logged, p.rel IS NOT NULL, coalesce(r.origin, ''),
+		       r.rel IS NOT NULL AND t.logged AND 3 = (
+		           SELECT count(*) FROM pg_trigger WHERE tgrelid = t.rel AND tgfoid = 'satchel_private.refuse_write'::regproc AND tgenabled = 'O'),
+		       r.held -> 'passed_over' IS NOT NULL
 		FROM satchel_private.user_table t
 		LEFT JOIN satchel_private.published p ON p.rel = t.rel
 		LEFT JOIN satchel_private.replica r ON r.rel = t.rel
 		ORDER BY t.rel`)
 	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t Local, err error) {
-		err = row.Scan(&t.OID, &t.Table.Path, &t.Table.SkipWildcards, &t.Logged, &t.Published, &t.Origin)
+		err = row.Scan(&t.OID, &t.Table.Path, &t.Table.SkipWildcards, &t.Logged, &t.Published, &t.Origin, &t.guarded, &t.passedOver)
 		return t, err
 	})
 	// A table that is dropped during the query has no path.
 	return slices.DeleteFunc(tables, func(t Local) bool { return len(t.Table.Path) == 0 }), err
 }
+
+// ErrTablesPending is in the error of a Reconcile that has dealt with all tables but some.
+var ErrTablesPending = errors.New("some tables do not have their roles yet")
 
 // Reconcile publishes, guards and releases tables until they match the stored
 // map, which must be m. Each table takes a short lock of its own; one that is
@@ -48,22 +57,24 @@ func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map
 	if err != nil {
 		return err
 	}
-	var first error
+	var jobs []tableJob
+	var names []string
 	for _, t := range tables {
-		sql := t.step(name, m, all)
-		if sql == "" {
-			continue
-		}
-		// Waiting for a lock stalls everyone who queues behind the request.
-		_, err := conn.Exec(ctx, `SET LOCAL lock_timeout = '250ms'; SET LOCAL synchronous_commit = off; `+sql+`SELECT satchel_private.require_installed()`)
-		if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
-			return err
-		}
-		if err != nil && first == nil {
-			first = tableFault("cannot give "+t.Table.Path[0]+" its role", err)
+		if sql := t.step(name, m, all); sql != "" {
+			jobs = append(jobs, tableJob{t.OID, sql + `SELECT satchel_private.require_installed()`})
+			names = append(names, t.Table.Path[0])
 		}
 	}
-	return first
+	failures, err := runJobs(ctx, conn, jobs)
+	if err != nil || len(failures) == 0 {
+		return err
+	}
+	first := slices.Min(slices.Collect(maps.Keys(failures)))
+	fault := tableFault("cannot give "+names[first]+" its role", failures[first])
+	if _, err := conn.Exec(ctx, `SELECT satchel_private.require_installed()`); err == nil {
+		fault.Err = errors.Join(fault.Err, ErrTablesPending)
+	}
+	return fault
 }
 
 // step returns the SQL that gives the table its role, or "" if it has it.
@@ -76,6 +87,10 @@ func (t Local) step(database string, m placement.Map, all bool) string {
 	switch {
 	case t.Origin != "" && !slices.Contains(role.Origins, t.Origin):
 		return fmt.Sprintf(`SELECT satchel_private.unguard(%d);`, t.OID)
+	case t.passedOver && role.Exact:
+		return fmt.Sprintf(`UPDATE satchel_private.replica SET held = held - 'passed_over' WHERE rel = %d::regclass;`, t.OID)
+	case t.guarded:
+		return ""
 	case t.Origin != "":
 		return guard(t.Origin)
 	case t.Published && !role.Primary:
@@ -94,8 +109,8 @@ func tableFault(cause string, err error) *status.Fault {
 	fault := &status.Fault{Cause: cause, Detail: pg.Explain(err), Remedy: "mend what PostgreSQL names; Satchel keeps trying", Err: err}
 	if hint := pg.Hint(err); hint != "" {
 		fault.Remedy = hint
-	} else if pg.Code(err) == pgerrcode.LockNotAvailable {
-		fault.Remedy = "let the transaction that uses it end (see pg_locks); Satchel keeps trying"
+	} else if isBusy(err) {
+		fault.Remedy = "let the transaction or vacuum that uses it end (see pg_locks); Satchel keeps trying"
 	}
 	return fault
 }

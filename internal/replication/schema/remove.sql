@@ -1,8 +1,9 @@
--- Runs as one transaction.
+-- Runs as one transaction, once each table has been freed by itself.
+DROP EVENT TRIGGER IF EXISTS satchel_ddl_command_start;
 DROP EVENT TRIGGER IF EXISTS satchel_ddl_command_end;
 DROP EVENT TRIGGER IF EXISTS satchel_sql_drop;
 DROP EVENT TRIGGER IF EXISTS satchel_table_rewrite;
-SELECT satchel_private.unpublish(rel, 0) FROM satchel_private.published;
+SELECT satchel_private.unpublish(rel, 0) FROM satchel_private.published WHERE identity IS NOT NULL;
 SELECT satchel_private.unguard(rel) FROM satchel_private.replica;
 -- A database that only version 1 has prepared lacks the function.
 DO $$
@@ -13,22 +14,7 @@ BEGIN
 END $$;
 DROP PUBLICATION IF EXISTS satchel;
 
-DO $$
-DECLARE
-    dependents text;
-BEGIN
-    -- CASCADE below must take nothing of the user's along.
-    SELECT string_agg(DISTINCT pg_describe_object(d.classid, d.objid, 0), ', ') INTO dependents
-    FROM pg_depend d, pg_identify_object(d.refclassid, d.refobjid, 0) AS used, pg_identify_object(d.classid, d.objid, 0) AS by
-    WHERE d.deptype = 'n' AND d.objid >= 16384 AND used.schema IN ('satchel', 'satchel_private')
-      AND coalesce(by.schema, by.identity) !~ '(^| on )satchel(_private)?($|\.)';
-    IF dependents IS NOT NULL THEN
-        RAISE dependent_objects_still_exist USING
-            MESSAGE = format('these objects use the satchel schema: %s. Drop or change them first', dependents);
-    END IF;
-END $$;
-
-DROP SCHEMA satchel, satchel_private CASCADE;
+DROP SCHEMA IF EXISTS satchel, satchel_private, satchel_sealed CASCADE;
 
 DO $$
 BEGIN

@@ -9,7 +9,11 @@ import (
 )
 
 // ownEventTriggers is a condition on pg_event_trigger.
-const ownEventTriggers = `evtname IN ('satchel_ddl_command_end', 'satchel_sql_drop', 'satchel_table_rewrite')`
+const ownEventTriggers = `evtname IN ('satchel_ddl_command_start', 'satchel_ddl_command_end', 'satchel_sql_drop', 'satchel_table_rewrite')`
+
+// lacksEventTrigger is a condition. Versions 1 and 2 have one event trigger less, and no function for it.
+const lacksEventTrigger = `(SELECT count(*) FROM pg_event_trigger WHERE ` + ownEventTriggers + `)
+	< 3 + (to_regproc('satchel_private.before_ddl') IS NOT NULL)::int`
 
 // Installation returns a text that changes when the satchel schemas are restored or
 // dropped, or their event triggers are disabled. It reads none of Satchel's own tables,
@@ -22,11 +26,11 @@ func Installation(ctx context.Context, db pg.Querier) (stamp string, err error) 
 }
 
 // restoreQuery finds a session that is restoring a dump. A dump's event triggers are dropped
-// first and created last, so no restore is at work on the satchel schemas while all three are there.
+// first and created last, so no restore is at work on the satchel schemas while all are there.
 // Plain dumps come through psql, which counts only while it is busy with what may be one.
 const restoreQuery = `
 	SELECT coalesce(min(pid), 0) FROM pg_stat_activity
-	WHERE datname = current_database() AND (SELECT count(*) FROM pg_event_trigger WHERE ` + ownEventTriggers + `) < 3
+	WHERE datname = current_database() AND ` + lacksEventTrigger + `
 	  AND (application_name = 'pg_restore' OR application_name = 'psql'
 	       AND (state = 'active' OR state_change > clock_timestamp() - interval '3 s')
 	       AND (to_regnamespace('satchel_private') IS NOT NULL OR query ~ '^(DROP|CREATE) SCHEMA '))`

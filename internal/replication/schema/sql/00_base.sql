@@ -5,8 +5,12 @@
 CREATE SCHEMA IF NOT EXISTS satchel;
 GRANT USAGE ON SCHEMA satchel TO PUBLIC;
 
--- What nobody but a superuser can name.
+-- Satchel's own tables and functions. Any role can read these tables, or its pg_dump would
+-- fail. So they must hold no secret, and nothing that is made from the application's rows.
 CREATE SCHEMA IF NOT EXISTS satchel_private;
+
+-- What ordinary roles must not be able to name. It can have no table, as pg_dump would want to lock that.
+CREATE SCHEMA IF NOT EXISTS satchel_sealed;
 
 -- Holds a row, which only its own transaction ever sees, while Satchel's own
 -- DDL runs, which the event triggers then pass over.
@@ -64,6 +68,26 @@ CREATE TABLE IF NOT EXISTS satchel_private.audited (
     late       bigint           -- the last entry that came after the change that it describes
 );
 
+-- The tables that a statement has changed and could not describe, until they are described.
+CREATE TABLE IF NOT EXISTS satchel_private.postponed (
+    rel      oid NOT NULL,
+    identity "char" -- the replica identity that FULL has replaced meanwhile
+);
+CREATE INDEX IF NOT EXISTS postponed_rel ON satchel_private.postponed (rel);
+
+-- The digests of the published tables at the start of the epoch, each with its entry's version. A small
+-- table's rows could be guessed from its digest. So this is a materialized view, which pg_dump does not
+-- read, and store_baselines hands it its rows through a setting.
+CREATE MATERIALIZED VIEW IF NOT EXISTS satchel_sealed.baseline AS
+SELECT * FROM jsonb_to_recordset(nullif(current_setting('satchel.baselines', true), '')::jsonb) AS b(rel oid, version bigint, digest text);
+
+CREATE OR REPLACE FUNCTION satchel_private.store_baselines(baselines jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM set_config('satchel.baselines', baselines::text, true);
+    REFRESH MATERIALIZED VIEW satchel_sealed.baseline;
+END $$;
+
 -- The tables that have stopped being published in this epoch, each with its last entry, for
 -- replicas that pass over the log by a copy. They drop a table only if its fate says so.
 CREATE TABLE IF NOT EXISTS satchel_private.unpublished (
@@ -118,8 +142,10 @@ CREATE TABLE IF NOT EXISTS satchel_private.ddl (n bigint NOT NULL);
 -- A publication of the DBA's FOR ALL TABLES would refuse deletes from these.
 ALTER TABLE satchel_private.rule REPLICA IDENTITY FULL;
 ALTER TABLE satchel_private.ddl REPLICA IDENTITY FULL;
+ALTER TABLE satchel_private.postponed REPLICA IDENTITY FULL;
 
 -- A restore drops the event triggers first and creates them last, so none is half done while this holds.
+-- These three are those that every version has.
 CREATE OR REPLACE FUNCTION satchel_private.is_installed() RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -144,7 +170,8 @@ END $$;
 CREATE OR REPLACE FUNCTION satchel_private.bind_to_schema() RETURNS void
 LANGUAGE sql AS $$
     UPDATE pg_catalog.pg_depend SET deptype = 'a'
-    WHERE refclassid = 'pg_catalog.pg_namespace'::regclass AND refobjid = 'satchel_private'::regnamespace AND deptype = 'n'
+    WHERE refclassid = 'pg_catalog.pg_namespace'::regclass AND deptype = 'n'
+      AND refobjid IN ('satchel_private'::regnamespace, 'satchel_sealed'::regnamespace)
 $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.ensure_role(role name) RETURNS void

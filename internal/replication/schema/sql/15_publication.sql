@@ -9,6 +9,19 @@ BEGIN
         WHERE p.pubname = 'satchel' AND r.prrelid = rel AND r.prqual IS NULL AND r.prattrs IS NULL);
 END $$;
 
+-- ALTER PUBLICATION locks the whole publication until its transaction ends, and has no NOWAIT. This lock comes first, and has.
+CREATE OR REPLACE FUNCTION satchel_private.lock_publication(wait boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF wait THEN
+        PERFORM pg_advisory_xact_lock(hashtext('satchel'), hashtext('publication'));
+    ELSIF NOT pg_try_advisory_xact_lock(hashtext('satchel'), hashtext('publication')) THEN
+        RAISE lock_not_available USING
+            MESSAGE = 'an open transaction has put a table in the publication or taken one out, and PostgreSQL allows one such at a time',
+            HINT = 'let that migration end (pg_locks shows who has a lock on pg_publication); Satchel keeps trying';
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION satchel_private.leave_publication(rel regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -141,7 +141,7 @@ BEGIN
     RETURN QUERY
     WITH RECURSIVE own AS NOT MATERIALIZED (
         SELECT f.oid, f.proname, coalesce(pg_get_function_sqlbody(f.oid), f.prosrc) AS source FROM pg_proc f
-        WHERE f.oid >= 16384 AND f.pronamespace::regnamespace::text !~ '^(satchel$|satchel_private$|pg_temp_)'
+        WHERE f.oid >= 16384 AND f.pronamespace::regnamespace::text !~ '^(satchel$|satchel_private$|satchel_sealed$|pg_temp_)'
           AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = f.oid AND deptype = 'e')
     ), reached AS (
         SELECT own.oid, own.source FROM own WHERE own.oid = ANY (roots)

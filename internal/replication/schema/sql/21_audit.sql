@@ -10,8 +10,7 @@ BEGIN
         SELECT coalesce(sum(hashtext(item)), 0) FROM (
             SELECT concat_ws(' ', c.oid, n.nspname, c.relname, c.relpersistence, c.relreplident, c.relrowsecurity,
                              c.relowner::regrole, c.relacl, n.nspowner::regrole, n.nspacl,
-                             CASE WHEN c.relispartition THEN satchel_private.path(c.oid) END,
-                             CASE WHEN c.relkind = 'p' AND c.oid = target THEN satchel_private.unlogged_partitions(c.oid) END)
+                             CASE WHEN c.relispartition THEN satchel_private.path(c.oid) END)
             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY (relations)
             -- What a generated column relies on can change with the server's libraries, which takes a restart.
             UNION ALL SELECT concat(attnum, ' ', xmin, ' ', CASE WHEN attgenerated <> '' THEN extract(epoch FROM pg_postmaster_start_time()) END)
@@ -100,12 +99,17 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_m
 BEGIN
     RETURN QUERY
     SELECT id, coalesce(nullif(satchel_private.path(id), '{}'), ARRAY(SELECT jsonb_array_elements_text(p.entry #> '{table,path}'))),
-           satchel_private.is_shy(id), NOT EXISTS (SELECT FROM pg_class WHERE oid = id), p.rel IS NOT NULL
+           satchel_private.is_shy(id),
+           p.rel IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = id) AND NOT EXISTS (SELECT FROM satchel_private.unpublished WHERE rel = id),
+           p.rel IS NOT NULL
     FROM unnest(tables) AS id
     LEFT JOIN satchel_private.published p ON p.rel = id::regclass
     LEFT JOIN satchel_private.audited a ON a.rel = id
-    WHERE CASE WHEN p.rel IS NULL THEN satchel_private.is_primary(id)
-               ELSE a.rel IS NULL OR a.checksum <> satchel_private.catalog_checksum(id, a.relations, a.types) END;
+    WHERE CASE WHEN EXISTS (SELECT FROM satchel_private.postponed WHERE rel = id) THEN true
+               WHEN p.rel IS NULL THEN satchel_private.is_primary(id)
+               WHEN a.rel IS NULL OR a.checksum <> satchel_private.catalog_checksum(id, a.relations, a.types) THEN true
+               WHEN a.membership IS NULL THEN
+                   satchel_private.unlogged_partitions(id) -> 'unlogged_partitions' IS DISTINCT FROM p.entry #> '{table,unlogged_partitions}' END;
 END $$;
 
 -- Returns the tables that are not published as they now are, and so must be refreshed.
@@ -133,13 +137,14 @@ BEGIN
     candidates := ARRAY(
         SELECT oid FROM pg_class WHERE oid >= 16384 AND (relkind = 'p' OR relkind = 'r' AND (since IS NULL OR age(xmin) <= age(since)))
         UNION SELECT unnest(suspects)
+        UNION SELECT rel FROM satchel_private.postponed
         UNION (SELECT rel::oid FROM satchel_private.published
                EXCEPT SELECT rel FROM satchel_private.audited a WHERE EXISTS (SELECT FROM pg_publication_rel WHERE oid = a.membership)));
     -- A new file with the same columns comes from TRUNCATE or VACUUM FULL. Left on record, the old
     -- one would make the next change to any column look like a rewrite.
     UPDATE satchel_private.audited a SET filenode = moved.relfilenode
     FROM (SELECT s.rel, c.relfilenode FROM satchel_private.audited s JOIN pg_class c ON c.oid = s.rel
-          WHERE s.rel = ANY (candidates) AND s.filenode <> c.relfilenode
+          WHERE s.rel IN (SELECT unnest(candidates)) AND s.filenode <> c.relfilenode
             AND s.columns = ARRAY(SELECT version FROM satchel_private.column_versions(s.rel) ORDER BY 1)
           FOR UPDATE OF s SKIP LOCKED) AS moved
     WHERE a.rel = moved.rel;

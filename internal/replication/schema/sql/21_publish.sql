@@ -32,14 +32,25 @@ BEGIN
     RETURN replaced;
 END $$;
 
--- PostgreSQL lets one transaction alter a type or rename a schema while another
--- starts to use it, and neither would see the other's work. This lock orders them.
-CREATE OR REPLACE FUNCTION satchel_private.lock_objects(objects oid[], altering boolean) RETURNS void
+CREATE OR REPLACE FUNCTION satchel_private.restore_identity(rel regclass, replaced "char") RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM CASE WHEN altering THEN pg_advisory_xact_lock(hashtext('satchel.describe'), id::int)
-                 ELSE pg_advisory_xact_lock_shared(hashtext('satchel.describe'), id::int) END
-    FROM unnest(objects) AS id ORDER BY id;
+    EXECUTE format('ALTER TABLE %s REPLICA IDENTITY %s', rel, CASE replaced WHEN 'n' THEN 'NOTHING' ELSE 'DEFAULT' END);
+END $$;
+
+-- PostgreSQL lets one transaction alter a type or rename a schema while another
+-- starts to use it, and neither would see the other's work. This lock orders them. It never waits.
+CREATE OR REPLACE FUNCTION satchel_private.lock_objects(objects oid[], altering boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    id int;
+BEGIN
+    FOREACH id IN ARRAY objects::int[] LOOP
+        IF NOT (CASE WHEN altering THEN pg_try_advisory_xact_lock(hashtext('satchel.describe'), id)
+                     ELSE pg_try_advisory_xact_lock_shared(hashtext('satchel.describe'), id) END) THEN
+            RAISE lock_not_available USING MESSAGE = 'an open transaction has altered or begun to use a type or schema that the table uses';
+        END IF;
+    END LOOP;
 END $$;
 
 -- With late, the audit has found a change that no event trigger announced.
@@ -65,8 +76,12 @@ BEGIN
         END IF;
         replaced := satchel_private.mend_identity(target, known.identity);
     ELSE
+        PERFORM satchel_private.lock_publication(false);
         -- A writer that is under way would commit rows that the log leaves out.
-        EXECUTE format('LOCK TABLE ONLY %s IN SHARE ROW EXCLUSIVE MODE', target);
+        -- Taking the weaker lock before mend_identity's could deadlock with a reader that goes on to write.
+        EXECUTE format('LOCK TABLE ONLY %s IN %s MODE', target, (
+            SELECT CASE WHEN relreplident <> 'f' AND satchel_private.key_of(target, relreplident) IS NULL
+                        THEN 'ACCESS EXCLUSIVE' ELSE 'SHARE ROW EXCLUSIVE' END FROM pg_class WHERE oid = target));
         replaced := satchel_private.mend_identity(target, known.identity);
         PERFORM satchel_private.leave_publication(target); -- it may be there with a filter
         EXECUTE format('ALTER PUBLICATION satchel ADD TABLE ONLY %s', target);
@@ -130,7 +145,8 @@ BEGIN
     IF NOT EXISTS (SELECT FROM satchel_private.published WHERE rel = target) THEN
         RETURN;
     END IF;
-    description := satchel_private.describe(target);
+    description := satchel_private.describe(target)
+        || (SELECT CASE relpersistence WHEN 'u' THEN '{"unlogged": true}'::jsonb ELSE '{}' END FROM pg_class WHERE oid = target);
     IF description IS NULL AND EXISTS (SELECT FROM satchel_private.unpublished WHERE rel = target AND entry ->> 'fate' = 'dropped') THEN
         fate := 'dropped';
     END IF;
@@ -141,9 +157,10 @@ BEGIN
     INSERT INTO satchel_private.unpublished VALUES (target, last) ON CONFLICT (rel) DO UPDATE SET entry = last, at = now();
     DELETE FROM satchel_private.published WHERE rel = target;
     DELETE FROM satchel_private.audited WHERE rel = target;
+    PERFORM satchel_private.lock_publication(false) WHERE satchel_private.membership(target) IS NOT NULL;
     PERFORM satchel_private.leave_publication(target);
     IF replaced IS NOT NULL AND description IS NOT NULL THEN
-        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY %s', target, CASE replaced WHEN 'n' THEN 'NOTHING' ELSE 'DEFAULT' END);
+        PERFORM satchel_private.restore_identity(target, replaced);
     END IF;
 END $$;
 
@@ -152,6 +169,34 @@ END $$;
 CREATE OR REPLACE FUNCTION satchel_private.next_version() RETURNS bigint
 LANGUAGE sql AS $$ SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint $$;
 
+-- Publishes or unpublishes each table, as the rules say. The caller has locked their entries, so
+-- that one which another transaction was writing has the lower version.
+CREATE OR REPLACE FUNCTION satchel_private.write_entries(tables oid[], late boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    version bigint := satchel_private.next_version();
+    target oid;
+    was_postponed boolean;
+    replaced "char";
+BEGIN
+    INSERT INTO satchel_private.nested DEFAULT VALUES;
+    FOR target IN SELECT DISTINCT t FROM unnest(tables) AS t ORDER BY 1 LOOP
+        WITH taken AS (DELETE FROM satchel_private.postponed WHERE rel = target RETURNING identity)
+        SELECT count(*) > 0, max(identity::text) INTO was_postponed, replaced FROM taken;
+        -- This puts the table back as its statement left it, which only this transaction sees.
+        IF replaced IS NOT NULL AND (SELECT relreplident FROM pg_class WHERE oid = target) = 'f' THEN
+            PERFORM satchel_private.restore_identity(target, replaced);
+        END IF;
+        IF satchel_private.is_primary(target) THEN
+            PERFORM satchel_private.publish(target, version, late OR was_postponed);
+        ELSE
+            PERFORM satchel_private.unpublish(target, version);
+        END IF;
+    END LOOP;
+    DELETE FROM satchel_private.nested;
+END $$;
+
+-- Describes tables again for the node, which waits as long as its lock_timeout says.
 -- The catalog's statistics lag behind a migration, and its queries here all want
 -- a few rows by index. The settings keep their cost apart from the number of tables.
 -- The search_path is describe's, as each change of it would have every query planned again.
@@ -160,7 +205,6 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 AS $$
 DECLARE
-    version bigint;
     target oid;
 BEGIN
     -- Describing a table waits for a migration on it, so it must not hold the entry that this migration will want.
@@ -171,18 +215,8 @@ BEGIN
             NULL; -- it was dropped or renamed
         END;
     END LOOP;
-    -- An entry that another transaction is writing must get the lower version.
     PERFORM FROM satchel_private.published WHERE rel = ANY (tables::regclass[]) ORDER BY rel FOR UPDATE;
-    INSERT INTO satchel_private.nested DEFAULT VALUES;
-    version := satchel_private.next_version();
-    FOR target IN SELECT DISTINCT t FROM unnest(tables) AS t ORDER BY 1 LOOP
-        IF satchel_private.is_primary(target) THEN
-            PERFORM satchel_private.publish(target, version, late);
-        ELSE
-            PERFORM satchel_private.unpublish(target, version);
-        END IF;
-    END LOOP;
-    DELETE FROM satchel_private.nested;
+    PERFORM satchel_private.write_entries(tables, late);
 END $$;
 
 -- For changes that are announced as they are made.

@@ -39,8 +39,9 @@ SELECT satchel_private.bind_guards(rel) FROM satchel_private.replica;
 -- a parent table. The row trigger catches those. It fires AFTER because even a
 -- sleeping BEFORE trigger slows the applier; only partitions, which are usually
 -- written through their parent, pay that price.
+-- PostgreSQL cancels an autovacuum only for a request that has waited for deadlock_timeout.
 CREATE OR REPLACE FUNCTION satchel_private.guard(target regclass, origin text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET deadlock_timeout = '10ms' AS $$
 DECLARE
     t pg_class := (SELECT c FROM pg_class c WHERE oid = target);
     action text := format('EXECUTE FUNCTION satchel_private.refuse_write(%L)', origin);
@@ -61,7 +62,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.unguard(target regclass) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET deadlock_timeout = '10ms' AS $$
 DECLARE
     guard name;
 BEGIN

@@ -86,28 +86,29 @@ BEGIN
         END LOOP;
     END IF;
     runner := 'run_as_' || md5(owner.rolname);
-    IF NOT EXISTS (SELECT FROM pg_proc WHERE proname = runner::name AND pronamespace = 'satchel_private'::regnamespace AND proowner = owner.oid) THEN
+    IF NOT EXISTS (SELECT FROM pg_proc WHERE proname = runner::name AND pronamespace = 'satchel_sealed'::regnamespace AND proowner = owner.oid) THEN
         PERFORM satchel_private.lock_role(owner.rolname);
         EXECUTE format($create$
-            CREATE OR REPLACE FUNCTION satchel_private.%1$I(statement text, data text[], returns_rows boolean) RETURNS SETOF text[]
+            CREATE OR REPLACE FUNCTION satchel_sealed.%1$I(statement text, data text[], returns_rows boolean) RETURNS SETOF text[]
             LANGUAGE plpgsql SECURITY DEFINER AS $body$
             BEGIN
                 IF returns_rows THEN RETURN QUERY EXECUTE statement USING data; ELSE EXECUTE statement; END IF;
             END $body$;
-            REVOKE ALL ON FUNCTION satchel_private.%1$I FROM PUBLIC;
-            ALTER FUNCTION satchel_private.%1$I OWNER TO %2$I$create$, runner, owner.rolname);
+            REVOKE ALL ON FUNCTION satchel_sealed.%1$I FROM PUBLIC;
+            ALTER FUNCTION satchel_sealed.%1$I OWNER TO %2$I$create$, runner, owner.rolname);
+        PERFORM satchel_private.bind_to_schema();
     END IF;
     RETURN runner;
 END $$;
 
--- Earlier runners fired deferred triggers themselves.
+-- Earlier runners were where their owners can now name them.
 DO $$
 DECLARE
     runner regprocedure;
 BEGIN
     FOR runner IN
         SELECT oid FROM pg_proc WHERE pronamespace = 'satchel_private'::regnamespace
-          AND (proname ~ '^as_[0-9a-f]{32}$' OR proname ~ '^run_as_[0-9a-f]{32}$' AND pronargs = 4)
+          AND proname ~ '^(run_)?as_[0-9a-f]{32}$'
     LOOP
         EXECUTE format('DROP FUNCTION %s', runner);
     END LOOP;
@@ -210,7 +211,7 @@ BEGIN
         IF runner IS NULL THEN
             SET CONSTRAINTS ALL IMMEDIATE;
         ELSE
-            EXECUTE pg_catalog.format('SELECT FROM satchel_private.%I(''SET CONSTRAINTS ALL IMMEDIATE'', NULL, false)', runner);
+            EXECUTE pg_catalog.format('SELECT FROM satchel_sealed.%I(''SET CONSTRAINTS ALL IMMEDIATE'', NULL, false)', runner);
         END IF;
         IF NOT satchel_private.has_written_since(counter) THEN
             RETURN;
@@ -248,14 +249,14 @@ CREATE OR REPLACE FUNCTION satchel_private.run(runner text, statement text, data
 RETURNS SETOF text[] LANGUAGE plpgsql AS $$
 DECLARE
     patience text := current_setting('lock_timeout');
-    call text := format('SELECT * FROM satchel_private.%I($1, $2, $3)', runner);
+    call text := format('SELECT * FROM satchel_sealed.%I($1, $2, $3)', runner);
     -- The deferred keys of what replica triggers write stay deferred, where that is safe.
     deferring boolean := current_setting('session_replication_role') = 'replica' AND EXISTS (SELECT FROM satchel_private.enforced);
     -- A superuser's runner must not fire what another role has left deferred.
     untrusted text := (
         SELECT CASE WHEN r.rolsuper THEN satchel_private.deferring_runner() ELSE runner END
         FROM pg_proc f JOIN pg_roles r ON r.oid = f.proowner
-        WHERE f.proname = runner::name AND f.pronamespace = 'satchel_private'::regnamespace);
+        WHERE f.proname = runner::name AND f.pronamespace = 'satchel_sealed'::regnamespace);
 BEGIN
     IF as_origin THEN
         SET LOCAL session_replication_role = origin;

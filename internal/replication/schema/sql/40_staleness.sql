@@ -34,11 +34,11 @@ BEGIN
     RETURN satchel_private.age(fresh.fresh_at, fresh.fresh_uptime);
 END $$;
 
--- A stream is as stale as the stalest table that is guarded for its origin.
+-- A stream is as stale as the stalest table that is guarded for its origin, and that the map does not pass over.
 CREATE OR REPLACE FUNCTION satchel_private.stream_staleness(origin_name text) RETURNS interval
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF EXISTS (SELECT FROM satchel_private.replica WHERE origin = origin_name AND NOT live) THEN
+    IF EXISTS (SELECT FROM satchel_private.replica WHERE origin = origin_name AND NOT live AND held -> 'passed_over' IS NULL) THEN
         RETURN satchel_private.age(NULL, NULL);
     END IF;
     RETURN satchel_private.stream_age(origin_name);

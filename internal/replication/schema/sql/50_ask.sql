@@ -10,6 +10,9 @@ CREATE TABLE IF NOT EXISTS satchel_private.endpoint (
     outer_pad bytea   NOT NULL
 );
 
+-- Nor may such secrets outlast the upgrade, which lets every role read the table.
+UPDATE satchel_private.endpoint SET password = '-', inner_pad = '', outer_pad = '' WHERE inner_pad <> '';
+
 -- These come straight from dblink's library. A database can have the extension
 -- only once, and it stays the application's to create, move and drop.
 DO $$
@@ -26,7 +29,6 @@ BEGIN
     LOOP
         EXECUTE format('CREATE OR REPLACE FUNCTION satchel_private.%I(%s) RETURNS %s LANGUAGE c STRICT AS %L, %1$L',
                        f.column1, f.column2, f.column3, '$libdir/dblink');
-        EXECUTE format('REVOKE ALL ON FUNCTION satchel_private.%I(%s) FROM PUBLIC', f.column1, f.column2);
     END LOOP;
 EXCEPTION WHEN undefined_file THEN
     NULL; -- replication does without; ask() names the remedy

@@ -92,7 +92,7 @@ BEGIN
     RETURN concat(value);
 END $$;
 
-CREATE OR REPLACE FUNCTION satchel_private.delete_statement(rel regclass, key jsonb, row_security boolean) RETURNS text
+CREATE OR REPLACE FUNCTION satchel_sealed.delete_statement(rel regclass, key jsonb, row_security boolean) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     condition text;
@@ -119,7 +119,7 @@ END $$;
 
 -- Runs with the caller's rights and search_path. Returns the row count or, unless
 -- this is the last try, NULL if a foreign key or a replica's guard here refuses.
-CREATE OR REPLACE FUNCTION satchel_private.try_delete(statement text, last_try boolean) RETURNS bigint
+CREATE OR REPLACE FUNCTION satchel_sealed.try_delete(statement text, last_try boolean) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     deleted bigint;
@@ -136,7 +136,7 @@ END $$;
 
 -- Passes the outcome of try_delete on, unless the node objects. A caller that
 -- deleted nothing is told nothing, as it may have no right to see the row.
-CREATE OR REPLACE FUNCTION satchel_private.confirm_delete(rel regclass, key jsonb, deleted bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION satchel_sealed.confirm_delete(rel regclass, key jsonb, deleted bigint) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     k record;
@@ -167,11 +167,14 @@ END $$;
 -- name, and so cannot feed. The second try is for a replica here that was behind.
 CREATE OR REPLACE FUNCTION satchel.delete(rel regclass, key jsonb) RETURNS bigint
 LANGUAGE sql RETURN coalesce(
-    satchel_private.confirm_delete(rel, key, satchel_private.try_delete(satchel_private.delete_statement(rel, key, row_security_active(rel)), false)),
-    satchel_private.confirm_delete(rel, key, satchel_private.try_delete(satchel_private.delete_statement(rel, key, row_security_active(rel)), true)));
+    satchel_sealed.confirm_delete(rel, key, satchel_sealed.try_delete(satchel_sealed.delete_statement(rel, key, row_security_active(rel)), false)),
+    satchel_sealed.confirm_delete(rel, key, satchel_sealed.try_delete(satchel_sealed.delete_statement(rel, key, row_security_active(rel)), true)));
 COMMENT ON FUNCTION satchel.delete(regclass, jsonb) IS
     'Deletes the rows that have the given column values and returns their count, unless a site references them or cannot be asked.';
 
 -- delete_statement checks for the role satchel_user, whatever the default privileges.
-GRANT EXECUTE ON FUNCTION satchel.delete(regclass, jsonb), satchel_private.delete_statement(regclass, jsonb, boolean),
-    satchel_private.try_delete(text, boolean), satchel_private.confirm_delete(regclass, jsonb, bigint) TO PUBLIC;
+GRANT EXECUTE ON FUNCTION satchel.delete(regclass, jsonb), satchel_sealed.delete_statement(regclass, jsonb, boolean),
+    satchel_sealed.try_delete(text, boolean), satchel_sealed.confirm_delete(regclass, jsonb, bigint) TO PUBLIC;
+
+-- Versions 1 and 2 had these where every role can now name them.
+DROP FUNCTION IF EXISTS satchel_private.delete_statement, satchel_private.try_delete, satchel_private.confirm_delete;

@@ -9,11 +9,16 @@ BEGIN
         END IF;
         EXECUTE format('ALTER EVENT TRIGGER %I ENABLE ALWAYS', 'satchel_' || event);
     END LOOP;
+    IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'satchel_ddl_command_start') THEN
+        CREATE EVENT TRIGGER satchel_ddl_command_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE', 'ALTER PUBLICATION')
+            EXECUTE FUNCTION satchel_private.before_ddl();
+    END IF;
+    ALTER EVENT TRIGGER satchel_ddl_command_start ENABLE ALWAYS;
 END $$;
 
--- The database's default privileges may have taken these away.
-GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA satchel TO PUBLIC;
-GRANT EXECUTE ON FUNCTION satchel_private.stream_staleness TO PUBLIC; -- for the view
+-- A dump of version 1 or 2 does not know this trigger, so it must go with the schema when that is restored.
+UPDATE pg_depend SET deptype = 'a'
+WHERE classid = 'pg_event_trigger'::regclass AND refobjid = 'satchel_private.before_ddl'::regproc AND deptype = 'n';
 
 SELECT satchel_private.bind_to_schema();
 

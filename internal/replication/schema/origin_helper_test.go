@@ -1,0 +1,39 @@
+package schema
+
+import (
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"satchel/internal/model/placement"
+	"satchel/internal/platform/pg"
+	"satchel/internal/testbed/testdb"
+)
+
+// prepare makes a database the origin "hr" under a map, as a node would, and returns the node's connection.
+func prepare(t *testing.T, db *testdb.DB, m placement.Map) *pgx.Conn {
+	t.Helper()
+	ctx := testdb.Context(t)
+	conn, err := pg.Connect(ctx, db.URL, "test", nil)
+	testdb.Must(t, err)
+	t.Cleanup(func() { pg.Close(conn) })
+	testdb.Must(t, Install(ctx, conn, "hr"))
+	testdb.Must(t, StoreMap(ctx, conn, "hr", m))
+	testdb.Must(t, BeginEpoch(ctx, conn, 1))
+	testdb.Must(t, Reconcile(ctx, conn, "hr", m, true))
+	return conn
+}
+
+func primaryOf(patterns ...string) placement.Map {
+	return placement.Map{{Match: patterns, Primary: "hr", Replicas: []string{"library"}}}
+}
+
+// requireNoFindings requires that the event triggers have left nothing to the audit.
+func requireNoFindings(t *testing.T, conn *pgx.Conn, after string) {
+	t.Helper()
+	findings, _, err := Audit(testdb.Context(t), conn, Scope{})
+	testdb.Must(t, err)
+	for _, f := range findings {
+		t.Errorf("after %s, the audit had to publish %s", after, f.Name())
+	}
+}
