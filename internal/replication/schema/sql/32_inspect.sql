@@ -63,9 +63,10 @@ BEGIN
             FROM generate_series(0, i.indnkeyatts - 1) AS k
             LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[k] AND a.attcollation = i.indcollation[k]
             LEFT JOIN LATERAL (
-                SELECT amopopr FROM pg_opclass c JOIN pg_amop o ON o.amopfamily = c.opcfamily
-                WHERE c.oid = i.indclass[k] AND c.opcmethod = 403 -- btree, whose third strategy is equality
-                  AND o.amopstrategy = 3 AND o.amoplefttype = c.opcintype AND o.amoprighttype = c.opcintype) o ON true) AS columns
+                SELECT (SELECT amopopr FROM pg_amop
+                        WHERE amopfamily = c.opcfamily AND amoplefttype = c.opcintype AND amoprighttype = c.opcintype
+                          AND amopstrategy = 3 AND c.opcmethod = 403) -- btree, whose third strategy is equality
+                FROM pg_opclass c WHERE c.oid = i.indclass[k] OFFSET 0) AS o(amopopr) ON true) AS columns
         WHERE usable);
 END $$;
 
@@ -159,7 +160,9 @@ BEGIN
     RETURN (
         SELECT jsonb_agg(reference || jsonb_build_object('is_child', k.conrelid = ANY (family), 'is_parent', k.confrelid = ANY (family)) ORDER BY k.oid)
         FROM pg_constraint k, satchel_private.inspect_reference(k, source) AS reference
-        WHERE k.oid = ANY (ARRAY(SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY (family) AND classid = 'pg_constraint'::regclass))
+        WHERE k.oid = ANY (ARRAY(
+                  SELECT objid FROM (SELECT * FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY (family) OFFSET 0) AS dependent
+                  WHERE classid = 'pg_constraint'::regclass))
           AND k.contype = 'f' AND k.conparentid = 0 AND reference IS NOT NULL);
 END $$;
 
@@ -207,9 +210,9 @@ BEGIN
         FROM pg_index i WHERE i.indexrelid = k.conindid);
 END $$;
 
--- All but what a partition has from its ancestors.
+-- All but what a partition has from its ancestors. Left to itself, the planner reads whole catalogs for each table.
 CREATE OR REPLACE FUNCTION satchel_private.inspect(rel oid, source text) RETURNS jsonb
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     has_rules boolean := EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel AND ev_enabled IN ('R', 'A'));
     fires boolean := has_rules OR EXISTS (SELECT FROM pg_trigger t WHERE tgrelid = rel AND satchel_private.is_replica_trigger(t));
