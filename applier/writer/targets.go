@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"cmp"
 	"context"
 	"maps"
 
@@ -70,20 +71,25 @@ func (w *Writer) inspect(ctx context.Context, replica *catalog.ReplicaTable, all
 	if err != nil {
 		return nil, err
 	}
-	var schemaChanges int64
+	// The count takes time after much DDL, so it is read with the first table only. If it is
+	// too low for later ones, they are merely inspected again in the next transaction.
+	isFirst := w.inspected.targets == nil
+	var schemaChanges *int64
 	var found *table.Inspection
 	var inputs table.Inputs
-	err = conn.QueryRow(ctx, `SELECT satchel_private.lock_table($1), satchel_private.schema_changes(), satchel_private.inspect($1, $2), satchel_private.inputs($1)`,
-		replica.Local, w.Origin).Scan(nil, &schemaChanges, &found, &inputs)
+	err = conn.QueryRow(ctx, `
+		SELECT satchel_private.lock_table($1), CASE WHEN $3 THEN satchel_private.schema_changes() END,
+		       satchel_private.inspect($1, $2), satchel_private.inputs($1)`,
+		replica.Local, w.Origin, isFirst).Scan(nil, &schemaChanges, &found, &inputs)
 	if err != nil {
 		return nil, err
 	}
 	if found == nil {
 		return nil, table.ErrDropped
 	}
-	w.inspected.prepare(schemaChanges)
-	if schemaChanges != w.Cache.schemaChanges {
-		w.Cache.Clear()
+	if isFirst {
+		w.inspected.prepare(*schemaChanges)
+		w.Cache.prepare(*schemaChanges)
 	}
 	for _, oid := range found.Ancestors {
 		ancestor, err := w.ancestor(ctx, conn, oid)
@@ -104,15 +110,15 @@ func (w *Writer) ancestor(ctx context.Context, conn *pgx.Conn, oid uint32) (tabl
 	if ancestor, isKnown := w.inspected.ancestors[oid]; isKnown {
 		return ancestor, nil
 	}
-	if ancestor, isKnown := w.Cache.ancestors[oid]; isKnown && !w.changes.Any {
-		return ancestor, nil
+	cached, isCached := w.Cache.ancestors[oid]
+	var fresh *table.Ancestor
+	err := conn.QueryRow(ctx, `SELECT CASE WHEN NOT $3 OR satchel_private.schema_changes() <> $4 THEN satchel_private.inspect_ancestor($1, $2) END`,
+		oid, w.Origin, isCached && !w.changes.Any, w.Cache.schemaChanges).Scan(&fresh)
+	if err != nil {
+		return table.Ancestor{}, err
 	}
-	var ancestor table.Ancestor
-	err := conn.QueryRow(ctx, `SELECT satchel_private.inspect_ancestor($1, $2)`, oid, w.Origin).Scan(&ancestor)
-	if err == nil {
-		w.inspected.ancestors[oid] = ancestor
-	}
-	return ancestor, err
+	w.inspected.ancestors[oid] = *cmp.Or(fresh, &cached)
+	return w.inspected.ancestors[oid], nil
 }
 
 // findDoubts looks for reasons why the table's generated columns may get other values than the origin's.
