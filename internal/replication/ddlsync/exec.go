@@ -160,7 +160,7 @@ func (s statement) fault(err error) error {
 	}
 	switch {
 	case code == pgerrcode.LockNotAvailable || code == pgerrcode.DeadlockDetected:
-		f.Remedy = "let the transactions that use the table end (see pg_locks); readers are not held up meanwhile"
+		f.Remedy = "let the transactions that use the table end (see pg_locks); the stream retries by itself"
 	case isUntrustedOperator(err):
 		f.Remedy = pg.Hint(err)
 	case s.dropDependents != "" && (code == pgerrcode.DependentObjectsStillExist || code == pgerrcode.FeatureNotSupported):
