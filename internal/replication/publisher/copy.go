@@ -21,9 +21,11 @@ import (
 // when the link is cut, and its files outlive the node.
 type copyJob struct {
 	copyHeader
-	cancel   context.CancelFunc
-	done     chan struct{}
-	err      error // this and the Manifest are set before done is closed
+	cancel context.CancelFunc
+	done   chan struct{}
+	err    error // this and the Manifest are set before done is closed
+	// retryAt is until when a failed job answers for its request. It is set with err.
+	retryAt  time.Time
 	progress atomic.Pointer[status.Progress]
 }
 
@@ -77,7 +79,7 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.copies[r.Replica] == job {
+	if r.copies[r.Replica] == job && time.Now().After(job.retryAt) {
 		delete(r.copies, r.Replica)
 	}
 	return wire.CopyState{}, job.err
@@ -108,8 +110,14 @@ func (r *subscription) findOrStartCopy(request wire.CopyRequest) *copyJob {
 			<-last.done
 		}
 		r.removeSpool(r.Replica)
-		if job.err = r.makeCopy(ctx, job, request); job.err != nil {
+		began := time.Now()
+		job.err = r.makeCopy(ctx, job, request)
+		if job.err != nil {
 			r.removeSpool(r.Replica)
+		}
+		// Reading the tables again and again, up to where the disk is full, would burden the primary.
+		if _, isFiles := errors.AsType[*os.PathError](job.err); isFiles {
+			job.retryAt = time.Now().Add(min(10*time.Since(began), time.Hour))
 		}
 	})
 	return job
