@@ -148,6 +148,7 @@ func (s *stream) announce(result replay.Result) {
 	s.db.removeCopy(s.origin)
 	s.phase = streaming
 	s.tables.wanted = nil
+	s.tables.values = nil
 	s.progress.SetCopying(false)
 	s.answerResync(resyncAnswer{repairs: result.Repairs})
 }

@@ -97,6 +97,10 @@ func (s *stream) readDatabase(ctx context.Context) error {
 	if err != nil {
 		return s.databaseFault(err)
 	}
+	s.tables.retired, err = replica.Retired(ctx, s.db.DB, s.origin, stored.At.Epoch)
+	if err != nil {
+		return s.databaseFault(err)
+	}
 	s.replay.Reset(stored.Checkpoint, tables)
 	if _, err := s.checkTables(ctx); err != nil {
 		return s.databaseFault(err)
@@ -119,7 +123,7 @@ func (s *stream) databaseFault(err error) error {
 
 func (s *stream) subscription() wire.Subscription {
 	at := s.replay.Checkpoint.At
-	sub := wire.Subscription{Route: s.route(), At: at, Stored: at}
+	sub := wire.Subscription{Route: s.route(), At: at, Stored: at, Retired: s.tables.retired}
 	for _, t := range s.replay.Tables.Live() {
 		sub.Tables = append(sub.Tables, wire.ReplicaTable{OID: t.Table.OID, Version: t.Version, Table: t.Table.Table})
 	}
@@ -128,6 +132,7 @@ func (s *stream) subscription() wire.Subscription {
 
 // fetchCopy downloads a copy, and moves on to loading it.
 func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err error) {
+	s.tables.values.Add(s.replay.Tables.Values())
 	download := receive.Download{
 		Source:   s.source,
 		Files:    s.db.copyFiles(s.origin),
@@ -136,6 +141,7 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err err
 		From:     from,
 		Commits:  s.replay.Checkpoint.Commits,
 		Want:     slices.Clone(s.tables.wanted),
+		Values:   s.tables.values,
 		Lost:     s.tables.lost,
 	}
 	job := &tablesync.Job{
@@ -164,6 +170,10 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err err
 func (s *stream) handleFailure(ctx context.Context, err error) error {
 	if need, ok := errors.AsType[table.NeedsCopyError](err); ok && !slices.Contains(s.tables.wanted, need.OID) {
 		s.tables.wanted = append(s.tables.wanted, need.OID)
+	}
+	if need, ok := errors.AsType[catalog.NeedValuesError](err); ok && !s.tables.values.Add(need.Values) {
+		s.discardCopy()
+		return need.Unanswered(s.origin)
 	}
 	revoked, isRevoked := errors.AsType[receive.RevokedError](err)
 	switch {

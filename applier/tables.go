@@ -9,6 +9,7 @@ import (
 	"satchel/applier/progress"
 	"satchel/applier/retry"
 	"satchel/applier/table"
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/wire"
 	"satchel/internal/replication/replica"
 )
@@ -24,6 +25,10 @@ type tableNotes struct {
 	lost []string
 	// wanted has those that the next copy must have although their descriptions have not changed, by the origin's OIDs.
 	wanted []uint32
+	// values has the generated columns whose values the next copy must have.
+	values catalog.Values
+	// retired has those that had left the stream before the session began, by the origin's OIDs; see replica.Retired.
+	retired []uint32
 	// askedLate is when the origin was last asked about unannounced changes.
 	askedLate time.Time
 }

@@ -67,6 +67,10 @@ func TestColumnThatIsGeneratedOnlyAtTheOriginBlocks(t *testing.T) {
 	s.hr.Exec(`CREATE TABLE fee (cents int, twice int GENERATED ALWAYS AS (2 * cents) STORED); INSERT INTO fee VALUES (5)`)
 	s.library.Exec(`CREATE TABLE fee (cents int, twice int)`)
 	s.Start()
-	pasteRemedy(t, s.library.Node, "hr", s.library.DB, "is generated there")
+	if s.hr.Server.Binaries.Major < 18 { // from then on, the values are in the log
+		pasteRemedy(t, s.library.Node, "hr", s.library.DB, "is generated there")
+	}
+	s.converge()
+	s.hr.Exec(`UPDATE fee SET cents = 6`)
 	s.converge()
 }

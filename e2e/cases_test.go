@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,6 +18,8 @@ var onlyCases = flag.String("cases", "*", "run only the files of testdata/cases 
 type fieldCase struct {
 	name, tables          string
 	schema, before, after string
+	// needs18 is set if older servers lack its syntax.
+	needs18 bool
 }
 
 func readCases(t *testing.T, ddl bool) []fieldCase {
@@ -36,6 +39,7 @@ func readCases(t *testing.T, ddl bool) []fieldCase {
 			t.Fatalf("%s lacks a section", file)
 		}
 		c.schema, c.before, c.after = schema, before, after
+		c.needs18 = strings.Contains(schema, "-- @needs 18\n")
 		if strings.HasSuffix(c.name, "-ddl") == ddl {
 			cases = append(cases, c)
 		}
@@ -76,6 +80,7 @@ func runCases(t *testing.T, cases []fieldCase, prepared, backlog bool) {
 	cluster := testbed.New(t, testbed.Options{})
 	origin, replica := cluster.Site("origin"), cluster.Site("replica")
 	origin.Exec(oddDefaults)
+	cases = slices.DeleteFunc(slices.Clone(cases), func(c fieldCase) bool { return c.needs18 && origin.Server.Binaries.Major < 18 })
 	rule := testbed.Rule("", "origin", "replica")
 	for _, c := range cases {
 		rule.Match = append(rule.Match, c.tables)

@@ -54,10 +54,18 @@ func TestSchemaBlocked(t *testing.T) {
 			migration: `ALTER TABLE @.t_1 ADD g int GENERATED ALWAYS AS (twice(a)) STORED`, cause: "does not carry",
 		},
 		{
+			name: "partition_key", before: `CREATE FUNCTION half(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1 / 2'`,
+			here:      `CREATE FUNCTION half(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1 / 2'`,
+			migration: `CREATE TABLE @.t_2 (a int) PARTITION BY LIST (half(a))`, cause: "does not carry",
+		},
+		{
 			name: "local_child_of_retyped_key", here: `CREATE TABLE fine (id int REFERENCES @.t_1); INSERT INTO fine VALUES (1)`,
 			migration: `ALTER TABLE @.t_1 ALTER id TYPE text`, cause: "fine_id_fkey", check: `TABLE fine`, want: "1",
 		},
 	} {
+		if c.name == "function" && m.hr.Server.Binaries.Major >= 18 {
+			continue // the values travel; see TestGeneratedColumnThatCannotBeComputed
+		}
 		t.Log(c.name)
 		inSchema := strings.NewReplacer("@", "c_"+c.name).Replace
 		m.hr.Exec(inSchema(`CREATE SCHEMA @; CREATE TABLE @.t_1 (id int PRIMARY KEY, a int); INSERT INTO @.t_1 VALUES (1, 1), (2, 2);` + c.before))

@@ -11,6 +11,7 @@ import (
 	"satchel/gossip"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/peer"
+	"satchel/internal/replication/replica"
 	"satchel/internal/replication/schema"
 )
 
@@ -71,6 +72,9 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 		}
 		if problem != nil {
 			report.Error = problem.Error()
+		}
+		if withTables && fault == nil {
+			report.LeftOut, _ = replica.ListLeftOut(ctx, db.pool) // a database that does not answer is reported below
 		}
 		site.Databases = append(site.Databases, report)
 		site.Streams = append(site.Streams, db.applier.Streams()...)

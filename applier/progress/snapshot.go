@@ -129,6 +129,7 @@ func (s Snapshot) describe() status.Stream {
 		report.Error = fault.Error()
 		report.Cause = fault.Cause
 		report.Remedy = fault.Remedy
+		report.Missing = fault.Missing
 	}
 	return report
 }

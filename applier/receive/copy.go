@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -43,6 +44,10 @@ func (c *Copy) Subscription(from wire.Subscription) wire.Subscription {
 	sub := from
 	if len(c.Kept()) == 0 {
 		sub.At = c.At
+	}
+	sub.Retired = slices.Clone(from.Retired)
+	for _, e := range c.Ended {
+		sub.Retired = append(sub.Retired, e.Table.OID)
 	}
 	sub.Tables = nil
 	for _, t := range c.Tables {

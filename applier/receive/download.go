@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"satchel/applier/progress"
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
@@ -31,6 +32,8 @@ type Download struct {
 	Commits int64
 	// Want has tables to copy although their descriptions have not changed, by the origin's OIDs.
 	Want []uint32
+	// Values has the generated columns whose values the copy must have.
+	Values catalog.Values
 	// Lost names the losses of tables here that the copy must make up for.
 	Lost []string
 	// Resync names the resync that the copy is for, if any.
@@ -60,7 +63,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	if err != nil {
 		return nil, transferFault(d.From.Origin, err)
 	}
-	manifest, err := d.awaitManifest(ctx, wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want})
+	manifest, err := d.awaitManifest(ctx, wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want, Values: d.Values})
 	if err != nil {
 		return nil, err
 	}

@@ -44,6 +44,10 @@ func (s *State) applyWithRetries(ctx context.Context, end change.Position, searc
 		}
 		err = blameResources(s.contention.note(err))
 		failure := s.Classify(err)
+		if s.refusals.Note(err) {
+			s.cache.Clear()
+			continue
+		}
 		var action retry.Action
 		s.Retry, action = s.Retry.Next(retry.Outcome{Failure: failure, Transactions: transactions}, search != nil)
 		// A change that fired no event trigger here shows only in a statement that fails.

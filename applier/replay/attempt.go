@@ -36,7 +36,7 @@ func (s *State) newAttempt(tx *writer.Tx, order batch.Order) *attempt {
 		state:   s,
 		reader:  s.reader,
 		planner: batch.NewPlanner(order, s.sequential),
-		writer:  &writer.Writer{Tx: tx, Origin: s.Origin, Tables: s.Tables, Accepts: s.Accepts, Cache: &s.cache},
+		writer:  &writer.Writer{Tx: tx, Origin: s.Origin, Tables: s.Tables, Accepts: s.Accepts, Cache: &s.cache, Refusals: s.refusals},
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
+	"satchel/internal/replication/ddlsync"
 )
 
 // State is how far one stream has been replayed. One goroutine at a time may use it.
@@ -35,6 +36,8 @@ type State struct {
 
 	reader receive.Reader
 	cache  writer.Cache
+	// refusals has the checks that have refused rows. The next attempt waives those that are the origin's.
+	refusals ddlsync.Refusals
 	// sequential has the tables whose rows have traded unique values, which takes their order.
 	sequential map[uint32]bool
 	// triedArrivingAfter is the position after which a transaction was last applied as it arrived.

@@ -124,14 +124,14 @@ func (t *tableLoad) fault(err error) error {
 	if pg.Code(err) == "" || pg.Unreachable(err) || status.AsFault(err) != nil {
 		return err
 	}
-	remedy := "remove what refuses the rows here, such as a constraint that the primary lacks"
+	reason, remedy := t.target.ExplainRefusal(err)
 	if t.target.Shared {
 		remedy = fmt.Sprintf("run at %q any migration of the parent table that has run only here, or %s", t.target.Origin, remedy)
 	}
 	return &status.Fault{
-		Cause:  fmt.Sprintf("cannot load the copy of %s from %q", t.target.Name, t.target.Origin),
+		Cause:  fmt.Sprintf("cannot load the copy of %s from %q: %s", t.target.Name, t.target.Origin, reason),
 		Detail: pg.Explain(err),
-		Remedy: remedy + "; the copy is retried by itself",
+		Remedy: remedy,
 		Err:    err,
 	}
 }

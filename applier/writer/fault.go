@@ -42,7 +42,6 @@ func writeFault(err error, write batch.Write, txn change.Transaction) error {
 	refused := &table.RefusedError{Table: t, Fault: status.Fault{
 		Cause:  fmt.Sprintf("cannot apply %s %s, from transaction %d of %q", changeNames[write.Kind], t.Name, txn.XID, t.Origin),
 		Detail: pg.Explain(err),
-		Remedy: fmt.Sprintf("remove what refuses the row here, such as a constraint that the primary lacks, or run `satchel resync %s`; the stream retries by itself", t.Name),
 		Err:    err,
 	}}
 	if count, _ := write.RowCount(); count == 1 {
@@ -58,22 +57,29 @@ func writeFault(err error, write batch.Write, txn change.Transaction) error {
 		refused.Remedy = fmt.Sprintf("run `satchel resync %s`, which first saves the rows that it replaces", t.Name)
 	case code == pgerrcode.LockNotAvailable:
 		refused.Remedy = "let the transaction that has locked the row or table here end (see pg_locks)"
-	case t.HasTriggers && enforce.RefusesRows(err):
-		blameTriggers(refused)
+	case code == pgerrcode.DeadlockDetected || code == pgerrcode.QueryCanceled:
+		refused.Remedy = "let the transactions that use the table here end (see pg_locks); the stream retries by itself"
+	default:
+		reason, remedy := explain(t, err)
+		refused.Cause += ": " + reason
+		refused.Remedy = remedy
 	}
 	return refused
 }
 
-// blameTriggers rewords a refusal if it is of what the table's triggers or rules wrote.
-func blameTriggers(refused *table.RefusedError) {
-	server, _ := errors.AsType[*pgconn.PgError](refused.Err)
-	isOtherTable := server.TableName != "" && server.SchemaName+"."+server.TableName != refused.Table.Name
-	if server.Code == pgerrcode.ReadOnlySQLTransaction {
-		refused.Cause += ": one of its triggers, or an action that this sets off, writes to a replica"
-		refused.Remedy = "delete or repoint the rows that the action reaches, at their primary, or change the trigger; " +
-			"a BEFORE trigger may set the columns of its own row. The stream then resumes by itself"
-	} else if isOtherTable {
-		refused.Cause += ": what its triggers or rules write is refused"
-		refused.Remedy = enforce.TriggerRemedy
+// explain says why a write was refused, which may be for what the table's triggers or rules wrote.
+func explain(t *table.Target, err error) (reason, remedy string) {
+	if !t.HasTriggers || !enforce.RefusesRows(err) {
+		return t.ExplainRefusal(err)
 	}
+	server, _ := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case server.Code == pgerrcode.ReadOnlySQLTransaction:
+		return "one of its triggers, or an action that this sets off, writes to a replica",
+			"delete or repoint the rows that the action reaches, at their primary, or change the trigger; " +
+				"a BEFORE trigger may set the columns of its own row. The stream then resumes by itself"
+	case server.TableName != "" && server.SchemaName+"."+server.TableName != t.Name:
+		return "what its triggers or rules write is refused", enforce.TriggerRemedy
+	}
+	return t.ExplainRefusal(err)
 }

@@ -3,6 +3,8 @@ package writer
 import (
 	"context"
 
+	"github.com/jackc/pgx/v5"
+
 	"satchel/internal/model/catalog"
 	"satchel/internal/replication/ddlsync"
 )
@@ -38,14 +40,10 @@ func (w *Writer) changeSchema(ctx context.Context, entries []catalog.Entry) erro
 // BeginMigration starts making the tables match their descriptions. With copying, the caller loads
 // their rows before it finishes the migration. Earlier rows must have been written.
 func (w *Writer) BeginMigration(ctx context.Context, entries []catalog.Entry, copying bool) (*ddlsync.Migration, error) {
-	w.Tx.beginSchemaChange()
-	conn, err := w.Tx.Conn.Direct(ctx)
+	conn, err := w.beginSchemaChange(ctx)
 	if err != nil {
 		return nil, err
 	}
-	w.Tx.Checker.BeforeSchemaChange()
-	w.changes.Any = true
-	w.inspected.Clear()
 	return ddlsync.Begin(ctx, ddlsync.Request{
 		Conn:    conn,
 		Origin:  w.Origin,
@@ -66,13 +64,21 @@ func (w *Writer) FinishMigration(ctx context.Context, migration *ddlsync.Migrati
 	if err != nil {
 		return err
 	}
-	for _, entry := range migration.Entries {
-		oid := entry.Table.OID
-		if entry.Fate == catalog.Dropped && w.Tables.IsLive(oid) && after[oid] == nil {
-			w.changes.Dropped = append(w.changes.Dropped, w.Tables[oid].Table.String())
-		}
-	}
+	w.changes.Dropped = append(w.changes.Dropped, migration.Dropped...)
 	w.Tables = after
 	w.inspected.Clear()
 	return nil
+}
+
+// beginSchemaChange readies the transaction for DDL, and returns the connection to run that on.
+func (w *Writer) beginSchemaChange(ctx context.Context) (*pgx.Conn, error) {
+	w.Tx.beginSchemaChange()
+	conn, err := w.Tx.Conn.Direct(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w.Tx.Checker.BeforeSchemaChange()
+	w.changes.Any = true
+	w.inspected.Clear()
+	return conn, nil
 }

@@ -71,6 +71,9 @@ func (w *Writer) inspect(ctx context.Context, replica *catalog.ReplicaTable, all
 	if err != nil {
 		return nil, err
 	}
+	if err := w.waiveChecks(ctx, replica); err != nil {
+		return nil, err
+	}
 	// The count takes time after much DDL, so it is read with the first table only. If it is
 	// too low for later ones, they are merely inspected again in the next transaction.
 	isFirst := w.inspected.targets == nil

@@ -29,6 +29,8 @@ type Writer struct {
 	// Accepts reports whether this node's map takes a table from the origin.
 	Accepts func(placement.Table) bool
 	Cache   *Cache
+	// Refusals has the checks that have refused the stream's rows in earlier attempts.
+	Refusals ddlsync.Refusals
 
 	// inspected has what the cache gets after the commit.
 	inspected Cache

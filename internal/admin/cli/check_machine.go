@@ -40,6 +40,16 @@ func (k *checker) checkMachine(ctx context.Context) {
 	default:
 		say(k.out, "ok: the node is running")
 		k.warnOfUnknownNames(report.Members)
+		k.missingObjects(report.Streams)
+	}
+}
+
+// missingObjects reports the extensions and collations that this node's replicas wait for. Only their origins know what the tables need.
+func (k *checker) missingObjects(streams []status.Stream) {
+	for _, s := range streams {
+		if _, isHere := k.file.Databases[s.Replica]; isHere && len(s.Missing) > 0 {
+			k.problem(fmt.Sprintf("%s: database %s: %s; %s", k.file.Where("databases", s.Replica), s.Replica, s.Cause, s.Remedy))
+		}
 	}
 }
 

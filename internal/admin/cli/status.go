@@ -29,7 +29,7 @@ func statusCommand() *cli.Command {
 			"node is fenced.",
 		Flags: []cli.Flag{
 			configFlag(), jsonFlag(),
-			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role, and all that replicas leave out", DisableDefaultText: true},
 		},
 		Action: withNode(showStatus),
 	}
@@ -108,6 +108,7 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 	printTable(w, "\nORIGIN\tREPLICA\tSTATE\tSTALENESS\tLATENCY\tCOMMIT AGE\tQUEUED", streamRows(r.Streams))
 	printTable(w, "\nMEMBER\tSTATE\tLAST SEEN\tADDRESS\tDATABASES", memberRows(r.Members, now))
 	printTable(w, "\nDATABASE\tNODE\tQUEUE\tWAL HELD\tTABLES", databaseRows(r))
+	printTable(w, "\nLEFT OUT AT\tOF\tPART\tBECAUSE", leftOutRows(r.Databases, listTables))
 	if listTables {
 		var rows [][]string
 		for _, t := range r.Tables {
@@ -116,6 +117,21 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 		slices.SortFunc(rows, slices.Compare)
 		printTable(w, "\nTABLE\tDATABASE\tROLE\tORIGIN", rows)
 	}
+}
+
+// leftOutRows lists what replicas do without. Unless all is set, it cuts a long list short.
+func leftOutRows(databases []status.Database, all bool) (rows [][]string) {
+	const shown = 20
+	for _, d := range databases {
+		for i, part := range d.LeftOut {
+			if i == shown && !all {
+				rows = append(rows, []string{d.Name, "", fmt.Sprintf("and %d more", len(d.LeftOut)-shown), "see --tables"})
+				break
+			}
+			rows = append(rows, []string{d.Name, part.Owner, string(part.Kind) + " " + part.Name, part.Reason})
+		}
+	}
+	return rows
 }
 
 func streamRows(streams []status.Stream) [][]string {

@@ -5,6 +5,7 @@ package catalog
 import (
 	"hash/crc32"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -19,6 +20,8 @@ type Entry struct {
 	Fate     Fate     `json:"fate,omitempty"`
 	Contents Contents `json:"contents,omitempty"`
 	Table    Table    `json:"table"`
+	// Gone says that a table which had Left has since been dropped.
+	Gone bool `json:"gone,omitempty"`
 	// Baseline is the digest of the table's rows at the start of the epoch, if another epoch came before.
 	Baseline string `json:"baseline,omitempty"`
 }
@@ -83,6 +86,8 @@ type Table struct {
 	// Types come in an order in which they can be created.
 	Types      []Type      `json:"types,omitempty"`
 	Extensions []Extension `json:"extensions,omitempty"`
+	// Collations are those that its columns and types need. Earlier releases list none.
+	Collations []Collation `json:"collations,omitempty"`
 
 	// Readers and SchemaUsers are role names; the empty name is PUBLIC.
 	Readers     []string `json:"readers,omitempty"`
@@ -104,6 +109,8 @@ type Column struct {
 	// Generated is "s" for stored or "v" for virtual; Default is then the expression.
 	Generated string `json:"generated,omitempty"`
 	Default   string `json:"default,omitempty"`
+	// Travels is set if the origin generates it, and one replica stores the values as those of an ordinary column. See WithValues.
+	Travels bool `json:"travels,omitempty"`
 	// ExpressionOID changes when a generated column's expression is replaced.
 	ExpressionOID uint32 `json:"expression_oid,omitempty"`
 	// HasCode is set if Default calls a function that is not carried.
@@ -161,6 +168,23 @@ type Check struct {
 	Definition string     `json:"definition"`
 	Operators  []Operator `json:"operators,omitempty"`
 	Carried    bool       `json:"carried,omitempty"`
+	// Mutable is set if it may judge a row otherwise at another time or in another session.
+	Mutable bool `json:"mutable,omitempty"`
+	// Waived is set if it lets the rows of a stream pass. Definition lacks the condition that does so.
+	Waived bool `json:"waived,omitempty"`
+}
+
+// SQL is the check as ADD CONSTRAINT takes it.
+func (k Check) SQL() string {
+	if !k.Waived {
+		return k.Definition
+	}
+	definition, noInherit := strings.CutSuffix(k.Definition, " NO INHERIT")
+	definition = "CHECK (current_setting('session_replication_role') = 'replica' OR " + strings.TrimPrefix(definition, "CHECK ") + ")"
+	if noInherit {
+		definition += " NO INHERIT"
+	}
+	return definition
 }
 
 // ForeignKey is a foreign key of which the table is the child.
@@ -198,6 +222,8 @@ type Type struct {
 	NotNull    bool     `json:"not_null,omitempty"`
 	Checks     []Check  `json:"checks,omitempty"`
 	Columns    []Column `json:"columns,omitempty"`
+	// OperatorClass orders a range's bounds, if the default one does not.
+	OperatorClass string `json:"operator_class,omitempty"`
 }
 
 // Label is one value of an enum.
@@ -210,6 +236,15 @@ type Label struct {
 type Extension struct {
 	Name   string `json:"name"`
 	Schema string `json:"schema"`
+	// Optional is set if only indexes, checks and defaults need it.
+	Optional bool `json:"optional,omitempty"`
+}
+
+// Collation is a collation that a table needs. Name is as in SQL, and has a schema unless that is pg_catalog.
+type Collation struct {
+	Name string `json:"name"`
+	// Options are those of CREATE COLLATION.
+	Options string `json:"options"`
 }
 
 // String is the table's name as the map spells it.

@@ -9,6 +9,8 @@ type Fault struct {
 	// Detail may quote keys and PostgreSQL's own words.
 	Detail string
 	Err    error
+	// Missing names the extensions and collations that the remedy creates.
+	Missing []string
 }
 
 func (f *Fault) Error() string {

@@ -58,6 +58,30 @@ type Database struct {
 	QueueBytes int64 `json:"queue_bytes"`
 	// SlotBytes is the WAL that its replication slot keeps.
 	SlotBytes int64 `json:"slot_bytes"`
+	// LeftOut is filled only when Tables is.
+	LeftOut []LeftOut `json:"left_out,omitempty"`
+}
+
+// Part is a kind of thing that a replica can do without.
+type Part string
+
+// The parts of a definition that may be left out.
+const (
+	Check      Part = "check"
+	Index      Part = "index"
+	Default    Part = "default"
+	NotNull    Part = "not null"
+	Generation Part = "generation expression"
+)
+
+// LeftOut is a part of a primary's definition that is not in force at a replica. It is no problem, as the rows are the same.
+type LeftOut struct {
+	// Owner is the table or domain, and Name the check, index or column.
+	Owner string `json:"owner"`
+	Kind  Part   `json:"kind"`
+	Name  string `json:"name"`
+	// Reason holds no row data.
+	Reason string `json:"reason"`
 }
 
 // StreamState is how a stream is doing.
@@ -84,6 +108,8 @@ type Stream struct {
 	// Cause and Remedy say the same without row data, for the dashboard.
 	Cause  string `json:"cause,omitempty"`
 	Remedy string `json:"remedy,omitempty"`
+	// Missing names the extensions and collations that it is blocked for.
+	Missing []string `json:"missing,omitempty"`
 	// LatencySeconds and CommitAgeSeconds are 0 until a transaction has been applied.
 	LatencySeconds   float64 `json:"latency_seconds"`
 	CommitAgeSeconds float64 `json:"commit_age_seconds"`

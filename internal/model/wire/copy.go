@@ -14,6 +14,8 @@ type CopyRequest struct {
 	Subscription
 	ID   string   `json:"id"`
 	Want []uint32 `json:"want"`
+	// Values asks for some generated columns as ordinary ones. Earlier releases ignore it.
+	Values catalog.Values `json:"values,omitempty"`
 }
 
 // CopyState has one of its fields set.

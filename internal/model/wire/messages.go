@@ -43,6 +43,8 @@ type Subscription struct {
 	Route
 	At     change.Position `json:"at"`
 	Tables []ReplicaTable  `json:"tables"`
+	// Retired has the tables that have left the stream, and whose drop the replica wants to hear of.
+	Retired []uint32 `json:"retired,omitempty"`
 	// Part is how many chunks of the next transaction the replica has already.
 	Part uint32 `json:"part,omitempty"`
 	// Stored is the position in the replica's database. It is not At while a copy waits to be loaded.

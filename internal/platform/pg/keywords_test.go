@@ -15,13 +15,13 @@ import (
 
 func TestKeywordsDecideTheAttempts(t *testing.T) {
 	for text, want := range map[string][]string{
-		"hostaddr=127.0.0.2 port=1 sslmode=require":                                {"127.0.0.2:1 tls"},
-		"postgres:///hr?hostaddr=127.0.0.2,::1&port=1&sslmode=require":             {"127.0.0.2:1 tls", "::1:1 tls"},
-		"host=db,db port=1,2 hostaddr=127.0.0.2,127.0.0.3 sslmode=verify-full":     {"127.0.0.2:1 tls db", "127.0.0.3:2 tls db"},
-		"postgres://db:1/hr?hostaddr=127.0.0.2":                                    {"127.0.0.2:1 tls db", "127.0.0.2:1"},
-		"host=/run,a,b hostaddr=,,127.0.0.2 port=1 sslmode=allow":                  {"/run:1", "a:1", "a:1 tls a", "127.0.0.2:1", "127.0.0.2:1 tls b"},
-		"host=db port=1 requiressl=1":                                              {"db:1 tls db"},
-		"host=/run port=1 sslcrl=/revoked ssl_min_protocol_version=TLSv1.3":        {"/run:1"},
+		"hostaddr=127.0.0.2 port=1 sslmode=require":                                  {"127.0.0.2:1 tls"},
+		"postgres:///hr?hostaddr=127.0.0.2,::1&port=1&sslmode=require":               {"127.0.0.2:1 tls", "::1:1 tls"},
+		"host=db,db port=1,2 hostaddr=127.0.0.2,127.0.0.3 sslmode=verify-full":       {"127.0.0.2:1 tls db", "127.0.0.3:2 tls db"},
+		"postgres://db:1/hr?hostaddr=127.0.0.2":                                      {"127.0.0.2:1 tls db", "127.0.0.2:1"},
+		"host=/run,a,b hostaddr=,,127.0.0.2 port=1 sslmode=allow":                    {"/run:1", "a:1", "a:1 tls a", "127.0.0.2:1", "127.0.0.2:1 tls b"},
+		"host=db port=1 requiressl=1":                                                {"db:1 tls db"},
+		"host=/run port=1 sslcrl=/revoked ssl_min_protocol_version=TLSv1.3":          {"/run:1"},
 		"host=db port=1 sslmode=require keepalives='' hostaddr='' gssencmode=prefer": {"db:1 tls db"},
 	} {
 		pool, err := parse(text)

@@ -54,7 +54,7 @@ func (m *Migration) dropColumns(ctx context.Context, t *target) error {
 			if now != nil && !t.regenerated(old, *now, *local) {
 				continue
 			}
-			if now != nil && now.HasCode {
+			if now != nil && now.HasCode && (t.shared || now.Generated != "s" || !t.ancestor && !t.now.SendsGenerated) {
 				s := t.ddl("ALTER TABLE", here.SQL(), "DROP COLUMN", pg.Ident(local.Name)+", ADD COLUMN", m.columnDefinition(*now))
 				return missingFunctionFault(t.now, "the generated column "+now.Name, s.using(now.Operators))
 			}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 )
 
@@ -60,7 +61,7 @@ func (m *Migration) syncChecks(ctx context.Context, t *target) error {
 		dropped := match == unmatched
 		original := checkNamed(t.initial.Checks, old.Name)
 		if original == nil {
-			if !dropped && old.Carried {
+			if !dropped && whyNotAdded(old) == "" && !m.wasLeftOut(t.part(status.Check, old.Name)) {
 				t.omittedChecks = append(t.omittedChecks, t.now.Checks[match].Name)
 			}
 			continue
@@ -73,13 +74,13 @@ func (m *Migration) syncChecks(ctx context.Context, t *target) error {
 			continue
 		}
 		// A check that is no longer carried was dropped and added again, and is not valid for all rows.
-		if dropped || old.Carried && !t.now.Checks[match].Carried {
+		if dropped || old.Carried && !t.now.Checks[match].Carried && !t.now.Checks[match].Waived {
 			statements = append(statements, alter("DROP CONSTRAINT", pg.Ident(local.Name)))
 			continue
 		}
 		if name := t.now.Checks[match].Name; name != local.Name {
 			statements = append(statements, alter("RENAME CONSTRAINT", pg.Ident(local.Name), "TO", tempName(local.OID)).allowShared())
-			finalRenames = append(finalRenames, alter("RENAME CONSTRAINT", tempName(local.OID), "TO", pg.Ident(name)).allowShared())
+			finalRenames = append(finalRenames, t.freeConstraintName(name), alter("RENAME CONSTRAINT", tempName(local.OID), "TO", pg.Ident(name)).allowShared())
 		}
 	}
 	return m.exec(ctx, append(statements, finalRenames...)...)
@@ -92,24 +93,45 @@ func (t *target) isReplacement(local catalog.Check) bool {
 	return normalize(local.Definition, t.withOriginNumbers()) != normalize(old.Definition, t.was)
 }
 
+// whyNotAdded says why Satchel does not try to add one of the origin's checks, or returns "".
+func whyNotAdded(check catalog.Check) string {
+	switch {
+	case check.Mutable:
+		return mutableReason
+	case !check.Carried:
+		return uncarriedReason
+	}
+	return ""
+}
+
 // addChecks adds the origin's CHECK constraints that are missing here.
 func (m *Migration) addChecks(ctx context.Context, t *target) error {
-	if !t.created && t.was == nil {
-		return nil // the DBA made the table, and chose its checks
+	if !t.isFollowed() {
+		return nil
 	}
 	for _, check := range t.now.Checks {
-		if !check.Carried || slices.Contains(t.omittedChecks, check.Name) {
-			continue
-		}
 		here, err := m.describe(ctx, t)
 		if err != nil {
 			return err
 		}
-		if checkNamed(here.Checks, check.Name) == nil {
-			s := t.ddl("ALTER TABLE", here.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition)
-			if err := m.exec(ctx, s.using(check.Operators).evaluating()); err != nil {
-				return err
-			}
+		if checkNamed(here.Checks, check.Name) != nil || slices.Contains(t.omittedChecks, check.Name) {
+			continue
+		}
+		part := t.part(status.Check, check.Name)
+		if reason := whyNotAdded(check); reason != "" {
+			m.leaveOut(part, reason)
+			continue
+		}
+		if err := m.exec(ctx, t.freeConstraintName(check.Name)); err != nil {
+			return err
+		}
+		s := t.ddl("ALTER TABLE", here.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition)
+		added, err := m.addOrLeaveOut(ctx, part, s.using(check.Operators).evaluating())
+		if err != nil {
+			return err
+		}
+		if !added {
+			t.failedChecks = append(t.failedChecks, check.Name)
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgerrcode"
@@ -35,6 +36,8 @@ type statement struct {
 	dropDependents string
 	// remedy replaces the general advice when the statement fails.
 	remedy string
+	// misfit is the fault to report if a partition's rows are outside its bounds.
+	misfit *status.Fault
 	// skipEventTriggers hides the statement from the event triggers, which would mistake a table that is still
 	// being set up for a primary.
 	skipEventTriggers bool
@@ -156,11 +159,17 @@ func (s statement) fault(err error) error {
 		Cause:  "cannot follow a schema change of " + s.about,
 		Detail: pg.Explain(err),
 		Err:    err,
-		Remedy: cmp.Or(s.remedy, "clear what stands in the way of this statement, and the stream resumes by itself: "+forDBA(s.sql, s.operators)+";"),
+		Remedy: cmp.Or(s.remedy, generalRemedy(code)),
+	}
+	if s.sql != "" {
+		f.Detail += "; the statement was " + s.sql
 	}
 	switch {
 	case code == pgerrcode.LockNotAvailable || code == pgerrcode.DeadlockDetected:
 		f.Remedy = "let the transactions that use the table end (see pg_locks); the stream retries by itself"
+	case s.misfit != nil && code == pgerrcode.CheckViolation:
+		f.Cause = s.misfit.Cause
+		f.Remedy = s.misfit.Remedy
 	case isUntrustedOperator(err):
 		f.Remedy = pg.Hint(err)
 	case s.dropDependents != "" && (code == pgerrcode.DependentObjectsStillExist || code == pgerrcode.FeatureNotSupported):
@@ -168,6 +177,21 @@ func (s statement) fault(err error) error {
 	}
 	return f
 }
+
+// generalRemedy goes by the kind of a refusal alone.
+func generalRemedy(code string) string {
+	const resumes = "; the stream then resumes by itself"
+	switch {
+	case slices.Contains(undefinedCodes, code):
+		return "create here the type, function or other object that PostgreSQL finds missing, as pg_dump --schema-only shows it at the primary; " +
+			"for a table's row type, a composite type with its name and columns will do" + resumes
+	case pgerrcode.IsIntegrityConstraintViolation(code) || pgerrcode.IsDataException(code):
+		return "drop any constraint, index or column of this database's own that PostgreSQL names; if there is none, the rows here are not the primary's, so use `satchel resync`"
+	}
+	return "drop or rename the object here that PostgreSQL names, or exclude the table from the map" + resumes
+}
+
+var undefinedCodes = []string{pgerrcode.UndefinedObject, pgerrcode.UndefinedFunction, pgerrcode.UndefinedTable, pgerrcode.InvalidSchemaName}
 
 // missingFunctionFault asks the DBA to create an object that calls a user's function, as Satchel never
 // copies code.

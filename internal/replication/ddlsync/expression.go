@@ -22,6 +22,7 @@ var (
 	quotedOrOperator  = regexp.MustCompile(`OPERATOR\(` + namePattern + `\.[^)]+\)|` + stringPattern + `|` + quotedPattern)
 	quotedOrCollation = regexp.MustCompile(` COLLATE ` + namePattern + `(?:\.` + namePattern + `)?|` + stringPattern + `|` + quotedPattern)
 	quotedOrCast      = regexp.MustCompile(`::` + namePattern + `(?:\.` + namePattern + `)?|[()]|` + stringPattern + `|` + quotedPattern)
+	leadingName       = regexp.MustCompile(`^` + namePattern)
 	quotedWithType    = regexp.MustCompile(stringPattern + `(?:::` + namePattern + `\.)?|` + quotedPattern)
 	// operand matches a string with its cast to text, or a name. It includes a "::" or "." before the name and
 	// a "." or "(" after it, so that types, schemas and functions are not mistaken for columns.

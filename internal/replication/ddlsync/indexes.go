@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 )
 
@@ -74,7 +75,7 @@ func (m *Migration) syncIndex(ctx context.Context, t *target, old catalog.Index,
 	}
 	original := t.localIndex(old)
 	if original == nil {
-		if now != nil {
+		if now != nil && old.Carried && !m.wasLeftOut(t.part(status.Index, old.Name)) {
 			t.omittedIndexes = append(t.omittedIndexes, now.Name)
 		}
 		return nil
@@ -126,6 +127,8 @@ func (m *Migration) addIndexes(ctx context.Context, t *target) error {
 			delete(t.indexes, index.Name)
 			if t.wantsIndex(index) {
 				err = m.addIndex(ctx, t, index)
+			} else if !index.Carried && t.isFollowed() {
+				m.leaveOut(t.part(status.Index, index.Name), hasCodeReason)
 			}
 		}
 		if err != nil {
@@ -140,7 +143,7 @@ func (t *target) wantsIndex(index catalog.Index) bool {
 	if !index.Carried || slices.Contains(t.omittedIndexes, index.Name) {
 		return false
 	}
-	if t.created || t.was != nil {
+	if t.isFollowed() {
 		return true
 	}
 	// A table that the DBA made gets only the index by which its rows are found.
@@ -171,7 +174,7 @@ func (m *Migration) addIndex(ctx context.Context, t *target, index catalog.Index
 	if isPrimaryKey(index) && slices.ContainsFunc(here.Indexes, isPrimaryKey) {
 		return nil // the DBA gave the table another primary key
 	}
-	name, err := m.freeName(ctx, here.Schema, index.Name)
+	name, err := m.claimOrFreeName(ctx, here.Schema, index.Name)
 	if err != nil {
 		return err
 	}
@@ -189,7 +192,23 @@ func (m *Migration) addIndex(ctx context.Context, t *target, index catalog.Index
 			return s.fault(err)
 		}
 	}
-	return m.exec(ctx, s.using(index.Operators))
+	if t.created && isPlainKey(index) { // no server refuses it, and a savepoint for each of many tables is not free
+		return m.exec(ctx, s)
+	}
+	if index.Constraint {
+		if err := m.exec(ctx, t.freeConstraintName(name)); err != nil {
+			return err
+		}
+	}
+	added, err := m.addOrLeaveOut(ctx, t.part(status.Index, index.Name), s.using(index.Operators))
+	if !added {
+		delete(t.indexes, index.Name)
+	}
+	return err
+}
+
+func isPlainKey(index catalog.Index) bool {
+	return isPrimaryKey(index) && !strings.Contains(index.Definition, " WITHOUT OVERLAPS")
 }
 
 // finishIndex replaces an index's temporary name, and makes it a constraint if the origin has done so.
@@ -197,7 +216,7 @@ func (m *Migration) finishIndex(ctx context.Context, t *target, index, local cat
 	name := local.Name
 	table := t.here
 	if strings.HasPrefix(name, tempNamePrefix) {
-		if name, err = m.freeName(ctx, table.Schema, index.Name); err != nil {
+		if name, err = m.claimOrFreeName(ctx, table.Schema, index.Name); err != nil {
 			return err
 		}
 		if err := m.exec(ctx, t.ddl("ALTER INDEX", pg.Ident(table.Schema, local.Name), "RENAME TO", pg.Ident(name)).allowShared()); err != nil {

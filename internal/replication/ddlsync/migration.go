@@ -16,6 +16,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 
@@ -56,19 +57,34 @@ type Migration struct {
 	added map[addedColumn]bool
 	// postponed has statements that Finish runs, once the rows are loaded.
 	postponed []statement
+	leftOut   omissions
+	// changedTypes has the origin's types that are new or altered, and typeRenames the steps that end their renaming.
+	changedTypes []catalog.Type
+	typeRenames  []func(context.Context) error
+	// readable has the queries that have passed whyUnreadable, and children caches findChildren.
+	readable map[string]bool
+	children func() map[uint32][]*catalog.Table
+	// Dropped names the tables that have been dropped here, as the origin has dropped them.
+	Dropped []string
+	// droppedHere has the OIDs that those had which had left the stream before.
+	droppedHere []uint32
 }
 
 // Begin does what must precede loading rows. Afterwards every table exists, is
 // guarded, and has the origin's columns.
 func Begin(ctx context.Context, request Request) (*Migration, error) {
-	m := &Migration{Request: request, byOID: map[uint32]*target{}, added: map[addedColumn]bool{}}
+	m := &Migration{Request: request, byOID: map[uint32]*target{}, added: map[addedColumn]bool{}, readable: map[string]bool{}}
+	m.children = sync.OnceValue(m.findChildren)
 	if err := m.collectTargets(); err != nil {
 		return nil, err
 	}
 	return m, runSteps(ctx,
 		// Find the tables and columns here while they have their old names.
-		m.requireExtensions,
+		m.requirePrerequisites,
 		m.parentsFirst(m.findKnownAncestor),
+		m.loadOmissions,
+		m.retireTables,
+		m.parentsFirst(m.waiveMutableChecks),
 		m.childrenFirst(m.mapColumns),
 
 		// Remove what the origin has removed, dependent objects first.
@@ -77,16 +93,19 @@ func Begin(ctx context.Context, request Request) (*Migration, error) {
 		m.parentsFirst(m.syncChecks),
 		m.parentsFirst(m.syncIndexes),
 		m.parentsFirst(m.loosenColumns),
+		m.dropRetired,
 		m.dropTables,
 		m.parentsFirst(m.dropColumns),
 
 		// Rename, which frees names for new objects.
 		m.parentsFirst(m.renameColumns),
+		m.beginTypeRenames,
 		m.renameTables,
 
 		// Create and alter what the rows need.
 		m.parentsFirst(m.findByName),
 		m.syncTypes,
+		m.chooseValues,
 		m.parentsFirst(m.create),
 		m.parentsFirst(m.retypeColumns),
 		m.addColumns,
@@ -202,7 +221,7 @@ func (m *Migration) collectAncestors(t *target) {
 		}
 		a := m.byOID[parent.OID]
 		if a == nil || a.entry.Fate != "" {
-			a = &target{now: parent, ancestor: true}
+			a = &target{now: new(*parent), ancestor: true}
 			m.byOID[parent.OID] = a
 			m.targets = append(m.targets, a)
 		}
@@ -237,6 +256,9 @@ func (m *Migration) localOf(oid uint32) uint32 {
 // save records the outcome both in tables and in satchel_private.replica.
 func (m *Migration) save(ctx context.Context, tables catalog.ReplicaTables) error {
 	batch := &pgx.Batch{}
+	m.saveOmissions(batch)
+	batch.Queue(`DELETE FROM satchel_private.retired WHERE rel = ANY ($1::oid[]::regclass[])`, m.localTables())
+	maps.DeleteFunc(tables, func(_ uint32, rt *catalog.ReplicaTable) bool { return slices.Contains(m.droppedHere, rt.Local) })
 	for _, t := range m.ended {
 		delete(tables, t.now.OID)
 		if t.entry.Fate != catalog.Left {

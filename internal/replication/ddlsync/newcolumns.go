@@ -119,6 +119,9 @@ func (m *Migration) addColumn(ctx context.Context, t *target, now catalog.Column
 		now.Identity = top.Identity
 		now.Sequence = top.Sequence
 	}
+	if now, err = m.asCarried(ctx, t, now); err != nil {
+		return err
+	}
 	column, known, err := m.columnToAdd(ctx, now, shared)
 	if err != nil {
 		return err

@@ -96,13 +96,14 @@ func (m *Migration) attach(ctx context.Context, t *target) error {
 		if t.now.Bound == "" && bothExisted && !changedAtOrigin {
 			continue
 		}
-		parent, err := replica.Describe(ctx, m.Conn, local)
+		here, parent, err := m.prepareToAttach(ctx, t, local)
 		if err != nil {
 			return err
 		}
 		s := t.ddl("ALTER TABLE", here.SQL(), "INHERIT", parent.SQL())
 		if t.now.Bound != "" {
 			s = t.ddl("ALTER TABLE", parent.SQL(), "ATTACH PARTITION", here.SQL(), t.now.Bound)
+			s.misfit = t.now.Misfit(m.Origin)
 		}
 		s.skipEventTriggers = false
 		statements := m.matchParent(t, here, parent)
@@ -126,6 +127,35 @@ func (m *Migration) attach(ctx context.Context, t *target) error {
 		}
 	}
 	return nil
+}
+
+// prepareToAttach takes from a parent here what would refuse t's rows, and describes the two tables.
+func (m *Migration) prepareToAttach(ctx context.Context, t *target, local uint32) (child, parent *catalog.Table, err error) {
+	if parent, err = replica.Describe(ctx, m.Conn, local); err != nil {
+		return nil, nil, err
+	}
+	if len(parent.Checks) > 0 {
+		m.statementCount++ // the child's may have been waived while its rows were loaded
+	}
+	if child, err = m.describe(ctx, t); err != nil {
+		return nil, nil, err
+	}
+	statementCount := m.statementCount
+	for _, column := range parent.Columns {
+		if theirs := t.now.ColumnNamed(column.Name); column.NotNull && theirs != nil && !theirs.NotNull {
+			if err := m.loosenParents(ctx, t, column.Name); err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	if err := m.waiveTogether(ctx, t, child, parent); err != nil || m.statementCount == statementCount {
+		return child, parent, err
+	}
+	if child, err = m.describe(ctx, t); err != nil {
+		return nil, nil, err
+	}
+	parent, err = replica.Describe(ctx, m.Conn, local)
+	return child, parent, err
 }
 
 // requireUnder refuses a partition that has another parent here, if the origin's parent is replicated too.
@@ -162,7 +192,7 @@ func (m *Migration) matchParent(t *target, child, parent *catalog.Table) (statem
 	}
 	for _, check := range parent.Checks {
 		if !slices.ContainsFunc(child.Checks, func(k catalog.Check) bool { return k.Name == check.Name }) && !noInherit(check) {
-			add := t.ddl("ALTER TABLE", child.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.Definition).using(check.Operators)
+			add := t.ddl("ALTER TABLE", child.SQL(), "ADD CONSTRAINT", pg.Ident(check.Name), check.SQL()).using(check.Operators)
 			if !check.Carried {
 				// Adding the check as NOT VALID runs none of its code. The table then counts as
 				// having code, so the validation runs as the table's owner.

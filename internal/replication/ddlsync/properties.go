@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 )
 
@@ -84,6 +85,9 @@ func (m *Migration) loosenColumns(ctx context.Context, t *target) error {
 			actions = append(actions, "DROP IDENTITY")
 		}
 		if old.NotNull && !now.NotNull && local.NotNull {
+			if err := m.loosenParents(ctx, t, local.Name); err != nil {
+				return err
+			}
 			actions = append(actions, "DROP NOT NULL")
 		}
 		return m.alterColumn(ctx, t, local.Name, actions, nil)
@@ -102,6 +106,9 @@ func (m *Migration) tightenColumns(ctx context.Context, t *target) error {
 		old := t.oldColumn(now)
 		if local != nil && (t.created || m.added[addedColumn{t.local, local.Name}]) {
 			old = &catalog.Column{}
+		}
+		if now.Travels {
+			m.leaveOut(t.part(status.Generation, now.Name), travelsReason)
 		}
 		if local == nil || old == nil {
 			continue
@@ -122,7 +129,11 @@ func (m *Migration) tighteningActions(ctx context.Context, t *target, old, now, 
 	// Loosening a parent may have taken NOT NULL from its child too.
 	hadNotNull := t.initial != nil && t.initial.Column(local.Num) != nil && t.initial.Column(local.Num).NotNull
 	gainsIdentity := now.Identity != "" && t.now.Bound == "" && (old.Identity == "" || t.detached)
-	if now.NotNull && !local.NotNull && (!old.NotNull || hadNotNull || gainsIdentity) {
+	lacksNotNull := now.NotNull && !local.NotNull
+	notNull := t.part(status.NotNull, local.Name)
+	if lacksNotNull && m.hasNullableChild(t.now.OID, now.Name) {
+		m.leaveOut(notNull, childReason)
+	} else if lacksNotNull && (!old.NotNull || hadNotNull || gainsIdentity || m.wasLeftOut(notNull)) {
 		actions = append(actions, "SET NOT NULL")
 	}
 	switch {
@@ -141,10 +152,36 @@ func (m *Migration) tighteningActions(ctx context.Context, t *target, old, now, 
 	case now.Sequence != "" && old.Sequence == "":
 		action, err := m.addSequence(ctx, t, now.Sequence, local.Name)
 		return append(actions, action), err
-	case t.needsNewDefault(old, now, local):
-		return append(actions, defaultAction(now)), nil
 	}
-	return actions, nil
+	more, err := m.defaultActions(ctx, t, old, now, local)
+	return append(actions, more...), err
+}
+
+// defaultActions returns the ALTER COLUMN action, if any, that follows a change of the default.
+func (m *Migration) defaultActions(ctx context.Context, t *target, old, now, local catalog.Column) ([]string, error) {
+	part := t.part(status.Default, local.Name)
+	if m.wasLeftOut(part) && local.Default == "" {
+		old.Default = ""
+	}
+	usesSequence := now.Sequence != "" || len(t.now.Inherits) > 0 && strings.HasPrefix(now.Default, "nextval(")
+	if now.HasCode && !usesSequence {
+		m.leaveOut(part, hasCodeReason)
+	}
+	if !t.needsNewDefault(old, now, local) {
+		return nil, nil
+	}
+	if !now.HasCode {
+		reason, err := m.whyNoDefault(ctx, now)
+		if err != nil {
+			return nil, err
+		}
+		m.leaveOut(part, reason)
+		now.HasCode = reason != ""
+	}
+	if !t.needsNewDefault(old, now, local) {
+		return nil, nil
+	}
+	return []string{defaultAction(now)}, nil
 }
 
 // needsNewDefault reports whether the default here must be set or dropped to follow a change at the origin.
@@ -163,7 +200,7 @@ func (t *target) needsNewDefault(old, now, local catalog.Column) bool {
 
 // addSequence makes a serial column's sequence, and returns the action that puts it to use.
 func (m *Migration) addSequence(ctx context.Context, t *target, wanted, column string) (string, error) {
-	name, err := m.freeName(ctx, t.here.Schema, wanted)
+	name, err := m.claimOrFreeName(ctx, t.here.Schema, wanted)
 	if err != nil {
 		return "", err
 	}

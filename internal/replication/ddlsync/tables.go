@@ -48,6 +48,7 @@ func (m *Migration) dropTables(ctx context.Context) error {
 			names = append(names, here.SQL())
 			tables = append(tables, here.OID)
 			dropped = append(dropped, here)
+			m.Dropped = append(m.Dropped, t.was.String())
 		}
 	}
 	if len(dropped) == 0 {
@@ -90,12 +91,14 @@ func (m *Migration) rename(ctx context.Context, t *target) error {
 	if err != nil || here.SQL() == t.now.SQL() {
 		return err
 	}
-	name, err := m.freeName(ctx, t.now.Schema, t.now.Name)
+	name := t.now.Name
+	if t.entry.Fate == catalog.Left { // a table that leaves the stream may have any name
+		name, err = m.freeName(ctx, t.now.Schema, name)
+	} else {
+		err = m.claimName(ctx, t.now.Schema, name, "is the new name of "+t.was.String()+" there, and is taken here")
+	}
 	if err != nil {
 		return err
-	}
-	if name != t.now.Name && t.entry.Fate != catalog.Left { // a table that leaves the stream may have any name
-		return m.nameTaken(ctx, t, "is the new name of "+t.was.String()+" there, and is taken here")
 	}
 	if here.Schema != t.now.Schema {
 		if err := m.moveToSchema(ctx, t, here); err != nil {
@@ -103,22 +106,6 @@ func (m *Migration) rename(ctx context.Context, t *target) error {
 		}
 	}
 	return m.exec(ctx, t.ddl("ALTER TABLE", pg.Ident(t.now.Schema, here.Name), "RENAME TO", pg.Ident(name)).allowShared())
-}
-
-// nameTaken returns the fault for a table whose name another relation or type has here.
-func (m *Migration) nameTaken(ctx context.Context, t *target, how string) error {
-	free, err := m.freeName(ctx, t.now.Schema, t.now.Name)
-	if err != nil {
-		return err
-	}
-	var kind string
-	if err := m.Conn.QueryRow(ctx, `SELECT CASE relkind WHEN 'c' THEN 'TYPE' ELSE 'TABLE' END FROM pg_class WHERE oid = $1::regclass`, t.now.SQL()).Scan(&kind); err != nil {
-		return err
-	}
-	return &status.Fault{
-		Cause:  fmt.Sprintf("%s from %q %s", t.now, m.Origin, how),
-		Remedy: fmt.Sprintf("drop what has that name here, or run ALTER %s %s RENAME TO %s;", kind, t.now.SQL(), pg.Ident(free)),
-	}
 }
 
 // moveToSchema puts the table in its new schema. Its indexes and sequences go along, so their names must be free there.
@@ -166,11 +153,12 @@ func (m *Migration) findByName(ctx context.Context, t *target) error {
 		WHERE c.oid = to_regclass($1)`, t.now.SQL()).Scan(&t.local, &kind, &origin, &published, &empty)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
-		return nil
+		return m.claimName(ctx, t.now.Schema, t.now.Name, "is a table there, and a type here that is in use")
 	case err != nil:
 		return err
 	case kind != "p" && t.now.Partitioned(), kind != "r" && !t.now.Partitioned():
-		return m.nameTaken(ctx, t, "is not the same kind of relation here: both must be plain tables, or both partitioned")
+		t.local = 0
+		return m.claimName(ctx, t.now.Schema, t.now.Name, "is not the same kind of relation here: both must be plain tables, or both partitioned")
 	case t.ancestor:
 		return nil
 	case published:
@@ -204,8 +192,14 @@ func (m *Migration) create(ctx context.Context, t *target) error {
 		return nil
 	}
 	var columns []string
+	var operators []catalog.Operator
 	hasCode := t.now.PartitionCode
 	for _, column := range t.now.Columns {
+		column, err := m.asCarried(ctx, t, column)
+		if err != nil {
+			return err
+		}
+		operators = append(operators, column.Operators...)
 		columns = append(columns, m.columnDefinition(column))
 		hasCode = hasCode || column.Generated != "" && column.HasCode
 	}
@@ -213,10 +207,7 @@ func (m *Migration) create(ctx context.Context, t *target) error {
 	if t.now.Partitioned() {
 		sql += " PARTITION BY " + t.now.PartitionBy
 	}
-	s := statement{sql: sql, about: t.name(), skipEventTriggers: true}.using(t.now.PartitionOperators)
-	for _, column := range t.now.Columns {
-		s = s.using(column.Operators)
-	}
+	s := statement{sql: sql, about: t.name(), skipEventTriggers: true}.using(t.now.PartitionOperators).using(operators)
 	if hasCode {
 		return missingFunctionFault(t.now, "a generated column or the partition key", s)
 	}

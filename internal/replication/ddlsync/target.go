@@ -41,10 +41,15 @@ type target struct {
 	// omittedIndexes and omittedChecks name what the origin had before and the table here lacked. The DBA has
 	// chosen to do without those, so they are not added.
 	omittedIndexes, omittedChecks []string
+	// failedChecks names the origin's checks that this migration could not add.
+	failedChecks []string
 	// promoted names the indexes that the origin has turned into constraints, with ADD CONSTRAINT ... USING
 	// INDEX.
 	promoted []string
 }
+
+// isFollowed is false for a table that the DBA has made and this migration adopts, whose checks and indexes are the DBA's choice.
+func (t *target) isFollowed() bool { return t.created || t.was != nil }
 
 // describe returns the table as it is here now. The first call locks the table against the DBA's
 // own DDL, as a change made by hand in the meantime could otherwise be made a second time.

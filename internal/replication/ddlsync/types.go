@@ -5,29 +5,34 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 )
 
+// findChangedTypes lists the types of the targets that are not as they were before, each after those that it is built from.
+func (m *Migration) findChangedTypes(before map[uint32]catalog.Type) (changed []catalog.Type) {
+	seen := map[uint32]bool{}
+	for _, t := range m.targets {
+		for _, now := range t.now.Types {
+			if !seen[now.OID] && !reflect.DeepEqual(before[now.OID], now) {
+				changed = append(changed, now)
+			}
+			seen[now.OID] = true
+		}
+	}
+	return changed
+}
+
 // syncTypes makes and alters the types that the tables use. None is ever
 // dropped, as the DBA's own objects may use it too.
 func (m *Migration) syncTypes(ctx context.Context) error {
-	before := m.Tables.Types()
-	var changed []catalog.Type
-	for _, t := range m.targets {
-		for _, now := range t.now.Types {
-			if !reflect.DeepEqual(before[now.OID], now) && !slices.ContainsFunc(changed, func(t catalog.Type) bool { return t.OID == now.OID }) {
-				changed = append(changed, now)
-			}
-		}
-	}
-	if err := m.renameTypes(ctx, before, changed); err != nil {
+	if err := runSteps(ctx, m.typeRenames...); err != nil || len(m.changedTypes) == 0 {
 		return err
 	}
-	for _, now := range changed {
+	before := m.Tables.Types()
+	for _, now := range m.changedTypes {
 		if err := m.syncType(ctx, before, &now); err != nil {
 			return err
 		}
@@ -43,23 +48,18 @@ func typeHere(ctx context.Context, db pg.Querier, t *catalog.Type) (here *catalo
 
 func (m *Migration) alterType(ctx context.Context, t *catalog.Type, statements ...string) error {
 	for _, sql := range statements {
-		s := statement{sql: sql, about: "type " + t.Schema + "." + t.Name}
-		for _, check := range t.Checks {
-			if strings.Contains(sql, check.Definition) {
-				s = s.using(check.Operators)
-			}
-		}
-		if err := m.exec(ctx, s); err != nil {
+		if err := m.exec(ctx, statement{sql: sql, about: "type " + t.Schema + "." + t.Name}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// renameTypes gives the renamed types temporary names first, as types may swap names.
-func (m *Migration) renameTypes(ctx context.Context, before map[uint32]catalog.Type, changed []catalog.Type) error {
-	var moving []func(context.Context) error
-	for _, now := range changed {
+// beginTypeRenames gives the renamed types temporary names, as other types and tables may take their old ones.
+func (m *Migration) beginTypeRenames(ctx context.Context) error {
+	before := m.Tables.Types()
+	m.changedTypes = m.findChangedTypes(before)
+	for _, now := range m.changedTypes {
 		old, known := before[now.OID]
 		if !known || old.SQL() == now.SQL() {
 			continue
@@ -74,7 +74,7 @@ func (m *Migration) renameTypes(ctx context.Context, before map[uint32]catalog.T
 		if err := m.alterType(ctx, &now, "ALTER TYPE "+old.SQL()+" RENAME TO "+tempName(here.OID)); err != nil {
 			return err
 		}
-		moving = append(moving, func(ctx context.Context) error {
+		m.typeRenames = append(m.typeRenames, func(ctx context.Context) error {
 			if err := m.ensureSchema(ctx, now.Schema); err != nil {
 				return err
 			}
@@ -86,7 +86,7 @@ func (m *Migration) renameTypes(ctx context.Context, before map[uint32]catalog.T
 				"ALTER TYPE "+pg.Ident(now.Schema, tempName(here.OID))+" RENAME TO "+pg.Ident(now.Name))
 		})
 	}
-	return runSteps(ctx, moving...)
+	return nil
 }
 
 // freeTypeName renames the type that has t's name here, if any. Whatever uses that type goes on doing so.
@@ -133,7 +133,7 @@ func (m *Migration) syncType(ctx context.Context, before map[uint32]catalog.Type
 		if err := m.ensureSchema(ctx, now.Schema); err != nil {
 			return err
 		}
-		return m.alterType(ctx, now, createType(now))
+		return m.createType(ctx, now)
 	case now.Kind == catalog.Enum:
 		return m.alterType(ctx, now, alterEnumSQL(&old, now, here)...)
 	case now.Kind == catalog.Composite:
@@ -142,7 +142,78 @@ func (m *Migration) syncType(ctx context.Context, before map[uint32]catalog.Type
 		if !old.NotNull && now.NotNull && !here.NotNull { // the rows from before a copy may have NULLs
 			m.postponed = append(m.postponed, statement{sql: "ALTER DOMAIN " + now.SQL() + " SET NOT NULL", about: "type " + now.Schema + "." + now.Name})
 		}
-		return m.alterType(ctx, now, alterDomainSQL(&old, now, here)...)
+		if err := m.alterType(ctx, now, loosenDomainSQL(&old, now)...); err != nil {
+			return err
+		}
+		// The origin has checked its own rows, and the rest are the DBA's.
+		return m.addDomainChecks(ctx, now, " NOT VALID")
+	}
+	return nil
+}
+
+func (m *Migration) createType(ctx context.Context, t *catalog.Type) error {
+	if t.Kind == catalog.Composite { // it shares its names with sequences and indexes
+		if err := m.claimName(ctx, t.Schema, t.Name, "is a type there, and something else here"); err != nil {
+			return err
+		}
+	}
+	if t.Kind == catalog.Range {
+		if err := m.claimRangeNames(ctx, t); err != nil {
+			return err
+		}
+	}
+	if err := m.alterType(ctx, t, createTypeSQL(t)); err != nil || t.Kind != catalog.Domain {
+		return err
+	}
+	// NOT NULL comes last, as newer servers give it a name, which a check may need.
+	if err := m.addDomainChecks(ctx, t, ""); err != nil || !t.NotNull {
+		return err
+	}
+	return m.alterType(ctx, t, "ALTER DOMAIN "+t.SQL()+" SET NOT NULL")
+}
+
+// claimRangeNames frees the further names that a range type takes: its multirange's, and those of the
+// functions that construct both. PostgreSQL leaves such functions as they are when it renames their type.
+func (m *Migration) claimRangeNames(ctx context.Context, t *catalog.Type) error {
+	var schema, multirange string
+	if err := m.Conn.QueryRow(ctx, `SELECT name[1], name[2] FROM parse_ident($1) AS name`, t.Multirange).Scan(&schema, &multirange); err != nil {
+		return err
+	}
+	if err := m.claimName(ctx, schema, multirange, "is a multirange type there, and something else here"); err != nil {
+		return err
+	}
+	var renames []string
+	err := m.Conn.QueryRow(ctx, `
+		SELECT ARRAY(
+			SELECT format('ALTER FUNCTION %s RENAME TO %I', f.oid::regprocedure, t.typname) FROM pg_proc f JOIN pg_type t ON t.oid = f.prorettype
+			WHERE f.proname = ANY ($1::name[]) AND f.proname <> t.typname AND f.prosrc ~ '^(multi)?range_constructor\d$' AND f.oid >= 16384)`,
+		[]string{t.Name, multirange}).Scan(&renames)
+	if err != nil {
+		return err
+	}
+	return m.alterType(ctx, t, renames...)
+}
+
+// addDomainChecks adds the origin's checks that a domain here lacks, with the given words after each.
+func (m *Migration) addDomainChecks(ctx context.Context, t *catalog.Type, validity string) error {
+	here, err := typeHere(ctx, m.Conn, t)
+	if err != nil {
+		return err
+	}
+	m.leftOut.domains = append(m.leftOut.domains, here.OID)
+	for _, check := range t.Checks {
+		if checkNamed(here.Checks, check.Name) != nil {
+			continue
+		}
+		part := omission{domain: here.OID, kind: status.Check, name: check.Name}
+		if reason := whyNotAdded(check); reason != "" {
+			m.leaveOut(part, reason)
+			continue
+		}
+		s := statement{sql: "ALTER DOMAIN " + t.SQL() + " ADD CONSTRAINT " + pg.Ident(check.Name) + " " + check.Definition + validity, about: "type " + t.Schema + "." + t.Name}
+		if _, err := m.addOrLeaveOut(ctx, part, s.using(check.Operators)); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -154,13 +225,16 @@ func (m *Migration) adoptType(ctx context.Context, here, now *catalog.Type, repl
 	if sameType(here, now) {
 		return here, nil
 	}
-	var used bool
+	var used, isRowType bool
 	err := m.Conn.QueryRow(ctx, `
 		SELECT EXISTS (SELECT FROM pg_type t, pg_depend WHERE t.oid = $1 AND refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, t.typarray)
-		               AND deptype = 'n' AND classid = 'pg_class'::regclass)`, here.OID).Scan(&used)
+		               AND deptype = 'n' AND classid = 'pg_class'::regclass) AND satchel_private.is_type_used($1),
+		       EXISTS (SELECT FROM pg_type t JOIN pg_class c ON c.oid = typrelid WHERE t.oid = $1 AND relkind <> 'c')`, here.OID).Scan(&used, &isRowType)
 	switch {
 	case err != nil:
 		return nil, err
+	case isRowType:
+		return nil, m.claimName(ctx, now.Schema, now.Name, "is a type there, and a table or view with other columns here")
 	case replaced || !used:
 		return nil, m.freeTypeName(ctx, now)
 	case fitsType(here, now):
@@ -179,7 +253,7 @@ func (m *Migration) adoptType(ctx context.Context, here, now *catalog.Type, repl
 // fitsType reports whether the type here can store now's values, once labels or attributes have been added
 // to it.
 func fitsType(here, now *catalog.Type) bool {
-	return here.Kind == now.Kind && here.Base == now.Base && len(here.Columns) <= len(now.Columns) &&
+	return here.Kind == now.Kind && here.Base == now.Base && here.OperatorClass == now.OperatorClass && len(here.Columns) <= len(now.Columns) &&
 		slices.EqualFunc(here.Columns, now.Columns[:len(here.Columns)], func(a, b catalog.Column) bool { return a.Name == b.Name && a.Type == b.Type })
 }
 
@@ -195,98 +269,6 @@ func sameType(here, now *catalog.Type) bool {
 	}
 	sameLabels := slices.EqualFunc(here.Labels, now.Labels, func(a, b catalog.Label) bool { return a.Name == b.Name })
 	hasExtraCheck := slices.ContainsFunc(here.Checks, func(k catalog.Check) bool { return !hasCheck(now, k) })
-	lacksCheck := slices.ContainsFunc(now.Checks, func(k catalog.Check) bool { return k.Carried && !hasCheck(here, k) })
+	lacksCheck := slices.ContainsFunc(now.Checks, func(k catalog.Check) bool { return whyNotAdded(k) == "" && !hasCheck(here, k) })
 	return sameLabels && !hasExtraCheck && !lacksCheck
-}
-
-func createType(t *catalog.Type) string {
-	var parts []string
-	switch t.Kind {
-	case catalog.Enum:
-		for _, label := range t.Labels {
-			parts = append(parts, pg.Literal(label.Name))
-		}
-		return "CREATE TYPE " + t.SQL() + " AS ENUM (" + strings.Join(parts, ", ") + ")"
-	case catalog.Domain:
-		parts = []string{"CREATE DOMAIN", t.SQL(), "AS", typeClause(catalog.Column{Type: t.Base, Collation: t.Collation})}
-		if t.NotNull {
-			parts = append(parts, "NOT NULL")
-		}
-		for _, check := range t.Checks {
-			if check.Carried {
-				parts = append(parts, "CONSTRAINT", pg.Ident(check.Name), check.Definition)
-			}
-		}
-		return strings.Join(parts, " ")
-	case catalog.Range:
-		parts = []string{"subtype = " + t.Base, "multirange_type_name = " + t.Multirange}
-		if t.Collation != "" {
-			parts = append(parts, "collation = "+t.Collation)
-		}
-		return "CREATE TYPE " + t.SQL() + " AS RANGE (" + strings.Join(parts, ", ") + ")"
-	}
-	for _, column := range t.Columns {
-		parts = append(parts, pg.Ident(column.Name)+" "+typeClause(column))
-	}
-	return "CREATE TYPE " + t.SQL() + " AS (" + strings.Join(parts, ", ") + ")"
-}
-
-// alterDomainSQL returns the statements that give the domain here the origin's constraints. It adds them as
-// NOT VALID: the origin has checked its own rows, and the rest are the DBA's.
-func alterDomainSQL(old, now, here *catalog.Type) (statements []string) {
-	alter := "ALTER DOMAIN " + now.SQL() + " "
-	if old.NotNull && !now.NotNull {
-		statements = append(statements, alter+"DROP NOT NULL")
-	}
-	var dropped []string
-	for _, check := range old.Checks {
-		if kept := checkNamed(now.Checks, check.Name); kept == nil || kept.OID != check.OID {
-			statements = append(statements, alter+"DROP CONSTRAINT IF EXISTS "+pg.Ident(check.Name))
-			dropped = append(dropped, check.Name)
-		}
-	}
-	for _, check := range now.Checks {
-		if check.Carried && (checkNamed(here.Checks, check.Name) == nil || slices.Contains(dropped, check.Name)) {
-			statements = append(statements, alter+"ADD CONSTRAINT "+pg.Ident(check.Name)+" "+check.Definition+" NOT VALID")
-		}
-	}
-	return statements
-}
-
-// alterCompositeSQL returns the statements that give the composite type here the origin's attributes. They
-// must stay in the origin's order, as a value's text lists them by position.
-func alterCompositeSQL(old, now, here *catalog.Type) (statements []string) {
-	alter := "ALTER TYPE " + now.SQL() + " "
-	names := catalog.Names(here.Columns)
-	if !slices.Equal(names, catalog.Names(old.Columns)) && slices.Equal(names, catalog.Names(now.Columns)) {
-		return nil // the DBA has done it
-	}
-	var finalRenames []string
-	for _, was := range old.Columns {
-		at := slices.IndexFunc(here.Columns, func(c catalog.Column) bool { return c.Name == was.Name })
-		kept := catalog.Find(now.Columns, func(c catalog.Column) bool { return c.Num == was.Num })
-		if at < 0 {
-			continue
-		}
-		if kept == nil {
-			statements = append(statements, alter+"DROP ATTRIBUTE "+pg.Ident(was.Name))
-			names[at] = ""
-			continue
-		}
-		if kept.TypeOID != was.TypeOID || kept.TypeMod != was.TypeMod {
-			statements = append(statements, alter+"ALTER ATTRIBUTE "+pg.Ident(was.Name)+" TYPE "+typeClause(*kept))
-		}
-		if kept.Name != was.Name {
-			statements = append(statements, alter+"RENAME ATTRIBUTE "+pg.Ident(was.Name)+" TO "+tempName(uint32(at)))
-			finalRenames = append(finalRenames, alter+"RENAME ATTRIBUTE "+tempName(uint32(at))+" TO "+pg.Ident(kept.Name))
-			names[at] = kept.Name
-		}
-	}
-	statements = append(statements, finalRenames...)
-	for _, column := range now.Columns {
-		if !slices.Contains(names, column.Name) {
-			statements = append(statements, alter+"ADD ATTRIBUTE "+pg.Ident(column.Name)+" "+typeClause(column))
-		}
-	}
-	return statements
 }

@@ -50,7 +50,7 @@ func sourceOf(t *catalog.Table, columns []catalog.Column) Source {
 	s := Source{SQL: t.SQL()}
 	for i, c := range columns {
 		s.Columns = append(s.Columns, c.Name)
-		s.Generated = s.Generated || c.Generated != ""
+		s.Generated = s.Generated || c.Generated != "" || c.Travels
 		if slices.Contains(t.Key, c.Num) {
 			s.Key = append(s.Key, i)
 		}

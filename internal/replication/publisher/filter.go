@@ -14,6 +14,8 @@ import (
 type filter struct {
 	flows  func(placement.Table) bool
 	tables map[uint32]bool // those that flow at the current place in the chain
+	// retired has those that have flowed and left. The replica is told when one is dropped.
+	retired []uint32
 	// sentThrough is how far the replica has been sent. A chunk can begin before that, at
 	// any time: the queue merges small chunks, some of which may have gone out.
 	sentThrough change.Position
@@ -110,11 +112,22 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 		f.tables[oid] = true
 		return body, nil
 	}
-	if !f.tables[oid] {
-		return nil, nil
+	if f.tables[oid] {
+		delete(f.tables, oid)
+		if entry.Fate != catalog.Dropped {
+			f.retired = append(f.retired, oid)
+		}
+		return json.Marshal(tombstone(entry))
 	}
-	delete(f.tables, oid)
-	return json.Marshal(tombstone(entry))
+	if (entry.Gone || entry.Fate == catalog.Dropped) && slices.Contains(f.retired, oid) {
+		return json.Marshal(goneEntry(entry))
+	}
+	return nil, nil
+}
+
+// goneEntry says no more than that a table which had left the stream has been dropped.
+func goneEntry(e catalog.Entry) catalog.Entry {
+	return catalog.Entry{Version: e.Version, Fate: catalog.Left, Gone: true, Table: catalog.Table{OID: e.Table.OID}}
 }
 
 // tombstone reduces a description to what became of the table. The replica may no longer see its columns
@@ -124,7 +137,7 @@ func tombstone(e catalog.Entry) catalog.Entry {
 		e.Fate = catalog.Left
 	}
 	t := e.Table
-	return catalog.Entry{Version: e.Version, Fate: e.Fate, Table: catalog.Table{
+	return catalog.Entry{Version: e.Version, Fate: e.Fate, Gone: e.Gone, Table: catalog.Table{
 		OID: t.OID, Schema: t.Schema, Name: t.Name, Table: t.Table, Bound: t.Bound, Inherits: t.Inherits, Unlogged: t.Unlogged,
 	}}
 }

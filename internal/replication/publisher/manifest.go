@@ -28,6 +28,15 @@ func (r *subscription) buildManifest(ctx context.Context, s *snapshot, request w
 	if ended := endedTables(published, request, s.at.Epoch); len(ended) > 0 {
 		m.Ended, err = readTombstones(ctx, s.conn, ended)
 	}
+	if err != nil || len(request.Retired) == 0 || request.At.Epoch != s.at.Epoch {
+		return m, err
+	}
+	retired, err := readTombstones(ctx, s.conn, request.Retired)
+	for _, e := range retired {
+		if e.Gone || e.Fate == catalog.Dropped {
+			m.Ended = append(m.Ended, goneEntry(e))
+		}
+	}
 	return m, err
 }
 
@@ -44,6 +53,9 @@ func chooseTables(described []catalog.Entry, request wire.CopyRequest, continues
 	for _, e := range described {
 		unaltered := versions[e.Table.OID] == e.Version
 		wanted := slices.Contains(request.Want, e.Table.OID)
+		if columns := request.Values[e.Table.SQL()]; e.Table.SendsGenerated && columns != nil {
+			e.Table = e.Table.WithValues(columns)
+		}
 		tables = append(tables, wire.Copied{Entry: e, Kept: continues && unaltered && !wanted})
 	}
 	recopyDefaults(tables, request.Tables)

@@ -99,11 +99,11 @@ func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *wire.Copied) (in
 	w.compressor.Reset(disk.WithinRoom(w.file))
 	w.buffer.Reset(w.compressor) // an empty table may have left a header
 	read := "COPY " + pg.Columns(t.Table.SQL(), catalog.Names(t.Table.Stored())) + " TO STDOUT (" + t.Format() + ")"
-	tag, err := s.conn.PgConn().CopyTo(ctx, w, read)
+	rows, err := w.copyRows(ctx, s, &t.Table, read)
 	if pg.Unreadable(err) {
 		return 0, &unreadableError{table: &t.Table, read: read, err: err}
 	}
-	if err == nil && tag.RowsAffected() > 0 {
+	if err == nil && rows > 0 {
 		err = errors.Join(w.buffer.Flush(), w.compressor.Close())
 	}
 	if err != nil {

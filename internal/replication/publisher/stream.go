@@ -39,7 +39,7 @@ type sender struct {
 // stream sends changes from the replica's position on, or tells it that the queue no longer has that
 // position.
 func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscription) error {
-	s := &sender{subscription: r, duplex: l, filter: filter{flows: r.flows, tables: map[uint32]bool{}}}
+	s := &sender{subscription: r, duplex: l, filter: filter{flows: r.flows, tables: map[uint32]bool{}, retired: sub.Retired}}
 	s.clockZero.Store(new(time.Now()))
 	err := s.run(ctx, sub)
 	if errors.Is(err, change.ErrGone) {

@@ -99,3 +99,10 @@ func ForgetLost(ctx context.Context, db pg.Querier, ids []string) error {
 	_, err := db.Exec(ctx, `DELETE FROM satchel_private.lost WHERE id::text = ANY ($1)`, ids)
 	return err
 }
+
+// Retired returns the origin's OIDs of the tables that have left its stream, and whose drop may still be followed.
+func Retired(ctx context.Context, db pg.Querier, origin string, epoch uint64) (tables []uint32, err error) {
+	err = db.QueryRow(ctx, `SELECT ARRAY(SELECT origin_oid FROM satchel_private.retired WHERE origin = $1 AND epoch = $2 AND NOT gone ORDER BY 1)`,
+		origin, epoch).Scan(&tables)
+	return tables, err
+}

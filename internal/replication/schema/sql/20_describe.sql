@@ -6,11 +6,26 @@ LANGUAGE sql IMMUTABLE ROWS 2 AS $$
     SELECT m[1]::oid FROM regexp_matches(tree, ':(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') AS m
 $$;
 
+-- Whether a function's result rests on its arguments alone. Those named here only cast an
+-- argument to text, and PostgreSQL itself looks through them when it accepts a generated column.
+CREATE OR REPLACE FUNCTION satchel_private.is_immutable(f pg_proc) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT f.provolatile = 'i' OR f.oid < 16384 AND f.proname IN ('textanycat', 'anytextcat', 'quote_literal', 'quote_nullable')
+$$;
+
+-- Whether an expression may give another result at another time or in another session.
+CREATE OR REPLACE FUNCTION satchel_private.is_mutable(tree text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN strpos(tree, '{SQLVALUEFUNCTION ') > 0 OR EXISTS (
+        SELECT FROM satchel_private.functions_in(tree) AS used(oid) JOIN pg_proc f USING (oid) WHERE NOT satchel_private.is_immutable(f));
+END $$;
+
 -- Whether a function of PostgreSQL or an extension can do no harm with the
 -- node's rights, whatever its arguments.
 CREATE OR REPLACE FUNCTION satchel_private.is_harmless(f pg_proc) RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT f.provolatile = 'i' OR f.oid < 16384 AND f.proname IN (
+    SELECT satchel_private.is_immutable(f) OR f.oid < 16384 AND f.proname IN (
         'now', 'clock_timestamp', 'statement_timestamp', 'transaction_timestamp', 'gen_random_uuid',
         'uuidv4', 'uuidv7', 'random', 'date', 'timestamp', 'timestamptz', 'timestamptz_pl_interval')
 $$;
@@ -79,18 +94,33 @@ BEGIN
         WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped);
 END $$;
 
+-- Whether a check starts with the condition that lets the stream's rows pass; see catalog.Check.
+-- It reads the stored form, as printing a check waits for its table. The numbers spell "session_repl".
+CREATE OR REPLACE FUNCTION satchel_private.is_waived(tree text) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT tree ~ '^\{BOOLEXPR :boolop or :args \(\{OPEXPR [^}]*:funcid 2077 [^}]* 115 101 115 115 105 111 110 95 114 101 112 108 '
+$$;
+
+CREATE OR REPLACE FUNCTION satchel_private.describe_check(k pg_constraint) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN jsonb_build_object(
+        'oid', k.oid::bigint, 'name', k.conname,
+        'definition', regexp_replace(regexp_replace(pg_get_constraintdef(k.oid), ' NOT VALID$', ''),
+            $pattern$^CHECK \(\(\(current_setting\('session_replication_role'::text\) = 'replica'::text\) OR (.*)\)\)( NO INHERIT)?\Z$pattern$, 'CHECK (\1)\2'),
+        'operators', satchel_private.hidden_operators(k.conbin::text),
+        'carried', k.convalidated AND satchel_private.is_plain(k.conbin::text),
+        'mutable', nullif(satchel_private.is_mutable(k.conbin::text), false),
+        'waived', nullif(satchel_private.is_waived(k.conbin::text), false));
+END $$;
+
 -- The CHECK constraints of a table, or of a domain.
 CREATE OR REPLACE FUNCTION satchel_private.describe_checks(rel oid, domain oid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT jsonb_agg(jsonb_build_object(
-            'oid', oid::bigint, 'name', conname,
-            'definition', regexp_replace(pg_get_constraintdef(oid), ' NOT VALID$', ''),
-            'operators', satchel_private.hidden_operators(conbin::text),
-            'carried', convalidated AND satchel_private.is_plain(conbin::text)
-        ) ORDER BY conname)
-        FROM pg_constraint WHERE conrelid = rel AND contypid = domain AND contype = 'c');
+        SELECT jsonb_agg(satchel_private.describe_check(k) ORDER BY conname)
+        FROM pg_constraint k WHERE conrelid = rel AND contypid = domain AND contype = 'c');
 END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.describe_indexes(rel oid) RETURNS jsonb
@@ -160,6 +190,7 @@ BEGIN
             'base', CASE t.typtype WHEN 'd' THEN format_type(t.typbasetype, t.typtypmod) WHEN 'r' THEN format_type(r.rngsubtype, NULL) END,
             'collation', satchel_private.collation_name(coalesce(r.rngcollation, t.typcollation)),
             'multirange', r.rngmultitypid::regtype::text,
+            'operator_class', (SELECT format('%s.%I', opcnamespace::regnamespace, opcname) FROM pg_opclass WHERE oid = r.rngsubopc AND NOT opcdefault),
             'not_null', t.typnotnull,
             'checks', satchel_private.describe_checks(0, t.oid),
             'columns', satchel_private.describe_columns(t.typrelid),
@@ -169,23 +200,29 @@ BEGIN
 END $$;
 
 -- The objects, other than relations, that the table's columns and carried expressions name.
-CREATE OR REPLACE FUNCTION satchel_private.needs(rel oid) RETURNS TABLE (class oid, object oid)
+-- One is essential if more than an index, a check or a default needs it.
+DROP FUNCTION IF EXISTS satchel_private.needs(oid);
+CREATE FUNCTION satchel_private.needs(rel oid) RETURNS TABLE (class oid, object oid, essential boolean)
 LANGUAGE plpgsql STABLE ROWS 2 AS $$
 BEGIN
     RETURN QUERY
-    WITH part(catalog, oid) AS (
-        SELECT 'pg_class'::regclass, indexrelid FROM pg_index
+    WITH part(catalog, oid, is_essential) AS (
+        SELECT 'pg_class'::regclass, indexrelid, false FROM pg_index
         WHERE indrelid = rel AND satchel_private.is_plain(indexprs::text) AND satchel_private.is_plain(indpred::text)
-        UNION ALL SELECT 'pg_constraint'::regclass, oid FROM pg_constraint WHERE conrelid = rel AND satchel_private.is_plain(conbin::text)
-        UNION ALL SELECT 'pg_attrdef'::regclass, oid FROM pg_attrdef WHERE adrelid = rel AND satchel_private.is_plain(adbin::text)
-        UNION ALL SELECT 'pg_class'::regclass, rel)
-    SELECT DISTINCT d.refclassid, d.refobjid FROM part, LATERAL (
+        UNION ALL SELECT 'pg_constraint'::regclass, oid, false FROM pg_constraint WHERE conrelid = rel AND satchel_private.is_plain(conbin::text)
+        UNION ALL SELECT 'pg_attrdef'::regclass, oid, (
+                      -- From 18 on, the log has the values of a stored column.
+                      SELECT attgenerated = 'v' OR attgenerated = 's' AND current_setting('server_version_num')::int < 180000
+                      FROM pg_attribute WHERE attrelid = rel AND attnum = adnum)
+                  FROM pg_attrdef WHERE adrelid = rel AND satchel_private.is_plain(adbin::text)
+        UNION ALL SELECT 'pg_class'::regclass, rel, true)
+    SELECT d.refclassid, d.refobjid, bool_or(is_essential) FROM part, LATERAL (
         SELECT * FROM pg_depend WHERE classid = part.catalog AND objid = part.oid AND deptype = 'n' OFFSET 0) d
-    WHERE d.refclassid NOT IN ('pg_class'::regclass, 'pg_namespace'::regclass);
+    WHERE d.refclassid NOT IN ('pg_class'::regclass, 'pg_namespace'::regclass) GROUP BY 1, 2;
 END $$;
 
--- The types that a replica may have to create for the table, each after those
--- that it is built from, and the extensions that it must have.
+-- The types that a replica may have to create for the table, each after those that it is built
+-- from, and the extensions and collations that it should have. A view's row type counts as a composite type.
 CREATE OR REPLACE FUNCTION satchel_private.describe_needs(rel oid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -193,18 +230,27 @@ BEGIN
         WITH named AS (SELECT * FROM satchel_private.needs(rel)),
         needed AS (
             SELECT *, (SELECT refobjid FROM pg_depend WHERE classid = class AND objid = object AND deptype = 'e') AS extension
-            FROM (SELECT class, object, 0 AS depth FROM named WHERE class <> 'pg_type'::regclass
+            FROM (SELECT class, object, 0 AS depth, essential FROM named WHERE class <> 'pg_type'::regclass
                   UNION ALL
-                  SELECT 'pg_type'::regclass, type, depth
-                  FROM satchel_private.types_under(ARRAY(SELECT object FROM named WHERE class = 'pg_type'::regclass))) n)
+                  SELECT 'pg_type'::regclass, type, max(depth), bool_or(essential)
+                  FROM named, satchel_private.types_under(ARRAY[object]) WHERE class = 'pg_type'::regclass GROUP BY type) n)
         SELECT jsonb_build_object(
             'types', (
                 SELECT jsonb_agg(satchel_private.describe_type(object) ORDER BY depth DESC, object) FROM needed
                 WHERE class = 'pg_type'::regclass AND extension IS NULL AND (
-                    SELECT typtype IN ('e', 'd', 'r') OR (SELECT relkind = 'c' FROM pg_class WHERE oid = typrelid) FROM pg_type WHERE oid = object)),
+                    SELECT typtype IN ('e', 'd', 'r') OR (SELECT relkind IN ('c', 'v', 'm') FROM pg_class WHERE oid = typrelid) FROM pg_type WHERE oid = object)),
             'extensions', (
-                SELECT jsonb_agg(DISTINCT jsonb_build_object('name', e.extname, 'schema', e.extnamespace::regnamespace::text))
-                FROM needed JOIN pg_extension e ON e.oid = extension)));
+                SELECT jsonb_agg(jsonb_build_object('name', e.extname, 'schema', e.extnamespace::regnamespace::text, 'optional', optional) ORDER BY e.extname)
+                FROM (SELECT extension, nullif(NOT bool_or(essential), false) AS optional FROM needed GROUP BY 1) n JOIN pg_extension e ON e.oid = extension),
+            'collations', (
+                SELECT jsonb_agg(jsonb_build_object('name', c.oid::regcollation::text, 'options', satchel_private.collation_options(c.oid)) ORDER BY c.oid)
+                FROM pg_collation c WHERE c.oid = ANY (ARRAY(
+                    SELECT object FROM needed WHERE class = 'pg_collation'::regclass AND essential
+                    UNION
+                    SELECT refobjid FROM needed JOIN pg_type t ON class = 'pg_type'::regclass AND t.oid = object AND extension IS NULL, LATERAL (
+                        SELECT refclassid, refobjid FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = t.oid
+                        UNION ALL SELECT refclassid, refobjid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = t.typrelid) d
+                    WHERE refclassid = 'pg_collation'::regclass)))));
 END $$;
 
 -- The columns that identify a row in the log, or NULL if the table's replica

@@ -194,6 +194,8 @@ BEGIN
     DELETE FROM satchel_private.merged
     WHERE root = ANY (objects::regclass[]) AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = root AND attname = name);
     DELETE FROM satchel_private.enforced WHERE rel = ANY (dropped);
+    DELETE FROM satchel_private.retired WHERE rel = ANY (dropped);
+    DELETE FROM satchel_private.left_out WHERE rel = ANY (dropped);
     IF TG_EVENT = 'ddl_command_end' AND TG_TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA') THEN
         PERFORM satchel_private.align_clones();
     END IF;
@@ -206,6 +208,7 @@ BEGIN
             PERFORM satchel_private.await_users(objects || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (relations)));
         END IF;
         IF dropped IS NOT NULL THEN
+            PERFORM satchel_private.announce_gone(dropped);
             INSERT INTO satchel_private.unpublished SELECT rel, '{"fate": "dropped"}' FROM satchel_private.published WHERE rel = ANY (dropped)
             ON CONFLICT (rel) DO UPDATE SET entry = excluded.entry;
         END IF;

@@ -1,4 +1,4 @@
--- What package reshape asks of a replica database.
+-- What package ddlsync asks of a replica database.
 
 -- The name, or the first like it, that no relation or type in the schemas has.
 CREATE OR REPLACE FUNCTION satchel_private.free_name(wanted text, schemas text[]) RETURNS text
@@ -18,6 +18,68 @@ BEGIN
         candidate := wanted || '_' || n;
     END LOOP;
     RETURN candidate;
+END $$;
+
+-- Whether a column or function here has the type, or one that is built from it.
+CREATE OR REPLACE FUNCTION satchel_private.is_type_used(root oid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        WITH RECURSIVE reached(id, is_used) AS (
+            SELECT root, false
+            UNION
+            SELECT CASE WHEN classid = 'pg_type'::regclass THEN objid WHEN relkind = 'c' THEN reltype END,
+                   deptype = 'n' AND (relkind <> 'c' OR classid = 'pg_proc'::regclass AND NOT EXISTS (
+                       SELECT FROM pg_depend part WHERE part.classid = d.classid AND part.objid = d.objid AND part.deptype = 'i'))
+            FROM reached JOIN pg_depend d ON refclassid = 'pg_type'::regclass AND refobjid = id
+            LEFT JOIN pg_class c ON classid = 'pg_class'::regclass AND c.oid = objid)
+        SELECT FROM reached WHERE is_used);
+END $$;
+
+-- What has a name here, as the word that ALTER takes, and whether it is a leftover: something that an
+-- origin which wants the name must have dropped or renamed, and that nothing else here is seen to use.
+CREATE OR REPLACE FUNCTION satchel_private.holder_of(schema text, wanted text, source text, OUT kind text, OUT is_leftover boolean)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    namespace oid := (SELECT oid FROM pg_namespace WHERE nspname = schema::name);
+    c pg_class := (SELECT x FROM pg_class x WHERE relname = wanted::name AND relnamespace = namespace);
+    t pg_type := (SELECT x FROM pg_type x WHERE typname = wanted::name AND typnamespace = namespace);
+    users oid[];
+BEGIN
+    is_leftover := false;
+    IF c.relkind = 'S' THEN
+        kind := 'SEQUENCE';
+        users := ARRAY(
+            SELECT refobjid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND refclassid = 'pg_class'::regclass
+            UNION SELECT adrelid FROM pg_depend JOIN pg_attrdef d ON classid = 'pg_attrdef'::regclass AND d.oid = objid
+                  WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid);
+        is_leftover := pg_sequence_last_value(c.oid) IS NULL AND NOT EXISTS (
+            SELECT FROM unnest(users) AS u(id) WHERE NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = id::regclass AND origin = source)
+                                                 AND NOT EXISTS (SELECT FROM satchel_private.retired WHERE rel = id::regclass AND origin = source));
+    ELSIF c.relkind IN ('i', 'I') THEN
+        kind := 'INDEX';
+        is_leftover := EXISTS (SELECT FROM pg_index JOIN satchel_private.retired ON rel = indrelid::regclass WHERE indexrelid = c.oid AND origin = source);
+    ELSIF c.relkind <> 'c' THEN
+        kind := 'TABLE';
+    ELSIF t.typtype IN ('c', 'd', 'e', 'r', 'm') THEN
+        kind := 'TYPE';
+        is_leftover := NOT satchel_private.is_type_used(t.oid)
+            AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e');
+    ELSIF t.oid IS NOT NULL AND t.typelem = 0 THEN -- PostgreSQL moves an array type aside by itself
+        kind := 'TYPE';
+    END IF;
+END $$;
+
+-- Renames a table's NOT NULL constraint or foreign key that has the name which a check or key is about to get.
+-- PostgreSQL 18 names NOT NULL constraints itself, and the renaming of a foreign key is not followed.
+CREATE OR REPLACE FUNCTION satchel_private.free_constraint_name(rel regclass, wanted name) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    holder oid := (SELECT oid FROM pg_constraint WHERE conrelid = rel AND conname = wanted AND contype IN ('n', 'f') AND coninhcount = 0);
+BEGIN
+    IF holder IS NOT NULL THEN
+        EXECUTE format('ALTER TABLE %s RENAME CONSTRAINT %I TO %I', rel, wanted, left(wanted, 52) || '_' || holder);
+    END IF;
 END $$;
 
 -- Statements that drop what would stop the tables, or their column, from being

@@ -1,0 +1,15 @@
+-- A key is built partition by partition on a two-level tree, in pg_dump's order.
+-- @schema
+CREATE SCHEMA c_58;
+CREATE TABLE c_58.t (a int NOT NULL, b int) PARTITION BY RANGE (a);
+CREATE TABLE c_58.t1 PARTITION OF c_58.t FOR VALUES FROM (0) TO (100) PARTITION BY RANGE (a);
+CREATE TABLE c_58.t11 PARTITION OF c_58.t1 FOR VALUES FROM (0) TO (10);
+-- @before
+INSERT INTO c_58.t VALUES (1, 1);
+-- @after
+ALTER TABLE ONLY c_58.t ADD PRIMARY KEY (a);
+ALTER TABLE ONLY c_58.t1 ADD PRIMARY KEY (a);
+ALTER TABLE ONLY c_58.t11 ADD PRIMARY KEY (a);
+ALTER INDEX c_58.t_pkey ATTACH PARTITION c_58.t1_pkey;
+ALTER INDEX c_58.t1_pkey ATTACH PARTITION c_58.t11_pkey;
+UPDATE c_58.t SET b = 2;
