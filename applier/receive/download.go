@@ -63,7 +63,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	if err != nil {
 		return nil, transferFault(d.From.Origin, err)
 	}
-	manifest, err := d.awaitManifest(ctx, wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want, Values: d.Values})
+	manifest, err := d.awaitManifest(ctx, wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want, Values: d.Values, Unicode: true})
 	if err != nil {
 		return nil, err
 	}

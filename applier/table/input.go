@@ -12,6 +12,8 @@ type Input struct {
 	XML *xmltext.Layout `json:"xml"`
 	// Detour is a type to cast through, past a cast from text that has a function of its own.
 	Detour string `json:"detour"`
+	// Sorted is set if the values have parts, such as the keys of jsonb, whose order depends on the database's encoding.
+	Sorted bool `json:"sorted"`
 }
 
 // Inputs are a table's, by column name.
@@ -22,6 +24,14 @@ func (in Input) cast(typeName string) string {
 		return typeName
 	}
 	return in.Detour + "::" + typeName
+}
+
+// Comparable takes the SQL for a value's text at the origin, and returns SQL that is printed as that value is here.
+func (c Column) Comparable(text string) string {
+	if c.Sorted && c.XML == nil {
+		return text + "::" + c.Cast
+	}
+	return text
 }
 
 // Readable returns a row of the named columns as it must be written to be read back.

@@ -57,6 +57,8 @@ type Column struct {
 	// Always is set for GENERATED ALWAYS AS IDENTITY, which UPDATE cannot set.
 	Always bool
 	XML    *xmltext.Layout
+	// Sorted is as in Input.
+	Sorted bool
 	// Index is set if an index can find rows by this column.
 	Index *IndexColumn
 }
@@ -102,7 +104,7 @@ func (t *Target) pairColumns() error {
 			continue
 		}
 		input := t.Inputs[ours.Name]
-		c := Column{Place: place, Name: ours.Name, Cast: input.cast(t.Casts[ours.Name]), Always: ours.Identity == "a", XML: input.XML}
+		c := Column{Place: place, Name: ours.Name, Cast: input.cast(t.Casts[ours.Name]), Always: ours.Identity == "a", XML: input.XML, Sorted: input.Sorted}
 		t.Columns = append(t.Columns, c)
 		if t.Keyless || slices.Contains(t.Replica.Table.Key, theirs.Num) {
 			t.Identity = append(t.Identity, c)

@@ -19,7 +19,12 @@ func (t *tableLoad) recogniseBaseline(ctx context.Context) error {
 		return nil
 	}
 	source := digest.Source{SQL: t.target.SQL, Columns: table.Names(t.target.Columns)}
-	total, err := source.Total(ctx, t.conn.Raw().PgConn())
+	conn := t.conn.Raw().PgConn()
+	total, err := source.Total(ctx, conn)
+	if err == nil && total != t.copied.Baseline && !digest.SortsAsUnicode(conn) {
+		source.AsPrinted = true // the first release may have taken the baseline
+		total, err = source.Total(ctx, conn)
+	}
 	t.adopting = total != t.copied.Baseline
 	return err
 }

@@ -41,6 +41,7 @@ func (t *tableLoad) differingColumns(ctx context.Context) ([]table.Generated, er
 	if err != nil {
 		return nil, err
 	}
+	ours.AsPrinted = !t.loader.Unicode
 	sums, err := ours.ColumnSums(ctx, conn.PgConn())
 	if err != nil {
 		return nil, err

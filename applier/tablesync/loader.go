@@ -57,7 +57,8 @@ type Loader struct {
 	Repairs []status.Repair
 	writer  *writer.Writer
 	// saved has the destroyed rows, once there are any.
-	saved *saved.File
+	saved   *saved.File
+	staging staging
 }
 
 // NewLoader starts an attempt. The writer forgets its tables if the copy is of a new epoch.
@@ -142,6 +143,9 @@ func (l *Loader) loadTables(ctx context.Context, migration *ddlsync.Migration) e
 		if load.overwrite {
 			l.Repairs = append(l.Repairs, load.repair)
 		}
+	}
+	if l.staging.exists {
+		l.writer.Tx.Conn.Queue(dropStaging)
 	}
 	for _, load := range loads {
 		if err := load.runActions(ctx, loads); err != nil {

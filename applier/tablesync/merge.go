@@ -15,18 +15,15 @@ import (
 	"satchel/internal/replication/ddlsync"
 )
 
-// A merge changes only the rows that differ, so readers never see the table empty. The copy
-// goes into the temporary table satchel_rows, as text or in built-in types, which runs none
-// of the table's code. satchel_diff then lists the rows that only one side has.
+// A merge changes only the rows that differ, so readers never see the table empty. The copy goes into
+// the temporary table satchel_rows, and satchel_diff then lists the rows that only one side has.
+// Every statement joins those tables, so that PostgreSQL can spill to disk however many rows differ.
 const (
 	// surplusRows follows a table's name, and picks the rows that the copy does not have as they are.
-	surplusRows = " t WHERE t.ctid = ANY (ARRAY(SELECT ours FROM pg_temp.satchel_diff WHERE ours IS NOT NULL))"
-	// isMissing is the condition that the row t of satchel_rows is not in the table.
-	isMissing = "t.ctid IN (SELECT theirs FROM pg_temp.satchel_diff)"
+	surplusRows = " t WHERE t.ctid IN (SELECT ours FROM pg_temp.satchel_diff)"
+	// onlyMissing picks the rows of satchel_rows that are not in the table.
+	onlyMissing = " WHERE ctid IN (SELECT theirs FROM pg_temp.satchel_diff)"
 )
-
-// staged is the column of satchel_rows that has the origin's column at a place in its rows.
-func staged(place int) string { return fmt.Sprintf("c%d", place) }
 
 func (t *tableLoad) merge(ctx context.Context) error {
 	if err := t.recogniseBaseline(ctx); err != nil {
@@ -59,55 +56,8 @@ func (t *tableLoad) merge(ctx context.Context) error {
 			Remedy: table.SkippedRowsRemedy + "; the copy is retried by itself",
 		}
 	}
-	t.conn.Queue(`DROP TABLE pg_temp.satchel_rows, pg_temp.satchel_diff`)
+	t.conn.Queue(emptyStaging)
 	return nil
-}
-
-// stagesXML reports whether a column is staged twice: as it was printed, to be compared, and as it must be read, to be stored.
-func (t *tableLoad) stagesXML(c table.Column) bool { return c.XML != nil && !t.copied.Binary }
-
-func (t *tableLoad) stage(ctx context.Context) error {
-	var definitions []string
-	for place, c := range t.copied.Table.Sent() {
-		if c.Generated != "" {
-			continue
-		}
-		if !t.copied.Binary {
-			c.Type = "text"
-		}
-		definitions = append(definitions, staged(place)+" "+c.Type)
-	}
-	for _, c := range t.target.Columns {
-		if t.stagesXML(c) {
-			definitions = append(definitions, staged(c.Place)+"_readable text")
-		}
-	}
-	_, err := t.conn.Raw().Exec(ctx, `CREATE TEMP TABLE satchel_rows (`+strings.Join(definitions, ", ")+`);
-		CREATE TEMP TABLE satchel_diff (ours tid, theirs tid); GRANT ALL ON pg_temp.satchel_rows, pg_temp.satchel_diff TO PUBLIC`)
-	if err != nil {
-		return err
-	}
-	_, err = t.copyIn(ctx, `COPY pg_temp.satchel_rows FROM STDIN (`+t.copied.Format()+`)`, true)
-	return err
-}
-
-// stagedValue is the expression that reads a column's value from satchel_rows.
-func (t *tableLoad) stagedValue(c table.Column) string {
-	name := staged(c.Place)
-	if t.stagesXML(c) {
-		return "COALESCE(" + name + "_readable, " + name + ")::" + c.Cast
-	}
-	return pg.TextOf(name) + "::" + c.Cast
-}
-
-// rowTexts returns the text of some columns of a row t, of the table and of satchel_rows.
-func rowTexts(columns []table.Column) (ours, theirs string) {
-	var here, there []string
-	for _, c := range columns {
-		here = append(here, "t."+pg.Ident(c.Name))
-		there = append(there, "t."+staged(c.Place))
-	}
-	return sqlgen.RowText(here), sqlgen.RowText(there)
 }
 
 // findDifferences fills satchel_diff, unless the table cannot be adopted.
@@ -131,15 +81,15 @@ func (t *tableLoad) findDifferences(ctx context.Context) error {
 
 // diff lists the rows that only one side has, going by some columns. Duplicates are told apart by number.
 func (t *tableLoad) diff(ctx context.Context, columns []table.Column) error {
-	numbered := func(table, rowText string) string {
+	numbered := func(rows, place, rowText string) string {
 		return fmt.Sprintf(`(SELECT place, hash, pg_catalog.row_number() OVER (PARTITION BY hash) AS copy
-			FROM (SELECT t.ctid, pg_catalog.sha256(pg_catalog.textsend(%s)) FROM ONLY %s t) AS r(place, hash))`, rowText, table)
+			FROM (SELECT %s, pg_catalog.sha256(pg_catalog.textsend(%s)) FROM %s) AS r(place, hash))`, place, rowText, rows)
 	}
-	ours, theirs := rowTexts(columns)
+	ours, theirs := t.rowTexts(columns)
 	t.conn.Queue(`TRUNCATE pg_temp.satchel_diff`)
 	_, err := t.exec(ctx, fmt.Sprintf(`INSERT INTO pg_temp.satchel_diff
 		SELECT a.place, b.place FROM %s a FULL JOIN %s b USING (hash, copy) WHERE a.place IS NULL OR b.place IS NULL`,
-		numbered(t.target.SQL, ours), numbered("pg_temp.satchel_rows", theirs)))
+		numbered("ONLY "+t.target.SQL+" t", "t.ctid", ours), numbered(t.stagedRows(""), "t.place", theirs)))
 	return err
 }
 
@@ -191,15 +141,15 @@ func (t *tableLoad) noteRemoved(row change.Row) error {
 // row with its key gets that row's own columns, and any other their defaults.
 func (t *tableLoad) addMissing(ctx context.Context, own *ddlsync.Own) error {
 	if own == nil {
-		return t.insertStaged(ctx, nil, "WHERE "+isMissing)
+		return t.insertStaged(ctx, nil, "")
 	}
-	_, key := rowTexts(t.target.Identity)
+	_, key := t.rowTexts(t.target.Identity)
 	sameKey := "kept.key = " + key
-	err := t.insertStaged(ctx, own.Columns, "JOIN (SELECT DISTINCT ON (key) * FROM "+own.Stash()+") kept ON "+sameKey+" WHERE "+isMissing)
+	err := t.insertStaged(ctx, own.Columns, "JOIN (SELECT DISTINCT ON (key) * FROM "+own.Stash()+") kept ON "+sameKey)
 	if err != nil {
 		return err
 	}
-	err = t.insertStaged(ctx, nil, "WHERE "+isMissing+" AND NOT EXISTS (SELECT FROM "+own.Stash()+" kept WHERE "+sameKey+")")
+	err = t.insertStaged(ctx, nil, "WHERE NOT EXISTS (SELECT FROM "+own.Stash()+" kept WHERE "+sameKey+")")
 	if err != nil {
 		return err
 	}
@@ -207,7 +157,7 @@ func (t *tableLoad) addMissing(ctx context.Context, own *ddlsync.Own) error {
 	return nil
 }
 
-// insertStaged inserts the rows t of satchel_rows that the clauses pick. The own columns come from a row kept, which they join.
+// insertStaged inserts those of the missing rows t that the clauses pick. The own columns come from a row kept, which they join.
 func (t *tableLoad) insertStaged(ctx context.Context, own []catalog.Column, clauses string) error {
 	var values []string
 	for _, c := range t.target.Columns {
@@ -217,7 +167,7 @@ func (t *tableLoad) insertStaged(ctx context.Context, own []catalog.Column, clau
 		values = append(values, fmt.Sprintf("kept.own_%d", i))
 	}
 	into := pg.Columns(t.target.SQL, slices.Concat(table.Names(t.target.Columns), catalog.Names(own)))
-	added, err := t.exec(ctx, "INSERT INTO "+into+" OVERRIDING SYSTEM VALUE SELECT "+strings.Join(values, ", ")+" FROM pg_temp.satchel_rows t "+clauses)
+	added, err := t.exec(ctx, "INSERT INTO "+into+" OVERRIDING SYSTEM VALUE SELECT "+strings.Join(values, ", ")+" FROM "+t.stagedRows(onlyMissing)+" "+clauses)
 	t.repair.Added += added
 	return err
 }

@@ -1,6 +1,7 @@
 package tablesync
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -33,6 +34,8 @@ type tableLoad struct {
 	// stashed is set if the table was emptied, and the values of its own columns wait to return.
 	stashed bool
 
+	// staged has the expressions that read a row t of stagedRows, by the columns' places in the stream.
+	staged map[int]string
 	repair status.Repair
 	// removed has noted the keys that were removed, once the copy has been merged.
 	removed *enforce.Recorder
@@ -75,8 +78,8 @@ func (t *tableLoad) takesCopy() bool {
 	return !hasCode && !t.stashed && slices.EqualFunc(t.target.Columns, t.copied.Table.Stored(), readsAlike)
 }
 
-// copyIn runs a COPY of the table's rows. When staging, they have a further field for each column with xml.
-func (t *tableLoad) copyIn(ctx context.Context, sql string, staging bool) (int64, error) {
+// copyIn runs a COPY of the table's rows. If they are to be packed, each becomes one array of texts.
+func (t *tableLoad) copyIn(ctx context.Context, sql string, packed bool) (int64, error) {
 	if t.copied.Length == 0 { // not even the binary format's header is there
 		return 0, nil
 	}
@@ -87,7 +90,11 @@ func (t *tableLoad) copyIn(ctx context.Context, sql string, staging bool) (int64
 		return 0, err
 	}
 	defer rows.Close()
-	tag, err := t.conn.Raw().PgConn().CopyFrom(ctx, t.withReadableXML(rows, staging), sql)
+	input := t.withReadableXML(rows)
+	if packed {
+		input = newPacker(input)
+	}
+	tag, err := t.conn.Raw().PgConn().CopyFrom(ctx, input, sql)
 	if rows.Err() != nil {
 		return 0, rows.Err()
 	}

@@ -42,34 +42,30 @@ func (t *tableLoad) removeOrUpdate(ctx context.Context) error {
 	if err := t.removeSurplus(ctx); err != nil {
 		return err
 	}
-	if pairs > 0 {
-		if err := t.updatePairs(ctx, settable, pairs); err != nil {
-			return err
-		}
+	if pairs == 0 {
+		return nil
 	}
-	t.conn.Queue(`DROP TABLE pg_temp.satchel_pairs`)
-	return nil
+	return t.updatePairs(ctx, settable, pairs)
 }
 
 // pairRows moves the rows that are the same in some columns from satchel_diff to satchel_pairs, and counts them.
 func (t *tableLoad) pairRows(ctx context.Context, columns []table.Column) (int64, error) {
-	t.conn.Queue(`CREATE TEMP TABLE satchel_pairs (ours tid, theirs tid)`)
-	t.conn.Queue(`GRANT ALL ON pg_temp.satchel_pairs TO PUBLIC`)
-	ours, theirs := rowTexts(columns)
+	ours, theirs := t.rowTexts(columns)
 	pairs, err := t.exec(ctx, fmt.Sprintf(`INSERT INTO pg_temp.satchel_pairs SELECT a.place, b.place
 		FROM (SELECT t.ctid, %s FROM ONLY %s%s) AS a(place, identity)
-		JOIN (SELECT t.ctid, %s FROM pg_temp.satchel_rows t WHERE %s) AS b(place, identity) USING (identity)`,
-		ours, t.target.SQL, surplusRows, theirs, isMissing))
+		JOIN (SELECT t.place, %s FROM %s) AS b(place, identity) USING (identity)`,
+		ours, t.target.SQL, surplusRows, theirs, t.stagedRows(onlyMissing)))
 	if err != nil {
 		return 0, err
 	}
-	t.conn.Queue(`DELETE FROM pg_temp.satchel_diff WHERE ours IN (SELECT ours FROM pg_temp.satchel_pairs) OR theirs IN (SELECT theirs FROM pg_temp.satchel_pairs)`)
+	t.conn.Queue(`DELETE FROM pg_temp.satchel_diff WHERE ours IN (SELECT ours FROM pg_temp.satchel_pairs)`)
+	t.conn.Queue(`DELETE FROM pg_temp.satchel_diff WHERE theirs IN (SELECT theirs FROM pg_temp.satchel_pairs)`)
 	return pairs, nil
 }
 
 // updatePairs gives the paired rows the copy's values in some columns. Each counts as removed and added.
 func (t *tableLoad) updatePairs(ctx context.Context, columns []table.Column, pairs int64) error {
-	old := "SELECT " + t.removalColumns() + " FROM ONLY " + t.target.SQL + " t WHERE t.ctid = ANY (ARRAY(SELECT ours FROM pg_temp.satchel_pairs))"
+	old := "SELECT " + t.removalColumns() + " FROM ONLY " + t.target.SQL + " t WHERE t.ctid IN (SELECT ours FROM pg_temp.satchel_pairs)"
 	if _, err := t.query(ctx, old, t.noteRemoved); err != nil {
 		return err
 	}
@@ -81,8 +77,9 @@ func (t *tableLoad) updatePairs(ctx context.Context, columns []table.Column, pai
 		values = append(values, t.stagedValue(c))
 	}
 	updated, err := t.exec(ctx, fmt.Sprintf(`UPDATE ONLY %s t SET %s
-		FROM (SELECT p.ours, %s FROM pg_temp.satchel_pairs p JOIN pg_temp.satchel_rows t ON t.ctid = p.theirs) AS u(place, %s) WHERE t.ctid = u.place`,
-		t.target.SQL, strings.Join(sets, ", "), strings.Join(values, ", "), strings.Join(names, ", ")))
+		FROM (SELECT p.ours, %s FROM pg_temp.satchel_pairs p JOIN %s ON t.place = p.theirs) AS u(place, %s) WHERE t.ctid = u.place`,
+		t.target.SQL, strings.Join(sets, ", "), strings.Join(values, ", "),
+		t.stagedRows(" WHERE ctid IN (SELECT theirs FROM pg_temp.satchel_pairs)"), strings.Join(names, ", ")))
 	if err != nil {
 		return err
 	}

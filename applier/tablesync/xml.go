@@ -13,7 +13,7 @@ import (
 )
 
 // withReadableXML makes the xml in the copy's rows fit to be read. A table that has xml at the origin is never copied in binary.
-func (t *tableLoad) withReadableXML(rows io.Reader, staging bool) io.Reader {
+func (t *tableLoad) withReadableXML(rows io.Reader) io.Reader {
 	if t.copied.Binary || !t.target.HasXML() {
 		return rows
 	}
@@ -28,7 +28,7 @@ func (t *tableLoad) withReadableXML(rows io.Reader, staging bool) io.Reader {
 		}
 		layouts = append(layouts, layout)
 	}
-	return &xmlReader{rows: bufio.NewReader(rows), layouts: layouts, appends: staging}
+	return &xmlReader{rows: bufio.NewReader(rows), layouts: layouts}
 }
 
 // xmlReader makes the xml in a copy's rows readable. They are in COPY's text format.
@@ -36,9 +36,6 @@ type xmlReader struct {
 	rows *bufio.Reader
 	// layouts has an entry for each field.
 	layouts []*xmltext.Layout
-	// appends leaves the fields as they are, and adds one for each that has xml: its
-	// readable text, or NULL if that is the same.
-	appends bool
 	rest    []byte
 }
 
@@ -67,13 +64,7 @@ func (r *xmlReader) convert(line []byte) []byte {
 		}
 		printed := sqlgen.ParseCopyText(fields[i])
 		readable := r.layouts[i].Input(printed)
-		changed := !bytes.Equal(readable, printed)
-		switch {
-		case r.appends && changed:
-			fields = append(fields, sqlgen.AppendCopyText(nil, readable))
-		case r.appends:
-			fields = append(fields, []byte(sqlgen.CopyNull))
-		case changed:
+		if !bytes.Equal(readable, printed) {
 			fields[i] = sqlgen.AppendCopyText(nil, readable)
 		}
 	}

@@ -140,9 +140,14 @@ func (s *Session) lock(ctx context.Context, t *catalog.ReplicaTable) (*catalog.T
 // compareRows compares the sums of ranges of rows, and then the rows of some ranges that differ.
 func (s *Session) compareRows(ctx context.Context, t *catalog.ReplicaTable, here *catalog.Table, source digest.Source, result *status.Comparison) error {
 	sums := func() (digest.Answer, error) { return source.Sums(ctx, s.here.PgConn()) }
-	ours, theirs, err := s.ask(wire.Question{OID: t.Table.OID, Generated: source.Generated}, sums)
+	ours, theirs, err := s.ask(wire.Question{OID: t.Table.OID, Generated: source.Generated, Unicode: true}, sums)
 	if err == nil && source.Generated && !theirs.Generated { // the origin's release cannot read them
 		source, _ = digest.SourceOf(&t.Table).AtReplica(t, here)
+		ours, err = sums()
+	}
+	// The first release hashes values as they are printed, and its database may have the same encoding as this one.
+	if err == nil && !theirs.Unicode && !digest.SortsAsUnicode(s.here.PgConn()) && len(digest.Differing(ours, theirs)) > 0 {
+		source.AsPrinted = true
 		ours, err = sums()
 	}
 	if err != nil {
@@ -154,7 +159,7 @@ func (s *Session) compareRows(ctx context.Context, t *catalog.ReplicaTable, here
 		return nil
 	}
 	sample := digest.Sample(ranges, ours, theirs)
-	q := wire.Question{OID: t.Table.OID, Of: len(theirs.Sums), Ranges: sample, Generated: source.Generated}
+	q := wire.Question{OID: t.Table.OID, Of: len(theirs.Sums), Ranges: sample, Generated: source.Generated, Unicode: true}
 	ours, theirs, err = s.ask(q, func() (digest.Answer, error) { return source.Rows(ctx, s.here.PgConn(), q.Of, q.Ranges) })
 	if err != nil {
 		return err

@@ -16,6 +16,8 @@ type CopyRequest struct {
 	Want []uint32 `json:"want"`
 	// Values asks for some generated columns as ordinary ones. Earlier releases ignore it.
 	Values catalog.Values `json:"values,omitempty"`
+	// Unicode asks for Sums that do not depend on the database's encoding. The first release ignores it.
+	Unicode bool `json:"unicode,omitempty"`
 }
 
 // CopyState has one of its fields set.
@@ -38,6 +40,8 @@ type Manifest struct {
 	Size  int64           `json:"size"`
 	// Unrelated says that the replica's position may be from a history that a restore has undone.
 	Unrelated bool `json:"unrelated,omitempty"`
+	// Unicode says that the request's was heeded.
+	Unicode bool `json:"unicode,omitempty"`
 }
 
 // Mentions reports whether the copy has a table, or says how it ended.
@@ -83,4 +87,6 @@ type Question struct {
 	Ranges []int  `json:"ranges,omitempty"`
 	// Generated asks for the generated columns too. The first release ignores it.
 	Generated bool `json:"generated,omitempty"`
+	// Unicode asks for hashes that do not depend on the database's encoding. The first release ignores it.
+	Unicode bool `json:"unicode,omitempty"`
 }

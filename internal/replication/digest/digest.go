@@ -41,6 +41,9 @@ type Source struct {
 	Key []int
 	// Generated is set if some of the columns are generated.
 	Generated bool
+	// AsPrinted leaves the parts of values in the order of the database's encoding, as the first release does.
+	// Otherwise equal values have the same hash in any encoding.
+	AsPrinted bool
 }
 
 // SourceOf is the table as its origin has it, without its generated columns.
@@ -65,6 +68,8 @@ type Answer struct {
 	Rows  []Row    `json:"rows,omitempty"`
 	// Generated says that generated columns were read, which the first release never does.
 	Generated bool `json:"generated,omitempty"`
+	// Unicode says that the rows were not read AsPrinted, as the first release always does.
+	Unicode bool `json:"unicode,omitempty"`
 }
 
 // Row is one row's key, as text, and the hash of the whole row.
@@ -199,10 +204,14 @@ func (s Source) scan(ctx context.Context, conn *pgconn.PgConn, each func(key []b
 
 // copyTo uses a plain COPY where it can, which plans no query and so runs none of the table's code.
 func (s Source) copyTo(ctx context.Context, conn *pgconn.PgConn, w io.Writer) error {
+	w, err := s.inUnicodeOrder(ctx, conn, w)
+	if err != nil {
+		return err
+	}
 	if s.Generated {
 		return s.copyContained(ctx, conn, w)
 	}
-	_, err := conn.CopyTo(ctx, w, "COPY "+pg.Columns(s.SQL, s.Columns)+" TO STDOUT")
+	_, err = conn.CopyTo(ctx, w, "COPY "+pg.Columns(s.SQL, s.Columns)+" TO STDOUT")
 	return err
 }
 

@@ -70,6 +70,7 @@ func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.A
 	if q.Generated {
 		source = digest.Whole(table)
 	}
+	source.AsPrinted = !q.Unicode
 	err = s.read(ctx, source, func(conn *pgconn.PgConn) (err error) {
 		if len(q.Ranges) > 0 {
 			answer, err = source.Rows(ctx, conn, q.Of, q.Ranges)
@@ -83,5 +84,6 @@ func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.A
 		return answer, err
 	}
 	answer.Generated = source.Generated
+	answer.Unicode = q.Unicode
 	return answer, s.unlockTable(ctx, table)
 }

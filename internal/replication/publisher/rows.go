@@ -60,7 +60,7 @@ func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob)
 		}
 		t.Length = job.Manifest.Size - t.Offset
 		if t.Length > 0 {
-			if t.Sums, err = s.sums(ctx, &t.Table); err != nil {
+			if t.Sums, err = s.sums(ctx, &t.Table, job.Manifest.Unicode); err != nil {
 				return err
 			}
 		}

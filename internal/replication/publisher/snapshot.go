@@ -60,8 +60,9 @@ func (s *snapshot) read(ctx context.Context, source digest.Source, f func(*pgcon
 }
 
 // sums returns the checksums with which a replica verifies the table's generated columns, if it has any.
-func (s *snapshot) sums(ctx context.Context, t *catalog.Table) (sums []uint64, _ error) {
+func (s *snapshot) sums(ctx context.Context, t *catalog.Table, unicode bool) (sums []uint64, _ error) {
 	source := digest.Computed(t)
+	source.AsPrinted = !unicode
 	if !source.Generated {
 		return nil, nil
 	}
