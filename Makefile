@@ -72,7 +72,7 @@ test-server:
 	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m -skip '^Test($(LINKS)|$(CLOCKS)|Dashboard|Demo|InterruptedDemo)' $(TESTFLAGS) $(SERVER)
 
 # The packages whose tests need no server and no other program.
-UNIT = $(addprefix ./applier/,batch progress receive retry sqlgen table) ./capture ./store ./lock ./lock/ledger ./lock/release \
+UNIT = $(addprefix ./applier/,batch progress receive retry sqlgen table tablesync) ./capture ./store ./lock ./lock/ledger ./lock/release \
 	./internal/model/... ./internal/admin/config $(addprefix ./internal/replication/,ddlsync digest publisher safedelete saved)
 test-unit:
 	$(GO) test -count=1 $(TESTFLAGS) $(UNIT)

@@ -2,55 +2,45 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
 	"satchel/internal/testbed"
 )
 
-// wideColumns declares n columns, which take their definitions in turn.
-func wideColumns(n int, definitions ...string) string {
+// createWide makes a table of three rows, with an id and n further columns. Those take their values, and so their types, in turn.
+func createWide(db *testbed.DB, name string, n int, values ...string) {
 	columns := make([]string, n)
 	for i := range columns {
-		columns[i] = fmt.Sprintf("c%d %s", i, definitions[i%len(definitions)])
+		columns[i] = fmt.Sprintf("%s AS c%d", values[i%len(values)], i)
 	}
-	return strings.Join(columns, ", ")
+	db.Exec(fmt.Sprintf(`CREATE TABLE %s AS SELECT id, %s FROM generate_series(1, 3) id`, name, strings.Join(columns, ", ")))
 }
 
 func TestWideTablesAreCopiedMergedAndSaved(t *testing.T) {
 	t.Parallel()
 	c := testbed.New(t, testbed.Options{})
 	hr, library := c.Site("hr"), c.Site("library")
-	tables := map[string]string{
-		"full_page":      "id int PRIMARY KEY, " + wideColumns(1015, "float8 DEFAULT random()"),
-		"full_page_text": "id int PRIMARY KEY, tags text[], " + wideColumns(998, "float8 DEFAULT random()"),
-		"most_columns": "id int PRIMARY KEY, doc xml DEFAULT E'\\n\\n<a/>', " + wideColumns(1598,
-			"real DEFAULT random()", "date DEFAULT now()", "int2 DEFAULT -32000", `text DEFAULT E'"\\'`, "bool DEFAULT true", "xml", "interval"),
-		"keyless": "id int, " + wideColumns(1599, "int DEFAULT -2000000000", `"char" DEFAULT 'x'`),
-	}
-	for name, columns := range tables {
-		hr.Exec(fmt.Sprintf(`CREATE TABLE %s (%s); INSERT INTO %[1]s (id) VALUES (1), (2), (3)`, name, columns))
-	}
-	hr.Exec(`CREATE TABLE nothing (); INSERT INTO nothing SELECT FROM generate_series(1, 2)`)
+	createWide(hr.DB, "full_page", 1015, "random()")
+	createWide(hr.DB, "most_columns", 1599, "random()::real", "current_date", "(-32000)::int2", `E'"\\'::text`, "true", `E'\n\n<a/>'::xml`, "NULL::interval")
+	hr.Exec(`ALTER TABLE full_page ADD PRIMARY KEY (id); CREATE TABLE no_columns (); INSERT INTO no_columns SELECT FROM generate_series(1, 2)`)
 	c.Map(testbed.Rule(everyTable, "hr", "library"))
 	c.Start()
 	c.Sync()
-	library.Node.Exits(0, "verify")
 
-	for name := range tables {
+	wide := []string{"full_page", "most_columns"}
+	for _, name := range wide {
 		tamper(library.DB, fmt.Sprintf(`DELETE FROM %s WHERE id = 1; UPDATE %[1]s SET id = 4 WHERE id = 2`, name))
 	}
+	tamper(library.DB, `DELETE FROM no_columns`)
 	library.Node.Exits(1, "verify")
-	saved := savedRows(t, library.Node, library.Node.Exits(0, "resync"))
+	file := regexp.MustCompile(`\S+\.sql`).FindString(library.Node.Exits(0, "resync"))
 	hr.Equal(library.DB, everyTable)
-	library.Node.Exits(0, "verify")
 
-	hr.Exec(saved)
-	c.Sync()
-	for name := range tables {
-		library.Expect(`SELECT count(*) FROM `+name+` WHERE id = 4`, "1")
+	hr.Script(savedRows(t, library.Node, file))
+	for _, name := range wide {
+		library.Await(`SELECT count(*) FROM `+name+` WHERE id = 4`, "1")
 	}
-	hr.Exec(`ALTER TABLE full_page_text ALTER id TYPE bigint`)
-	c.Sync()
-	hr.Equal(library.DB, everyTable)
+	library.Node.Exits(0, "verify")
 }

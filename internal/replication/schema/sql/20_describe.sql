@@ -80,11 +80,13 @@ BEGIN
             'not_null', CASE WHEN a.attnotnull THEN NOT EXISTS (
                 SELECT FROM pg_constraint WHERE conrelid = rel AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum) END,
             'identity', nullif(a.attidentity::text, ''), 'generated', nullif(a.attgenerated::text, ''),
-            'default', pg_get_expr(d.adbin, rel), 'expression_oid', CASE WHEN a.attgenerated <> '' THEN d.oid::bigint END,
+            -- Only a generated column can refer to others. Given a table, pg_get_expr compares all its columns' names with each other.
+            'default', pg_get_expr(d.adbin, CASE a.attgenerated WHEN '' THEN 0 ELSE rel END),
+            'expression_oid', CASE WHEN a.attgenerated <> '' THEN d.oid::bigint END,
             'has_code', CASE WHEN d.adbin IS NOT NULL THEN NOT satchel_private.is_plain(d.adbin::text) END,
             'operators', satchel_private.hidden_operators(d.adbin::text),
             'reliances', CASE WHEN a.attgenerated <> '' THEN satchel_private.reliances(d.adbin::text, pg_get_expr(d.adbin, rel)) END,
-            'sequence', CASE WHEN pg_get_expr(d.adbin, rel) LIKE 'nextval(%' THEN (
+            'sequence', CASE WHEN pg_get_expr(d.adbin, CASE a.attgenerated WHEN '' THEN 0 ELSE rel END) LIKE 'nextval(%' THEN (
                 SELECT s.relname FROM pg_depend o JOIN pg_class s ON s.oid = o.objid AND s.relkind = 'S'
                 WHERE o.refclassid = 'pg_class'::regclass AND o.refobjid = rel AND o.refobjsubid = a.attnum
                   AND o.classid = 'pg_class'::regclass AND o.deptype = 'a' LIMIT 1) END,
