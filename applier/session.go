@@ -105,6 +105,11 @@ func (s *stream) readDatabase(ctx context.Context) error {
 	if _, err := s.checkTables(ctx); err != nil {
 		return s.databaseFault(err)
 	}
+	// The position must not be shown before it is known to stand for only some of the tables.
+	if s.phase == streaming && receive.IsUnfinished(s.db.copyFiles(s.origin), stored.Commits, tables) {
+		s.phase = fetchingCopy
+		s.progress.SetCopying(true)
+	}
 	s.progress.Load(stored, tables)
 	if len(s.tables.lost) > 0 {
 		s.progress.ForgetFreshness()

@@ -83,8 +83,9 @@ func (s *stream) haltMissing(ctx context.Context, manifest wire.Manifest) error 
 		return nil // loading the copy halts what the new epoch lacks
 	}
 	var missing []uint32
+	mentioned := manifest.Mentioned()
 	for _, t := range s.replay.Tables.Live() {
-		if !manifest.Mentions(t.Table.OID) {
+		if !mentioned[t.Table.OID] {
 			s.log.Warn("the primary no longer has a table and recorded no DROP of it, so it is kept here", "table", t.Table.String())
 			missing = append(missing, t.Table.OID)
 		}

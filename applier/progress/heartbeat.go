@@ -44,7 +44,10 @@ func everyOther(beats []Heartbeat) []Heartbeat {
 
 // updateFigures works out staleness and latency, as far as the heartbeats allow. It expects the mutex.
 func (t *Tracker) updateFigures() {
-	reached := func(beat Heartbeat) bool { return beat.At.Epoch == t.now.At.Epoch && !t.now.At.Before(beat.At) }
+	// While a copy is loaded in rounds, the position stands for only some of the tables.
+	reached := func(beat Heartbeat) bool {
+		return beat.At.Epoch == t.now.At.Epoch && !t.now.At.Before(beat.At) && !t.now.IsCopying
+	}
 	for _, beat := range t.pending {
 		if reached(beat) {
 			t.accept(beat)

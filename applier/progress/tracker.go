@@ -143,6 +143,7 @@ func (t *Tracker) SetCopying(copying bool) {
 		t.now.IsCopying = copying
 		if !copying {
 			t.now.copyProgress = nil
+			t.updateFigures()
 		}
 	})
 }

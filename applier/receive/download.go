@@ -19,6 +19,9 @@ import (
 	"satchel/internal/replication/spool"
 )
 
+// leastLifetime is how long a copy that cannot be loaded is tried, before it is made again.
+const leastLifetime = 5 * time.Second
+
 // Download has the origin make a copy, and fetches it. One that was cut short goes on
 // from where it was, also after a restart, if it is for the same request.
 type Download struct {
@@ -49,6 +52,8 @@ type downloadHeader struct {
 	Want       []uint32      `json:"want"`
 	Resync     string        `json:"order"`
 	Lost       []string      `json:"lost,omitempty"`
+	// Manifest is set once all rows have arrived.
+	Manifest *wire.Manifest `json:"manifest,omitempty"`
 }
 
 func (h downloadHeader) asksTheSameAs(other downloadHeader) bool {
@@ -59,6 +64,10 @@ func (h downloadHeader) asksTheSameAs(other downloadHeader) bool {
 // Run returns the copy once all of it is on disk.
 func (d Download) Run(ctx context.Context) (*Copy, error) {
 	began := time.Now()
+	if rest := d.rest(); rest != nil {
+		d.Log.Info("going on with a copy that is partly loaded")
+		return &Copy{Manifest: *rest, path: d.Files.Rows(), expires: began.Add(leastLifetime)}, nil
+	}
 	header, err := d.header()
 	if err != nil {
 		return nil, transferFault(d.From.Origin, err)
@@ -73,9 +82,47 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	if err := d.fetchRows(ctx, header, manifest); err != nil {
 		return nil, transferFault(d.From.Origin, err)
 	}
+	header.ManifestID = manifest.ID
+	header.Manifest = manifest
+	if err := spool.WriteHeader(d.Files, header); err != nil {
+		return nil, transferFault(d.From.Origin, err)
+	}
 	d.Progress.SetCopyProgress(&status.Progress{Step: "waiting to load the copy"})
-	expires := time.Now().Add(max(5*time.Second, 20*time.Since(began)))
+	expires := time.Now().Add(max(leastLifetime, 20*time.Since(began)))
 	return &Copy{Manifest: *manifest, path: d.Files.Rows(), expires: expires}, nil
+}
+
+// IsUnfinished reports whether the stream has committed since a copy arrived in the files, and still lacks some of its tables.
+func IsUnfinished(files spool.Files, commits int64, tables catalog.ReplicaTables) bool {
+	stored, err := spool.ReadHeader[downloadHeader](files)
+	if err != nil || stored.Manifest == nil || commits <= stored.Commits {
+		return false
+	}
+	return slices.ContainsFunc(stored.Manifest.Tables, func(t wire.Copied) bool { return !tables.IsLive(t.Table.OID) })
+}
+
+// rest returns what is left of a copy whose first rounds were committed, if the stream still stands at its position.
+func (d Download) rest() *wire.Manifest {
+	stored, err := spool.ReadHeader[downloadHeader](d.Files)
+	rest := stored.Manifest
+	if err != nil || rest == nil || rest.At != d.From.At || !stored.Rules.Equal(d.From.Rules) || d.Resync != "" || len(d.Lost) > 0 {
+		return nil
+	}
+	if info, err := os.Stat(d.Files.Rows()); err != nil || info.Size() != rest.Size {
+		return nil
+	}
+	isLive := map[uint32]bool{}
+	for _, t := range d.From.Tables {
+		isLive[t.OID] = true
+	}
+	for i, t := range rest.Tables {
+		if t.Kept && !isLive[t.Table.OID] {
+			return nil
+		}
+		rest.Tables[i].Kept = isLive[t.Table.OID]
+	}
+	rest.Ended = nil
+	return rest
 }
 
 // header returns the stored one if that is for the same request, and otherwise stores a new one.
@@ -117,6 +164,7 @@ func (d Download) fetchRows(ctx context.Context, header downloadHeader, manifest
 			return err
 		}
 		header.ManifestID = manifest.ID
+		header.Manifest = nil
 		if err := spool.WriteHeader(d.Files, header); err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 	"satchel/internal/replication/ddlsync"
 	"satchel/internal/replication/replica"
 	"satchel/internal/replication/saved"
@@ -34,6 +35,14 @@ type Job struct {
 	SavedDir string
 	Progress func(*status.Progress)
 	Log      *slog.Logger
+
+	// Repairs has what it took to make each table of the resync equal, in the rounds that were committed.
+	Repairs []status.Repair
+	// rounds are those that are still to be loaded, and isBegun is set once one has been committed.
+	rounds  []round
+	isBegun bool
+	// sameRows says whether the tables that were read have the copy's rows, by their OIDs here.
+	sameRows map[uint32]bool
 }
 
 // Resync is an operator's permission to overwrite some tables with a copy.
@@ -50,48 +59,75 @@ func (j *Job) mayOverwrite(t placement.Table) bool {
 // IsCancelled reports whether the copy was for a resync that has been given up. It must not be committed then.
 func (j *Job) IsCancelled() bool { return j.Resync != nil && j.Resync.Cancelled() != nil }
 
-// Loader is one attempt at a job, in one transaction.
+// Loader is one attempt at a job's next round, in one transaction.
 type Loader struct {
 	*Job
-	// Repairs has what it took to make each table of the resync equal.
-	Repairs []status.Repair
-	writer  *writer.Writer
+	writer *writer.Writer
+	server pg.LockTable
+	// onlyAdds is set if the copy has only tables that are new here.
+	onlyAdds bool
+	// spareLocks is how many more the transaction can take before they must be counted again.
+	spareLocks int
+
+	repairs []status.Repair
 	// saved has the destroyed rows, once there are any.
 	saved   *saved.File
 	staging staging
 }
 
-// NewLoader starts an attempt. The writer forgets its tables if the copy is of a new epoch.
-func NewLoader(job *Job, w *writer.Writer) *Loader {
-	if job.From.Epoch != job.At.Epoch {
+// NewLoader starts an attempt, before its transaction begins. It plans the rounds, and adds the enum labels
+// that the next one needs. The writer forgets its tables if the copy is of a new epoch.
+func NewLoader(ctx context.Context, job *Job, w *writer.Writer) (*Loader, error) {
+	if !job.isBegun && job.From.Epoch != job.At.Epoch {
 		w.Tables = catalog.ReplicaTables{}
 	}
-	return &Loader{Job: job, writer: w}
+	l := &Loader{Job: job, writer: w}
+	if err := l.plan(ctx); err != nil {
+		return nil, err
+	}
+	for _, t := range l.rounds[0].tables {
+		if err := w.AddLabels(ctx, &t.Table); err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
 }
 
-// AddLabels adds the enum labels that the copy needs. It comes before the transaction begins.
-func (l *Loader) AddLabels(ctx context.Context) error {
-	for _, t := range l.Tables {
-		if t.Kept {
-			continue
+// OnlyAdds reports whether the copy leaves all tables alone that are here. The stream may then bring those towards its position in several commits.
+func (l *Loader) OnlyAdds() bool { return l.onlyAdds }
+
+// IsLast reports whether the round completes the copy. If not, the stream must stay at the copy's position.
+func (l *Loader) IsLast() bool { return len(l.rounds) == 1 }
+
+// Committed moves the job on to its next round.
+func (l *Loader) Committed() {
+	l.Repairs = append(l.Repairs, l.repairs...)
+	l.rounds = l.rounds[1:]
+	l.isBegun = true
+}
+
+// ended has the tables that this round drops or lets go.
+func (l *Loader) ended() []catalog.Entry {
+	if l.isBegun {
+		return nil
+	}
+	return l.Ended
+}
+
+// Load makes the round's tables match the copy. The kept ones must have been brought to its position already.
+func (l *Loader) Load(ctx context.Context) error {
+	r := l.rounds[0]
+	if !l.isBegun {
+		if err := l.haltTablesLeftBehind(ctx); err != nil {
+			return err
 		}
-		if err := l.writer.AddLabels(ctx, &t.Table); err != nil {
+		if err := l.haltLaterRounds(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// Load makes the tables match the copy. The kept ones must have been brought to its position already.
-func (l *Loader) Load(ctx context.Context) error {
-	if err := l.haltTablesLeftBehind(ctx); err != nil {
-		return err
-	}
-	entries := slices.Clone(l.Ended)
-	for _, t := range l.Tables {
-		if !t.Kept {
-			entries = append(entries, t.Entry)
-		}
+	entries := slices.Clone(l.ended())
+	for _, t := range r.tables {
+		entries = append(entries, t.Entry)
 	}
 	l.writer.Epoch = l.At.Epoch
 	migration, err := l.writer.BeginMigration(ctx, entries, true)
@@ -101,8 +137,32 @@ func (l *Loader) Load(ctx context.Context) error {
 	if err := l.loadTables(ctx, migration); err != nil {
 		return err
 	}
+	if err := l.reserveLocks(ctx, r.locks.toBuild); err != nil {
+		return err
+	}
 	l.showStep("building indexes")
 	return l.writer.FinishMigration(ctx, migration)
+}
+
+// haltLaterRounds halts the live tables that wait for a later round. Should that never come, the next copy has them.
+func (l *Loader) haltLaterRounds(ctx context.Context) error {
+	w := l.writer
+	w.Tables = maps.Clone(w.Tables)
+	var halted []uint32
+	for _, r := range l.rounds[1:] {
+		for _, t := range r.tables {
+			if oid := t.Table.OID; w.Tables.IsLive(oid) {
+				waiting := *w.Tables[oid]
+				waiting.Live = false
+				w.Tables[oid] = &waiting
+				halted = append(halted, oid)
+			}
+		}
+	}
+	if len(halted) == 0 {
+		return nil
+	}
+	return replica.Halt(ctx, w.Tx.Conn.Raw(), w.Origin, halted)
 }
 
 // haltTablesLeftBehind deals with the tables that the copy may not mention: those that were lost here,
@@ -133,6 +193,9 @@ func (l *Loader) loadTables(ctx context.Context, migration *ddlsync.Migration) e
 		return err
 	}
 	for _, load := range parentsFirst(loads) {
+		if err := l.reserveLocks(ctx, load.locks.most); err != nil {
+			return err
+		}
 		load.target, err = l.writer.Inspect(ctx, all[load.copied.Table.OID], all)
 		if err != nil {
 			return err
@@ -141,7 +204,7 @@ func (l *Loader) loadTables(ctx context.Context, migration *ddlsync.Migration) e
 			return load.fault(err)
 		}
 		if load.overwrite {
-			l.Repairs = append(l.Repairs, load.repair)
+			l.repairs = append(l.repairs, load.repair)
 		}
 	}
 	if l.staging.exists {
@@ -159,11 +222,12 @@ func (l *Loader) loadTables(ctx context.Context, migration *ddlsync.Migration) e
 func (l *Loader) findDestinations(ctx context.Context, migration *ddlsync.Migration) (loads []*tableLoad, all catalog.ReplicaTables, _ error) {
 	all = catalog.ReplicaTables{}
 	for _, t := range l.Tables {
-		oid := t.Table.OID
-		if t.Kept {
-			all[oid] = l.writer.Tables[oid]
-			continue
+		if known := l.writer.Tables[t.Table.OID]; known != nil {
+			all[t.Table.OID] = known
 		}
+	}
+	for _, t := range l.rounds[0].tables {
+		oid := t.Table.OID
 		destination, adopting, err := migration.Destination(ctx, oid)
 		if err != nil {
 			return nil, nil, err
@@ -177,7 +241,8 @@ func (l *Loader) findDestinations(ctx context.Context, migration *ddlsync.Migrat
 			loader:     l,
 			conn:       l.writer.Tx.Conn,
 			checker:    l.writer.Tx.Checker,
-			copied:     t,
+			copied:     t.Copied,
+			locks:      t.locks,
 			adopting:   adopting || l.Unrelated,
 			overwrite:  l.mayOverwrite(t.Table.Table),
 			newColumns: slices.DeleteFunc(catalog.Names(t.Table.Columns), wasHere),

@@ -24,6 +24,7 @@ type tableLoad struct {
 	checker *enforce.Checker
 	copied  wire.Copied
 	target  *table.Target
+	locks   locks
 
 	// adopting is set if the rows here are not known to have come from the origin's table.
 	adopting bool

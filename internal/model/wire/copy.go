@@ -1,8 +1,6 @@
 package wire
 
 import (
-	"slices"
-
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
@@ -44,10 +42,16 @@ type Manifest struct {
 	Unicode bool `json:"unicode,omitempty"`
 }
 
-// Mentions reports whether the copy has a table, or says how it ended.
-func (m *Manifest) Mentions(oid uint32) bool {
-	return slices.ContainsFunc(m.Tables, func(t Copied) bool { return t.Table.OID == oid }) ||
-		slices.ContainsFunc(m.Ended, func(e catalog.Entry) bool { return e.Table.OID == oid })
+// Mentioned returns the tables that the copy has, or of which it says how they ended.
+func (m *Manifest) Mentioned() map[uint32]bool {
+	mentioned := map[uint32]bool{}
+	for _, t := range m.Tables {
+		mentioned[t.Table.OID] = true
+	}
+	for _, e := range m.Ended {
+		mentioned[e.Table.OID] = true
+	}
+	return mentioned
 }
 
 // Copied is one table of a Manifest.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -33,6 +32,7 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 	if err := reply(l, wire.MessageFrame, wire.Barrier{At: s.at, Tables: allowed}); err != nil {
 		return err
 	}
+	isAllowed := setOf(allowed)
 	for {
 		question, err := wire.Receive[wire.Question](l.in)
 		if errors.Is(err, io.EOF) {
@@ -41,7 +41,7 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 		if err != nil {
 			return err
 		}
-		if !slices.Contains(allowed, question.OID) {
+		if !isAllowed[question.OID] {
 			return mapMismatch(r.Route)
 		}
 		answer, err := s.answer(ctx, question)

@@ -3,6 +3,7 @@ package publisher
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -17,8 +18,9 @@ import (
 // makeCopy writes the copy to disk, so that a slow link keeps no snapshot or lock open. It starts over if
 // a table is altered meanwhile.
 func (r *subscription) makeCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
+	restless := map[uint32]bool{}
 	for {
-		err := r.tryCopy(ctx, job, request)
+		err := r.tryCopy(ctx, job, request, restless)
 		if unreadable, ok := errors.AsType[*unreadableError](err); ok {
 			if err := r.Capture.Withhold(ctx, unreadable.table, unreadable.read, unreadable.err); err != nil {
 				return err
@@ -35,7 +37,7 @@ func (r *subscription) makeCopy(ctx context.Context, job *copyJob, request wire.
 	}
 }
 
-func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
+func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequest, restless map[uint32]bool) error {
 	release, err := r.service.acquireSnapshotPermit(ctx)
 	if err != nil {
 		return err
@@ -57,12 +59,8 @@ func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.C
 		return err
 	}
 	// A replica may ask for a table because its rows did not fit its description.
-	if len(request.Want) > 0 && continues {
-		_, err := r.DB.Exec(ctx, `SELECT set_config('lock_timeout', '250ms', true), satchel_private.refresh($1)`, request.Want)
-		if pg.Code(err) == pgerrcode.LockNotAvailable {
-			return pg.ErrTableChanged
-		}
-		if err != nil {
+	if continues {
+		if err := r.describeAgain(ctx, request.Want); err != nil {
 			return err
 		}
 	}
@@ -79,8 +77,23 @@ func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.C
 	if job.Manifest.Unrelated {
 		job.Manifest.Ended = nil
 	}
-	if err := r.writeRows(ctx, s, job); err != nil {
+	if err := r.writeRows(ctx, s, job, restless); err != nil {
 		return err
 	}
 	return spool.WriteHeader(r.spool(r.Replica), job.copyHeader)
+}
+
+// describeAgain takes a few tables at a time, as each stays locked until its transaction ends.
+func (r *subscription) describeAgain(ctx context.Context, tables []uint32) error {
+	const atOnce = 50
+	for some := range slices.Chunk(tables, atOnce) {
+		_, err := r.DB.Exec(ctx, `SELECT set_config('lock_timeout', '250ms', true), satchel_private.refresh($1)`, some)
+		if pg.Code(err) == pgerrcode.LockNotAvailable {
+			return pg.ErrTableChanged
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

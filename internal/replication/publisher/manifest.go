@@ -49,17 +49,25 @@ func chooseTables(described []catalog.Entry, request wire.CopyRequest, continues
 	for _, t := range request.Tables {
 		versions[t.OID] = t.Version
 	}
+	wanted := setOf(request.Want)
 	var tables []wire.Copied
 	for _, e := range described {
 		unaltered := versions[e.Table.OID] == e.Version
-		wanted := slices.Contains(request.Want, e.Table.OID)
 		if columns := request.Values[e.Table.SQL()]; e.Table.SendsGenerated && columns != nil {
 			e.Table = e.Table.WithValues(columns)
 		}
-		tables = append(tables, wire.Copied{Entry: e, Kept: continues && unaltered && !wanted})
+		tables = append(tables, wire.Copied{Entry: e, Kept: continues && unaltered && !wanted[e.Table.OID]})
 	}
 	recopyDefaults(tables, request.Tables)
 	return tables
+}
+
+func setOf(tables []uint32) map[uint32]bool {
+	set := make(map[uint32]bool, len(tables))
+	for _, oid := range tables {
+		set[oid] = true
+	}
+	return set
 }
 
 // recopyDefaults has a default partition copied whenever another partition of its root is
@@ -93,8 +101,9 @@ func endedTables(published []uint32, request wire.CopyRequest, epoch uint64) []u
 		return nil
 	}
 	var ended []uint32
+	isPublished := setOf(published)
 	for _, t := range request.Tables {
-		if !slices.Contains(published, t.OID) {
+		if !isPublished[t.OID] {
 			ended = append(ended, t.OID)
 		}
 	}

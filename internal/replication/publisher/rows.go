@@ -18,26 +18,52 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// writeRows writes the rows of a copy to its spool file. It locks every table first, so that no schema
-// change can spoil a long copy halfway. It reads the small tables first, and unlocks each when it has been
-// read.
-func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob) (err error) {
-	var tables []*wire.Copied
-	sizes := map[uint32]int64{}
-	total := int64(0)
-	for i := range job.Manifest.Tables {
-		if t := &job.Manifest.Tables[i]; !t.Kept && !t.Table.Partitioned() {
-			var size int64
-			if size, t.Binary, err = s.inspectTable(ctx, &t.Table); err != nil {
-				return err
-			}
-			tables = append(tables, t)
-			sizes[t.Table.OID] = size
-			total += size
+// reading is a table's turn in a copy.
+type reading struct {
+	*wire.Copied
+	rows int64
+	// lockedAhead is set if it is locked before any table is read.
+	lockedAhead bool
+}
+
+// orderReadings puts the restless tables first, and the others from small to large. It has as many locked ahead
+// as there is room for: the restless ones, and then those that would wait longest for their turn.
+func orderReadings(readings []reading, restless map[uint32]bool, room int) {
+	rank := func(t reading) int64 {
+		if restless[t.Table.OID] {
+			return -1
 		}
+		return t.rows
 	}
-	slices.SortStableFunc(tables, func(a, b *wire.Copied) int { return cmp.Compare(sizes[a.Table.OID], sizes[b.Table.OID]) })
-	for _, t := range slices.Backward(tables) {
+	slices.SortStableFunc(readings, func(a, b reading) int { return cmp.Compare(rank(a), rank(b)) })
+	first := 0
+	for first < min(room, len(readings)) && restless[readings[first].Table.OID] {
+		first++
+	}
+	for i := range readings {
+		readings[i].lockedAhead = i < first || i >= len(readings)-(room-first)
+	}
+}
+
+// writeRows writes the rows of a copy to its spool file. It first locks as many tables as the server's
+// lock table allows, so that no schema change can spoil a long copy halfway, and unlocks each when it has
+// been read. A table that spoils it all the same is added to the restless ones, for the next try.
+func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob, restless map[uint32]bool) (err error) {
+	readings, err := s.inspectTables(ctx, job.Manifest.Tables)
+	if err != nil {
+		return err
+	}
+	server, err := pg.ReadLockTable(ctx, s.conn)
+	if err != nil {
+		return err
+	}
+	orderReadings(readings, restless, server.Share())
+	total := int64(0)
+	for _, t := range slices.Backward(readings) {
+		total += t.rows
+		if !t.lockedAhead {
+			continue
+		}
 		if err := s.lockTable(ctx, &t.Table); err != nil {
 			return err
 		}
@@ -53,9 +79,15 @@ func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob)
 	if err != nil {
 		return err
 	}
-	for _, t := range tables {
+	for _, t := range readings {
+		if !t.lockedAhead {
+			if err := s.lockTable(ctx, &t.Table); err != nil {
+				restless[t.Table.OID] = true
+				return err
+			}
+		}
 		t.Offset = job.Manifest.Size
-		if job.Manifest.Size, err = w.table(ctx, s, t); err != nil {
+		if job.Manifest.Size, err = w.table(ctx, s, t.Copied); err != nil {
 			return err
 		}
 		t.Length = job.Manifest.Size - t.Offset

@@ -12,6 +12,7 @@ import (
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
+	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/digest"
 )
@@ -73,16 +74,30 @@ func (s *snapshot) sums(ctx context.Context, t *catalog.Table, unicode bool) (su
 	return sums, err
 }
 
-// inspectTable estimates a table's rows, and says whether they can be sent in COPY's binary format. It
-// checks the actual column types: had one changed without firing an event trigger, binary rows would be
-// misread without an error.
-func (s *snapshot) inspectTable(ctx context.Context, t *catalog.Table) (rows int64, binary bool, err error) {
+// inspectTables lists the tables whose rows are copied, estimates those, and sets Binary where they can be sent
+// in COPY's binary format. It checks the actual column types: had one changed without firing an event trigger,
+// binary rows would be misread without an error.
+func (s *snapshot) inspectTables(ctx context.Context, tables []wire.Copied) (readings []reading, _ error) {
+	var list []uint32
+	for i := range tables {
+		if t := &tables[i]; !t.Kept && !t.Table.Partitioned() {
+			readings = append(readings, reading{Copied: t})
+			list = append(list, t.Table.OID)
+		}
+	}
+	rows, _ := s.conn.Query(ctx, `
+		SELECT place - 1, greatest((SELECT reltuples FROM pg_class WHERE oid = rel), 0)::bigint, ARRAY(
+			SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum)
+		FROM unnest($1::oid[]) WITH ORDINALITY AS t(rel, place)`, list)
+	var place, estimate int64
 	var types []uint32
-	err = s.conn.QueryRow(ctx, `
-		SELECT greatest(reltuples, 0)::bigint, ARRAY(
-			SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum)
-		FROM pg_class c WHERE oid = $1`, t.OID).Scan(&rows, &types)
-	return rows, slices.EqualFunc(t.Stored(), types, func(c catalog.Column, actual uint32) bool { return c.Portable() && c.TypeOID == actual }), err
+	_, err := pgx.ForEachRow(rows, []any{&place, &estimate, &types}, func() error {
+		t := &readings[place]
+		t.rows = estimate
+		t.Binary = slices.EqualFunc(t.Table.Stored(), types, func(c catalog.Column, actual uint32) bool { return c.Portable() && c.TypeOID == actual })
+		return nil
+	})
+	return readings, err
 }
 
 // lockTable locks a table until the matching unlockTable. It fails with pg.ErrTableChanged if the table

@@ -1,0 +1,170 @@
+package tablesync
+
+import (
+	"cmp"
+	"slices"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
+)
+
+// A transaction keeps its locks until it ends, so a copy of very many tables is loaded in rounds, each
+// one commit. The first brings all that readers can see to the copy's position, where the stream then
+// stands still. The others add the tables that are new here, and take over those that are equal already.
+// So whatever tables a reader finds, they are as the origin had them at one moment.
+
+// effect is what a copy does to a table, as far as readers can tell.
+type effect int
+
+const (
+	confirms effect = iota // it is here, with the copy's rows
+	creates
+	changes
+)
+
+// locks is how many places in the lock table some work takes.
+type locks struct {
+	least, most int
+	// toBuild is the part of least that is for indexes and sequences, which are made after all rows have been loaded.
+	toBuild int
+}
+
+func (l *locks) add(other locks) {
+	l.least += other.least
+	l.most += other.most
+	l.toBuild += other.toBuild
+}
+
+// candidate is a table of the copy that is still to be loaded.
+type candidate struct {
+	wire.Copied
+	effect effect
+	locks  locks
+}
+
+// locksToCreate counts a table and the objects that come with it, such as a TOAST table with its index.
+func locksToCreate(t *catalog.Table) locks {
+	sequences := 0
+	for _, c := range t.Columns {
+		if c.Sequence != "" || c.Identity != "" {
+			sequences++
+		}
+	}
+	parts := len(t.Indexes) + sequences
+	return locks{least: 1 + parts, most: 4 + 2*(parts+len(t.Types)) + len(t.Checks), toBuild: parts}
+}
+
+// round is the tables of one commit.
+type round struct {
+	tables []candidate
+	locks  locks
+}
+
+func (r *round) add(f *family) {
+	r.tables = append(r.tables, f.tables...)
+	r.locks.add(f.locks)
+	f.isPlaced = true
+}
+
+// family is the tables of one partition or inheritance tree, which a reader sees as one.
+type family struct {
+	round
+	effect effect
+	// referenced has the other families that this one's foreign keys lead to at the origin, if they are new here.
+	referenced []*family
+	isPlaced   bool
+}
+
+// planRounds divides the tables. The first round also does other work, which takes the given locks.
+// A round may exceed the server's limit if it cannot be divided.
+func planRounds(tables []candidate, other locks, server pg.LockTable) (rounds []round) {
+	families := findFamilies(tables)
+	current := round{locks: other}
+	var awaited []*family
+	for _, f := range families {
+		if f.effect == changes {
+			current.add(f)
+			awaited = append(awaited, f.referenced...)
+		}
+	}
+	for _, f := range referencedFirst(slices.Concat(awaited, families)) {
+		// Tables that reference each other in a circle stay together if they possibly can.
+		for len(awaited) > 0 && awaited[0].isPlaced {
+			awaited = awaited[1:]
+		}
+		room := server.Share()
+		if len(awaited) > 0 {
+			room = server.Limit()
+		}
+		if current.locks.most > 0 && current.locks.most+f.locks.most > room {
+			rounds = append(rounds, current)
+			current = round{}
+		}
+		current.add(f)
+		awaited = append(awaited, f.referenced...)
+	}
+	return append(rounds, current)
+}
+
+// findFamilies joins each table with those above it, which need not be in the copy themselves.
+func findFamilies(tables []candidate) (families []*family) {
+	above := map[uint32]uint32{}
+	top := func(oid uint32) uint32 {
+		for above[oid] != 0 {
+			oid = above[oid]
+		}
+		return oid
+	}
+	for _, t := range tables {
+		parents := slices.Clone(t.Table.Inherits)
+		for _, parent := range t.Table.Parents {
+			parents = append(parents, parent.OID)
+		}
+		for _, parent := range parents {
+			if own, other := top(t.Table.OID), top(parent); own != other {
+				above[own] = other
+			}
+		}
+	}
+	byTop := map[uint32]*family{}
+	for _, t := range tables {
+		f := byTop[top(t.Table.OID)]
+		if f == nil {
+			f = &family{effect: t.effect}
+			byTop[top(t.Table.OID)] = f
+			families = append(families, f)
+		}
+		if f.effect != t.effect {
+			f.effect = changes
+		}
+		f.tables = append(f.tables, t)
+		f.locks.add(t.locks)
+	}
+	for _, t := range tables {
+		f := byTop[top(t.Table.OID)]
+		for _, key := range t.Table.ForeignKeys {
+			if parent := cmp.Or(byTop[top(key.Parent)], f); parent != f && parent.effect == creates {
+				f.referenced = append(f.referenced, parent)
+			}
+		}
+	}
+	return families
+}
+
+// referencedFirst lists the families that are not placed yet, each after those that it references, as far as circles allow.
+func referencedFirst(families []*family) (ordered []*family) {
+	seen := map[*family]bool{}
+	var visit func(families []*family)
+	visit = func(families []*family) {
+		for _, f := range families {
+			if !seen[f] && !f.isPlaced {
+				seen[f] = true
+				visit(f.referenced)
+				ordered = append(ordered, f)
+			}
+		}
+	}
+	visit(families)
+	return ordered
+}
