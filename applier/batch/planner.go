@@ -132,6 +132,9 @@ func (p *Planner) IsFull() bool {
 	return p.hadBulk || p.changes.size >= maxSize*3/4 || len(p.targets) >= maxTables
 }
 
+// Tables counts the tables that the batch has written since its last schema change.
+func (p *Planner) Tables() int { return len(p.targets) }
+
 // Flush returns the changes that have gathered. It is for the end of a transaction.
 func (p *Planner) Flush() []Write { return p.changes.take() }
 

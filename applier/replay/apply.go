@@ -161,17 +161,3 @@ func (a *attempt) mustGoAlone() bool {
 	extent := a.reader.Extent()
 	return extent.Chunks > 1 || extent.ChangesSchema
 }
-
-func (s *State) applyCopy(ctx context.Context) (Result, error) {
-	tx, err := s.acquire(ctx, true)
-	if err != nil {
-		return Result{}, err
-	}
-	defer tx.End()
-	a := s.newAttempt(tx, s.order())
-	defer a.close()
-	if err := a.loadCopy(ctx); err != nil {
-		return Result{}, err
-	}
-	return a.checkAndCommit(ctx)
-}

@@ -117,43 +117,6 @@ func (a *attempt) prepareSchemaChange(ctx context.Context) error {
 	return nil
 }
 
-// loadCopy brings the kept tables to the copy's position by the stream, and the
-// others by the copy, so that readers see all of them arrive there together.
-func (a *attempt) loadCopy(ctx context.Context) error {
-	job := a.state.Copy
-	a.loader = tablesync.NewLoader(job, a.writer)
-	if err := a.loader.AddLabels(ctx); err != nil {
-		return err
-	}
-	a.writer.Tx.Begin()
-	a.planner.Only(job.Kept())
-	if err := a.applyBefore(ctx, job.At); err != nil {
-		return err
-	}
-	if err := a.writeGathered(ctx); err != nil {
-		return err
-	}
-	a.planner.Only(nil)
-	a.planner.ForgetTables()
-	if a.reader.At.Before(job.At) {
-		a.reader.At = job.At
-	}
-	return a.loader.Load(ctx)
-}
-
-// applyBefore applies the transactions that a position includes.
-func (a *attempt) applyBefore(ctx context.Context, end change.Position) error {
-	for {
-		txn, found, err := a.reader.Peek()
-		if err != nil || !found || txn.CommitStart >= end.LSN {
-			return err
-		}
-		if err := a.applyTransaction(ctx, txn); err != nil {
-			return err
-		}
-	}
-}
-
 // writeGathered queues the row changes that the planner still has.
 func (a *attempt) writeGathered(ctx context.Context) error {
 	return a.writer.Write(ctx, a.planner.Flush(), a.txn)
@@ -195,7 +158,7 @@ func (a *attempt) checkAndCommit(ctx context.Context) (Result, error) {
 func commit(ctx context.Context, tx *writer.Tx, attempts ...*attempt) error {
 	var loaders []*tablesync.Loader
 	for _, a := range attempts {
-		if err := checkpoint.Advance(ctx, tx.Conn, a.state.Origin, a.state.Checkpoint, a.reader.At); err != nil {
+		if err := checkpoint.Advance(ctx, tx.Conn, a.state.Origin, a.state.Checkpoint, a.position()); err != nil {
 			return err
 		}
 		if a.loader != nil {
@@ -225,16 +188,16 @@ func (a *attempt) committed() Result {
 	s := a.state
 	s.reader = a.reader
 	s.reader.Release()
-	s.Checkpoint.At = a.reader.At
-	s.Checkpoint.Written = a.reader.At
+	s.Checkpoint.At = a.position()
+	s.Checkpoint.Written = a.position()
 	s.Checkpoint.Commits++
 	s.Tables = a.writer.Tables
 	s.Retry.ConstraintBlocked = false
 	s.contention = contention{}
 	result := Result{Committed: true, Applied: a.applied, Schema: a.writer.Committed()}
-	if a.loader != nil {
+	if a.loader != nil && a.loader.Committed() {
 		result.Loaded = s.Copy
-		result.Repairs = a.loader.Repairs
+		result.Repairs = s.Copy.Repairs
 		s.Copy = nil
 	}
 	return result

@@ -92,7 +92,7 @@ func (s *search) run(ctx context.Context) error {
 		if a.state.Copy == nil {
 			continue
 		}
-		if err := a.loadCopy(ctx); err != nil {
+		if err := a.loadCopy(ctx, false); err != nil {
 			return err
 		}
 	}
@@ -176,7 +176,7 @@ func (s *search) earliest() (chosen *attempt, first change.Transaction, _ error)
 		if err != nil {
 			return nil, first, err
 		}
-		if !found {
+		if !found || a.awaitsRounds() {
 			continue
 		}
 		committed := a.state.LocalTime(txn.Time)

@@ -69,7 +69,7 @@ func match(q *Query, t *table.Target, alias string, rows []change.Row) string {
 		}
 		if c.Index == nil || t.Keyless {
 			ours = append(ours, stored)
-			theirs = append(theirs, value)
+			theirs = append(theirs, c.Comparable(value))
 		}
 	}
 	if len(ours) > 0 || len(terms) == 0 {

@@ -93,17 +93,15 @@ func NewLoader(ctx context.Context, job *Job, w *writer.Writer) (*Loader, error)
 	return l, nil
 }
 
-// OnlyAdds reports whether the copy leaves all tables alone that are here. The stream may then bring those towards its position in several commits.
-func (l *Loader) OnlyAdds() bool { return l.onlyAdds }
-
 // IsLast reports whether the round completes the copy. If not, the stream must stay at the copy's position.
 func (l *Loader) IsLast() bool { return len(l.rounds) == 1 }
 
-// Committed moves the job on to its next round.
-func (l *Loader) Committed() {
+// Committed moves the job on to its next round, and reports whether there is none.
+func (l *Loader) Committed() (isComplete bool) {
 	l.Repairs = append(l.Repairs, l.repairs...)
 	l.rounds = l.rounds[1:]
 	l.isBegun = true
+	return len(l.rounds) == 0
 }
 
 // ended has the tables that this round drops or lets go.

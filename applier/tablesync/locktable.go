@@ -18,11 +18,19 @@ func (l *Loader) requireRoom(r round) error {
 
 // RequireRoomFor fails unless the transaction can also write that many of the kept tables.
 func (l *Loader) RequireRoomFor(tables int) error {
-	const least, most = 3, 8 // with their indexes
 	r := l.rounds[0]
-	r.locks.add(locks{least: least * tables, most: most * tables})
+	r.locks.add(locksToWrite(tables))
 	return l.requireRoom(r)
 }
+
+// MayCommitBefore reports whether a transaction that has written that many of the kept tables should commit
+// without the copy. It may if the copy leaves alone all tables that are here.
+func (l *Loader) MayCommitBefore(tables int) bool {
+	return l.onlyAdds && locksToWrite(tables).least > l.server.Share()/2
+}
+
+// locksToWrite counts tables with their indexes.
+func locksToWrite(tables int) locks { return locks{least: 3 * tables, most: 8 * tables} }
 
 // reserveLocks comes before work that may take some locks. It ends a round that would take more than the
 // server's limit. Such a round cannot be divided, and only trying it shows how many locks it really takes.
