@@ -56,6 +56,14 @@ func (j *Job) mayOverwrite(t placement.Table) bool {
 	return j.Resync != nil && j.Resync.Tables.Covers(t)
 }
 
+// retried ends a remedy. A resync that fails is given up, so that it overwrites nothing later.
+func (j *Job) retried() string {
+	if j.Resync != nil {
+		return "then run the command again"
+	}
+	return "the copy is retried by itself"
+}
+
 // IsCancelled reports whether the copy was for a resync that has been given up. It must not be committed then.
 func (j *Job) IsCancelled() bool { return j.Resync != nil && j.Resync.Cancelled() != nil }
 
@@ -241,6 +249,7 @@ func (l *Loader) findDestinations(ctx context.Context, migration *ddlsync.Migrat
 			checker:    l.writer.Tx.Checker,
 			copied:     t.Copied,
 			locks:      t.locks,
+			wasEqual:   t.effect == confirms,
 			adopting:   adopting || l.Unrelated,
 			overwrite:  l.mayOverwrite(t.Table.Table),
 			newColumns: slices.DeleteFunc(catalog.Names(t.Table.Columns), wasHere),

@@ -72,6 +72,6 @@ func (l *Loader) tooManyLocks(r round, needed int) error {
 	return &status.Fault{
 		Cause: fmt.Sprintf("the copy from %q must change so many tables in one transaction, lest readers see some ahead of others, "+
 			"that it would take more than half of this server's lock table", l.writer.Origin),
-		Remedy: remedy,
+		Remedy: remedy + "; " + l.retried(),
 	}
 }

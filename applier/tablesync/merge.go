@@ -53,7 +53,7 @@ func (t *tableLoad) merge(ctx context.Context) error {
 	if t.repair.Removed != surplus || t.repair.Added != missing {
 		return &status.Fault{
 			Cause:  fmt.Sprintf("cannot load the copy of %s from %q: its triggers or rules skip rows that the copy writes", t.target.Name, t.target.Origin),
-			Remedy: table.SkippedRowsRemedy + "; the copy is retried by itself",
+			Remedy: table.SkippedRowsRemedy + "; " + t.loader.retried(),
 		}
 	}
 	t.conn.Queue(emptyStaging)

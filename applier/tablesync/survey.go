@@ -3,10 +3,10 @@ package tablesync
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/catalog"
@@ -121,7 +121,7 @@ func (l *Loader) findEqual(ctx context.Context, tables []candidate, namesakes []
 			continue
 		}
 		l.Progress(&status.Progress{Step: "looking for tables that differ", Done: int64(i), Total: int64(len(tables))})
-		isEqual, err := l.hasSameRows(ctx, t.Copied, here)
+		isEqual, err := l.isEqual(ctx, t.Copied, here)
 		if err != nil {
 			return err
 		}
@@ -148,31 +148,37 @@ func keepsPlace(known *catalog.ReplicaTable, namesake uint32, now *catalog.Table
 		slices.EqualFunc(was.Columns, now.Columns, sameColumn)
 }
 
-// hasSameRows may take equal rows for different ones, if they are printed otherwise. It remembers what it has read.
-func (l *Loader) hasSameRows(ctx context.Context, t wire.Copied, here namesake) (bool, error) {
+// isEqual remembers what it has read.
+func (l *Loader) isEqual(ctx context.Context, t wire.Copied, here namesake) (bool, error) {
 	if here.IsEmpty {
 		return t.Length == 0, nil
 	}
 	if isSame, isKnown := l.sameRows[here.OID]; isKnown {
 		return isSame, nil
 	}
-	theirs, err := l.sumCopied(t)
+	isSame, err := l.hasSameRows(ctx, t, t.Table.SQL(), catalog.Names(t.Table.Stored()))
+	if pg.Code(err) == pgerrcode.WrongObjectType {
+		return false, nil // loading it will say what is wrong
+	}
 	if err != nil {
 		return false, err
-	}
-	ours := digest.CopySum{Binary: t.Binary}
-	_, err = l.writer.Tx.Conn.Raw().PgConn().CopyTo(ctx, &ours, "COPY "+pg.Columns(t.Table.SQL(), catalog.Names(t.Table.Stored()))+" TO STDOUT ("+t.Format()+")")
-	if pg.Unreachable(err) || ctx.Err() != nil {
-		return false, errors.Join(err, ctx.Err())
-	}
-	if err != nil {
-		return false, nil //nolint:nilerr // loading the table will say what is wrong with it
 	}
 	if l.sameRows == nil {
 		l.sameRows = map[uint32]bool{}
 	}
-	l.sameRows[here.OID] = ours.Equal(theirs)
-	return ours.Equal(theirs), nil
+	l.sameRows[here.OID] = isSame
+	return isSame, nil
+}
+
+// hasSameRows compares some columns of a table here with the copy's. It takes equal rows for different ones if they are printed otherwise.
+func (l *Loader) hasSameRows(ctx context.Context, t wire.Copied, table string, columns []string) (bool, error) {
+	theirs, err := l.sumCopied(t)
+	if err != nil {
+		return false, err
+	}
+	ours := &digest.CopySum{Binary: t.Binary}
+	_, err = l.writer.Tx.Conn.Raw().PgConn().CopyTo(ctx, ours, "COPY "+pg.Columns(table, columns)+" TO STDOUT ("+t.Format()+")")
+	return ours.Equal(theirs), err
 }
 
 func (l *Loader) sumCopied(t wire.Copied) (*digest.CopySum, error) {

@@ -26,6 +26,8 @@ type tableLoad struct {
 	target  *table.Target
 	locks   locks
 
+	// wasEqual is set if the table had the copy's rows before it was locked.
+	wasEqual bool
 	// adopting is set if the rows here are not known to have come from the origin's table.
 	adopting bool
 	// overwrite is set if a resync covers the table. The rows that it replaces are saved first.
@@ -58,7 +60,7 @@ func (t *tableLoad) run(ctx context.Context) error {
 		sql := fmt.Sprintf("%s (%s, FREEZE %t)", sqlgen.CopyFrom(t.target), t.copied.Format(), isNew)
 		t.repair.Added, err = t.copyIn(ctx, sql, false)
 	} else {
-		err = t.merge(ctx)
+		err = t.mergeUnlessEqual(ctx)
 	}
 	if err != nil {
 		return err
@@ -67,6 +69,17 @@ func (t *tableLoad) run(ctx context.Context) error {
 		return err
 	}
 	return t.recordAdded(ctx)
+}
+
+// mergeUnlessEqual looks again at a table that was equal, which costs less than a merge.
+func (t *tableLoad) mergeUnlessEqual(ctx context.Context) error {
+	if t.wasEqual && !t.stashed {
+		isEqual, err := t.loader.hasSameRows(ctx, t.copied, t.target.SQL, table.Names(t.target.Columns))
+		if err != nil || isEqual {
+			return err
+		}
+	}
+	return t.merge(ctx)
 }
 
 // takesCopy reports whether COPY can read the rows straight into the table.

@@ -86,7 +86,7 @@ func (t *tableLoad) updatePairs(ctx context.Context, columns []table.Column, pai
 	if updated != pairs {
 		return &status.Fault{
 			Cause:  fmt.Sprintf("cannot load the copy of %s from %q: its triggers skip or change rows that the copy updates", t.target.Name, t.target.Origin),
-			Remedy: "disable those triggers until the copy is loaded; it is retried by itself",
+			Remedy: "disable those triggers until the copy is loaded; " + t.loader.retried(),
 		}
 	}
 	t.repair.Removed += pairs
