@@ -2,6 +2,9 @@ package bench
 
 import (
 	"fmt"
+	"os"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -25,6 +28,21 @@ func run(b *testing.B, n *testbed.Node, command string) {
 	}
 }
 
+// endedSessionsCPU is the time that the sites' sessions have used, as far as they have ended. A copy's all have.
+func endedSessionsCPU(b *testing.B, sites ...testbed.Site) (total time.Duration) {
+	const childrensUser, childrensSystem, tick = 15, 16, 10 * time.Millisecond
+	for _, site := range sites {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", site.Server.PID()))
+		testbed.Must(b, err)
+		for _, field := range strings.Fields(string(stat))[childrensUser : childrensSystem+1] {
+			ticks, err := strconv.Atoi(field)
+			testbed.Must(b, err)
+			total += time.Duration(ticks) * tick
+		}
+	}
+	return total
+}
+
 // BenchmarkManyTables copies, verifies and resyncs tables that each have a key, a unique index, a serial and a TOAST table.
 func BenchmarkManyTables(b *testing.B) {
 	for _, tables := range []int{1500, 15_000} {
@@ -39,14 +57,16 @@ func BenchmarkManyTables(b *testing.B) {
 			await(b, origin.DB, time.Second, fmt.Sprintf(`SELECT count(*) = %d FROM satchel_private.published`, tables))
 			mostLocks := func() float64 {
 				const held = `SELECT count(DISTINCT (locktype, relation, classid, objid)) FROM pg_locks`
-				time.Sleep(200 * time.Millisecond)
+				time.Sleep(time.Second)
 				return float64(max(origin.Int(held), replica.Int(held)))
 			}
 			measure := func(work string, f func()) {
 				var took time.Duration
 				var locks float64
+				before := endedSessionsCPU(b, origin, replica)
 				megabytes := peakHeap(c.Nodes, func() { locks = peak(mostLocks, func() { took = timed(f) }) })
-				say(fmt.Sprintf("%s of %d tables", work, tables), fmt.Sprintf("%.1f s, largest heap %.0f MB, most locks %.0f", took.Seconds(), megabytes, locks))
+				say(fmt.Sprintf("%s of %d tables", work, tables), fmt.Sprintf("%.1f s, servers' CPU %.1f s, largest heap %.0f MB, most locks %.0f",
+					took.Seconds(), (endedSessionsCPU(b, origin, replica)-before).Seconds(), megabytes, locks))
 				if locks > halfOfLockTable {
 					b.Errorf("more than %d locks were held", halfOfLockTable)
 				}

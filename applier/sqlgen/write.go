@@ -63,19 +63,28 @@ func match(q *Query, t *table.Target, alias string, rows []change.Row) string {
 	var terms, ours, theirs []string
 	for _, c := range t.Identity {
 		stored := alias + "." + pg.Ident(c.Name)
-		value := q.bind(rows, c.Place)
+		value := bindComparable(q, t, c, rows)
 		if c.Index != nil {
 			terms = append(terms, stored+"::"+c.Index.Type+" "+c.Index.Equals+" "+value+"::"+c.Index.Type)
 		}
 		if c.Index == nil || t.Keyless {
 			ours = append(ours, stored)
-			theirs = append(theirs, c.Comparable(value))
+			theirs = append(theirs, value)
 		}
 	}
 	if len(ours) > 0 || len(terms) == 0 {
 		terms = append(terms, RowText(ours)+" = "+RowText(theirs))
 	}
 	return strings.Join(terms, " AND ")
+}
+
+// bindComparable binds a column of rows, so that each value is printed as the equal one is here.
+// One whose text depends on the database's encoding is read in for that.
+func bindComparable(q *Query, t *table.Target, c table.Column, rows []change.Row) string {
+	if !c.Sorted || c.Index != nil && !t.Keyless {
+		return q.bind(rows, c.Place)
+	}
+	return q.bind(t.Readable(rows), c.Place) + "::" + c.Cast
 }
 
 func insert(q *Query, w batch.Write) string {

@@ -26,14 +26,6 @@ func (in Input) cast(typeName string) string {
 	return in.Detour + "::" + typeName
 }
 
-// Comparable takes the SQL for a value's text at the origin, and returns SQL that is printed as that value is here.
-func (c Column) Comparable(text string) string {
-	if c.Sorted && c.XML == nil {
-		return text + "::" + c.Cast
-	}
-	return text
-}
-
 // Readable returns a row of the named columns as it must be written to be read back.
 func (all Inputs) Readable(names []string, row change.Row) change.Row {
 	row = slices.Clone(row)
@@ -49,7 +41,7 @@ func (t *Target) HasXML() bool {
 }
 
 // Readable returns rows of the stream as they must be stored. The given ones stay
-// as they were printed, which is how a keyless table's rows are found.
+// as they were printed, which is how a keyless table's rows are found, unless a value is Sorted.
 func (t *Target) Readable(rows []change.Row) []change.Row {
 	if !t.HasXML() {
 		return rows

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
@@ -43,16 +45,25 @@ type candidate struct {
 	locks  locks
 }
 
+// neverToasted has the common types of a fixed length.
+var neverToasted = []uint32{
+	pgtype.BoolOID, pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.Float4OID, pgtype.Float8OID,
+	pgtype.DateOID, pgtype.TimeOID, pgtype.TimestampOID, pgtype.TimestamptzOID, pgtype.UUIDOID,
+}
+
 // locksToCreate counts a table and the objects that come with it, such as a TOAST table with its index.
 func locksToCreate(t *catalog.Table) locks {
-	sequences := 0
+	sequences, toast := 0, 0
 	for _, c := range t.Columns {
+		if !slices.Contains(neverToasted, c.TypeOID) {
+			toast = 2
+		}
 		if c.Sequence != "" || c.Identity != "" {
 			sequences++
 		}
 	}
 	parts := len(t.Indexes) + sequences
-	return locks{least: 1 + parts, most: 4 + 2*(parts+len(t.Types)) + len(t.Checks), toBuild: parts}
+	return locks{least: 1 + toast + parts, most: 4 + 2*(parts+len(t.Types)) + len(t.Checks), toBuild: parts}
 }
 
 // round is the tables of one commit.

@@ -276,6 +276,7 @@ func (m *Migration) save(ctx context.Context, tables catalog.ReplicaTables) erro
 			replica.Release(batch, t.local)
 		}
 	}
+	stored := map[uint32]*catalog.ReplicaTable{}
 	for _, t := range m.targets {
 		if t.ancestor {
 			continue
@@ -284,10 +285,13 @@ func (m *Migration) save(ctx context.Context, tables catalog.ReplicaTables) erro
 		if err != nil {
 			return err
 		}
-		maps.DeleteFunc(tables, func(_ uint32, other *catalog.ReplicaTable) bool { return other.Local == rt.Local })
 		tables[t.now.OID] = rt
+		stored[rt.Local] = rt
 		replica.Store(batch, rt)
 	}
+	maps.DeleteFunc(tables, func(_ uint32, rt *catalog.ReplicaTable) bool {
+		return stored[rt.Local] != nil && stored[rt.Local] != rt
+	})
 	batch.Queue(`INSERT INTO satchel_private.ddl VALUES (1)`)
 	return m.Conn.SendBatch(ctx, batch).Close()
 }

@@ -155,7 +155,10 @@ END $$;
 
 -- The table by itself: what both ends of a stream need to know of it.
 CREATE OR REPLACE FUNCTION satchel_private.outline(rel oid) RETURNS jsonb
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE
+-- A copy asks this several times of each table, and planning would take most of the time.
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
+AS $$
 BEGIN
     RETURN (
         SELECT jsonb_build_object(
