@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/testbed"
 )
@@ -20,7 +21,7 @@ func TestRemediesForCopiesWork(t *testing.T) {
 	testbed.Must(t, os.MkdirAll(obstacle, 0o700))
 	s.library.Exec(`CREATE TABLE person (id int PRIMARY KEY, name text NOT NULL, CONSTRAINT few CHECK (id < 10))`)
 	s.library.Node.Start()
-	s.blocked("cannot spool a copy")
+	s.library.Node.AwaitStream("hr", "library", status.Offline, "cannot spool a copy")
 	testbed.Must(t, os.RemoveAll(filepath.Dir(obstacle)))
 
 	t.Log("a constraint refuses its rows")

@@ -17,8 +17,8 @@ import (
 	"satchel/internal/testbed"
 )
 
-// manyTables is more than half of what smallLockTable holds, at one lock each.
-const manyTables = 180
+// manyTables is more than half of what smallLockTable holds, at three locks each.
+const manyTables = 64
 
 // smallLockTable has room for 340 locks.
 var smallLockTable = testbed.Options{ServerPerNode: true, Server: localpg.Options{Settings: localpg.Settings{
@@ -55,7 +55,7 @@ func watch(t *testing.T, check func() error) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		for wake.After(ctx, 25*time.Millisecond) {
+		for wake.After(ctx, 50*time.Millisecond) {
 			if err := check(); err != nil {
 				t.Error(err)
 				return
@@ -90,6 +90,13 @@ func requireRoomyLog(t *testing.T, sites ...testbed.Site) {
 	}
 }
 
+// raiseLockTable follows a remedy.
+func raiseLockTable(site testbed.Site, remedy string) {
+	site.Exec(regexp.MustCompile(`ALTER SYSTEM[^;]*`).FindString(remedy))
+	site.Server.Restart()
+	site.Node.Wait()
+}
+
 func TestManyTablesArriveInRounds(t *testing.T) {
 	t.Parallel()
 	c := testbed.New(t, smallLockTable)
@@ -100,29 +107,29 @@ func TestManyTablesArriveInRounds(t *testing.T) {
 		hr.Exec(fmt.Sprintf(`CREATE TABLE leaf%d PARTITION OF tree FOR VALUES WITH (MODULUS 8, REMAINDER %[1]d)`, i))
 	}
 	hr.Exec(`INSERT INTO tree SELECT generate_series(1, 100);
-		ALTER TABLE t0 ADD FOREIGN KEY (other) REFERENCES t179; ALTER TABLE t179 ADD FOREIGN KEY (other) REFERENCES t0;
-		ALTER TABLE t1 ADD FOREIGN KEY (other) REFERENCES t178`)
+		ALTER TABLE t0 ADD FOREIGN KEY (other) REFERENCES t63; ALTER TABLE t63 ADD FOREIGN KEY (other) REFERENCES t0;
+		ALTER TABLE t1 ADD FOREIGN KEY (other) REFERENCES t62`)
 	c.Map(testbed.Rule(everyTable, "hr", "library"))
 	hr.Node.Start()
-	writes := hr.StartWrites(`WITH first AS (UPDATE t2 SET v = v::int + 1) UPDATE t177 SET v = v::int + 1`)
+	writes := hr.StartWrites(`WITH first AS (UPDATE t2 SET v = v::int + 1) UPDATE t61 SET v = v::int + 1`)
 
 	stopOrigin, stopReplica := watchLocks(t, hr.DB), watchLocks(t, library.DB)
 	stopReader := watch(t, func() error {
 		return library.Try(`DO $$
 			DECLARE here name[] := ARRAY(SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p'));
 			BEGIN
-				ASSERT ('t0' = ANY (here)) = ('t179' = ANY (here)) AND ('t1' <> ALL (here) OR 't178' = ANY (here)), 'a foreign key is broken';
+				ASSERT ('t0' = ANY (here)) = ('t63' = ANY (here)) AND ('t1' <> ALL (here) OR 't62' = ANY (here)), 'a foreign key is broken';
 				IF 'tree' = ANY (here) THEN ASSERT (SELECT count(*) FROM tree) = 100, 'the tree is not whole'; END IF;
-				IF here @> '{t2, t177}' THEN ASSERT (SELECT t2.v = t177.v FROM t2, t177), 'one table is ahead'; END IF;
+				IF here @> '{t2, t61}' THEN ASSERT (SELECT t2.v = t61.v FROM t2, t61), 'one table is ahead'; END IF;
 			END $$`)
 	})
 
 	// A transaction that is about to take a late table's name holds the copy up between two rounds.
 	holder := library.Connect()
-	_, err := holder.Exec(testbed.Context(t), `BEGIN; CREATE TABLE t150 ()`)
+	_, err := holder.Exec(testbed.Context(t), `BEGIN; CREATE TABLE t50 ()`)
 	testbed.Must(t, err)
 	library.Node.Start()
-	library.Await(`SELECT to_regclass('t100') IS NOT NULL`, "t")
+	library.Await(`SELECT to_regclass('t30') IS NOT NULL`, "t")
 	library.Node.Kill()
 	pg.Close(holder)
 	library.Expect(`SELECT state <> 'streaming' AND staleness > '1 day' FROM satchel.streams`, "t")
@@ -136,7 +143,7 @@ func TestManyTablesArriveInRounds(t *testing.T) {
 	library.Node.Exits(0, "verify")
 
 	// Only the tables that differ must change together.
-	tamper(library.DB, `UPDATE t3 SET v = 'wrong'; DELETE FROM t170`)
+	tamper(library.DB, `UPDATE t3 SET v = 'wrong'; DELETE FROM t55`)
 	testbed.Must(t, testbed.Mentions(savedRows(t, library.Node, library.Node.Exits(0, "resync")), "wrong"))
 	requireSameValues(hr.DB, library.DB)
 
@@ -149,8 +156,26 @@ func TestManyTablesArriveInRounds(t *testing.T) {
 	library.Await(`SELECT count(*) FROM t4`, "2")
 	library.Node.Wait()
 	requireSameValues(hr.DB, library.DB)
+
+	// The changes that lead up to a new table's copy may be committed in parts.
+	library.Node.Stop()
+	forEachTable(hr.DB, `INSERT INTO t%d (v) VALUES ('later')`)
+	hr.Exec(`CREATE SCHEMA late; CREATE TABLE late.t AS SELECT 1 AS id`)
+	c.Map(testbed.Rule(everyTable+" late.*", "hr", "library"))
+	hr.Await(`SELECT count(*) FROM pg_publication_tables WHERE schemaname = 'late'`, "1")
+	library.Node.Start()
+	library.Node.Wait()
+	library.Expect(`TABLE late.t`, "1")
+
+	// How many locks it takes to repair them all shows only on trying.
+	forEachTable(library.DB, `SET LOCAL session_replication_role = replica; DELETE FROM t%d WHERE v = 'later'`)
+	refusal := library.Node.Exits(1, "resync")
+	library.Expect(`SELECT count(*) FROM t0`, "1")
 	stopOrigin()
 	stopReplica()
+	raiseLockTable(library, refusal)
+	library.Node.Exits(0, "resync")
+	requireSameValues(hr.DB, library.DB)
 	requireRoomyLog(t, hr, library)
 }
 
@@ -159,17 +184,15 @@ func TestTooManyTablesToFillAtOnceNameTheSetting(t *testing.T) {
 	c := testbed.New(t, smallLockTable)
 	hr, library, web := c.Site("hr"), c.Site("library"), c.Site("web")
 	for _, site := range []testbed.Site{hr, library, web} {
-		forEachTable(site.DB, `CREATE TABLE t%d (id int PRIMARY KEY)`)
+		forEachTable(site.DB, `CREATE TABLE t%d (id int, v int)`)
 	}
-	forEachTable(hr.DB, `INSERT INTO t%d VALUES (1)`)
+	forEachTable(hr.DB, `ALTER TABLE t%[1]d ADD PRIMARY KEY (id), ADD UNIQUE (v); INSERT INTO t%[1]d VALUES (1)`)
 	c.Map(testbed.Rule(everyTable, "hr", "library", "web"))
 	c.Start()
 
 	stream := library.Node.AwaitStream("hr", "library", status.Blocked, "more than half of this server's lock table")
 	library.Expect(`SELECT count(*) FROM t0`, "0")
-	library.Exec(regexp.MustCompile(`ALTER SYSTEM[^;]*`).FindString(stream.Remedy))
-	library.Server.Restart()
-	library.Node.Wait()
+	raiseLockTable(library, stream.Remedy)
 	requireSameValues(hr.DB, library.DB)
 
 	web.Node.AwaitStream("hr", "web", status.Blocked, "drop those of the tables here")

@@ -24,7 +24,11 @@ func FirstDifference(t *table.Target, compared []table.Generated, rows []change.
 		if !t.Indexed {
 			value = "(SELECT (" + g.Ours.Default + ")::" + g.Ours.Type + " FROM " + inputs + ")"
 		}
-		cases[i] = fmt.Sprintf(`WHEN %s IS DISTINCT FROM %s COLLATE pg_catalog."C" THEN %d`, pg.TextOf(value), q.bind(rows, g.Place), i)
+		theirs := q.bind(rows, g.Place)
+		if t.Inputs[g.Ours.Name].Sorted {
+			theirs = pg.TextOf(theirs + "::" + g.Ours.Type)
+		}
+		cases[i] = fmt.Sprintf(`WHEN %s IS DISTINCT FROM %s COLLATE pg_catalog."C" THEN %d`, pg.TextOf(value), theirs, i)
 	}
 	join := ""
 	if t.Indexed {
