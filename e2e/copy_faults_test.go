@@ -25,7 +25,7 @@ func TestRemediesForCopiesWork(t *testing.T) {
 	testbed.Must(t, os.RemoveAll(filepath.Dir(obstacle)))
 
 	t.Log("a constraint refuses its rows")
-	s.blocked("cannot load the copy of public.person", "few", "a constraint that the primary lacks")
+	s.blocked("cannot load the copy of public.person", "a constraint that the primary lacks", `DROP CONSTRAINT "few"`)
 	s.library.Exec(`CREATE TABLE region (id int PRIMARY KEY); CREATE TABLE seen (region int REFERENCES region);
 		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO public.seen VALUES (NULL); RETURN NULL; END $$;
 		CREATE TRIGGER note BEFORE INSERT OR UPDATE ON person FOR EACH ROW EXECUTE FUNCTION note();

@@ -2,7 +2,6 @@ package table
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/jackc/pgerrcode"
 
@@ -33,19 +32,6 @@ type RefusedError struct {
 
 func (e *RefusedError) Error() string { return e.Fault.Error() }
 func (e *RefusedError) Unwrap() error { return &e.Fault }
-
-// MisfitRemedy says what to do about a value that this database or server cannot hold, given the SQLSTATE
-// of its refusal. It is empty for other refusals.
-func (t *Target) MisfitRemedy(code string) string {
-	switch code {
-	case pgerrcode.UntranslatableCharacter:
-		return fmt.Sprintf("this database's encoding lacks a character, so make it anew in UTF8; or change or delete that value at %q", t.Origin)
-	case pgerrcode.InvalidDatetimeFormat, pgerrcode.DatetimeFieldOverflow, pgerrcode.IntervalFieldOverflow:
-		return fmt.Sprintf("if this server's version cannot hold a value, such as an infinite interval before 17, upgrade it; or change or delete that value at %q", t.Origin)
-	default:
-		return ""
-	}
-}
 
 // CopyMayFix reports whether a refusal with this SQLSTATE may end with a fresh copy. Under a
 // shared parent the DBA may have run a migration here first, which rows from before it will

@@ -27,6 +27,9 @@ func (t *Target) ExplainRefusal(err error) (reason, remedy string) {
 		return misfit.Cause, misfit.Remedy
 	case pgerrcode.IsIntegrityConstraintViolation(server.Code):
 		return t.explainConstraint(server)
+	case server.Code == pgerrcode.UntranslatableCharacter:
+		return "this database's encoding lacks one of its characters", fmt.Sprintf(
+			"change the value at %q, and then use `satchel resync %s`; or make this database anew in UTF8", t.Origin, t.Name)
 	case strings.Contains(server.Where, " function ") || server.Code == pgerrcode.InsufficientPrivilege:
 		return "a trigger, rule or function here fails on it", "correct or disable the trigger, check or index whose code fails"
 	case slices.Contains(undefinedCodes, server.Code):

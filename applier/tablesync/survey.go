@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"reflect"
 	"slices"
 
 	"github.com/jackc/pgerrcode"
@@ -140,12 +141,12 @@ func (n namesake) isShapedLike(t *catalog.Table) bool {
 	return n.Parents == len(t.Inherits) && !slices.ContainsFunc(t.Columns, differs)
 }
 
-// keepsPlace reports whether a replica table has kept its name, its columns and its parents at the origin.
+// keepsPlace reports whether a replica table has kept its name, its columns with their types, and its parents at the origin.
 func keepsPlace(known *catalog.ReplicaTable, namesake uint32, now *catalog.Table) bool {
 	was := &known.Table
 	sameColumn := func(a, b catalog.Column) bool { return a.Num == b.Num && a.Name == b.Name && a.Type == b.Type }
 	return known.Local == namesake && was.Bound == now.Bound && slices.Equal(was.Inherits, now.Inherits) &&
-		slices.EqualFunc(was.Columns, now.Columns, sameColumn)
+		slices.EqualFunc(was.Columns, now.Columns, sameColumn) && reflect.DeepEqual(was.Types, now.Types)
 }
 
 // isEqual remembers what it has read.
@@ -157,8 +158,8 @@ func (l *Loader) isEqual(ctx context.Context, t wire.Copied, here namesake) (boo
 		return isSame, nil
 	}
 	isSame, err := l.hasSameRows(ctx, t, t.Table.SQL(), catalog.Names(t.Table.Stored()))
-	if pg.Code(err) == pgerrcode.WrongObjectType {
-		return false, nil // loading it will say what is wrong
+	if code := pg.Code(err); code == pgerrcode.WrongObjectType || code == pgerrcode.InvalidColumnReference {
+		return false, nil // it is no table, or one of the columns is generated here
 	}
 	if err != nil {
 		return false, err

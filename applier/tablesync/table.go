@@ -1,7 +1,6 @@
 package tablesync
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"

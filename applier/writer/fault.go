@@ -55,8 +55,6 @@ func writeFault(err error, write batch.Write, txn change.Transaction) error {
 	case diverged:
 		refused.Cause += ", as the replica has diverged"
 		refused.Remedy = fmt.Sprintf("run `satchel resync %s`, which first saves the rows that it replaces", t.Name)
-	case t.MisfitRemedy(code) != "":
-		refused.Remedy = fmt.Sprintf("%s, and then run `satchel resync %s`", t.MisfitRemedy(code), t.Name)
 	case code == pgerrcode.LockNotAvailable:
 		refused.Remedy = "let the transaction that has locked the row or table here end (see pg_locks)"
 	case code == pgerrcode.DeadlockDetected || code == pgerrcode.QueryCanceled:
