@@ -35,7 +35,6 @@ type decoder struct {
 	ready func()
 
 	fingerprints   map[uint32]uint32 // of each table's columns, by OID
-	body           []byte            // reused for each row
 	burst          int               // messages since the last keepalive
 	lastTimedFlush time.Time
 	notices        []commitNotice // for commits that are not yet in the queue
@@ -236,30 +235,28 @@ func (d *decoder) logicalMessage(m *pglogrepl.LogicalDecodingMessage) {
 	}
 }
 
-// row copies a row change without building its values: this is the hot path.
+// row converts a row change without building its values: this is the hot path. It overwrites the message, as
+// no part of a record is longer than the part that it is made from.
 func (d *decoder) row(kind change.Kind, body []byte) error {
 	if len(body) < 5 {
 		return errMalformed
 	}
 	oid := binary.BigEndian.Uint32(body)
 	rest := body[4:]
-	d.body = d.body[:0]
+	converted := body[:0]
 	d.hasRows = true
 	if kind == change.Update && rest[0] == 'N' {
 		// The key did not change, so there is no old row. The record gets an empty one.
-		d.body = change.AppendWidth(d.body, 0)
+		converted = change.AppendWidth(converted, 0)
 	}
 	// Each tuple follows a tag byte: K or O for the old one, and N for the new one. An update may have both.
 	for len(rest) > 0 {
 		var err error
-		if d.body, rest, err = appendTuple(d.body, rest[1:]); err != nil {
+		if converted, rest, err = appendTuple(converted, rest[1:]); err != nil {
 			return err
 		}
 	}
-	record := change.Record{Kind: kind, Body: d.body}
-	if cap(d.body) > bufferSize {
-		d.body = nil // do not keep a huge row's buffer
-	}
+	record := change.Record{Kind: kind, Body: converted}
 	if oid != d.start.descriptionsOID {
 		return d.builder.Change(oid, d.fingerprints[oid], record)
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"slices"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -132,7 +131,6 @@ const postgresEpoch = 946684800 * 1e6
 
 // read hands the stream to the decoder until it fails.
 func (s *walStream) read(d *decoder) error {
-	var large []byte
 	s.socket.beforeWait = d.flush
 	for {
 		if s.in.Buffered() < 5 {
@@ -149,14 +147,15 @@ func (s *walStream) read(d *decoder) error {
 		size := 1 + int(binary.BigEndian.Uint32(header[1:]))
 		var message []byte
 		if size <= bufferSize {
-			large = nil
 			if message, err = s.in.Peek(size); err == nil {
 				_, err = s.in.Discard(size)
 			}
 		} else {
-			large = slices.Grow(large[:0], size)[:size]
-			_, err = io.ReadFull(s.in, large)
-			message = large
+			message, err = d.builder.Reserve(size)
+			if err != nil {
+				return err
+			}
+			_, err = io.ReadFull(s.in, message)
 		}
 		if err != nil || size < 5 {
 			return connectionLost(err)

@@ -19,14 +19,14 @@ import (
 	"satchel/internal/platform/disk"
 )
 
-// version is the format of the file and of the chunks in it.
-const version = 1
+// These are the formats of the file and of the chunks in it. A file has the first until it gets a huge chunk.
+const firstVersion, versionWithPieces = 1, 2
 
 var (
 	metaBucket = []byte("meta")
 	stateKey   = []byte("state")
 	// A key is the cursor at which its chunk starts. A value is 8 bytes with the sum of backlogSize over all
-	// earlier chunks, and then the chunk.
+	// earlier chunks, and then the chunk, unless that is in pieces.
 	chunkBucket = []byte("chunks")
 )
 
@@ -93,7 +93,7 @@ func openFile(path string) (*file, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
-	f := &file{path: path, state: state{Version: version}}
+	f := &file{path: path, state: state{Version: firstVersion}}
 	isNew := true
 	err := disk.Survive(func() (err error) {
 		if f.db, err = openBolt(path); err != nil {
@@ -108,9 +108,9 @@ func openFile(path string) (*file, error) {
 		})
 	})
 	switch {
-	case f.state.Version != version:
+	case f.state.Version != firstVersion && f.state.Version != versionWithPieces:
 		err = &status.Fault{
-			Cause:  fmt.Sprintf("the queue %s has version %d, and this Satchel knows version %d", path, f.state.Version, version),
+			Cause:  fmt.Sprintf("the queue %s has version %d, and this Satchel knows version %d", path, f.state.Version, versionWithPieces),
 			Remedy: "run the release that wrote it, or a later one",
 		}
 	case err != nil:
@@ -155,7 +155,7 @@ func (f *file) read(at change.Cursor, size int) (chunks []change.Chunk, err erro
 	err = f.view(func(tx *bolt.Tx) error {
 		cursor := tx.Bucket(chunkBucket).Cursor()
 		for k, v := seekAtOrBefore(cursor, key(at)); k != nil && size > 0; k, v = cursor.Next() {
-			c, err := parseValue(k, bytes.Clone(v))
+			c, err := parseChunk(k, readEncoded(tx, k, v))
 			if err != nil && len(chunks) == 0 {
 				return &damageError{until: nextCommit(tx, keyPosition(k)), err: err}
 			}
@@ -163,15 +163,15 @@ func (f *file) read(at change.Cursor, size int) (chunks []change.Chunk, err erro
 				break
 			}
 			chunks = append(chunks, c)
-			size -= len(v)
+			size -= int(storedSize(v))
 		}
 		return nil
 	})
 	return chunks, err
 }
 
-func parseValue(k, v []byte) (change.Chunk, error) {
-	c, err := change.ParseChunk(v[min(8, len(v)):])
+func parseChunk(k, encoded []byte) (change.Chunk, error) {
+	c, err := change.ParseChunk(encoded)
 	if err == nil && !bytes.Equal(k, key(c.Start())) {
 		err = change.ErrDamaged
 	}

@@ -33,6 +33,9 @@ func (q *Queue) Flush() error {
 	defer q.setWritingSince(time.Time{})
 	merged, err := change.Merge(tail)
 	if err == nil {
+		err = q.file.writePieces(merged)
+	}
+	if err == nil {
 		err = q.file.update(func(w *writer) error {
 			w.Head = head
 			w.DecodedLSN = decodedLSN

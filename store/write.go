@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -51,14 +52,20 @@ func (f *file) update(change func(*writer) error) error {
 	return err
 }
 
+// append must follow writePieces.
 func (w *writer) append(chunks []change.Chunk) error {
 	for _, c := range chunks {
-		value := c.Append(binary.BigEndian.AppendUint64(make([]byte, 0, c.Size()+32), uint64(w.Total)))
+		value := binary.BigEndian.AppendUint64(nil, uint64(w.Total))
+		if isHuge(c) {
+			value = binary.BigEndian.AppendUint64(value, uint64(c.EncodedSize()))
+		} else {
+			value = c.Append(slices.Grow(value, c.Size()+24))
+		}
 		if err := w.chunks.Put(key(c.Start()), value); err != nil {
 			return err
 		}
 		w.Total += backlogSize(c)
-		w.Size += int64(len(value))
+		w.Size += storedSize(value)
 	}
 	return nil
 }
@@ -76,7 +83,7 @@ func (w *writer) trim(trimPoint change.Position, limit int64) error {
 		var keys [][]byte
 		for ; k != nil && keyPosition(k) == start; k, v = cursor.Next() {
 			keys = append(keys, k)
-			size += int64(len(v))
+			size += storedSize(v)
 		}
 		end := w.Head
 		if k != nil {
@@ -97,7 +104,7 @@ func (w *writer) trim(trimPoint change.Position, limit int64) error {
 			return err
 		}
 	}
-	return nil
+	return w.dropPieces(nil, key(change.Cursor{After: w.Floor}))
 }
 
 // dropFrom drops the chunks that start at or after a position.
@@ -120,14 +127,14 @@ func (f *file) dropFrom(at change.Position) error {
 			if len(toDelete) == 1 && len(v) >= 8 {
 				w.Total = int64(binary.BigEndian.Uint64(v))
 			}
-			w.Size -= int64(len(v))
+			w.Size -= storedSize(v)
 		}
 		for _, k := range toDelete {
 			if err := w.chunks.Delete(k); err != nil {
 				return err
 			}
 		}
-		return nil
+		return w.dropPieces(start, nil)
 	})
 }
 

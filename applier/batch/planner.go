@@ -8,6 +8,7 @@ import (
 	"satchel/applier/table"
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
+	"satchel/internal/platform/memory"
 )
 
 const (
@@ -249,6 +250,9 @@ func (p *Planner) compact(record change.Record) error {
 	old, row, err := p.decode(record, &p.values)
 	if err != nil {
 		return err
+	}
+	if len(record.Body) >= memory.Huge {
+		p.values = nil // or the space would keep the record alive
 	}
 	p.changes.add(p.current, record.Kind, old, row)
 	p.changes.size += len(record.Body)

@@ -11,12 +11,15 @@ import (
 
 	"satchel/applier/sqlgen"
 	"satchel/internal/model/change"
+	"satchel/internal/platform/memory"
 )
 
 const (
 	maxPrepared = 500
 	maxQueued   = 2000
 )
+
+const runAsOwner = `SELECT * FROM satchel_private.run($1, $2, $3, $4, $5)`
 
 var binaryFormat = []int16{pgx.BinaryFormatCode}
 
@@ -141,6 +144,8 @@ func (c *Conn) QueueQuery(ctx context.Context, q sqlgen.Query, h Handler) error 
 		return err
 	}
 	switch {
+	case q.Size() >= memory.Huge:
+		return c.runHuge(ctx, q, h)
 	case q.Runner != "":
 		c.queueAsOwner(q, h)
 	case keepsPlan:
@@ -169,7 +174,7 @@ func (c *Conn) queueAsOwner(q sqlgen.Query, h Handler) {
 	const text, binary = pgx.TextFormatCode, pgx.BinaryFormatCode
 	c.ranCode = true
 	params := [][]byte{[]byte(q.Runner), []byte(q.SQL), q.Matrix(), strconv.AppendBool(nil, q.Returns), strconv.AppendBool(nil, q.AsOrigin)}
-	c.add(h).ExecParams(`SELECT * FROM satchel_private.run($1, $2, $3, $4, $5)`, params, nil, []int16{text, text, binary, text, text}, binaryFormat)
+	c.add(h).ExecParams(runAsOwner, params, nil, []int16{text, text, binary, text, text}, binaryFormat)
 }
 
 // Run runs a query now, after those that are queued, and returns its row count. Row is as in a Handler.

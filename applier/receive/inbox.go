@@ -9,6 +9,7 @@ import (
 
 	"satchel/internal/model/change"
 	"satchel/internal/platform/disk"
+	"satchel/internal/platform/memory"
 	"satchel/internal/platform/wake"
 )
 
@@ -143,7 +144,7 @@ func (c storedChunk) records() ([]byte, error) {
 	if c.segment == nil {
 		return c.Records()
 	}
-	encoded := make([]byte, c.size)
+	encoded := memory.Allocate(c.size)
 	if _, err := c.segment.file.ReadAt(encoded, c.offset); err != nil {
 		return nil, err
 	}

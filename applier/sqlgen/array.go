@@ -16,26 +16,56 @@ const (
 
 // Array encodes the parameter as a text array.
 func (p Param) Array() []byte {
-	b := make([]byte, 0, 20+p.size())
-	b = appendInts(b, 1, 1, textOID, len(p.rows), 1)
-	return p.appendValues(b)
+	return p.appendValues(p.appendHeader(make([]byte, 0, 20+p.size())))
 }
+
+// ArrayPieces is Array in pieces, which share memory with the values.
+func (p Param) ArrayPieces() [][]byte { return p.appendPieces([][]byte{p.appendHeader(nil)}) }
+
+func (p Param) appendHeader(b []byte) []byte { return appendInts(b, 1, 1, textOID, len(p.rows), 1) }
 
 // Matrix encodes all of the query's parameters as one text array, with a row for each. It is nil if there are none.
 func (q Query) Matrix() []byte {
 	if len(q.Params) == 0 {
 		return nil
 	}
-	size := 28
-	for _, p := range q.Params {
-		size += p.size()
-	}
-	b := make([]byte, 0, size)
-	b = appendInts(b, 2, 1, textOID, len(q.Params), 1, len(q.Params[0].rows), 1)
+	b := q.appendHeader(make([]byte, 0, 28+q.Size()))
 	for _, p := range q.Params {
 		b = p.appendValues(b)
 	}
 	return b
+}
+
+// MatrixPieces is Matrix in pieces, which share memory with the values. The query must have parameters.
+func (q Query) MatrixPieces() [][]byte {
+	pieces := [][]byte{q.appendHeader(nil)}
+	for _, p := range q.Params {
+		pieces = p.appendPieces(pieces)
+	}
+	return pieces
+}
+
+func (q Query) appendHeader(b []byte) []byte {
+	return appendInts(b, 2, 1, textOID, len(q.Params), 1, len(q.Params[0].rows), 1)
+}
+
+// Size is about the length of the query's encoded parameters.
+func (q Query) Size() (size int) {
+	for _, p := range q.Params {
+		size += p.size()
+	}
+	return size
+}
+
+func (p Param) appendPieces(pieces [][]byte) [][]byte {
+	for _, row := range p.rows {
+		if v := row[p.place]; v.State == change.Text {
+			pieces = append(pieces, appendInts(nil, len(v.Text)), v.Text)
+		} else {
+			pieces = append(pieces, appendInts(nil, nullLength))
+		}
+	}
+	return pieces
 }
 
 func (p Param) size() (size int) {

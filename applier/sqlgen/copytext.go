@@ -16,7 +16,12 @@ type CopyReader struct {
 	Rows    []change.Row
 	// unread is the end of buffer.
 	buffer, unread []byte
+	// column and offset are how far the first row has been encoded.
+	column, offset int
 }
+
+// copyPiece is how much of a long value is encoded at once.
+const copyPiece = 256 << 10
 
 func (r *CopyReader) Read(p []byte) (int, error) {
 	if len(r.unread) == 0 {
@@ -30,29 +35,54 @@ func (r *CopyReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// encode fills the buffer with whole rows, until it has the given size.
+// WriteTo writes all rows, in large pieces.
+func (r *CopyReader) WriteTo(w io.Writer) (written int64, _ error) {
+	for len(r.Rows) > 0 || len(r.unread) > 0 {
+		if len(r.unread) == 0 {
+			r.encode(copyPiece)
+		}
+		n, err := w.Write(r.unread)
+		r.unread = r.unread[n:]
+		written += int64(n)
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+// encode fills the buffer until it has the given size.
 func (r *CopyReader) encode(size int) {
 	r.buffer = r.buffer[:0]
 	for len(r.Rows) > 0 && len(r.buffer) < size {
-		r.buffer = AppendCopyRow(r.buffer, r.Columns, r.Rows[0])
+		if r.column < len(r.Columns) {
+			r.encodePiece()
+			continue
+		}
+		r.buffer = append(r.buffer, '\n')
 		r.Rows = r.Rows[1:]
+		r.column = 0
 	}
 	r.unread = r.buffer
 }
 
-// AppendCopyRow adds some columns of a row in COPY's text format.
-func AppendCopyRow(b []byte, columns []table.Column, row change.Row) []byte {
-	for i, c := range columns {
-		if i > 0 {
-			b = append(b, '\t')
-		}
-		if v := row[c.Place]; v.State == change.Text {
-			b = AppendCopyText(b, v.Text)
-		} else {
-			b = append(b, CopyNull...)
-		}
+// encodePiece adds the next field of the first row, or the next piece of a long one.
+func (r *CopyReader) encodePiece() {
+	if r.column > 0 && r.offset == 0 {
+		r.buffer = append(r.buffer, '\t')
 	}
-	return append(b, '\n')
+	v := r.Rows[0][r.Columns[r.column].Place]
+	end := min(r.offset+copyPiece, len(v.Text))
+	if v.State == change.Text {
+		r.buffer = AppendCopyText(r.buffer, v.Text[r.offset:end])
+	} else {
+		r.buffer = append(r.buffer, CopyNull...)
+	}
+	r.offset = end
+	if end == len(v.Text) {
+		r.column++
+		r.offset = 0
+	}
 }
 
 var copyEscapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}

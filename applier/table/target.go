@@ -4,6 +4,7 @@ package table
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -193,7 +194,14 @@ func (t *Target) InIdentity(name string) bool {
 // AppendIdentity appends a text that only rows with the same identity have.
 func (t *Target) AppendIdentity(text []byte, row change.Row) []byte {
 	for _, c := range t.Identity {
-		text = row[c.Place].Append(text)
+		value := row[c.Place]
+		if len(value.Text) > 64<<10 {
+			// A long value is not copied. Its sum follows a tag that no value starts with.
+			sum := sha256.Sum256(value.Text)
+			text = append(append(text, 0x80, 0), sum[:]...)
+		} else {
+			text = value.Append(text)
+		}
 	}
 	return text
 }

@@ -16,7 +16,7 @@ import (
 type bulkCopy struct {
 	table *table.Target
 	out   *io.PipeWriter
-	text  []byte
+	text  sqlgen.CopyReader
 	sent  int64
 	// loaded is set before done gives the COPY's outcome.
 	loaded int64
@@ -58,12 +58,10 @@ func startBulkCopy(ctx context.Context, conn *pgconn.PgConn, t *table.Target) *b
 
 // send reports false if the COPY has failed, and end then says why.
 func (b *bulkCopy) send(rows []change.Row) bool {
-	b.text = b.text[:0]
-	for _, row := range rows {
-		b.text = sqlgen.AppendCopyRow(b.text, b.table.Columns, row)
-	}
+	b.text.Columns = b.table.Columns
+	b.text.Rows = rows
 	b.sent += int64(len(rows))
-	_, err := b.out.Write(b.text)
+	_, err := b.text.WriteTo(b.out)
 	return err == nil
 }
 

@@ -1,6 +1,10 @@
 package change
 
-import "slices"
+import (
+	"slices"
+
+	"satchel/internal/platform/memory"
+)
 
 // Builder cuts a stream of transactions into chunks.
 type Builder struct {
@@ -30,6 +34,21 @@ func (b *Builder) Begin(t Transaction) {
 	b.txnSchema = false
 	b.table = [2]uint32{}
 	b.records = AppendBegin(b.records, t)
+}
+
+// Reserve returns space in which to prepare the body of the next record. If that is large, this spares a copy:
+// the body is moved to its place within the same memory.
+func (b *Builder) Reserve(size int) ([]byte, error) {
+	// headroom is for a Table record, and for the kind and length of the record itself.
+	const headroom = 64
+	if err := b.emitCommitted(); err != nil {
+		return nil, err
+	}
+	start := len(b.records) + headroom
+	if cap(b.records) < start+size {
+		b.records = append(memory.Allocate(start + size + headroom)[:0], b.records...)
+	}
+	return b.records[start : start+size], nil
 }
 
 // Change adds a row or a truncate of the given table.
@@ -115,7 +134,7 @@ func (b *Builder) emitChunk(n int) error {
 	err := b.emit(b.chunk, b.records[:n])
 	rest := b.records[n:]
 	if cap(b.records) > maxCompressed {
-		b.records = slices.Clone(rest) // let go of a huge row's space
+		b.records = slices.Clone(rest) // the chunk may have taken that space
 	} else {
 		b.records = append(b.records[:0], rest...)
 	}

@@ -54,13 +54,17 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
-// With returns the chunk with a compressed copy of records as its contents.
+// With returns the chunk with a compressed copy of records as its contents. Records that are too large
+// to compress are not copied, and the caller must leave them alone from then on.
 func (c Chunk) With(records []byte) Chunk {
 	c.size = len(records)
 	c.compressed = c.size >= minCompressed && c.size <= maxCompressed
-	if c.compressed {
+	switch {
+	case c.compressed:
 		c.payload = compressor().EncodeAll(records, make([]byte, 0, c.size/4))
-	} else {
+	case c.size > maxCompressed:
+		c.payload = records
+	default:
 		c.payload = slices.Clone(records)
 	}
 	return c
@@ -96,6 +100,21 @@ const (
 // Append encodes the chunk onto b, with a checksum over all of it.
 func (c Chunk) Append(b []byte) []byte {
 	start := len(b)
+	b = append(c.appendHead(b), c.payload...)
+	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b[start:], castagnoli))
+}
+
+// Encode returns what Append would add in three pieces, without copying the payload.
+func (c Chunk) Encode() (head, payload, checksum []byte) {
+	head = c.appendHead(nil)
+	sum := crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, c.payload)
+	return head, c.payload, binary.BigEndian.AppendUint32(nil, sum)
+}
+
+// EncodedSize is the length of what Append adds.
+func (c Chunk) EncodedSize() int { return len(c.appendHead(nil)) + len(c.payload) + crc32.Size }
+
+func (c Chunk) appendHead(b []byte) []byte {
 	var flags uint64
 	for bit, set := range []bool{c.Open, c.Schema, c.compressed} {
 		if set {
@@ -113,8 +132,7 @@ func (c Chunk) Append(b []byte) []byte {
 	for _, oid := range c.Tables {
 		b = binary.AppendUvarint(b, uint64(oid))
 	}
-	b = append(b, c.payload...)
-	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b[start:], castagnoli))
+	return b
 }
 
 // ErrDamaged says that a chunk's checksum is wrong.

@@ -2,12 +2,13 @@ package wire
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+
+	"satchel/internal/platform/memory"
 )
 
 // Kind says what a frame holds. A frame is its kind, its body's length as a
@@ -30,7 +31,12 @@ var ErrProtocol = errors.New("the peer sent something that this version cannot r
 
 // Append adds one frame to b.
 func Append(b []byte, kind Kind, body []byte) []byte {
-	return append(binary.AppendUvarint(append(b, byte(kind)), uint64(len(body))), body...)
+	return append(AppendHeader(b, kind, len(body)), body...)
+}
+
+// AppendHeader adds what precedes a body of the given size.
+func AppendHeader(b []byte, kind Kind, size int) []byte {
+	return binary.AppendUvarint(append(b, byte(kind)), uint64(size))
 }
 
 // Send sends a frame of JSON.
@@ -57,14 +63,22 @@ func Read(r *bufio.Reader) (Kind, []byte, error) {
 	if size > maxChunk || kind != ChunkFrame && size > maxMessage {
 		return 0, nil, fmt.Errorf("%w: a frame of %d bytes", ErrProtocol, size)
 	}
-	if size <= 1<<20 {
-		body := make([]byte, size)
-		_, err := io.ReadFull(r, body)
-		return kind, body, err
+	body, err := readBody(r, int(size))
+	return kind, body, err
+}
+
+// readBody allocates a large body only once a sixteenth of it has arrived.
+func readBody(r io.Reader, size int) (_ []byte, err error) {
+	var start []byte
+	if size > 1<<20 {
+		start, err = readBody(r, size/16)
+		if err != nil {
+			return nil, err
+		}
 	}
-	var body bytes.Buffer
-	_, err = io.CopyN(&body, r, int64(size))
-	return kind, body.Bytes(), err
+	body := memory.Allocate(size)
+	_, err = io.ReadFull(r, body[copy(body, start):])
+	return body, err
 }
 
 // Decode reads a frame's JSON.

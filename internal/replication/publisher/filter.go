@@ -7,6 +7,7 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
+	"satchel/internal/platform/memory"
 )
 
 // filter takes out of a chain of chunks what one replica is not to have. It
@@ -48,7 +49,7 @@ func (f *filter) apply(c change.Chunk) (change.Chunk, error) {
 
 // filterRecords returns the records to keep, and notes in the header what they hold.
 func (f *filter) filterRecords(records []byte, header *change.Chunk) ([]byte, error) {
-	out := make([]byte, 0, len(records))
+	out := memory.Allocate(len(records))[:0]
 	var txnStart int
 	var (
 		alreadySent bool // the replica has this transaction

@@ -3,12 +3,14 @@ package publisher
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"satchel/internal/model/change"
 	"satchel/internal/model/wire"
+	"satchel/internal/platform/memory"
 	"satchel/store"
 )
 
@@ -31,7 +33,10 @@ type sender struct {
 	idle          *change.Chunk // progress that is not sent yet
 	idleSent      time.Time
 	lastHeartbeat change.Position
-	buf           []byte
+	// The frames that are about to be written are those in ahead, and then those in buf. A huge chunk is not
+	// copied, and goes into ahead with all before it.
+	ahead net.Buffers
+	buf   []byte
 	// lastUncaptured is what the replica last heard about tables that are not being captured.
 	lastUncaptured *wire.Refusal
 }
@@ -213,6 +218,9 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, idleDue bool
 		return nil
 	}
 	s.noteSent(s.filter.sentThrough)
+	if _, err := s.ahead.WriteTo(s.out); err != nil {
+		return err
+	}
 	if _, err := s.out.Write(s.buf); err != nil {
 		return err
 	}
@@ -240,7 +248,14 @@ func (s *sender) sendUncaptured(beat change.Heartbeat) (coversAll bool, err erro
 }
 
 func (s *sender) add(c change.Chunk) {
-	s.buf = wire.Append(s.buf, wire.ChunkFrame, c.Append(make([]byte, 0, c.Size()+16)))
+	s.buf = wire.AppendHeader(s.buf, wire.ChunkFrame, c.EncodedSize())
+	if c.Size() < memory.Huge {
+		s.buf = c.Append(s.buf)
+		return
+	}
+	head, payload, checksum := c.Encode()
+	s.ahead = append(s.ahead, s.buf, head, payload)
+	s.buf = checksum
 }
 
 func (s *sender) addIdle() {
