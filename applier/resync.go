@@ -108,6 +108,7 @@ func (s *stream) takeResync() {
 		select {
 		case s.resync = <-s.requests.resync:
 			s.stall = nil
+			s.replay.ForgetLocks()
 		default:
 			return
 		}

@@ -9,6 +9,7 @@ import (
 	"satchel/applier/enforce"
 	"satchel/applier/replay"
 	"satchel/internal/model/change"
+	"satchel/internal/replication/saved"
 )
 
 // Two streams may each wait for the other's rows, so that only one transaction with both
@@ -107,6 +108,8 @@ func (s *stream) searchWithOthers(ctx context.Context) (replay.Result, error) {
 	results := found.Results
 	if results == nil {
 		results = make([]replay.Result, len(states))
+		// The other streams must not move meanwhile, as some of the actions may be theirs.
+		s.runActionsEarly(ctx, found)
 	}
 	for i, lender := range lenders {
 		lender <- results[1+i]
@@ -115,21 +118,21 @@ func (s *stream) searchWithOthers(ctx context.Context) (replay.Result, error) {
 		return results[0], nil
 	}
 	s.replay.Inbox.LookAhead()
-	s.runActionsEarly(ctx, found)
 	return replay.Result{}, err
 }
 
 // runActionsEarly commits the actions that a failed search ran, as another site may be waiting for just those.
 func (s *stream) runActionsEarly(ctx context.Context, found replay.Found) {
-	changed, err := s.replay.RunActionsEarly(ctx, found)
-	if changed {
-		s.progress.Advance(s.replay.Checkpoint, s.replay.Tables, change.Transaction{})
-		s.log.Info("ON DELETE actions have run ahead of their deletes, which wait for another site's actions")
-	}
-	if changed && s.stall != nil {
-		s.stall.backoff.Progress()
-	}
+	rows := &saved.Rows{Folder: s.db.SavedDir, Subject: s.db.Name + "-from-" + s.origin}
+	early, err := s.replay.RunActionsEarly(ctx, found, rows)
 	if err != nil && ctx.Err() == nil {
 		s.log.Warn("cannot run ON DELETE actions ahead of their deletes", "error", err)
+	}
+	if early.SavedTo != "" {
+		s.progress.Advance(s.replay.Checkpoint, s.replay.Tables, change.Transaction{})
+		s.log.Info("ON DELETE actions have run ahead of their deletes, which wait for another site's actions", "file", early.SavedTo)
+	}
+	if early.IsProgress && s.stall != nil {
+		s.stall.backoff.Progress()
 	}
 }

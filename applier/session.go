@@ -193,6 +193,7 @@ func (s *stream) handleFailure(ctx context.Context, err error) error {
 	case isRevoked:
 		s.log.Warn("tables stop flowing, as the two maps no longer agree on them", "count", len(revoked))
 		s.callForAttempt()
+		s.replay.ForgetLocks()
 		s.discardCopy()
 		s.replay.Inbox.Clear()
 		return replica.Halt(ctx, s.db.DB, s.origin, revoked)

@@ -99,6 +99,7 @@ func (s *stream) start(rules placement.Map) {
 	s.control.rules = rules
 	s.control.mu.Unlock()
 	s.stall = nil
+	s.replay.ForgetLocks()
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { s.run(ctx) })

@@ -3,6 +3,8 @@ package e2e
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -47,42 +49,74 @@ func TestActionsThatWaitForEachOtherSettle(t *testing.T) {
 			s.Sync()
 			s.Sync()
 			s.hr.Equal(s.library.DB, everyTable)
+			logs := s.hr.Node.Log() + s.library.Node.Log()
+			file := regexp.MustCompile(`run ahead.* file=(\S+)`).FindStringSubmatch(logs)
+			if file == nil {
+				t.Fatal("no log names a file of saved rows")
+			}
+			rows, err := os.ReadFile(file[1])
+			testbed.Must(t, err)
+			testbed.Must(t, testbed.Mentions(string(rows), "VALUES ('2', '2')"))
 			s.hr.Expect(`SELECT string_agg(concat(id, ':', person), ' ' ORDER BY id) FROM loan`, left)
 			s.hr.Expect(`SELECT string_agg(concat(id, ':', course), ' ' ORDER BY id) FROM teaches`, left)
 		})
 	}
 }
 
+// Each script of library's is held up at hr by a loan whose person comes late. What is left of exam must be what it would be otherwise.
 func TestEarlyActionsTakeOnlyWhatTheirDeletesWould(t *testing.T) {
 	t.Parallel()
-	s := startCrossedSites(t, "ON DELETE CASCADE ON UPDATE CASCADE")
-	s.hr.Exec(`INSERT INTO teaches VALUES (5, 5), (7, 7); CREATE TABLE exam (course int REFERENCES course); INSERT INTO exam VALUES (7)`)
+	s := startCrossedSites(t, "ON DELETE CASCADE")
+	s.library.Exec(`ALTER TABLE teaches DROP CONSTRAINT teaches_course_fkey; CREATE TABLE room (id numeric PRIMARY KEY, merged_into int)`)
+	s.Map(append(s.hr.Node.Config.Tables, testbed.Rule("public.room", "library", "hr"))...)
+	for i, c := range []struct{ name, exam, script, left string }{
+		{
+			"a key has passed to another row, in another spelling", `(x numeric REFERENCES room ON DELETE CASCADE ON UPDATE CASCADE)`,
+			`UPDATE room SET id = 50 WHERE id = 5; INSERT INTO room VALUES (5.0); DELETE FROM room WHERE id = 5;`, "50",
+		},
+		{
+			"an earlier action has taken the reference out", `(x int REFERENCES course ON DELETE CASCADE REFERENCES room ON DELETE SET NULL)`,
+			`DELETE FROM course WHERE id = 4; DELETE FROM room WHERE id = 5; DELETE FROM course WHERE id = 5;`, "null",
+		},
+		{
+			"the default is deleted and inserted again", `(x int DEFAULT 5 REFERENCES room ON DELETE SET DEFAULT)`,
+			`WITH gone AS (DELETE FROM room WHERE id = 5 RETURNING id) INSERT INTO room TABLE gone;`, "5",
+		},
+		{
+			"a trigger repoints the children first", `(x int REFERENCES room ON DELETE CASCADE);
+				CREATE FUNCTION repoint() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE public.exam SET x = NEW.merged_into; RETURN NULL; END';
+				CREATE TRIGGER repoint AFTER UPDATE ON room FOR EACH ROW EXECUTE FUNCTION repoint(); ALTER TABLE room ENABLE REPLICA TRIGGER repoint`,
+			`UPDATE room SET merged_into = 6 WHERE id = 5; DELETE FROM room WHERE id = 5;`, "6",
+		},
+	} {
+		t.Log(c.name)
+		s.library.Exec(`INSERT INTO room VALUES (5), (6) ON CONFLICT DO NOTHING; INSERT INTO course VALUES (1), (5) ON CONFLICT DO NOTHING`)
+		s.Sync()
+		s.hr.Exec(`CREATE TABLE exam ` + c.exam + `; INSERT INTO exam VALUES (5); INSERT INTO teaches VALUES (1, 1)`)
+		s.Sync()
+		late := 1000 + i
+		s.library.Script(fmt.Sprintf(`SET session_replication_role = replica; INSERT INTO loan VALUES (%[1]d, %[1]d); RESET session_replication_role;
+			DELETE FROM course WHERE id = 1;`, late) + c.script)
+		s.hr.Node.AwaitStream("library", "hr", status.Blocked, "loan_person_fkey")
+		s.hr.Await(`SELECT count(*) FROM teaches`, "0")
+		s.hr.Exec(`INSERT INTO person VALUES ($1, 'late')`, late)
+		s.Sync()
+		s.hr.Expect(`SELECT coalesce(x::text, 'null') FROM exam`, c.left)
+		s.hr.Exec(`DROP TABLE exam`)
+	}
+}
+
+func TestNoActionRunsEarlyBehindWhatNeedsAnOperator(t *testing.T) {
+	t.Parallel()
+	s := startCrossedSites(t, "ON DELETE CASCADE")
+	s.hr.Exec(`INSERT INTO teaches VALUES (7, 7), (8, 8); CREATE TABLE exam (course int REFERENCES course); INSERT INTO exam VALUES (7)`)
 	s.Sync()
 	s.library.Exec(`ALTER TABLE teaches DROP CONSTRAINT teaches_course_fkey`)
-	s.library.Node.Stop()
-	s.hr.Exec(`DELETE FROM person WHERE id = 2; INSERT INTO teaches VALUES (3, 3)`)
-	s.hr.Node.Stop()
-	s.library.Script(`
-		INSERT INTO loan VALUES (2, 2);
-		UPDATE course SET id = 50 WHERE id = 5;
-		INSERT INTO course VALUES (5);
-		DELETE FROM course WHERE id = 5;
-		DELETE FROM course WHERE id = 3;
-		DELETE FROM course WHERE id = 7;
-		CREATE TABLE fine (person int REFERENCES person); INSERT INTO fine VALUES (2);`)
-	s.hr.Node.Start()
-	s.library.Node.Start()
-
-	t.Log("the fine holds up library's action, the exam the delete of course 7, and key 5 has passed to another course")
-	s.hr.Node.AwaitStream("library", "hr", status.Blocked, "loan_person_fkey")
-	s.hr.Await(`SELECT string_agg(concat(id, ':', course), ' ' ORDER BY id) FROM teaches`, "5:5 7:7")
-
-	s.library.Exec(`DROP TABLE fine`)
+	s.apart(`DELETE FROM person WHERE id = 2;`, `INSERT INTO loan VALUES (2, 2); DELETE FROM course WHERE id = 7; DELETE FROM course WHERE id = 8;`)
 	s.hr.Node.AwaitStream("library", "hr", status.Blocked, "exam_course_fkey")
-	s.hr.Expect(`SELECT string_agg(concat(id, ':', course), ' ' ORDER BY id) FROM teaches`, "5:5 7:7")
-
+	s.hr.Expect(`SELECT count(*) FROM teaches`, "2")
 	s.hr.Exec(`DELETE FROM exam`)
-	s.hr.Await(`SELECT string_agg(concat(id, ':', course), ' ' ORDER BY id) FROM teaches`, "5:50")
+	s.hr.Await(`SELECT count(*) FROM teaches`, "0")
 }
 
 // Each of three sites writes parents, and children of both other sites' parents.

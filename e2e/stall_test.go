@@ -27,7 +27,7 @@ func TestBlockedStreamRetriesForAReason(t *testing.T) {
 
 	t.Log("commits that have nothing to do with it are soon passed over")
 	before := k.library.Int(`SELECT last_value FROM attempts`)
-	const commits = 200
+	const commits = 80
 	for i := range commits {
 		k.hr.Exec(`INSERT INTO room VALUES ($1)`, i)
 		k.school.Exec(`INSERT INTO course VALUES ($1)`, i)

@@ -12,6 +12,8 @@ type Write struct {
 	// Old has the rows to find, and New the values to store. An update has both, pairwise.
 	// In a keyless table each of Old stands for one stored row, and several may be alike.
 	Old, New []change.Row
+	// Place is the ctid of the one old row, if that has been looked up.
+	Place string
 	// ChangesIdentity is set for an update whose old identity differs from its new one.
 	ChangesIdentity bool
 	// MayBeMove is set for a delete that may be half of a move between partitions.

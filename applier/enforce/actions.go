@@ -101,7 +101,7 @@ func (c *Checker) actionQuery(ctx context.Context, key *constraint.ForeignKey, k
 // runOrPostpone runs an action, or adds it to those that wait. The first of these always has its failure.
 func (c *Checker) runOrPostpone(ctx context.Context, action *postponedAction) (err error) {
 	if !slices.ContainsFunc(c.postponed, action.mustFollow) {
-		_, action.failure, err = c.tryAction(ctx, action.foreignKey, action.kind, action.parents)
+		action.failure, err = c.tryAction(ctx, action.foreignKey, action.kind, action.parents)
 		if action.failure == nil {
 			return err
 		}
@@ -127,36 +127,36 @@ func (c *Checker) runPostponed(ctx context.Context) (*Violation, error) {
 	return nil, nil
 }
 
-// tryAction runs an action in a savepoint, so that the transaction outlives a violation. It counts the children that were changed.
-func (c *Checker) tryAction(ctx context.Context, key *constraint.ForeignKey, kind change.Kind, parents []change.Row) (int64, *Violation, error) {
+// tryAction runs an action in a savepoint, so that the transaction outlives a violation.
+func (c *Checker) tryAction(ctx context.Context, key *constraint.ForeignKey, kind change.Kind, parents []change.Row) (*Violation, error) {
 	query, err := c.actionQuery(ctx, key, kind, parents)
 	if err != nil {
-		return 0, nil, err
+		return nil, err
 	}
 	conn, err := c.conn.Direct(ctx)
 	if err != nil {
-		return 0, nil, err
+		return nil, err
 	}
 	c.conn.Queue("SAVEPOINT action")
-	rows, err := c.conn.Run(ctx, query, nil)
+	_, err = c.conn.Run(ctx, query, nil)
 	violation, failed := errors.AsType[*Violation](actionFault(err, key, parents))
 	if err != nil && !failed {
-		return 0, nil, err
+		return nil, err
 	}
 	if failed {
 		if _, err := conn.Exec(ctx, "ROLLBACK TO action"); err != nil {
-			return 0, nil, err
+			return nil, err
 		}
 		// Code that failed was not cleaned up after. An empty run does that.
 		if _, err := c.conn.Run(ctx, sqlgen.Query{Runner: query.Runner, SQL: "SELECT"}, nil); err != nil {
-			return 0, nil, err
+			return nil, err
 		}
 	}
 	c.conn.Queue("RELEASE action")
 	if err := c.conn.Flush(ctx); err != nil {
-		return 0, nil, err
+		return nil, err
 	}
-	return rows, violation, nil
+	return violation, nil
 }
 
 // actionFault turns the server's refusal of an action into a violation. Other errors pass, and so does nil.

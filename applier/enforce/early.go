@@ -12,21 +12,23 @@ import (
 // deleted, and that delete is queued behind the other's own such child. No order of the changes is free
 // of orphans. But an action's work is valid without the delete that causes it, so it can commit first.
 
-// EarlyActions has the ON DELETE actions that a search ran before it was rolled back. It keeps only
-// those of transactions that nothing holds up but other sites' actions, as only these are sure to be applied.
+// EarlyActions has the ON DELETE actions that a search ran before it was rolled back, in their order. Run
+// early, they must reach just the rows that they would in their turn, and then do no harm when they run again. So
+// the list ends where something else may give children other keys: ON UPDATE, SET DEFAULT or a replica trigger.
 type EarlyActions struct {
 	scratch string
-	byKey   []*earlyAction
-	// stopped is set once no further action can be told to reach the same children now as in its turn.
-	stopped bool
+	actions []earlyAction
+	// sure counts the actions of the transactions that nothing holds up but other sites' actions.
+	sure int
+	// keys counts the parents of all actions, and sureKeys those of the sure ones.
+	keys, sureKeys int
+	ended          bool
 }
 
+// earlyAction is a foreign key, and the keys of parents that were deleted one after another.
 type earlyAction struct {
 	foreignKey *constraint.ForeignKey
-	// sure has the deleted parents' keys. Recent ones join them when the transactions so far are found to wait for nothing else.
-	sure, recent *KeySet
-	// moved has the keys that an ON UPDATE action has taken children from or given them to.
-	moved map[string]bool
+	parents    *KeySet
 }
 
 // CollectEarlyActions has the checker note actions from now on. The caller must close them.
@@ -40,101 +42,79 @@ func (e *EarlyActions) Close() {
 	if e == nil {
 		return
 	}
-	for _, action := range e.byKey {
-		action.sure.close()
-		action.recent.close()
+	for _, action := range e.actions {
+		action.parents.close()
 	}
 }
 
-func (e *EarlyActions) of(key *constraint.ForeignKey) *earlyAction {
-	i := slices.IndexFunc(e.byKey, func(a *earlyAction) bool { return a.foreignKey.OID == key.OID })
-	if i >= 0 {
-		return e.byKey[i]
-	}
-	action := &earlyAction{foreignKey: key, sure: &KeySet{scratch: e.scratch}, recent: &KeySet{scratch: e.scratch}, moved: map[string]bool{}}
-	e.byKey = append(e.byKey, action)
-	return action
-}
-
-// note takes the parents of one action, as RunAction does.
-func (e *EarlyActions) note(key *constraint.ForeignKey, kind change.Kind, parents []change.Row) error {
-	if e == nil || e.stopped {
+// noteAction takes the parents of one action from the stream, as RunAction does.
+func (c *Checker) noteAction(key *constraint.ForeignKey, kind change.Kind, parents []change.Row) error {
+	e := c.early
+	if e == nil || e.ended {
 		return nil
 	}
-	action := e.of(key)
-	if kind == change.Update {
-		for _, row := range parents {
-			for values := range slices.Chunk(row, len(key.Child.Columns)) {
-				action.moved[EncodeKey(values)] = true
-			}
-		}
-		e.stopped = len(action.moved) > maxPostponedKeys
+	continuesLast := len(e.actions) > e.sure && e.actions[len(e.actions)-1].foreignKey.OID == key.OID
+	// One action's keys go to disk, but many actions' would all be in memory.
+	isTooMany := !continuesLast && e.keys > maxPostponedKeys && e.sure > 0
+	if kind != change.Delete || key.OnDelete == constraint.SetDefault || c.triggersFired || isTooMany {
+		e.ended = true
 		return nil
 	}
-	for _, row := range parents {
-		if action.moved[EncodeKey(row)] {
-			continue
-		}
-		if err := action.recent.Add(row); err != nil {
-			return err
-		}
+	if !continuesLast {
+		e.actions = append(e.actions, earlyAction{foreignKey: key, parents: &KeySet{scratch: e.scratch}})
 	}
-	return nil
+	e.keys += len(parents)
+	return e.actions[len(e.actions)-1].parents.AddAll(parents)
 }
 
-// Confirm follows each check in a search, and takes the violations that stand.
-func (e *EarlyActions) Confirm(standing []*Violation) error {
-	if e == nil || slices.ContainsFunc(standing, func(v *Violation) bool { return !v.awaitsAction() }) {
-		return nil
+// Confirm follows each check in a search, and takes the violations that stand. It does nothing for nil.
+func (e *EarlyActions) Confirm(standing []*Violation) {
+	if e != nil && !slices.ContainsFunc(standing, func(v *Violation) bool { return !v.AwaitsAction() }) {
+		e.sure = len(e.actions)
+		e.sureKeys = e.keys
 	}
-	for _, action := range e.byKey {
-		if err := action.recent.Drain(action.sure.AddAll); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
-// IsEmpty reports whether there is no action to run.
-func (e *EarlyActions) IsEmpty() bool {
-	return e == nil || !slices.ContainsFunc(e.byKey, func(a *earlyAction) bool { return !a.sure.isEmpty() })
+// Parents counts the parents whose actions may run early.
+func (e *EarlyActions) Parents() int {
+	if e == nil {
+		return 0
+	}
+	return e.sureKeys
 }
 
-// RunEarly runs the actions in a transaction that has not deleted their parents. It reports whether they changed any row.
-func (c *Checker) RunEarly(ctx context.Context, e *EarlyActions) (changed bool, _ error) {
-	for _, action := range e.byKey {
+// RunEarly runs the actions in a transaction that has not deleted their parents, up to the first that fails. As an
+// operator may yet get past those deletes, it saves the rows first. It reports whether it has changed any.
+func (c *Checker) RunEarly(ctx context.Context, e *EarlyActions, save SaveRow) (changed bool, _ error) {
+	now := map[uint32]*constraint.ForeignKey{}
+	for _, action := range e.actions[:e.sure] {
 		noted := action.foreignKey
-		// The search may have seen the tables after schema changes of its own.
-		key, err := inspect[constraint.ForeignKey](ctx, c.conn, "satchel_private.inspect_reference(k, '')", noted.OID, noted.Child.OID, noted.Name)
-		if err != nil {
-			return false, err
+		key, isKnown := now[noted.OID]
+		if !isKnown {
+			// The search may have seen the tables after schema changes of its own.
+			var err error
+			key, err = inspect[constraint.ForeignKey](ctx, c.conn, "satchel_private.inspect_reference(k, '')", noted.OID, noted.Child.OID, noted.Name)
+			if err != nil {
+				return false, err
+			}
+			now[noted.OID] = key
 		}
-		if key == nil || !key.Acts(change.Delete) || len(key.Child.Columns) != len(noted.Child.Columns) {
-			continue
+		if key == nil || key.OID != noted.OID || !key.Acts(change.Delete) {
+			return changed, nil
 		}
-		err = action.sure.Drain(func(parents []change.Row) error {
-			rows, err := c.runWhatCan(ctx, key, parents)
-			changed = changed || rows > 0
+		var failure *Violation
+		err := action.parents.Drain(func(parents []change.Row) error {
+			children, err := c.SaveDescendants(ctx, key, parents, save)
+			if err != nil || children == 0 || failure != nil {
+				return err
+			}
+			failure, err = c.tryAction(ctx, key, change.Delete, parents)
+			changed = changed || failure == nil
 			return err
 		})
-		if err != nil {
-			return false, err
+		if err != nil || failure != nil {
+			return changed, err
 		}
 	}
 	return changed, nil
-}
-
-// runWhatCan leaves out the parents whose children cannot go until earlier changes have been applied.
-func (c *Checker) runWhatCan(ctx context.Context, key *constraint.ForeignKey, parents []change.Row) (rows int64, _ error) {
-	rows, violation, err := c.tryAction(ctx, key, change.Delete, parents)
-	if err != nil || violation == nil || len(parents) == 1 || !RefusesRows(violation) {
-		return rows, err
-	}
-	half := len(parents) / 2
-	first, err := c.runWhatCan(ctx, key, parents[:half])
-	if err != nil {
-		return 0, err
-	}
-	second, err := c.runWhatCan(ctx, key, parents[half:])
-	return first + second, err
 }

@@ -57,8 +57,6 @@ func (k *KeySet) AddAll(keys []change.Row) error {
 	return nil
 }
 
-func (k *KeySet) isEmpty() bool { return len(k.recent) == 0 && k.file == nil }
-
 func (k *KeySet) takeRecent() (records []byte) {
 	for key := range k.recent {
 		records = change.Record{Kind: change.Insert, Body: []byte(key)}.Append(records)

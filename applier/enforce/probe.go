@@ -30,13 +30,14 @@ func (c *Checker) HasGone(ctx context.Context, v *Violation) (bool, error) {
 }
 
 // Concerns reports whether changes to a replica table, given by its OID here, may make the constraint hold.
+// If another site's action is awaited, that may in turn wait for the action of any delete.
 func (v *Violation) Concerns(table uint32) bool {
 	key := v.foreignKey
-	return key == nil || slices.Contains(key.Child.Replicas, table) || slices.Contains(key.Parent.Replicas, table)
+	return key == nil || v.AwaitsAction() || slices.Contains(key.Child.Replicas, table) || slices.Contains(key.Parent.Replicas, table)
 }
 
-// awaitsAction reports whether the children's primary can be expected to clear them, by the same action as is declared here.
-func (v *Violation) awaitsAction() bool {
+// AwaitsAction reports whether the children's primary may clear them, by the same ON DELETE action as is declared here.
+func (v *Violation) AwaitsAction() bool {
 	key := v.foreignKey
-	return key != nil && v.named.From != nil && len(key.Child.Replicas) > 0 && (key.OnDelete.ChangesChildren() || key.OnUpdate.ChangesChildren())
+	return key != nil && v.named.From != nil && len(key.Child.Replicas) > 0 && key.OnDelete.ChangesChildren()
 }

@@ -152,7 +152,7 @@ func (r *Recorder) RunActions(ctx context.Context) error {
 			if r.restricts(check) {
 				return r.checker.noteRestricted(ctx, check.foreignKey, keys)
 			}
-			if err := r.checker.early.note(check.ForeignKey, r.kind, keys); err != nil {
+			if err := r.checker.noteAction(check.ForeignKey, r.kind, keys); err != nil {
 				return err
 			}
 			return r.checker.RunAction(ctx, check.ForeignKey, r.kind, keys)

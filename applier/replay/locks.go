@@ -30,10 +30,15 @@ type contention struct {
 func (s *State) acquire(ctx context.Context, long bool) (*writer.Tx, error) {
 	locks := &s.contention
 	tx, err := s.Pool.Acquire(ctx, long, writer.Locking{Timeout: locks.wait.Timeout(), First: locks.wait.First})
-	if err == nil && locks.wait.HasFailed() {
-		locks.watch = tx.WatchLocks(ctx)
+	if err != nil || !locks.wait.HasFailed() {
+		return tx, err
 	}
-	return tx, err
+	locks.watch, err = tx.WatchLocks(ctx)
+	if err != nil {
+		tx.End()
+		return nil, err
+	}
+	return tx, nil
 }
 
 // note takes an attempt's outcome. It returns the error, in the words of a deadlock if the watch has ended one.
@@ -65,6 +70,9 @@ func (c *contention) note(err error) error {
 	}
 	return err
 }
+
+// ForgetLocks is for a stream that is about to have other work than that which met them.
+func (s *State) ForgetLocks() { s.contention = contention{} }
 
 // LockWaited returns how long the last attempt waited for locks, as far as that is known.
 func (s *State) LockWaited() time.Duration { return s.contention.waited }

@@ -108,9 +108,7 @@ func (s *search) run(ctx context.Context) error {
 				return commit(ctx, s.tx, s.attempts...)
 			}
 			s.note(violations)
-			if err := s.early.Confirm(violations); err != nil {
-				return err
-			}
+			s.early.Confirm(violations)
 			if s.isOverdue(steps) {
 				return s.obstacle()
 			}

@@ -50,6 +50,8 @@ type State struct {
 type blockage struct {
 	at    change.Position
 	since time.Time
+	// earlyParents counts the parents whose actions have run early.
+	earlyParents int
 }
 
 // Result is what an attempt has done. It is zero if there was nothing to do.

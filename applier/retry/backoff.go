@@ -62,6 +62,10 @@ func (b *Backoff) Fail(a Attempt) {
 	}
 	b.failedAt = a.Ended
 	b.cost = max(0, a.Ended.Sub(a.Began)-a.Waited)
+	if a.Trigger == Command { // an operator must be able to count on it
+		b.pauses[Command] = Grace
+		return
+	}
 	if a.Trigger != Timer {
 		b.pauses[a.Trigger] = min(max(b.cost, 2*b.pauses[a.Trigger]), b.longestPause())
 		return

@@ -14,6 +14,7 @@ type groupedWrite struct {
 	batch.Write
 	groups int
 	// numbers has for each row the number of its group, and its own number in that. Both count from 1.
+	// A third number is its index in the write before grouping.
 	numbers []change.Row
 }
 
@@ -40,7 +41,7 @@ func groupCopies(w batch.Write) groupedWrite {
 		if w.Kind == change.Update {
 			grouped.New = append(grouped.New, w.New[m.place])
 		}
-		grouped.numbers = append(grouped.numbers, change.Row{number(m.group), number(m.copy)})
+		grouped.numbers = append(grouped.numbers, change.Row{number(m.group), number(m.copy), number(m.place)})
 	}
 	return grouped
 }
@@ -50,20 +51,42 @@ func number(n int) change.Value {
 }
 
 // join is the FROM items of a statement, and the condition that joins them to its table t.
-type join struct{ from, condition string }
+type join struct{ from, pairing string }
+
+func (j join) condition() string { return j.pairing + " AND t.ctid = o.place" }
 
 // findOnce gives each old row a stored row of its own, in one pass over the table. The item o has that row's
 // place and the values to return of it. Only one row of each group is looked for, as a join of all would grow
 // with the square of a group's size.
 func findOnce(q *Query, w groupedWrite) join {
 	t := w.Table
-	matches := match(q, t, "o", w.Old)
+	matches := matchOld(q, w.Write)
 	group := q.bind(w.numbers, 0)
 	copyNumber := q.bind(w.numbers, 1)
 	return join{
 		from: fmt.Sprintf(`%[1]s, (SELECT o.ctid, %[2]s, u.n, pg_catalog.row_number() OVER (PARTITION BY u.n)
 			FROM ONLY %[3]s o JOIN (SELECT * FROM %[1]s LIMIT %[4]d) u ON %[5]s) AS o(place, returned, n, copy)`,
 			q.source(), Texts("o", t.Returning), t.SQL, w.groups, matches),
-		condition: fmt.Sprintf("o.n = %s::bigint AND o.copy = %s::bigint AND t.ctid = o.place", group, copyNumber),
+		pairing: fmt.Sprintf("o.n = %s::bigint AND o.copy = %s::bigint", group, copyNumber),
 	}
+}
+
+// Locate returns for each old row that is stored its index in the write, and its ctid.
+func Locate(w batch.Write) Query {
+	q := Query{Runner: w.Table.Runner, Returns: true}
+	grouped := groupCopies(w)
+	index := q.bind(grouped.numbers, 2)
+	found := findOnce(&q, grouped)
+	q.SQL = "SELECT ARRAY[" + index + ", o.place::text] FROM " + found.from + " WHERE " + found.pairing
+	return q
+}
+
+// matchOld is the condition that the table o has one of a write's old rows.
+func matchOld(q *Query, w batch.Write) string {
+	condition := match(q, w.Table, "o", w.Old)
+	if w.Place == "" {
+		return condition
+	}
+	place := q.bind([]change.Row{{{State: change.Text, Text: []byte(w.Place)}}}, 0)
+	return condition + " AND o.ctid = " + place + "::tid"
 }

@@ -33,7 +33,7 @@ func Write(w batch.Write) Query {
 		q.SQL = insert(&q, w) + returning
 	case w.Kind == change.Delete && t.Keyless:
 		found := findOnce(&q, groupCopies(w))
-		q.SQL = "DELETE FROM ONLY " + t.SQL + " t USING " + found.from + " WHERE " + found.condition + returning
+		q.SQL = "DELETE FROM ONLY " + t.SQL + " t USING " + found.from + " WHERE " + found.condition() + returning
 	case w.Kind == change.Delete:
 		condition := match(&q, t, "t", w.Old)
 		q.SQL = "DELETE FROM ONLY " + t.SQL + " t USING " + q.source() + " WHERE " + condition + returning
@@ -134,9 +134,9 @@ func update(q *Query, w batch.Write) string {
 	case findsAllAtOnce:
 		found := findOnce(q, grouped)
 		from = found.from
-		terms = append(terms, found.condition)
+		terms = append(terms, found.condition())
 	case len(t.Returning) > 0 || t.Keyless:
-		condition := match(q, t, "o", w.Old)
+		condition := matchOld(q, w)
 		from = q.source() + ", " + oldRow(t, condition)
 		terms = append(terms, "t.ctid = o.place")
 	default:

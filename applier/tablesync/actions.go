@@ -2,11 +2,9 @@ package tablesync
 
 import (
 	"context"
-	"slices"
 
 	"satchel/applier/enforce"
 	"satchel/applier/sqlgen"
-	"satchel/applier/table"
 	"satchel/internal/model/change"
 	"satchel/internal/model/constraint"
 )
@@ -67,92 +65,11 @@ func (t *tableLoad) keysGone(ctx context.Context, due enforce.DueAction) (gone *
 	return gone, count, err
 }
 
-// descendants saves the rows that declared actions are about to delete or change, at any depth.
-type descendants struct {
-	load *tableLoad
-	// isDeleted has the saved rows, by table and place. Several keys may lead to one row.
-	isDeleted map[string]bool
-}
-
 // saveDescendants saves what deleting the parents takes along.
 func (t *tableLoad) saveDescendants(ctx context.Context, key *constraint.ForeignKey, parents []change.Row) error {
-	d := descendants{load: t, isDeleted: map[string]bool{}}
-	if err := d.saveChildren(ctx, key, change.Delete, parents); err != nil {
-		return err
+	rows, err := t.checker.SaveDescendants(ctx, key, parents, t.loader.save)
+	if err == nil && rows > 0 {
+		t.loader.Log.Info("saving the rows that a copy's foreign-key actions delete or change", "rows", rows, "file", t.loader.saved.Path())
 	}
-	if len(d.isDeleted) > 0 {
-		t.loader.Log.Info("saving the rows that a copy's foreign-key actions delete or change", "rows", len(d.isDeleted), "file", t.loader.saved.Path())
-	}
-	return nil
-}
-
-// saveChildren saves the children of parents that are deleted or updated, and goes on to theirs.
-func (d descendants) saveChildren(ctx context.Context, key *constraint.ForeignKey, kind change.Kind, parents []change.Row) error {
-	childKind := change.Update
-	if kind == change.Delete && key.OnDelete == constraint.Cascade {
-		childKind = change.Delete
-	}
-	below, inputs, err := d.inspectChild(ctx, key, childKind)
-	if err != nil {
-		return err
-	}
-	stored := key.Child.Stored
-	columns := slices.Concat([]string{"tableoid", "ctid"}, stored)
-	next := make([]*enforce.KeySet, len(below))
-	for i, k := range below {
-		columns = append(columns, k.Parent.Names()...)
-		next[i] = d.load.checker.NewKeySet()
-	}
-	query := func(runner string) sqlgen.Query { return sqlgen.Children(key, runner, columns, parents) }
-	err = d.load.checker.Query(ctx, key.Child, query, func(row change.Row) error {
-		id := enforce.EncodeKey(row[:2])
-		values := row[2 : 2+len(stored)]
-		referenced := row[2+len(stored):]
-		isDeleted, isSaved := d.isDeleted[id]
-		if isSaved && (isDeleted || childKind == change.Update) {
-			return nil
-		}
-		d.isDeleted[id] = childKind == change.Delete
-		if !isSaved {
-			if err := d.load.loader.save(key.Child.SQL, stored, inputs.Readable(stored, values)); err != nil {
-				return err
-			}
-		}
-		for i, k := range below {
-			width := len(k.Parent.Columns)
-			if err := next[i].Add(referenced[:width]); err != nil {
-				return err
-			}
-			referenced = referenced[width:]
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	for i, k := range below {
-		err := next[i].Drain(func(keys []change.Row) error { return d.saveChildren(ctx, k, childKind, keys) })
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// inspectChild returns the foreign keys whose actions run when the key's action deletes or updates
-// its children, and how the children's values are read.
-func (d descendants) inspectChild(ctx context.Context, key *constraint.ForeignKey, kind change.Kind) (below []*constraint.ForeignKey, inputs table.Inputs, _ error) {
-	conn, err := d.load.conn.Direct(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	err = conn.QueryRow(ctx, `
-		SELECT jsonb_agg(DISTINCT k - 'is_child'), satchel_private.inputs($1)
-		FROM unnest(satchel_private.family(ARRAY[$1::oid])) AS rel, jsonb_array_elements(satchel_private.inspect_references(rel, '')) AS k
-		WHERE (k -> 'is_parent')::boolean AND (rel = $1 OR $2)`, key.Child.OID, key.Child.Partitioned).Scan(&below, &inputs)
-	changes := func(name string) bool { return kind == change.Delete || slices.Contains(key.Child.Names(), name) }
-	below = slices.DeleteFunc(below, func(k *constraint.ForeignKey) bool {
-		return !k.Acts(kind) || !slices.ContainsFunc(k.Parent.Names(), changes)
-	})
-	return below, inputs, err
+	return err
 }

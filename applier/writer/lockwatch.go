@@ -76,12 +76,14 @@ const watchQuery = `
 	           SELECT relation FROM pg_locks WHERE pid = $1 AND NOT granted AND mode = 'AccessExclusiveLock' AND locktype = 'relation'), 0) END
 	WHERE (SELECT wait_event_type FROM pg_stat_get_activity($1)) = 'Lock'`
 
-func startLockWatch(ctx context.Context, outside pg.Querier, pid uint32) *LockWatch {
+// startLockWatch calls release when it no longer uses outside.
+func startLockWatch(ctx context.Context, outside pg.Querier, pid uint32, release func()) *LockWatch {
 	ticks, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	watch := &LockWatch{stop: func() {
 		cancel()
 		watching.Wait()
+		release()
 	}}
 	watching.Go(func() {
 		for last := time.Now(); !watch.Cancelled && wake.After(ticks, watchEvery); last = time.Now() {
@@ -95,6 +97,8 @@ func startLockWatch(ctx context.Context, outside pg.Querier, pid uint32) *LockWa
 
 // look reports whether the transaction is waiting. It passes over its own failures, as lock_timeout holds in any case.
 func (w *LockWatch) look(ctx context.Context, outside pg.Querier, pid uint32) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
 	var blockers Blockers
 	var deadlockedOn *uint32
 	if outside.QueryRow(ctx, watchQuery, pid).Scan(&blockers, &deadlockedOn) != nil {

@@ -80,12 +80,14 @@ type Locking struct {
 	First []uint32
 }
 
+func (l Locking) isPatient() bool { return l.Timeout > writeLockWait }
+
 // Tx is one transaction in the replica database. It applies whole transactions
 // of one stream, or of several streams that need each other.
 type Tx struct {
 	Conn    *dbconn.Conn
 	Checker *enforce.Checker
-	outside pg.Querier
+	options Options
 	locking Locking
 	watch   *LockWatch
 	release func()
@@ -98,11 +100,13 @@ type Tx struct {
 	schemaChanges int64
 }
 
-// Acquire takes a connection for a transaction. A long one gets a connection of its own,
+// Acquire takes a connection for a transaction. One that may take long gets a connection of its own,
 // so that the database's other streams keep the shared ones.
 func (p *Pool) Acquire(ctx context.Context, long bool, locking Locking) (*Tx, error) {
 	connect := p.acquireShared
 	if long {
+		connect = p.connectForLongJob
+	} else if locking.isPatient() {
 		connect = p.connectAlone
 	}
 	raw, release, err := connect(ctx)
@@ -112,13 +116,22 @@ func (p *Pool) Acquire(ctx context.Context, long bool, locking Locking) (*Tx, er
 	conn := dbconn.New(raw)
 	checker := enforce.NewChecker(conn, p.options.DB, p.options.Scratch)
 	checker.LockTimeout = locking.Timeout
-	return &Tx{Conn: conn, Checker: checker, outside: p.options.DB, locking: locking, release: release}, nil
+	return &Tx{Conn: conn, Checker: checker, options: p.options, locking: locking, release: release}, nil
 }
 
-// WatchLocks starts a watch, which lasts until End.
-func (tx *Tx) WatchLocks(ctx context.Context) *LockWatch {
-	tx.watch = startLockWatch(ctx, tx.outside, tx.Conn.Raw().PgConn().PID())
-	return tx.watch
+// WatchLocks starts a watch, which lasts until End. Where the application depends on it, it has a connection of its own.
+func (tx *Tx) WatchLocks(ctx context.Context) (*LockWatch, error) {
+	pid := tx.Conn.Raw().PgConn().PID()
+	if !tx.locking.isPatient() {
+		tx.watch = startLockWatch(ctx, tx.options.DB, pid, func() {})
+		return tx.watch, nil
+	}
+	conn, err := pg.Connect(ctx, tx.options.URL, "lock watch", nil)
+	if err != nil {
+		return nil, err
+	}
+	tx.watch = startLockWatch(ctx, conn, pid, func() { pg.Close(conn) })
+	return tx.watch, nil
 }
 
 func (p *Pool) acquireShared(ctx context.Context) (_ *pgx.Conn, release func(), _ error) {
@@ -130,16 +143,21 @@ func (p *Pool) acquireShared(ctx context.Context) (_ *pgx.Conn, release func(), 
 }
 
 func (p *Pool) connectAlone(ctx context.Context) (_ *pgx.Conn, release func(), _ error) {
+	conn, err := pg.Connect(ctx, p.options.URL, "apply", settings)
+	return conn, func() { pg.Close(conn) }, err
+}
+
+func (p *Pool) connectForLongJob(ctx context.Context) (_ *pgx.Conn, release func(), _ error) {
 	if err := p.options.LongJobs.Acquire(ctx, 1); err != nil {
 		return nil, nil, err
 	}
-	conn, err := pg.Connect(ctx, p.options.URL, "apply", settings)
+	conn, disconnect, err := p.connectAlone(ctx)
 	if err != nil {
 		p.options.LongJobs.Release(1)
 		return nil, nil, err
 	}
 	release = func() {
-		pg.Close(conn)
+		disconnect()
 		p.options.LongJobs.Release(1)
 	}
 	return conn, release, nil
@@ -152,7 +170,7 @@ func (tx *Tx) Begin() {
 	}
 	tx.begun = true
 	tx.Conn.Queue("BEGIN")
-	if tx.locking.Timeout > writeLockWait {
+	if tx.locking.isPatient() {
 		tx.Conn.Queue("SET LOCAL lock_timeout = " + milliseconds(tx.locking.Timeout))
 	}
 }

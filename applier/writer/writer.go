@@ -66,13 +66,43 @@ func (w *Writer) Write(ctx context.Context, writes []batch.Write, txn change.Tra
 		return err
 	}
 	for _, write := range writes {
-		if err := w.write(ctx, write, txn); err != nil {
+		if err := w.writeInOrder(ctx, write, txn); err != nil {
 			return err
 		}
 		if err := w.requireTruncated(ctx, write, txn); err != nil {
 			return err
 		}
 		if err := w.compareGenerated(ctx, write); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeInOrder gives each row of a keyless table a statement of its own, if its triggers or actions must see them in
+// their order. It finds them all in one pass first. Should a trigger move one, the attempt fails, and the next goes one by one.
+func (w *Writer) writeInOrder(ctx context.Context, write batch.Write, txn change.Transaction) error {
+	t := write.Table
+	if !t.Keyless || !t.NeedsRowOrder || len(write.Old) < 2 {
+		return w.write(ctx, write, txn)
+	}
+	places := make([]string, len(write.Old))
+	_, err := w.Tx.Conn.Run(ctx, sqlgen.Locate(write), func(found change.Row) error {
+		index, _ := strconv.Atoi(string(found[0].Text)) // the query returns what it was given
+		places[index] = string(found[1].Text)
+		return nil
+	})
+	if err != nil {
+		return writeFault(err, write, txn)
+	}
+	for i, place := range places {
+		single := write
+		single.Place = place
+		single.Old = write.Old[i : i+1]
+		if write.Kind == change.Update {
+			single.New = write.New[i : i+1]
+		}
+		if err := w.write(ctx, single, txn); err != nil {
 			return err
 		}
 	}
