@@ -93,7 +93,7 @@ func (db *Database) Close() {
 // can change the guards under them; nil stops all. Until Resume they show why.
 func (db *Database) Suspend(next placement.Map, why error) {
 	for _, s := range db.list() {
-		if next == nil || !next.For(s.origin, db.Name).Equal(s.route().Rules) {
+		if next == nil || !next.Between(s.origin, db.Name).Equal(s.route().Rules) {
 			s.stop()
 			s.progress.SetFault(why)
 		}
@@ -137,7 +137,7 @@ func (db *Database) Resume(ctx context.Context, m placement.Map) error {
 		db.pool.Warm(ctx)
 	}
 	for _, s := range db.list() {
-		s.start(m.For(s.origin, db.Name))
+		s.start(m.Between(s.origin, db.Name))
 	}
 	return nil
 }

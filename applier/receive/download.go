@@ -57,7 +57,7 @@ type downloadHeader struct {
 }
 
 func (h downloadHeader) asksTheSameAs(other downloadHeader) bool {
-	sameTables := h.Rules.Equal(other.Rules) && slices.Equal(h.Want, other.Want) && slices.Equal(h.Lost, other.Lost)
+	sameTables := slices.Equal(h.Want, other.Want) && slices.Equal(h.Lost, other.Lost)
 	return sameTables && h.Commits == other.Commits && h.Resync == other.Resync
 }
 
@@ -76,7 +76,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if manifest.At.Before(d.From.At) {
+	if manifest.At.Before(d.From.At) || !manifest.FollowsRules && !header.Rules.Equal(d.From.Rules) {
 		return nil, ErrUnusableCopy
 	}
 	if err := d.fetchRows(ctx, header, manifest); err != nil {
@@ -84,6 +84,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	}
 	header.ManifestID = manifest.ID
 	header.Manifest = manifest
+	header.Rules = d.From.Rules
 	if err := spool.WriteHeader(d.Files, header); err != nil {
 		return nil, transferFault(d.From.Origin, err)
 	}

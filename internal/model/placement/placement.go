@@ -127,6 +127,21 @@ func (m Map) For(databases ...string) Map {
 	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return !slices.ContainsFunc(databases, r.Involves) })
 }
 
+// Between returns as much of the map as can decide whether a table flows from origin to replica. A rule for
+// another stream can do that only by naming a table, as a wildcard overrides nothing.
+func (m Map) Between(origin, replica string) Map {
+	kept := Map{}
+	for _, rule := range m.For(origin, replica) {
+		isOwn := rule.Primary == origin && slices.Contains(rule.Replicas, replica)
+		namesTable := slices.ContainsFunc(rule.Match, func(pattern string) bool { return !IsWildcard(pattern) })
+		if isOwn || namesTable {
+			rule.Replicas = slices.DeleteFunc(slices.Clone(rule.Replicas), func(name string) bool { return name != origin && name != replica })
+			kept = append(kept, rule)
+		}
+	}
+	return kept
+}
+
 // Equal reports whether two maps have the same rules in the same order.
 func (m Map) Equal(other Map) bool {
 	return slices.EqualFunc(m, other, func(a, b Rule) bool {

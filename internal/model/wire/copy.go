@@ -36,6 +36,9 @@ type Manifest struct {
 	// Ended has the replica's tables that flow no more.
 	Ended []catalog.Entry `json:"ended"`
 	Size  int64           `json:"size"`
+	// FollowsRules says that the origin would have made the copy again, had the replica's rules come to send
+	// other tables. The first release goes by the request's ID alone.
+	FollowsRules bool `json:"follows_rules,omitempty"`
 	// Unrelated says that the replica's position may be from a history that a restore has undone.
 	Unrelated bool `json:"unrelated,omitempty"`
 	// Unicode says that the request's was heeded.

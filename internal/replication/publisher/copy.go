@@ -14,6 +14,7 @@ import (
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
 	"satchel/internal/replication/spool"
 )
 
@@ -27,6 +28,8 @@ type copyJob struct {
 	// retryAt is until when a failed job answers for its request. It is set with err.
 	retryAt  time.Time
 	progress atomic.Pointer[status.Progress]
+	// published is Published while the job runs, and nil until there is a snapshot.
+	published atomic.Pointer[[]wire.ReplicaTable]
 }
 
 // copyHeader is stored beside a finished copy's rows.
@@ -34,6 +37,10 @@ type copyHeader struct {
 	RequestID string        `json:"request_id"`
 	Rules     placement.Map `json:"rules"`
 	Manifest  wire.Manifest `json:"manifest"`
+	// Route has the replica's rules, and Published all of the origin's tables in the snapshot. The first release
+	// stores neither.
+	Route     wire.Route          `json:"route,omitzero"`
+	Published []wire.ReplicaTable `json:"published,omitempty"`
 }
 
 func (o *Origin) spool(replica string) spool.Files {
@@ -49,10 +56,37 @@ func (j *copyJob) finished() bool {
 	}
 }
 
+func (j *copyJob) notePublished(ctx context.Context, snapshot pg.Querier) error {
+	tables, err := listPublished(ctx, snapshot)
+	j.Published = tables
+	j.published.Store(&tables)
+	return err
+}
+
+// holdsUnder reports whether the job makes the same copy as it would under other rules. That is taken to be so
+// while its tables are not known yet.
+func (j *copyJob) holdsUnder(atOrigin, atReplica placement.Map) bool {
+	if j.Route.Origin == "" {
+		return j.Rules.Equal(atOrigin)
+	}
+	published := j.published.Load()
+	if published == nil || j.Rules.Equal(atOrigin) && j.Route.Rules.Equal(atReplica) {
+		return true
+	}
+	flows := func(m placement.Map, t wire.ReplicaTable) bool {
+		return m.Flows(j.Route.Origin, j.Route.Replica, t.Table)
+	}
+	return !slices.ContainsFunc(*published, func(t wire.ReplicaTable) bool {
+		before := flows(j.Rules, t) && flows(j.Route.Rules, t)
+		now := flows(atOrigin, t) && flows(atReplica, t)
+		return before != now
+	})
+}
+
 // answers reports whether the job is the one that a request asks for. A finished copy from
 // another epoch is of no use. A failed job counts, so that its error reaches the replica.
-func (j *copyJob) answers(requestID string, rules placement.Map, epoch uint64) bool {
-	if j.RequestID != requestID || !j.Rules.Equal(rules) {
+func (j *copyJob) answers(requestID string, r *subscription, epoch uint64) bool {
+	if j.RequestID != requestID || !j.holdsUnder(r.originRules, r.Rules) {
 		return false
 	}
 	return !j.finished() || j.err != nil || j.Manifest.At.Epoch == epoch
@@ -74,6 +108,9 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 	case <-time.After(time.Second):
 		return wire.CopyState{Progress: job.progress.Load()}, nil
 	}
+	if r.lifetime.Err() != nil || !job.holdsUnder(r.originRules, r.Rules) {
+		return wire.CopyState{}, errReloaded
+	}
 	if job.err == nil {
 		return wire.CopyState{Manifest: &job.Manifest}, nil
 	}
@@ -92,14 +129,14 @@ func (r *subscription) findOrStartCopy(request wire.CopyRequest) *copyJob {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last := r.copies[r.Replica]
-	if last != nil && last.answers(request.ID, r.originRules, head.Epoch) {
+	if last != nil && last.answers(request.ID, r, head.Epoch) {
 		return last
 	}
 	if r.lifetime.Err() != nil {
 		return nil
 	}
-	ctx, cancel := context.WithCancel(r.lifetime)
-	job := &copyJob{copyHeader: copyHeader{RequestID: request.ID, Rules: r.originRules}, cancel: cancel, done: make(chan struct{})}
+	ctx, cancel := context.WithCancel(context.Background()) // SetRules and Close cancel it
+	job := &copyJob{copyHeader: copyHeader{RequestID: request.ID, Rules: r.originRules, Route: r.Route}, cancel: cancel, done: make(chan struct{})}
 	job.progress.Store(&status.Progress{Step: "waiting for its turn at " + r.Name})
 	r.copies[r.Replica] = job
 	r.jobs.Go(func() {
@@ -127,7 +164,7 @@ func (r *subscription) sendSpool(ctx context.Context, l duplex, request wire.Spo
 	r.mu.Lock()
 	job := r.copies[r.Replica]
 	r.mu.Unlock()
-	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !job.Rules.Equal(r.originRules) {
+	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !job.holdsUnder(r.originRules, r.Rules) {
 		return errors.New("the copy was replaced")
 	}
 	file, err := os.Open(r.spool(r.Replica).Rows())
@@ -178,6 +215,7 @@ func (o *Origin) reconcileSpools(replicas []string) {
 		header, err := spool.ReadHeader[copyHeader](files)
 		if wanted && err == nil {
 			job = &copyJob{copyHeader: header, cancel: func() {}, done: make(chan struct{})}
+			job.published.Store(&header.Published)
 			close(job.done)
 			o.copies[replica] = job
 		} else {

@@ -70,6 +70,9 @@ func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.C
 		return err
 	}
 	defer pg.Close(s.conn)
+	if err := job.notePublished(ctx, s.conn); err != nil {
+		return err
+	}
 	if job.Manifest, err = r.buildManifest(ctx, s, request, continues && from.Epoch == s.at.Epoch); err != nil {
 		return err
 	}

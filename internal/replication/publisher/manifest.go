@@ -14,7 +14,7 @@ import (
 
 // buildManifest lists the tables of a copy, as the snapshot sees them.
 func (r *subscription) buildManifest(ctx context.Context, s *snapshot, request wire.CopyRequest, continues bool) (wire.Manifest, error) {
-	m := wire.Manifest{ID: rand.Text(), At: s.at, Unicode: request.Unicode}
+	m := wire.Manifest{ID: rand.Text(), At: s.at, FollowsRules: true, Unicode: request.Unicode}
 	tables, err := r.listTables(ctx, s.conn)
 	if err != nil {
 		return m, err

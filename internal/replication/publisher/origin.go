@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"satchel/capture"
@@ -69,6 +70,9 @@ func (o *Origin) Close() {
 	o.SetFault(errReloaded)
 	o.mu.Lock()
 	o.cancelRules()
+	for _, job := range o.copies {
+		job.cancel()
+	}
 	o.mu.Unlock()
 	o.jobs.Wait()
 }
@@ -83,7 +87,13 @@ func (o *Origin) SetRules(m placement.Map) {
 		o.rules = append(placement.Map{}, m...)
 		o.rulesCtx, o.cancelRules = context.WithCancel(context.Background())
 	}
-	o.reconcileSpools(m.Replicas(o.Name))
+	replicas := m.Replicas(o.Name)
+	for replica, job := range o.copies {
+		if !slices.Contains(replicas, replica) || !job.holdsUnder(m, job.Route.Rules) {
+			job.cancel()
+		}
+	}
+	o.reconcileSpools(replicas)
 }
 
 // SetFault says why changes are not being captured, or nil once they are.

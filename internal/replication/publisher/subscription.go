@@ -87,15 +87,19 @@ func (r *subscription) flows(t placement.Table) bool {
 
 // listTables lists the published tables that the replica gets, as db sees them.
 func (r *subscription) listTables(ctx context.Context, db pg.Querier) ([]wire.ReplicaTable, error) {
+	tables, err := listPublished(ctx, db)
+	return slices.DeleteFunc(tables, func(t wire.ReplicaTable) bool { return !r.flows(t.Table) }), err
+}
+
+func listPublished(ctx context.Context, db pg.Querier) ([]wire.ReplicaTable, error) {
 	// "shy" is the stored name of SkipWildcards.
 	rows, _ := db.Query(ctx, `
 		SELECT rel::oid, (entry ->> 'version')::bigint, entry #> '{table,path}', (entry #> '{table,shy}')::boolean
 		FROM satchel_private.published WHERE entry ? 'table' ORDER BY rel`)
-	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t wire.ReplicaTable, err error) {
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (t wire.ReplicaTable, err error) {
 		err = row.Scan(&t.OID, &t.Version, &t.Path, &t.SkipWildcards)
 		return t, err
 	})
-	return slices.DeleteFunc(tables, func(t wire.ReplicaTable) bool { return !r.flows(t.Table) }), err
 }
 
 func oids(tables []wire.ReplicaTable) []uint32 {
