@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"encoding/binary"
+	"runtime"
 	"slices"
 
 	bolt "go.etcd.io/bbolt"
@@ -49,6 +50,7 @@ func (f *file) writePieces(chunks []change.Chunk) error {
 			for _, piece := range some {
 				offset += len(piece)
 			}
+			runtime.GC() // or bbolt's copies would pile up to the size of the chunk
 		}
 	}
 	return nil

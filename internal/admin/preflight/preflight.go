@@ -12,7 +12,6 @@ import (
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"satchel/internal/admin/config"
 	"satchel/internal/model/status"
@@ -76,10 +75,11 @@ func Fault(findings []Finding) error {
 // sameTarget returns another name whose connection string plainly leads to the same database.
 func sameTarget(name string, c *config.Config) string {
 	target := func(name string) string {
-		parsed, err := pgconn.ParseConfig(c.Databases[name])
+		pool, err := pg.Config(c.Databases[name], "check", nil)
 		if err != nil {
 			return name
 		}
+		parsed := pool.ConnConfig
 		return fmt.Sprintf("%q %d %q", parsed.Host, parsed.Port, cmp.Or(parsed.Database, parsed.User))
 	}
 	own := target(name)
