@@ -40,8 +40,9 @@ func TestWhatTheReplicaLacksIsLeftOut(t *testing.T) {
 	s.library.Exec(olderServer)
 	s.hr.Exec(`CREATE EXTENSION pg_trgm; CREATE COLLATION german (provider = icu, locale = 'de'); CREATE SCHEMA lack; SET LOCAL search_path = lack, public;
 		CREATE FUNCTION own() RETURNS int LANGUAGE sql AS 'SELECT 1';
-		CREATE DOMAIN word AS text NOT NULL CONSTRAINT newer CHECK (reverse(VALUE) <> 'x') CONSTRAINT mine CHECK (VALUE <> current_user)
+		CREATE DOMAIN word AS text CONSTRAINT newer CHECK (reverse(VALUE) <> 'x') CONSTRAINT mine CHECK (VALUE <> current_user)
 			CONSTRAINT word_not_null CHECK (VALUE <> '');
+		ALTER DOMAIN word SET NOT NULL;
 		CREATE TABLE t (id int PRIMARY KEY, a text DEFAULT reverse('ab'), n int DEFAULT own(), w word, at timestamptz DEFAULT now(),
 			CONSTRAINT newer CHECK (reverse(a) <> ''), CONSTRAINT soon CHECK (at >= now()), CONSTRAINT plain CHECK (id > 0));
 		CREATE INDEX newer ON t (reverse(a)); CREATE INDEX similar_ones ON t USING gin (a gin_trgm_ops);

@@ -67,6 +67,13 @@ func TestRemediesOfSchemaChanges(t *testing.T) {
 			words: []string{"unmapped", "a composite type with its name"}, fixHere: `CREATE TYPE @.unmapped AS (x int)`,
 		},
 		{
+			name: "view_row_type", before: `CREATE VIEW @.carried AS SELECT 1 AS x; ALTER TABLE @.t ADD c @.carried DEFAULT ROW(1)`,
+			here: `CREATE VIEW @.v AS SELECT 1 AS x`, words: []string{"change to the view here too"}, fixHere: `CREATE OR REPLACE VIEW @.v AS SELECT 1 AS x, 2 AS y`,
+			change: `ALTER TABLE @.t ALTER c DROP DEFAULT; CREATE OR REPLACE VIEW @.carried AS SELECT 1 AS x, 2 AS y; ALTER VIEW @.carried RENAME TO renamed;
+				CREATE VIEW @.v AS SELECT 1 AS x; ALTER TABLE @.t ADD r @.v;
+				CREATE OR REPLACE VIEW @.v AS SELECT 1 AS x, 2 AS y; UPDATE @.t SET r = ROW(1, 2), c = ROW(3, 4)`,
+		},
+		{
 			name: "type_in_use", here: `CREATE TYPE @.t_2 AS ENUM ('a'); CREATE TABLE @.own (x @.t_2)`, change: `CREATE TABLE @.t_2 (x int)`,
 			words: []string{"a type here that is in use"},
 		},
@@ -232,5 +239,35 @@ func TestRemediesOfGeneratedColumns(t *testing.T) {
 		s.blocked("time zone Europe/Lisbon", "satchel resync public.stay")
 		s.library.Node.Exits(0, "resync", "public.stay")
 	}
+	s.converge()
+}
+
+func TestRemediesOfLocksLocalesAndOperators(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	recreate(&s.library, brazilian)
+	s.hr.Exec(`CREATE ROLE app; CREATE TABLE town (name text); CREATE UNIQUE INDEX one_name ON town (lower(name))`)
+	s.Start()
+	s.converge()
+
+	report := s.library.Connect()
+	execOn(t, report, `BEGIN; SELECT FROM person WHERE id = 50 FOR UPDATE`)
+	s.hr.Exec(editPeople)
+	s.blocked("public.person", "pg_locks")
+	execOn(t, report, `COMMIT`)
+	s.converge()
+
+	s.hr.Exec(`INSERT INTO town VALUES ('É'), ('é')`)
+	s.blocked("one_name compares otherwise", "drop it")
+	s.library.Exec(`DROP INDEX one_name`)
+	s.converge()
+
+	t.Log("two texts of one expression can be compared only with a superuser's operator")
+	const operator = `CREATE FUNCTION same(int, text) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT $1::text = $2';
+		CREATE OPERATOR = (LEFTARG = int, RIGHTARG = text, FUNCTION = same);`
+	const table = `CREATE TABLE code (n int, s TYPE, odd boolean GENERATED ALWAYS AS (n IS DISTINCT FROM s) STORED);`
+	s.library.Exec(operator + strings.Replace(table, "TYPE", "text", 1) + `ALTER OPERATOR = (int, text) OWNER TO app`)
+	s.hr.Exec(operator + strings.Replace(table, "TYPE", "varchar(9)", 1) + `INSERT INTO code VALUES (1, '1')`)
+	pasteRemedy(t, s.library.Node, "hr", s.library.DB, "cannot compare the generated column odd")
 	s.converge()
 }

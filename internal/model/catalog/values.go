@@ -52,6 +52,10 @@ func (t Table) WithValues(columns []string) Table {
 			}
 		}
 	}
+	t.Parents = slices.Clone(t.Parents)
+	for i, parent := range t.Parents {
+		t.Parents[i] = parent.WithValues(columns)
+	}
 	return t
 }
 

@@ -185,6 +185,8 @@ func generalRemedy(code string) string {
 	case slices.Contains(undefinedCodes, code):
 		return "create here the type, function or other object that PostgreSQL finds missing, as pg_dump --schema-only shows it at the primary; " +
 			"for a table's row type, a composite type with its name and columns will do" + resumes
+	case code == pgerrcode.WrongObjectType:
+		return "if that is a view here, whose row type a column has, make the primary's change to the view here too" + resumes
 	case pgerrcode.IsIntegrityConstraintViolation(code) || pgerrcode.IsDataException(code):
 		return "drop any constraint, index or column of this database's own that PostgreSQL names; if there is none, the rows here are not the primary's, so use `satchel resync`"
 	}

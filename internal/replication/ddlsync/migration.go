@@ -6,7 +6,8 @@
 // Up to three versions of a table are in play. "was" (or "old") and "now" are the origin's last and new
 // descriptions, and "here" (or "local") is what the replica database has. A partition tree is "shared" if
 // some of its partitions here have another primary. An object is "carried" if Satchel creates it at
-// replicas, which it never does for one that calls a user's function.
+// replicas, which it never does for one that calls a user's function. What a replica does without is
+// "left out"; see leftout.go, waive.go and values.go.
 package ddlsync
 
 import (

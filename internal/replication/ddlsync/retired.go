@@ -106,14 +106,15 @@ func (m *Migration) isNameInUse(name string) bool {
 }
 
 // isGoneAndUnwritten reports whether the origin has dropped a table's whole family, and that is here as it
-// was when it left. It keeps writers out from then on.
+// was when it left, and has not become a primary. It keeps writers out from then on.
 func (m *Migration) isGoneAndUnwritten(ctx context.Context, table retiredTable) (unwritten bool, _ error) {
 	if err := m.exec(ctx, statement{sql: "LOCK TABLE " + table.Name + " IN SHARE MODE", about: table.Name}); err != nil {
 		return false, err
 	}
 	err := m.Conn.QueryRow(ctx, `
-		SELECT bool_and(CASE WHEN gone THEN contents = satchel_private.sum_contents(member) ELSE false END)
-		FROM unnest(satchel_private.family(ARRAY[$1::oid])) AS member LEFT JOIN satchel_private.retired ON rel = member::regclass`, table.Local).Scan(&unwritten)
+		SELECT bool_and(CASE WHEN r.gone AND p.rel IS NULL THEN r.contents = satchel_private.sum_contents(member) ELSE false END)
+		FROM unnest(satchel_private.family(ARRAY[$1::oid])) AS member
+		LEFT JOIN satchel_private.retired r ON r.rel = member::regclass LEFT JOIN satchel_private.published p ON p.rel = member::regclass`, table.Local).Scan(&unwritten)
 	if err != nil {
 		return false, statement{about: table.Name}.fault(err)
 	}

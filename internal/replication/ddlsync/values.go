@@ -35,7 +35,7 @@ func (m *Migration) chooseValues(ctx context.Context) error {
 			continue
 		}
 		*t.now = t.now.WithValues(columns)
-		if m.Copying && !t.now.Partitioned() {
+		if m.Copying && !t.ancestor {
 			lacking.Add(catalog.Values{t.now.SQL(): columns})
 		}
 	}

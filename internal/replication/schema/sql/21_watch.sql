@@ -92,6 +92,8 @@ DECLARE
     moved oid[] := '{}';
     parent oid;
 BEGIN
+    -- An index that gets its last partition may make those above it valid too.
+    objects := objects || ARRAY(SELECT pg_partition_ancestors(oid)::oid FROM pg_class WHERE oid = ANY (objects) AND relkind = 'I' AND relispartition);
     SELECT array_agg(DISTINCT rel) FILTER (WHERE rel IS NOT NULL), array_agg(id) FILTER (WHERE rel IS NULL) INTO named, others
     FROM unnest(objects) AS id, satchel_private.table_of(id) AS rel;
     -- A statement that leaves a parent as it was changes none of the partitions that stay.
