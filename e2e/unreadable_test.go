@@ -56,10 +56,13 @@ func TestTextThatCannotBeSentHoldsOnlyItsTable(t *testing.T) {
 	s.hr.Exec(`INSERT INTO note VALUES (5, E'\xff'); ALTER TABLE note ADD extra int DEFAULT 7; INSERT INTO note VALUES (6, 'fine')`)
 	s.withholds("public.note")
 	s.hr.Node.Restart()
+	for id := range 20 {
+		s.hr.Exec(`INSERT INTO note VALUES (100 + $1::int, E'\xfe')`, id)
+	}
 	s.withholds("public.note")
 	s.library.Expect(`SELECT string_agg(body, ' ') FROM note`, "second")
 
-	s.hr.Exec(`UPDATE note SET body = 'mended' WHERE id IN (4, 5)`)
+	s.hr.Exec(`UPDATE note SET body = 'mended' WHERE id >= 4`)
 	s.library.Node.AwaitStream("hr", "library", status.Streaming)
 	s.flows()
 }

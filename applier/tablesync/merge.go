@@ -85,7 +85,7 @@ func (t *tableLoad) diff(ctx context.Context, columns []table.Column) error {
 		return fmt.Sprintf(`(SELECT place, hash, pg_catalog.row_number() OVER (PARTITION BY hash) AS copy
 			FROM (SELECT %s, pg_catalog.sha256(pg_catalog.textsend(%s)) FROM %s) AS r(place, hash))`, place, rowText, rows)
 	}
-	ours, theirs := t.rowTexts(columns)
+	ours, theirs := t.comparedTexts(columns)
 	t.conn.Queue(`TRUNCATE pg_temp.satchel_diff`)
 	_, err := t.exec(ctx, fmt.Sprintf(`INSERT INTO pg_temp.satchel_diff
 		SELECT a.place, b.place FROM %s a FULL JOIN %s b USING (hash, copy) WHERE a.place IS NULL OR b.place IS NULL`,

@@ -120,10 +120,36 @@ func (t *tableLoad) stagedRows(where string) string {
 
 // stagedValue is the expression that reads a column's value from a staged row.
 func (t *tableLoad) stagedValue(c table.Column) string {
+	if t.isRawBytes(c) {
+		return t.staged[c.Place]
+	}
 	if t.copied.Binary {
 		return pg.TextOf(t.staged[c.Place]) + "::" + c.Cast
 	}
 	return t.staged[c.Place] + "::" + c.Cast
+}
+
+// isRawBytes reports whether a column is a bytea both here and in satchel_rows. Such values are never printed,
+// as PostgreSQL cannot do that for more than 512 MB.
+func (t *tableLoad) isRawBytes(c table.Column) bool {
+	isStagedSo := strings.HasPrefix(t.staged[c.Place], "t.bytea_")
+	return isStagedSo && t.target.Table.ColumnNamed(c.Name).TypeOID == pgtype.ByteaOID
+}
+
+// comparedTexts is rowTexts with a hash in place of each bytea.
+func (t *tableLoad) comparedTexts(columns []table.Column) (ours, theirs string) {
+	ours, theirs = t.rowTexts(slices.DeleteFunc(slices.Clone(columns), t.isRawBytes))
+	var here, there []string
+	for _, c := range columns {
+		if t.isRawBytes(c) {
+			here = append(here, "pg_catalog.sha256(t."+pg.Ident(c.Name)+")")
+			there = append(there, "pg_catalog.sha256("+t.staged[c.Place]+")")
+		}
+	}
+	if len(here) == 0 {
+		return ours, theirs
+	}
+	return "pg_catalog.textcat(" + ours + ", " + sqlgen.RowText(here) + ")", "pg_catalog.textcat(" + theirs + ", " + sqlgen.RowText(there) + ")"
 }
 
 // rowTexts returns the text of some columns of a row t, of the table and of stagedRows.
