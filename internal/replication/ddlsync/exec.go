@@ -124,7 +124,7 @@ func (m *Migration) run(ctx context.Context, s statement) error {
 		}
 	}
 	if s.skipEventTriggers || len(s.operators) > 0 {
-		sql = `INSERT INTO satchel_private.nested DEFAULT VALUES; ` + withOperators(sql, s.operators) + `; DELETE FROM satchel_private.nested`
+		sql = `INSERT INTO satchel_private.nested DEFAULT VALUES; ` + withOperators(sql, s.operators) + `; SELECT satchel_private.end_nested()`
 		sql += `; SELECT satchel_private.align_clones()` // as the event triggers would have
 	}
 	if !s.skipEventTriggers && len(s.operators) > 0 {

@@ -18,6 +18,30 @@ CREATE SCHEMA IF NOT EXISTS satchel_sealed;
 CREATE UNLOGGED TABLE IF NOT EXISTS satchel_private.nested ();
 INSERT INTO satchel_private.nested DEFAULT VALUES; -- until the last file
 
+-- A long transaction fills the table with rows that it has deleted, and that nothing can clear
+-- away yet. So a setting leads past them, to the last row. Forging it cannot make a row appear.
+ALTER TABLE satchel_private.nested ADD COLUMN IF NOT EXISTS began numeric
+    DEFAULT set_config('satchel.nested', extract(epoch FROM clock_timestamp())::text, true)::numeric;
+CREATE INDEX IF NOT EXISTS nested_began ON satchel_private.nested (began);
+
+CREATE OR REPLACE FUNCTION satchel_private.last_nesting() RETURNS numeric
+LANGUAGE sql STABLE AS $$ SELECT coalesce(nullif(current_setting('satchel.nested', true), ''), '0')::numeric $$;
+
+CREATE OR REPLACE FUNCTION satchel_private.is_nested() RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM satchel_private.nested WHERE began >= satchel_private.last_nesting());
+END $$;
+
+CREATE OR REPLACE FUNCTION satchel_private.end_nested() RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    DELETE FROM satchel_private.nested WHERE began >= satchel_private.last_nesting();
+    IF NOT FOUND THEN
+        DELETE FROM satchel_private.nested;
+    END IF;
+END $$;
+
 -- One row: who this database is. The epoch, system and oid are set while it is
 -- an origin; a restored dump has another system or oid, and lies dormant.
 CREATE TABLE IF NOT EXISTS satchel_private.database (

@@ -73,7 +73,7 @@ BEGIN
     UPDATE satchel_private.database
     SET membership = satchel_private.membership('satchel_private.published'::regclass),
         publication_xmin = (SELECT xmin FROM pg_publication WHERE pubname = 'satchel');
-    DELETE FROM satchel_private.nested;
+    PERFORM satchel_private.end_nested();
 END $$;
 
 -- Refuses a statement on these objects if it has left the publication unable to carry every change.

@@ -116,13 +116,15 @@ BEGIN
         'waived', nullif(satchel_private.is_waived(k.conbin::text), false));
 END $$;
 
--- The CHECK constraints of a table, or of a domain.
+-- The CHECK constraints of a table, or of a domain. The casts keep the planner from the index
+-- on contypid, in which 0 stands for the constraints of all tables.
 CREATE OR REPLACE FUNCTION satchel_private.describe_checks(rel oid, domain oid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT jsonb_agg(satchel_private.describe_check(k) ORDER BY conname)
-        FROM pg_constraint k WHERE conrelid = rel AND contypid = domain AND contype = 'c');
+        FROM pg_constraint k WHERE conrelid = rel AND contype = 'c'
+          AND contypid::bigint = domain::bigint);
 END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.describe_indexes(rel oid) RETURNS jsonb

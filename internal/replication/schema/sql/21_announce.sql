@@ -56,7 +56,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO satchel_private.nested DEFAULT VALUES;
     INSERT INTO satchel_private.postponed SELECT id, satchel_private.keep_writable(id) FROM (SELECT DISTINCT unnest(tables)) AS t(id);
-    DELETE FROM satchel_private.nested;
+    PERFORM satchel_private.end_nested();
 END $$;
 
 -- Whether another transaction has a lock that keeps these tables from being described.
@@ -70,16 +70,22 @@ BEGIN
         INTERSECT (SELECT unnest(tables) UNION SELECT pg_partition_ancestors(id)::oid FROM unnest(tables) AS id));
 END $$;
 
--- Reports whether it has described the tables. The time-out is for the locks that PostgreSQL's
+-- Returns 'described', 'busy' or 'failed'. The time-out is for the locks that PostgreSQL's
 -- functions take and release as they print a definition.
-CREATE OR REPLACE FUNCTION satchel_private.try_entries(tables oid[]) RETURNS boolean
+CREATE OR REPLACE FUNCTION satchel_private.try_describing(tables oid[]) RETURNS text
 LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
 BEGIN
     PERFORM FROM satchel_private.published WHERE rel = ANY (tables::regclass[]) FOR UPDATE NOWAIT;
     PERFORM satchel_private.write_entries(tables, false);
-    RETURN true;
-EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-    RETURN false;
+    RETURN 'described';
+EXCEPTION
+    WHEN lock_not_available OR deadlock_detected THEN
+        RETURN 'busy';
+    WHEN serialization_failure THEN
+        RETURN 'failed'; -- an entry is newer than the snapshot
+    WHEN OTHERS THEN
+        RAISE WARNING 'Satchel cannot replicate this change yet: %', SQLERRM USING HINT = 'See "satchel status".';
+        RETURN 'failed';
 END $$;
 
 -- The relations are those that the event names. No failure here may fail the application's statement.
@@ -87,6 +93,7 @@ CREATE OR REPLACE FUNCTION satchel_private.announce(tables oid[], relations oid[
 LANGUAGE plpgsql AS $$
 DECLARE
     nap float8;
+    outcome text;
 BEGIN
     IF satchel_private.has_old_snapshot() AND satchel_private.is_any_hidden(relations) THEN
         PERFORM satchel_private.postpone(tables || relations);
@@ -94,21 +101,15 @@ BEGIN
     ELSIF tables = '{}' THEN
         RETURN;
     END IF;
-    BEGIN
-        FOREACH nap IN ARRAY satchel_private.naps() LOOP
-            PERFORM pg_sleep(nap);
-            CONTINUE WHEN nap > 0 AND satchel_private.is_unreadable(tables);
-            IF satchel_private.try_entries(tables) THEN
-                RETURN;
-            END IF;
-        END LOOP;
-    EXCEPTION
-        WHEN serialization_failure THEN
-            NULL; -- an entry is newer than the snapshot
-        WHEN OTHERS THEN
-            RAISE WARNING 'Satchel cannot replicate this change yet: %', SQLERRM USING HINT = 'See "satchel status".';
-    END;
-    PERFORM satchel_private.postpone(tables);
+    FOREACH nap IN ARRAY satchel_private.naps() LOOP
+        PERFORM pg_sleep(nap);
+        CONTINUE WHEN nap > 0 AND satchel_private.is_unreadable(tables);
+        outcome := satchel_private.try_describing(tables);
+        EXIT WHEN outcome <> 'busy';
+    END LOOP;
+    IF outcome <> 'described' THEN
+        PERFORM satchel_private.postpone(tables);
+    END IF;
 END $$;
 
 -- Says that a table is about to get rows which the log lacks.
@@ -169,7 +170,7 @@ BEGIN
     IF TG_TAG IN ('ALTER FUNCTION', 'ALTER ROUTINE') THEN
         PERFORM satchel_private.protect_runners(objects);
     END IF;
-    IF objects IS NULL OR EXISTS (SELECT FROM satchel_private.nested) THEN
+    IF objects IS NULL OR satchel_private.is_nested() THEN
         RETURN;
     END IF;
 

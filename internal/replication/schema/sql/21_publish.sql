@@ -193,7 +193,7 @@ BEGIN
             PERFORM satchel_private.unpublish(target, version);
         END IF;
     END LOOP;
-    DELETE FROM satchel_private.nested;
+    PERFORM satchel_private.end_nested();
 END $$;
 
 -- Describes tables again for the node, which waits as long as its lock_timeout says.

@@ -69,11 +69,17 @@ END $$;
 -- Its event names only the parent. A statement attaches one, so the last is enough.
 CREATE OR REPLACE FUNCTION satchel_private.moved_partitions(parent oid, objects oid[]) RETURNS oid[]
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    attached oid[] := ARRAY(
+        SELECT rel FROM unnest(objects) AS id, LATERAL (
+            SELECT inhrelid FROM pg_inherits WHERE inhparent = id AND age(xmin) <= 0 ORDER BY cmin::text::bigint DESC LIMIT 1) AS last,
+            satchel_private.table_of(inhrelid) AS rel);
 BEGIN
-    RETURN ARRAY(
-        SELECT satchel_private.table_of(inhrelid) FROM unnest(objects) AS id, LATERAL (
-            SELECT inhrelid FROM pg_inherits WHERE inhparent = id AND age(xmin) <= 0 ORDER BY cmin::text::bigint DESC LIMIT 1) AS attached
-        UNION
+    -- An entry that is out of date settles it, which saves the search for one that was detached.
+    IF EXISTS (SELECT FROM satchel_private.audited WHERE rel = attached[1]) AND satchel_private.has_changed(attached[1]) THEN
+        RETURN attached;
+    END IF;
+    RETURN attached || ARRAY(
         SELECT rel FROM (
             SELECT rel::oid FROM satchel_private.published WHERE uses && ARRAY[parent]
             EXCEPT SELECT inhrelid FROM pg_inherits WHERE inhparent = parent OFFSET 0) AS others

@@ -21,7 +21,7 @@ BEGIN
     PERFORM satchel_private.lock_publication(true);
     INSERT INTO satchel_private.nested DEFAULT VALUES;
     PERFORM satchel_private.leave_publication(rel);
-    DELETE FROM satchel_private.nested;
+    PERFORM satchel_private.end_nested();
 END $$;
 
 -- The table that a name means under a search path, or NULL.
@@ -44,7 +44,7 @@ DECLARE
     written text;
     rel regclass;
 BEGIN
-    IF callers IS NOT NULL AND EXISTS (SELECT FROM satchel_private.nested) THEN
+    IF callers IS NOT NULL AND satchel_private.is_nested() THEN
         RETURN;
     END IF;
     FOREACH written IN ARRAY CASE WHEN callers IS NULL THEN satchel_private.in_the_way_of_query() ELSE satchel_private.in_the_way_of_call(callers) END LOOP

@@ -101,7 +101,7 @@ BEGIN
     UPDATE satchel_private.replica SET live = false WHERE live AND rel = ANY (satchel_private.family(displaced::oid[])::regclass[]);
     INSERT INTO satchel_private.nested DEFAULT VALUES;
     PERFORM satchel_private.unguard(rel) FROM unnest(displaced) AS rel;
-    DELETE FROM satchel_private.nested;
+    PERFORM satchel_private.end_nested();
 END $$;
 
 -- Halts the partitions that were detached by hand from these tables, whose readers now miss their rows. The next copy attaches them again.

@@ -36,7 +36,7 @@ GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA satchel TO PUBLIC;
 GRANT EXECUTE ON FUNCTION satchel_private.stream_staleness TO PUBLIC; -- for the view
 GRANT EXECUTE ON FUNCTION satchel_private.make_way, satchel_private.find_table, satchel_private.leave_publication_locked,
     satchel_private.in_the_way_of_query, satchel_private.in_the_way_of_call, satchel_private.tables_in_the_way,
-    satchel_private.may_need_way, satchel_private.bare_statements TO PUBLIC; -- for before_ddl
+    satchel_private.may_need_way, satchel_private.bare_statements, satchel_private.is_nested, satchel_private.last_nesting TO PUBLIC; -- for before_ddl
 
 -- A member of pg_read_all_data can name anything, and so could take SECURITY DEFINER off the runner that it owns.
 CREATE OR REPLACE FUNCTION satchel_private.protect_runners(functions oid[]) RETURNS void
