@@ -68,15 +68,22 @@ func TestWorkOfAStatementDoesNotGrowWithThoseBefore(t *testing.T) {
 
 func TestNoStepLocksAllTablesAtOnce(t *testing.T) {
 	t.Parallel()
-	const tables = 400
-	db := testdb.NewServer(t, localpg.Options{Settings: localpg.Settings{
-		"max_locks_per_transaction": "10", "max_connections": "10", "max_wal_senders": "1", "max_worker_processes": "1", "autovacuum": "off",
-	}}).Database("hr")
+	const tables, freeLocks = 300, 560 // dropping the satchel schemas takes a lock on each of their objects
+	db := testdb.NewServer(t, localpg.Options{Settings: localpg.Settings{"max_locks_per_transaction": "10", "autovacuum": "off"}}).Database("hr")
 	db.Script(`CREATE SCHEMA theirs;` + repeat(tables, `CREATE TABLE t# (id int); CREATE TABLE theirs.t# ()`))
+	conn := prepare(t, db, nil)
+	ctx := testdb.Context(t)
+	ballast := db.Connect()
+	_, err := ballast.Exec(ctx, `SELECT pg_advisory_lock(n) FROM generate_series(1, 1000000) n`)
+	if testdb.SQLState(err) != "53200" {
+		t.Fatalf("the lock table did not fill: %v", err)
+	}
+	_, err = ballast.Exec(ctx, `SELECT pg_advisory_unlock(n) FROM generate_series(1, $1::int) n`, freeLocks)
+	testdb.Must(t, err)
 	db.Fails("53200", repeat(tables, `LOCK t#, theirs.t#`))
 	m := append(primaryOf("public.*"), placement.Rule{Match: strings.Split(repeat(tables, "theirs.t#"), ";")[:tables], Primary: "library", Replicas: []string{"hr"}})
-	conn := prepare(t, db, m)
-	ctx := testdb.Context(t)
+	testdb.Must(t, StoreMap(ctx, conn, "hr", m))
+	testdb.Must(t, Reconcile(ctx, conn, "hr", m, true))
 	db.Expect(`SELECT (SELECT count(*) FROM satchel_private.published), count(*) FROM satchel_private.replica`, fmt.Sprintf("%d|%[1]d", tables))
 
 	db.Exec(`UPDATE satchel_private.database SET install = 'an earlier release'`)
