@@ -68,6 +68,7 @@ func ownerMigratesAlone(t *testing.T, m *migrating) {
 func concurrentMigrations(t *testing.T, m *migrating) {
 	hr := m.hr.With(t)
 	hr.Exec(`CREATE SCHEMA c_race; CREATE TYPE c_race.mood AS ENUM ('a'); CREATE TABLE c_race.t_one (x int, y int, m c_race.mood)`)
+	m.catchUp()
 	first := hr.Connect()
 	for _, race := range []struct{ open, other, finish string }{
 		{`CREATE INDEX ON c_race.t_one (x)`, `CREATE INDEX ON c_race.t_one (y)`, ``},
@@ -79,6 +80,8 @@ func concurrentMigrations(t *testing.T, m *migrating) {
 		execOn(t, first, "BEGIN; "+race.open)
 		hr.Exec(race.other)
 		execOn(t, first, race.finish+"COMMIT")
+		m.node.Wait()
+		sameTables(t, hr, m.replicas[0], "c_race*.*", true)
 	}
 	hr.Exec(`INSERT INTO c_raced.t_two VALUES ('b'); INSERT INTO c_raced.t_three VALUES ('c'), ('d')`)
 }

@@ -96,6 +96,14 @@ BEGIN
     FROM jsonb_concat(satchel_private.describe(target), satchel_private.unlogged_partitions(target)) AS described;
     description := seen.described;
     after := seen.state;
+    -- An open transaction may have described a new table with a type as it was. Replicas must get that entry
+    -- before one that renames or drops a part of the type, or they would take the old names for new ones.
+    IF known.entry #> '{table,types}' <> description -> 'types' THEN
+        PERFORM satchel_private.lock_objects(ARRAY(
+            SELECT (was ->> 'oid')::oid
+            FROM jsonb_array_elements(known.entry #> '{table,types}') AS was, jsonb_array_elements(description -> 'types') AS now
+            WHERE was -> 'oid' = now -> 'oid' AND NOT now @> was), true);
+    END IF;
     IF late AND contents IS NULL AND satchel_private.reads_values_otherwise(known.entry -> 'table', description) THEN
         contents := 'unlogged';
     END IF;
