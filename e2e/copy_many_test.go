@@ -142,12 +142,12 @@ func TestManyTablesArriveInRounds(t *testing.T) {
 	requireSameValues(hr.DB, library.DB)
 	library.Node.Exits(0, "verify")
 
-	// Only the tables that differ must change together.
+	t.Log("a resync changes together only the tables that differ")
 	tamper(library.DB, `UPDATE t3 SET v = 'wrong'; DELETE FROM t55`)
 	testbed.Must(t, testbed.Mentions(savedRows(t, library.Node, library.Node.Exits(0, "resync")), "wrong"))
 	requireSameValues(hr.DB, library.DB)
 
-	// The same goes for adoption in a new epoch.
+	t.Log("so does adoption in a new epoch")
 	hr.Node.Stop()
 	hr.Await(`SELECT count(*) FROM pg_replication_slots WHERE active`, "0")
 	hr.Exec(`SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots`)
@@ -157,17 +157,21 @@ func TestManyTablesArriveInRounds(t *testing.T) {
 	library.Node.Wait()
 	requireSameValues(hr.DB, library.DB)
 
-	// The changes that lead up to a new table's copy may be committed in parts.
+	t.Log("the changes that lead up to a new table's copy are committed in parts")
+	withLate := testbed.Rule(everyTable+" late.*", "hr", "library")
+	hr.Exec(`CREATE SCHEMA late; CREATE TABLE late.t AS SELECT 1 AS id`)
+	hr.Node.Map(withLate)
+	hr.Await(`SELECT count(*) FROM pg_publication_tables WHERE schemaname = 'late'`, "1")
+	hr.Exec(`INSERT INTO t4 (v) VALUES ('last')`)
+	library.Await(`SELECT count(*) FROM t4`, "3")
 	library.Node.Stop()
 	forEachTable(hr.DB, `INSERT INTO t%d (v) VALUES ('later')`)
-	hr.Exec(`CREATE SCHEMA late; CREATE TABLE late.t AS SELECT 1 AS id`)
-	c.Map(testbed.Rule(everyTable+" late.*", "hr", "library"))
-	hr.Await(`SELECT count(*) FROM pg_publication_tables WHERE schemaname = 'late'`, "1")
+	library.Node.Map(withLate)
 	library.Node.Start()
 	library.Node.Wait()
 	library.Expect(`TABLE late.t`, "1")
 
-	// How many locks it takes to repair them all shows only on trying.
+	t.Log("how many locks it takes to repair all tables shows only on trying")
 	forEachTable(library.DB, `SET LOCAL session_replication_role = replica; DELETE FROM t%d WHERE v = 'later'`)
 	refusal := library.Node.Exits(1, "resync")
 	library.Expect(`SELECT count(*) FROM t0`, "1")

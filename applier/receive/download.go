@@ -72,7 +72,8 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	if err != nil {
 		return nil, transferFault(d.From.Origin, err)
 	}
-	manifest, err := d.awaitManifest(ctx, wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want, Values: d.Values, Unicode: true})
+	request := wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want, Values: d.Values, Unicode: true, Packed: true}
+	manifest, err := d.awaitManifest(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -150,8 +151,9 @@ func (d Download) awaitManifest(ctx context.Context, request wire.CopyRequest) (
 			return nil, err
 		}
 		d.Progress.Connected(0)
-		if state.Manifest != nil {
-			return state.Manifest, nil
+		manifest, err := state.Ready()
+		if manifest != nil || err != nil {
+			return manifest, unreachable(d.From.Origin, err)
 		}
 		d.Progress.SetCopyProgress(state.Progress)
 	}

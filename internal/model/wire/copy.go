@@ -1,6 +1,13 @@
 package wire
 
 import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
@@ -16,13 +23,46 @@ type CopyRequest struct {
 	Values catalog.Values `json:"values,omitempty"`
 	// Unicode asks for Sums that do not depend on the database's encoding. The first release ignores it.
 	Unicode bool `json:"unicode,omitempty"`
+	// Packed asks for the manifest in compressed form, as that of many tables may not fit a message. The first release ignores it.
+	Packed bool `json:"packed,omitempty"`
 }
 
 // CopyState has one of its fields set.
 type CopyState struct {
 	Manifest *Manifest        `json:"manifest,omitempty"`
+	Packed   []byte           `json:"packed,omitempty"`
 	Progress *status.Progress `json:"progress,omitempty"`
 	Refusal  *Refusal         `json:"refusal,omitempty"`
+}
+
+// maxManifest bounds a manifest's JSON.
+const maxManifest = 1 << 30
+
+// Answer returns the state of a copy that is ready, in the form that the request asks for.
+func (r CopyRequest) Answer(m *Manifest) (CopyState, error) {
+	if !r.Packed {
+		return CopyState{Manifest: m}, nil
+	}
+	var packed bytes.Buffer
+	compressor := gzip.NewWriter(&packed)
+	err := errors.Join(json.NewEncoder(compressor).Encode(m), compressor.Close())
+	return CopyState{Packed: packed.Bytes()}, err
+}
+
+// Ready returns the manifest, or nil if the copy is still being made.
+func (s CopyState) Ready() (*Manifest, error) {
+	if s.Packed == nil {
+		return s.Manifest, nil
+	}
+	var m Manifest
+	text, err := gzip.NewReader(bytes.NewReader(s.Packed))
+	if err == nil {
+		err = json.NewDecoder(io.LimitReader(text, maxManifest)).Decode(&m)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrProtocol, err)
+	}
+	return &m, nil
 }
 
 // Manifest describes a copy.

@@ -112,7 +112,7 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 		return wire.CopyState{}, errReloaded
 	}
 	if job.err == nil {
-		return wire.CopyState{Manifest: &job.Manifest}, nil
+		return request.Answer(&job.Manifest)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
