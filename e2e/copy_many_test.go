@@ -17,12 +17,12 @@ import (
 	"satchel/internal/testbed"
 )
 
-// manyTables is more than half of what smallLockTable holds, at three locks each.
+// manyTables takes more than half of smallLockTable, at three locks each and those on the catalogs.
 const manyTables = 64
 
-// smallLockTable has room for 340 locks.
+// smallLockTable has room for 510 locks.
 var smallLockTable = testbed.Options{ServerPerNode: true, Server: localpg.Options{Settings: localpg.Settings{
-	"max_locks_per_transaction": "10", "max_connections": "28", "max_prepared_transactions": "0",
+	"max_locks_per_transaction": "15", "max_connections": "28", "max_prepared_transactions": "0",
 	"max_worker_processes": "1", "max_wal_senders": "4", "autovacuum_max_workers": "1", "autovacuum": "off",
 }}}
 

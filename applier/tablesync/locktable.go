@@ -8,8 +8,8 @@ import (
 	"satchel/internal/model/status"
 )
 
-// ownLocks is about what a transaction takes for Satchel's own tables and for catalogs.
-const ownLocks = 32
+// ownLocks is about what a transaction takes for catalogs and Satchel's own tables, half of it early on.
+const ownLocks = 128
 
 // requireRoom refuses a round that is sure to take more than the server's limit.
 func (l *Loader) requireRoom(r round) error {
@@ -56,7 +56,7 @@ func (l *Loader) reserveLocks(ctx context.Context, count int) error {
 		return err
 	}
 	l.writer.Tx.Conn.Queue(`SELECT pg_stat_clear_snapshot()`)
-	l.spareLocks = l.server.Limit() - held - count - ownLocks
+	l.spareLocks = l.server.Limit() - held - count - ownLocks/2
 	if l.spareLocks < 0 {
 		return l.tooManyLocks(r, max(r.locks.most, 2*held))
 	}
@@ -65,7 +65,7 @@ func (l *Loader) reserveLocks(ctx context.Context, count int) error {
 
 func (l *Loader) tooManyLocks(r round, needed int) error {
 	remedy := fmt.Sprintf("run ALTER SYSTEM SET max_locks_per_transaction = %d; here and on this server's standbys, and restart them",
-		l.server.SettingFor(needed+3*ownLocks))
+		l.server.SettingFor(needed+2*ownLocks))
 	if slices.ContainsFunc(r.tables, func(t candidate) bool { return t.effect == changes && len(t.Table.Inherits) == 0 }) {
 		remedy += "; or drop those of the tables here whose rows you do not need, as any number can be created anew"
 	}
