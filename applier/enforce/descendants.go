@@ -17,22 +17,24 @@ type SaveRow func(table string, columns []string, row change.Row) error
 type descendants struct {
 	checker *Checker
 	save    SaveRow
-	// isDeleted has the saved rows, by table and place. Several keys may lead to one row.
-	isDeleted map[string]bool
+	// fates has the saved rows, as several keys may lead to one, and count their number.
+	fates fates
+	count int
 }
 
 // SaveDescendants saves what deleting the parents takes along, and counts those rows.
 func (c *Checker) SaveDescendants(ctx context.Context, key *constraint.ForeignKey, parents []change.Row, save SaveRow) (int, error) {
-	d := descendants{checker: c, save: save, isDeleted: map[string]bool{}}
+	d := &descendants{checker: c, save: save, fates: fates{folder: c.scratch}}
+	defer d.fates.close()
 	err := d.saveChildren(ctx, key, change.Delete, parents)
-	return len(d.isDeleted), err
+	return d.count, err
 }
 
 // saveChildren saves the children of parents that are deleted or updated, and goes on to theirs.
-func (d descendants) saveChildren(ctx context.Context, key *constraint.ForeignKey, kind change.Kind, parents []change.Row) error {
-	childKind := change.Update
+func (d *descendants) saveChildren(ctx context.Context, key *constraint.ForeignKey, kind change.Kind, parents []change.Row) error {
+	childKind, childFate := change.Update, updated
 	if kind == change.Delete && key.OnDelete == constraint.Cascade {
-		childKind = change.Delete
+		childKind, childFate = change.Delete, deleted
 	}
 	below, inputs, err := d.inspectChild(ctx, key, childKind)
 	if err != nil {
@@ -47,15 +49,14 @@ func (d descendants) saveChildren(ctx context.Context, key *constraint.ForeignKe
 	}
 	query := func(runner string) sqlgen.Query { return sqlgen.Children(key, runner, columns, parents) }
 	err = d.checker.Query(ctx, key.Child, query, func(row change.Row) error {
-		id := EncodeKey(row[:2])
 		values := row[2 : 2+len(stored)]
 		referenced := row[2+len(stored):]
-		isDeleted, isSaved := d.isDeleted[id]
-		if isSaved && (isDeleted || childKind == change.Update) {
-			return nil
+		had, err := d.fates.raise(string(row[0].Text), string(row[1].Text), childFate)
+		if err != nil || had >= childFate {
+			return err
 		}
-		d.isDeleted[id] = childKind == change.Delete
-		if !isSaved {
+		if had == untouched {
+			d.count++
 			if err := d.save(key.Child.SQL, stored, inputs.Readable(stored, values)); err != nil {
 				return err
 			}
@@ -83,7 +84,7 @@ func (d descendants) saveChildren(ctx context.Context, key *constraint.ForeignKe
 
 // inspectChild returns the foreign keys whose actions run when the key's action deletes or updates
 // its children, and how the children's values are read.
-func (d descendants) inspectChild(ctx context.Context, key *constraint.ForeignKey, kind change.Kind) (below []*constraint.ForeignKey, inputs table.Inputs, _ error) {
+func (d *descendants) inspectChild(ctx context.Context, key *constraint.ForeignKey, kind change.Kind) (below []*constraint.ForeignKey, inputs table.Inputs, _ error) {
 	conn, err := d.checker.conn.Direct(ctx)
 	if err != nil {
 		return nil, nil, err
