@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"strings"
@@ -204,4 +205,33 @@ func TestTooManyTablesToFillAtOnceNameTheSetting(t *testing.T) {
 	web.Node.Wait()
 	requireSameValues(hr.DB, web.DB)
 	requireRoomyLog(t, hr, library, web)
+}
+
+func TestTreeTooLargeForOneRoundAppearsWhole(t *testing.T) {
+	t.Parallel()
+	options := smallLockTable
+	options.Server.Settings = maps.Clone(options.Server.Settings)
+	options.Server.Settings["max_locks_per_transaction"] = "20"
+	c := testbed.New(t, options)
+	hr, library := c.Site("hr"), c.Site("library")
+	const partitions = 56
+	hr.Exec(`CREATE TABLE tree (id serial PRIMARY KEY CHECK (id > 0), v text DEFAULT 'x', n int GENERATED ALWAYS AS IDENTITY) PARTITION BY HASH (id)`)
+	for i := range partitions {
+		hr.Exec(fmt.Sprintf(`CREATE TABLE leaf%d PARTITION OF tree FOR VALUES WITH (MODULUS %d, REMAINDER %[1]d)`, i, partitions))
+	}
+	hr.Exec(`INSERT INTO tree SELECT FROM generate_series(1, 300)`)
+	c.Map(testbed.Rule(everyTable, "hr", "library"))
+	stop := watchLocks(t, library.DB)
+	c.Start()
+	library.Await(`SELECT to_regclass('tree') IS NOT NULL`, "t")
+	library.Expect(`SELECT count(*) FROM tree`, "300")
+	library.Node.Wait()
+	stop()
+	const shape = `SELECT string_agg(concat(conrelid::regclass, pg_get_constraintdef(oid), coninhcount), ' ' ORDER BY conrelid::regclass::text, contype, conkey)
+		FROM pg_constraint WHERE connamespace = 'public'::regnamespace`
+	library.Expect(shape, hr.Text(shape))
+	library.Fails("25006", `INSERT INTO tree (id) VALUES (1000)`)
+	hr.Exec(`UPDATE tree SET v = 'y' WHERE id < 5`)
+	library.Node.Wait()
+	hr.Equal(library.DB, everyTable)
 }

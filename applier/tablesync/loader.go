@@ -147,26 +147,35 @@ func (l *Loader) Load(ctx context.Context) error {
 		return err
 	}
 	l.showStep("building indexes")
-	return l.writer.FinishMigration(ctx, migration)
+	if err := l.writer.FinishMigration(ctx, migration); err != nil {
+		return err
+	}
+	return l.halt(ctx, slices.DeleteFunc(slices.Clone(r.tables), func(t candidate) bool { return !t.isAhead }))
 }
 
 // haltLaterRounds halts the live tables that wait for a later round. Should that never come, the next copy has them.
 func (l *Loader) haltLaterRounds(ctx context.Context) error {
+	var waiting []candidate
+	for _, r := range l.rounds[1:] {
+		waiting = append(waiting, r.tables...)
+	}
+	return l.halt(ctx, waiting)
+}
+
+func (l *Loader) halt(ctx context.Context, tables []candidate) error {
+	if len(tables) == 0 {
+		return nil
+	}
 	w := l.writer
 	w.Tables = maps.Clone(w.Tables)
 	var halted []uint32
-	for _, r := range l.rounds[1:] {
-		for _, t := range r.tables {
-			if oid := t.Table.OID; w.Tables.IsLive(oid) {
-				waiting := *w.Tables[oid]
-				waiting.Live = false
-				w.Tables[oid] = &waiting
-				halted = append(halted, oid)
-			}
+	for _, t := range tables {
+		if oid := t.Table.OID; w.Tables.IsLive(oid) {
+			waiting := *w.Tables[oid]
+			waiting.Live = false
+			w.Tables[oid] = &waiting
+			halted = append(halted, oid)
 		}
-	}
-	if len(halted) == 0 {
-		return nil
 	}
 	return replica.Halt(ctx, w.Tx.Conn.Raw(), w.Origin, halted)
 }

@@ -43,6 +43,8 @@ type candidate struct {
 	wire.Copied
 	effect effect
 	locks  locks
+	// isAhead marks a partition that is loaded before its tree. It is halted until a later round attaches it.
+	isAhead bool
 }
 
 // neverToasted has the common types of a fixed length.
@@ -87,6 +89,41 @@ type family struct {
 	isPlaced   bool
 }
 
+// locksOfBareTable is the most that creating a table takes, without indexes.
+const locksOfBareTable = 4
+
+// takePartitionsAhead is for a new tree that is too large for one round. It returns the partitions as plain tables,
+// to be loaded first. The tree's own round is left to index and attach them, which takes about half the locks.
+func (f *family) takePartitionsAhead() (ahead []candidate) {
+	f.locks = locks{}
+	for i := range f.tables {
+		t := &f.tables[i]
+		if t.Table.Bound != "" && !t.Table.Partitioned() {
+			bare := candidate{Copied: t.Copied, effect: creates, isAhead: true}
+			bare.Table = bareTable(t.Table)
+			ahead = append(ahead, bare)
+			t.effect = confirms
+			t.locks.least = 1 + t.locks.toBuild
+		}
+		f.locks.add(t.locks)
+	}
+	return ahead
+}
+
+// bareTable leaves out all that a partition has from its parent, but for the columns.
+func bareTable(t catalog.Table) catalog.Table {
+	t.Bound, t.Joined = "", ""
+	t.Inherits, t.Parents, t.Indexes, t.Checks, t.ForeignKeys = nil, nil, nil, nil, nil
+	t.Columns = slices.Clone(t.Columns)
+	for i, c := range t.Columns {
+		if c.Generated == "" {
+			c.Default, c.Identity, c.Sequence = "", "", ""
+			t.Columns[i] = c
+		}
+	}
+	return t
+}
+
 // planRounds divides the tables. The first round also does other work, which takes the given locks.
 // A round may exceed the server's limit if it cannot be divided.
 func planRounds(tables []candidate, other locks, server pg.LockTable) (rounds []round) {
@@ -100,6 +137,12 @@ func planRounds(tables []candidate, other locks, server pg.LockTable) (rounds []
 		}
 	}
 	for _, f := range referencedFirst(slices.Concat(awaited, families)) {
+		if f.effect == creates && f.locks.least+ownLocks > server.Limit() {
+			for ahead := range slices.Chunk(f.takePartitionsAhead(), max(1, server.Share()/locksOfBareTable)) {
+				rounds = append(rounds, current)
+				current = round{tables: ahead, locks: locks{most: len(ahead) * locksOfBareTable}}
+			}
+		}
 		// Tables that reference each other in a circle stay together if they possibly can.
 		for len(awaited) > 0 && awaited[0].isPlaced {
 			awaited = awaited[1:]

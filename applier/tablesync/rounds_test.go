@@ -9,9 +9,9 @@ import (
 )
 
 func TestRoundsKeepTogetherWhatReadersSeeTogether(t *testing.T) {
-	server := pg.LockTable{PerTransaction: 16, Sessions: 10} // a share has room for two tables, and the limit for eight
+	server := pg.LockTable{PerTransaction: 1600, Sessions: 10} // a share has room for two tables, and the limit for eight
 	table := func(oid uint32, e effect, options ...func(*catalog.Table)) candidate {
-		c := candidate{effect: e, locks: locks{least: 10, most: 10}}
+		c := candidate{effect: e, locks: locks{least: 1000, most: 1000}}
 		c.Table.OID = oid
 		for _, option := range options {
 			option(&c.Table)
@@ -23,6 +23,10 @@ func TestRoundsKeepTogetherWhatReadersSeeTogether(t *testing.T) {
 	}
 	references := func(parent uint32) func(*catalog.Table) {
 		return func(t *catalog.Table) { t.ForeignKeys = append(t.ForeignKeys, catalog.ForeignKey{Parent: parent}) }
+	}
+	largeTree := []candidate{table(1, creates)}
+	for oid := range uint32(7) {
+		largeTree = append(largeTree, table(oid+2, creates, under(1), func(t *catalog.Table) { t.Bound = "DEFAULT" }))
 	}
 	var longCircle []candidate
 	for oid := range uint32(10) {
@@ -57,6 +61,7 @@ func TestRoundsKeepTogetherWhatReadersSeeTogether(t *testing.T) {
 		"a circle": {
 			[]candidate{table(1, creates), table(2, creates, references(3)), table(3, creates, references(2)), table(4, creates)}, "[[1 3 2] [4]]",
 		},
+		"a tree beyond the limit":   {largeTree, "[[] [2 3 4 5 6 7 8] [1 2 3 4 5 6 7 8]]"},
 		"a circle beyond the limit": {longCircle, "[[10 9 8 7 6 5 4 3] [2 1]]"},
 	} {
 		var got [][]uint32
