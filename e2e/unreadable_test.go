@@ -113,4 +113,13 @@ func TestOutputFunctionThatFailsHoldsOnlyItsTable(t *testing.T) {
 	s.hr.Exec(`DELETE FROM sample WHERE id = 3`)
 	s.library.Node.AwaitStream("hr", "library", status.Streaming)
 	s.flows()
+
+	// The other remedy is to do without the table.
+	s.hr.Exec(`INSERT INTO sample VALUES (4, '7')`)
+	s.withholds("public.sample")
+	s.Map(testbed.Rule("public.person", "hr", "library"))
+	s.library.Node.AwaitStream("hr", "library", status.Streaming)
+	s.hr.Exec(editPeople)
+	s.library.Node.Wait()
+	s.hr.Equal(s.library.DB, "public.person")
 }

@@ -57,7 +57,7 @@ func decodable(f facts) []Finding {
 		return nil
 	}
 	return []Finding{{
-		Problem: "its encoding is SQL_ASCII, which lets in bytes that are not UTF-8; one such value in a mapped table stops its capture",
+		Problem: "its encoding is SQL_ASCII, which lets in bytes that are not UTF-8; a mapped table does not flow while it has such a value",
 		Remedy:  "move it to a database with a real encoding, or make sure that applications write only UTF-8",
 	}}
 }
