@@ -176,9 +176,14 @@ func TestRemediesOfRefusedRows(t *testing.T) {
 
 func TestAllMissingExtensionsAndCollationsAreNamedAtOnce(t *testing.T) {
 	t.Parallel()
-	s := newTwoSites(t, testbed.Options{})
-	s.hr.Exec(`CREATE SCHEMA "My ext"; CREATE EXTENSION citext; CREATE EXTENSION hstore SCHEMA "My ext"; CREATE EXTENSION pg_trgm;
-		CREATE COLLATION "My ext".blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+	s := newTwoSites(t, smallLockTable)
+	s.hr.Exec(`CREATE SCHEMA "My ext"; CREATE EXTENSION citext`)
+	s.hr.Exec(`CREATE TABLE first (mail citext)`)
+	// These fill the copy's first round, so that the tables below come in a later one.
+	forEachTable(s.hr.DB, `CREATE TABLE t%d (id text PRIMARY KEY)`)
+	s.hr.Exec(`CREATE EXTENSION hstore SCHEMA "My ext"`)
+	s.hr.Exec(`CREATE EXTENSION pg_trgm`)
+	s.hr.Exec(`CREATE COLLATION "My ext".blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
 		CREATE COLLATION german (provider = icu, locale = 'de'); CREATE DOMAIN word AS text COLLATE german;
 		CREATE TABLE a (mail citext, name text COLLATE "My ext".blind, town text COLLATE "fr-x-icu"); INSERT INTO a VALUES ('a', 'É', 'b');
 		CREATE TABLE b (tags "My ext".hstore[], w word, note text); CREATE INDEX ON b USING gin (note gin_trgm_ops)`)
@@ -191,7 +196,8 @@ func TestAllMissingExtensionsAndCollationsAreNamedAtOnce(t *testing.T) {
 	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "check"), missing...))
 	s.hr.Node.Exits(0, "check")
 	pasteRemedy(t, s.library.Node, "hr", s.library.DB)
-	s.converge()
+	s.library.Node.Wait()
+	s.hr.Equal(s.library.DB, "public.a", "public.b")
 	s.library.Expect(`SELECT count(*) FROM a WHERE name = 'e'`, "1")
 	s.library.Node.Exits(0, "check")
 }

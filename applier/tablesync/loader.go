@@ -120,6 +120,19 @@ func (l *Loader) ended() []catalog.Entry {
 	return l.Ended
 }
 
+// later has the tables of the other rounds, if this is the first.
+func (l *Loader) later() (tables []*catalog.Table) {
+	if l.isBegun {
+		return nil
+	}
+	for _, r := range l.rounds[1:] {
+		for _, t := range r.tables {
+			tables = append(tables, &t.Table)
+		}
+	}
+	return tables
+}
+
 // Load makes the round's tables match the copy. The kept ones must have been brought to its position already.
 func (l *Loader) Load(ctx context.Context) error {
 	r := l.rounds[0]
@@ -136,7 +149,7 @@ func (l *Loader) Load(ctx context.Context) error {
 		entries = append(entries, t.Entry)
 	}
 	l.writer.Epoch = l.At.Epoch
-	migration, err := l.writer.BeginMigration(ctx, entries, true)
+	migration, err := l.writer.BeginMigration(ctx, entries, l.later(), true)
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (w *Writer) AddLabels(ctx context.Context, described *catalog.Table) error 
 }
 
 func (w *Writer) changeSchema(ctx context.Context, entries []catalog.Entry) error {
-	migration, err := w.BeginMigration(ctx, entries, false)
+	migration, err := w.BeginMigration(ctx, entries, nil, false)
 	if err != nil {
 		return err
 	}
@@ -38,8 +38,8 @@ func (w *Writer) changeSchema(ctx context.Context, entries []catalog.Entry) erro
 }
 
 // BeginMigration starts making the tables match their descriptions. With copying, the caller loads
-// their rows before it finishes the migration. Earlier rows must have been written.
-func (w *Writer) BeginMigration(ctx context.Context, entries []catalog.Entry, copying bool) (*ddlsync.Migration, error) {
+// their rows before it finishes the migration. Earlier rows must have been written. For later, see ddlsync.Request.
+func (w *Writer) BeginMigration(ctx context.Context, entries []catalog.Entry, later []*catalog.Table, copying bool) (*ddlsync.Migration, error) {
 	conn, err := w.beginSchemaChange(ctx)
 	if err != nil {
 		return nil, err
@@ -50,6 +50,7 @@ func (w *Writer) BeginMigration(ctx context.Context, entries []catalog.Entry, co
 		Epoch:   w.Epoch,
 		Tables:  w.Tables,
 		Entries: entries,
+		Later:   later,
 		Copying: copying,
 		Accepts: w.Accepts,
 	})

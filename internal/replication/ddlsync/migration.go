@@ -37,6 +37,8 @@ type Request struct {
 	// Tables has the replica tables of this epoch before the migration. It is not changed.
 	Tables  catalog.ReplicaTables
 	Entries []catalog.Entry
+	// Later has the tables that the same copy brings in later transactions. They are not changed.
+	Later []*catalog.Table
 	// Copying says that the caller loads the rows of every entry, between Begin and Finish.
 	Copying bool
 	// Accepts reports whether this node's map takes a table from the origin.

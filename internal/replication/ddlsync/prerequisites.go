@@ -25,11 +25,19 @@ type prerequisite struct {
 // requirePrerequisites fails if the tables have come to need extensions or collations that this database
 // lacks. It names all of them at once.
 func (m *Migration) requirePrerequisites(ctx context.Context) error {
-	extensions, err := m.missingExtensions(ctx)
+	targets := slices.Clone(m.targets)
+	for _, table := range m.Later {
+		t := &target{now: table}
+		if known := m.Tables[table.OID]; known != nil {
+			t.was = &known.Table
+		}
+		targets = append(targets, t)
+	}
+	extensions, err := m.missingExtensions(ctx, targets)
 	if err != nil {
 		return err
 	}
-	collations, err := m.missingCollations(ctx)
+	collations, err := m.missingCollations(ctx, targets)
 	if err != nil || len(extensions)+len(collations) == 0 {
 		return err
 	}
@@ -66,8 +74,8 @@ type installedExtension struct {
 	IsRelocatable bool
 }
 
-func (m *Migration) missingExtensions(ctx context.Context) (missing []prerequisite, _ error) {
-	if !slices.ContainsFunc(m.targets, func(t *target) bool { return len(t.now.Extensions) > 0 }) {
+func (m *Migration) missingExtensions(ctx context.Context, targets []*target) (missing []prerequisite, _ error) {
+	if !slices.ContainsFunc(targets, func(t *target) bool { return len(t.now.Extensions) > 0 }) {
 		return nil, nil
 	}
 	rows, _ := m.Conn.Query(ctx, `SELECT extname, extnamespace::regnamespace::text, extrelocatable FROM pg_extension`)
@@ -76,7 +84,7 @@ func (m *Migration) missingExtensions(ctx context.Context) (missing []prerequisi
 		return nil, err
 	}
 	named := map[string]bool{}
-	for _, t := range m.targets {
+	for _, t := range targets {
 		for _, e := range t.now.Extensions {
 			here := catalog.Find(installed, func(i installedExtension) bool { return i.Name == e.Name })
 			isOld := t.was != nil && slices.Contains(t.was.Extensions, e)
@@ -163,9 +171,9 @@ func typesIn(t *catalog.Table, schema string) (names []string) {
 	return names
 }
 
-func (m *Migration) missingCollations(ctx context.Context) (missing []prerequisite, _ error) {
+func (m *Migration) missingCollations(ctx context.Context, targets []*target) (missing []prerequisite, _ error) {
 	settled := map[string]bool{}
-	for _, t := range m.targets {
+	for _, t := range targets {
 		for _, c := range collationsOf(t.now) {
 			isOld := t.was != nil && slices.ContainsFunc(collationsOf(t.was), func(old catalog.Collation) bool { return old.Name == c.Name })
 			if isOld || settled[c.Name] {

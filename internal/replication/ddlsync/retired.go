@@ -102,7 +102,9 @@ func (m *Migration) markGone(ctx context.Context) ([]retiredTable, error) {
 // isNameInUse reports whether one of the origin's tables flows under a name after this migration.
 func (m *Migration) isNameInUse(name string) bool {
 	isUnchanged := func(rt *catalog.ReplicaTable) bool { return m.byOID[rt.Table.OID] == nil && rt.Table.SQL() == name }
-	return slices.ContainsFunc(m.targets, func(t *target) bool { return t.now.SQL() == name }) || slices.ContainsFunc(m.Tables.Live(), isUnchanged)
+	return slices.ContainsFunc(m.targets, func(t *target) bool { return t.now.SQL() == name }) ||
+		slices.ContainsFunc(m.Later, func(t *catalog.Table) bool { return t.SQL() == name }) ||
+		slices.ContainsFunc(m.Tables.Live(), isUnchanged)
 }
 
 // isGoneAndUnwritten reports whether the origin has dropped a table's whole family, and that is here as it
