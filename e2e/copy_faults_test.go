@@ -12,7 +12,7 @@ import (
 
 func TestRemediesForCopiesWork(t *testing.T) {
 	t.Parallel()
-	s := newTwoSites(t, testbed.Options{})
+	s := newTwoSites(t, testbed.Options{ServerPerNode: true})
 
 	t.Log("the origin cannot write its copy")
 	s.hr.Node.Start()
@@ -51,4 +51,12 @@ func TestRemediesForCopiesWork(t *testing.T) {
 	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "verify"), "run the command again"))
 	pg.Close(migration)
 	s.library.Node.Exits(0, "verify")
+
+	t.Log("the replica's server is down")
+	s.library.Server.Stop()
+	s.library.Node.AwaitStream("hr", "library", status.Offline, "cannot use the", "start")
+	s.library.Server.Start()
+	s.hr.Exec(editPeople)
+	s.library.Node.Wait()
+	s.hr.Equal(s.library.DB, "public.person")
 }
