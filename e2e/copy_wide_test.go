@@ -43,4 +43,11 @@ func TestWideTablesAreCopiedMergedAndSaved(t *testing.T) {
 		library.Await(`SELECT count(*) FROM `+name+` WHERE id = 4`, "1")
 	}
 	library.Node.Exits(0, "verify")
+
+	t.Log("a trigger makes the stream update a keyless row in place")
+	library.Exec(`CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+		CREATE TRIGGER pass AFTER UPDATE ON most_columns FOR EACH ROW EXECUTE FUNCTION pass(); ALTER TABLE most_columns ENABLE REPLICA TRIGGER pass`)
+	hr.Exec(`UPDATE most_columns SET c2 = id`)
+	library.Node.Wait()
+	hr.Equal(library.DB, everyTable)
 }

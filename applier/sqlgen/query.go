@@ -5,6 +5,9 @@
 package sqlgen
 
 import (
+	"encoding/json"
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -36,6 +39,42 @@ type Param struct {
 func (q *Query) bind(rows []change.Row, place int) string {
 	q.Params = append(q.Params, Param{rows, place})
 	return "u.c" + strconv.Itoa(len(q.Params))
+}
+
+// A FROM item has at most 1,664 columns. So beyond maxParams, each further parameter takes packedColumns of them.
+const maxParams, packedColumns = 1600, 40
+
+// bindAll adds some columns, and returns the expression for each. The old and the new row of a wide table are too many for bind.
+func (q *Query) bindAll(columns []Param) (values []string) {
+	if len(q.Params)+len(columns) <= maxParams {
+		for _, c := range columns {
+			values = append(values, q.bind(c.rows, c.place))
+		}
+		return values
+	}
+	for group := range slices.Chunk(columns, packedColumns) {
+		packed := q.bind(packAsJSON(group), 0)
+		for i := range group {
+			values = append(values, fmt.Sprintf("pg_catalog.jsonb_array_element_text(%s::jsonb, %d)", packed, i))
+		}
+	}
+	return values
+}
+
+// packAsJSON returns rows of one value, which is an array of the columns' texts.
+func packAsJSON(columns []Param) []change.Row {
+	rows := make([]change.Row, len(columns[0].rows))
+	for i := range rows {
+		texts := make([]*string, len(columns))
+		for n, c := range columns {
+			if v := c.rows[i][c.place]; v.State == change.Text {
+				texts[n] = new(string(v.Text))
+			}
+		}
+		array, _ := json.Marshal(texts) // strings cannot fail
+		rows[i] = change.Row{{State: change.Text, Text: array}}
+	}
+	return rows
 }
 
 // source is the FROM item u, for the parameters bound so far. Its column n numbers the rows.

@@ -61,9 +61,10 @@ func CopyFrom(t *table.Target) string {
 // call different values equal.
 func match(q *Query, t *table.Target, alias string, rows []change.Row) string {
 	var terms, ours, theirs []string
-	for _, c := range t.Identity {
+	values := bindIdentity(q, t, rows)
+	for i, c := range t.Identity {
 		stored := alias + "." + pg.Ident(c.Name)
-		value := bindComparable(q, t, c, rows)
+		value := values[i]
 		if c.Index != nil {
 			terms = append(terms, stored+"::"+c.Index.Type+" "+c.Index.Equals+" "+value+"::"+c.Index.Type)
 		}
@@ -78,13 +79,28 @@ func match(q *Query, t *table.Target, alias string, rows []change.Row) string {
 	return strings.Join(terms, " AND ")
 }
 
-// bindComparable binds a column of rows, so that each value is printed as the equal one is here.
+// bindIdentity binds the identity of rows, so that each value is printed as the equal one is here.
 // One whose text depends on the database's encoding is read in for that.
-func bindComparable(q *Query, t *table.Target, c table.Column, rows []change.Row) string {
-	if !c.Sorted || c.Index != nil && !t.Keyless {
-		return q.bind(rows, c.Place)
+func bindIdentity(q *Query, t *table.Target, rows []change.Row) []string {
+	isRead := func(c table.Column) bool { return c.Sorted && (c.Index == nil || t.Keyless) }
+	readable := rows
+	if slices.ContainsFunc(t.Identity, isRead) {
+		readable = t.Readable(rows)
 	}
-	return q.bind(t.Readable(rows), c.Place) + "::" + c.Cast
+	columns := make([]Param, len(t.Identity))
+	for i, c := range t.Identity {
+		columns[i] = Param{rows, c.Place}
+		if isRead(c) {
+			columns[i].rows = readable
+		}
+	}
+	values := q.bindAll(columns)
+	for i, c := range t.Identity {
+		if isRead(c) {
+			values[i] += "::" + c.Cast
+		}
+	}
+	return values
 }
 
 func insert(q *Query, w batch.Write) string {

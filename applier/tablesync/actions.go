@@ -67,7 +67,7 @@ func (t *tableLoad) keysGone(ctx context.Context, due enforce.DueAction) (gone *
 
 // saveDescendants saves what deleting the parents takes along.
 func (t *tableLoad) saveDescendants(ctx context.Context, key *constraint.ForeignKey, parents []change.Row) error {
-	rows, err := t.checker.SaveDescendants(ctx, key, parents, t.loader.save)
+	rows, err := t.checker.SaveDescendants(ctx, key, parents, t.loader.saved.Add)
 	if err == nil && rows > 0 {
 		t.loader.Log.Info("saving the rows that a copy's foreign-key actions delete or change", "rows", rows, "file", t.loader.saved.Path())
 	}

@@ -4,7 +4,6 @@ package tablesync
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -79,7 +78,7 @@ type Loader struct {
 
 	repairs []status.Repair
 	// saved has the destroyed rows, once there are any.
-	saved   *saved.File
+	saved   saved.Rows
 	staging staging
 }
 
@@ -89,7 +88,7 @@ func NewLoader(ctx context.Context, job *Job, w *writer.Writer) (*Loader, error)
 	if !job.isBegun && job.From.Epoch != job.At.Epoch {
 		w.Tables = catalog.ReplicaTables{}
 	}
-	l := &Loader{Job: job, writer: w}
+	l := &Loader{Job: job, writer: w, saved: saved.Rows{Folder: job.SavedDir, Subject: job.Replica + "-from-" + w.Origin}}
 	if err := l.plan(ctx); err != nil {
 		return nil, err
 	}
@@ -310,23 +309,6 @@ func parentsFirst(loads []*tableLoad) (ordered []*tableLoad) {
 
 func (l *Loader) showStep(step string) { l.Progress(&status.Progress{Step: step}) }
 
-// save writes a row that is about to be destroyed to the file of saved rows.
-func (l *Loader) save(table string, columns []string, row change.Row) (err error) {
-	if l.saved == nil {
-		l.saved, err = saved.Create(l.SavedDir, fmt.Sprintf("%s-from-%s", l.Replica, l.writer.Origin))
-		if err != nil {
-			return err
-		}
-	}
-	texts := make(saved.Row, len(row))
-	for i, v := range row {
-		if v.State == change.Text {
-			texts[i] = new(string(v.Text))
-		}
-	}
-	return l.saved.Insert(saved.Table{SQL: table, Columns: columns}, texts)
-}
-
 // Saved returns the file of saved rows, which is nil if there are none. The caller must sync
 // and keep it before the commit, and close it in any case.
-func (l *Loader) Saved() *saved.File { return l.saved }
+func (l *Loader) Saved() *saved.File { return l.saved.File }

@@ -129,7 +129,7 @@ func (t *tableLoad) noteRemoved(row change.Row) error {
 	keys := len(t.target.Returning)
 	if t.overwrite {
 		names := catalog.Names(t.target.Table.Stored())
-		if err := t.loader.save(t.target.SQL, names, t.target.Inputs.Readable(names, row[keys:])); err != nil {
+		if err := t.loader.saved.Add(t.target.SQL, names, t.target.Inputs.Readable(names, row[keys:])); err != nil {
 			return err
 		}
 		t.repair.SavedTo = t.loader.saved.Path()
