@@ -47,7 +47,8 @@ func TestWhatIsNeverCommitted(t *testing.T) {
 		tx.Begin()
 		tx.Conn.Queue(`DELETE FROM public.person`)
 		a := (&State{Origin: "hr", Checkpoint: test.from}).newAttempt(tx, batch.Compacted)
-		a.loader = &tablesync.Loader{Job: &tablesync.Job{Copy: &receive.Copy{}, Resync: test.resync}}
+		a.state.Copy = &tablesync.Job{Copy: &receive.Copy{}, Resync: test.resync}
+		a.loader = &tablesync.Loader{Job: a.state.Copy}
 		err = commit(ctx, tx, a)
 		tx.End()
 		if !errors.Is(err, test.want) {
