@@ -15,7 +15,7 @@ UPDATE satchel_private.stream SET fresh_in = tableoid WHERE EXISTS (SELECT FROM 
 UPDATE satchel_private.replica SET live = false
 WHERE live AND NOT satchel_private.is_installed() AND EXISTS (SELECT FROM satchel_private.stream WHERE fresh_in IS DISTINCT FROM tableoid);
 
--- Versions 1 and 2 kept the baselines in the entries. A dump without data leaves their view unreadable.
+-- Version 1 kept the baselines in the entries. A dump without data leaves their view unreadable.
 SELECT satchel_private.store_baselines(jsonb_agg(jsonb_build_object('rel', rel::oid, 'version', entry -> 'version', 'digest', entry -> 'baseline')))
 FROM satchel_private.published WHERE entry ? 'baseline' HAVING count(*) > 0;
 UPDATE satchel_private.published SET entry = entry - 'baseline' WHERE entry ? 'baseline';
