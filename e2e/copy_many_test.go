@@ -222,7 +222,16 @@ func TestTreeTooLargeForOneRoundAppearsWhole(t *testing.T) {
 	hr.Exec(`INSERT INTO tree SELECT FROM generate_series(1, 300)`)
 	c.Map(testbed.Rule(everyTable, "hr", "library"))
 	stop := watchLocks(t, library.DB)
+
+	// The node is killed when only some of the partitions have been loaded.
+	holder := library.Connect()
+	_, err := holder.Exec(testbed.Context(t), `BEGIN; CREATE TABLE leaf30 ()`)
+	testbed.Must(t, err)
 	c.Start()
+	library.Await(`SELECT to_regclass('leaf0') IS NOT NULL`, "t")
+	library.Node.Kill()
+	pg.Close(holder)
+	library.Node.Start()
 	library.Await(`SELECT to_regclass('tree') IS NOT NULL`, "t")
 	library.Expect(`SELECT count(*) FROM tree`, "300")
 	library.Node.Wait()

@@ -45,6 +45,8 @@ type candidate struct {
 	locks  locks
 	// isAhead marks a partition that is loaded before its tree. It is halted until a later round attaches it.
 	isAhead bool
+	// wasAhead marks a partition that such a round has left here with the copy's rows, before an interruption.
+	wasAhead bool
 }
 
 // neverToasted has the common types of a fixed length.
@@ -99,9 +101,11 @@ func (f *family) takePartitionsAhead() (ahead []candidate) {
 	for i := range f.tables {
 		t := &f.tables[i]
 		if t.Table.Bound != "" && !t.Table.Partitioned() {
-			bare := candidate{Copied: t.Copied, effect: creates, isAhead: true}
-			bare.Table = bareTable(t.Table)
-			ahead = append(ahead, bare)
+			if !t.wasAhead {
+				bare := candidate{Copied: t.Copied, effect: creates, isAhead: true}
+				bare.Table = bareTable(t.Table)
+				ahead = append(ahead, bare)
+			}
 			t.effect = confirms
 			t.locks.least = 1 + t.locks.toBuild
 		}
@@ -137,7 +141,8 @@ func planRounds(tables []candidate, other locks, server pg.LockTable) (rounds []
 		}
 	}
 	for _, f := range referencedFirst(slices.Concat(awaited, families)) {
-		if f.effect == creates && f.locks.least+ownLocks > server.Limit() {
+		isBegun := slices.ContainsFunc(f.tables, func(t candidate) bool { return t.wasAhead })
+		if f.effect == creates && (isBegun || f.locks.least+ownLocks > server.Limit()) {
 			for ahead := range slices.Chunk(f.takePartitionsAhead(), max(1, server.Share()/locksOfBareTable)) {
 				rounds = append(rounds, current)
 				current = round{tables: ahead, locks: locks{most: len(ahead) * locksOfBareTable}}

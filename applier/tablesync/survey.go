@@ -69,7 +69,7 @@ func (l *Loader) plan(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	l.onlyAdds = len(l.Ended) == 0 && !slices.ContainsFunc(tables, func(t candidate) bool { return t.effect != creates })
+	l.onlyAdds = len(l.Ended) == 0 && !slices.ContainsFunc(tables, func(t candidate) bool { return t.effect != creates || t.wasAhead })
 	l.rounds = planRounds(tables, ended, l.server)
 	return l.requireRoom(slices.MaxFunc(l.rounds, func(a, b round) int { return cmp.Compare(a.locks.least, b.locks.least) }))
 }
@@ -118,7 +118,12 @@ func (l *Loader) findEqual(ctx context.Context, tables []candidate, namesakes []
 	for i := range tables {
 		t, here := &tables[i], namesakes[i]
 		known := l.writer.Tables[t.Table.OID]
-		if here.OID == 0 || !here.isShapedLike(&t.Table) || known != nil && !keepsPlace(known, here.OID, &t.Table) {
+		shape := t.Table
+		wasAhead := awaitsTree(known, here, &t.Table)
+		if wasAhead {
+			shape = bareTable(t.Table)
+		}
+		if here.OID == 0 || !here.isShapedLike(&shape) || known != nil && !keepsPlace(known, here.OID, &shape) {
 			continue
 		}
 		l.Progress(&status.Progress{Step: "looking for tables that differ", Done: int64(i), Total: int64(len(tables))})
@@ -126,11 +131,20 @@ func (l *Loader) findEqual(ctx context.Context, tables []candidate, namesakes []
 		if err != nil {
 			return err
 		}
-		if isEqual {
+		switch {
+		case isEqual && wasAhead:
+			t.effect = creates // as does the rest of its tree
+			t.wasAhead = true
+		case isEqual:
 			t.effect = confirms
 		}
 	}
 	return nil
+}
+
+// awaitsTree reports whether a partition is here as a plain, halted table, and its tree is not here yet.
+func awaitsTree(known *catalog.ReplicaTable, here namesake, now *catalog.Table) bool {
+	return known != nil && !known.Live && known.Table.Bound == "" && now.Bound != "" && !now.Partitioned() && !here.HasParent
 }
 
 func (n namesake) isShapedLike(t *catalog.Table) bool {
