@@ -151,7 +151,7 @@ func (s *stream) accepts(t placement.Table) bool {
 func (s *stream) selects(names placement.Selection) bool {
 	now := s.progress.Snapshot()
 	for _, t := range now.Tables {
-		if names.Covers(t.Table.Table) {
+		if names.Covers(t.Table.Table) && !t.PassedOver {
 			return true
 		}
 	}

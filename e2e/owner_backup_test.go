@@ -30,7 +30,9 @@ func TestBackupsNeedNoSuperuser(t *testing.T) {
 	t.Parallel()
 	s := newTwoSites(t, testbed.Options{})
 	s.hr.Exec(`CREATE ROLE app LOGIN; CREATE ROLE backup LOGIN; ALTER DATABASE hr OWNER TO app; ALTER DATABASE library OWNER TO app;
-		ALTER TABLE person OWNER TO app; GRANT SELECT ON person TO backup`)
+		ALTER TABLE person OWNER TO app; GRANT SELECT ON person TO backup;
+		SET ROLE app; CREATE TABLE satchel (id serial, n int GENERATED ALWAYS AS IDENTITY); INSERT INTO satchel DEFAULT VALUES;
+		GRANT SELECT ON satchel, satchel_id_seq, satchel_n_seq TO backup; RESET ROLE`)
 	s.library.As("app").Exec(`CREATE SCHEMA own; CREATE TABLE own.satchel_loan AS SELECT 1 AS id;
 		GRANT USAGE ON SCHEMA own TO backup; GRANT SELECT ON own.satchel_loan TO backup`)
 	s.Voters("hr")
@@ -52,12 +54,15 @@ func TestBackupsNeedNoSuperuser(t *testing.T) {
 			t.Log("the owner restores its tables over themselves")
 			restoreAsOwner(t, site.As("app"), dump, "--clean", "--if-exists")
 			s.converge()
+			site.As("app").Tool("pg_restore", "--clean", "--if-exists", "--single-transaction", "--schema=public", "--no-publications", dump, "--dbname")
+			s.converge()
 		}
 		t.Logf("the owner restores %s into a new database, which takes the old one's place", site.Name)
 		site.Node.Stop()
 		restored := site.Server.Database(site.Name + "_restored")
 		restored.Exec(`ALTER DATABASE ` + restored.Name + ` OWNER TO app`)
 		restoreAsOwner(t, restored.As("app"), dump)
+		restored.Expect(`SELECT count(*) FROM satchel`, "1")
 		restored.Expect(`SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'satchel%'`, "0")
 		site.DB, site.Node.Config.Databases[site.Name] = restored, restored.URL
 		site.Node.Start()

@@ -128,3 +128,23 @@ func TestSwapByRenameLeavesNoOldTables(t *testing.T) {
 	s.library.Expect(`SELECT count(*) FROM satchel_private.retired`, "0")
 	s.library.Node.AwaitLog("a table was dropped", "public.fee_old")
 }
+
+func TestSwappedTableThatTheReplicaValuesIsKept(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	names := []string{"renamed", "moved", "indexed", "widened"}
+	forEach := func(db *testbed.DB, sql string) {
+		for _, name := range names {
+			db.Exec(strings.ReplaceAll(sql, "@", name))
+		}
+		s.library.Node.Wait()
+	}
+	s.Map(testbed.Rule("public."+strings.Join(names, " public.")+" public.person", "hr", "library"))
+	s.Start()
+	forEach(s.hr.DB, `CREATE TABLE @ AS SELECT 1 AS id`)
+	s.library.Exec(`ALTER TABLE widened ADD received date DEFAULT current_date`)
+	forEach(s.hr.DB, `ALTER TABLE @ RENAME TO @_old; CREATE TABLE @ (id int)`)
+	s.library.Exec(`ALTER TABLE renamed_old RENAME TO for_audit; CREATE SCHEMA archive; ALTER TABLE moved_old SET SCHEMA archive; CREATE INDEX ON indexed_old (id)`)
+	forEach(s.hr.DB, `DROP TABLE @_old`)
+	s.library.Expect(`SELECT count(*) FROM for_audit, archive.moved_old, indexed_old, widened_old`, "1")
+}

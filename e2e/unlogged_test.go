@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"satchel/internal/testbed"
@@ -45,6 +46,27 @@ func TestTableIsMadeUnloggedAndLoggedAgain(t *testing.T) {
 		s.hr.Exec(`ALTER TABLE ` + table + ` SET LOGGED`)
 		s.converge()
 		s.hr.Equal(s.library.DB, table)
+	}
+
+	t.Log("a table that a crash has emptied leaves its rows in a file")
+	s.hr.Exec(`ALTER TABLE lease SET UNLOGGED; TRUNCATE lease`)
+	s.library.Node.Wait()
+	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(0, "status"), "public.lease", "SET UNLOGGED"))
+	s.library.Node.Exits(1, "verify", "public.lease")
+	s.hr.Exec(`ALTER TABLE lease SET LOGGED`)
+	s.converge()
+	files := strings.ReplaceAll(s.library.Node.Log(), "file=", "")
+	testbed.Must(t, testbed.Mentions(savedRows(t, s.library.Node, files), "VALUES ('3')"))
+
+	for _, between := range []func(){func() {}, s.library.Node.Restart} {
+		t.Log("the drop of an unlogged table is followed")
+		s.hr.Exec(`CREATE TABLE scratch AS SELECT 1 AS id`)
+		s.converge()
+		s.hr.Exec(`ALTER TABLE scratch SET UNLOGGED`)
+		s.library.Node.Wait()
+		between()
+		s.hr.Exec(`DROP TABLE scratch`)
+		s.converge()
 	}
 
 	t.Log("the replica's map comes to name a table that was passed over")

@@ -38,7 +38,7 @@ func (t *Target) ExplainRefusal(err error) (reason, remedy string) {
 	}
 	return "a type or index here refuses a value that the primary's has accepted", fmt.Sprintf(
 		"give this database what the primary has for it, such as the same version of an extension or the rows of its tables (spatial_ref_sys for PostGIS), "+
-			"or drop an index of its own; or change the value at %q, and then use `satchel resync %s`", t.Origin, t.Name)
+			"or drop an index or generated column of its own; or change the value at %q, and then use `satchel resync %s`", t.Origin, t.Name)
 }
 
 var undefinedCodes = []string{pgerrcode.UndefinedObject, pgerrcode.UndefinedFunction, pgerrcode.UndefinedTable, pgerrcode.InvalidSchemaName}

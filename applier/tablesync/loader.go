@@ -232,6 +232,8 @@ func (l *Loader) loadTables(ctx context.Context, migration *ddlsync.Migration) e
 		}
 		if load.overwrite {
 			l.repairs = append(l.repairs, load.repair)
+		} else if load.repair.SavedTo != "" {
+			l.Log.Warn("saving the rows that a table has lost or changed while it was unlogged", "table", load.repair.Table, "file", load.repair.SavedTo)
 		}
 	}
 	if l.staging.exists {
@@ -263,19 +265,21 @@ func (l *Loader) findDestinations(ctx context.Context, migration *ddlsync.Migrat
 		if t.Table.Partitioned() {
 			continue
 		}
+		before := l.writer.Tables[oid]
 		wasHere := func(name string) bool { return !migration.Added(oid, name) }
 		loads = append(loads, &tableLoad{
-			loader:     l,
-			conn:       l.writer.Tx.Conn,
-			checker:    l.writer.Tx.Checker,
-			copied:     t.Copied,
-			locks:      t.locks,
-			wasEqual:   t.effect == confirms,
-			adopting:   adopting || l.Unrelated,
-			overwrite:  l.mayOverwrite(t.Table.Table),
-			newColumns: slices.DeleteFunc(catalog.Names(t.Table.Columns), wasHere),
-			stashed:    migration.Stashed(oid),
-			repair:     status.Repair{Origin: l.writer.Origin, Replica: l.Replica, Table: t.Table.String()},
+			loader:      l,
+			conn:        l.writer.Tx.Conn,
+			checker:     l.writer.Tx.Checker,
+			copied:      t.Copied,
+			locks:       t.locks,
+			wasEqual:    t.effect == confirms,
+			adopting:    adopting || l.Unrelated,
+			overwrite:   l.mayOverwrite(t.Table.Table),
+			wasUnlogged: before != nil && before.Unlogged,
+			newColumns:  slices.DeleteFunc(catalog.Names(t.Table.Columns), wasHere),
+			stashed:     migration.Stashed(oid),
+			repair:      status.Repair{Origin: l.writer.Origin, Replica: l.Replica, Table: t.Table.String()},
 		})
 	}
 	return loads, all, nil

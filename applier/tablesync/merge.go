@@ -116,18 +116,20 @@ func (t *tableLoad) removeSurplus(ctx context.Context) (err error) {
 	return err
 }
 
+func (t *tableLoad) savesRows() bool { return t.overwrite || t.wasUnlogged }
+
 // removalColumns is the array that noteRemoved takes, of a row t.
 func (t *tableLoad) removalColumns() string {
-	if !t.overwrite {
+	if !t.savesRows() {
 		return sqlgen.Texts("t", t.target.Returning)
 	}
 	return sqlgen.Texts("t", slices.Concat(t.target.Returning, catalog.Names(t.target.Table.Stored())))
 }
 
-// noteRemoved notes the keys of a row that goes, and saves the row if that is for a resync.
+// noteRemoved notes the keys of a row that goes, and saves the row if need be.
 func (t *tableLoad) noteRemoved(row change.Row) error {
 	keys := len(t.target.Returning)
-	if t.overwrite {
+	if t.savesRows() {
 		names := catalog.Names(t.target.Table.Stored())
 		if err := t.loader.saved.Add(t.target.SQL, names, t.target.Inputs.Readable(names, row[keys:])); err != nil {
 			return err

@@ -31,6 +31,8 @@ type tableLoad struct {
 	adopting bool
 	// overwrite is set if a resync covers the table. The rows that it replaces are saved first.
 	overwrite bool
+	// wasUnlogged is set if the primary may have lost rows without deleting them. Those that go are saved too.
+	wasUnlogged bool
 	// newColumns were added just now, and so have no values here yet.
 	newColumns []string
 	// stashed is set if the table was emptied, and the values of its own columns wait to return.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/jackc/pgx/v5"
+
 	"satchel/internal/model/catalog"
 	"satchel/internal/platform/pg"
 )
@@ -57,5 +59,32 @@ func (m *Migration) syncGrants(ctx context.Context, t *target) error {
 			statements = append(statements, t.ddl(change.action, *list).allowShared())
 		}
 	}
-	return m.exec(ctx, statements...)
+	if err := m.exec(ctx, statements...); err != nil {
+		return err
+	}
+	return m.grantSequences(ctx, t)
+}
+
+// grantSequences lets those who may read a table read its sequences too, as their pg_dump must.
+func (m *Migration) grantSequences(ctx context.Context, t *target) error {
+	if !slices.ContainsFunc(t.now.Columns, func(c catalog.Column) bool { return c.Sequence != "" || c.Identity != "" }) {
+		return nil
+	}
+	rows, _ := m.Conn.Query(ctx, `
+		SELECT DISTINCT format('GRANT SELECT ON SEQUENCE %s TO %s', sequence, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+		FROM (SELECT pg_get_serial_sequence(attrelid::regclass::text, attname) FROM pg_attribute
+		      WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped OFFSET 0) AS owned(sequence),
+		     aclexplode((SELECT relacl FROM pg_class WHERE oid = $1))
+		WHERE sequence IS NOT NULL AND privilege_type = 'SELECT'
+		  AND NOT has_sequence_privilege(CASE grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(grantee) END, sequence, 'SELECT')`, t.local)
+	grants, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return err
+	}
+	for _, grant := range grants {
+		if err := m.exec(ctx, t.ddl(grant).allowShared()); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -186,6 +186,10 @@ func (m *Migration) collectTargets() error {
 		switch {
 		case entry.Fate != "" && live:
 			m.ended = append(m.ended, t)
+		case entry.Gone && t.replica != nil && t.replica.Unlogged:
+			t.entry = catalog.Entry{Version: entry.Version, Fate: catalog.Dropped, Table: t.replica.Table}
+			t.now = t.was
+			m.ended = append(m.ended, t)
 		case entry.Fate != "":
 			continue
 		case !m.Copying && t.needsCopy():
@@ -272,6 +276,7 @@ func (m *Migration) save(ctx context.Context, tables catalog.ReplicaTables) erro
 			paused := *t.replica
 			paused.Live = false
 			named := m.Accepts(placement.Table{Path: t.now.Path, SkipWildcards: true})
+			paused.Unlogged = t.now.Unlogged
 			paused.PassedOver = t.now.Unlogged && t.now.Bound == "" && !named
 			tables[t.now.OID] = &paused
 			replica.Store(batch, &paused)

@@ -15,7 +15,7 @@ import (
 // A table that leaves the stream is the DBA's from then on, with one exception. A job that swaps tables
 // by rename drops the old one afterwards, and a replica that kept it would gain a copy every night. So a table
 // that leaves under another name is "retired", and its drop is followed if another table has taken its
-// name, it has not been written here, and nothing here depends on it.
+// name, it has no columns of this database's own, it has not been written or altered here, and nothing here depends on it.
 
 // retireTables notes the tables that leave under another name, and the retired ones that the origin has
 // dropped. It reads their rows, so it comes before any exclusive lock.
@@ -25,8 +25,9 @@ func (m *Migration) retireTables(ctx context.Context) error {
 			continue
 		}
 		_, err := m.Conn.Exec(ctx, `
-			INSERT INTO satchel_private.retired SELECT oid, $2, $3, $4, $5, satchel_private.sum_contents(oid), false FROM pg_class WHERE oid = $1
-			ON CONFLICT (rel) DO NOTHING`, t.local, m.Origin, m.Epoch, t.now.OID, t.was.SQL())
+			INSERT INTO satchel_private.retired SELECT oid, $2, $3, $4, $5, satchel_private.sum_contents(oid), false FROM pg_class
+			WHERE oid = $1 AND (SELECT count(*) FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped) <= $6
+			ON CONFLICT (rel) DO NOTHING`, t.local, m.Origin, m.Epoch, t.now.OID, t.was.SQL(), len(t.was.Columns))
 		if err != nil {
 			return statement{about: t.name()}.fault(err)
 		}

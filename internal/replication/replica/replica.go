@@ -102,7 +102,12 @@ func ForgetLost(ctx context.Context, db pg.Querier, ids []string) error {
 
 // Retired returns the origin's OIDs of the tables that have left its stream, and whose drop may still be followed.
 func Retired(ctx context.Context, db pg.Querier, origin string, epoch uint64) (tables []uint32, err error) {
-	err = db.QueryRow(ctx, `SELECT ARRAY(SELECT origin_oid FROM satchel_private.retired WHERE origin = $1 AND epoch = $2 AND NOT gone ORDER BY 1)`,
+	err = db.QueryRow(ctx, `
+		SELECT ARRAY(
+			SELECT origin_oid FROM satchel_private.retired WHERE origin = $1 AND epoch = $2 AND NOT gone
+			UNION SELECT (held #>> '{table,oid}')::oid FROM satchel_private.replica
+			WHERE origin = $1 AND NOT live AND held ? 'unlogged' AND (held ->> 'epoch')::bigint = $2
+			ORDER BY 1)`,
 		origin, epoch).Scan(&tables)
 	return tables, err
 }

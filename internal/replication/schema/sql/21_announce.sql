@@ -191,6 +191,10 @@ BEGIN
         PERFORM satchel_private.halt_detached(relations);
         PERFORM satchel_private.halt_narrowed(relations);
         PERFORM satchel_private.note_named_replicas(named);
+        -- A retired table that is renamed, moved or otherwise altered here is one that the DBA means to keep.
+        IF EXISTS (SELECT FROM satchel_private.retired) THEN
+            DELETE FROM satchel_private.retired WHERE rel = ANY (ARRAY(SELECT satchel_private.table_of(id)::regclass FROM unnest(objects) AS id));
+        END IF;
     END IF;
     DELETE FROM satchel_private.merged
     WHERE root = ANY (objects::regclass[]) AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = root AND attname = name);

@@ -22,6 +22,9 @@ LANGUAGE sql STABLE AS $$
             ELSE EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attname = name::name
                          AND CASE kind WHEN 'not null' THEN attnotnull ELSE atthasdef END) END
         UNION ALL
+        SELECT rel::oid, 0, 'rows', 'since SET UNLOGGED', 'nothing feeds this table until its primary runs SET LOGGED, and wait and locks do not cover it'
+        FROM satchel_private.replica WHERE NOT live AND held ? 'passed_over'
+        UNION ALL
         SELECT conrelid, contypid, 'check', conname, 'it could refuse rows that the primary has accepted, so here it holds only for other writers'
         FROM pg_constraint WHERE contype = 'c' AND coninhcount = 0 AND satchel_private.is_waived(conbin::text)) AS l
     LEFT JOIN pg_class c ON c.oid = l.rel LEFT JOIN pg_namespace cn ON cn.oid = c.relnamespace
