@@ -62,6 +62,9 @@ func (w *withheldTables) add(t *catalog.Table, read string, cause error) {
 		Remedy: "change or delete that value, or take the table out of the map; other tables flow, and this one is then copied by itself",
 	}
 	finding := schema.Finding{OID: t.OID, Table: t.Table, Published: true, Withheld: true, Fault: fault}
+	for _, parent := range t.Parents {
+		finding.Ancestors = append(finding.Ancestors, parent.OID)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.tables == nil {

@@ -92,6 +92,23 @@ func TestFirstCopyGoesOnWithoutATableThatCannotBeRead(t *testing.T) {
 	s.flows()
 }
 
+func TestParentOfANewPartitionThatCannotBeReadIsNotCalledCurrent(t *testing.T) {
+	t.Parallel()
+	s := startWithEncoding(t, "WIN1252", testbed.Options{})
+	s.hr.Exec(`CREATE TABLE memo (year int, body text) PARTITION BY LIST (year); CREATE TABLE memo_1 PARTITION OF memo FOR VALUES IN (1)`)
+	s.converge()
+	s.hr.Exec(`CREATE TABLE memo_2 AS SELECT 2 AS year, E'\x81' AS body; ALTER TABLE memo ATTACH PARTITION memo_2 FOR VALUES IN (2)`)
+	s.withholds("public.memo_2")
+	s.hr.Exec(`INSERT INTO memo VALUES (1, 'flows'); ALTER TABLE memo_1 ADD CHECK (body <> '')`)
+	s.library.Await(`SELECT body FROM memo`, "flows")
+	s.library.Expect(`SELECT staleness > '1 year' FROM satchel.streams`, "t") // which outlasts a restart, and holds locks back
+
+	s.hr.Exec(`UPDATE memo SET body = 'mended' WHERE year = 2`)
+	s.library.Node.AwaitStream("hr", "library", status.Streaming)
+	s.flows()
+	s.library.Expect(`SELECT count(*) FROM memo`, "2")
+}
+
 // The output function of this type fails for every value, and it has no binary form. So capture cannot even
 // tell which tables a transaction has written.
 const createFailingType = `

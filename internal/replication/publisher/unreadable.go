@@ -17,7 +17,10 @@ type unreadableError struct {
 func (e *unreadableError) Error() string { return e.table.String() + ": " + e.err.Error() }
 func (e *unreadableError) Unwrap() error { return e.err }
 
-// isWithheld reports whether a table is left out of copies, because it cannot be read.
+// isWithheld reports whether a table is left out of copies, because it cannot be read. So are the tables above such a
+// partition. A replica then stores that they are not fed, although it may never have had the partition.
 func (o *Origin) isWithheld(table uint32) bool {
-	return slices.ContainsFunc(o.Capture.Uncaptured().Tables, func(f schema.Finding) bool { return f.Withheld && f.OID == table })
+	return slices.ContainsFunc(o.Capture.Uncaptured().Tables, func(f schema.Finding) bool {
+		return f.Withheld && (f.OID == table || slices.Contains(f.Ancestors, table))
+	})
 }

@@ -43,6 +43,8 @@ type Finding struct {
 	Published bool
 	// Withheld is set if the table is kept out of the publication, because it cannot be read.
 	Withheld bool
+	// Ancestors has the OIDs of the tables above a partition that is withheld.
+	Ancestors []uint32
 	// Fault says why the table could not be published again. It is nil if it was.
 	Fault *status.Fault
 }

@@ -28,7 +28,8 @@ CREATE OR REPLACE FUNCTION satchel_private.bind_guards(target regclass) RETURNS 
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE pg_depend SET deptype = 'a'
-    WHERE classid = 'pg_trigger'::regclass AND refclassid = 'pg_proc'::regclass AND deptype = 'n'
+    -- Compared as a number, refclassid cannot lead the planner through the guards of all tables.
+    WHERE classid = 'pg_trigger'::regclass AND refclassid::bigint = 'pg_proc'::regclass::oid::bigint AND deptype = 'n'
       AND objid = ANY (ARRAY(SELECT oid FROM pg_trigger WHERE tgrelid = target AND tgfoid = 'satchel_private.refuse_write'::regproc));
 END $$;
 
