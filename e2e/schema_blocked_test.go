@@ -40,6 +40,11 @@ func TestSchemaBlocked(t *testing.T) {
 			migration: `DROP TABLE @.t_1`, cause: "whole", check: `TABLE loan`, want: "1",
 		},
 		{
+			name: "users_of_row_type", here: `CREATE TABLE history AS SELECT t AS was, ARRAY[t] AS many FROM @.t_1 t WHERE id = 1;
+				CREATE FUNCTION id_of(@.t_1) RETURNS int LANGUAGE sql AS 'SELECT $1.id'`,
+			migration: `DROP TABLE @.t_1`, cause: "history", check: `SELECT was FROM history`, want: "(1,1)",
+		},
+		{
 			name: "table_name_taken", here: `CREATE TABLE @.t_2 AS SELECT 'mine'`, migration: `ALTER TABLE @.t_1 RENAME TO t_2`, cause: "is taken here",
 			check: `ALTER TABLE @.t_2_2 RENAME TO mine`,
 		},

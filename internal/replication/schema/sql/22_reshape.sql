@@ -89,7 +89,12 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     tables := satchel_private.family(tables);
     RETURN (
-        WITH RECURSIVE direct AS (
+        WITH RECURSIVE row_type_users AS (
+            SELECT d.* FROM pg_type t JOIN pg_depend d ON d.refclassid = 'pg_type'::regclass AND d.refobjid IN (t.oid, t.typarray)
+            WHERE col IS NULL AND t.oid = ANY (ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (tables))) AND d.deptype = 'n'
+        ), direct AS (
+            SELECT classid, objid FROM row_type_users
+            UNION
             SELECT classid, objid FROM pg_depend
             WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY (tables)
               AND (col IS NULL OR refobjsubid = (SELECT attnum FROM pg_attribute WHERE attrelid = refobjid AND attname = col))
@@ -110,7 +115,11 @@ BEGIN
             FROM hit CROSS JOIN pg_identify_object(class, id, 0) AS o
             LEFT JOIN pg_rewrite r ON class = 'pg_rewrite'::regclass AND r.oid = id
             LEFT JOIN pg_constraint k ON class = 'pg_constraint'::regclass AND k.oid = id
-            GROUP BY 2) AS drops);
+            GROUP BY 2
+            UNION ALL -- such a column keeps its values as text
+            SELECT 0, format('ALTER TABLE %s ALTER %I TYPE text', attrelid::regclass, attname)
+            FROM row_type_users JOIN pg_attribute ON classid = 'pg_class'::regclass AND attrelid = objid AND attnum = objsubid
+            WHERE attinhcount = 0 AND attrelid <> ALL (tables) AND (SELECT relkind FROM pg_class WHERE oid = attrelid) IN ('r', 'p')) AS drops);
 END $$;
 
 -- Gives a superuser's table to the owner of another.
