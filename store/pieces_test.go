@@ -2,6 +2,8 @@ package store
 
 import (
 	"bytes"
+	"compress/gzip"
+	"io"
 	"os"
 	"testing"
 
@@ -45,5 +47,27 @@ func TestHugeChunkOutlivesACrashAndLeavesNothingBehind(t *testing.T) {
 	f.must(err)
 	if size, _ := f.Usage(); size != 0 || info.Size() > minShrink {
 		t.Errorf("the empty queue counts %d bytes, and its file has %d", size, info.Size())
+	}
+}
+
+// The file has one transaction, whose row is "huge" over and over. It must never be made anew.
+func TestQueueOfVersion2Opens(t *testing.T) {
+	f := newFixture(t)
+	f.must(f.file.close())
+	packed, err := os.ReadFile("testdata/queue-v2.db.gz")
+	f.must(err)
+	unpacker, err := gzip.NewReader(bytes.NewReader(packed))
+	f.must(err)
+	stored, err := io.ReadAll(unpacker)
+	f.must(err)
+	f.must(os.WriteFile(f.path, stored, 0o600))
+	f.open()
+
+	chunks, _, err := f.Reader(change.Cursor{After: f.at(0)}).Read()
+	f.must(err)
+	records, err := chunks[0].Records()
+	f.must(err)
+	if f.file.state.Version != versionWithPieces || bytes.Count(records, []byte("huge")) != 4<<20+1 {
+		t.Fatalf("got %d bytes from a file of version %d", len(records), f.file.state.Version)
 	}
 }
