@@ -113,7 +113,7 @@ func (c *Checker) findOrphans(ctx context.Context, k *foreignKeyCheck, from *con
 		if err != nil || len(absent) == 0 {
 			return err
 		}
-		return c.countChildren(ctx, k, sqlgen.Keys{From: from, Rows: absent}, func(row change.Row) error {
+		return c.countChildren(ctx, k.ForeignKey, sqlgen.Keys{From: from, Rows: absent}, func(row change.Row) error {
 			key := k.report(describe, row)
 			k.violation.named.From = from
 			return unchecked.Add(key)
@@ -132,14 +132,14 @@ func (c *Checker) WithoutParent(ctx context.Context, key *constraint.ForeignKey,
 }
 
 // countChildren passes on each key that has children, followed by their count.
-func (c *Checker) countChildren(ctx context.Context, k *foreignKeyCheck, keys sqlgen.Keys, row func(change.Row) error) error {
-	query := func(runner string) sqlgen.Query { return sqlgen.CountChildren(k.ForeignKey, runner, keys) }
-	return c.Query(ctx, k.Child, query, row)
+func (c *Checker) countChildren(ctx context.Context, key *constraint.ForeignKey, keys sqlgen.Keys, row func(change.Row) error) error {
+	query := func(runner string) sqlgen.Query { return sqlgen.CountChildren(key, runner, keys) }
+	return c.Query(ctx, key.Child, query, row)
 }
 
 // noteRestricted keeps those of the keys that have children, right after their parents' removal.
 func (c *Checker) noteRestricted(ctx context.Context, k *foreignKeyCheck, keys []change.Row) error {
-	return c.countChildren(ctx, k, sqlgen.Keys{From: k.Parent, Rows: keys}, func(row change.Row) error {
+	return c.countChildren(ctx, k.ForeignKey, sqlgen.Keys{From: k.Parent, Rows: keys}, func(row change.Row) error {
 		return k.restricted.Add(row[:len(row)-1])
 	})
 }
@@ -165,7 +165,7 @@ func (c *Checker) checkRestricted(ctx context.Context, k *foreignKeyCheck) error
 		return err
 	}
 	return k.replaced.Drain(func(keys []change.Row) error {
-		return c.countChildren(ctx, k, sqlgen.Keys{From: k.Parent, Rows: keys}, func(row change.Row) error {
+		return c.countChildren(ctx, k.ForeignKey, sqlgen.Keys{From: k.Parent, Rows: keys}, func(row change.Row) error {
 			return k.replaced.Add(k.report(parentsReplaced, row))
 		})
 	})

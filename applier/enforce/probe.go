@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"satchel/applier/sqlgen"
 	"satchel/internal/model/change"
 )
 
@@ -21,8 +20,7 @@ func (c *Checker) HasGone(ctx context.Context, v *Violation) (bool, error) {
 		return len(absent) == 0, err
 	}
 	gone := true
-	query := func(runner string) sqlgen.Query { return sqlgen.CountChildren(v.foreignKey, runner, v.named) }
-	err := c.Query(ctx, v.foreignKey.Child, query, func(change.Row) error {
+	err := c.countChildren(ctx, v.foreignKey, v.named, func(change.Row) error {
 		gone = false
 		return nil
 	})

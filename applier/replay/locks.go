@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -22,7 +23,7 @@ type contention struct {
 	blockers writer.Blockers
 	// watch is that of the latest attempt, if it had one.
 	watch *writer.LockWatch
-	// waited is how long that attempt waited for the lock that it did not get.
+	// waited is how long that attempt waited for locks.
 	waited time.Duration
 }
 
@@ -43,15 +44,12 @@ func (s *State) acquire(ctx context.Context, long bool) (*writer.Tx, error) {
 
 // note takes an attempt's outcome. It returns the error, in the words of a deadlock if the watch has ended one.
 func (c *contention) note(err error) error {
-	watch := c.watch
+	watch := cmp.Or(c.watch, &writer.LockWatch{}) // an attempt without one has seen nothing
 	c.watch = nil
-	c.waited = 0
+	c.waited = watch.Waited
 	switch code := pg.Code(err); {
-	case err == nil:
-		return nil
-	case watch != nil && watch.Cancelled && code == pgerrcode.QueryCanceled:
+	case watch.Cancelled && code == pgerrcode.QueryCanceled:
 		c.wait.Deadlock(watch.Table)
-		c.waited = watch.Waited
 		return &status.Fault{
 			Cause:  "the stream has given way in a deadlock with the application",
 			Remedy: "let the transactions that use its tables end (see pg_locks); the stream retries by itself",
@@ -61,12 +59,9 @@ func (c *contention) note(err error) error {
 		c.wait.Deadlock(writer.DeadlockedTable(err))
 	case code == pgerrcode.LockNotAvailable:
 		c.wait.Fail()
-	}
-	if watch != nil {
-		c.waited = watch.Waited
-	}
-	if watch != nil && pg.Code(err) == pgerrcode.LockNotAvailable && c.blockers == nil {
-		c.blockers = watch.Blockers
+		if c.blockers == nil {
+			c.blockers = watch.Blockers
+		}
 	}
 	return err
 }

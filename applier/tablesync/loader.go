@@ -4,67 +4,15 @@ package tablesync
 
 import (
 	"context"
-	"log/slog"
-	"maps"
 	"slices"
 
-	"satchel/applier/receive"
 	"satchel/applier/writer"
 	"satchel/internal/model/catalog"
-	"satchel/internal/model/change"
-	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/ddlsync"
-	"satchel/internal/replication/replica"
 	"satchel/internal/replication/saved"
 )
-
-// Job is a copy that waits to be loaded.
-type Job struct {
-	*receive.Copy
-	// Resync is the command that the copy is for, or nil.
-	Resync *Resync
-	// Replica is the name of this database, and From its position before the copy.
-	Replica string
-	From    change.Position
-	// Lost has the notes of lost tables that the copy answers; see replica.Lost.
-	Lost []string
-	// SavedDir is the folder for the rows that are destroyed.
-	SavedDir string
-	Progress func(*status.Progress)
-	Log      *slog.Logger
-
-	// Repairs has what it took to make each table of the resync equal, in the rounds that were committed.
-	Repairs []status.Repair
-	// rounds are those that are still to be loaded, and isBegun is set once one has been committed.
-	rounds  []round
-	isBegun bool
-	// sameRows says whether the tables that were read have the copy's rows, by their OIDs here.
-	sameRows map[uint32]bool
-}
-
-// Resync is an operator's permission to overwrite some tables with a copy.
-type Resync struct {
-	Tables placement.Selection
-	// Cancelled returns why the command was given up, or nil while it stands.
-	Cancelled func() error
-}
-
-func (j *Job) mayOverwrite(t placement.Table) bool {
-	return j.Resync != nil && j.Resync.Tables.Covers(t)
-}
-
-// retried ends a remedy. A resync that fails is given up, so that it overwrites nothing later.
-func (j *Job) retried() string {
-	if j.Resync != nil {
-		return "then run the command again"
-	}
-	return "the copy is retried by itself"
-}
-
-// IsCancelled reports whether the copy was for a resync that has been given up. It must not be committed then.
-func (j *Job) IsCancelled() bool { return j.Resync != nil && j.Resync.Cancelled() != nil }
 
 // Loader is one attempt at a job's next round, in one transaction.
 type Loader struct {
@@ -163,55 +111,6 @@ func (l *Loader) Load(ctx context.Context) error {
 		return err
 	}
 	return l.halt(ctx, slices.DeleteFunc(slices.Clone(r.tables), func(t candidate) bool { return !t.isAhead }))
-}
-
-// haltLaterRounds halts the live tables that wait for a later round. Should that never come, the next copy has them.
-func (l *Loader) haltLaterRounds(ctx context.Context) error {
-	var waiting []candidate
-	for _, r := range l.rounds[1:] {
-		waiting = append(waiting, r.tables...)
-	}
-	return l.halt(ctx, waiting)
-}
-
-func (l *Loader) halt(ctx context.Context, tables []candidate) error {
-	if len(tables) == 0 {
-		return nil
-	}
-	w := l.writer
-	w.Tables = maps.Clone(w.Tables)
-	var halted []uint32
-	for _, t := range tables {
-		if oid := t.Table.OID; w.Tables.IsLive(oid) {
-			waiting := *w.Tables[oid]
-			waiting.Live = false
-			w.Tables[oid] = &waiting
-			halted = append(halted, oid)
-		}
-	}
-	return replica.Halt(ctx, w.Tx.Conn.Raw(), w.Origin, halted)
-}
-
-// haltTablesLeftBehind deals with the tables that the copy may not mention: those that were lost here,
-// and those whose rows are of another history.
-func (l *Loader) haltTablesLeftBehind(ctx context.Context) error {
-	w := l.writer
-	conn, err := w.Tx.Conn.Direct(ctx)
-	if err != nil {
-		return err
-	}
-	if err := replica.HaltOtherEpochs(ctx, conn, w.Origin, l.At.Epoch); err != nil {
-		return err
-	}
-	if err := replica.ForgetLost(ctx, conn, l.Lost); err != nil {
-		return err
-	}
-	if !l.Unrelated {
-		return nil
-	}
-	w.Tables = maps.Clone(w.Tables)
-	maps.DeleteFunc(w.Tables, func(_ uint32, t *catalog.ReplicaTable) bool { return !t.Live })
-	return replica.RequireAdoption(ctx, conn, w.Origin)
 }
 
 func (l *Loader) loadTables(ctx context.Context, migration *ddlsync.Migration) error {

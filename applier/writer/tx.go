@@ -74,7 +74,7 @@ func (p *Pool) Warm(ctx context.Context) {
 
 // Locking says how a transaction takes locks.
 type Locking struct {
-	// Timeout bounds the wait for a lock that a schema change needs. Above a second, the transaction must be watched; see LockWatch.
+	// Timeout bounds the wait for a lock that a schema change needs. Above writeLockWait, the transaction must be watched; see LockWatch.
 	Timeout time.Duration
 	// First has the OIDs of tables that a schema change locks before all others.
 	First []uint32
