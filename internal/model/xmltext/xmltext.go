@@ -3,7 +3,11 @@
 // So a printed value that still starts with one would lose another at each hop.
 package xmltext
 
-import "bytes"
+import (
+	"bytes"
+
+	"satchel/internal/model/parts"
+)
 
 // Layout says where a type's values have xml: in an array's elements, in a
 // composite's fields, or, with neither set, as the whole value. Nil is a type without xml.
@@ -28,22 +32,9 @@ func (l *Layout) Input(printed []byte) []byte {
 
 // inputParts goes through an array or a composite. A part with a newline is always quoted.
 func (l *Layout) inputParts(printed []byte) []byte {
-	input := make([]byte, 0, len(printed)+1)
-	field := 0
-	for len(printed) > 0 {
-		if printed[0] == '"' {
-			var part []byte
-			part, printed = unquote(printed)
-			input = appendQuoted(input, l.part(field).Input(part))
-			continue
-		}
-		if printed[0] == ',' {
-			field++
-		}
-		input = append(input, printed[0])
-		printed = printed[1:]
-	}
-	return input
+	return parts.ReplaceQuoted(printed, func(input []byte, field int, part []byte) []byte {
+		return appendQuoted(input, l.part(field).Input(part))
+	})
 }
 
 func (l *Layout) part(field int) *Layout {
@@ -51,21 +42,6 @@ func (l *Layout) part(field int) *Layout {
 		return l.Fields[field]
 	}
 	return l.Element
-}
-
-// unquote reads the quoted part that text starts with. An array escapes a quote
-// with a backslash, and a composite doubles it.
-func unquote(text []byte) (part, rest []byte) {
-	for i := 1; i < len(text); i++ {
-		hasNext := i+1 < len(text)
-		if hasNext && (text[i] == '\\' || text[i] == '"' && text[i+1] == '"') {
-			i++
-		} else if text[i] == '"' {
-			return part, text[i+1:]
-		}
-		part = append(part, text[i])
-	}
-	return part, nil
 }
 
 // appendQuoted escapes with backslashes, which both arrays and composites accept.

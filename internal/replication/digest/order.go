@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+
+	"satchel/internal/model/parts"
 )
 
 // layout says where a type's values have parts that PostgreSQL sorts by their bytes: the keys of jsonb and
@@ -36,22 +38,10 @@ func (l *layout) inUnicodeOrder(text []byte) []byte {
 }
 
 // sortParts goes through an array, range or composite. A part with anything to sort is always quoted.
-func (l *layout) sortParts(text []byte) (sorted []byte) {
-	field := 0
-	for len(text) > 0 {
-		if text[0] == '"' {
-			var part []byte
-			part, text = unquote(text)
-			sorted = l.appendQuoted(sorted, l.part(field).inUnicodeOrder(part))
-			continue
-		}
-		if text[0] == ',' {
-			field++
-		}
-		sorted = append(sorted, text[0])
-		text = text[1:]
-	}
-	return sorted
+func (l *layout) sortParts(text []byte) []byte {
+	return parts.ReplaceQuoted(text, func(sorted []byte, field int, part []byte) []byte {
+		return l.appendQuoted(sorted, l.part(field).inUnicodeOrder(part))
+	})
 }
 
 func (l *layout) part(field int) *layout {
@@ -76,21 +66,6 @@ func (l *layout) appendQuoted(text, part []byte) []byte {
 	return append(text, '"')
 }
 
-// unquote reads the quoted part that text starts with. Its quote is escaped with a backslash, or doubled.
-func unquote(text []byte) (part, rest []byte) {
-	quote := text[0]
-	for i := 1; i < len(text); i++ {
-		hasNext := i+1 < len(text)
-		if hasNext && (text[i] == '\\' || text[i] == quote && text[i+1] == quote) {
-			i++
-		} else if text[i] == quote {
-			return part, text[i+1:]
-		}
-		part = append(part, text[i])
-	}
-	return part, nil
-}
-
 // entry is a key or a word, and its whole text with what belongs to it.
 type entry struct{ key, text []byte }
 
@@ -109,10 +84,10 @@ func joinSorted(entries []entry, separator string, order func(a, b []byte) int) 
 func sortEntries(text []byte, separator string, quote byte, order func(a, b []byte) int) []byte {
 	var entries []entry
 	for len(text) > 0 {
-		key, rest := unquote(text)
+		key, rest := parts.Unquote(text)
 		for len(rest) > 0 && !bytes.HasPrefix(rest, []byte(separator)) {
 			if rest[0] == quote {
-				_, rest = unquote(rest)
+				_, rest = parts.Unquote(rest)
 			} else {
 				rest = rest[1:]
 			}
@@ -131,7 +106,7 @@ func sortJSON(text []byte) (sorted, rest []byte) {
 	case text[0] == '{' || text[0] == '[':
 		return sortMembers(text)
 	case text[0] == '"':
-		_, rest = unquote(text)
+		_, rest = parts.Unquote(text)
 	default:
 		rest = bytes.TrimLeftFunc(text[1:], func(char rune) bool { return char != ',' && char != ']' && char != '}' })
 	}
