@@ -37,6 +37,26 @@ func TestMapGrowsUnderWrites(t *testing.T) {
 	s.hr.Equal(finance.DB, everyTable)
 }
 
+func TestWaitCoversAReloadThatTheOriginIsStillApplying(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE room AS SELECT 1 AS id`)
+	s.Map(testbed.Rule("public.person", "hr", "library"))
+	s.Start()
+	s.Sync()
+	// The origin cannot store the new map while this lock lasts.
+	holder := s.hr.Connect()
+	_, err := holder.Exec(testbed.Context(t), `BEGIN; LOCK satchel_private.rule IN SHARE MODE`)
+	testbed.Must(t, err)
+	s.Map(testbed.Rule("public.person public.room", "hr", "library"))
+	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "wait", "--timeout", "2s"), "its map was reloaded"))
+
+	_, err = holder.Exec(testbed.Context(t), `COMMIT`)
+	testbed.Must(t, err)
+	s.library.Node.Wait()
+	s.library.Expect(`TABLE room`, "1")
+}
+
 func TestWildcardPassesOverLocalTables(t *testing.T) {
 	t.Parallel()
 	s := newTwoSites(t, testbed.Options{})

@@ -13,6 +13,7 @@ import (
 	"satchel/capture"
 	"satchel/internal/admin/config"
 	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
 	"satchel/internal/replication/publisher"
 	"satchel/internal/replication/schema"
 	"satchel/store"
@@ -48,7 +49,13 @@ func (db *database) openOrigin(c *config.Config) error {
 	o.capture = capture.New(capture.Options{URL: db.url, DB: db.pool, Queue: queue, Log: db.log, Publish: publish, Waiting: db.setFault})
 	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
 	o.Origin = db.node.publishers.Add(publisher.Options{
-		Name: db.name, Queue: queue, Capture: o.capture, DB: db.pool, SpoolDir: filepath.Join(c.DataDir, outgoingDir, db.name), Log: db.log,
+		Name:     db.name,
+		Queue:    queue,
+		Capture:  o.capture,
+		DB:       db.pool,
+		Map:      func() placement.Map { return db.node.currentConfig().Tables },
+		SpoolDir: filepath.Join(c.DataDir, outgoingDir, db.name),
+		Log:      db.log,
 	})
 	db.origin.Store(o)
 	return nil

@@ -20,6 +20,8 @@ type Options struct {
 	Queue   *store.Queue
 	Capture *capture.Capture
 	DB      pg.Querier
+	// Map returns the map that the node has accepted last. SetRules follows once the database has it.
+	Map func() placement.Map
 	// SpoolDir is this origin's own folder for copies on their way out.
 	SpoolDir string
 	Log      *slog.Logger

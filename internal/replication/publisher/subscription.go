@@ -123,6 +123,10 @@ func (r *subscription) barrier(ctx context.Context, from change.Position) (wire.
 	if err != nil {
 		return wire.Barrier{}, err
 	}
+	// Under the last map, the barrier would leave out the tables that a reload has just added.
+	if !r.Map().Equal(r.originRules) {
+		return wire.Barrier{}, errReloaded
+	}
 	// A replica that is on a history which a restore has undone would seem to be past any barrier.
 	if _, _, err := r.checkPosition(ctx, from); err != nil {
 		return wire.Barrier{}, err
