@@ -130,7 +130,7 @@ func (s *stream) subscription() wire.Subscription {
 	at := s.replay.Checkpoint.At
 	sub := wire.Subscription{Route: s.route(), At: at, Stored: at, Retired: s.tables.retired}
 	for _, t := range s.replay.Tables.Live() {
-		sub.Tables = append(sub.Tables, wire.ReplicaTable{OID: t.Table.OID, Version: t.Version, Table: t.Table.Table})
+		sub.Tables = append(sub.Tables, wire.Holding(&t.Table, t.Version))
 	}
 	return sub
 }

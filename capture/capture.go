@@ -18,6 +18,7 @@ import (
 	"satchel/internal/model/change"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
+	"satchel/internal/replication/schema"
 )
 
 // Queue is where commits go; see package store.
@@ -41,6 +42,8 @@ type Options struct {
 	Log   *slog.Logger
 	// Publish brings the publication up to date and, with all, every description too.
 	Publish func(ctx context.Context, conn *pgx.Conn, all bool) error
+	// ProjectionBaselines sums up the projections at the start of an epoch, under the transaction's snapshot.
+	ProjectionBaselines func(ctx context.Context, tx pgx.Tx) ([]schema.Baseline, error)
 	// Waiting is told what keeps Run from getting ready, whenever that changes.
 	Waiting func(why error)
 }

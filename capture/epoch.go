@@ -107,7 +107,7 @@ func (c *Capture) beginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, 
 		return err
 	}
 	if hasPast {
-		if err := recordBaselines(ctx, conn); err != nil {
+		if err := c.recordBaselines(ctx, conn); err != nil {
 			return fmt.Errorf("summing up the tables: %w", err)
 		}
 	}
@@ -143,7 +143,7 @@ func (c *Capture) CommitBarrier(ctx context.Context) (change.Position, error) {
 // recordBaselines stores a checksum of each table at the start of an epoch. With it, a replica that was up
 // to date when the last epoch ended can prove so, however late it connects and whatever is written until
 // then.
-func recordBaselines(ctx context.Context, conn *pgx.Conn) error {
+func (c *Capture) recordBaselines(ctx context.Context, conn *pgx.Conn) error {
 	var baselines []schema.Baseline
 	err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `SELECT entry FROM satchel_private.published WHERE entry ? 'table' AND NOT entry -> 'table' ? 'partition_by'`)
@@ -165,7 +165,9 @@ func recordBaselines(ctx context.Context, conn *pgx.Conn) error {
 			}
 			baselines = append(baselines, schema.Baseline{Table: e.Table.OID, Version: e.Version, Digest: baseline})
 		}
-		return nil
+		projected, err := c.ProjectionBaselines(ctx, tx)
+		baselines = append(baselines, projected...)
+		return err
 	})
 	if err != nil {
 		return err

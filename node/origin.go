@@ -14,6 +14,7 @@ import (
 	"satchel/internal/admin/config"
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
+	"satchel/internal/replication/projector"
 	"satchel/internal/replication/publisher"
 	"satchel/internal/replication/schema"
 	"satchel/store"
@@ -33,8 +34,13 @@ func queuePath(c *config.Config, database string) string {
 }
 
 func (db *database) openOrigin(c *config.Config) error {
+	projections, err := projector.New(db.url)
+	if err != nil {
+		return err
+	}
 	queue, err := store.Open(queuePath(c, db.name), func(size int64) int64 { return db.node.queueLimit(db, size) }, db.log)
 	if err != nil {
+		projections.Close()
 		return err
 	}
 	queue.SetReplicas(c.Tables.Replicas(db.name))
@@ -46,16 +52,25 @@ func (db *database) openOrigin(c *config.Config) error {
 		}
 		return err
 	}
-	o.capture = capture.New(capture.Options{URL: db.url, DB: db.pool, Queue: queue, Log: db.log, Publish: publish, Waiting: db.setFault})
+	o.capture = capture.New(capture.Options{
+		URL:                 db.url,
+		DB:                  db.pool,
+		Queue:               queue,
+		Log:                 db.log,
+		Publish:             publish,
+		Waiting:             db.setFault,
+		ProjectionBaselines: func(ctx context.Context, tx pgx.Tx) ([]schema.Baseline, error) { return o.Baselines(ctx, tx) },
+	})
 	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
 	o.Origin = db.node.publishers.Add(publisher.Options{
-		Name:     db.name,
-		Queue:    queue,
-		Capture:  o.capture,
-		DB:       db.pool,
-		Map:      func() placement.Map { return db.node.currentConfig().Tables },
-		SpoolDir: filepath.Join(c.DataDir, outgoingDir, db.name),
-		Log:      db.log,
+		Name:      db.name,
+		Queue:     queue,
+		Capture:   o.capture,
+		DB:        db.pool,
+		Projector: projections,
+		Map:       func() placement.Map { return db.node.currentConfig().Tables },
+		SpoolDir:  filepath.Join(c.DataDir, outgoingDir, db.name),
+		Log:       db.log,
 	})
 	db.origin.Store(o)
 	return nil

@@ -4,6 +4,7 @@ package batch
 
 import (
 	"encoding/json"
+	"slices"
 
 	"satchel/applier/table"
 	"satchel/internal/model/catalog"
@@ -216,6 +217,10 @@ func (p *Planner) describe(record change.Record) error {
 	// The entries of one statement share a version.
 	if len(p.entries) > 0 && p.entries[0].Version != entry.Version {
 		p.endStatement()
+	}
+	// A statement that makes several partitions describes their projection after each.
+	if entry.Table.Projected {
+		p.entries = slices.DeleteFunc(p.entries, func(e catalog.Entry) bool { return e.Table.OID == entry.Table.OID })
 	}
 	p.entries = append(p.entries, entry)
 	return nil

@@ -51,7 +51,11 @@ func (c *Copy) Subscription(from wire.Subscription) wire.Subscription {
 	}
 	sub.Tables = nil
 	for _, t := range c.Tables {
-		sub.Tables = append(sub.Tables, wire.ReplicaTable{OID: t.Table.OID, Version: t.Version, Table: t.Table.Table})
+		held := wire.Holding(&t.Table, t.Version)
+		if t.Table.Projected && !t.Kept {
+			held.CopiedAt = c.At
+		}
+		sub.Tables = append(sub.Tables, held)
 	}
 	return sub
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"satchel/applier/progress"
+	"satchel/applier/table"
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/wire"
@@ -99,6 +100,8 @@ func (r *Receiver) readNotice(body []byte) (wire.Notice, error) {
 		return notice, notice.Refusal
 	case notice.Gone:
 		return notice, fmt.Errorf("%w: %w", catalog.ErrNeedCopy, change.ErrGone)
+	case notice.Recopy != 0:
+		return notice, table.NeedsCopyError{OID: notice.Recopy}
 	case len(notice.Revoked) > 0:
 		return notice, RevokedError(notice.Revoked)
 	case notice.Uncaptured != nil:

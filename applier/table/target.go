@@ -135,13 +135,17 @@ func (t *Target) counterpart(theirs catalog.Column) (*catalog.Column, error) {
 	case t.Replica.Replaced(theirs, *ours):
 		return nil, NeedsCopyError{t.OID()} // it was dropped and added again, and has lost its values
 	case !t.Shared && !catalog.Holds(*ours, theirs):
-		return nil, t.mismatch(theirs.Name, fmt.Sprintf("is %s there and %s here", theirs.Type, ours.Type),
+		fault := t.mismatch(theirs.Name, fmt.Sprintf("is %s there and %s here", theirs.Type, ours.Type),
 			fmt.Sprintf("ALTER COLUMN %s TYPE %s USING %[1]s::%[2]s", name, theirs.Type))
+		if t.Replica.Table.Projected {
+			fault.Remedy = fmt.Sprintf("cast it to %s in the projection's columns at %q and reload that node, or %s", ours.Type, t.Origin, fault.Remedy)
+		}
+		return nil, fault
 	}
 	return ours, nil
 }
 
-func (t *Target) mismatch(column, how, action string) error {
+func (t *Target) mismatch(column, how, action string) *status.Fault {
 	return &status.Fault{
 		Cause:  fmt.Sprintf("column %s of %s from %q %s", column, t.Name, t.Origin, how),
 		Remedy: fmt.Sprintf("run ALTER TABLE %s %s;", t.SQL, action),

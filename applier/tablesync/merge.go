@@ -32,6 +32,7 @@ func (t *tableLoad) merge(ctx context.Context) error {
 	if err := t.stage(ctx); err != nil {
 		return err
 	}
+	t.conn.Queue(ddlsync.HoldLocalWrites(t.target.Replica.Local))
 	t.loader.showStep("comparing " + t.target.Name)
 	if err := t.findDifferences(ctx); err != nil {
 		return err
@@ -145,7 +146,11 @@ func (t *tableLoad) addMissing(ctx context.Context, own *ddlsync.Own) error {
 	if own == nil {
 		return t.insertStaged(ctx, nil, "")
 	}
-	_, key := t.rowTexts(t.target.Identity)
+	var identity []table.Column
+	for _, name := range own.Key {
+		identity = append(identity, *catalog.Find(t.target.Columns, func(c table.Column) bool { return c.Name == name }))
+	}
+	_, key := t.rowTexts(identity)
 	sameKey := "kept.key = " + key
 	err := t.insertStaged(ctx, own.Columns, "JOIN (SELECT DISTINCT ON (key) * FROM "+own.Stash()+") kept ON "+sameKey)
 	if err != nil {

@@ -121,6 +121,11 @@ func Rule(match, primary string, replicas ...string) placement.Rule {
 	return placement.Rule{Match: strings.Fields(match), Primary: primary, Replicas: replicas}
 }
 
+// Projection is a [[projections]] entry that makes the table as.
+func Projection(as string, p placement.Projection, primary string, replicas ...string) placement.Rule {
+	return placement.Rule{Match: []string{as}, Primary: primary, Replicas: replicas, Projection: &p}
+}
+
 // Map gives every node these rules in place of its own, and reloads those that run.
 func (c *Cluster) Map(rules ...placement.Rule) {
 	c.t.Helper()

@@ -21,9 +21,10 @@ import (
 var (
 	topKeys = []string{
 		"name", "data_dir", "listen", "advertise", "join", "voters", "secret_file", "dashboard", "queue_limit",
-		"databases", "tables",
+		"databases", "tables", "projections",
 	}
-	ruleKeys = []string{"match", "exclude", "primary", "replicas"}
+	ruleKeys       = []string{"match", "exclude", "primary", "replicas"}
+	projectionKeys = []string{"from", "primary", "replicas", "as", "columns", "where", "local_columns"}
 )
 
 const (
@@ -37,6 +38,8 @@ const (
 type reader struct {
 	config   *Config
 	mistakes []mistake
+	// entries says where each rule of the map is written.
+	entries []setting
 }
 
 type mistake struct {
@@ -93,7 +96,7 @@ func (r *reader) decode(text []byte) {
 	}
 	c.QueueLimit = r.size(top, "queue_limit")
 	c.Databases = r.databases(top)
-	c.Tables = r.rules(top)
+	c.Tables = append(r.rules(top, "tables", r.tablesRule), r.rules(top, "projections", r.projectionRule)...)
 }
 
 // syntaxMistake never quotes the line, which may hold a password.
@@ -122,8 +125,12 @@ func (r *reader) onlyKeys(s section, known []string) {
 		switch near := nearest(key, known); {
 		case slices.Contains(topKeys, key):
 			remedy = "move it above the first [section], where the node's own settings go"
+		case key == "match" && slices.Contains(known, "from"):
+			remedy = `a projection has one table; write from = "schema.table"`
 		case slices.Contains(ruleKeys, key):
 			remedy = "move it below a [[tables]] line"
+		case slices.Contains(projectionKeys, key):
+			remedy = "move it below a [[projections]] line"
 		case near != "":
 			remedy = fmt.Sprintf("did you mean %q?", near)
 		}
@@ -206,24 +213,30 @@ func (r *reader) databases(top section) map[string]string {
 	return databases
 }
 
-func (r *reader) rules(top section) placement.Map {
-	value, given := top.values["tables"]
+// rules reads the entries of one kind.
+func (r *reader) rules(top section, kind string, read func(section) placement.Rule) placement.Map {
+	value, given := top.values[kind]
 	entries, ok := value.([]any)
-	at := setting{"tables"}
+	at := setting{kind}
 	var rules placement.Map
 	for i := 0; ok && i < len(entries); i++ {
 		s := section{at: at.item(i)}
 		s.values, ok = entries[i].(map[string]any)
-		r.onlyKeys(s, ruleKeys)
-		rules = append(rules, placement.Rule{
-			Match:    r.list(s, "match"),
-			Exclude:  r.list(s, "exclude"),
-			Primary:  r.text(s, "primary", ""),
-			Replicas: r.list(s, "replicas"),
-		})
+		rules = append(rules, read(s))
+		r.entries = append(r.entries, s.at)
 	}
 	if given && !ok {
-		r.fail(at, "tables must be a list of rules; start each rule with [[tables]], in double brackets")
+		r.fail(at, "%s must be a list of rules; start each rule with [[%[1]s]], in double brackets", kind)
 	}
 	return rules
+}
+
+func (r *reader) tablesRule(s section) placement.Rule {
+	r.onlyKeys(s, ruleKeys)
+	return placement.Rule{
+		Match:    r.list(s, "match"),
+		Exclude:  r.list(s, "exclude"),
+		Primary:  r.text(s, "primary", ""),
+		Replicas: r.list(s, "replicas"),
+	}
 }

@@ -21,6 +21,10 @@ func (r *reader) rule(at setting, rule placement.Rule) {
 	for i, pattern := range rule.Exclude {
 		r.pattern(at.key("exclude").item(i), pattern)
 	}
+	r.databasesOf(at, rule)
+}
+
+func (r *reader) databasesOf(at setting, rule placement.Rule) {
 	r.name(at.key("primary"), "primary", rule.Primary)
 	r.names(at.key("replicas"), "replicas", rule.Replicas)
 	if rule.Replicas == nil {
@@ -57,10 +61,9 @@ func (r *reader) pattern(at setting, pattern string) {
 }
 
 func (r *reader) conflicts() {
-	tables := setting{"tables"}
 	for _, conflict := range r.config.Tables.Conflicts() {
-		r.fail(tables.item(conflict.Later), "%s (the other rule is at line %d); %s",
-			conflict.Problem, r.config.lines.of(tables.item(conflict.Earlier)), conflict.Remedy)
+		r.fail(r.entries[conflict.Later], "%s (the other rule is at line %d); %s",
+			conflict.Problem, r.config.lines.of(r.entries[conflict.Earlier]), conflict.Remedy)
 	}
 }
 
@@ -77,7 +80,7 @@ func (r *reader) unknownDatabases() {
 		}
 	}
 	for i, rule := range c.Tables {
-		at := setting{"tables"}.item(i)
+		at := r.entries[i]
 		use(at.key("primary"), rule.Primary)
 		for j, replica := range rule.Replicas {
 			use(at.key("replicas").item(j), replica)

@@ -20,7 +20,11 @@ func (r *reader) validate() {
 	r.voters()
 	r.databaseNames()
 	for i, rule := range c.Tables {
-		r.rule(setting{"tables"}.item(i), rule)
+		if rule.Projection != nil {
+			r.projection(r.entries[i], rule)
+		} else {
+			r.rule(r.entries[i], rule)
+		}
 	}
 	if len(r.mistakes) == 0 {
 		r.conflicts()

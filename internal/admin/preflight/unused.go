@@ -46,7 +46,7 @@ func Unused(ctx context.Context, m placement.Map, databases map[string]pg.Querie
 // exactNames lists the tables that the map names one by one as primary in a database.
 func exactNames(m placement.Map, database string) (names []string) {
 	for _, rule := range m {
-		if rule.Primary == database {
+		if rule.Primary == database && rule.Projection == nil {
 			names = append(names, rule.Match...)
 		}
 	}

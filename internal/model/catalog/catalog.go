@@ -53,6 +53,11 @@ type Table struct {
 	Name   string `json:"name"`
 	placement.Table
 
+	// Revision is set for a projection. It changes with the description, and with all that decides the rows.
+	Revision uint64 `json:"revision,omitempty"`
+	// Listed is set for a projection whose columns the map lists.
+	Listed bool `json:"listed,omitempty"`
+
 	Columns []Column `json:"columns,omitempty"`
 	// Key has the numbers of the columns that identify a row; none if only the whole row does.
 	Key []int16 `json:"key,omitempty"`
@@ -238,6 +243,8 @@ type Extension struct {
 	Schema string `json:"schema"`
 	// Optional is set if only indexes, checks and defaults need it.
 	Optional bool `json:"optional,omitempty"`
+	// Types are those of its types that the table uses, as in SQL.
+	Types []string `json:"types,omitempty"`
 }
 
 // Collation is a collation that a table needs. Name is as in SQL, and has a schema unless that is pg_catalog.

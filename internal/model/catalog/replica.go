@@ -3,6 +3,8 @@ package catalog
 import (
 	"errors"
 	"slices"
+
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // ErrNeedCopy says that a table's rows cannot be known from the stream.
@@ -89,17 +91,38 @@ func (tables ReplicaTables) Types() map[uint32]Type {
 
 // Holds reports whether a column of type here keeps every value of type there, with the same text.
 func Holds(here, there Column) bool {
-	const int2, int4, int8, numeric, text, varchar = 21, 23, 20, 1700, 25, 1043
-	integers := []uint32{int2, int4, int8, numeric}
-	ourRank := slices.Index(integers, here.TypeOID)
+	integers := []uint32{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID}
+	integerDigits := []int32{5, 10, 19}
 	theirRank := slices.Index(integers, there.TypeOID)
-	isText := func(c Column) bool { return c.TypeOID == text || c.TypeOID == varchar }
+	isText := func(c Column) bool { return c.TypeOID == pgtype.TextOID || c.TypeOID == pgtype.VarcharOID }
+	isUnbounded := here.TypeMod < 0
 	switch {
 	case here.Type == there.Type:
 		return true
+	case here.TypeOID == pgtype.NumericOID && theirRank >= 0:
+		precision, scale := numericBounds(here)
+		return isUnbounded || scale == 0 && precision >= integerDigits[theirRank]
+	case here.TypeOID == pgtype.NumericOID && there.TypeOID == pgtype.NumericOID:
+		precision, scale := numericBounds(here)
+		theirPrecision, theirScale := numericBounds(there)
+		return isUnbounded || there.TypeMod >= 0 && scale == theirScale && precision >= theirPrecision
 	case theirRank >= 0:
-		return ourRank >= theirRank && here.TypeMod < 0
+		return slices.Index(integers, here.TypeOID) >= theirRank
+	case isText(here) && isText(there), here.TypeOID == there.TypeOID && slices.Contains(timeTypes, here.TypeOID):
+		return isUnbounded || there.TypeMod >= 0 && here.TypeMod >= there.TypeMod
 	default:
-		return isText(here) && isText(there) && (here.TypeMod < 0 || there.TypeMod >= 0 && here.TypeMod >= there.TypeMod)
+		// An enum has no immutable cast to text, so a projection cannot make one.
+		return isText(here) && isUnbounded && there.TypeOID >= firstUserOID
 	}
+}
+
+const firstUserOID = 16384
+
+// timeTypes are those whose modifier counts the digits of a second's fraction.
+var timeTypes = []uint32{pgtype.TimeOID, pgtype.TimetzOID, pgtype.TimestampOID, pgtype.TimestamptzOID}
+
+// numericBounds reads the modifier of a numeric column. A negative scale comes out as a large one.
+func numericBounds(c Column) (precision, scale int32) {
+	const header = 4
+	return (c.TypeMod - header) >> 16, (c.TypeMod - header) & 0xffff
 }

@@ -2,7 +2,6 @@ package placement
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -36,6 +35,19 @@ func disagreements(from, to Site) []string {
 			}
 			tell(from, to, sent, taken)
 			tell(to, from, taken, sent)
+			sentences = append(sentences, missingProjections(from, to, origin, replica)...)
+			sentences = append(sentences, missingProjections(to, from, origin, replica)...)
+		}
+	}
+	return sentences
+}
+
+func missingProjections(has, lacks Site, origin, replica string) (sentences []string) {
+	for _, rule := range has.Tables.Projections(origin, replica) {
+		if !lacks.Tables.Flows(origin, replica, Projected(rule.Target())) {
+			sentences = append(sentences, fmt.Sprintf(
+				"the file at %s sends the projection %s from %s to %s, but the file at %s does not; make their [[projections]] the same and reload",
+				has.Node, rule.Target(), origin, replica, lacks.Node))
 		}
 	}
 	return sentences
@@ -57,7 +69,7 @@ func (t term) String() string {
 func (m Map) terms(origin, replica string) []term {
 	var terms []term
 	for _, rule := range m {
-		if rule.Primary != origin || !slices.Contains(rule.Replicas, replica) {
+		if !rule.sends(origin, replica) || rule.Projection != nil {
 			continue
 		}
 		for _, pattern := range rule.Match {

@@ -7,12 +7,14 @@ import (
 	"strings"
 )
 
-// Rule is one [[tables]] entry.
+// Rule is one [[tables]] or [[projections]] entry.
 type Rule struct {
 	Match    []string `toml:"match" json:"match"`
 	Exclude  []string `toml:"exclude" json:"exclude,omitempty"`
 	Primary  string   `toml:"primary" json:"primary"`
 	Replicas []string `toml:"replicas" json:"replicas"`
+	// Projection is nil for a [[tables]] entry.
+	Projection *Projection `toml:"-" json:"projection,omitempty"`
 }
 
 // Map is a node's rules, in file order.
@@ -25,6 +27,8 @@ type Table struct {
 	// SkipWildcards marks a table that no wildcard matches, such as one of HistoryTables. Only its exact name
 	// does.
 	SkipWildcards bool `json:"shy,omitempty"`
+	// Projected marks the table that a projection makes, which exists only at replicas.
+	Projected bool `json:"projected,omitempty"`
 }
 
 // Named is a table known by its name alone.
@@ -55,6 +59,10 @@ func Matches(pattern, name string) bool {
 // Involves reports whether the rule gives the database any role.
 func (r Rule) Involves(database string) bool {
 	return r.Primary == database || slices.Contains(r.Replicas, database)
+}
+
+func (r Rule) sends(origin, replica string) bool {
+	return r.Primary == origin && slices.Contains(r.Replicas, replica)
 }
 
 // priority is 0 if the rule misses t, 1 for a wildcard, and more for an exact
@@ -93,7 +101,7 @@ func (m Map) Role(database string, t Table) Role {
 	var role Role
 	best := 1
 	for _, rule := range m {
-		if !rule.Involves(database) {
+		if !rule.Involves(database) || rule.Projection != nil && rule.Primary == database {
 			continue
 		}
 		rank := rule.priority(t)
@@ -111,6 +119,10 @@ func (m Map) Role(database string, t Table) Role {
 			role.Origins = append(role.Origins, rule.Primary)
 		}
 	}
+	// A projection has its table captured, and takes nothing away from the rules that send it whole.
+	if !role.Exact && m.projects(database, t) {
+		role.Primary = true
+	}
 	role.Replicas = sortedSet(role.Replicas)
 	role.Origins = sortedSet(role.Origins)
 	return role
@@ -118,7 +130,12 @@ func (m Map) Role(database string, t Table) Role {
 
 // Flows reports whether this map sends t from origin to replica.
 func (m Map) Flows(origin, replica string, t Table) bool {
-	return slices.Contains(m.Role(origin, t).Replicas, replica) &&
+	for _, name := range t.Path {
+		if rule := m.ProjectionInto(replica, name); rule != nil {
+			return t.Projected && rule.Primary == origin
+		}
+	}
+	return !t.Projected && slices.Contains(m.Role(origin, t).Replicas, replica) &&
 		slices.Contains(m.Role(replica, t).Origins, origin)
 }
 
@@ -132,10 +149,17 @@ func (m Map) For(databases ...string) Map {
 func (m Map) Between(origin, replica string) Map {
 	kept := Map{}
 	for _, rule := range m.For(origin, replica) {
-		isOwn := rule.Primary == origin && slices.Contains(rule.Replicas, replica)
+		isOwn := rule.sends(origin, replica)
 		namesTable := slices.ContainsFunc(rule.Match, func(pattern string) bool { return !IsWildcard(pattern) })
-		if isOwn || namesTable {
-			rule.Replicas = slices.DeleteFunc(slices.Clone(rule.Replicas), func(name string) bool { return name != origin && name != replica })
+		rule.Replicas = slices.DeleteFunc(slices.Clone(rule.Replicas), func(name string) bool { return name != origin && name != replica })
+		switch {
+		case rule.Projection == nil && (isOwn || namesTable):
+			kept = append(kept, rule)
+		case rule.Projection != nil && isOwn:
+			rule.Projection = rule.Projection.digested()
+			kept = append(kept, rule)
+		case rule.Projection != nil && len(rule.Replicas) > 0:
+			rule.Projection = nil // all that counts here is the name that it takes
 			kept = append(kept, rule)
 		}
 	}
@@ -145,7 +169,8 @@ func (m Map) Between(origin, replica string) Map {
 // Equal reports whether two maps have the same rules in the same order.
 func (m Map) Equal(other Map) bool {
 	return slices.EqualFunc(m, other, func(a, b Rule) bool {
-		return a.Primary == b.Primary && slices.Equal(a.Match, b.Match) && slices.Equal(a.Exclude, b.Exclude) && slices.Equal(a.Replicas, b.Replicas)
+		sameTables := slices.Equal(a.Match, b.Match) && slices.Equal(a.Exclude, b.Exclude) && a.Projection.equal(b.Projection)
+		return sameTables && a.Primary == b.Primary && slices.Equal(a.Replicas, b.Replicas)
 	})
 }
 

@@ -20,7 +20,7 @@ func (m Map) Conflicts() []Conflict {
 	claims := map[string][]int{} // for each pattern, the rules that claim it
 	for later, rule := range m {
 		for _, pattern := range sortedSet(slices.Clone(rule.Match)) {
-			if !rule.claims(pattern) {
+			if !rule.claims(pattern) || rule.Projection != nil {
 				continue
 			}
 			for _, earlier := range claims[pattern] {
@@ -32,7 +32,7 @@ func (m Map) Conflicts() []Conflict {
 			claims[pattern] = append(claims[pattern], later)
 		}
 	}
-	return conflicts
+	return append(conflicts, m.projectionConflicts()...)
 }
 
 // claims reports whether the rule surely takes all that one of its patterns names.

@@ -5,6 +5,7 @@ package wire
 import (
 	"time"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
@@ -35,7 +36,15 @@ type Route struct {
 type ReplicaTable struct {
 	OID     uint32 `json:"oid"`
 	Version uint64 `json:"version"`
+	// Revision is that of a projection. CopiedAt is set if a copy at that position has its rows, and waits to be loaded.
+	Revision uint64          `json:"revision,omitempty"`
+	CopiedAt change.Position `json:"copied_at,omitzero"`
 	placement.Table
+}
+
+// Holding says that a replica has a table in one version.
+func Holding(t *catalog.Table, version uint64) ReplicaTable {
+	return ReplicaTable{OID: t.OID, Version: version, Revision: t.Revision, Table: t.Table}
 }
 
 // Subscription asks for the changes after a position, at which the replica has Tables.
@@ -67,7 +76,7 @@ type Heartbeat struct {
 	Sent time.Duration   `json:"sent"`
 }
 
-// Notice opens a stream, or ends it if it has Gone, Revoked or Refusal.
+// Notice opens a stream, or ends it if it has Gone, Recopy, Revoked or Refusal.
 type Notice struct {
 	// NeedCopy says that there are tables which the replica lacks, and the stream will not bring.
 	NeedCopy bool `json:"need_copy,omitempty"`
@@ -76,6 +85,8 @@ type Notice struct {
 	Uncaptured *Refusal `json:"unfed,omitempty"`
 	// Gone says that the queue cannot go on from the replica's position.
 	Gone bool `json:"gone,omitempty"`
+	// Recopy is the ID of a projection that the stream cannot carry on from here.
+	Recopy uint32 `json:"recopy,omitempty"`
 	// Revoked lists the replica's tables that the two maps no longer agree on.
 	Revoked []uint32 `json:"revoked,omitempty"`
 	Refusal *Refusal `json:"refusal,omitempty"`

@@ -2,34 +2,16 @@ package ddlsync
 
 import (
 	"fmt"
-	"regexp"
-	"strings"
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/platform/pg"
 )
 
-// token is a string, a quoted name or a bare one, as PostgreSQL prints them.
-var token = regexp.MustCompile(`'(?:[^']|'')*'|"(?:[^"]|"")*"|(?:::|USING )?[A-Za-z_][A-Za-z0-9_]*\(?`)
-
 // normalize replaces the names of columns and enum labels in a definition by their numbers. The result is
 // the same after a rename, and differs if a new column or label has taken over a name.
 func normalize(definition string, t *catalog.Table) string {
-	return token.ReplaceAllStringFunc(definition, func(word string) string {
-		if word[0] == '\'' {
-			return normalizeLabel(word, t.Types)
-		}
-		name := word
-		if word[0] == '"' {
-			name = strings.ReplaceAll(word[1:len(word)-1], `""`, `"`)
-		} else if word != strings.ToLower(word) {
-			return word
-		}
-		if column := t.ColumnNamed(name); column != nil {
-			return fmt.Sprintf("$%d", column.Num)
-		}
-		return word
-	})
+	definition = catalog.ReplaceStrings(definition, func(literal string) string { return normalizeLabel(literal, t.Types) })
+	return t.ReplaceColumns(definition, func(c catalog.Column) string { return fmt.Sprintf("$%d", c.Num) })
 }
 
 func normalizeLabel(literal string, types []catalog.Type) string {

@@ -54,6 +54,8 @@ type Migration struct {
 	ended []*target
 	// byOID has both lists, by the tables' OIDs at the origin.
 	byOID map[uint32]*target
+	// localColumns has those of each table that this node's map takes as a projection, by its name.
+	localColumns map[string][]string
 	// statementCount counts the statements run so far. A cached description is stale once it has grown.
 	statementCount int
 	// added has the columns that this migration has added.
@@ -78,10 +80,12 @@ type Migration struct {
 func Begin(ctx context.Context, request Request) (*Migration, error) {
 	m := &Migration{Request: request, byOID: map[uint32]*target{}, added: map[addedColumn]bool{}, readable: map[string]bool{}}
 	m.children = sync.OnceValue(m.findChildren)
-	if err := m.collectTargets(); err != nil {
-		return nil, err
-	}
 	return m, runSteps(ctx,
+		m.loadProjections,
+		m.findPredecessors,
+		m.collectTargets,
+		m.parentsFirst(m.protectProjection),
+
 		// Find the tables and columns here while they have their old names.
 		m.requirePrerequisites,
 		m.parentsFirst(m.findKnownAncestor),
@@ -107,6 +111,7 @@ func Begin(ctx context.Context, request Request) (*Migration, error) {
 
 		// Create and alter what the rows need.
 		m.parentsFirst(m.findByName),
+		m.parentsFirst(m.dropWithdrawnColumns),
 		m.syncTypes,
 		m.chooseValues,
 		m.parentsFirst(m.create),
@@ -128,6 +133,7 @@ func (m *Migration) Finish(ctx context.Context) (catalog.ReplicaTables, error) {
 		m.runPostponed,
 		m.parentsFirst(m.syncGrants),
 		func(ctx context.Context) error { return m.save(ctx, tables) },
+		m.parentsFirst(m.renewGuard),
 	)
 }
 
@@ -175,7 +181,7 @@ func (m *Migration) forEachTarget(order func([]*target) iter.Seq2[int, *target],
 }
 
 // collectTargets makes a target of each entry, and of the partitioned tables above them, and sorts them.
-func (m *Migration) collectTargets() error {
+func (m *Migration) collectTargets(context.Context) error {
 	for _, entry := range m.Entries {
 		t := &target{entry: entry, now: &entry.Table, replica: m.Tables[entry.Table.OID]}
 		if t.replica != nil {

@@ -16,7 +16,7 @@ type Own struct {
 	table   uint32
 	sql     string
 	Columns []catalog.Column
-	// Key has the names here of the origin's key.
+	// Key has the names here of the origin's key or, if that has none, of the primary key here.
 	Key []string
 }
 
@@ -33,7 +33,14 @@ func OwnOf(rt *catalog.ReplicaTable, here *catalog.Table) *Own {
 			o.Key = append(o.Key, ours.Name)
 		}
 	}
-	if len(o.Columns) == 0 || len(o.Key) == 0 || len(o.Key) < len(rt.Table.Key) {
+	if primary := catalog.Find(here.Indexes, isPrimaryKey); primary != nil && len(rt.Table.Key) == 0 {
+		columns, _, _ := strings.Cut(primary.Definition, ") INCLUDE (")
+		o.Key = here.ColumnsIn(columns)
+	}
+	isOwn := func(name string) bool {
+		return slices.Contains(catalog.Names(o.Columns), name) || here.ColumnNamed(name).Generated != ""
+	}
+	if len(o.Columns) == 0 || len(o.Key) == 0 || len(o.Key) < len(rt.Table.Key) || slices.ContainsFunc(o.Key, isOwn) {
 		return nil
 	}
 	return o
@@ -41,6 +48,12 @@ func OwnOf(rt *catalog.ReplicaTable, here *catalog.Table) *Own {
 
 // Stash is the name of the temporary table. It has the key as the text of a row, and then own_0, own_1 and so on.
 func (o *Own) Stash() string { return fmt.Sprintf("pg_temp.satchel_own_%d", o.table) }
+
+// HoldLocalWrites returns the SQL that keeps the application from updating a table's local columns until the
+// transaction ends. A copy runs it before it reads rows that it may replace.
+func HoldLocalWrites(table uint32) string {
+	return fmt.Sprintf("SELECT satchel_private.hold_local_writes(%d)", table)
+}
 
 // Create returns the SQL that makes the temporary table, unless this transaction has done so.
 func (o *Own) Create() string {
@@ -77,7 +90,7 @@ func (m *Migration) stashOwnColumns(ctx context.Context, root uint32) error {
 		}
 		t.stashed = true
 		create := statement{sql: own.Create(), about: t.name(), skipEventTriggers: true}
-		if err := m.exec(ctx, create, t.ddl(own.Keep()).evaluating()); err != nil {
+		if err := m.exec(ctx, t.ddl(HoldLocalWrites(t.local)), create, t.ddl(own.Keep()).evaluating()); err != nil {
 			return err
 		}
 	}

@@ -87,7 +87,9 @@ func (m *Migration) missingExtensions(ctx context.Context, targets []*target) (m
 	for _, t := range targets {
 		for _, e := range t.now.Extensions {
 			here := catalog.Find(installed, func(i installedExtension) bool { return i.Name == e.Name })
-			isOld := t.was != nil && slices.Contains(t.was.Extensions, e)
+			isOld := t.was != nil && slices.ContainsFunc(t.was.Extensions, func(old catalog.Extension) bool {
+				return old.Name == e.Name && old.Schema == e.Schema && !old.Optional
+			})
 			if e.Optional || isOld || named[e.Name] || here != nil && here.Schema == e.Schema {
 				continue
 			}

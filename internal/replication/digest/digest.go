@@ -37,6 +37,8 @@ const (
 type Source struct {
 	SQL     string // its quoted name
 	Columns []string
+	// Query is set for a projection at its origin. It gives the rows in place of the table.
+	Query string
 	// Key has the places of the key in Columns; none if the whole row is the key.
 	Key []int
 	// Generated is set if some of the columns are generated.
@@ -204,12 +206,12 @@ func (s Source) scan(ctx context.Context, conn *pgconn.PgConn, each func(key []b
 
 // copyTo uses a plain COPY where it can, which plans no query and so runs none of the table's code.
 func (s Source) copyTo(ctx context.Context, conn *pgconn.PgConn, w io.Writer) error {
+	if s.NeedsQuery() {
+		return s.copyContained(ctx, conn, w)
+	}
 	w, err := s.inUnicodeOrder(ctx, conn, w)
 	if err != nil {
 		return err
-	}
-	if s.Generated {
-		return s.copyContained(ctx, conn, w)
 	}
 	_, err = conn.CopyTo(ctx, w, "COPY "+pg.Columns(s.SQL, s.Columns)+" TO STDOUT")
 	return err

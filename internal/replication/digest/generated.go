@@ -5,22 +5,18 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
-	"io"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"satchel/internal/model/catalog"
-	"satchel/internal/platform/pg"
 )
 
-// Whole is the table with all its columns, generated ones too. If it has any, it can be
-// read only in a transaction that may write, although nothing stays written.
+// Whole is the table with all its columns, generated ones too.
 func Whole(t *catalog.Table) Source { return sourceOf(t, t.Columns) }
 
 // Computed is the table's key and its stored generated columns, for ColumnSums.
-// It is read like Whole. It has no columns if the table has no such column.
+// It has no columns if the table has no such column.
 func Computed(t *catalog.Table) Source {
 	if !slices.ContainsFunc(t.Columns, func(c catalog.Column) bool { return c.Generated == "s" }) {
 		return Source{}
@@ -56,33 +52,4 @@ func (w *columnWriter) Write(line []byte) (int, error) {
 		w.sums[place] += binary.BigEndian.Uint64(sum[:])
 	}
 	return len(line), nil
-}
-
-// Only a query can read a generated column, and planning a query runs the functions in
-// the table's indexes and statistics, which any owner may choose. So the query is planned
-// inside a function of a role that can read nothing but one view, in a read-only
-// savepoint. Called in a select list, the function hands its rows over one by one.
-const (
-	openContained = `
-		SAVEPOINT contained;
-		SET LOCAL session_replication_role = replica;
-		INSERT INTO satchel_private.nested DEFAULT VALUES;
-		CREATE TEMP VIEW satchel_read AS SELECT %s FROM ONLY %s;
-		GRANT SELECT ON pg_temp.satchel_read TO pg_database_owner;
-		CREATE FUNCTION pg_temp.satchel_read() RETURNS SETOF pg_temp.satchel_read
-			LANGUAGE sql STABLE SECURITY DEFINER AS 'TABLE pg_temp.satchel_read';
-		ALTER FUNCTION pg_temp.satchel_read OWNER TO pg_database_owner;
-		SET LOCAL transaction_read_only = on`
-	readContained  = `COPY (SELECT (r).* FROM (SELECT pg_temp.satchel_read()) AS found(r)) TO STDOUT`
-	closeContained = `ROLLBACK TO contained; RELEASE contained; SELECT satchel_private.refuse_prepared()`
-)
-
-func (s Source) copyContained(ctx context.Context, conn *pgconn.PgConn, w io.Writer) error {
-	if err := conn.Exec(ctx, fmt.Sprintf(openContained, pg.Idents(s.Columns), s.SQL)).Close(); err != nil {
-		return err
-	}
-	if _, err := conn.CopyTo(ctx, w, readContained); err != nil {
-		return err
-	}
-	return conn.Exec(ctx, closeContained).Close()
 }

@@ -29,6 +29,9 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 		return err
 	}
 	allowed := oids(tables)
+	for _, p := range s.projections {
+		allowed = append(allowed, p.Table.OID)
+	}
 	if err := reply(l, wire.MessageFrame, wire.Barrier{At: s.at, Tables: allowed}); err != nil {
 		return err
 	}
@@ -49,7 +52,7 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 			return &wire.Refusal{State: status.Streaming, Cause: err.Error(), Remedy: "run the command again"}
 		}
 		if err != nil {
-			return err
+			return r.withheld(err)
 		}
 		if err := reply(l, wire.MessageFrame, answer); err != nil {
 			return err
@@ -58,6 +61,13 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 }
 
 func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.Answer, err error) {
+	if p := s.projection(q.OID); p != nil {
+		err = s.readProjection(ctx, p, func(conn *pgconn.PgConn) (err error) {
+			answer, err = answerFrom(ctx, conn, p.Rows(), q)
+			return err
+		})
+		return answer, err
+	}
 	found, err := readDescriptions(ctx, s.conn, []uint32{q.OID})
 	if err != nil {
 		return answer, err
@@ -70,20 +80,25 @@ func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.A
 	if q.Generated {
 		source = digest.Whole(table)
 	}
-	source.AsPrinted = !q.Unicode
 	err = s.read(ctx, source, func(conn *pgconn.PgConn) (err error) {
-		if len(q.Ranges) > 0 {
-			answer, err = source.Rows(ctx, conn, q.Of, q.Ranges)
-			return err
-		}
-		answer, err = source.Sums(ctx, conn)
-		answer = answer.Compact()
+		answer, err = answerFrom(ctx, conn, source, q)
 		return err
 	})
 	if err != nil {
 		return answer, err
 	}
+	return answer, s.unlockTable(ctx, table)
+}
+
+func answerFrom(ctx context.Context, conn *pgconn.PgConn, source digest.Source, q wire.Question) (answer digest.Answer, err error) {
+	source.AsPrinted = !q.Unicode
+	if len(q.Ranges) > 0 {
+		answer, err = source.Rows(ctx, conn, q.Of, q.Ranges)
+	} else {
+		answer, err = source.Sums(ctx, conn)
+		answer = answer.Compact()
+	}
 	answer.Generated = source.Generated
 	answer.Unicode = q.Unicode
-	return answer, s.unlockTable(ctx, table)
+	return answer, err
 }

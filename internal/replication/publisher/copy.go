@@ -15,6 +15,7 @@ import (
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/projector"
 	"satchel/internal/replication/spool"
 )
 
@@ -41,6 +42,8 @@ type copyHeader struct {
 	// stores neither.
 	Route     wire.Route          `json:"route,omitzero"`
 	Published []wire.ReplicaTable `json:"published,omitempty"`
+	// Projections are the rules of those that it has, as from placement.Map.Between.
+	Projections placement.Map `json:"projections,omitempty"`
 }
 
 func (o *Origin) spool(replica string) spool.Files {
@@ -69,6 +72,9 @@ func (j *copyJob) holdsUnder(atOrigin, atReplica placement.Map) bool {
 	if j.Route.Origin == "" {
 		return j.Rules.Equal(atOrigin)
 	}
+	if !j.Projections.Equal(copiedProjections(j.Route, atOrigin, atReplica)) {
+		return false
+	}
 	published := j.published.Load()
 	if published == nil || j.Rules.Equal(atOrigin) && j.Route.Rules.Equal(atReplica) {
 		return true
@@ -81,6 +87,10 @@ func (j *copyJob) holdsUnder(atOrigin, atReplica placement.Map) bool {
 		now := flows(atOrigin, t) && flows(atReplica, t)
 		return before != now
 	})
+}
+
+func copiedProjections(route wire.Route, atOrigin, atReplica placement.Map) placement.Map {
+	return atOrigin.AgreedProjections(route.Origin, route.Replica, atReplica).Between(route.Origin, route.Replica)
 }
 
 // answers reports whether the job is the one that a request asks for. A finished copy from
@@ -96,6 +106,10 @@ func (j *copyJob) answers(requestID string, r *subscription, epoch uint64) bool 
 func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire.CopyState, error) {
 	if _, fault := r.health(); fault != nil {
 		return wire.CopyState{}, fault
+	}
+	// A replica asks again and again while a projection is wrong, which must not cost a snapshot each time.
+	if _, err := r.loadProjections(ctx, r.DB); err != nil {
+		return wire.CopyState{}, err
 	}
 	job := r.findOrStartCopy(request)
 	if job == nil {
@@ -114,12 +128,13 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 	if job.err == nil {
 		return request.Answer(&job.Manifest)
 	}
+	failure := r.withheld(job.err)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.copies[r.Replica] == job && time.Now().After(job.retryAt) {
 		delete(r.copies, r.Replica)
 	}
-	return wire.CopyState{}, job.err
+	return wire.CopyState{}, failure
 }
 
 // findOrStartCopy returns the job for a request. A new job replaces the replica's last one. It returns nil
@@ -137,6 +152,7 @@ func (r *subscription) findOrStartCopy(request wire.CopyRequest) *copyJob {
 	}
 	ctx, cancel := context.WithCancel(context.Background()) // SetRules and Close cancel it
 	job := &copyJob{copyHeader: copyHeader{RequestID: request.ID, Rules: r.originRules, Route: r.Route}, cancel: cancel, done: make(chan struct{})}
+	job.Projections = copiedProjections(r.Route, r.originRules, r.Rules)
 	job.progress.Store(&status.Progress{Step: "waiting for its turn at " + r.Name})
 	r.copies[r.Replica] = job
 	r.jobs.Go(func() {
@@ -152,8 +168,8 @@ func (r *subscription) findOrStartCopy(request wire.CopyRequest) *copyJob {
 		if job.err != nil {
 			r.removeSpool(r.Replica)
 		}
-		// Reading the tables again and again, up to where the disk is full, would burden the primary.
-		if _, isFiles := errors.AsType[*os.PathError](job.err); isFiles {
+		// Reading the tables again and again, up to where the disk is full or a projection fails, would burden the primary.
+		if _, isFiles := errors.AsType[*os.PathError](job.err); isFiles || projector.AsMistake(job.err) != nil {
 			job.retryAt = time.Now().Add(min(10*time.Since(began), time.Hour))
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
+	"satchel/internal/model/projection"
 	"satchel/internal/platform/memory"
 )
 
@@ -20,6 +21,11 @@ type filter struct {
 	// sentThrough is how far the replica has been sent. A chunk can begin before that, at
 	// any time: the queue merges small chunks, some of which may have gone out.
 	sentThrough change.Position
+
+	// feeds are the projections that the replica has.
+	feeds    []*feed
+	evaluate func(*projection.State, []change.Row) ([]change.Row, error)
+	shared   *sharedWork
 }
 
 // apply returns the chunk as the replica is to get it. It avoids decompressing a chunk that is kept or
@@ -27,36 +33,58 @@ type filter struct {
 func (f *filter) apply(c change.Chunk) (change.Chunk, error) {
 	defer func() { f.sentThrough = c.Last }()
 	kept := change.Chunk{After: c.After, Last: c.Last, Part: c.Part, Open: c.Open}
-	if c.After.Before(f.sentThrough) {
+	feeds := slices.DeleteFunc(slices.Clone(f.feeds), func(feed *feed) bool { return !feed.concerns(c) })
+	wanted := func(oid uint32) bool { return f.tables[oid] }
+	switch {
+	case c.After.Before(f.sentThrough):
 		kept.After = f.sentThrough
-	} else if !c.Schema {
-		wanted := func(oid uint32) bool { return f.tables[oid] }
-		// The first and last part of a large transaction hold its Begin and Commit.
-		if !slices.ContainsFunc(c.Tables, wanted) && (c.Whole() || c.Part > 0 && c.Open) {
-			return kept, nil
-		}
-		if !slices.ContainsFunc(c.Tables, func(oid uint32) bool { return !wanted(oid) }) {
-			return c, nil
-		}
+	case c.Schema:
+		return f.rebuild(c, kept, feeds)
+	case len(feeds) > 0:
+		whole := slices.DeleteFunc(slices.Clone(c.Tables), func(oid uint32) bool { return !wanted(oid) })
+		return f.shared.chunks.get(f.sharedKey(c, whole, feeds...), func() (change.Chunk, error) { return f.rebuild(c, kept, feeds) })
+	// The first and last part of a large transaction hold its Begin and Commit.
+	case !slices.ContainsFunc(c.Tables, wanted) && (c.Whole() || c.Part > 0 && c.Open):
+		return kept, nil
+	case !slices.ContainsFunc(c.Tables, func(oid uint32) bool { return !wanted(oid) }):
+		return c, nil
 	}
-	records, err := c.Records()
-	if err != nil {
-		return kept, err
-	}
-	records, err = f.filterRecords(records, &kept)
-	return kept.With(records), err
+	return f.rebuild(c, kept, feeds)
 }
 
-// filterRecords returns the records to keep, and notes in the header what they hold.
-func (f *filter) filterRecords(records []byte, header *change.Chunk) ([]byte, error) {
-	out := memory.Allocate(len(records))[:0]
+// rebuild returns a chunk with the given header, and what the replica gets of c.
+func (f *filter) rebuild(c, header change.Chunk, feeds []*feed) (change.Chunk, error) {
+	records, err := c.Records()
+	if err != nil {
+		return header, err
+	}
+	segments, err := f.project(c, records, feeds)
+	if err != nil {
+		return header, err
+	}
+	records, err = f.filterRecords(records, segments, &header)
+	return header.With(records), err
+}
+
+// filterRecords returns the records to keep with the segments among them, and notes in the header what they hold.
+func (f *filter) filterRecords(records []byte, segments []segment, header *change.Chunk) ([]byte, error) {
+	size := len(records)
+	out := memory.Allocate(size)[:0]
 	var txnStart int
 	var (
 		alreadySent bool // the replica has this transaction
 		useful      bool // something of this transaction is kept
 		wanted      bool // the rows of the current table are kept
 	)
-	for len(records) > 0 {
+	for {
+		for ; len(segments) > 0 && segments[0].At == size-len(records); segments = segments[1:] {
+			out = append(out, segments[0].Records...)
+			segments[0].noteIn(header)
+			useful = true
+		}
+		if len(records) == 0 {
+			return out, nil
+		}
 		r, rest, err := change.Next(records)
 		if err != nil {
 			return nil, err
@@ -98,7 +126,6 @@ func (f *filter) filterRecords(records []byte, header *change.Chunk) ([]byte, er
 			out = r.Append(out)
 		}
 	}
-	return out, nil
 }
 
 // describe follows a table's description. It returns the description if the replica gets the table, a

@@ -24,7 +24,11 @@ func (r *subscription) buildManifest(ctx context.Context, s *snapshot, request w
 	if err != nil {
 		return m, err
 	}
-	m.Tables = chooseTables(described, request, continues)
+	projections, err := s.copiedProjections(ctx, request, continues)
+	if err != nil {
+		return m, err
+	}
+	m.Tables = append(chooseTables(described, request, continues), projections...)
 	if ended := endedTables(published, request, s.at.Epoch); len(ended) > 0 {
 		m.Ended, err = readTombstones(ctx, s.conn, ended)
 	}
@@ -95,7 +99,7 @@ func recopyDefaults(tables []wire.Copied, replicaTables []wire.ReplicaTable) {
 }
 
 // endedTables lists the replica's tables that are no longer published to it. It lists none for
-// a replica in another epoch, where the same OID may have meant another table.
+// a replica in another epoch, where the same OID may have meant another table. A projection never ends so.
 func endedTables(published []uint32, request wire.CopyRequest, epoch uint64) []uint32 {
 	if request.At.Epoch != epoch {
 		return nil
@@ -103,7 +107,7 @@ func endedTables(published []uint32, request wire.CopyRequest, epoch uint64) []u
 	var ended []uint32
 	isPublished := setOf(published)
 	for _, t := range request.Tables {
-		if !isPublished[t.OID] {
+		if !isPublished[t.OID] && !t.Projected {
 			ended = append(ended, t.OID)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
+	"satchel/internal/replication/projector"
 	"satchel/store"
 )
 
@@ -20,6 +21,8 @@ type Options struct {
 	Queue   *store.Queue
 	Capture *capture.Capture
 	DB      pg.Querier
+	// Projector is closed with the origin.
+	Projector *projector.Projector
 	// Map returns the map that the node has accepted last. SetRules follows once the database has it.
 	Map func() placement.Map
 	// SpoolDir is this origin's own folder for copies on their way out.
@@ -32,6 +35,7 @@ type Origin struct {
 	Options
 	service *Service
 	jobs    sync.WaitGroup
+	shared  *sharedWork
 	// started is closed once the first attempt to capture has an outcome.
 	started chan struct{}
 
@@ -43,6 +47,8 @@ type Origin struct {
 	pending     error // why some tables are not yet published
 	faulted     wake.Signal
 	copies      map[string]*copyJob // by replica
+	// mistakes has the last that was logged of each replica's projections.
+	mistakes map[string]string
 }
 
 var (
@@ -54,11 +60,13 @@ var (
 // called.
 func (s *Service) Add(options Options) *Origin {
 	o := &Origin{
-		Options: options,
-		service: s,
-		started: make(chan struct{}),
-		fault:   errStarting,
-		copies:  map[string]*copyJob{},
+		Options:  options,
+		service:  s,
+		started:  make(chan struct{}),
+		fault:    errStarting,
+		copies:   map[string]*copyJob{},
+		shared:   newSharedWork(),
+		mistakes: map[string]string{},
 	}
 	o.rulesCtx, o.cancelRules = context.WithCancel(context.Background())
 	s.mu.Lock()
@@ -77,6 +85,7 @@ func (o *Origin) Close() {
 	}
 	o.mu.Unlock()
 	o.jobs.Wait()
+	o.Projector.Close()
 }
 
 // SetRules makes m the map that decides what is sent.
@@ -86,9 +95,9 @@ func (o *Origin) SetRules(m placement.Map) {
 	defer o.mu.Unlock()
 	if o.rules == nil || !m.Equal(o.rules) {
 		o.cancelRules()
-		o.rules = append(placement.Map{}, m...)
 		o.rulesCtx, o.cancelRules = context.WithCancel(context.Background())
 	}
+	o.rules = append(placement.Map{}, m...) // equal rules may be on other lines
 	replicas := m.Replicas(o.Name)
 	for replica, job := range o.copies {
 		if !slices.Contains(replicas, replica) || !job.holdsUnder(m, job.Route.Rules) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/klauspost/compress/zstd"
 
 	"satchel/internal/model/catalog"
@@ -16,6 +17,7 @@ import (
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/disk"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/projector"
 )
 
 // reading is a table's turn in a copy.
@@ -86,17 +88,24 @@ func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob,
 				return err
 			}
 		}
-		t.Offset = job.Manifest.Size
-		if job.Manifest.Size, err = w.table(ctx, s, t.Copied); err != nil {
+		if err := w.add(&job.Manifest, t.Copied, func() (int64, error) { return w.table(ctx, s, t.Copied) }); err != nil {
 			return err
 		}
-		t.Length = job.Manifest.Size - t.Offset
 		if t.Length > 0 {
 			if t.Sums, err = s.sums(ctx, &t.Table, job.Manifest.Unicode); err != nil {
 				return err
 			}
 		}
 		if err := s.unlockTable(ctx, &t.Table); err != nil {
+			return err
+		}
+	}
+	for i, t := range job.Manifest.Tables {
+		if !t.Table.Projected || t.Kept {
+			continue
+		}
+		read := func() (int64, error) { return w.projection(ctx, s, s.projection(t.Table.OID)) }
+		if err := w.add(&job.Manifest, &job.Manifest.Tables[i], read); err != nil {
 			return err
 		}
 	}
@@ -126,20 +135,34 @@ func (w *rowsWriter) Write(row []byte) (int, error) {
 	return w.buffer.Write(row)
 }
 
-// table appends one table, unless it is empty, and returns the file's new size.
-func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *wire.Copied) (int64, error) {
+// add appends the rows that read writes and counts, unless there are none, and notes their place in the manifest.
+func (w *rowsWriter) add(m *wire.Manifest, t *wire.Copied, read func() (int64, error)) error {
 	w.compressor.Reset(disk.WithinRoom(w.file))
 	w.buffer.Reset(w.compressor) // an empty table may have left a header
+	rows, err := read()
+	if err == nil && rows > 0 {
+		err = errors.Join(w.buffer.Flush(), w.compressor.Close())
+	}
+	if err != nil {
+		return err
+	}
+	t.Offset = m.Size
+	m.Size, err = w.file.Seek(0, io.SeekCurrent)
+	t.Length = m.Size - t.Offset
+	return err
+}
+
+func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *wire.Copied) (int64, error) {
 	read := "COPY " + pg.Columns(t.Table.SQL(), catalog.Names(t.Table.Stored())) + " TO STDOUT (" + t.Format() + ")"
 	rows, err := w.copyRows(ctx, s, &t.Table, read)
 	if pg.Unreadable(err) {
 		return 0, &unreadableError{table: &t.Table, read: read, err: err}
 	}
-	if err == nil && rows > 0 {
-		err = errors.Join(w.buffer.Flush(), w.compressor.Close())
-	}
-	if err != nil {
-		return 0, err
-	}
-	return w.file.Seek(0, io.SeekCurrent)
+	return rows, err
+}
+
+func (w *rowsWriter) projection(ctx context.Context, s *snapshot, p *projector.Projection) (int64, error) {
+	before := w.rows
+	err := s.readProjection(ctx, p, func(conn *pgconn.PgConn) error { return p.Rows().WriteRows(ctx, conn, w) })
+	return w.rows - before, err
 }

@@ -15,6 +15,7 @@ import (
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/digest"
+	"satchel/internal/replication/projector"
 )
 
 // snapshot is the origin as it was at one position.
@@ -23,6 +24,8 @@ type snapshot struct {
 	at      change.Position
 	name    string     // by which another connection can share it
 	current pg.Querier // sees the present
+	// projections are those that the replica gets.
+	projections []*projector.Projection
 }
 
 func (r *subscription) snapshot(ctx context.Context) (*snapshot, error) {
@@ -31,17 +34,21 @@ func (r *subscription) snapshot(ctx context.Context) (*snapshot, error) {
 		return nil, err
 	}
 	s := &snapshot{conn: conn, at: at, current: r.DB}
-	if err := conn.QueryRow(ctx, `SELECT pg_export_snapshot()`).Scan(&s.name); err != nil {
+	err = conn.QueryRow(ctx, `SELECT pg_export_snapshot()`).Scan(&s.name)
+	if err == nil {
+		s.projections, err = r.loadProjections(ctx, conn)
+	}
+	if err != nil {
 		pg.Close(conn)
 		return nil, err
 	}
 	return s, nil
 }
 
-// read calls f with a connection on which the source can be read. Its table must be locked. Generated
-// columns need a transaction that is not read-only, and so a second connection.
+// read calls f with a connection on which the source can be read. Its tables must be locked. Generated
+// columns and projections need a transaction that is not read-only, and so a second connection.
 func (s *snapshot) read(ctx context.Context, source digest.Source, f func(*pgconn.PgConn) error) error {
-	if !source.Generated {
+	if !source.NeedsQuery() {
 		return f(s.conn.PgConn())
 	}
 	conn, err := pgx.ConnectConfig(ctx, s.conn.Config())
@@ -80,7 +87,7 @@ func (s *snapshot) sums(ctx context.Context, t *catalog.Table, unicode bool) (su
 func (s *snapshot) inspectTables(ctx context.Context, tables []wire.Copied) (readings []reading, _ error) {
 	var list []uint32
 	for i := range tables {
-		if t := &tables[i]; !t.Kept && !t.Table.Partitioned() {
+		if t := &tables[i]; !t.Kept && !t.Table.Partitioned() && !t.Table.Projected {
 			readings = append(readings, reading{Copied: t})
 			list = append(list, t.Table.OID)
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"satchel/internal/model/change"
+	"satchel/internal/model/projection"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/memory"
 	"satchel/store"
@@ -45,8 +46,17 @@ type sender struct {
 // position.
 func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscription) error {
 	s := &sender{subscription: r, duplex: l, filter: filter{flows: r.flows, tables: map[uint32]bool{}, retired: sub.Retired}}
+	s.filter.shared = r.shared
+	// Other streams may wait for the outcome, so it does not end with this one's request.
+	s.filter.evaluate = func(state *projection.State, inputs []change.Row) ([]change.Row, error) {
+		return r.Projector.Evaluate(r.lifetime, state, inputs)
+	}
 	s.clockZero.Store(new(time.Now()))
 	err := s.run(ctx, sub)
+	if recopy, ok := errors.AsType[*recopyError](err); ok {
+		r.Log.Info("a projection is copied again", "replica", r.Replica, "reason", recopy)
+		return reply(l, wire.NoticeFrame, wire.Notice{Recopy: recopy.id})
+	}
 	if errors.Is(err, change.ErrGone) {
 		// Until capture has checked the database's history, a copy could be of the wrong epoch.
 		if _, fault := r.health(); fault != nil {
@@ -87,15 +97,22 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	if len(revoked) > 0 {
 		return reply(s.duplex, wire.NoticeFrame, wire.Notice{Revoked: revoked})
 	}
-	// While the database is down, the replica drains the queue and then asks again.
+	// While the database is down, the replica drains the queue and then asks again. Projections need the database.
 	faulted, fault := s.health()
 	head, _ := s.Queue.Head()
 	drained := !sub.At.Before(head)
-	if fault != nil && drained {
+	if fault != nil && (drained || len(s.projectionRules()) > 0) {
 		return fault
 	}
 	var opening wire.Notice
-	if fault == nil {
+	opening.NeedCopy, revoked, err = s.openFeeds(ctx, sub, sub.At.Epoch == head.Epoch)
+	if err != nil {
+		return err
+	}
+	if len(revoked) > 0 {
+		return reply(s.duplex, wire.NoticeFrame, wire.Notice{Revoked: revoked})
+	}
+	if fault == nil && !opening.NeedCopy {
 		if opening.NeedCopy, err = s.lacksTable(ctx, sub.At); err != nil {
 			return err
 		}
@@ -136,6 +153,7 @@ func (s *sender) readAcks(start change.Position) {
 			return
 		}
 		s.clockZero.Store(new(time.Now().Add(-ack.Clock)))
+		s.shared.dropExpired()
 		if !ack.Durable.Before(start) {
 			s.Queue.Acknowledge(s.Replica, ack.Durable)
 			s.sameHistory.Store(true)
@@ -154,6 +172,10 @@ func (s *sender) sendLoop(ctx context.Context, reader *store.Reader, faulted <-c
 	for ctx.Err() == nil {
 		beat, newHeartbeat := s.Capture.Heartbeat()
 		chunks, appended, readErr := reader.Read()
+		// This follows the reading, so that it sees every schema change before a barrier that is among the chunks.
+		if err := s.recheckFeeds(ctx); err != nil {
+			return err
+		}
 		hadIdle := s.idle != nil
 		ending := readErr != nil || fault != nil
 		err := s.send(chunks, beat, idleDue || ending)

@@ -141,10 +141,22 @@ func (r *subscription) barrier(ctx context.Context, from change.Position) (wire.
 	if err != nil {
 		return wire.Barrier{}, err
 	}
-	late, err := schema.LateTables(ctx, r.DB, from.LSN)
+	barrier := wire.Barrier{Tables: oids(tables)}
+	barrier.Late, err = schema.LateTables(ctx, r.DB, from.LSN)
 	if err != nil {
 		return wire.Barrier{}, err
 	}
-	at, err := r.Capture.Mark(ctx)
-	return wire.Barrier{At: at, Tables: oids(tables), Late: late}, err
+	projections, err := r.loadProjections(ctx, r.DB)
+	if err != nil {
+		return wire.Barrier{}, err
+	}
+	for _, p := range projections {
+		barrier.Tables = append(barrier.Tables, p.Table.OID)
+		if slices.ContainsFunc(p.Sources, func(oid uint32) bool { return slices.Contains(barrier.Late, oid) }) {
+			barrier.Late = append(barrier.Late, p.Table.OID)
+		}
+	}
+	r.Projector.Recount()
+	barrier.At, err = r.Capture.Mark(ctx)
+	return barrier, err
 }

@@ -15,15 +15,18 @@ import (
 // then.
 func (r *subscription) uncaptured() (why *wire.Refusal, since time.Time) {
 	audit := r.Capture.Uncaptured()
-	first := slices.IndexFunc(audit.Tables, func(f schema.Finding) bool { return r.flows(f.Table) })
+	first := slices.IndexFunc(audit.Tables, func(f schema.Finding) bool { return r.flows(f.Table) || r.projects(f.Table) })
 	if first < 0 {
 		return nil, audit.Since
 	}
 	table := audit.Tables[first]
-	return &wire.Refusal{
+	why = &wire.Refusal{
 		State:  status.Blocked,
 		Cause:  fmt.Sprintf("%q is not capturing the changes of %s yet", r.Name, table.Name()),
-		Detail: table.Fault.Detail,
 		Remedy: fmt.Sprintf("at %q, %s", r.Name, table.Fault.Remedy),
-	}, audit.Since
+	}
+	if r.flows(table.Table) { // PostgreSQL's words may quote what a projection withholds
+		why.Detail = table.Fault.Detail
+	}
+	return why, audit.Since
 }

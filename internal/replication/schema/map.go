@@ -79,12 +79,27 @@ func StoreMap(ctx context.Context, conn *pgx.Conn, name string, m placement.Map)
 	batch.Queue(`UPDATE satchel_private.database SET map = $1`, m)
 	batch.Queue(`DELETE FROM satchel_private.rule`)
 	for _, rule := range m {
+		if rule.Projection != nil {
+			queueProjection(batch, name, rule)
+			continue
+		}
 		names := slices.DeleteFunc(append([]string{}, rule.Match...), placement.IsWildcard)
 		wildcards := slices.DeleteFunc(slices.Clone(rule.Match), func(p string) bool { return !placement.IsWildcard(p) })
 		batch.Queue(`INSERT INTO satchel_private.rule VALUES ($1, $2, $3, $4)`, rule.Primary == name, names, like(wildcards), like(rule.Exclude))
 	}
 	batch.Queue(`SELECT satchel_private.require_installed()`)
 	return conn.SendBatch(ctx, batch).Close()
+}
+
+func queueProjection(batch *pgx.Batch, database string, rule placement.Rule) {
+	const insert = `INSERT INTO satchel_private.rule VALUES ($1, ARRAY[$2], '{}', '{}', true, coalesce($3::text[], '{}'))`
+	if rule.Primary != database {
+		batch.Queue(insert, false, rule.Target(), rule.Projection.LocalColumns)
+		return
+	}
+	batch.Queue(insert, true, rule.Projection.From, nil)
+	batch.Queue(`INSERT INTO satchel_private.projection (name, id)
+		SELECT $1, coalesce(max(id), 0) + 1 FROM satchel_private.projection ON CONFLICT (name) DO NOTHING`, rule.Target())
 }
 
 func like(patterns []string) []string {

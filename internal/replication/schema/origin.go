@@ -44,7 +44,8 @@ func BeginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
 	})
 }
 
-// Baseline is the digest of a table's rows at the start of an epoch. It holds for one version of the table's entry.
+// Baseline is the digest of a table's rows at the start of an epoch. It holds for one version of the table's entry,
+// or one revision of a projection.
 type Baseline struct {
 	Table   uint32 `json:"rel"`
 	Version uint64 `json:"version"`
@@ -55,6 +56,12 @@ type Baseline struct {
 func StoreBaselines(ctx context.Context, db pg.Querier, baselines []Baseline) error {
 	_, err := db.Exec(ctx, `SELECT satchel_private.store_baselines($1)`, baselines)
 	return err
+}
+
+// BaselineOf returns a projection's digest, or "" if it has none for that revision.
+func BaselineOf(ctx context.Context, db pg.Querier, id uint32, revision uint64) (digest string, err error) {
+	err = db.QueryRow(ctx, `SELECT coalesce(min(digest), '') FROM satchel_sealed.baseline WHERE rel = $1 AND version = $2`, id, revision).Scan(&digest)
+	return digest, err
 }
 
 // Entries returns the entries of some published tables with their baselines, in the order of their OIDs.

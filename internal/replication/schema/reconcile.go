@@ -57,10 +57,17 @@ func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map
 	if err != nil {
 		return err
 	}
+	var wrongIdentity, wrongGuard []uint32
+	err = conn.QueryRow(ctx, `SELECT satchel_private.tables_with_wrong_identity(), ARRAY(
+		SELECT rel::oid FROM satchel_private.replica WHERE NOT satchel_private.guard_knows_local_columns(rel))`).Scan(&wrongIdentity, &wrongGuard)
+	if err != nil {
+		return err
+	}
 	var jobs []tableJob
 	var names []string
 	for _, t := range tables {
-		if sql := t.step(name, m, all); sql != "" {
+		t.guarded = t.guarded && !slices.Contains(wrongGuard, t.OID)
+		if sql := t.step(name, m, all || slices.Contains(wrongIdentity, t.OID)); sql != "" {
 			jobs = append(jobs, tableJob{t.OID, sql + `SELECT satchel_private.require_installed()`})
 			names = append(names, t.Table.Path[0])
 		}
@@ -77,8 +84,8 @@ func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map
 	return fault
 }
 
-// step returns the SQL that gives the table its role, or "" if it has it.
-func (t Local) step(database string, m placement.Map, all bool) string {
+// step returns the SQL that gives the table its role, or "" if it has it. With afresh, a published table is described again.
+func (t Local) step(database string, m placement.Map, afresh bool) string {
 	role := m.Role(database, t.Table)
 	refresh := fmt.Sprintf(`SELECT satchel_private.refresh('{%d}') WHERE satchel_private.is_origin();`, t.OID)
 	guard := func(origin string) string {
@@ -95,7 +102,7 @@ func (t Local) step(database string, m placement.Map, all bool) string {
 		return guard(t.Origin)
 	case t.Published && !role.Primary:
 		return fmt.Sprintf(`SELECT satchel_private.unpublish(%d, satchel_private.next_version());`, t.OID)
-	case role.Primary && t.Logged && (all || !t.Published):
+	case role.Primary && t.Logged && (afresh || !t.Published):
 		return refresh
 	case !role.Primary && role.Exact:
 		// Only an exact name is guarded now. A wildcard may also match this database's own

@@ -35,7 +35,35 @@ type Config struct {
 	Dashboard  string            `toml:"dashboard"`
 	QueueLimit string            `toml:"queue_limit,omitempty"`
 	Databases  map[string]string `toml:"databases"`
-	Tables     placement.Map     `toml:"tables,omitempty"`
+	// Tables has the projections too.
+	Tables placement.Map `toml:"-"`
+}
+
+// projectionEntry is a [[projections]] entry.
+type projectionEntry struct {
+	From         string   `toml:"from"`
+	Primary      string   `toml:"primary"`
+	Replicas     []string `toml:"replicas"`
+	As           string   `toml:"as"`
+	Columns      []string `toml:"columns,omitempty"`
+	Where        string   `toml:"where,omitempty"`
+	LocalColumns []string `toml:"local_columns,omitempty"`
+}
+
+func (c Config) encode() ([]byte, error) {
+	file := struct {
+		Config
+		Tables      placement.Map     `toml:"tables,omitempty"`
+		Projections []projectionEntry `toml:"projections,omitempty"`
+	}{Config: c}
+	for _, rule := range c.Tables {
+		if p := rule.Projection; p != nil {
+			file.Projections = append(file.Projections, projectionEntry{p.From, rule.Primary, rule.Replicas, rule.Target(), p.Columns, p.Where, p.LocalColumns})
+		} else {
+			file.Tables = append(file.Tables, rule)
+		}
+	}
+	return toml.Marshal(file)
 }
 
 // Node is one node's folder and process. Commands may run concurrently; starting
@@ -92,7 +120,7 @@ func (n *Node) LogFile() string { return filepath.Join(n.Dir, "node.log") }
 
 // Write saves the file and the secret.
 func (n *Node) Write() error {
-	text, err := toml.Marshal(n.Config)
+	text, err := n.Config.encode()
 	if err != nil {
 		return err
 	}

@@ -70,6 +70,19 @@ CREATE TABLE IF NOT EXISTS satchel_private.rule (
     excluded   text[] NOT NULL
 );
 
+-- A projection's rule names its table at the origin, and the table that it makes at a replica.
+ALTER TABLE satchel_private.rule
+    ADD COLUMN IF NOT EXISTS is_projection boolean NOT NULL DEFAULT false,
+    ADD COLUMN IF NOT EXISTS local_columns text[] NOT NULL DEFAULT '{}';
+
+-- The projections that have been made here, by their names at replicas. The id stands in for a table's OID, and
+-- no application's table has one so low. The salt keeps a replica from guessing what a revision was made from.
+CREATE TABLE IF NOT EXISTS satchel_private.projection (
+    name text PRIMARY KEY,
+    id   int NOT NULL UNIQUE CHECK (id BETWEEN 1 AND 16383),
+    salt uuid NOT NULL DEFAULT gen_random_uuid()
+);
+
 -- The tables that are primary here. This table is published with them, so that
 -- descriptions reach replicas in order with the rows.
 CREATE TABLE IF NOT EXISTS satchel_private.published (

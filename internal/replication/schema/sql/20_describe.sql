@@ -129,11 +129,13 @@ END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.describe_indexes(rel oid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    replaced oid := satchel_private.replaced_index(rel);
 BEGIN
     RETURN (
         SELECT jsonb_agg(jsonb_build_object(
             'oid', c.oid::bigint, 'name', c.relname, 'unique', i.indisunique,
-            'constraint', k.oid IS NOT NULL, 'is_key', i.indisprimary OR i.indisreplident,
+            'constraint', k.oid IS NOT NULL, 'is_key', i.indisprimary OR i.indisreplident OR c.oid IS NOT DISTINCT FROM replaced,
             'inherited', c.relispartition,
             'definition', coalesce(pg_get_constraintdef(k.oid), substr(pg_get_indexdef(c.oid), 1 + length(
                 format('CREATE %sINDEX %I ON %s%s ', CASE WHEN i.indisunique THEN 'UNIQUE ' END,
@@ -247,8 +249,11 @@ BEGIN
                 WHERE class = 'pg_type'::regclass AND extension IS NULL AND (
                     SELECT typtype IN ('e', 'd', 'r') OR (SELECT relkind IN ('c', 'v', 'm') FROM pg_class WHERE oid = typrelid) FROM pg_type WHERE oid = object)),
             'extensions', (
-                SELECT jsonb_agg(jsonb_build_object('name', e.extname, 'schema', e.extnamespace::regnamespace::text, 'optional', optional) ORDER BY e.extname)
-                FROM (SELECT extension, nullif(NOT bool_or(essential), false) AS optional FROM needed GROUP BY 1) n JOIN pg_extension e ON e.oid = extension),
+                SELECT jsonb_agg(jsonb_build_object(
+                    'name', e.extname, 'schema', e.extnamespace::regnamespace::text, 'optional', optional, 'types', types) ORDER BY e.extname)
+                FROM (SELECT extension, nullif(NOT bool_or(essential), false) AS optional,
+                             jsonb_agg(object::regtype::text ORDER BY object) FILTER (WHERE class = 'pg_type'::regclass) AS types
+                      FROM needed GROUP BY 1) n JOIN pg_extension e ON e.oid = extension),
             'collations', (
                 SELECT jsonb_agg(jsonb_build_object('name', c.oid::regcollation::text, 'options', satchel_private.collation_options(c.oid)) ORDER BY c.oid)
                 FROM pg_collation c WHERE c.oid = ANY (ARRAY(
@@ -258,19 +263,6 @@ BEGIN
                         SELECT refclassid, refobjid FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = t.oid
                         UNION ALL SELECT refclassid, refobjid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = t.typrelid) d
                     WHERE refclassid = 'pg_collation'::regclass)))));
-END $$;
-
--- The columns that identify a row in the log, or NULL if the table's replica
--- identity, which may be given, has no index that can. A generated column
--- cannot, as the log leaves it out.
-CREATE OR REPLACE FUNCTION satchel_private.key_of(rel oid, identity "char") RETURNS int2[]
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT key FROM pg_index i, LATERAL (SELECT ARRAY(SELECT unnest((i.indkey::int2[])[0:i.indnkeyatts - 1]) ORDER BY 1)) AS k(key)
-        WHERE i.indrelid = rel AND i.indisvalid AND i.indimmediate AND i.indisunique
-          AND CASE identity WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END
-          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attnum = ANY (key) AND attgenerated <> ''));
 END $$;
 
 -- All that a replica needs to create the table and to follow it. The settings

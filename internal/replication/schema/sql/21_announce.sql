@@ -217,6 +217,10 @@ BEGIN
             INSERT INTO satchel_private.unpublished SELECT rel, '{"fate": "dropped"}' FROM satchel_private.published WHERE rel = ANY (dropped)
             ON CONFLICT (rel) DO UPDATE SET entry = excluded.entry;
         END IF;
+        -- Another publication may rule out the identity that a projection has given its table.
+        IF TG_TAG LIKE '% PUBLICATION' THEN
+            PERFORM satchel_private.announce(satchel_private.tables_with_wrong_identity(), NULL);
+        END IF;
         PERFORM satchel_private.announce(satchel_private.tables_touching(objects), relations);
     END IF;
 END $$;

@@ -5,39 +5,6 @@ LANGUAGE sql STABLE AS $$
     SELECT concat(c.relacl, n.nspacl) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = rel
 $$;
 
--- PostgreSQL refuses UPDATE and DELETE on a published table whose rows the log
--- cannot identify, so such a table gets REPLICA IDENTITY FULL for as long as it
--- needs it. Takes and returns the identity that FULL stands in for.
-CREATE OR REPLACE FUNCTION satchel_private.mend_identity(rel regclass, replaced "char") RETURNS "char"
-LANGUAGE plpgsql AS $$
-DECLARE
-    identity "char" := (SELECT relreplident FROM pg_class WHERE oid = rel);
-BEGIN
-    IF identity <> 'f' THEN
-        replaced := NULL;
-        IF satchel_private.key_of(rel, identity) IS NULL THEN
-            EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', rel);
-            replaced := identity;
-            identity := 'f';
-        END IF;
-    ELSIF replaced = 'd' AND satchel_private.key_of(rel, 'd') IS NOT NULL THEN
-        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY DEFAULT', rel);
-        RETURN NULL;
-    END IF;
-    IF identity = 'f' AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attgenerated = 'v' AND NOT attisdropped) THEN
-        RAISE feature_not_supported USING
-            MESSAGE = format('table %s has a virtual generated column and no key, so PostgreSQL would refuse to update it once it is replicated', rel),
-            HINT = 'Give the table a primary key and REPLICA IDENTITY DEFAULT, make the column STORED, or exclude the table from the map.';
-    END IF;
-    RETURN replaced;
-END $$;
-
-CREATE OR REPLACE FUNCTION satchel_private.restore_identity(rel regclass, replaced "char") RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE format('ALTER TABLE %s REPLICA IDENTITY %s', rel, CASE replaced WHEN 'n' THEN 'NOTHING' ELSE 'DEFAULT' END);
-END $$;
-
 -- PostgreSQL lets one transaction alter a type or rename a schema while another
 -- starts to use it, and neither would see the other's work. This lock orders them. It never waits.
 CREATE OR REPLACE FUNCTION satchel_private.lock_objects(objects oid[], altering boolean) RETURNS void
@@ -80,7 +47,7 @@ BEGIN
         -- A writer that is under way would commit rows that the log leaves out.
         -- Taking the weaker lock before mend_identity's could deadlock with a reader that goes on to write.
         EXECUTE format('LOCK TABLE ONLY %s IN %s MODE', target, (
-            SELECT CASE WHEN relreplident <> 'f' AND satchel_private.key_of(target, relreplident) IS NULL
+            SELECT CASE WHEN satchel_private.has_wrong_identity(target, relreplident, known.identity)
                         THEN 'ACCESS EXCLUSIVE' ELSE 'SHARE ROW EXCLUSIVE' END FROM pg_class WHERE oid = target));
         replaced := satchel_private.mend_identity(target, known.identity);
         PERFORM satchel_private.leave_publication(target); -- it may be there with a filter
@@ -170,6 +137,7 @@ BEGIN
     IF replaced IS NOT NULL AND description IS NOT NULL THEN
         PERFORM satchel_private.restore_identity(target, replaced);
     END IF;
+    DELETE FROM satchel_private.identity_index WHERE rel = target;
 END $$;
 
 -- Entries of one statement share a version. It is a WAL position, so it also

@@ -1,11 +1,27 @@
 -- Refuses writes to replica tables. The applier's sessions run in replica mode, where these triggers sleep.
 
+-- Its arguments are the primary and, if there are any, the local columns. An update may set other
+-- columns to the values that they have, as many frameworks do.
 CREATE OR REPLACE FUNCTION satchel_private.refuse_write() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    local text[] := TG_ARGV[1];
+    comparison text;
+    is_unchanged boolean;
 BEGIN
+    IF local IS NOT NULL AND TG_OP = 'UPDATE' THEN
+        SELECT format('SELECT record_image_eq(ROW(%s), ROW(%s))', string_agg(format('($1).%I', attname), ', '), string_agg(format('($2).%I', attname), ', '))
+        INTO comparison FROM pg_attribute
+        WHERE attrelid = TG_RELID AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND attname <> ALL (local);
+        EXECUTE comparison INTO is_unchanged USING OLD, NEW;
+        IF is_unchanged THEN
+            RETURN NEW;
+        END IF;
+    END IF;
     RAISE read_only_sql_transaction USING
         MESSAGE = format('cannot write to %I.%I: it is a replica, and its primary is database "%s"', TG_TABLE_SCHEMA, TG_TABLE_NAME, TG_ARGV[0]),
-        HINT = format('Send the write to "%s".', TG_ARGV[0]), SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME;
+        HINT = concat(format('Send the write to "%s".', TG_ARGV[0]), ' Only its local_columns can be updated here: ' || array_to_string(local, ', ') || '.'),
+        SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME;
 END $$;
 
 -- A crash empties an unlogged table, and leaves the stream's position as it was.
@@ -45,17 +61,21 @@ CREATE OR REPLACE FUNCTION satchel_private.guard(target regclass, origin text) R
 LANGUAGE plpgsql SET deadlock_timeout = '10ms' AS $$
 DECLARE
     t pg_class := (SELECT c FROM pg_class c WHERE oid = target);
-    action text := format('EXECUTE FUNCTION satchel_private.refuse_write(%L)', origin);
+    local text[];
+    action text;
 BEGIN
     INSERT INTO satchel_private.replica VALUES (target, origin) ON CONFLICT DO NOTHING;
     PERFORM satchel_private.require_logged(ARRAY[target::oid]);
     -- A partitioned table has no rows of its own, and may have a partition that is primary here.
-    IF t.relkind = 'p' OR 3 = (
+    IF t.relkind = 'p' OR satchel_private.guard_knows_local_columns(target) AND 3 = (
         SELECT count(*) FROM pg_trigger
         WHERE tgrelid = target AND tgfoid = 'satchel_private.refuse_write'::regproc AND tgenabled = 'O') THEN
         RETURN;
     END IF;
-    EXECUTE format('CREATE OR REPLACE TRIGGER satchel_guard BEFORE INSERT OR UPDATE OR DELETE ON %s WHEN (pg_trigger_depth() = 0) %s', target, action);
+    local := nullif(satchel_private.local_columns(target), '{}');
+    action := format('EXECUTE FUNCTION satchel_private.refuse_write(%s)', concat_ws(', ', quote_literal(origin), quote_literal(local)));
+    EXECUTE format('CREATE OR REPLACE TRIGGER satchel_guard BEFORE INSERT %s OR DELETE ON %s WHEN (pg_trigger_depth() = 0) %s',
+                   CASE WHEN local IS NULL THEN 'OR UPDATE' END, target, action);
     EXECUTE format('CREATE OR REPLACE TRIGGER satchel_guard_truncate BEFORE TRUNCATE ON %s %s', target, action);
     EXECUTE format('CREATE OR REPLACE TRIGGER satchel_guard_row %s INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW %s',
                    CASE WHEN t.relispartition THEN 'BEFORE' ELSE 'AFTER' END, target, action);

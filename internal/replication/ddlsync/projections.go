@@ -1,0 +1,112 @@
+package ddlsync
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/status"
+)
+
+// loadProjections reads which tables this node's map takes as projections, and their local columns.
+func (m *Migration) loadProjections(ctx context.Context) error {
+	return m.Conn.QueryRow(ctx, `
+		SELECT jsonb_object_agg(names[1], local_columns) FROM satchel_private.rule WHERE is_projection AND NOT is_primary`).Scan(&m.localColumns)
+}
+
+// findPredecessors has each projection of a copy go on from the table that has its name, and likewise a table that replaces a projection.
+func (m *Migration) findPredecessors(context.Context) error {
+	if !m.Copying || len(m.localColumns) == 0 && !m.hasProjections() {
+		return nil
+	}
+	// A table that was dropped or renamed has no successor, as its name is free.
+	isAccountedFor := map[uint32]bool{}
+	for _, e := range m.Entries {
+		known := m.Tables[e.Table.OID]
+		isAccountedFor[e.Table.OID] = e.Fate != catalog.Left || known != nil && known.Table.SQL() != e.Table.SQL()
+	}
+	for _, t := range m.Later {
+		isAccountedFor[t.OID] = true
+	}
+	before := m.Tables
+	m.Tables = maps.Clone(before)
+	for _, e := range m.Entries {
+		if e.Fate != "" {
+			continue
+		}
+		predecessor := before.Predecessor(&e.Table, func(oid uint32) bool { return isAccountedFor[oid] })
+		if predecessor != nil {
+			delete(m.Tables, predecessor.Table.OID)
+			m.Tables[e.Table.OID] = predecessor.Preceding(&e.Table, m.localColumns[e.Table.String()])
+		} else if e.Table.Projected {
+			delete(m.Tables, e.Table.OID) // a restored origin may have given the ID to another name
+		}
+	}
+	return nil
+}
+
+func (m *Migration) hasProjections() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(m.Tables)), func(r *catalog.ReplicaTable) bool { return r.Table.Projected })
+}
+
+// protectProjection refuses what the map says that a projection's table is not to get.
+func (m *Migration) protectProjection(_ context.Context, t *target) error {
+	local, isProjection := m.localColumns[t.now.String()]
+	if isProjection && !t.now.Projected {
+		return &status.Fault{
+			Cause:  fmt.Sprintf("%q sends %s whole, and this node's map takes a projection of it", m.Origin, t.now),
+			Remedy: "upgrade the node there, give both files the same [[projections]], and reload them",
+		}
+	}
+	for _, name := range local {
+		wasSent := t.was != nil && t.was.ColumnNamed(name) != nil
+		if t.now.ColumnNamed(name) != nil && !wasSent {
+			return &status.Fault{
+				Cause: fmt.Sprintf("%q sends the column %s of %s, which this node's file has in local_columns", m.Origin, name, t.now),
+				Remedy: fmt.Sprintf("to keep its values, leave it out of the projection's columns at %q; "+
+					"or take it out of local_columns here, and drop it. Then reload that node", m.Origin),
+			}
+		}
+	}
+	return nil
+}
+
+// dropWithdrawnColumns is for a projection that is adopted, as after its origin was restored. It drops the columns
+// that the table was sent before, and that the map no longer lists.
+func (m *Migration) dropWithdrawnColumns(ctx context.Context, t *target) error {
+	if t.was != nil || t.local == 0 || !t.now.Listed {
+		return nil
+	}
+	var sent []catalog.Column
+	err := m.Conn.QueryRow(ctx, `SELECT (SELECT held #> '{table,columns}' FROM satchel_private.replica WHERE rel = $1::oid)`, t.local).Scan(&sent)
+	if err != nil {
+		return err
+	}
+	// A generated column goes before those that it is computed from.
+	slices.SortStableFunc(sent, func(a, b catalog.Column) int { return cmp.Compare(b.Generated, a.Generated) })
+	for _, column := range sent {
+		here, err := m.describe(ctx, t)
+		if err != nil {
+			return err
+		}
+		isKept := t.now.ColumnNamed(column.Name) != nil || slices.Contains(m.localColumns[t.now.String()], column.Name)
+		if isKept || here.ColumnNamed(column.Name) == nil {
+			continue
+		}
+		if err := m.dropColumn(ctx, t, column.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// renewGuard lets through the updates of a column that has just become local. The table's record must be stored.
+func (m *Migration) renewGuard(ctx context.Context, t *target) error {
+	if len(m.localColumns[t.now.String()]) == 0 {
+		return nil
+	}
+	return m.guard(ctx, t)
+}

@@ -1,0 +1,51 @@
+package digest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"satchel/internal/platform/pg"
+)
+
+// Only a query can read a generated column or a projection, and planning a query runs the functions in
+// the table's indexes and statistics, which any owner may choose. So the query is planned
+// inside a function of a role that can read nothing but one view, in a read-only
+// savepoint. Called in a select list, the function hands its rows over one by one.
+const (
+	containedView = "pg_temp.satchel_read"
+	openContained = `
+		SAVEPOINT contained;
+		SET LOCAL session_replication_role = replica;
+		INSERT INTO satchel_private.nested DEFAULT VALUES;
+		CREATE TEMP VIEW satchel_read AS %s;
+		GRANT SELECT ON pg_temp.satchel_read TO pg_database_owner;
+		CREATE FUNCTION pg_temp.satchel_read() RETURNS SETOF pg_temp.satchel_read
+			LANGUAGE sql STABLE SECURITY DEFINER AS 'TABLE pg_temp.satchel_read';
+		ALTER FUNCTION pg_temp.satchel_read OWNER TO pg_database_owner;
+		SET LOCAL transaction_read_only = on`
+	readContained  = `COPY (SELECT (r).* FROM (SELECT pg_temp.satchel_read()) AS found(r)) TO STDOUT`
+	closeContained = `ROLLBACK TO contained; RELEASE contained; SELECT satchel_private.refuse_prepared()`
+)
+
+// NeedsQuery reports whether the source can be read only in a transaction that may write, although nothing stays written.
+func (s Source) NeedsQuery() bool { return s.Generated || s.Query != "" }
+
+func (s Source) copyContained(ctx context.Context, conn *pgconn.PgConn, w io.Writer) error {
+	query := cmp.Or(s.Query, "SELECT "+pg.Idents(s.Columns)+" FROM ONLY "+s.SQL)
+	if err := conn.Exec(ctx, fmt.Sprintf(openContained, query)).Close(); err != nil {
+		return err
+	}
+	s.SQL = containedView
+	w, err := s.inUnicodeOrder(ctx, conn, w)
+	if err != nil {
+		return err
+	}
+	if _, err := conn.CopyTo(ctx, w, readContained); err != nil {
+		return err
+	}
+	return conn.Exec(ctx, closeContained).Close()
+}

@@ -1,0 +1,222 @@
+package projector
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"satchel/internal/model/catalog"
+	"satchel/internal/model/placement"
+	"satchel/internal/model/projection"
+	"satchel/internal/platform/pg"
+)
+
+// Parsed is what PostgreSQL makes of a projection's SQL.
+type Parsed struct {
+	projection.Query
+	// Types has those of the outputs that are expressions, as in SQL, by the outputs' names.
+	Types map[string]string
+	// Functions is as in projection.Plan.
+	Functions string
+}
+
+// parser reads SQL against an empty temporary table, so that it waits for no migration, and holds up none.
+type parser struct {
+	tx    pgx.Tx
+	rule  placement.Rule
+	table *catalog.Table
+	// standIn is the temporary table, and standInOID its OID.
+	standIn    string
+	standInOID uint32
+	// searchPath is the one that the database's sessions have.
+	searchPath string
+	// checked has the columns for which PostgreSQL runs a role's code as it reads a constant.
+	checked []string
+	Parsed
+}
+
+// Parse reads a projection's SQL against a table's name and its columns' names, types and collations. The
+// caller must roll the transaction back. It needs no satchel schema, and fails with a Mistake.
+func Parse(ctx context.Context, tx pgx.Tx, rule placement.Rule, table *catalog.Table) (Parsed, error) {
+	p := &parser{tx: tx, rule: rule, table: table, standIn: pg.Ident("pg_temp", table.Name)}
+	p.Types = map[string]string{}
+	if err := p.createStandIn(ctx); err != nil {
+		return Parsed{}, fromOf(rule).refused(err)
+	}
+	for i, item := range rule.Projection.Columns {
+		if err := p.parseItem(ctx, itemOf(rule, i), item); err != nil {
+			return Parsed{}, err
+		}
+	}
+	if where := rule.Projection.Where; where != "" {
+		if err := p.parseFilter(ctx, where); err != nil {
+			return Parsed{}, err
+		}
+	}
+	return p.Parsed, nil
+}
+
+// checkedColumns finds the arrays, composites and ranges over a domain that another role can give a check.
+const checkedColumns = `
+	WITH RECURSIVE part(name, type, is_inner) AS (
+		SELECT attname, atttypid, false FROM pg_attribute WHERE attrelid = $1 AND attnum > 0
+		UNION
+		SELECT name, below.type, is_inner OR t.typtype <> 'd' FROM part JOIN pg_type t ON t.oid = part.type, LATERAL (
+			VALUES (t.typelem), (t.typbasetype)
+			UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+			UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)) AS below(type)
+		WHERE below.type >= 16384)
+	SELECT ARRAY(
+		SELECT name::text FROM part JOIN pg_type t ON t.oid = part.type JOIN pg_roles r ON r.oid = t.typowner
+		WHERE is_inner AND t.typtype = 'd' AND (NOT r.rolsuper OR EXISTS (
+			SELECT FROM pg_constraint k JOIN pg_depend d ON d.classid = 'pg_constraint'::regclass AND d.objid = k.oid
+			JOIN pg_proc f ON d.refclassid = 'pg_proc'::regclass AND f.oid = d.refobjid JOIN pg_roles o ON o.oid = f.proowner
+			WHERE k.contypid = t.oid AND NOT o.rolsuper)))`
+
+// createStandIn gives the table to a role without rights, as checking an index runs its functions as the table's owner.
+func (p *parser) createStandIn(ctx context.Context) error {
+	var columns []string
+	for _, c := range p.table.Columns {
+		column := pg.Ident(c.Name) + " " + c.Type
+		if c.Collation != "" {
+			column += " COLLATE " + c.Collation
+		}
+		columns = append(columns, column)
+	}
+	_, err := p.tx.Exec(ctx, fmt.Sprintf(`SET LOCAL lock_timeout = '250ms'; CREATE TABLE %s (%s); ALTER TABLE %[1]s OWNER TO pg_database_owner`,
+		p.standIn, strings.Join(columns, ", ")))
+	if err != nil {
+		return err
+	}
+	err = p.tx.QueryRow(ctx, `
+		SELECT $1::text::regclass::oid, 'pg_catalog, ' || coalesce((
+			SELECT nullif(substr(setting, length('search_path=') + 1), '""') FROM pg_db_role_setting, unnest(setconfig) AS setting
+			WHERE setrole = 0 AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
+			  AND starts_with(setting, 'search_path=')), 'public') || ', pg_temp'`, p.standIn).Scan(&p.standInOID, &p.searchPath)
+	if err != nil {
+		return err
+	}
+	return p.tx.QueryRow(ctx, checkedColumns, p.standInOID).Scan(&p.checked)
+}
+
+// alias is the end of an item that names its column.
+var alias = regexp.MustCompile(`(?i)\bas\b\s*(?:[\w$\x{80}-\x{10FFFF}]+|(?:"[^"]*")+)\s*(?:--.*)?$`)
+
+func (p *parser) parseItem(ctx context.Context, s setting, item string) error {
+	fields, err := p.describe(ctx, s, item, "SELECT "+item+"\nFROM "+p.standIn)
+	if err != nil {
+		return err
+	}
+	if len(fields) != 1 || strings.HasSuffix(item, "*") {
+		return s.mistake("is not one column", s.edit(" to give each column its own quotes"))
+	}
+	field := fields[0]
+	isTaken := slices.ContainsFunc(p.Outputs, func(o projection.Output) bool { return o.Name == field.Name })
+	if field.Name == "?column?" || isTaken {
+		return s.mistake("has no name of its own", s.edit(" to end it with AS and a name"))
+	}
+	output := projection.Output{Name: field.Name}
+	if number := int(field.TableAttributeNumber); field.TableOID == p.standInOID && number > 0 && number <= len(p.table.Columns) {
+		output.Source = p.table.Columns[number-1].Name
+		output.SQL = pg.Ident(output.Source)
+		p.Outputs = append(p.Outputs, output)
+		return nil
+	}
+	output.SQL, err = p.parseExpression(ctx, s, alias.ReplaceAllString(item, ""))
+	if err != nil {
+		return err
+	}
+	var typ string
+	if err := p.tx.QueryRow(ctx, `SELECT format_type($1, $2)`, field.DataTypeOID, field.TypeModifier).Scan(&typ); err != nil {
+		return err
+	}
+	p.Outputs = append(p.Outputs, output)
+	p.Types[output.Name] = typ
+	return nil
+}
+
+func (p *parser) parseFilter(ctx context.Context, where string) (err error) {
+	s := whereOf(p.rule)
+	if _, err := p.describe(ctx, s, where, "SELECT FROM "+p.standIn+" WHERE "+where); err != nil {
+		return err
+	}
+	p.Filter, err = p.parseExpression(ctx, s, "("+where+"\n)::pg_catalog.bool")
+	return err
+}
+
+// describe returns the columns of a query that has a setting's text in it. It neither plans nor runs the query.
+func (p *parser) describe(ctx context.Context, s setting, text, query string) ([]pgconn.FieldDescription, error) {
+	isNamed := func(column string) bool { return strings.Contains(strings.ToLower(text), strings.ToLower(column)) }
+	if strings.ContainsAny(text, "'$") && slices.ContainsFunc(p.checked, isNamed) {
+		return nil, s.mistake("has a constant beside a column that is built from another role's domain, whose checks would run as a superuser",
+			"give that domain and its checks' functions to a superuser; or "+s.edit(" to call an IMMUTABLE function of the column"))
+	}
+	var description *pgconn.StatementDescription
+	err := p.withSearchPath(ctx, func(conn *pgconn.PgConn) (err error) {
+		description, err = conn.Prepare(ctx, "", query, nil)
+		return err
+	})
+	if err != nil {
+		return nil, s.refused(err)
+	}
+	return description.Fields, nil
+}
+
+// withSearchPath has names in f's statements mean what they do in the DBA's own queries.
+func (p *parser) withSearchPath(ctx context.Context, f func(*pgconn.PgConn) error) error {
+	if _, err := p.tx.Exec(ctx, `SELECT set_config('search_path', $1, true)`, p.searchPath); err != nil {
+		return err
+	}
+	if err := f(p.tx.Conn().PgConn()); err != nil {
+		return err
+	}
+	_, err := p.tx.Exec(ctx, `RESET search_path`)
+	return err
+}
+
+// clockWord is a constant that PostgreSQL replaces with the time at which it reads it.
+var clockWord = regexp.MustCompile(`(?i)'[^']*\b(now|today|tomorrow|yesterday)\b[^']*'`)
+
+// parseExpression returns an expression as PostgreSQL prints it. An index's predicate takes
+// just those that are safe here: immutable ones, of one row's columns.
+func (p *parser) parseExpression(ctx context.Context, s setting, text string) (string, error) {
+	if _, err := p.tx.Exec(ctx, `SAVEPOINT expression`); err != nil {
+		return "", err
+	}
+	err := p.withSearchPath(ctx, func(conn *pgconn.PgConn) error {
+		// Unlike a simple query, this takes one statement only.
+		return conn.ExecParams(ctx, "CREATE INDEX ON "+p.standIn+" ((1)) WHERE ("+text+"\n) IS NULL", nil, nil, nil, nil).Read().Err
+	})
+	if err != nil {
+		return "", s.refused(err)
+	}
+	var predicate, functions string
+	err = p.tx.QueryRow(ctx, `
+		SELECT pg_get_expr(indpred, indrelid), (
+			SELECT coalesce(string_agg(concat(oid, ' ', md5(concat(prosrc, prosqlbody, proconfig, proisstrict)), ' '), '' ORDER BY oid), '') FROM pg_proc
+			WHERE oid >= 16384 AND oid IN (SELECT m[1]::oid FROM regexp_matches(indpred::text, ':(?:funcid|opfuncid) (\d+)', 'g') AS m))
+		FROM pg_index WHERE indrelid = $1`, p.standInOID).Scan(&predicate, &functions)
+	if err != nil {
+		return "", err
+	}
+	if _, err := p.tx.Exec(ctx, `ROLLBACK TO expression; RELEASE expression`); err != nil {
+		return "", err
+	}
+	p.Functions += functions
+	printed, isWhole := strings.CutSuffix(strings.TrimPrefix(predicate, "("), " IS NULL)")
+	switch {
+	case !isWhole:
+		return "", errors.New("PostgreSQL has printed an expression in a form that Satchel does not know")
+	case catalog.UsesWholeRow(printed):
+		return "", s.mistake("uses the whole row, which a new column would join unasked", s.edit(" to name the columns"))
+	case len(clockWord.FindAllString(printed, -1)) < len(clockWord.FindAllString(text, -1)):
+		return "", s.mistake("depends on the clock", s.edit(" to use a fixed date, or a column that a job keeps up to date"))
+	}
+	return printed, nil
+}
