@@ -11,6 +11,7 @@ import (
 
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 	"satchel/internal/testbed"
 )
 
@@ -62,17 +63,20 @@ func (s projectionSites) converge() {
 // equalsQuery compares a projection's table with its query at the origin, by the columns that the query has.
 func equalsQuery(origin, replica *testbed.DB, rule placement.Rule) error {
 	p := rule.Projection
-	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s", cmp.Or(strings.Join(p.Columns, ", "), "*"), p.From, cmp.Or(p.Where, "true"))
+	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s", cmp.Or(strings.Join(p.Columns, ", "), "*"), quoted(p.From), cmp.Or(p.Where, "true"))
 	names := origin.Text(`SELECT string_agg(quote_ident(key), ', ') FROM json_object_keys(
 		(SELECT row_to_json(q) FROM (SELECT) AS one LEFT JOIN (SELECT * FROM (` + query + `) AS q LIMIT 0) AS none ON true, LATERAL (SELECT none.*) AS q)) AS key`)
 	const rows = `SELECT left(line, 100) || ' ' || md5(line) FROM (SELECT ROW(%s)::text FROM %s AS q) AS r(line) ORDER BY line COLLATE "C"`
 	want := origin.Text(fmt.Sprintf(rows, names, "("+query+")"))
-	got, err := replica.TryText(fmt.Sprintf(rows, names, rule.Target()))
+	got, err := replica.TryText(fmt.Sprintf(rows, names, quoted(rule.Target())))
 	if err == nil && got != want {
 		return fmt.Errorf("%s has\n%s\nand %s gives\n%s", rule.Target(), got, query, want)
 	}
 	return err
 }
+
+// quoted is a table's name in the map as SQL has it.
+func quoted(name string) string { return pg.Ident(strings.SplitN(name, ".", 2)...) }
 
 func (s projectionSites) blocked(words ...string) status.Stream {
 	s.t.Helper()

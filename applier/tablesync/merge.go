@@ -13,6 +13,7 @@ import (
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/ddlsync"
+	"satchel/internal/replication/replica"
 )
 
 // A merge changes only the rows that differ, so readers never see the table empty. The copy goes into
@@ -41,7 +42,10 @@ func (t *tableLoad) merge(ctx context.Context) error {
 	if err := t.conn.Raw().QueryRow(ctx, `SELECT count(ours), count(theirs) FROM pg_temp.satchel_diff`).Scan(&surplus, &missing); err != nil {
 		return err
 	}
-	own := ddlsync.OwnOf(t.target.Replica, &t.target.Table)
+	own, err := t.ownColumns(ctx)
+	if err != nil {
+		return err
+	}
 	if err := t.stashOwnColumns(ctx, own); err != nil {
 		return err
 	}
@@ -92,6 +96,18 @@ func (t *tableLoad) diff(ctx context.Context, columns []table.Column) error {
 		SELECT a.place, b.place FROM %s a FULL JOIN %s b USING (hash, copy) WHERE a.place IS NULL OR b.place IS NULL`,
 		numbered("ONLY "+t.target.SQL+" t", "t.ctid", ours), numbered(t.stagedRows(""), "t.place", theirs)))
 	return err
+}
+
+// ownColumns returns nil if the table has none that a row could keep.
+func (t *tableLoad) ownColumns(ctx context.Context) (_ *ddlsync.Own, err error) {
+	here := &t.target.Table
+	if t.target.Keyless && t.target.NeedsUpdateInPlace {
+		here, err = replica.Describe(ctx, t.conn.Raw(), t.target.Replica.Local) // for its primary key
+		if err != nil {
+			return nil, err
+		}
+	}
+	return ddlsync.OwnOf(t.target.Replica, here), nil
 }
 
 // stashOwnColumns sets aside what only this database knows of the rows that are about to go.

@@ -23,6 +23,8 @@ type ReplicaTable struct {
 	Table   Table  `json:"table"`
 	// Whole is set unless the first release stored Table, and left out the fields that it did not know.
 	Whole bool `json:"whole,omitempty"`
+	// Adopted is set if the table was here before its first copy.
+	Adopted bool `json:"adopted,omitempty"`
 	// Unlogged is set while the table is not live because it is unlogged at its origin, where a crash may empty it.
 	Unlogged bool `json:"unlogged,omitempty"`
 	// PassedOver is set while the table is unlogged at its origin and only wildcards match it, which pass over

@@ -1,26 +1,25 @@
 package catalog
 
 import (
-	"maps"
 	"slices"
 )
 
 // A projection is known by its name. An edit of the map can give it other columns or another table to read, or put it in
 // place of a whole table, or the other way round. The replica's table stays, and is altered to match.
 
-// Predecessor returns the replica table that a copied table goes on from, if that is or was a projection. It is nil
-// otherwise. IsCopied reports whether the same copy has one of the origin's tables.
-func (tables ReplicaTables) Predecessor(t *Table, isCopied func(oid uint32) bool) *ReplicaTable {
-	if own := tables[t.OID]; own != nil && (!t.Projected || own.Table.SQL() == t.SQL()) {
-		if t.Projected {
-			return own
-		}
+// Predecessor returns the replica table that a copied table replaces or goes on from, if either is a projection. It
+// is nil otherwise. It passes over the tables that the same copy accounts for, which go by the origin's OIDs.
+func (tables ReplicaTables) Predecessor(t *Table, isAccountedFor map[uint32]bool) *ReplicaTable {
+	isNamesake := func(r *ReplicaTable) bool { return r.Table.Schema == t.Schema && r.Table.Name == t.Name }
+	own := tables[t.OID]
+	if own != nil && !t.Projected {
 		return nil
 	}
+	if own != nil && isNamesake(own) {
+		return own
+	}
 	for oid, r := range tables {
-		was := &r.Table
-		isPlain := !was.Partitioned() && !t.Partitioned() && len(was.Inherits) == 0 && len(t.Inherits) == 0
-		if (t.Projected || was.Projected) && was.Schema == t.Schema && was.Name == t.Name && isPlain && !isCopied(oid) {
+		if (t.Projected || r.Table.Projected) && isNamesake(r) && !isAccountedFor[oid] {
 			return r
 		}
 	}
@@ -39,6 +38,9 @@ func (r *ReplicaTable) Preceding(now *Table, local []string) *ReplicaTable {
 		return slices.Contains(local, c.Name) && now.ColumnNamed(c.Name) == nil
 	})
 	numbers := correspondingNumbers(was, now)
+	if r.Adopted {
+		was.forgetRulesOf(func(c Column) bool { return numbers[c.Num] > 0 && numbers[c.Num] != c.Num })
+	}
 	renumbered.Numbers = map[int16]int16{}
 	for i, c := range was.Columns {
 		was.Columns[i].Num = numbers[c.Num]
@@ -50,8 +52,23 @@ func (r *ReplicaTable) Preceding(now *Table, local []string) *ReplicaTable {
 	for _, number := range r.Table.Key {
 		was.Key = append(was.Key, numbers[number])
 	}
-	renumbered.Indexes = maps.Clone(r.Indexes)
 	return &renumbered
+}
+
+// forgetRulesOf takes the indexes, checks, NOT NULL and defaults of some columns out of the description. It is for
+// those that now come from elsewhere, which is no reason to drop what the replica's own table has on them.
+func (t *Table) forgetRulesOf(isRedefined func(Column) bool) {
+	mentions := func(definition string) bool {
+		return slices.ContainsFunc(t.ColumnsIn(definition), func(name string) bool { return isRedefined(*t.ColumnNamed(name)) })
+	}
+	t.Indexes = slices.DeleteFunc(slices.Clone(t.Indexes), func(index Index) bool { return mentions(index.Definition) })
+	t.Checks = slices.DeleteFunc(slices.Clone(t.Checks), func(check Check) bool { return mentions(check.Definition) })
+	for i, c := range t.Columns {
+		if isRedefined(c) && c.Generated == "" {
+			t.Columns[i].NotNull = false
+			t.Columns[i].Default = ""
+		}
+	}
 }
 
 // correspondingNumbers maps the numbers of was to those of now. A column that now lacks gets one that no other has.

@@ -28,7 +28,7 @@ func LockForSnapshot(ctx context.Context, tx Querier, table string, oid uint32, 
 	var same bool
 	// The functions see the present, and the catalog's rows are the snapshot's.
 	err = tx.QueryRow(ctx, `
-		SELECT (to_regclass($1) = oid AND relfilenode = pg_relation_filenode(oid)) IS TRUE AND NOT EXISTS (
+		SELECT (to_regclass($1) = oid AND relfilenode = coalesce(pg_relation_filenode(oid), 0)) IS TRUE AND NOT EXISTS (
 			SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
 			AND (pg_identify_object_as_address('pg_class'::regclass, c.oid, attnum)).object_names[3] IS DISTINCT FROM attname)
 		FROM pg_class c WHERE oid = $2`, table, oid).Scan(&same)

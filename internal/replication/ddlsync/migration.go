@@ -56,6 +56,8 @@ type Migration struct {
 	byOID map[uint32]*target
 	// localColumns has those of each table that this node's map takes as a projection, by its name.
 	localColumns map[string][]string
+	// replaced has the origin's OIDs of the tables that are dropped only to be made anew, as a projection or in place of one.
+	replaced []uint32
 	// statementCount counts the statements run so far. A cached description is stale once it has grown.
 	statementCount int
 	// added has the columns that this migration has added.

@@ -9,6 +9,7 @@ import (
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/status"
+	"satchel/internal/replication/replica"
 )
 
 // loadProjections reads which tables this node's map takes as projections, and their local columns.
@@ -18,7 +19,7 @@ func (m *Migration) loadProjections(ctx context.Context) error {
 }
 
 // findPredecessors has each projection of a copy go on from the table that has its name, and likewise a table that replaces a projection.
-func (m *Migration) findPredecessors(context.Context) error {
+func (m *Migration) findPredecessors(ctx context.Context) error {
 	if !m.Copying || len(m.localColumns) == 0 && !m.hasProjections() {
 		return nil
 	}
@@ -33,17 +34,54 @@ func (m *Migration) findPredecessors(context.Context) error {
 	}
 	before := m.Tables
 	m.Tables = maps.Clone(before)
-	for _, e := range m.Entries {
+	for _, e := range slices.Clone(m.Entries) {
 		if e.Fate != "" {
 			continue
 		}
-		predecessor := before.Predecessor(&e.Table, func(oid uint32) bool { return isAccountedFor[oid] })
-		if predecessor != nil {
-			delete(m.Tables, predecessor.Table.OID)
-			m.Tables[e.Table.OID] = predecessor.Preceding(&e.Table, m.localColumns[e.Table.String()])
-		} else if e.Table.Projected {
+		if e.Table.Projected && m.Tables[e.Table.OID] == before[e.Table.OID] {
 			delete(m.Tables, e.Table.OID) // a restored origin may have given the ID to another name
 		}
+		if err := m.succeed(ctx, before.Predecessor(&e.Table, isAccountedFor), &e.Table); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// succeed puts a table in the place of its predecessor, which may be nil.
+func (m *Migration) succeed(ctx context.Context, predecessor *catalog.ReplicaTable, t *catalog.Table) error {
+	if predecessor == nil {
+		return nil
+	}
+	if predecessor.Table.Partitioned() || t.Partitioned() {
+		return m.dropPredecessor(ctx, predecessor)
+	}
+	if m.Tables[predecessor.Table.OID] == predecessor {
+		delete(m.Tables, predecessor.Table.OID)
+	}
+	m.Tables[t.OID] = predecessor.Preceding(t, m.localColumns[t.String()])
+	return nil
+}
+
+// dropPredecessor makes way where only one of the two is partitioned, which no ALTER TABLE changes. A table
+// with anything but the origin's columns stays, and the DBA is then told that it is in the way.
+func (m *Migration) dropPredecessor(ctx context.Context, predecessor *catalog.ReplicaTable) error {
+	here, err := replica.Describe(ctx, m.Conn, predecessor.Local)
+	if err != nil || here == nil || len(here.Columns) > len(predecessor.Table.Columns) {
+		return err
+	}
+	m.Entries = slices.Clone(m.Entries)
+	for oid, r := range m.Tables {
+		isCopied := slices.ContainsFunc(m.Entries, func(e catalog.Entry) bool { return e.Table.OID == oid && e.Fate == "" })
+		if isCopied || !slices.Contains(r.Table.Path, predecessor.Table.String()) {
+			continue
+		}
+		live := *r
+		live.Live = true
+		m.Tables[oid] = &live
+		m.Entries = slices.DeleteFunc(m.Entries, func(e catalog.Entry) bool { return e.Table.OID == oid })
+		m.Entries = append(m.Entries, catalog.Entry{Fate: catalog.Dropped, Table: r.Table})
+		m.replaced = append(m.replaced, oid)
 	}
 	return nil
 }

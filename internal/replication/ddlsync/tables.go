@@ -48,6 +48,8 @@ func (m *Migration) dropTables(ctx context.Context) error {
 			names = append(names, here.SQL())
 			tables = append(tables, here.OID)
 			dropped = append(dropped, here)
+		}
+		if here != nil && !slices.Contains(m.replaced, t.was.OID) {
 			m.Dropped = append(m.Dropped, t.was.String())
 		}
 	}

@@ -163,6 +163,7 @@ func (m *Migration) replicaTable(ctx context.Context, t *target) (*catalog.Repli
 		Version:  t.entry.Version,
 		Table:    *t.now,
 		Whole:    true,
+		Adopted:  t.replica == nil && !t.created || t.replica != nil && t.replica.Adopted,
 		Numbers:  map[int16]int16{},
 		Numbered: t.local,
 		Indexes:  maps.Clone(t.indexes),
