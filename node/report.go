@@ -57,7 +57,9 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 		for _, other := range members[:i] {
 			report.Disagreements = append(report.Disagreements, placement.Disagreements(siteOf(other), siteOf(m))...)
 		}
+		report.Disagreements = append(report.Disagreements, ignoredDefinitions(m, sites[i].Ignored, members)...)
 	}
+	correctSources(report.Tables)
 	for _, m := range members {
 		for _, key := range streamsOf(m) {
 			if _, known := streams[key]; !known && !answered[key.replica] {

@@ -30,6 +30,8 @@ type siteReport struct {
 	Fenced    []status.Fenced   `json:"fenced"`
 	// Backlogs has the queued bytes by origin, then by replica.
 	Backlogs map[string]map[string]int64 `json:"backlogs"`
+	// Ignored has the projections that a replica's file defines otherwise, by origin, then by replica.
+	Ignored map[string]map[string][]string `json:"ignored,omitempty"`
 }
 
 func statusTimeout(withTables bool) time.Duration {
@@ -50,6 +52,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout(withTables)/2)
 	defer cancel()
 	site := siteReport{Backlogs: map[string]map[string]int64{}, Problems: slices.Concat(n.cluster.Problems(), n.locks.Problems())}
+	site.Ignored = map[string]map[string][]string{}
 	site.Fenced = n.cluster.Fenced()
 	n.mu.Lock()
 	if n.refused != nil {
@@ -68,6 +71,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 			for _, replica := range n.currentConfig().Tables.Replicas(db.name) {
 				site.Backlogs[db.name][replica] = o.queue.Backlog(replica)
 			}
+			site.Ignored[db.name] = o.IgnoredDefinitions()
 			report.SlotBytes, _ = schema.SlotBytes(ctx, db.pool) // a database that is down is reported as such
 		}
 		if problem != nil {
@@ -80,6 +84,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 		site.Streams = append(site.Streams, db.applier.Streams()...)
 		if withTables && fault == nil {
 			tables, err := db.tables(ctx)
+			noteProjections(tables, db.name, n.currentConfig().Tables)
 			site.Tables = append(site.Tables, tables...)
 			if err != nil {
 				site.Problems = append(site.Problems, fmt.Sprintf("cannot list the tables of %q: %v", db.name, err))

@@ -171,13 +171,13 @@ func TestInitGivesItsFilesToTheFoldersOwner(t *testing.T) {
 func TestStarterWorksUncommented(t *testing.T) {
 	lines := strings.Split(fmt.Sprintf(starter, "north", "data"), "\n")
 	for i, line := range lines {
-		if strings.Contains(line, " = ") || line == "# [[tables]]" {
+		if strings.Contains(line, " = ") || strings.HasPrefix(line, "# [[") {
 			lines[i] = strings.TrimPrefix(line, "# ")
 		}
 	}
 	path := filepath.Join(t.TempDir(), localFile)
 	testdb.Must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
-	if c, err := config.Load(path); err != nil || len(c.Tables) != 1 || len(c.Warnings) > 0 {
+	if c, err := config.Load(path); err != nil || len(c.Tables) != 2 || len(c.Warnings) > 0 {
 		t.Fatalf("got %+v, %v", c, err)
 	}
 }

@@ -20,6 +20,7 @@ func checkCommand() *cli.Command {
 		Name:  "check",
 		Usage: "validate the file and each database's settings",
 		Description: "Checks the file, the secret, data_dir, the ports and every database, and names each remedy.\n" +
+			"It tries each projection's SQL on its table's rows, and changes nothing.\n" +
 			"Run it as the node's user; the node may be running. Exit 1 if there is a problem, which\n" +
 			"includes a setting that still waits for a restart of PostgreSQL. Warnings alone give exit 0.",
 		Flags: []cli.Flag{
@@ -61,6 +62,10 @@ func (k *checker) run(ctx context.Context) error {
 	for _, verdict := range verdicts {
 		k.database(ctx, verdict)
 	}
+	preflight.TryProjections(ctx, k.file, verdicts, k.projection)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
 	k.unused(ctx, verdicts)
 	var left []string
 	if k.problems > 0 {
@@ -74,6 +79,19 @@ func (k *checker) run(ctx context.Context) error {
 	}
 	say(k.out, "ok: node %s, with %s and %s", k.file.Name, count(len(k.file.Databases), "database"), count(len(k.file.Tables), "rule"))
 	return nil
+}
+
+func (k *checker) projection(trial preflight.Trial) {
+	for _, finding := range trial.Findings {
+		if finding.Fatal {
+			k.problem(finding.String())
+		} else {
+			k.warn(finding.String())
+		}
+	}
+	if trial.Passed != "" {
+		say(k.out, "ok: %s", trial.Passed)
+	}
 }
 
 // unused warns of names in the map and slots that do nothing.

@@ -29,7 +29,7 @@ func statusCommand() *cli.Command {
 			"node is fenced.",
 		Flags: []cli.Flag{
 			configFlag(), jsonFlag(),
-			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role, and all that replicas leave out", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role and projections, and all that replicas leave out", DisableDefaultText: true},
 		},
 		Action: withNode(showStatus),
 	}
@@ -110,13 +110,27 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 	printTable(w, "\nDATABASE\tNODE\tQUEUE\tWAL HELD\tTABLES", databaseRows(r))
 	printTable(w, "\nLEFT OUT AT\tOF\tPART\tBECAUSE", leftOutRows(r.Databases, listTables))
 	if listTables {
-		var rows [][]string
-		for _, t := range r.Tables {
-			rows = append(rows, []string{t.Name, t.Database, string(t.Role), t.Origin})
-		}
-		slices.SortFunc(rows, slices.Compare)
-		printTable(w, "\nTABLE\tDATABASE\tROLE\tORIGIN", rows)
+		printTables(w, r.Tables)
 	}
+}
+
+// printTables has a column for notes only if there are projections.
+func printTables(w io.Writer, tables []status.Table) {
+	header := "\nTABLE\tDATABASE\tROLE\tORIGIN"
+	hasNotes := slices.ContainsFunc(tables, func(t status.Table) bool { return t.ProjectionNotes() != nil })
+	if hasNotes {
+		header += "\tNOTE"
+	}
+	var rows [][]string
+	for _, t := range tables {
+		row := []string{t.Name, t.Database, string(t.Role), t.Origin}
+		if hasNotes {
+			row = append(row, strings.Join(t.ProjectionNotes(), "; "))
+		}
+		rows = append(rows, row)
+	}
+	slices.SortFunc(rows, slices.Compare)
+	printTable(w, header, rows)
 }
 
 // leftOutRows lists what replicas do without. Unless all is set, it cuts a long list short.

@@ -63,6 +63,7 @@ func requireError(t *testing.T, err error, words ...string) {
 func TestExample(t *testing.T) {
 	c := load(t, examplePath)
 	c.lines = nil
+	c.Tables[2].Projection.Lines = placement.Lines{}
 	want := &Config{
 		Path: c.Path, Name: "sao-paulo", DataDir: "/var/lib/satchel", Listen: "0.0.0.0:7400", Advertise: "sp.example.edu:7400",
 		Join:       []string{"ribeirao.example.edu:7400", "sao-carlos.example.edu:7400"},
@@ -72,6 +73,10 @@ func TestExample(t *testing.T) {
 		Tables: placement.Map{
 			{Match: []string{"public.person", "structure.*"}, Exclude: []string{"structure.scratch_*"}, Primary: "hr", Replicas: []string{"finance", "library"}},
 			{Match: []string{"public.cost_center"}, Primary: "finance", Replicas: []string{"hr"}},
+			{Match: []string{"directory.staff"}, Primary: "hr", Replicas: []string{"web"}, Projection: &placement.Projection{
+				From: "public.person", Columns: []string{"id", "name AS full_name", "left(phone, 2) AS area"},
+				Where: "is_public AND NOT minor", LocalColumns: []string{"visits"},
+			}},
 		},
 	}
 	if !filepath.IsAbs(c.Path) || !reflect.DeepEqual(c, want) {

@@ -127,8 +127,13 @@ func (r *reader) onlyKeys(s section, known []string) {
 			remedy = "move it above the first [section], where the node's own settings go"
 		case key == "match" && slices.Contains(known, "from"):
 			remedy = `a projection has one table; write from = "schema.table"`
+		case key == "exclude" && slices.Contains(known, "from"):
+			remedy = "a projection leaves out what columns and where do not give; list the columns to send, or move it below a [[tables]] line"
 		case slices.Contains(ruleKeys, key):
 			remedy = "move it below a [[tables]] line"
+			if slices.Contains(projectionKeys, key) {
+				remedy += ", or a [[projections]] line"
+			}
 		case slices.Contains(projectionKeys, key):
 			remedy = "move it below a [[projections]] line"
 		case near != "":
@@ -203,6 +208,8 @@ func (r *reader) databases(top section) map[string]string {
 		switch {
 		case !looksRight && slices.Contains(topKeys, name):
 			r.fail(at.key(name), "%s is inside [databases]; move it above the first [section]", name)
+		case !looksRight && values["from"] != nil && slices.Contains(projectionKeys, name):
+			r.fail(at.key(name), "%s is inside [databases]; put a [[projections]] line above it", name)
 		case !looksRight && slices.Contains(ruleKeys, name):
 			r.fail(at.key(name), "%s is inside [databases]; put a [[tables]] line above it", name)
 		case !isText || url == "":

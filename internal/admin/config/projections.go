@@ -1,6 +1,7 @@
 package config
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -10,6 +11,8 @@ import (
 const (
 	// maxExpression bounds the bytes of where, and of each item of columns.
 	maxExpression = 64 << 10
+	// maxProjections is how many IDs a database has for them.
+	maxProjections = 16383
 	// maxColumns and maxName are PostgreSQL's limits.
 	maxColumns, maxName = 1600, 63
 )
@@ -53,8 +56,20 @@ func (r *reader) expression(at setting, text string) string {
 	if strings.ContainsRune(text, 0) {
 		r.fail(at, "this expression has a NUL character, which SQL cannot have; remove it")
 	}
-	return strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n"))
+	text = strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n"))
+	if found := typographic.FindString(quotedSQL.ReplaceAllString(text, "")); found != "" {
+		r.fail(at, "this expression has the character %U outside SQL's quotes, as text pasted from a page may, and PostgreSQL "+
+			"would take it for part of a name; retype its quotes and spaces as plain ones", []rune(found)[0])
+	}
+	return text
 }
+
+var (
+	// typographic is a curly quote, a space other than the plain one, or an invisible character.
+	typographic = regexp.MustCompile(`[\p{Pi}\p{Pf}‚„´\p{Cf}]|[^\PZ ]`)
+	// quotedSQL is a string, a quoted name or a comment, where any character may be meant.
+	quotedSQL = regexp.MustCompile(`(?s)\b[eE]'(?:\\.|''|[^'\\])*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$\w*\$.*\$\w*\$`)
+)
 
 // projection checks what needs no database. Only the primary's can say whether the SQL is right.
 func (r *reader) projection(at setting, rule placement.Rule) {
@@ -79,6 +94,19 @@ func (r *reader) projection(at setting, rule placement.Rule) {
 	}
 	for i, name := range p.LocalColumns {
 		r.localColumn(at.key("local_columns").item(i), name)
+	}
+}
+
+func (r *reader) countProjections() {
+	counts := map[string]int{}
+	for i, rule := range r.config.Tables {
+		if rule.Projection == nil {
+			continue
+		}
+		counts[rule.Primary]++
+		if counts[rule.Primary] == maxProjections+1 {
+			r.fail(r.entries[i], "%q has more projections than the limit of %d; take some out", rule.Primary, maxProjections)
+		}
 	}
 }
 

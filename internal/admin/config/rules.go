@@ -89,7 +89,7 @@ func (r *reader) unknownDatabases() {
 	for _, local := range c.DatabaseNames() {
 		unused := firstUse[local] == nil
 		if unused {
-			r.warn(setting{"databases", local}, "no rule names database %q, so nothing is replicated to or from it; add it to a [[tables]] rule", local)
+			r.warn(setting{"databases", local}, "no rule names database %q, so nothing is replicated to or from it; add it to a [[tables]] or [[projections]] rule", local)
 		}
 		for _, name := range used {
 			if _, isLocal := c.Databases[name]; isLocal || !likelyTypo(name, local) {

@@ -26,6 +26,7 @@ func (r *reader) validate() {
 			r.rule(r.entries[i], rule)
 		}
 	}
+	r.countProjections()
 	if len(r.mistakes) == 0 {
 		r.conflicts()
 		r.unknownDatabases()

@@ -19,6 +19,24 @@ type matrixRow struct {
 	// Cells has one entry for each database: a cell constant, or for a replica
 	// the index of its origin.
 	Cells []int `json:"cells"`
+	// Projected has the indexes of the databases in which the table is a projection.
+	Projected []int        `json:"projected,omitempty"`
+	Notes     []matrixNote `json:"notes,omitempty"`
+}
+
+// matrixNote is what some databases say alike of a table's projections.
+type matrixNote struct {
+	Databases []string `json:"databases"`
+	Text      string   `json:"text"`
+}
+
+func (r *matrixRow) note(database, text string) {
+	i := slices.IndexFunc(r.Notes, func(n matrixNote) bool { return n.Text == text })
+	if i < 0 {
+		i = len(r.Notes)
+		r.Notes = append(r.Notes, matrixNote{Text: text})
+	}
+	r.Notes[i].Databases = append(r.Notes[i].Databases, database)
 }
 
 const (
@@ -44,12 +62,20 @@ func newMatrix(report status.Report) matrix {
 	for i, database := range m.Databases {
 		columns[database] = i
 	}
-	rows := map[string][]int{}
+	rows := map[string]*matrixRow{}
 	for _, table := range report.Tables {
-		if rows[table.Name] == nil {
-			rows[table.Name] = slices.Repeat([]int{cellAbsent}, len(columns))
+		row := rows[table.Name]
+		if row == nil {
+			row = &matrixRow{Name: table.Name, Cells: slices.Repeat([]int{cellAbsent}, len(columns))}
+			rows[table.Name] = row
 		}
-		cell := &rows[table.Name][columns[table.Database]]
+		if table.ProjectionOf != "" {
+			row.Projected = append(row.Projected, columns[table.Database])
+		}
+		for _, text := range table.ProjectionNotes() {
+			row.note(table.Database, text)
+		}
+		cell := &row.Cells[columns[table.Database]]
 		switch table.Role {
 		case status.Primary:
 			*cell = cellPrimary
@@ -60,7 +86,7 @@ func newMatrix(report status.Report) matrix {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(rows)) {
-		m.Rows = append(m.Rows, matrixRow{Name: name, Cells: rows[name]})
+		m.Rows = append(m.Rows, *rows[name])
 	}
 	return m
 }

@@ -23,6 +23,8 @@ type snapshot struct {
 	identity string     // equal for two connections to one database
 	since    *time.Time // when its counters were last reset, if ever
 	tables   []relation
+	// projections names the tables that projections fill, which are not among the tables.
+	projections []string
 }
 
 // relation is a row of inspect.sql.
@@ -93,5 +95,24 @@ func takeSnapshot(ctx context.Context, source Source) (snapshot, error) {
 		return s, fmt.Errorf("reading its tables: %w", err)
 	}
 	s.tables = slices.DeleteFunc(s.tables, func(r relation) bool { return slices.ContainsFunc(r.Path, isPrivate) })
+	if s.projections, err = readProjections(ctx, conn); err != nil {
+		return s, fmt.Errorf("reading its projections: %w", err)
+	}
+	// A rule for one of these would send the whole table in its place.
+	s.tables = slices.DeleteFunc(s.tables, func(r relation) bool { return slices.Contains(s.projections, r.Path[0]) })
 	return s, nil
+}
+
+// readProjections names the tables that projections fill in a database. It finds none if the role may not read Satchel's map.
+func readProjections(ctx context.Context, conn *pgx.Conn) (names []string, _ error) {
+	var isReadable bool
+	err := conn.QueryRow(ctx, `SELECT EXISTS (
+		SELECT FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid JOIN pg_attribute a ON a.attrelid = c.oid
+		WHERE nspname = 'satchel_private' AND relname = 'rule' AND attname = 'is_projection'
+		  AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'))`).Scan(&isReadable)
+	if err != nil || !isReadable {
+		return nil, err
+	}
+	err = conn.QueryRow(ctx, `SELECT ARRAY(SELECT names[1] FROM satchel_private.rule WHERE is_projection AND NOT is_primary)`).Scan(&names)
+	return names, err
 }

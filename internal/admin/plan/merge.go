@@ -28,8 +28,12 @@ func merge(snapshots []snapshot) *Usage {
 	u := &Usage{Tables: map[string]*Table{}, Complete: true, Tangled: map[string]bool{}}
 	split := splitTables(snapshots)
 	copies := map[string]map[string]tableCopy{} // by table, then database
+	var projections []string
 	for _, s := range snapshots {
 		u.Databases = append(u.Databases, s.database)
+		for _, name := range s.projections {
+			projections = append(projections, name+" in "+s.database)
+		}
 		for name, c := range u.addSnapshot(s, split) {
 			if copies[name] == nil {
 				copies[name] = map[string]tableCopy{}
@@ -52,6 +56,7 @@ func merge(snapshots []snapshot) *Usage {
 			}
 		}
 	}
+	u.note("projections are not planned, so keep the [[projections]] that fill these", projections)
 	u.note("copies that hold rows but show no reads or writes were taken as unused", idle)
 	u.note("the columns differ between databases, so these may be namesakes; take them out of the rules, or make them alike", withDifferentColumns(snapshots))
 	u.noteWindows(snapshots)

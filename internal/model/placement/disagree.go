@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -30,7 +31,7 @@ func disagreements(from, to Site) []string {
 				if only := lacks.Tables.missing(origin, replica, terms, others); len(only) > 0 {
 					sentences = append(sentences, fmt.Sprintf(
 						"the file at %s sends %s from %s to %s, but the file at %s does not; make their [[tables]] the same and reload",
-						has.Node, brief(only), origin, replica, lacks.Node))
+						has.Node, Brief(only), origin, replica, lacks.Node))
 				}
 			}
 			tell(from, to, sent, taken)
@@ -42,15 +43,43 @@ func disagreements(from, to Site) []string {
 	return sentences
 }
 
-func missingProjections(has, lacks Site, origin, replica string) (sentences []string) {
-	for _, rule := range has.Tables.Projections(origin, replica) {
-		if !lacks.Tables.Flows(origin, replica, Projected(rule.Target())) {
-			sentences = append(sentences, fmt.Sprintf(
-				"the file at %s sends the projection %s from %s to %s, but the file at %s does not; make their [[projections]] the same and reload",
-				has.Node, rule.Target(), origin, replica, lacks.Node))
+func missingProjections(has, lacks Site, origin, replica string) []string {
+	taken := lacks.Tables.projectionsByTarget(origin, replica)
+	var names []string
+	for name := range has.Tables.projectionsByTarget(origin, replica) {
+		if taken[name] == nil {
+			names = append(names, name)
 		}
 	}
-	return sentences
+	if names == nil {
+		return nil
+	}
+	return []string{fmt.Sprintf(
+		"the file at %s sends %s from %s to %s, but the file at %s does not; make their [[projections]] the same and reload",
+		has.Node, theProjections(names), origin, replica, lacks.Node)}
+}
+
+// DefinedOtherwise words an origin's IgnoredDefinitions for one replica. It passes over those that the replica's
+// file no longer has, as a replica that takes nothing more from an origin does not tell it so.
+func DefinedOtherwise(from, to Site, origin, replica string, ignored []string) []string {
+	if len(ignored) == 0 {
+		return nil
+	}
+	taken := to.Tables.projectionsByTarget(origin, replica)
+	names := slices.DeleteFunc(slices.Clone(ignored), func(name string) bool { return taken[name] == nil })
+	if len(names) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf(
+		"the file at %s has another from, columns or where for %s from %s to %s than the file at %s, which decides; "+
+			"make their [[projections]] the same and reload", to.Node, theProjections(names), origin, replica, from.Node)}
+}
+
+func theProjections(names []string) string {
+	if len(names) == 1 {
+		return "the projection " + names[0]
+	}
+	return "the projections " + Brief(sortedSet(names))
 }
 
 // term is one pattern that a map sends along a stream, with the names that it leaves out.
@@ -128,7 +157,8 @@ func (m Map) missing(origin, replica string, terms, own []term) []string {
 	return sortedSet(names)
 }
 
-func brief(names []string) string {
+// Brief lists names for a sentence, and cuts a long list short.
+func Brief(names []string) string {
 	const shown = 8
 	if len(names) > shown {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)

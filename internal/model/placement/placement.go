@@ -159,7 +159,7 @@ func (m Map) Between(origin, replica string) Map {
 			rule.Projection = rule.Projection.digested()
 			kept = append(kept, rule)
 		case rule.Projection != nil && len(rule.Replicas) > 0:
-			rule.Projection = nil // all that counts here is the name that it takes
+			rule.Projection = &Projection{} // all that counts here is the name that it takes
 			kept = append(kept, rule)
 		}
 	}

@@ -62,6 +62,22 @@ func (m Map) ProjectionsAt(origin string) Map {
 	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return r.Projection == nil || r.Primary != origin })
 }
 
+// ProjectionsInto returns the rules that send a projection to a database.
+func (m Map) ProjectionsInto(replica string) Map {
+	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return r.Projection == nil || !slices.Contains(r.Replicas, replica) })
+}
+
+// projectionsByTarget has those that go from origin to replica. A map without conflicts has one for each name.
+func (m Map) projectionsByTarget(origin, replica string) map[string]*Projection {
+	byTarget := map[string]*Projection{}
+	for _, rule := range m {
+		if rule.Projection != nil && rule.sends(origin, replica) {
+			byTarget[rule.Target()] = rule.Projection
+		}
+	}
+	return byTarget
+}
+
 // ProjectionInto returns the rule whose projection is the named table of a replica, or nil.
 func (m Map) ProjectionInto(replica, name string) *Rule {
 	for i, rule := range m {
@@ -74,9 +90,8 @@ func (m Map) ProjectionInto(replica, name string) *Rule {
 
 // AgreedProjections returns those of the origin's projections that the replica's own rules take.
 func (m Map) AgreedProjections(origin, replica string, atReplica Map) Map {
-	return slices.DeleteFunc(m.Projections(origin, replica), func(r Rule) bool {
-		return !atReplica.Flows(origin, replica, Projected(r.Target()))
-	})
+	taken := atReplica.projectionsByTarget(origin, replica)
+	return slices.DeleteFunc(m.Projections(origin, replica), func(r Rule) bool { return taken[r.Target()] == nil })
 }
 
 // Projected is the table that a projection makes.
@@ -108,31 +123,40 @@ func projectionConflict(p, other Rule) (problem, remedy string) {
 	return "", ""
 }
 
+// projectionConflicts compares only the rules that share a name, as a file may have thousands.
 func (m Map) projectionConflicts() (conflicts []Conflict) {
-	for later, b := range m {
-		for earlier, a := range m[:later] {
-			var problem, remedy string
-			if a.Projection != nil {
-				problem, remedy = projectionConflict(a, b)
+	naming := map[string][]int{}
+	for i, rule := range m {
+		for _, name := range rule.Match {
+			naming[name] = append(naming[name], i)
+		}
+	}
+	for i, rule := range m {
+		if rule.Projection == nil {
+			continue
+		}
+		for _, j := range slices.Concat(naming[rule.Projection.From], naming[rule.Target()]) {
+			if j == i {
+				continue
 			}
-			if problem == "" && b.Projection != nil {
-				problem, remedy = projectionConflict(b, a)
-			}
-			if problem != "" {
-				conflicts = append(conflicts, Conflict{earlier, later, problem, remedy})
+			if problem, remedy := projectionConflict(rule, m[j]); problem != "" {
+				conflicts = append(conflicts, Conflict{min(i, j), max(i, j), problem, remedy})
 				break
 			}
 		}
 	}
-	return conflicts
+	// Two projections may each have found the other.
+	slices.SortStableFunc(conflicts, func(a, b Conflict) int { return a.Later - b.Later })
+	return slices.CompactFunc(conflicts, func(a, b Conflict) bool { return a.Later == b.Later })
 }
 
 // IgnoredDefinitions lists the projections for which a replica's rules, from Between, give other columns or
 // rows than this map, which is the origin's and decides.
 func (m Map) IgnoredDefinitions(origin, replica string, atReplica Map) (names []string) {
+	taken := atReplica.projectionsByTarget(origin, replica)
 	for _, rule := range m.AgreedProjections(origin, replica, atReplica) {
 		ours := rule.Projection.digested()
-		theirs := atReplica.ProjectionInto(replica, rule.Target()).Projection
+		theirs := taken[rule.Target()]
 		if theirs.From != ours.From || theirs.Digest != "" && theirs.Digest != ours.Digest {
 			names = append(names, rule.Target())
 		}

@@ -2,7 +2,12 @@
 // metrics all show. Its JSON form is part of the public contract.
 package status
 
-import "time"
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+)
 
 // Report is the whole cluster as one node sees it.
 type Report struct {
@@ -149,6 +154,33 @@ type Table struct {
 	Database string `json:"database"`
 	Role     Role   `json:"role"`
 	Origin   string `json:"origin,omitempty"`
+	// ProjectionOf is set for a replica that is a projection. It names the table at the origin.
+	ProjectionOf string `json:"projection_of,omitempty"`
+	// LocalColumns are those of a projection that this database may update.
+	LocalColumns []string `json:"local_columns,omitempty"`
+	// Projections are those that are made of it here.
+	Projections []Projection `json:"projections,omitempty"`
+}
+
+// Projection says where one goes. It has nothing of its columns or its filter, as any node may ask for it.
+type Projection struct {
+	As       string   `json:"as"`
+	Replicas []string `json:"replicas"`
+}
+
+// ProjectionNotes says in words what the table has to do with projections.
+func (t Table) ProjectionNotes() (notes []string) {
+	if t.ProjectionOf != "" {
+		note := fmt.Sprintf("projection of %s in %s", t.ProjectionOf, t.Origin)
+		if len(t.LocalColumns) > 0 {
+			note += " (local columns: " + strings.Join(t.LocalColumns, ", ") + ")"
+		}
+		notes = append(notes, note)
+	}
+	for _, p := range t.Projections {
+		notes = append(notes, fmt.Sprintf("projected as %s to %s", p.As, cmp.Or(strings.Join(p.Replicas, ", "), "no replica")))
+	}
+	return notes
 }
 
 // Lock is one held key.

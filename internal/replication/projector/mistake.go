@@ -79,6 +79,14 @@ func isTransient(err error) bool {
 		pgerrcode.IsInsufficientResources(code) || pgerrcode.IsTransactionRollback(code)
 }
 
+func (s setting) lacksRight() *Mistake {
+	return s.mistake("needs a right that it does not have", fmt.Sprintf(
+		"at %q, grant that right to pg_database_owner, the role that computes projections; or %s%s", s.rule.Primary, s.edit(" to do without it"), seeCheck))
+}
+
+// seeCheck ends a remedy that is shown without PostgreSQL's words.
+const seeCheck = "; `satchel check` there gives PostgreSQL's words"
+
 // refused words PostgreSQL's refusal of the setting's SQL. Other errors pass, and so does nil.
 func (s setting) refused(err error) error {
 	if isTransient(err) {
@@ -92,8 +100,10 @@ func (s setting) refused(err error) error {
 		m = s.mistake("may give another result at another time or in another session", s.edit(" to use only IMMUTABLE functions and casts"))
 	case pgerrcode.FeatureNotSupported, pgerrcode.GroupingError, pgerrcode.WindowingError:
 		m = s.mistake("needs more than the columns of one row", s.edit(" to do without subqueries, aggregates, sets and system columns"))
+	case pgerrcode.InsufficientPrivilege:
+		m = s.lacksRight()
 	default:
-		m = s.mistake("is refused by PostgreSQL", s.edit("")+"; `satchel check` there gives PostgreSQL's words")
+		m = s.mistake("is refused by PostgreSQL", s.edit("")+seeCheck)
 	}
 	m.Detail = strings.ReplaceAll(pg.Explain(err), "index predicate", "a projection")
 	m.Err = err

@@ -59,18 +59,29 @@ func (s source) judge(rule placement.Rule) *Mistake {
 		return from.mistake("is not a table there", from.edit("")+"; or create the table, or give it its name back")
 	}
 	for _, m := range s.members {
-		from.name = m.Name
-		switch {
-		case m.Origin != "":
-			return from.mistake(fmt.Sprintf("is a replica of %q there", m.Origin), "make the projection in the database that writes the table")
-		case !m.IsLogged:
-			return from.mistake("is unlogged or foreign", fmt.Sprintf("at %q, run ALTER TABLE ... SET LOGGED on it, or detach it", rule.Primary))
-		case m.Obstacle != "":
-			return ObstacleToFull(rule, m.Name, m.Obstacle)
-		case !m.isCapturedFor(rule):
+		if mistake := m.unfitFor(rule); mistake != nil {
+			return mistake
+		}
+		if !m.isCapturedFor(rule) {
+			from.name = m.Name
 			return from.mistake("is not being captured with its old rows yet", fmt.Sprintf(
 				"see `satchel status` beside %q, and let any transaction that uses the table end; Satchel keeps trying", rule.Primary))
 		}
+	}
+	return nil
+}
+
+// unfitFor says why the log can never carry the table's rows as it is now, or returns nil.
+func (m member) unfitFor(rule placement.Rule) *Mistake {
+	from := fromOf(rule)
+	from.name = m.Name
+	switch {
+	case m.Origin != "":
+		return from.mistake(fmt.Sprintf("is a replica of %q there", m.Origin), "make the projection in the database that writes the table")
+	case !m.IsLogged:
+		return from.mistake("is unlogged or foreign", fmt.Sprintf("at %q, run ALTER TABLE ... SET LOGGED on it, or detach it", rule.Primary))
+	case m.Obstacle != "":
+		return ObstacleToFull(rule, m.Name, m.Obstacle)
 	}
 	return nil
 }

@@ -49,6 +49,8 @@ type Origin struct {
 	copies      map[string]*copyJob // by replica
 	// mistakes has the last that was logged of each replica's projections.
 	mistakes map[string]string
+	// replicaRules has the rules in each replica's last request.
+	replicaRules map[string]placement.Map
 }
 
 var (
@@ -60,13 +62,14 @@ var (
 // called.
 func (s *Service) Add(options Options) *Origin {
 	o := &Origin{
-		Options:  options,
-		service:  s,
-		started:  make(chan struct{}),
-		fault:    errStarting,
-		copies:   map[string]*copyJob{},
-		shared:   newSharedWork(),
-		mistakes: map[string]string{},
+		Options:      options,
+		service:      s,
+		started:      make(chan struct{}),
+		fault:        errStarting,
+		copies:       map[string]*copyJob{},
+		shared:       newSharedWork(),
+		mistakes:     map[string]string{},
+		replicaRules: map[string]placement.Map{},
 	}
 	o.rulesCtx, o.cancelRules = context.WithCancel(context.Background())
 	s.mu.Lock()

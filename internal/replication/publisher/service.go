@@ -72,7 +72,7 @@ func mapMismatch(r wire.Route) error {
 	return &wire.Refusal{
 		State:  status.Blocked,
 		Cause:  fmt.Sprintf("the map beside %q sends no tables to %q", r.Origin, r.Replica),
-		Remedy: "give both nodes the same [[tables]] rules, and reload them",
+		Remedy: "give both nodes the same [[tables]] and [[projections]], and reload them",
 	}
 }
 

@@ -41,6 +41,7 @@ func (o *Origin) subscriptionFor(request wire.Route) (*subscription, error) {
 	if !slices.Contains(o.rules.Replicas(o.Name), request.Replica) {
 		return nil, mapMismatch(request)
 	}
+	o.replicaRules[request.Replica] = request.Rules
 	return &subscription{Origin: o, Route: request, originRules: o.rules, lifetime: o.rulesCtx}, nil
 }
 

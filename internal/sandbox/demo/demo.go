@@ -33,6 +33,7 @@ var scenes = []scene{
 	lockScene,
 	schemaScene,
 	keysScene,
+	directoryScene,
 }
 
 // stepLimit turns a hang into an error. A step takes seconds.

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"satchel/internal/model/placement"
 	"satchel/internal/sandbox/localpg"
 	"satchel/internal/sandbox/site"
 )
@@ -63,12 +64,22 @@ func (s *stage) build(ctx context.Context, w *localpg.Workspace, binary string) 
 	}
 	s.say("")
 	for _, rule := range s.hr.node.Config.Tables {
-		s.say("%s: written in %s, read also in %s", strings.Join(rule.Match, ", "), rule.Primary, strings.Join(rule.Replicas, " and "))
+		s.sayRule(rule)
 	}
 	if err := s.each(ctx, func(ctx context.Context, c *campus) error { return c.node.Start(ctx) }); err != nil {
 		return err
 	}
 	return s.sync(ctx)
+}
+
+func (s *stage) sayRule(rule placement.Rule) {
+	replicas := strings.Join(rule.Replicas, " and ")
+	if p := rule.Projection; p != nil {
+		s.say("%s: written in %s, projected to %s as %s", p.From, rule.Primary, replicas, rule.Target())
+		s.answer(strings.Join(p.Columns, ", ") + " WHERE " + p.Where)
+		return
+	}
+	s.say("%s: written in %s, read also in %s", strings.Join(rule.Match, ", "), rule.Primary, replicas)
 }
 
 func (c *campus) createDatabase(ctx context.Context) error {

@@ -5,16 +5,32 @@ import { Feed } from './feed.js';
 // A cell is one of these, or for a replica the index of its origin.
 const [absent, primary, unique] = [-1, -2, -3];
 const mostWideColumns = 8;
+const mostNotes = 4;
 
 const filters = [['all', 'All'], ['replicated', 'Replicated'], ['unique', 'Unique']];
 const passes = (filter, cells) =>
   filter === 'all' || cells.some((cell) => (filter === 'unique' ? cell === unique : cell === primary || cell >= 0));
 
-function Cell({ cell, databases, column, wide }) {
-  if (cell === absent) return html`<td></td>`;
-  const role = cell === primary ? 'primary' : cell === unique ? 'unique' : 'replica';
-  const text = role === 'replica' ? `replica of ${databases[cell]}` : role;
-  return html`<td><bdi class="role ${role}" title="${databases[column]}: ${text}">${wide ? text : role[0].toUpperCase()}</bdi></td>`;
+const notesOf = (row) => (row.notes ?? []).map((note) => `${note.databases.join(', ')}: ${note.text}`);
+
+function roleOf(row, column, databases) {
+  const cell = row.cells[column];
+  if (cell === primary) return { role: 'primary', letter: 'P', text: 'primary' };
+  if (cell === unique) return { role: 'unique', letter: 'U', text: 'unique' };
+  if (row.projected?.includes(column)) return { role: 'projection', letter: 'J', text: `projection from ${databases[cell]}` };
+  return { role: 'replica', letter: 'R', text: `replica of ${databases[cell]}` };
+}
+
+function Cell({ row, databases, column, wide }) {
+  if (row.cells[column] === absent) return html`<td></td>`;
+  const { role, letter, text } = roleOf(row, column, databases);
+  return html`<td><bdi class="role ${role}" title="${databases[column]}: ${text}">${wide ? text : letter}</bdi></td>`;
+}
+
+function Notes({ notes }) {
+  const shown = notes.slice(0, mostNotes);
+  if (notes.length > mostNotes) shown.push(`and ${notes.length - mostNotes} more`);
+  return shown.map((note) => html`<bdi class="note" title=${note}>${note}</bdi>`);
 }
 
 export class Tables extends Component {
@@ -24,7 +40,7 @@ export class Tables extends Component {
     const databases = value.databases ?? [];
     const wide = databases.length <= mostWideColumns;
     const matches = matcher(query);
-    const found = (value.rows ?? []).filter((row) => passes(filter, row.cells) && matches(row.name));
+    const found = (value.rows ?? []).filter((row) => passes(filter, row.cells) && matches([row.name, ...notesOf(row)].join(' ')));
     const [shown, pager] = paged(found, 20, page, (page) => this.setState({ page }));
     const silent = new Set(this.props.sites.flatMap((site) => site.databases.filter((d) => !site.alive || d.error).map((d) => d.name)));
     return html`
@@ -32,8 +48,8 @@ export class Tables extends Component {
         <thead><tr><th>${count(found.length, 'table')}</th>${databases.map((name) => html`<th class=${silent.has(name) ? 'silent' : ''}><${Name} of=${name} /></th>`)}</tr></thead>
         <tbody>${shown.map((row) => html`
           <tr key=${row.name}>
-            <th scope="row"><${Name} of=${row.name} /></th>
-            ${row.cells.map((cell, column) => html`<${Cell} cell=${cell} databases=${databases} column=${column} wide=${wide} />`)}
+            <th scope="row"><${Name} of=${row.name} /><${Notes} notes=${notesOf(row)} /></th>
+            ${row.cells.map((_, column) => html`<${Cell} row=${row} databases=${databases} column=${column} wide=${wide} />`)}
           </tr>`)}
         </tbody>
       </table></div>
@@ -42,6 +58,7 @@ export class Tables extends Component {
         <ul class="legend">
           <li><span class="role primary">P</span>primary: written here</li>
           <li><span class="role replica">R</span>replica: read-only copy</li>
+          ${value.rows?.some((row) => row.projected) && html`<li><span class="role projection">J</span>projection: some columns and rows</li>`}
           <li><span class="role unique">U</span>unique: not replicated</li>
           ${silent.size > 0 && html`<li><span class="silent">name</span>cannot be asked now</li>`}
         </ul>

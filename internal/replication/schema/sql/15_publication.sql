@@ -88,6 +88,6 @@ BEGIN
            OR p.oid = ANY (objects) AND NOT (p.pubname = 'satchel' AND satchel_private.has_right_options(p))) THEN
         RAISE object_in_use USING
             MESSAGE = 'publication "satchel" carries this database''s changes to its replicas, which would miss them after this statement',
-            HINT = 'Edit the [[tables]] rules to choose what is replicated, or stop the node and run "satchel remove".';
+            HINT = 'Edit [[tables]] and [[projections]] to choose what is replicated, or stop the node and run "satchel remove".';
     END IF;
 END $$;
