@@ -47,7 +47,7 @@ func (d *descendants) saveChildren(ctx context.Context, key *constraint.ForeignK
 		columns = append(columns, k.Parent.Names()...)
 		next[i] = d.checker.NewKeySet()
 	}
-	query := func(runner string) sqlgen.Query { return sqlgen.Children(key, runner, columns, parents) }
+	query := func(runner string) sqlgen.Query { return sqlgen.Children(key, runner, kind, columns, parents) }
 	err = d.checker.Query(ctx, key.Child, query, func(row change.Row) error {
 		values := row[2 : 2+len(stored)]
 		referenced := row[2+len(stored):]

@@ -37,5 +37,8 @@ func (v *Violation) Concerns(table uint32) bool {
 // AwaitsAction reports whether the children's primary may clear them, by the same ON DELETE action as is declared here.
 func (v *Violation) AwaitsAction() bool {
 	key := v.foreignKey
-	return key != nil && v.named.From != nil && len(key.Child.Replicas) > 0 && key.OnDelete.ChangesChildren()
+	if key == nil || len(key.Child.LocalAmong(key.Child.Names())) > 0 {
+		return false
+	}
+	return v.named.From != nil && len(key.Child.Replicas) > 0 && key.OnDelete.ChangesChildren()
 }

@@ -72,10 +72,18 @@ func parentsMissing(k *constraint.ForeignKey) *Violation {
 		fmt.Sprintf("see that the parents reach %s, or delete the children at their primary; the stream then resumes by itself", k.Parent.Name))
 }
 
+// clearChildren says how to take the children's references away.
+func clearChildren(k *constraint.ForeignKey) string {
+	if local := k.Child.LocalAmong(k.Child.Names()); len(local) > 0 {
+		return fmt.Sprintf("update (%s) of those rows of %s in this database", strings.Join(local, ", "), k.Child.Name)
+	}
+	return fmt.Sprintf("delete or repoint those rows of %s where it is written", k.Child.Name)
+}
+
 func childrenOrphaned(k *constraint.ForeignKey) *Violation {
 	return foreignKeyViolation(k,
 		fmt.Sprintf("foreign key %s: a change to %s would orphan rows of %s", k.Name, k.Parent.Name, k.Child.Name),
-		fmt.Sprintf("delete or repoint those rows of %s where it is written, and the stream resumes by itself; `satchel delete` checks beforehand", k.Child.Name))
+		fmt.Sprintf("%s, and the stream resumes by itself; `satchel delete` checks beforehand", clearChildren(k)))
 }
 
 func partlyNull(k *constraint.ForeignKey) *Violation {
@@ -87,7 +95,7 @@ func partlyNull(k *constraint.ForeignKey) *Violation {
 func parentsReplaced(k *constraint.ForeignKey) *Violation {
 	return foreignKeyViolation(k,
 		fmt.Sprintf("foreign key %s says RESTRICT, and a transaction replaces rows of %s that rows of %s reference", k.Name, k.Parent.Name, k.Child.Name),
-		fmt.Sprintf("delete or repoint those rows of %s where it is written, or declare the key again with NO ACTION; the stream then resumes by itself", k.Child.Name))
+		fmt.Sprintf("%s, or declare the key again with NO ACTION; the stream then resumes by itself", clearChildren(k)))
 }
 
 func rowsCollide(x *constraint.Exclusion) *Violation {

@@ -112,9 +112,12 @@ func AllChildKeys(key *constraint.ForeignKey, runner string) Query {
 	return Query{SQL: sql, Runner: runner, Returns: true}
 }
 
-// isWritableChild is the condition that t is a child of one of the parents, and is no replica's row.
-func (q *Query) isWritableChild(key *constraint.ForeignKey, parents []change.Row) string {
+// isWritableChild is the condition that t is a child of one of the parents, and that the action may change it.
+func (q *Query) isWritableChild(key *constraint.ForeignKey, kind change.Kind, parents []change.Row) string {
 	condition := strings.Join(q.childTerms(key, Keys{key.Parent, parents}), " AND ")
+	if key.SetsOnlyLocal(kind) {
+		return condition
+	}
 	for _, oid := range key.Child.Replicas {
 		condition += fmt.Sprintf(" AND t.tableoid <> %d::oid", oid)
 	}
@@ -127,16 +130,13 @@ func (q *Query) isWritableChild(key *constraint.ForeignKey, parents []change.Row
 func Action(key *constraint.ForeignKey, runner string, kind change.Kind, parents []change.Row) Query {
 	const returning = " RETURNING NULL::text[]"
 	q := Query{Runner: runner, AsOrigin: true, Returns: true}
-	condition := q.isWritableChild(key, parents)
+	condition := q.isWritableChild(key, kind, parents)
 	action := key.ActionFor(kind)
 	if action == constraint.Cascade && kind == change.Delete {
 		q.SQL = fmt.Sprintf("DELETE FROM %s t USING %s WHERE %s", key.Child.From(), q.source(), condition) + returning
 		return q
 	}
-	names := key.Child.Names()
-	if kind == change.Delete && len(key.DeleteSets) > 0 {
-		names = key.DeleteSets
-	}
+	names := key.Sets(kind)
 	sets := make([]string, len(names))
 	for i, name := range names {
 		value := action.Value()
@@ -150,9 +150,9 @@ func Action(key *constraint.ForeignKey, runner string, kind change.Kind, parents
 }
 
 // Children returns some columns of the rows that Action would change.
-func Children(key *constraint.ForeignKey, runner string, columns []string, parents []change.Row) Query {
+func Children(key *constraint.ForeignKey, runner string, kind change.Kind, columns []string, parents []change.Row) Query {
 	q := Query{Runner: runner, Returns: true}
-	condition := q.isWritableChild(key, parents)
+	condition := q.isWritableChild(key, kind, parents)
 	q.SQL = fmt.Sprintf("SELECT %s FROM %s t JOIN %s ON %s", Texts("t", columns), key.Child.From(), q.source(), condition)
 	return q
 }

@@ -55,9 +55,32 @@ func (k *ForeignKey) ActionFor(kind change.Kind) Action {
 	}
 }
 
-// Acts reports whether a kind of change to the parent changes children here. Towards a replica, every action is NO ACTION.
+// Acts reports whether a kind of change to the parent changes children here.
+// Towards a replica, every action is NO ACTION, unless it sets only local columns.
 func (k *ForeignKey) Acts(kind change.Kind) bool {
-	return k.ActionFor(kind).ChangesChildren() && k.Child.Writable
+	return k.ActionFor(kind).ChangesChildren() && k.Child.Writable || k.SetsOnlyLocal(kind)
+}
+
+// Sets returns the children's columns that the action for a kind of change sets, if it sets any.
+func (k *ForeignKey) Sets(kind change.Kind) []string {
+	action := k.ActionFor(kind)
+	switch {
+	case !action.ChangesChildren(), action == Cascade && kind == change.Delete:
+		return nil
+	case kind == change.Delete && len(k.DeleteSets) > 0:
+		return k.DeleteSets
+	default:
+		return k.Child.Names()
+	}
+}
+
+// SetsOnlyLocal reports whether the action for a kind of change does no more than the application may do to a projection's table.
+func (k *ForeignKey) SetsOnlyLocal(kind change.Kind) bool {
+	if len(k.Child.Local) == 0 {
+		return false
+	}
+	sets := k.Sets(kind)
+	return len(sets) > 0 && len(k.Child.LocalAmong(sets)) == len(sets)
 }
 
 // EnforcedAtOrigin reports whether the origin has the same key between the same tables.

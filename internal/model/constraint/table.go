@@ -20,6 +20,8 @@ type Table struct {
 	// Replicas has the table or its partitions that are replicas, and Origins their origins.
 	Replicas []uint32 `json:"replicas"`
 	Origins  []string `json:"origins"`
+	// Local has the local columns of a projection's table, whether or not the constraint uses them.
+	Local []string `json:"local"`
 	// Writable is set if some of it is written here, FromOrigin if all of it comes from the stream's origin.
 	Writable   bool `json:"writable"`
 	FromOrigin bool `json:"from_origin"`
@@ -41,6 +43,11 @@ func (t *Table) Names() []string {
 		names[i] = c.Name
 	}
 	return names
+}
+
+// LocalAmong returns those of some columns that are local.
+func (t *Table) LocalAmong(columns []string) []string {
+	return slices.DeleteFunc(slices.Clone(columns), func(name string) bool { return !slices.Contains(t.Local, name) })
 }
 
 // From is the table as PostgreSQL's own checks read it: with its partitions, and without tables that inherit from it.

@@ -108,6 +108,7 @@ BEGIN
             'stored', (SELECT jsonb_agg(attname ORDER BY attnum) FROM pg_attribute
                        WHERE attrelid = target AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
             'replicas', (SELECT jsonb_agg(rel::oid::bigint) FROM satchel_private.replica WHERE rel = ANY (leaves::regclass[])),
+            'local', satchel_private.local_columns(target),
             'writable', EXISTS (SELECT FROM unnest(leaves) AS leaf WHERE NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = leaf)),
             'from_origin', NOT EXISTS (SELECT FROM unnest(leaves) AS leaf
                                        WHERE NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = leaf AND origin = source)),
