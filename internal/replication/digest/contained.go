@@ -27,7 +27,7 @@ const (
 			LANGUAGE sql STABLE SECURITY DEFINER AS 'TABLE pg_temp.satchel_read';
 		ALTER FUNCTION pg_temp.satchel_read OWNER TO pg_database_owner;
 		SET LOCAL transaction_read_only = on`
-	readContained  = `COPY (SELECT (r).* FROM (SELECT pg_temp.satchel_read()) AS found(r)) TO STDOUT`
+	readContained  = `SELECT (r).* FROM (SELECT pg_temp.satchel_read()) AS found(r)`
 	closeContained = `ROLLBACK TO contained; RELEASE contained; SELECT satchel_private.refuse_prepared()`
 )
 
@@ -36,15 +36,24 @@ func (s Source) NeedsQuery() bool { return s.Generated || s.Query != "" }
 
 func (s Source) copyContained(ctx context.Context, conn *pgconn.PgConn, w io.Writer) error {
 	query := cmp.Or(s.Query, "SELECT "+pg.Idents(s.Columns)+" FROM ONLY "+s.SQL)
+	s.SQL = containedView
+	return Contain(ctx, conn, query, func(rows string) error {
+		w, err := s.inUnicodeOrder(ctx, conn, w)
+		if err != nil {
+			return err
+		}
+		_, err = conn.CopyTo(ctx, w, "COPY ("+rows+") TO STDOUT")
+		return err
+	})
+}
+
+// Contain calls read with a statement that gives the rows of a query, and runs none of the query's code with the
+// node's rights. It needs a transaction, which must be rolled back if it fails.
+func Contain(ctx context.Context, conn *pgconn.PgConn, query string, read func(rows string) error) error {
 	if err := conn.Exec(ctx, fmt.Sprintf(openContained, query)).Close(); err != nil {
 		return err
 	}
-	s.SQL = containedView
-	w, err := s.inUnicodeOrder(ctx, conn, w)
-	if err != nil {
-		return err
-	}
-	if _, err := conn.CopyTo(ctx, w, readContained); err != nil {
+	if err := read(readContained); err != nil {
 		return err
 	}
 	return conn.Exec(ctx, closeContained).Close()

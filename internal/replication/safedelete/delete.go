@@ -2,9 +2,10 @@
 // its rows, says whether a delete would be blocked anywhere, and removes those references, deepest first.
 //
 // Rows are always counted and changed where they are written, so a replica's lag hides nothing. Replicas
-// are asked for the foreign keys that they declare, and are waited for. calls.go defines the requests
-// between nodes, site.go answers them, and walk.go sends them. outcome.go decides what happens to the rows
-// found, and steps.go in which order.
+// are asked for the foreign keys that they declare, and are waited for. A projection's rows are read through
+// it at its primary, so its replica is only sent values that it has. calls.go defines the requests between
+// nodes, site.go, declare.go and through.go answer them, and walk.go, descend.go and await.go send them.
+// outcome.go decides what happens to the rows found, and steps.go in which order.
 package safedelete
 
 import (
@@ -54,6 +55,7 @@ func Start(o Options) *Service {
 	}
 	locateCall.serve(s, (*site).locate)
 	declareCall.serve(s, (*site).declare)
+	sourceCall.serve(s, (*site).source)
 	findCall.serve(s, (*site).find)
 	changeCall.serve(s, (*site).change)
 	saveCall.serve(s, (*site).save)
@@ -79,7 +81,7 @@ type attempt struct {
 // confirm answers the SQL function satchel.delete, and fails if its delete must be rolled back. The errors
 // reach an application, so they contain no row values.
 func (s *Service) confirm(ctx context.Context, database string, a attempt) (string, error) {
-	locations, err := locateCall.ask(ctx, s, database, a.Table)
+	locations, err := locateCall.ask(ctx, s, database, tableName(a.Table))
 	var found []control.Reference
 	if err == nil {
 		locations = slices.DeleteFunc(locations, func(h location) bool { return h.Database != database })
@@ -122,7 +124,7 @@ func (s *Service) Delete(ctx context.Context, request control.DeleteRequest, wat
 	if !strings.Contains(request.Table, ".") {
 		request.Table = "public." + request.Table
 	}
-	locations, err := s.locate(ctx, request.Table, request.Database)
+	locations, err := s.locate(ctx, request)
 	if err != nil {
 		return control.Deletion{}, fmt.Errorf("%w; nothing was deleted", err)
 	}
@@ -160,6 +162,11 @@ func (d *deletion) removeReferences(ctx context.Context) error {
 	if err := w.walk(ctx, true); err != nil {
 		return err
 	}
+	found := listReferences(w.rowSets)
+	if err := refusal(d.Table, found); err != nil {
+		d.References = found
+		return fmt.Errorf("%w. Repoint them first", err)
+	}
 	if err := w.requireSaving(ctx); err != nil {
 		return err
 	}
@@ -176,12 +183,12 @@ func (d *deletion) removeReferences(ctx context.Context) error {
 	if err := d.saveActedOn(ctx, w.rowSets, func(b *rowSet) bool { return b.outcome == updated }); err != nil {
 		return err
 	}
-	for _, step := range steps {
+	for i, step := range steps {
 		if err := d.commitStep(ctx, step); err != nil {
 			return err
 		}
 		for _, part := range step {
-			behind, err := d.awaitReplicas(ctx, part.link, part.keys, stepTimeout)
+			behind, err := d.awaitReplicas(ctx, part.link, part.link.settled(part.keys, steps[i+1:]), stepTimeout)
 			if err != nil {
 				return err
 			}

@@ -4,15 +4,19 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 
+	"satchel/internal/admin/control"
 	"satchel/internal/model/placement"
 )
 
 // locate finds where a table's rows are written. Several databases may have a table of that name, so it
 // prefers one that the map covers to one that it does not, and one beside this node to a remote one. If a
 // database is given, the name means the table as that database knows it.
-func (s *Service) locate(ctx context.Context, table, database string) ([]location, error) {
+func (s *Service) locate(ctx context.Context, request control.DeleteRequest) ([]location, error) {
+	table, database := request.Table, request.Database
 	local := slices.Sorted(maps.Keys(s.sites))
 	rules := s.o.Map()
 	var named, primaries []string
@@ -32,8 +36,12 @@ func (s *Service) locate(ctx context.Context, table, database string) ([]locatio
 		searches = []search{{[]string{database}, false}}
 	}
 	for _, search := range searches {
-		if locations, err := s.askLocations(ctx, table, search.databases, search.sharedOnly); err != nil || len(locations) > 0 {
-			return locations, err
+		locations, err := s.askLocations(ctx, table, search.databases, search.sharedOnly)
+		if err != nil {
+			return nil, err
+		}
+		if len(locations) > 0 {
+			return s.refuseProjections(ctx, request, locations)
 		}
 	}
 	if database != "" {
@@ -46,7 +54,7 @@ func (s *Service) locate(ctx context.Context, table, database string) ([]locatio
 func (s *Service) askLocations(ctx context.Context, table string, databases []string, sharedOnly bool) (all []location, _ error) {
 	databases = slices.Compact(slices.Sorted(slices.Values(databases)))
 	for i := 0; i < len(databases); i++ {
-		locations, err := locateCall.ask(ctx, s, databases[i], table)
+		locations, err := locateCall.ask(ctx, s, databases[i], tableName(table))
 		if err != nil {
 			return nil, err
 		}
@@ -54,6 +62,10 @@ func (s *Service) askLocations(ctx context.Context, table string, databases []st
 			continue
 		}
 		for _, h := range locations {
+			if h.Projection.isSet() {
+				all = append(all, h)
+				continue
+			}
 			if known := slices.IndexFunc(all, func(o location) bool { return o.Table == h.Table }); known < 0 {
 				all = append(all, h)
 			} else if all[known].Database != h.Database {
@@ -65,4 +77,52 @@ func (s *Service) askLocations(ctx context.Context, table string, databases []st
 		}
 	}
 	return all, nil
+}
+
+// refuseProjections fails if the name may mean a projection, whose columns and rows are not its table's.
+// One that has its table's name is passed over if that table was found too.
+func (s *Service) refuseProjections(ctx context.Context, request control.DeleteRequest, found []location) ([]location, error) {
+	tables := slices.DeleteFunc(slices.Clone(found), func(h location) bool { return h.Projection.isSet() })
+	for _, h := range found {
+		if !h.Projection.isSet() {
+			continue
+		}
+		p, err := sourceCall.ask(ctx, s, h.Database, h.Projection)
+		if err != nil {
+			return nil, err
+		}
+		if p.From != request.Table || !slices.ContainsFunc(tables, func(t location) bool { return t.Database == h.Database }) {
+			return nil, fmt.Errorf("%s in %q is a projection of %s in %q. To delete there, with any rows that the projection leaves out, run `%s`",
+				p.Table, p.Replica, p.From, h.Database, commandAt(h.Database, p, request))
+		}
+	}
+	return tables, nil
+}
+
+// commandAt words a request on a projection as one on its table. A computed column leaves the key to the user.
+func commandAt(primary string, p source, request control.DeleteRequest) string {
+	words := []string{"satchel", "delete"}
+	if request.Cascade {
+		words = append(words, "--cascade")
+	}
+	words = append(words, "--database", shellWord(primary), shellWord(p.From))
+	var terms []string
+	for _, term := range request.Key {
+		name := p.Columns[term.Column].Column
+		if name == "" {
+			terms = []string{"COL=VALUE..."}
+			break
+		}
+		terms = append(terms, shellWord(name+"="+term.Value))
+	}
+	return strings.Join(append(words, terms...), " ")
+}
+
+var plainWord = regexp.MustCompile(`^[\w.=@:+-]+$`)
+
+func shellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

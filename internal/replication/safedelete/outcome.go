@@ -16,6 +16,8 @@ const (
 	deleted
 	nulled
 	defaulted
+	// cleared is for rows of a projection's table, whose local columns a cascade sets to NULL as it cannot delete them.
+	cleared
 	// updated is for rows whose ON UPDATE action takes care of them.
 	updated
 	// deletedElsewhere is for rows that another row set deletes.
@@ -24,7 +26,7 @@ const (
 	untouched
 )
 
-func (f outcome) resetsColumns() bool { return f == nulled || f == defaulted }
+func (f outcome) resetsColumns() bool { return f == nulled || f == defaulted || f == cleared }
 
 func (f outcome) changes() bool { return f == deleted || f == updated || f.resetsColumns() }
 
@@ -35,6 +37,7 @@ var effects = map[outcome]control.Effect{
 	deleted:   control.Deleted,
 	nulled:    control.SetNull,
 	defaulted: control.SetDefault,
+	cleared:   control.SetNull,
 	updated:   control.Updated,
 }
 
@@ -58,10 +61,19 @@ func (b *rowSet) decide(cascade bool) outcome {
 			return deleted
 		}
 	}
-	if b.root || cascade {
+	return b.withoutAction(cascade)
+}
+
+// withoutAction returns the outcome for rows that no action takes care of.
+func (b *rowSet) withoutAction(cascade bool) outcome {
+	switch {
+	case !b.root && !cascade:
+		return blocks
+	case b.link.child.Local:
+		return cleared
+	default:
 		return deleted
 	}
-	return blocks
 }
 
 // noteChanges works out which columns a row set's outcome changes, and to what, if its rows stay.
@@ -69,18 +81,16 @@ func (b *rowSet) noteChanges() {
 	l := b.link
 	switch {
 	case b.outcome.resetsColumns():
-		b.changed = l.sets()
-		b.changedTo = l.resetting.OnDelete
+		b.changed = l.reset(b.outcome)
 	case b.outcome == updated && l.atPrimary.OnUpdate == constraint.Cascade:
-		b.changedTo = b.parent.changedTo
+		b.changed.To = b.parent.changed.To
 		for i, name := range l.referenced {
-			if slices.Contains(b.parent.changed, name) {
-				b.changed = append(b.changed, l.columns[i].Name)
+			if slices.Contains(b.rekeyedColumns, name) {
+				b.changed.Sets = append(b.changed.Sets, l.childFrom[i].Column)
 			}
 		}
 	case b.outcome == updated:
-		b.changed = names(l.columns)
-		b.changedTo = l.atPrimary.OnUpdate
+		b.changed = reset{Sets: l.writtenNames(), To: l.atPrimary.OnUpdate}
 	}
 }
 
@@ -120,6 +130,7 @@ func blockDeadlocks(rowSets []*rowSet) {
 
 // listReferences sums up the rows that each foreign key leads to.
 func listReferences(rowSets []*rowSet) (found []control.Reference) {
+	var echoes []control.Reference
 	for _, b := range rowSets {
 		l := b.link
 		r := control.Reference{
@@ -134,13 +145,35 @@ func listReferences(rowSets []*rowSet) (found []control.Reference) {
 		if b.root || r.Rows == 0 || b.outcome == deletedElsewhere {
 			continue
 		}
-		if i := slices.IndexFunc(found, func(o control.Reference) bool { return sameReference(o, r) }); i >= 0 {
+		if l.leader != nil {
+			echoes = append(echoes, r)
+			continue
+		}
+		if i := slices.IndexFunc(found, func(o control.Reference) bool { return sameReference(o, r) && slices.Equal(o.DeclaredIn, r.DeclaredIn) }); i >= 0 {
 			found[i].Rows += r.Rows
 		} else {
 			found = append(found, r)
 		}
 	}
+	for _, r := range echoes {
+		i := slices.IndexFunc(found, func(o control.Reference) bool { return sameReference(o, r) })
+		if i < 0 {
+			found = append(found, r)
+			continue
+		}
+		found[i].DeclaredIn = union(found[i].DeclaredIn, r.DeclaredIn)
+	}
 	return found
+}
+
+// union returns a new list of the names in either, in the order of their first appearance.
+func union(a, b []string) (all []string) {
+	for _, name := range slices.Concat(a, b) {
+		if !slices.Contains(all, name) {
+			all = append(all, name)
+		}
+	}
+	return all
 }
 
 func sameReference(a, b control.Reference) bool {

@@ -33,7 +33,7 @@ func (s *site) newRowSaver(joint bool) *rowSaver {
 
 // add saves the rows of an edit. With lock, they then stay as they are until the transaction ends.
 func (r *rowSaver) add(ctx context.Context, tx pgx.Tx, e edit, except []selection, lock bool) error {
-	st := &statement{tx: tx}
+	st := &statement{site: r.site, tx: tx}
 	c, err := st.bindExcept(ctx, e.selection, except)
 	if err != nil {
 		return err
@@ -141,7 +141,7 @@ func (w *walker) requireSaving(ctx context.Context) error {
 			continue
 		}
 		asked[child.Database] = true
-		answer, err := declareCall.ask(ctx, w.Service, child.Database, child)
+		answer, err := w.askKeys(ctx, child.Database, declareRequest{target: child})
 		if err != nil {
 			return err
 		}
@@ -158,13 +158,12 @@ func (w *walker) requireSaving(ctx context.Context) error {
 func (d *deletion) saveActedOn(ctx context.Context, rowSets []*rowSet, chosen func(*rowSet) bool) error {
 	var below []*rowSet
 	for _, b := range slices.Backward(rowSets) {
-		if b.root || !chosen(b) || b.asPart().rows == 0 {
+		if b.root || b.link.leader != nil || !chosen(b) || b.asPart().rows == 0 {
 			continue
 		}
 		request := saveRequest{Edit: b.asPart().edit()}
 		if b.outcome == updated {
-			request.Edit.Sets = b.changed
-			request.Edit.To = b.changedTo
+			request.Edit.reset = b.changed
 		}
 		// A row that is saved whole elsewhere is not saved again.
 		for _, other := range rowSets {

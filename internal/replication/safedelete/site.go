@@ -3,7 +3,6 @@ package safedelete
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/projector"
 )
 
 // site answers for one local database.
@@ -23,18 +23,24 @@ type site struct {
 	log            *slog.Logger
 	rules          func() placement.Map
 	pool           *pgxpool.Pool
-	// fault is set, and pool is not, if the connection string is bad.
+	projector      *projector.Projector
+	// fault is set, and those two are not, if the connection string is bad.
 	fault error
 }
 
 func newSite(name, url string, o Options) *site {
-	pool, err := pg.NewPool(url, "delete", 0, 2, pg.Settings{"lock_timeout": "5s"})
-	return &site{name: name, node: o.Node, savedDir: o.SavedDir, log: o.Log, rules: o.Map, pool: pool, fault: err}
+	s := &site{name: name, node: o.Node, savedDir: o.SavedDir, log: o.Log, rules: o.Map}
+	s.pool, s.fault = pg.NewPool(url, "delete", 0, 2, pg.Settings{"lock_timeout": "5s"})
+	if s.fault == nil {
+		s.projector, s.fault = projector.New(url)
+	}
+	return s
 }
 
 func (s *site) close() {
 	if s.fault == nil {
 		s.pool.Close()
+		s.projector.Close()
 	}
 }
 
@@ -57,44 +63,34 @@ func (s *site) inTransaction(ctx context.Context, f func(pgx.Tx) error) error {
 	return err
 }
 
-func (s *site) locate(ctx context.Context, table string) ([]location, error) {
-	rows, _ := s.pool.Query(ctx, `SELECT home, name, shared FROM satchel_private.homes(satchel_private.table_named($1))`, table) // the rows carry the error
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[location])
-}
-
-// declare lists the foreign keys here that reference t. It lists none if the table of that name here has
-// another primary.
-func (s *site) declare(ctx context.Context, t target) (d declarations, _ error) {
-	d.Saves = true
-	var table placement.Table
-	var shared bool
-	err := s.pool.QueryRow(ctx, `
-		SELECT (SELECT jsonb_agg(k) FROM satchel_private.references_to(rel) AS k), satchel_private.path(rel), satchel_private.is_shy(rel), h.shared
-		FROM satchel_private.table_named($1) AS rel, satchel_private.homes(rel) AS h WHERE h.name = $1 AND h.home = $2`,
-		t.Table, t.Database).Scan(&d.Keys, &table.Path, &table.SkipWildcards, &shared)
-	switch {
-	case errors.Is(err, pgx.ErrNoRows) && t.Database == s.name:
-		return d, fmt.Errorf("it does not write a table %s; `satchel status` shows where the maps disagree", t.Table)
-	case errors.Is(err, pgx.ErrNoRows):
-		return d, nil
-	case shared && t.Database == s.name:
-		d.Replicas = s.rules().Role(s.name, table).Replicas
-	}
-	return d, err
-}
-
 func (s *site) find(ctx context.Context, request findRequest) (found []match, _ error) {
 	err := s.inTransaction(ctx, func(tx pgx.Tx) error {
-		st := &statement{tx: tx}
+		st := &statement{site: s, tx: tx, contained: request.usesProjections()}
 		if err := st.selectMatches(ctx, request); err != nil {
 			return err
 		}
 		return st.read(ctx, func(row []*string) error {
-			found = append(found, match{Key: int(number(row[0])) - 1, Rows: number(row[1]), Values: row[2:]})
+			found = append(found, request.readMatch(row))
 			return nil
 		})
 	})
 	return found, err
+}
+
+// readMatch reads a row of selectMatches.
+func (r findRequest) readMatch(row []*string) match {
+	m := match{Key: int(number(row[0])) - 1, Rows: number(row[1]), Values: row[2:][:len(r.Wanted)]}
+	foreseen := row[2+len(r.Wanted):]
+	if len(foreseen) == 0 {
+		return m
+	}
+	m.Leaves = *foreseen[0] == "t"
+	for i, name := range r.Wanted {
+		if *foreseen[1+i] == "t" {
+			m.Changed = append(m.Changed, name)
+		}
+	}
+	return m
 }
 
 // number reads a count that PostgreSQL has printed.
@@ -114,7 +110,7 @@ func (s *site) change(ctx context.Context, request changeRequest) (result change
 				}
 			}
 		}
-		if result.Rows, err = applyEdits(ctx, tx, request.Edits); err != nil || request.Trial {
+		if result.Rows, err = s.applyEdits(ctx, tx, request.Edits); err != nil || request.Trial {
 			return err
 		}
 		var changed int64
@@ -136,8 +132,8 @@ func (s *site) change(ctx context.Context, request changeRequest) (result change
 }
 
 // applyEdits returns each edit's row count.
-func applyEdits(ctx context.Context, tx pgx.Tx, edits []edit) (rows []int64, _ error) {
-	st := &statement{tx: tx}
+func (s *site) applyEdits(ctx context.Context, tx pgx.Tx, edits []edit) (rows []int64, _ error) {
+	st := &statement{site: s, tx: tx}
 	if err := st.applyEdits(ctx, edits); err != nil {
 		return nil, err
 	}

@@ -12,14 +12,19 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"satchel/internal/model/placement"
 	"satchel/internal/platform/pg"
 )
 
 // statement is one statement on the application's tables. Its rows are text
 // arrays. It qualifies every function, as a table's owner may run it.
 type statement struct {
-	tx  pgx.Tx
-	sql string
+	site *site
+	tx   pgx.Tx
+	sql  string
+	// contained is set for a read that may have a projection's SQL in it. Projected is the rule of the last such projection.
+	contained bool
+	projected placement.Rule
 	// data has the keys of each selection, as JSON.
 	data []string
 	// tables and types are those whose code it could run.
@@ -28,7 +33,11 @@ type statement struct {
 }
 
 // clause is a selection as parts of SQL. In condition, t is a row of table and u is a row of keys.
-type clause struct{ table, keys, condition string }
+type clause struct {
+	table, keys, condition string
+	// holds is the condition that a row which has been updated still has its key.
+	holds string
+}
 
 // bind turns a selection into SQL. It locks the table, so that the code attached to it cannot change before
 // the statement runs.
@@ -42,6 +51,10 @@ func (st *statement) bind(ctx context.Context, s selection) (c clause, _ error) 
 	if err != nil {
 		return c, err
 	}
+	st.tables = append(st.tables, oid)
+	if s.Through.isSet() {
+		return st.bindThrough(ctx, s, c)
+	}
 	terms := make([]string, len(s.Columns))
 	for i, column := range s.Columns {
 		var own, equals string
@@ -52,16 +65,35 @@ func (st *statement) bind(ctx context.Context, s selection) (c clause, _ error) 
 			column.Type = own
 			column.Equals = equals
 		}
-		operator := cmp.Or(column.Operator, &pg.Operator{Name: column.Equals})
-		terms[i] = operator.Apply(fmt.Sprintf("pg_catalog.jsonb_array_element_text(u.key, %d)::%s", i, column.Type), "t."+pg.Ident(column.Name)+"::"+own)
+		terms[i] = column.compare(i, "t."+pg.Ident(column.Name)+"::"+own)
 		st.types = append(st.types, column.Type)
 	}
-	keys, err := json.Marshal(s.Keys)
-	st.data = append(st.data, string(keys))
-	st.tables = append(st.tables, oid)
-	c.keys = fmt.Sprintf("pg_catalog.jsonb_array_elements(($1::text[])[%d]::jsonb) WITH ORDINALITY AS u(key, n)", len(st.data))
+	c.keys = st.bindKeys(s.Keys)
 	c.condition = strings.Join(terms, " AND ")
-	return c, err
+	c.holds = c.condition
+	return c, nil
+}
+
+// bindKeys returns the FROM item u. The names of its columns must not hide a table's from a projection's SQL.
+func (st *statement) bindKeys(keys [][]string) string {
+	text, _ := json.Marshal(keys) // strings always encode
+	array := pg.Literal(string(text))
+	if !st.contained {
+		st.data = append(st.data, string(text))
+		array = fmt.Sprintf("($1::text[])[%d]", len(st.data))
+	}
+	return "pg_catalog.jsonb_array_elements(" + array + "::jsonb) WITH ORDINALITY AS u(satchel_key, satchel_number)"
+}
+
+// keyValue is the text at one place of u's key.
+func keyValue(place int) string {
+	return fmt.Sprintf("pg_catalog.jsonb_array_element_text(u.satchel_key, %d)", place)
+}
+
+// compare is the condition that a value equals the one at the column's place in u's key.
+func (c column) compare(place int, value string) string {
+	operator := cmp.Or(c.Operator, &pg.Operator{Name: c.Equals})
+	return operator.Apply(keyValue(place)+"::"+c.Type, value)
 }
 
 // bindExcept is bind, without the rows of some other selections of the same table.
@@ -87,13 +119,26 @@ func (st *statement) selectMatches(ctx context.Context, request findRequest) err
 	if err != nil {
 		return err
 	}
-	var values string
-	for _, name := range request.Wanted {
-		// The column's own collation may call different values equal.
-		values += ", " + textOf(name) + ` COLLATE pg_catalog."C"`
+	var values []string
+	if request.WantedIn.isSet() {
+		var filter string
+		if values, filter, err = st.wantedIn(ctx, request); err != nil {
+			return err
+		}
+		c.condition += " AND " + filter
+	} else {
+		for _, name := range request.Wanted {
+			values = append(values, textOf(name))
+		}
 	}
-	st.sql = fmt.Sprintf("SELECT ARRAY[u.n::text, pg_catalog.count(*)::text%[1]s] FROM ONLY %[2]s t, %[3]s WHERE %[4]s GROUP BY u.n%[1]s LIMIT %[5]d",
-		values, c.table, c.keys, c.condition, maxRows+1)
+	var outputs, grouped string
+	for i, value := range values {
+		// The column's own collation may call different values equal.
+		outputs += fmt.Sprintf(`, %s COLLATE pg_catalog."C" AS v%d`, value, i)
+		grouped += fmt.Sprintf(", v%d", i)
+	}
+	rows := fmt.Sprintf("SELECT u.satchel_number AS n%s FROM ONLY %s t, %s WHERE %s", outputs, c.table, c.keys, c.condition)
+	st.sql = fmt.Sprintf("SELECT ARRAY[n::text, pg_catalog.count(*)::text%[1]s] FROM (%[2]s) AS found GROUP BY n%[1]s LIMIT %[3]d", grouped, rows, maxRows+1)
 	return nil
 }
 
@@ -113,7 +158,7 @@ func (st *statement) applyEdits(ctx context.Context, edits []edit) error {
 			for j, name := range e.Sets {
 				sets[j] = pg.Ident(name) + " = " + e.To.Value()
 			}
-			write = fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s WHERE %s RETURNING %[4]s", c.table, strings.Join(sets, ", "), c.keys, c.condition)
+			write = fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s WHERE %s RETURNING %s", c.table, strings.Join(sets, ", "), c.keys, c.condition, c.holds)
 		}
 		writes = append(writes, fmt.Sprintf("e%d(kept) AS (%s)", i, write))
 		counts = append(counts, fmt.Sprintf("(SELECT pg_catalog.count(*) FROM e%d), (SELECT pg_catalog.count(*) FROM e%[1]d WHERE kept)", i))
@@ -124,6 +169,9 @@ func (st *statement) applyEdits(ctx context.Context, edits []edit) error {
 
 // read runs the statement, as its table's owner if that has code. It must be rolled back.
 func (st *statement) read(ctx context.Context, each func([]*string) error) error {
+	if st.contained {
+		return st.readContained(ctx, each)
+	}
 	var runner string
 	err := st.tx.QueryRow(ctx, `SELECT coalesce(satchel_private.reading_runner($1::oid, $2::text[]::regtype[]::oid[]), '')`, st.tables[0], st.types).Scan(&runner)
 	if err != nil {
@@ -178,6 +226,10 @@ func (st *statement) run(ctx context.Context, runner string, each func([]*string
 	} else {
 		rows, _ = st.tx.Query(ctx, `SELECT * FROM satchel_private.run($1, $2, $3, true)`, runner, st.sql, st.data)
 	}
+	return eachRow(rows, each)
+}
+
+func eachRow(rows pgx.Rows, each func([]*string) error) error {
 	var row []*string
 	_, err := pgx.ForEachRow(rows, []any{&row}, func() error { return each(row) })
 	return err

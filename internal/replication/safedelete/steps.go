@@ -17,12 +17,7 @@ type part struct {
 }
 
 func (p part) edit() edit {
-	e := edit{selection: p.link.selection(p.keys)}
-	if p.outcome.resetsColumns() {
-		e.Sets = p.link.sets()
-		e.To = p.link.resetting.OnDelete
-	}
-	return e
+	return edit{selection: p.link.selection(p.keys), reset: p.link.reset(p.outcome)}
 }
 
 // step is what one statement changes, in one database.
@@ -105,7 +100,7 @@ func cycleStep(group []*keyGroup) (s step, _ error) {
 	}
 	var ends []string
 	for _, p := range s {
-		ends = append(ends, fmt.Sprintf("%s (%s) in %q", p.link.label, strings.Join(names(p.link.columns), ", "), p.link.child.Database))
+		ends = append(ends, fmt.Sprintf("%s (%s) in %q", p.link.label, strings.Join(p.link.writtenNames(), ", "), p.link.child.Database))
 	}
 	return nil, fmt.Errorf("rows of %s reference each other in a circle, so none can go first. Repoint one of those columns, or set it to NULL", strings.Join(ends, " and "))
 }

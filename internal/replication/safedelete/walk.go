@@ -2,23 +2,13 @@ package safedelete
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"satchel/internal/admin/control"
-	"satchel/internal/model/constraint"
-	"satchel/internal/platform/wake"
 )
 
-const (
-	// maxRows bounds the rows that one delete follows. Those of a table that nothing references are only counted.
-	maxRows = 100_000
-	// How long to wait for a replica to apply its primary's deletes: in the check, and after each step of a cascade.
-	checkTimeout = 5 * time.Second
-	stepTimeout  = 30 * time.Second
-)
+// maxRows bounds the rows that one delete follows. Those of a table that nothing references are only counted.
+const maxRows = 100_000
 
 // walker follows foreign keys down from the rows to be deleted, one level at a time.
 type walker struct {
@@ -46,13 +36,13 @@ type rowSet struct {
 	root bool
 	// sameCommit marks the rows that the root's own transaction reaches, as they are in its database.
 	sameCommit bool
-	// rekeyed is set if the parents are not deleted, but have their referenced columns set.
-	rekeyed bool
+	// rekeyed is set if the parents are not deleted, but have their referenced columns set. RekeyedColumns says which.
+	rekeyed        bool
+	rekeyedColumns []string
 	// parent has the referenced rows. It is nil for a root.
 	parent *rowSet
-	// changed has the columns that are set in rows that stay, and changedTo says whether to NULL or to a default.
-	changed   []string
-	changedTo constraint.Action
+	// changed says what is set in rows that stay.
+	changed reset
 }
 
 // keyGroup is the rows of a rowSet that have the same key.
@@ -99,6 +89,9 @@ func (w *walker) walk(ctx context.Context, cascade bool) error {
 		if err := w.count(ctx, b); err != nil {
 			return err
 		}
+		if err := w.spare(ctx, b); err != nil {
+			return err
+		}
 		if b.asPart().rows == 0 {
 			continue
 		}
@@ -121,84 +114,63 @@ func (w *walker) count(ctx context.Context, b *rowSet) error {
 	return err
 }
 
+// spare leaves alone the rows of a projection whose reference goes by an action that their primary declares on
+// other columns, such as those that the reference is computed from. The row set gets a link of its own for that.
+func (w *walker) spare(ctx context.Context, b *rowSet) error {
+	if !b.link.childIn.isSet() || b.link.atPrimary != nil || b.asPart().rows == 0 {
+		return nil
+	}
+	own := *b.link
+	for _, other := range w.rowSets {
+		isAction := other.link.atPrimary != nil && other.link.leader == nil && other.outcome.resetsColumns()
+		if isAction && other.link.child == own.child && other.asPart().rows > 0 {
+			own.spared = append(own.spared, other.asPart().edit())
+		}
+	}
+	if len(own.spared) == 0 {
+		return nil
+	}
+	b.link = &own
+	before := make([]int64, len(b.groups))
+	for i, group := range b.groups {
+		before[i] = group.rows
+		group.rows = 0
+	}
+	err := w.count(ctx, b)
+	own.sparedKeys = map[string]bool{}
+	for i, group := range b.groups {
+		own.sparedKeys[joinKey(group.key)] = group.rows < before[i]
+	}
+	return err
+}
+
 // tryReset finds out whether SET NULL or SET DEFAULT would succeed, by setting the columns and rolling
 // back.
 func (w *walker) tryReset(ctx context.Context, b *rowSet, cascade bool) error {
 	if !b.outcome.resetsColumns() || w.inTransaction && b.sameCommit {
 		return nil
 	}
-	result, err := changeCall.ask(ctx, w.Service, b.link.child.Database, changeRequest{Edits: []edit{b.asPart().edit()}, Trial: true})
-	if result.Refusal != "" {
-		b.outcome = blocks
-		b.why = "its action fails: " + result.Refusal
-		if cascade {
-			b.outcome = deleted
-		}
+	refusal, err := w.trial(ctx, b.asPart().edit(), b.link.child.Database)
+	if refusal == "" {
+		return err
 	}
-	return err
-}
-
-// descend queues what references the rows of a row set.
-func (w *walker) descend(ctx context.Context, b *rowSet) error {
-	if !b.outcome.changes() {
+	if b.outcome == cleared {
+		b.outcome = blocks
+		b.why = "rows of a projection are not deleted at its replica, and their local columns cannot be set to NULL: " + refusal
 		return nil
 	}
-	links, err := w.linksTo(ctx, b.link.child)
-	if b.outcome != deleted {
-		links = slices.DeleteFunc(slices.Clone(links), func(l *link) bool {
-			return !slices.ContainsFunc(l.referenced, func(name string) bool { return slices.Contains(b.changed, name) })
-		})
-	}
-	if err != nil || len(links) == 0 {
-		return err
-	}
-	request := findRequest{selection: b.link.selection(b.asPart().keys)}
-	for _, l := range links {
-		request.Wanted = append(request.Wanted, l.referenced...)
-	}
-	request.Wanted = slices.Compact(slices.Sorted(slices.Values(request.Wanted)))
-	parents, err := findCall.ask(ctx, w.Service, b.link.child.Database, request)
-	w.followed += len(parents)
-	if err != nil {
-		return err
-	}
-	if w.followed > maxRows {
-		return fmt.Errorf("the delete reaches more than %d rows that others may reference, the last in %s; delete those in parts first", maxRows, b.link.label)
-	}
-	for _, l := range links {
-		w.queue(b, l, request.Wanted, parents)
-	}
-	return nil
+	b.outcome = b.withoutAction(cascade)
+	b.why = "its action fails: " + refusal
+	return w.tryReset(ctx, b, cascade)
 }
 
-// queue adds a row set for the keys that have not been through a link yet.
-func (w *walker) queue(parentSet *rowSet, l *link, columns []string, parents []match) {
-	b := &rowSet{
-		link:       l,
-		parent:     parentSet,
-		rekeyed:    parentSet.outcome != deleted,
-		sameCommit: parentSet.sameCommit && l.child.Database == l.parent.Database,
+// trial returns why a reset would be refused, if it would.
+func (w *walker) trial(ctx context.Context, e edit, database string) (refusal string, _ error) {
+	if slices.Contains(e.Sets, "") {
+		return "the projection computes that column", nil
 	}
-	for _, parent := range parents {
-		var key []string
-		for _, name := range l.referenced {
-			if value := parent.Values[slices.Index(columns, name)]; value != nil {
-				key = append(key, *value)
-			}
-		}
-		if len(key) < len(l.referenced) {
-			continue // nothing references a NULL
-		}
-		id := keyGroupID{l, b.rekeyed, strings.Join(key, "\x00")}
-		if w.seen[id] == nil {
-			w.seen[id] = &keyGroup{rowSet: b, key: key}
-			b.groups = append(b.groups, w.seen[id])
-		}
-		parentSet.groups[parent.Key].children = append(parentSet.groups[parent.Key].children, w.seen[id])
-	}
-	if len(b.groups) > 0 {
-		w.rowSets = append(w.rowSets, b)
-	}
+	result, err := changeCall.ask(ctx, w.Service, database, changeRequest{Edits: []edit{e}, Trial: true})
+	return result.Refusal, err
 }
 
 // check lists the references, at every site, that a delete without --cascade would affect or be blocked by.
@@ -216,18 +188,8 @@ func (w *walker) check(ctx context.Context) ([]control.Reference, error) {
 	if slices.ContainsFunc(found, func(r control.Reference) bool { return r.Effect == control.Blocks }) {
 		return found, nil
 	}
-	for _, b := range w.rowSets {
-		var unused [][]string
-		for _, group := range b.groups {
-			if group.rows == 0 && b.outcome != untouched {
-				unused = append(unused, group.key)
-			}
-		}
-		if behind, err := w.awaitReplicas(ctx, b.link, unused, checkTimeout); err != nil || len(behind) > 0 {
-			return append(found, behind...), err
-		}
-	}
-	return found, nil
+	behind, err := w.awaitUnused(ctx)
+	return append(found, behind...), err
 }
 
 // unblockDeleted stops counting as blockers the rows that the delete removes through another link, such as
@@ -256,51 +218,4 @@ func (w *walker) unblockDeleted(ctx context.Context, b *rowSet) error {
 		b.groups[m.Key].rows = m.Rows
 	}
 	return nil
-}
-
-// awaitReplicas waits until no replica that declares the link has children with the keys, which
-// their primary no longer has. After the timeout it returns the rows of a replica that is still behind.
-func (s *Service) awaitReplicas(ctx context.Context, l *link, keys [][]string, timeout time.Duration) ([]control.Reference, error) {
-	if len(keys) == 0 || l.child.Database == l.parent.Database {
-		return nil, nil // one stream carries both tables, in order
-	}
-	deadline := time.Now().Add(timeout)
-	for _, database := range l.declaredIn {
-		if database == l.child.Database {
-			continue
-		}
-		left, err := s.awaitNoRows(ctx, database, l.selection(keys), deadline)
-		if err != nil {
-			return nil, err
-		}
-		if len(left) == 0 {
-			continue
-		}
-		r := control.Reference{
-			Database:   database,
-			Table:      l.label,
-			Constraint: l.constraint,
-			DeclaredIn: []string{database},
-			Effect:     control.Blocks,
-			Why:        fmt.Sprintf("this replica is behind its primary %q", l.child.Database),
-		}
-		for _, m := range left {
-			r.Rows += m.Rows
-		}
-		return []control.Reference{r}, nil
-	}
-	return nil, nil
-}
-
-// awaitNoRows polls a database until it has none of the rows, and returns those that are left at the deadline.
-func (s *Service) awaitNoRows(ctx context.Context, database string, rows selection, deadline time.Time) ([]match, error) {
-	pause := 5 * time.Millisecond
-	for {
-		found, err := findCall.ask(ctx, s, database, findRequest{selection: rows})
-		if err != nil || len(found) == 0 || time.Now().After(deadline) {
-			return found, err
-		}
-		wake.After(ctx, pause) // once ctx has ended, the next request fails and names the database
-		pause = min(2*pause, 250*time.Millisecond)
-	}
 }

@@ -44,6 +44,7 @@ LANGUAGE sql AS $$
         'referenced', jsonb_path_query_array(k, '$.parent.columns[*].name'),
         'columns', (SELECT jsonb_agg(jsonb_build_object(
                         'name', k #> ARRAY['child', 'columns', place, 'name'], 'type', k #> ARRAY['parent', 'columns', place, 'type'],
+                        'child_type', k #> ARRAY['child', 'columns', place, 'type'],
                         'equals', pair #> '{children_of_parent,name}', 'operator', pair -> 'children_of_parent') ORDER BY n)
                     FROM jsonb_array_elements(k -> 'pairs') WITH ORDINALITY AS e(pair, n), concat(n - 1) AS place))
     FROM jsonb_array_elements(satchel_private.inspect_references(rel, '')) AS k
@@ -60,6 +61,17 @@ LANGUAGE sql STABLE AS $$
     LEFT JOIN pg_attrdef d ON d.adrelid = rel AND d.adnum = a.attnum
     LEFT JOIN pg_constraint k ON k.conrelid = rel AND k.contype = 'p'
     WHERE a.attrelid = rel AND a.attnum > 0 AND NOT a.attisdropped
+$$;
+
+-- The expression that gives a column its default, or its generated value. It is NULL if it has a
+-- constant that is built from other types, as reading that again could run the checks of any role's domain.
+CREATE OR REPLACE FUNCTION satchel_private.default_expression(rel oid, name text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(pg_get_expr(d.adbin, rel), pg_get_expr(t.typdefaultbin, 0), 'NULL')
+    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_attrdef d ON d.adrelid = rel AND d.adnum = a.attnum
+    WHERE a.attrelid = rel AND a.attname::text = name AND NOT EXISTS (
+        SELECT FROM regexp_matches(coalesce(d.adbin, t.typdefaultbin)::text, ':consttype (\d+)', 'g') AS m JOIN pg_type c ON c.oid = m[1]::oid
+        WHERE c.oid >= 16384 AND (c.typtype NOT IN ('b', 'e') OR c.typelem <> 0))
 $$;
 
 -- Like runner, for a read that is then rolled back. A superuser's table is lent and
