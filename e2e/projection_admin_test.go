@@ -64,7 +64,7 @@ func TestCheckFindsMistakesInProjectionsBeforeTheFirstRun(t *testing.T) {
 		{of("public.scratch"), "public.scratch", []string{"unlogged", "SET LOGGED"}},
 		{of("public.listed"), "public.listed", []string{"REPLICA IDENTITY FULL", "another publication"}},
 		{of("public.split"), "'public.split'", []string{`public.split_web is a replica of "web"`}},
-		{person("", "id", "nmae"), "nmae", []string{"item 2", `column "nmae" does not exist`, "Perhaps you meant"}},
+		{person("", "id", "phones"), "phones", []string{"item 2", `column "phones" does not exist`, "Perhaps you meant"}},
 		{person("is_public AND"), "is_public AND", []string{"syntax error", "edit that line"}},
 		{person("random() < 1"), "random", []string{"IMMUTABLE"}},
 		{person("id IN (SELECT 1)"), "SELECT 1", []string{"subqueries"}},

@@ -104,5 +104,5 @@ func TestAStarInANameNeverBecomesAWildcard(t *testing.T) {
 	usage := read(t, header+shared("s.a*", "s.b", "s.c", "s.d", "s.e")+"s.*,A,a,1,1\n")
 	usage.Complete = true
 	rules, unnameable := Elect(usage).Rules()
-	expect(t, fmt.Sprint(rules, unnameable), "[{[s.b s.c s.d s.e] [] a [b]}] [s.a*]")
+	expect(t, fmt.Sprint(rules, unnameable), "[{[s.b s.c s.d s.e] [] a [b] <nil>}] [s.a*]")
 }

@@ -195,7 +195,7 @@ func TestProjectionsFlowAlikeUnderBetweenAndInAnyOrder(t *testing.T) {
 	tables := []Table{Named("a.t"), Named("a.u"), Named("b.t"), {Path: []string{"a.t", "a.parent"}}, Projected("a.t"), Projected("b.t")}
 	rapid.Check(t, func(t *rapid.T) {
 		m := mapsWithProjections().Draw(t, "map")
-		shuffled := Map(rapid.Permutation(m).Draw(t, "shuffled"))
+		shuffled := rapid.Permutation(m).Draw(t, "shuffled")
 		if got := Disagreements(Site{"north", []string{"hr"}, m}, Site{"south", []string{"web"}, shuffled}); got != nil || shuffled.Conflicts() != nil {
 			t.Fatalf("order matters: %q, %v", got, shuffled.Conflicts())
 		}
