@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgerrcode"
 
 	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 
@@ -35,6 +36,17 @@ func TestProjectionEditsTakeEffectByReload(t *testing.T) {
 	p.Columns = []string{"id", "phone AS full_name", "length(phone) AS area", "salary"}
 	edit(p, "id full_name own area salary")
 	s.web.Expect(`SELECT count(*) FROM names`, "20")
+
+	// From the reload on nothing is sent under the old filter, however long the origin takes to apply the new one.
+	holder := s.hr.Connect()
+	_, err := holder.Exec(testbed.Context(t), `BEGIN; LOCK satchel_private.rule IN SHARE MODE`)
+	testbed.Must(t, err)
+	p.Where = "id BETWEEN 11 AND 30"
+	s.hr.Node.Map(wildcard, testbed.Projection("public.person", p, "hr", "web"))
+	s.web.Node.AwaitStream("hr", "web", status.Offline, "its map was reloaded")
+	_, err = holder.Exec(testbed.Context(t), `COMMIT`)
+	testbed.Must(t, err)
+	s.converge()
 
 	// The origin's file decides, also while the replica is away.
 	s.web.Node.Stop()

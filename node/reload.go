@@ -47,6 +47,9 @@ func (n *node) reload(ctx context.Context) {
 	n.cluster.SetJoin(c.Join)
 	n.locks.SetVoters(c.Voters)
 	for _, db := range n.databases {
+		if o := db.origin.Load(); o != nil {
+			o.Reloaded()
+		}
 		wake.Nudge(db.remap)
 	}
 	n.Log.Info("the file was reloaded")

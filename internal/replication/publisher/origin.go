@@ -96,11 +96,12 @@ func (o *Origin) SetRules(m placement.Map) {
 	o.Queue.SetReplicas(m.Replicas(o.Name))
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.rules == nil || !m.Equal(o.rules) {
+	if o.rules == nil || !m.Equal(o.rules) || o.rulesCtx.Err() != nil {
 		o.cancelRules()
 		o.rulesCtx, o.cancelRules = context.WithCancel(context.Background())
 	}
 	o.rules = append(placement.Map{}, m...) // equal rules may be on other lines
+	o.stopIfEdited()
 	replicas := m.Replicas(o.Name)
 	for replica, job := range o.copies {
 		if !slices.Contains(replicas, replica) || !job.holdsUnder(m, job.Route.Rules) {
@@ -108,6 +109,20 @@ func (o *Origin) SetRules(m placement.Map) {
 		}
 	}
 	o.reconcileSpools(replicas)
+}
+
+// Reloaded says that Map has changed. If a projection has, nothing more is sent until SetRules, which may be a while.
+func (o *Origin) Reloaded() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stopIfEdited()
+}
+
+// stopIfEdited expects the mutex.
+func (o *Origin) stopIfEdited() {
+	if !o.Map().ProjectionsAt(o.Name).Equal(o.rules.ProjectionsAt(o.Name)) {
+		o.cancelRules()
+	}
 }
 
 // SetFault says why changes are not being captured, or nil once they are.
