@@ -10,12 +10,10 @@ import (
 	"satchel/internal/testbed"
 )
 
-// refusesDelete requires that satchel.delete refuses a row of a table at a site, and returns its message.
-func refusesDelete(t *testing.T, site testbed.Site, table, id string, words ...string) string {
+// refusesDelete requires that satchel.delete refuses a row of a table at a site, with some words.
+func refusesDelete(t *testing.T, site testbed.Site, table, id string, words ...string) {
 	t.Helper()
-	message := site.Fails(pgerrcode.ForeignKeyViolation, deleteByID(table, id)).Message
-	requireWords(t, message, words...)
-	return message
+	requireWords(t, site.Fails(pgerrcode.ForeignKeyViolation, deleteByID(table, id)).Message, words...)
 }
 
 func deleteByID(table, id string) string {
@@ -51,6 +49,7 @@ func TestDeleteOfAProjectedParent(t *testing.T) {
 		testbed.Projection("public.lecturer", projectionOf("public.person", "id < 100", "id"), "hr", "school"),
 		testbed.Projection("public.person", projectionOf("public.person", "id < 3"), "school", "library"),
 		testbed.Rule("public.course public.talk", "school", "library"),
+		testbed.Rule("public.sta*", "hr", "library"), // hr's own staff is not sent, as a projection has the name
 		testbed.Rule("public.visit", "library", "hr"),
 	}
 	k.start(rules...)
@@ -202,6 +201,7 @@ func TestDeleteWithAProjectedChild(t *testing.T) {
 	hr.Exec(`UPDATE person SET shown = false WHERE id = 2`)
 	requireWords(t, web.Node.Exits(1, "delete", "public.office", "id=2"), `1 row of public.staff in "web"`, `behind its primary "hr"`)
 	release()
+	web.Node.Wait()
 	web.Node.Exits(0, "delete", "public.office", "id=2")
 }
 

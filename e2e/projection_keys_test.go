@@ -84,10 +84,11 @@ func savedText(t *testing.T, site testbed.Site) (all string) {
 func TestKeysFromLocalColumns(t *testing.T) {
 	t.Parallel()
 	s := newProjectionSites(t, testbed.Options{})
-	s.hr.Exec(`CREATE TABLE team (id int PRIMARY KEY); INSERT INTO team VALUES (1), (2), (3)`)
+	s.hr.Exec(`CREATE TABLE team (id int PRIMARY KEY); INSERT INTO team VALUES (1), (2), (3), (4)`)
+	local := []string{"mentor", "club"}
 	mapStaff := func(where string) {
 		staff := projectionOf("public.person", where, "id", "name")
-		staff.LocalColumns = []string{"mentor", "club", "choir"}
+		staff.LocalColumns = local
 		s.project(staff, testbed.Rule("public.team", "hr", "web"))
 	}
 	s.web.Exec(`CREATE TABLE team (id int PRIMARY KEY);
@@ -95,6 +96,10 @@ func TestKeysFromLocalColumns(t *testing.T) {
 			club int REFERENCES team ON DELETE CASCADE, choir int REFERENCES team ON DELETE SET NULL)`)
 	mapStaff("is_public")
 	s.Start()
+	s.converge()
+	s.streams(`DELETE FROM team WHERE id = 4`) // the applier has now seen the keys, before choir is local
+	local = append(local, "choir")
+	mapStaff("is_public")
 	s.converge()
 	s.web.Exec(`UPDATE staff SET mentor = id + 9, club = 1, choir = 2 WHERE id IN (1, 2, 4, 5)`)
 	s.web.Fails(pgerrcode.ForeignKeyViolation, `UPDATE staff SET mentor = 3`)
