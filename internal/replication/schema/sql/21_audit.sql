@@ -2,7 +2,8 @@
 -- table was last described. Looking takes no lock on an application's table.
 
 -- A sum of the catalog rows that a description is made from. Most rows count by their
--- version. Those of pg_class count by content, as TRUNCATE and VACUUM FULL write them too.
+-- version, which includes their place, as one transaction may write a row twice.
+-- Those of pg_class count by content, as TRUNCATE and VACUUM FULL write them too.
 CREATE OR REPLACE FUNCTION satchel_private.catalog_checksum(target oid, relations oid[], types oid[]) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -13,17 +14,17 @@ BEGIN
                              CASE WHEN c.relispartition THEN satchel_private.path(c.oid) END)
             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY (relations)
             -- What a generated column relies on can change with the server's libraries, which takes a restart.
-            UNION ALL SELECT concat(attnum, ' ', xmin, ' ', CASE WHEN attgenerated <> '' THEN extract(epoch FROM pg_postmaster_start_time()) END)
+            UNION ALL SELECT concat(attnum, ' ', xmin, ctid, ' ', CASE WHEN attgenerated <> '' THEN extract(epoch FROM pg_postmaster_start_time()) END)
                       FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0
-            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_attrdef WHERE adrelid = ANY (relations)
-            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_constraint WHERE conrelid = ANY (relations)
-            UNION ALL SELECT concat(indexrelid, ' ', xmin, ' ', (SELECT relname FROM pg_class WHERE oid = indexrelid))
+            UNION ALL SELECT concat(oid, ' ', xmin, ctid) FROM pg_attrdef WHERE adrelid = ANY (relations)
+            UNION ALL SELECT concat(oid, ' ', xmin, ctid) FROM pg_constraint WHERE conrelid = ANY (relations)
+            UNION ALL SELECT concat(indexrelid, ' ', xmin, ctid, ' ', (SELECT relname FROM pg_class WHERE oid = indexrelid))
                       FROM pg_index WHERE indrelid = ANY (relations) AND indisvalid
-            UNION ALL SELECT concat(inhparent, ' ', xmin) FROM pg_inherits WHERE inhrelid = ANY (relations)
-            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_publication_rel WHERE prrelid = target
-            UNION ALL SELECT concat(oid, ' ', xmin, ' ', typnamespace::regnamespace) FROM pg_type WHERE oid = ANY (types)
-            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_enum WHERE enumtypid = ANY (types)
-            UNION ALL SELECT concat(oid, ' ', xmin) FROM pg_constraint WHERE contypid = ANY (types)) AS catalog(item));
+            UNION ALL SELECT concat(inhparent, ' ', xmin, ctid) FROM pg_inherits WHERE inhrelid = ANY (relations)
+            UNION ALL SELECT concat(oid, ' ', xmin, ctid) FROM pg_publication_rel WHERE prrelid = target
+            UNION ALL SELECT concat(oid, ' ', xmin, ctid, ' ', typnamespace::regnamespace) FROM pg_type WHERE oid = ANY (types)
+            UNION ALL SELECT concat(oid, ' ', xmin, ctid) FROM pg_enum WHERE enumtypid = ANY (types)
+            UNION ALL SELECT concat(oid, ' ', xmin, ctid) FROM pg_constraint WHERE contypid = ANY (types)) AS catalog(item));
 END $$;
 
 -- The part of a partitioned table's description that names the partitions which the log never carries.
