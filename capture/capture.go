@@ -97,8 +97,11 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	group, running := errgroup.WithContext(ctx)
 	c.recent.reset()
 	c.markers.start()
-	d := newDecoder(running, c, start, ready)
-	limit := &confirmLimit{}
+	limit := &confirmLimit{isSeekingHead: true}
+	d := newDecoder(running, c, start, func() {
+		limit.noteHead()
+		ready()
+	})
 	group.Go(func() error { return source.sendStatuses(running, c.Queue, limit) })
 	group.Go(func() error {
 		readErr := d.classify(source.read(d))

@@ -34,6 +34,9 @@ type confirmLimit struct {
 	// waiting is the oldest probe that has not yet raised the limit, because transactions from before it are
 	// still running. It is zero if there is none.
 	waiting probe
+	// isSeekingHead is set until the queue's head has been found in the log. A slot that has passed the head would not
+	// send it again, so a run that ended early could tell neither a restore nor the lack of one.
+	isSeekingHead bool
 	// shuttingDown is set once the server refuses connections.
 	shuttingDown bool
 	raised       wake.Signal
@@ -45,6 +48,9 @@ type confirmLimit struct {
 func (l *confirmLimit) note(p probe) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.isSeekingHead {
+		return
+	}
 	if l.waiting.xid <= p.oldestRunning {
 		l.raise(l.waiting.durable)
 		l.waiting = p
@@ -52,6 +58,13 @@ func (l *confirmLimit) note(p probe) {
 	if !p.hasStandbys || p.xid <= p.oldestRunning {
 		l.raise(p.durable)
 	}
+}
+
+// noteHead takes note that the log has the queue's head.
+func (l *confirmLimit) noteHead() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.isSeekingHead = false
 }
 
 // noteShutdown takes note that the server has begun to stop. Its sessions may go on for long, in a smart shutdown.

@@ -42,3 +42,14 @@ func TestConfirmLimitHoldsUntilAStoppingServerAsks(t *testing.T) {
 		}
 	}
 }
+
+func TestNothingIsConfirmedUntilTheHeadIsFound(t *testing.T) {
+	limit := &confirmLimit{isSeekingHead: true}
+	for _, want := range []uint64{0, 10} {
+		limit.note(probe{durable: 10, xid: 90, oldestRunning: 90})
+		if got, _ := limit.get(); got != want {
+			t.Errorf("the limit is %d, want %d", got, want)
+		}
+		limit.noteHead()
+	}
+}
