@@ -133,7 +133,7 @@ func (k *soak) clone(s, _ *soakSite) func() {
 	}
 }
 
-func (k *soak) rules() (rules []placement.Rule) {
+func (k *soak) rules() (rules placement.Map) {
 	for _, s := range k.sites {
 		rule := testbed.Rule(s.Name+".*", s.Name)
 		for _, other := range k.sites {
@@ -147,7 +147,11 @@ func (k *soak) rules() (rules []placement.Rule) {
 		case excluded:
 			rule.Exclude = []string{remapped}
 		}
-		rules = append(rules, rule)
+		accounts := placement.Projection{From: s.Name + ".account", Columns: []string{"id", "balance / 7 AS share"}, Where: "balance % 3 > 0"}
+		tokens := placement.Projection{From: s.Name + ".migrated", Columns: []string{"token", "token % 10 AS digit"}, Where: "token > 0"}
+		rules = append(rules, rule,
+			testbed.Projection("given_"+accounts.From, accounts, s.Name, rule.Replicas...),
+			testbed.Projection("given_"+tokens.From, tokens, s.Name, rule.Replicas...))
 	}
 	return rules
 }
@@ -212,7 +216,7 @@ func (k *soak) migrate(s, _ *soakSite) func() {
 func (k *soak) followRemedies(restored *soakSite) {
 	for _, s := range k.sites {
 		testbed.Eventually(k.t, func() error {
-			result := s.Node.Run("wait", "--timeout", "1s")
+			result := s.Node.Run("wait", "--timeout", "3s")
 			if result.Code == 0 {
 				return nil
 			}

@@ -120,11 +120,20 @@ type replicaTable struct {
 
 const guardQuery = `SELECT coalesce(max(oid), 0) FROM pg_trigger WHERE tgrelid = to_regclass($1) AND tgname = 'satchel_guard'`
 
+// witnessesAtReplicas names the site's witness tables, and the projection of one.
+func (s *soakSite) witnessesAtReplicas() []string {
+	names := []string{"given_" + s.Name + ".migrated"}
+	for _, table := range witnessTables {
+		names = append(names, s.Name+"."+table)
+	}
+	return names
+}
+
 // replicaTables lists the witness tables that are replicas at a site now.
 func (k *soak) replicaTables(ctx context.Context, db pg.Querier, s *soakSite) (tables []replicaTable) {
 	for _, origin := range k.sites {
-		for _, name := range witnessTables {
-			t := replicaTable{origin: origin, name: origin.Name + "." + name, disturbed: s.disturbances() + origin.disturbances()}
+		for _, name := range origin.witnessesAtReplicas() {
+			t := replicaTable{origin: origin, name: name, disturbed: s.disturbances() + origin.disturbances()}
 			if origin != s && db.QueryRow(ctx, guardQuery, t.name).Scan(&t.guard) == nil && t.guard != 0 {
 				tables = append(tables, t)
 			}
@@ -224,6 +233,18 @@ func (k *soak) trustWait(ctx context.Context, s *soakSite) {
 	}
 }
 
+// readProjection checks that a projection and its whole table are of one moment.
+func (k *soak) readProjection(s, origin *soakSite) {
+	agree, err := s.TryText(inSchema(soakProjected, origin.Site))
+	if err != nil {
+		return
+	}
+	k.count("projections")
+	if agree != "t" {
+		k.t.Errorf("%s: at %s, the projection of %s.account differs from that table", time.Now().Format(time.StampMilli), s.Name, origin.Name)
+	}
+}
+
 // read checks that a site shows only whole transactions of the others.
 func (k *soak) read(ctx context.Context, s *soakSite) {
 	for ctx.Err() == nil {
@@ -236,6 +257,9 @@ func (k *soak) read(ctx context.Context, s *soakSite) {
 			if err == nil && whole != "t" {
 				k.t.Errorf("%s shows a state that %s never had", s.Name, origin.Name)
 				return
+			}
+			if origin != s {
+				k.readProjection(s, origin)
 			}
 			// The history grows; the readers' share of the machine must not.
 			wake.After(ctx, readerPause+min(10*time.Since(start), time.Second))

@@ -52,6 +52,11 @@ const (
 		SELECT (balance, balance, moves) = ((SELECT sum(balance) FROM @.account), h.sum, h.count)
 		FROM @.total, (SELECT coalesce(sum(delta), 0) AS sum, count(*) FROM @.history) h`
 
+	// soakProjected is true if the projection of the accounts is of the same moment as the whole table.
+	soakProjected = `
+		SELECT count(*) = 0 FROM (SELECT id, balance / 7 AS share FROM @.account WHERE balance % 3 > 0) AS due
+		FULL JOIN given_@.account AS given USING (id) WHERE due.share IS DISTINCT FROM given.share`
+
 	soakTickets = `(TABLE north.ticket UNION ALL TABLE south.ticket UNION ALL TABLE west.ticket) tickets`
 )
 
@@ -197,13 +202,18 @@ func (k *soak) judge() {
 	for _, s := range k.sites {
 		first.Equal(s.DB, "north.*", "south.*", "west.*")
 		s.Expect(inSchema(soakWhole, s.Site), "t")
+		for _, origin := range k.sites {
+			for _, rule := range k.rules().Projections(origin.Name, s.Name) {
+				testbed.Must(k.t, equalsQuery(origin.DB, s.DB, rule))
+			}
+		}
 		s.Node.Exits(0, "verify")
 		transactions += s.Int(inSchema(`SELECT moves FROM @.total`, s.Site))
 	}
 	first.Expect(`SELECT n FROM `+soakTickets+` GROUP BY n HAVING count(*) > 1`, "")
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, check := range []string{"whole transactions", "staleness", "a lock"} {
+	for _, check := range []string{"whole transactions", "projections", "staleness", "a lock"} {
 		if transactions == 0 || k.counts[check] == 0 {
 			k.t.Errorf("the clients did no work: %d transactions, and the checks %v", transactions, k.counts)
 		}
