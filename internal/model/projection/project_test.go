@@ -204,7 +204,7 @@ func TestEqualInputsAreEvaluatedOnce(t *testing.T) {
 
 func TestTransactionsBeforeThePositionArePassedOver(t *testing.T) {
 	old := transaction(9, records.Table(tableOID, 123), insert("1"), described(catalog.Entry{Table: *item(), Contents: catalog.Unlogged}))
-	log := append(old, transaction(10, rowsOf(item()), insert("2,r,a,y,5"))...)
+	log := slices.Concat(old, transaction(10, rowsOf(item()), insert("2,r,a,y,5")))
 	expect(t, "from 10", printed(t, stateOf(item(), "", "id"), log, 10), "I >2")
 	expect(t, "from 9", printed(t, stateOf(item(), "", "id"), log, 9), "copy")
 }
