@@ -182,7 +182,27 @@ func (n *node) ticket(key string) ledger.Ticket {
 }
 
 func (n *node) claim(ctx context.Context, a ledger.Acquire) (ledger.Outcome, error) {
-	return n.q.Load().Claim(ctx, a, func(ledger.Txn) {})
+	outcome, err := n.q.Load().Claim(ctx, a, func(ledger.Txn) {})
+	if err != nil || outcome.Verdict != ledger.Recovering || !n.c.isNewAndRunning(outcome.Awaited) {
+		return outcome, err
+	}
+	// A new ledger awaits the nodes that were too slow to say that they are new. Real ones then confirm by themselves.
+	for _, name := range outcome.Awaited {
+		if err := n.q.Load().Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: name}}); err != nil {
+			return outcome, err
+		}
+	}
+	return n.claim(ctx, a)
+}
+
+// isNewAndRunning reports whether the cluster has had no earlier ledger, and the named nodes run.
+func (c *cluster) isNewAndRunning(names []string) bool {
+	for name, n := range c.nodes {
+		if n.history != quorum.NeverMember || slices.Contains(names, name) && n.q.Load() == nil {
+			return false
+		}
+	}
+	return true
 }
 
 // expect makes one attempt, which does not wait for a holder.
