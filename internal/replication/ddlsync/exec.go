@@ -190,7 +190,7 @@ func generalRemedy(code string) string {
 	case pgerrcode.IsIntegrityConstraintViolation(code) || pgerrcode.IsDataException(code):
 		return "drop any constraint, index or column of this database's own that PostgreSQL names; if there is none, the rows here are not the primary's, so use `satchel resync`"
 	}
-	return "drop or rename the object here that PostgreSQL names, or exclude the table from the map" + resumes
+	return "drop or rename the object here that PostgreSQL names, or take the table out of the map" + resumes
 }
 
 var undefinedCodes = []string{pgerrcode.UndefinedObject, pgerrcode.UndefinedFunction, pgerrcode.UndefinedTable, pgerrcode.InvalidSchemaName}
