@@ -4,9 +4,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
+
+	"al.essio.dev/pkg/shellescape"
 
 	"satchel/internal/admin/control"
 	"satchel/internal/model/placement"
@@ -105,7 +106,7 @@ func commandAt(primary string, p source, request control.DeleteRequest) string {
 	if request.Cascade {
 		words = append(words, "--cascade")
 	}
-	words = append(words, "--database", shellWord(primary), shellWord(p.From))
+	words = append(words, "--database", shellescape.Quote(primary), shellescape.Quote(p.From))
 	var terms []string
 	for _, term := range request.Key {
 		name := p.Columns[term.Column].Column
@@ -113,16 +114,7 @@ func commandAt(primary string, p source, request control.DeleteRequest) string {
 			terms = []string{"COL=VALUE..."}
 			break
 		}
-		terms = append(terms, shellWord(name+"="+term.Value))
+		terms = append(terms, shellescape.Quote(name+"="+term.Value))
 	}
 	return strings.Join(append(words, terms...), " ")
-}
-
-var plainWord = regexp.MustCompile(`^[\w.=@:+-]+$`)
-
-func shellWord(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strings"
 	"time"
+
+	"al.essio.dev/pkg/shellescape"
 
 	"satchel/internal/model/placement"
 	"satchel/internal/sandbox/localpg"
@@ -110,16 +110,7 @@ func (s *stage) invite() {
 	for _, c := range s.campuses {
 		s.say("")
 		s.say("%s, dashboard at http://%s", c.name, c.node.Config.Dashboard)
-		s.say("  %s %s", shellWord(c.server.Binaries.Path("psql")), shellWord(c.url()))
-		s.say("  %s status -c %s", shellWord(c.node.Binary), shellWord(c.node.ConfigFile()))
+		s.say("  %s %s", shellescape.Quote(c.server.Binaries.Path("psql")), shellescape.Quote(c.url()))
+		s.say("  %s status -c %s", shellescape.Quote(c.node.Binary), shellescape.Quote(c.node.ConfigFile()))
 	}
-}
-
-var plainWord = regexp.MustCompile(`^[\w/.-]+$`)
-
-func shellWord(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
