@@ -52,7 +52,7 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 			return &wire.Refusal{State: status.Streaming, Cause: err.Error(), Remedy: "run the command again"}
 		}
 		if err != nil {
-			return r.withheld(err)
+			return err
 		}
 		if err := reply(l, wire.MessageFrame, answer); err != nil {
 			return err

@@ -128,13 +128,12 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 	if job.err == nil {
 		return request.Answer(&job.Manifest)
 	}
-	failure := r.withheld(job.err)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.copies[r.Replica] == job && time.Now().After(job.retryAt) {
 		delete(r.copies, r.Replica)
 	}
-	return wire.CopyState{}, failure
+	return wire.CopyState{}, job.err
 }
 
 // findOrStartCopy returns the job for a request. A new job replaces the replica's last one. It returns nil

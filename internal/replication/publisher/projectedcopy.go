@@ -9,28 +9,10 @@ import (
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/placement"
-	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/replication/projector"
 	"satchel/internal/replication/schema"
 )
-
-// withheld turns a projection's Mistake into what a replica may be told. PostgreSQL's own words go to this
-// node's log, once. Other errors pass.
-func (r *subscription) withheld(err error) error {
-	mistake := projector.AsMistake(err)
-	if mistake == nil {
-		return err
-	}
-	r.mu.Lock()
-	isNews := r.mistakes[r.Replica] != mistake.Error()
-	r.mistakes[r.Replica] = mistake.Error()
-	r.mu.Unlock()
-	if isNews {
-		r.Log.Error("a projection holds a stream", "replica", r.Replica, "error", mistake)
-	}
-	return &wire.Refusal{State: status.Blocked, Cause: mistake.Cause, Remedy: mistake.Remedy}
-}
 
 // copiedProjections returns the manifest's entries for the snapshot's projections. One is kept if the replica has
 // its revision, and none of its tables was described since: that might end the stream on its way to the snapshot.

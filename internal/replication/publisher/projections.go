@@ -39,8 +39,7 @@ func (r *subscription) projectionRules() placement.Map {
 
 // loadProjections returns those that the replica gets, as db sees them.
 func (r *subscription) loadProjections(ctx context.Context, db pg.Querier) ([]*projector.Projection, error) {
-	loaded, err := r.Projector.LoadAll(ctx, db, r.projectionRules())
-	return loaded, r.withheld(err)
+	return r.Projector.LoadAll(ctx, db, r.projectionRules())
 }
 
 // projects reports whether the replica gets a projection of a table.
@@ -93,7 +92,7 @@ func (s *sender) recheckFeeds(ctx context.Context) error {
 		}
 		today, err := s.Projector.Load(ctx, s.DB, f.Rule)
 		if err != nil {
-			return s.withheld(err)
+			return err
 		}
 		if today.Basis() != f.Basis() {
 			return outdated(f.Table.OID, f.Rule)

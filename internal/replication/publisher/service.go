@@ -44,6 +44,7 @@ func (s *Service) Serve(port *peer.Port) {
 		r, err := s.subscriptionFor(request.Route)
 		if err == nil {
 			state, err = r.copy(ctx, request)
+			err = r.withheld(err)
 		}
 		state.Refusal = refusal(request.Origin, err)
 		return state, nil
@@ -52,6 +53,7 @@ func (s *Service) Serve(port *peer.Port) {
 		r, err := s.subscriptionFor(request.Route)
 		if err == nil {
 			barrier, err = r.barrier(ctx, request.At)
+			err = r.withheld(err)
 		}
 		barrier.Refusal = refusal(request.Origin, err)
 		return barrier, nil
@@ -128,6 +130,7 @@ func duplexHandler[T any](s *Service, routeOf func(T) wire.Route, handle func(*s
 				_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Second))
 			}
 			err = r.serve(request.Context(), interrupt, func(ctx context.Context) error { return handle(r, ctx, l, opening) })
+			err = r.withheld(err)
 		}
 		if err != nil {
 			_ = reply(l, wire.NoticeFrame, wire.Notice{Refusal: refusal(routeOf(opening).Origin, err)}) // the link itself may be the fault
