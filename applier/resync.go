@@ -71,6 +71,9 @@ func (s *stream) requestResync(ctx context.Context, tables placement.Selection, 
 	if answer.err != nil {
 		return nil, fmt.Errorf("resync from %q to %q: %w", s.origin, s.db.Name, answer.err)
 	}
+	if fault := s.progress.Snapshot().LeftOutOfCopy(tables); fault != nil {
+		return answer.repairs, fmt.Errorf("resync from %q to %q left a table as it was: %w", s.origin, s.db.Name, fault)
+	}
 	return answer.repairs, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
@@ -149,7 +150,11 @@ func TestInvalidatedSlot(t *testing.T) {
 // PGBIN_UPGRADE names a newer installation to upgrade to; the default is the same one.
 func TestDrainedUpgradeNeedsNoCommand(t *testing.T) {
 	t.Parallel()
-	s := startTwoSites(t, testbed.Options{ServerPerNode: true})
+	s := newTwoSites(t, testbed.Options{ServerPerNode: true})
+	even := testbed.Projection("lists.even", placement.Projection{From: "public.person", Where: "id % 2 = 0"}, "hr", "library")
+	s.Map(testbed.Rule(everyTable, "hr", "library"), even)
+	s.Start()
+	s.converge()
 	to := s.hr.Server.Binaries
 	if dir := os.Getenv("PGBIN_UPGRADE"); dir != "" {
 		var err error
@@ -169,6 +174,7 @@ func TestDrainedUpgradeNeedsNoCommand(t *testing.T) {
 	}
 	s.hr.Exec(`ALTER TABLE person ADD born date DEFAULT '2000-01-01'`)
 	s.flows()
+	testbed.Must(t, equalsQuery(s.hr.DB, s.library.DB, even))
 }
 
 func TestDumpRestoresElsewhereAndDisturbsNothing(t *testing.T) {

@@ -60,6 +60,8 @@ func TestTextThatCannotBeSentHoldsOnlyItsTable(t *testing.T) {
 		s.hr.Exec(`INSERT INTO note VALUES (100 + $1::int, E'\xfe')`, id)
 	}
 	s.withholds("public.note")
+	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "resync", "public.note"), "public.note", "change or delete that value"))
+	s.library.Node.Exits(0, "resync", "public.person")
 	s.library.Expect(`SELECT string_agg(body, ' ') FROM note`, "second")
 
 	s.hr.Exec(`UPDATE note SET body = 'mended' WHERE id >= 4`)

@@ -8,6 +8,7 @@ import (
 	"satchel/applier/retry"
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
@@ -88,6 +89,17 @@ func (s Snapshot) Staleness() time.Duration {
 // UnfedFault says why some table is not being fed, or is nil if all are.
 func (s Snapshot) UnfedFault() *status.Fault {
 	return cmp.Or(s.uncaptured, s.unfed.guarded, s.unfed.unlogged)
+}
+
+// LeftOutOfCopy says why a copy that was just loaded lacks some of the selected tables, or is nil if it has them all
+// or the origin has no such tables.
+func (s Snapshot) LeftOutOfCopy(selection placement.Selection) *status.Fault {
+	for _, t := range s.Tables {
+		if !t.Live && !t.PassedOver && selection.Covers(t.Table.Table) {
+			return s.uncaptured
+		}
+	}
+	return nil
 }
 
 // problem is why the stream is offline or blocked, or nil. A copy may be about to feed any table.

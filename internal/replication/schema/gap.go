@@ -39,8 +39,6 @@ func Suspend(ctx context.Context, db pg.Querier, table uint32) error {
 	_, err := db.Exec(ctx, fmt.Sprintf(`
 		SET LOCAL lock_timeout = '250ms';
 		SELECT satchel_private.lock_publication(false);
-		INSERT INTO satchel_private.nested DEFAULT VALUES;
-		SELECT satchel_private.leave_publication(%d);
-		DELETE FROM satchel_private.nested`, table))
+		SELECT satchel_private.leave_publication_quietly(%d)`, table))
 	return err
 }
