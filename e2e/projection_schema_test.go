@@ -183,6 +183,18 @@ func TestProjectionIsHarmlessAtItsOrigin(t *testing.T) {
 	s.hr.Exec(`DROP FUNCTION closed.mask`)
 	s.blocked(lineOf(t, s.hr.Node, "columns ="))
 
+	// A function's owner chooses the type of a constant that is passed to it, and so the checks that the parser runs.
+	s.hr.Exec(`SET LOCAL ROLE app;
+		CREATE DOMAIN closed.word AS text; ALTER DOMAIN closed.word ADD CHECK (1 / (current_user IN ('app', 'pg_database_owner'))::int = 1);
+		CREATE FUNCTION closed.among(text, closed.word[]) RETURNS bool IMMUTABLE LANGUAGE sql RETURN $1 = ANY ($2::text[])`)
+	p = placement.Projection{From: "public.person", Columns: []string{"id"}, Where: "closed.among(name, '{person 1}')"}
+	s.project(p)
+	s.blocked("another role's domain", "ARRAY[...]")
+	p.Where = "closed.among(name, ARRAY['person 1']::closed.word[])"
+	s.project(p)
+	s.web.Node.Wait()
+	s.web.Expect(`TABLE staff`, "1")
+
 	s.project(placement.Projection{From: "public.person", Columns: []string{"id", "phone"}})
 	s.converge()
 	s.hr.Exec(`CREATE PUBLICATION own FOR TABLE person (id, name)`)

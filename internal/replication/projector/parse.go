@@ -36,8 +36,6 @@ type parser struct {
 	standInOID uint32
 	// searchPath is the one that the database's sessions have.
 	searchPath string
-	// checked has the columns for which PostgreSQL runs a role's code as it reads a constant.
-	checked []string
 	Parsed
 }
 
@@ -62,23 +60,6 @@ func Parse(ctx context.Context, tx pgx.Tx, rule placement.Rule, table *catalog.T
 	return p.Parsed, nil
 }
 
-// checkedColumns finds the arrays, composites and ranges over a domain that another role can give a check.
-const checkedColumns = `
-	WITH RECURSIVE part(name, type, is_inner) AS (
-		SELECT attname, atttypid, false FROM pg_attribute WHERE attrelid = $1 AND attnum > 0
-		UNION
-		SELECT name, below.type, is_inner OR t.typtype <> 'd' FROM part JOIN pg_type t ON t.oid = part.type, LATERAL (
-			VALUES (t.typelem), (t.typbasetype)
-			UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
-			UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)) AS below(type)
-		WHERE below.type >= 16384)
-	SELECT ARRAY(
-		SELECT name::text FROM part JOIN pg_type t ON t.oid = part.type JOIN pg_roles r ON r.oid = t.typowner
-		WHERE is_inner AND t.typtype = 'd' AND (NOT r.rolsuper OR EXISTS (
-			SELECT FROM pg_constraint k JOIN pg_depend d ON d.classid = 'pg_constraint'::regclass AND d.objid = k.oid
-			JOIN pg_proc f ON d.refclassid = 'pg_proc'::regclass AND f.oid = d.refobjid JOIN pg_roles o ON o.oid = f.proowner
-			WHERE k.contypid = t.oid AND NOT o.rolsuper)))`
-
 // createStandIn gives the table to a role without rights, as checking an index runs its functions as the table's owner.
 func (p *parser) createStandIn(ctx context.Context) error {
 	var columns []string
@@ -94,15 +75,11 @@ func (p *parser) createStandIn(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = p.tx.QueryRow(ctx, `
+	return p.tx.QueryRow(ctx, `
 		SELECT $1::text::regclass::oid, 'pg_catalog, ' || coalesce((
 			SELECT nullif(substr(setting, length('search_path=') + 1), '""') FROM pg_db_role_setting, unnest(setconfig) AS setting
 			WHERE setrole = 0 AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
 			  AND starts_with(setting, 'search_path=')), 'public') || ', pg_temp'`, p.standIn).Scan(&p.standInOID, &p.searchPath)
-	if err != nil {
-		return err
-	}
-	return p.tx.QueryRow(ctx, checkedColumns, p.standInOID).Scan(&p.checked)
 }
 
 // alias is the end of an item that names its column.
@@ -152,10 +129,8 @@ func (p *parser) parseFilter(ctx context.Context, where string) (err error) {
 
 // describe returns the columns of a query that has a setting's text in it. It neither plans nor runs the query.
 func (p *parser) describe(ctx context.Context, s setting, text, query string) ([]pgconn.FieldDescription, error) {
-	isNamed := func(column string) bool { return strings.Contains(strings.ToLower(text), strings.ToLower(column)) }
-	if strings.ContainsAny(text, "'$") && slices.ContainsFunc(p.checked, isNamed) {
-		return nil, s.mistake("has a constant beside a column that is built from another role's domain, whose checks would run as a superuser",
-			"give that domain and its checks' functions to a superuser; or "+s.edit(" to call an IMMUTABLE function of the column"))
+	if err := p.refuseCheckedConstants(ctx, s, text); err != nil {
+		return nil, err
 	}
 	var description *pgconn.StatementDescription
 	err := p.withSearchPath(ctx, func(conn *pgconn.PgConn) (err error) {
