@@ -180,6 +180,17 @@ func TestProjectionIsHarmlessAtItsOrigin(t *testing.T) {
 	s.web.Expect(areas, "77\n88")
 	s.hr.Exec(`UPDATE person SET phone = '99'`)
 	s.web.Await(areas, "99")
+	// Rows may be computed by a body that is gone before it is noticed.
+	before := s.copies()
+	s.hr.Exec(`CREATE OR REPLACE FUNCTION closed.mask(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1';
+		CREATE OR REPLACE FUNCTION closed.mask(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT left($1, 2)'`)
+	s.web.Node.Wait()
+	s.hr.Exec(`UPDATE person SET phone = '66'`)
+	s.web.Await(areas, "66")
+	s.web.Node.Wait()
+	if s.copies() == before {
+		t.Fatal("a function that was replaced and put back has caused no copy")
+	}
 	s.hr.Exec(`DROP FUNCTION closed.mask`)
 	s.blocked(lineOf(t, s.hr.Node, "columns ="))
 

@@ -40,7 +40,8 @@ type Plan struct {
 	Table *catalog.Table
 	// Expressions describes a table that has the outputs without a Source as its columns.
 	Expressions catalog.Table
-	// Functions has the OIDs and bodies of those that the query calls, outside PostgreSQL's own.
+	// Functions has the OIDs, bodies and row versions of those that the query calls, outside PostgreSQL's own. The
+	// version shows a body that was replaced and put back, as rows may have been computed in between.
 	Functions string
 	// Salt keeps a replica from guessing what a revision was made from.
 	Salt string

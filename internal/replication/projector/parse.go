@@ -174,7 +174,7 @@ func (p *parser) parseExpression(ctx context.Context, s setting, text string) (s
 	var predicate, functions string
 	err = p.tx.QueryRow(ctx, `
 		SELECT pg_get_expr(indpred, indrelid), (
-			SELECT coalesce(string_agg(concat(oid, ' ', md5(concat(prosrc, prosqlbody, proconfig, proisstrict)), ' '), '' ORDER BY oid), '') FROM pg_proc
+			SELECT coalesce(string_agg(concat(oid, ' ', xmin, ' ', md5(concat(prosrc, prosqlbody, proconfig, proisstrict)), ' '), '' ORDER BY oid), '') FROM pg_proc
 			WHERE oid >= 16384 AND oid IN (SELECT m[1]::oid FROM regexp_matches(indpred::text, ':(?:funcid|opfuncid) (\d+)', 'g') AS m))
 		FROM pg_index WHERE indrelid = $1`, p.standInOID).Scan(&predicate, &functions)
 	if err != nil {
