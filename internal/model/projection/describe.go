@@ -1,8 +1,10 @@
 package projection
 
 import (
+	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"satchel/internal/model/catalog"
@@ -13,6 +15,17 @@ import (
 // firstOwnNumber is above the number of any table's column. An output that repeats a column has that column's number,
 // so that a replica follows a rename. Other outputs are numbered from here.
 const firstOwnNumber = 2000
+
+// ownNumber returns a number that d does not have yet. It goes by the output's SQL and not by its place in the list. A
+// replica would otherwise take another expression in that place for a new alias, and its views would show the new values.
+func (p *Plan) ownNumber(d *catalog.Table, o Output) int16 {
+	for attempt := 0; ; attempt++ {
+		number := int16(firstOwnNumber + sum([]string{p.Salt, o.SQL, strconv.Itoa(attempt)})%(math.MaxInt16-firstOwnNumber))
+		if d.Column(number) == nil {
+			return number
+		}
+	}
+}
 
 // describe returns the projection's description, but for its Revision. It starts from nothing and adds
 // what belongs to projected columns, so that a field which descriptions gain is withheld too.
@@ -28,10 +41,10 @@ func (p *Plan) describe(t *catalog.Table) catalog.Table {
 		RowSecurity: t.RowSecurity,
 	}
 	names := map[string]string{} // of the table's columns in the projection
-	for i, o := range p.OutputsOf(t) {
+	for _, o := range p.OutputsOf(t) {
 		column := p.describeColumn(t, o)
 		if o.Source == "" || names[o.Source] != "" {
-			column.Num = int16(firstOwnNumber + i)
+			column.Num = p.ownNumber(&d, o)
 		} else {
 			names[o.Source] = o.Name
 		}

@@ -87,8 +87,8 @@ func TestDescriptionHasOnlyWhatIsGiven(t *testing.T) {
 		{Num: 1, Name: "id", Type: "integer", NotNull: true},
 		{Num: 3, Name: "home", Type: "public.address[]"},
 		{Num: 4, Name: "initial", Type: "text"},
-		{Num: 2004, Name: "name", Type: "text", Default: "'nobody'::text", Collation: "public.sorted"},
-		{Num: 2005, Name: "loud", Type: "text"},
+		{Num: d.Columns[4].Num, Name: "name", Type: "text", Default: "'nobody'::text", Collation: "public.sorted"},
+		{Num: d.Columns[5].Num, Name: "loud", Type: "text"},
 	})
 	expect(t, "indexes", d.Indexes, []catalog.Index{
 		{Name: "staff_key", IsKey: true, Definition: "PRIMARY KEY (id)"},
@@ -98,6 +98,17 @@ func TestDescriptionHasOnlyWhatIsGiven(t *testing.T) {
 	expect(t, "types", d.Types, slices.Delete(person().Types, 1, 2))
 	expect(t, "extensions", d.Extensions, []catalog.Extension{{Name: "citext", Schema: "ext"}})
 	expect(t, "collations", d.Collations, person().Collations[1:])
+}
+
+func TestAnExpressionKeepsItsNumberAndNoOtherTakesIt(t *testing.T) {
+	before := stateOf(person(), "", "id", "(upper(name)) AS loud").Table
+	after := stateOf(person(), "", "id", "(upper(secret)) AS other", "(upper(name)) AS renamed", "(upper(name)) AS again", "id AS ref").Table
+	expect(t, "the column with the old number", after.Column(before.Columns[1].Num).Name, "renamed")
+	for _, c := range after.Columns[1:] {
+		if c.Num < firstOwnNumber || after.Column(c.Num).Name != c.Name {
+			t.Errorf("%s has the number %d, which is not its own", c.Name, c.Num)
+		}
+	}
 }
 
 func TestDescriptionHasAKeyOnlyIfAllOfItIsRepeated(t *testing.T) {
