@@ -81,6 +81,16 @@ func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob,
 	if err != nil {
 		return err
 	}
+	// Projections go first, as no lock taken ahead keeps their tables readable: a migration that waits for it shuts out their connection.
+	for i, t := range job.Manifest.Tables {
+		if !t.Table.Projected || t.Kept {
+			continue
+		}
+		read := func() (int64, error) { return w.projection(ctx, s, s.projection(t.Table.OID)) }
+		if err := w.add(&job.Manifest, &job.Manifest.Tables[i], read); err != nil {
+			return err
+		}
+	}
 	for _, t := range readings {
 		if !t.lockedAhead {
 			if err := s.lockTable(ctx, &t.Table); err != nil {
@@ -97,15 +107,6 @@ func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob,
 			}
 		}
 		if err := s.unlockTable(ctx, &t.Table); err != nil {
-			return err
-		}
-	}
-	for i, t := range job.Manifest.Tables {
-		if !t.Table.Projected || t.Kept {
-			continue
-		}
-		read := func() (int64, error) { return w.projection(ctx, s, s.projection(t.Table.OID)) }
-		if err := w.add(&job.Manifest, &job.Manifest.Tables[i], read); err != nil {
 			return err
 		}
 	}
