@@ -27,7 +27,11 @@ type copyJob struct {
 	done   chan struct{}
 	err    error // this and the Manifest are set before done is closed
 	// retryAt is until when a failed job answers for its request. It is set with err.
-	retryAt  time.Time
+	retryAt time.Time
+	// askedAt is when the first job for the request began.
+	askedAt time.Time
+	// isSpent is set, under the origin's mutex, once a failed job no longer answers.
+	isSpent  bool
 	progress atomic.Pointer[status.Progress]
 	// published is Published while the job runs, and nil until there is a snapshot.
 	published atomic.Pointer[[]wire.ReplicaTable]
@@ -96,7 +100,7 @@ func copiedProjections(route wire.Route, atOrigin, atReplica placement.Map) plac
 // answers reports whether the job is the one that a request asks for. A finished copy from
 // another epoch is of no use. A failed job counts, so that its error reaches the replica.
 func (j *copyJob) answers(requestID string, r *subscription, epoch uint64) bool {
-	if j.RequestID != requestID || !j.holdsUnder(r.originRules, r.Rules) {
+	if j.isSpent || j.RequestID != requestID || !j.holdsUnder(r.originRules, r.Rules) {
 		return false
 	}
 	return !j.finished() || j.err != nil || j.Manifest.At.Epoch == epoch
@@ -130,9 +134,7 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.copies[r.Replica] == job && time.Now().After(job.retryAt) {
-		delete(r.copies, r.Replica)
-	}
+	job.isSpent = time.Now().After(job.retryAt)
 	return wire.CopyState{}, job.err
 }
 
@@ -152,6 +154,10 @@ func (r *subscription) findOrStartCopy(request wire.CopyRequest) *copyJob {
 	ctx, cancel := context.WithCancel(context.Background()) // SetRules and Close cancel it
 	job := &copyJob{copyHeader: copyHeader{RequestID: request.ID, Rules: r.originRules, Route: r.Route}, cancel: cancel, done: make(chan struct{})}
 	job.Projections = copiedProjections(r.Route, r.originRules, r.Rules)
+	job.askedAt = time.Now()
+	if last != nil && last.isSpent && last.RequestID == request.ID {
+		job.askedAt = last.askedAt
+	}
 	job.progress.Store(&status.Progress{Step: "waiting for its turn at " + r.Name})
 	r.copies[r.Replica] = job
 	r.jobs.Go(func() {
@@ -167,12 +173,17 @@ func (r *subscription) findOrStartCopy(request wire.CopyRequest) *copyJob {
 		if job.err != nil {
 			r.removeSpool(r.Replica)
 		}
-		// Reading the tables again and again, up to where the disk is full or a projection fails, would burden the primary.
 		if _, isFiles := errors.AsType[*os.PathError](job.err); isFiles || projector.AsMistake(job.err) != nil {
-			job.retryAt = time.Now().Add(min(10*time.Since(began), time.Hour))
+			job.retryAt = time.Now().Add(retryDelay(time.Since(began), time.Since(job.askedAt)))
 		}
 	})
 	return job
+}
+
+// retryDelay spares the primary from reading the tables again and again, up to where the disk is full or a
+// projection fails. Even a short try writes WAL, so the delay also grows with how long the request has failed.
+func retryDelay(lastTry, failing time.Duration) time.Duration {
+	return max(min(10*lastTry, time.Hour), min(failing/10, time.Minute))
 }
 
 func (r *subscription) sendSpool(ctx context.Context, l duplex, request wire.SpoolRequest) error {
