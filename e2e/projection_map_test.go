@@ -103,6 +103,11 @@ func TestProjectionIntoPurchasedSoftware(t *testing.T) {
 	s.web.Expect(kept, "20")
 	s.web.Expect(`SELECT pg_typeof(label) FROM lms."User" LIMIT 1`, "text")
 
+	// A text column does not follow its enum by itself.
+	s.streams(`ALTER TYPE grade ADD VALUE 'top';`)
+	s.hr.Exec(`ALTER TYPE grade RENAME VALUE 'high' TO 'senior'`)
+	s.converge()
+
 	// No update that the application makes beside copies is lost.
 	s.web.Exec(`CREATE TABLE tally AS SELECT 0 AS n`)
 	load := s.web.StartWrites(`BEGIN; UPDATE lms."User" SET visits = visits + 1 WHERE "Number" = 10; UPDATE tally SET n = n + 1; COMMIT;`)

@@ -96,7 +96,6 @@ func Holds(here, there Column) bool {
 	integers := []uint32{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID}
 	integerDigits := []int32{5, 10, 19}
 	theirRank := slices.Index(integers, there.TypeOID)
-	isText := func(c Column) bool { return c.TypeOID == pgtype.TextOID || c.TypeOID == pgtype.VarcharOID }
 	isUnbounded := here.TypeMod < 0
 	switch {
 	case here.Type == there.Type:
@@ -113,10 +112,17 @@ func Holds(here, there Column) bool {
 	case isText(here) && isText(there), here.TypeOID == there.TypeOID && slices.Contains(timeTypes, here.TypeOID):
 		return isUnbounded || there.TypeMod >= 0 && here.TypeMod >= there.TypeMod
 	default:
-		// An enum has no immutable cast to text, so a projection cannot make one.
-		return isText(here) && isUnbounded && there.TypeOID >= firstUserOID
+		return HoldsAsText(here, there)
 	}
 }
+
+// HoldsAsText reports whether here is a text column for the values of one of the origin's own types. An enum
+// has no immutable cast to text, so a projection cannot make one.
+func HoldsAsText(here, there Column) bool {
+	return isText(here) && here.TypeMod < 0 && there.TypeOID >= firstUserOID
+}
+
+func isText(c Column) bool { return c.TypeOID == pgtype.TextOID || c.TypeOID == pgtype.VarcharOID }
 
 const firstUserOID = 16384
 

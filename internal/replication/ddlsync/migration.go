@@ -114,6 +114,7 @@ func Begin(ctx context.Context, request Request) (*Migration, error) {
 		// Create and alter what the rows need.
 		m.parentsFirst(m.findByName),
 		m.parentsFirst(m.dropWithdrawnColumns),
+		m.parentsFirst(m.requireSameTexts),
 		m.syncTypes,
 		m.chooseValues,
 		m.parentsFirst(m.create),
