@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/model/placement"
 	"satchel/internal/testbed"
 )
@@ -208,7 +210,16 @@ func TestProjectionIsHarmlessAtItsOrigin(t *testing.T) {
 
 	s.project(placement.Projection{From: "public.person", Columns: []string{"id", "phone"}})
 	s.converge()
-	s.hr.Exec(`CREATE PUBLICATION own FOR TABLE person (id, name)`)
+	// While a reader keeps the table FULL, such a publication would make every update fail.
+	const publish = `CREATE PUBLICATION own FOR TABLE person (id, name)`
+	reader := s.hr.Connect()
+	_, err := reader.Exec(testbed.Context(t), `BEGIN; TABLE person`)
+	testbed.Must(t, err)
+	testbed.Must(t, testbed.Mentions(s.hr.Fails(pgerrcode.LockNotAvailable, publish).Hint, "LOCK TABLE public.person"))
+	s.hr.Exec(`UPDATE person SET phone = '44'`)
+	_, err = reader.Exec(testbed.Context(t), `COMMIT`)
+	testbed.Must(t, err)
+	s.hr.Exec(`LOCK TABLE public.person; ` + publish)
 	s.hr.Exec(`UPDATE person SET phone = '55'`)
 	s.blocked("another publication")
 	s.hr.Exec(`DROP PUBLICATION own`)

@@ -96,6 +96,23 @@ BEGIN
                    THEN satchel_private.has_wrong_identity(c.oid, c.relreplident, p.identity) END);
 END $$;
 
+-- Fails if a projected table could not be given its own identity back, under a publication that rules out FULL.
+-- Otherwise all of its updates would fail for as long as it stays in use, as during a dump.
+CREATE OR REPLACE FUNCTION satchel_private.require_updatable() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    busy text;
+BEGIN
+    SELECT string_agg(oid::regclass::text, ', ' ORDER BY oid) INTO busy FROM pg_class
+    WHERE oid = ANY (satchel_private.tables_with_wrong_identity()) AND relreplident = 'f' AND satchel_private.obstacle_to_full(oid) IS NOT NULL;
+    IF busy IS NOT NULL THEN
+        RAISE lock_not_available USING
+            MESSAGE = format('PostgreSQL would refuse to update %s under this publication, as a projection has given it REPLICA IDENTITY FULL, '
+                             'and another transaction keeps Satchel from undoing that', busy),
+            HINT = format('Begin the transaction with LOCK TABLE %s.', busy);
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION satchel_private.restore_identity(rel regclass, replaced "char") RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

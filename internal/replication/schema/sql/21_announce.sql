@@ -222,5 +222,8 @@ BEGIN
             PERFORM satchel_private.announce(satchel_private.tables_with_wrong_identity(), NULL);
         END IF;
         PERFORM satchel_private.announce(satchel_private.tables_touching(objects), relations);
+        IF TG_TAG IN ('CREATE PUBLICATION', 'ALTER PUBLICATION') THEN
+            PERFORM satchel_private.require_updatable();
+        END IF;
     END IF;
 END $$;
