@@ -100,7 +100,7 @@ func TestRequestsThatUseProjectionsAreToldApart(t *testing.T) {
 
 func TestTheCommandForAProjectionsTable(t *testing.T) {
 	request := control.DeleteRequest{Cascade: true, Key: []control.Term{{Column: "unit", Value: "o'hara x"}}}
-	if got, want := commandAt("hr", staff, request), `satchel delete --cascade --database hr public.person 'team=o'\''hara x'`; got != want {
+	if got, want := commandAt("hr", staff, request), `satchel delete --cascade --database hr public.person 'team=o'"'"'hara x'`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
