@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
@@ -49,6 +50,7 @@ func finishOutage(t *testing.T, s twoSites) {
 	s.library.Node.Start()
 	s.converge()
 	s.flows()
+	testbed.Must(t, equalsQuery(s.hr.DB, s.library.DB, sixties))
 	s.library.Expect(`SELECT satchel.lock('payroll') > (SELECT token FROM last_lock)`, "t")
 	for _, n := range s.Nodes {
 		if problems := n.Status().Problems; len(problems) > 0 || strings.Contains(n.Log(), "starts a new history") {
@@ -57,10 +59,15 @@ func finishOutage(t *testing.T, s twoSites) {
 	}
 }
 
+// sixties is new to a fixture of the first release, and stored in later ones.
+var sixties = testbed.Projection("lists.sixties", placement.Projection{
+	From: "public.person", Columns: []string{"id", "upper(name) AS name"}, Where: "id / 10 = 6", LocalColumns: []string{"seen"},
+}, "hr", "library")
+
 func fixtureSites(t *testing.T) twoSites {
 	c := testbed.New(t, testbed.Options{})
 	s := twoSites{Cluster: c, hr: c.Site("hr"), library: c.Site("library")}
-	c.Map(testbed.Rule(everyTable, "hr", "library"))
+	c.Map(testbed.Rule(everyTable, "hr", "library"), sixties)
 	c.Voters("hr")
 	return s
 }
