@@ -42,14 +42,15 @@ func TestProjectionFollowsMigrations(t *testing.T) {
 	s.converge()
 	s.web.Expect(`SELECT pg_typeof(id) FROM staff LIMIT 1`, "bigint")
 
-	// A backlog from before a new column needs no copy, and one from before a label's new name does.
+	// A backlog from before a new column or index needs no copy, and one from before a new name of a label in the filter does.
 	s.web.Node.Stop()
-	s.hr.Script(`UPDATE person SET name = 'before' WHERE id < 9; ALTER TABLE person ADD later int; UPDATE person SET name = 'after' WHERE id < 6;`)
+	s.hr.Script(`UPDATE person SET name = 'before' WHERE id < 9; ALTER TABLE person ADD later int; UPDATE person SET name = 'after' WHERE id < 6;
+		INSERT INTO room VALUES (5, 1, '5'); ALTER TABLE room DROP size, ADD wing text DEFAULT 'east'; CREATE INDEX ON room (wing); INSERT INTO room VALUES (6, 1);`)
 	before := s.copies()
 	s.web.Node.Start()
 	s.converge()
 	if s.copies() != before {
-		t.Fatal("a withheld column has caused a copy")
+		t.Fatal("the backlog has caused a copy")
 	}
 	listed.Where = "grade <> 'top'"
 	s.project(listed, rooms)
@@ -138,6 +139,13 @@ func TestProjectionOfPartitions(t *testing.T) {
 	}
 	s.web.Expect(`SELECT stars FROM paid WHERE guest = 'moved' ORDER BY 1`, "2\n4")
 	s.hr.Expect(`SELECT relreplident FROM pg_class WHERE relname = 'visit_1'`, "d")
+
+	// More partitions than one query reads.
+	s.hr.Exec(`DO $$ BEGIN FOR n IN 100..200 LOOP EXECUTE format('CREATE TABLE year_%s PARTITION OF visit FOR VALUES IN (%1$s)', n); END LOOP; END $$;
+		INSERT INTO visit SELECT n, n, 'of many', 1 FROM generate_series(100, 200) n; TRUNCATE visit_3`)
+	s.converge()
+	s.web.Node.Exits(0, "verify")
+	s.hr.Exec(`DO $$ BEGIN FOR n IN 100..200 LOOP EXECUTE format('DROP TABLE year_%s', n); END LOOP; END $$`)
 
 	s.hr.Exec(`CREATE UNLOGGED TABLE visit_4 PARTITION OF visit FOR VALUES IN (4)`)
 	s.blocked("public.visit_4 is unlogged")

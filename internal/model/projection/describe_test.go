@@ -160,3 +160,18 @@ func TestGeneratedColumnsAreComputedUnlessLogged(t *testing.T) {
 	table.SendsGenerated = true
 	expect(t, "needs an evaluator once it is logged", p.NeedsEvaluator(), false)
 }
+
+func TestPartitionThatGeneratesOtherwiseIsFound(t *testing.T) {
+	generating := func(expression string) *catalog.Table {
+		return &catalog.Table{Columns: []catalog.Column{
+			{Num: 1, Name: "pay"}, {Num: 2, Name: "tax", Generated: "s", Default: expression},
+		}}
+	}
+	parent := generating("(pay / 2)")
+	usesTax := &Plan{Table: parent, Query: Query{Filter: "(tax > 0)", Outputs: []Output{{Name: "pay", Source: "pay"}}}}
+	ignoresTax := &Plan{Table: parent, Query: Query{Outputs: usesTax.Outputs}}
+	other := generating("(pay / 3)")
+	if usesTax.GeneratesOtherwise(parent) || !usesTax.GeneratesOtherwise(other) || ignoresTax.GeneratesOtherwise(other) {
+		t.Error("only another expression for a column that the plan uses should count")
+	}
+}

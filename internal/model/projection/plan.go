@@ -99,6 +99,15 @@ func (p *Plan) Inputs() []catalog.Column {
 	return logged
 }
 
+// GeneratesOtherwise reports whether a partition has an expression of its own for a generated column that the plan computes again.
+func (p *Plan) GeneratesOtherwise(partition *catalog.Table) bool {
+	_, generated := p.inputs(p.Table)
+	return slices.ContainsFunc(generated, func(c catalog.Column) bool {
+		own := partition.ColumnNamed(c.Name)
+		return own != nil && own.Default != c.Default
+	})
+}
+
 // NeedsEvaluator is false for a projection that only picks and renames columns.
 func (p *Plan) NeedsEvaluator() bool { return p.Filter != "" || len(p.computed(p.Table)) > 0 }
 

@@ -39,6 +39,14 @@ func NewState(plan *Plan, table *catalog.Table, leaves []*catalog.Table) *State 
 	return s
 }
 
+// Clone returns a state that goes on by itself.
+func (s *State) Clone() *State {
+	clone := *s
+	clone.leaves = maps.Clone(s.leaves)
+	clone.layouts = map[[2]uint32]*layout{}
+	return &clone
+}
+
 // Basis is that of the plan.
 func (s *State) Basis() uint64 { return s.basis }
 
@@ -81,7 +89,7 @@ func (s *State) follow(e *catalog.Entry) (changed bool, _ error) {
 		return false, catalog.ErrNeedCopy
 	case wasLeaf && (!isLeaf || e.Contents != "" || before.joined != t.Joined):
 		return false, catalog.ErrNeedCopy
-	case !wasLeaf && isLeaf && e.Contents != catalog.Empty:
+	case !wasLeaf && isLeaf && (e.Contents != catalog.Empty || s.Plan.GeneratesOtherwise(t)):
 		return false, catalog.ErrNeedCopy
 	}
 	clear(s.layouts)

@@ -1,7 +1,6 @@
 package digest
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -32,10 +31,17 @@ const (
 )
 
 // NeedsQuery reports whether the source can be read only in a transaction that may write, although nothing stays written.
-func (s Source) NeedsQuery() bool { return s.Generated || s.Query != "" }
+func (s Source) NeedsQuery() bool { return s.Generated || s.EachQuery != nil }
 
 func (s Source) copyContained(ctx context.Context, conn *pgconn.PgConn, w io.Writer) error {
-	query := cmp.Or(s.Query, "SELECT "+pg.Idents(s.Columns)+" FROM ONLY "+s.SQL)
+	read := func(query string) error { return s.copyQuery(ctx, conn, query, w) }
+	if s.EachQuery != nil {
+		return s.EachQuery(read)
+	}
+	return read("SELECT " + pg.Idents(s.Columns) + " FROM ONLY " + s.SQL)
+}
+
+func (s Source) copyQuery(ctx context.Context, conn *pgconn.PgConn, query string, w io.Writer) error {
 	s.SQL = containedView
 	return Contain(ctx, conn, query, func(rows string) error {
 		w, err := s.inUnicodeOrder(ctx, conn, w)

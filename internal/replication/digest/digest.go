@@ -37,8 +37,8 @@ const (
 type Source struct {
 	SQL     string // its quoted name
 	Columns []string
-	// Query is set for a projection at its origin. It gives the rows in place of the table.
-	Query string
+	// EachQuery is set for a projection at its origin. It calls read with queries that together give the rows.
+	EachQuery func(read func(query string) error) error
 	// Key has the places of the key in Columns; none if the whole row is the key.
 	Key []int
 	// Generated is set if some of the columns are generated.

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -33,8 +34,9 @@ type Projector struct {
 
 	compiling sync.Mutex
 	// compiled has outcomes by all that they were made from. It is emptied when compiledAt, a count of schema changes, passes.
-	compiled   map[string]compiled
-	compiledAt int64
+	compiled    map[string]compiled
+	compiledAt  int64
+	isForgotten atomic.Bool
 
 	counting sync.Mutex
 	// schemaChanges was read at countedAt.
@@ -71,10 +73,20 @@ type Projection struct {
 	SchemaChanges int64
 }
 
-// Rows is the way to read its rows. Its tables must be locked.
-func (p *Projection) Rows() digest.Source {
+// tablesAtOnce bounds the partitions that one query reads, and so its locks.
+const tablesAtOnce = 100
+
+// Rows is the way to read its rows, some tables at a time. Hold must call read while those are as they were described.
+func (p *Projection) Rows(hold func(tables []*catalog.Table, read func() error) error) digest.Source {
 	source := digest.SourceOf(&p.Table)
-	source.Query = p.Plan.Select(p.Tables)
+	source.EachQuery = func(read func(string) error) error {
+		for tables := range slices.Chunk(p.Tables, tablesAtOnce) {
+			if err := hold(tables, func() error { return RowsFailed(p.Rule, read(p.Plan.Select(tables))) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	return source
 }
 
@@ -98,6 +110,12 @@ func (p *Projector) Load(ctx context.Context, db pg.Querier, rule placement.Rule
 		if !member.Entry.Table.Partitioned() {
 			loaded.Tables = append(loaded.Tables, &member.Entry.Table)
 		}
+	}
+	if i := slices.IndexFunc(loaded.Tables, plan.GeneratesOtherwise); i >= 0 {
+		from := fromOf(rule)
+		from.name = loaded.Tables[i].String()
+		return nil, from.mistake("computes a generated column otherwise than its parent",
+			fmt.Sprintf("at %q, give it the parent's expression, or detach it", rule.Primary))
 	}
 	loaded.State = projection.NewState(plan, found.table(), loaded.Tables)
 	if len(loaded.Tables) == 0 {
@@ -125,7 +143,7 @@ func (p *Projector) plan(ctx context.Context, rule placement.Rule, found source)
 	key := fmt.Sprintf("%d %s %s %q %d %d", found.id, found.salt, rule.Projection.Definition(), rule.Projection.Lines, root.Table.OID, root.Version)
 	p.compiling.Lock()
 	defer p.compiling.Unlock()
-	if p.compiledAt != found.schemaChanges {
+	if p.isForgotten.Swap(false) || p.compiledAt != found.schemaChanges {
 		clear(p.compiled)
 		p.compiledAt = found.schemaChanges
 	}
@@ -184,6 +202,9 @@ func describeExpressions(ctx context.Context, tx pgx.Tx, name string, types map[
 	err := tx.QueryRow(ctx, `SELECT satchel_private.describe($1::text::regclass)`, table).Scan(&described)
 	return catalog.Table{Columns: described.Columns, Types: described.Types, Extensions: described.Extensions}, err
 }
+
+// Forget has every projection compiled again, as after a change of settings that no schema change shows.
+func (p *Projector) Forget() { p.isForgotten.Store(true) }
 
 // SchemaChanges returns the database's count of them, as it was a second ago or later.
 func (p *Projector) SchemaChanges(ctx context.Context, db pg.Querier) (int64, error) {

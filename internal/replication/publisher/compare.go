@@ -62,8 +62,8 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 
 func (s *snapshot) answer(ctx context.Context, q wire.Question) (answer digest.Answer, err error) {
 	if p := s.projection(q.OID); p != nil {
-		err = s.readProjection(ctx, p, func(conn *pgconn.PgConn) (err error) {
-			answer, err = answerFrom(ctx, conn, p.Rows(), q)
+		err = s.readProjection(ctx, p, func(conn *pgconn.PgConn, rows digest.Source) (err error) {
+			answer, err = answerFrom(ctx, conn, rows, q)
 			return err
 		})
 		return answer, err

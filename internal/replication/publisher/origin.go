@@ -113,6 +113,7 @@ func (o *Origin) SetRules(m placement.Map) {
 
 // Reloaded says that Map has changed. If a projection has, nothing more is sent until SetRules, which may be a while.
 func (o *Origin) Reloaded() {
+	o.Projector.Forget()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.stopIfEdited()

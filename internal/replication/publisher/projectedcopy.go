@@ -10,6 +10,7 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/wire"
+	"satchel/internal/replication/digest"
 	"satchel/internal/replication/projector"
 	"satchel/internal/replication/schema"
 )
@@ -41,18 +42,22 @@ func (s *snapshot) projection(id uint32) *projector.Projection {
 	return nil
 }
 
-// readProjection locks a projection's tables, and calls f with a connection on which its rows can be read.
-func (s *snapshot) readProjection(ctx context.Context, p *projector.Projection, f func(*pgconn.PgConn) error) error {
-	for _, t := range p.Tables {
+// readProjection calls f with a projection's rows, and a connection on which they can be read.
+func (s *snapshot) readProjection(ctx context.Context, p *projector.Projection, f func(*pgconn.PgConn, digest.Source) error) error {
+	rows := p.Rows(func(tables []*catalog.Table, read func() error) error { return s.whileLocked(ctx, tables, read) })
+	return s.read(ctx, rows, func(conn *pgconn.PgConn) error { return f(conn, rows) })
+}
+
+func (s *snapshot) whileLocked(ctx context.Context, tables []*catalog.Table, read func() error) error {
+	for _, t := range tables {
 		if err := s.lockTable(ctx, t); err != nil {
 			return err
 		}
 	}
-	failure := projector.RowsFailed(p.Rule, s.read(ctx, p.Rows(), f))
-	if failure != nil {
-		return failure
+	if err := read(); err != nil {
+		return err
 	}
-	for _, t := range slices.Backward(p.Tables) {
+	for _, t := range slices.Backward(tables) {
 		if err := s.unlockTable(ctx, t); err != nil {
 			return err
 		}
@@ -85,9 +90,10 @@ func (o *Origin) baseline(ctx context.Context, tx pgx.Tx, rule placement.Rule) (
 	if err != nil {
 		return schema.Baseline{}, err
 	}
-	total, failure := p.Rows().Total(ctx, tx.Conn().PgConn())
+	rows := p.Rows(func(_ []*catalog.Table, read func() error) error { return read() })
+	total, failure := rows.Total(ctx, tx.Conn().PgConn())
 	if err := savepoint.Rollback(ctx); err != nil {
 		return schema.Baseline{}, err
 	}
-	return schema.Baseline{Table: p.Table.OID, Version: p.Table.Revision, Digest: total}, projector.RowsFailed(rule, failure)
+	return schema.Baseline{Table: p.Table.OID, Version: p.Table.Revision, Digest: total}, failure
 }

@@ -17,8 +17,8 @@ import (
 )
 
 // Projections are made as a stream is sent, so the queue holds each change once, and no change is ever sent under
-// a definition that the file no longer has. A stream starts from today's description of a projection. If the
-// replica has another revision, it takes a copy.
+// a definition that the file no longer has. A stream starts from the revision that the replica has. That must be
+// today's, or one that this node remembers and that makes the same rows. Otherwise the replica takes a copy.
 
 // recopyError ends a stream that cannot carry a projection on.
 type recopyError struct {
@@ -39,7 +39,11 @@ func (r *subscription) projectionRules() placement.Map {
 
 // loadProjections returns those that the replica gets, as db sees them.
 func (r *subscription) loadProjections(ctx context.Context, db pg.Querier) ([]*projector.Projection, error) {
-	return r.Projector.LoadAll(ctx, db, r.projectionRules())
+	loaded, err := r.Projector.LoadAll(ctx, db, r.projectionRules())
+	for _, p := range loaded {
+		r.shared.remember(p.State)
+	}
+	return loaded, err
 }
 
 // projects reports whether the replica gets a projection of a table.
@@ -63,6 +67,9 @@ func (s *sender) openFeeds(ctx context.Context, sub wire.Subscription, isLastEpo
 	}
 	for _, p := range loaded {
 		held := catalog.Find(sub.Tables, func(t wire.ReplicaTable) bool { return t.Projected && t.Path[0] == p.Rule.Target() })
+		if held != nil {
+			p.State = s.shared.stateAt(held.Revision, p.State)
+		}
 		switch {
 		case held == nil:
 			lacksOne = isLastEpoch
@@ -75,6 +82,13 @@ func (s *sender) openFeeds(ctx context.Context, sub wire.Subscription, isLastEpo
 		}
 	}
 	return lacksOne, revoked, nil
+}
+
+// closeFeeds keeps the revisions that the stream has come to, for the replica's next one.
+func (s *sender) closeFeeds() {
+	for _, f := range s.filter.feeds {
+		s.shared.remember(f.State)
+	}
 }
 
 // recheckFeeds notices the schema changes that alter a projection and no table's description, such as a function's new body.

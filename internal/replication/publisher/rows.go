@@ -17,6 +17,7 @@ import (
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/disk"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/digest"
 	"satchel/internal/replication/projector"
 )
 
@@ -164,6 +165,6 @@ func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *wire.Copied) (in
 
 func (w *rowsWriter) projection(ctx context.Context, s *snapshot, p *projector.Projection) (int64, error) {
 	before := w.rows
-	err := s.readProjection(ctx, p, func(conn *pgconn.PgConn) error { return p.Rows().WriteRows(ctx, conn, w) })
+	err := s.readProjection(ctx, p, func(conn *pgconn.PgConn, rows digest.Source) error { return rows.WriteRows(ctx, conn, w) })
 	return w.rows - before, err
 }

@@ -23,6 +23,8 @@ const (
 type sharedWork struct {
 	chunks   *cache[change.Chunk]
 	segments *cache[[]projection.Segment]
+	// states has the projections' latest, by revision.
+	states *ttlcache.Cache[uint64, *projection.State]
 }
 
 func newSharedWork() *sharedWork {
@@ -32,7 +34,28 @@ func newSharedWork() *sharedWork {
 		}
 		return size
 	}
-	return &sharedWork{chunks: newCache(sharedChunkSize, change.Chunk.Size), segments: newCache(sharedSegmentSize, segmentsSize)}
+	return &sharedWork{
+		chunks:   newCache(sharedChunkSize, change.Chunk.Size),
+		segments: newCache(sharedSegmentSize, segmentsSize),
+		states:   ttlcache.New(ttlcache.WithCapacity[uint64, *projection.State](rememberedStates)),
+	}
+}
+
+const rememberedStates = 512
+
+// remember lets a stream start from a state's revision after later migrations. Without that, a copy that
+// takes longer than the time between two of them would be made again for ever.
+func (w *sharedWork) remember(state *projection.State) {
+	w.states.Set(state.Table.Revision, state.Clone(), ttlcache.NoTTL)
+}
+
+// stateAt returns the state of an earlier revision, if that is known and makes the same rows as today's. Otherwise it returns today's.
+func (w *sharedWork) stateAt(revision uint64, today *projection.State) *projection.State {
+	earlier := w.states.Get(revision)
+	if revision == today.Table.Revision || earlier == nil || earlier.Value().Basis() != today.Basis() {
+		return today
+	}
+	return earlier.Value().Clone()
 }
 
 // dropExpired frees memory. Nothing else does while no projected table is written.

@@ -53,6 +53,7 @@ func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscripti
 	}
 	s.clockZero.Store(new(time.Now()))
 	err := s.run(ctx, sub)
+	s.closeFeeds()
 	if recopy, ok := errors.AsType[*recopyError](err); ok {
 		r.Log.Info("a projection is copied again", "replica", r.Replica, "reason", recopy)
 		return reply(l, wire.NoticeFrame, wire.Notice{Recopy: recopy.id})
