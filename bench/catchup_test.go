@@ -29,8 +29,7 @@ func (d *duel) catchUp(w workload, o outage) (ours, theirs time.Duration) {
 	w.write(d.b, d.origin.DB)
 	d.mark()
 	if !o.fromWAL {
-		await(d.b, d.origin.DB, 50*time.Millisecond, fmt.Sprintf(`SELECT confirmed_flush_lsn >= '%s' FROM pg_replication_slots WHERE slot_name LIKE 'satchel%%'`,
-			d.origin.Text(`SELECT pg_current_wal_lsn()`)))
+		awaitQueued(d.b, d.origin.DB)
 	}
 	side := func(replicas []*testbed.DB, start func()) time.Duration {
 		d.settle()

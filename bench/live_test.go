@@ -76,6 +76,18 @@ func createPings(db *testbed.DB) {
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
+func (d *duel) raceLatency(work string) {
+	var ours, theirs []time.Duration
+	for range *rounds {
+		d.only(true, func(replicas []*testbed.DB) { ours = append(ours, d.latencies(replicas[0])...) })
+		d.only(false, func(replicas []*testbed.DB) { theirs = append(theirs, d.latencies(replicas[0])...) })
+	}
+	d.requireEqual()
+	say("latency at 500 transactions/s, "+work, fmt.Sprintf("Satchel %.2f ms (p99 %.2f), built-in %.2f ms (p99 %.2f): %.2f times as long",
+		milliseconds(median(ours)), milliseconds(quantile(ours, 0.99)), milliseconds(median(theirs)), milliseconds(quantile(theirs, 0.99)),
+		float64(median(ours))/float64(median(theirs))))
+}
+
 func BenchmarkLatency(b *testing.B) {
 	for _, link := range []string{"loopback", "30 ms round trip"} {
 		b.Run(link, func(b *testing.B) {
@@ -83,15 +95,7 @@ func BenchmarkLatency(b *testing.B) {
 			if link != "loopback" {
 				d.delay()
 			}
-			var ours, theirs []time.Duration
-			for range *rounds {
-				d.only(true, func(replicas []*testbed.DB) { ours = append(ours, d.latencies(replicas[0])...) })
-				d.only(false, func(replicas []*testbed.DB) { theirs = append(theirs, d.latencies(replicas[0])...) })
-			}
-			d.requireEqual()
-			say("latency at 500 transactions/s, "+link, fmt.Sprintf("Satchel %.2f ms (p99 %.2f), built-in %.2f ms (p99 %.2f): %.2f times as long",
-				milliseconds(median(ours)), milliseconds(quantile(ours, 0.99)), milliseconds(median(theirs)), milliseconds(quantile(theirs, 0.99)),
-				float64(median(ours))/float64(median(theirs))))
+			d.raceLatency(link)
 		})
 	}
 }
