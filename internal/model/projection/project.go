@@ -7,7 +7,7 @@ import (
 )
 
 // Evaluator takes rows of a plan's Inputs. For each it returns the values of the outputs that are not
-// in the log, in a row that is nil if the filter leaves it out.
+// in the log, in a row that is nil if the filter leaves it out. It must not keep the inputs.
 type Evaluator func(inputs []change.Row) ([]change.Row, error)
 
 // Segment is some records of a projection, to be put among those of a chunk.
@@ -22,7 +22,8 @@ type Segment struct {
 // Project returns what a chunk's records mean for the projection, in order, and moves the state past them. It passes
 // over the transactions that commit before an LSN. It fails with catalog.ErrNeedCopy if the log cannot say.
 func (s *State) Project(records []byte, from uint64, evaluate Evaluator) ([]Segment, error) {
-	r := &reader{State: s, from: from, seen: map[string]int{}}
+	r := newReader(s, from)
+	defer r.release()
 	if err := r.read(records); err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
+	"sync"
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
@@ -45,6 +46,26 @@ type reader struct {
 	seen   map[string]int
 	key    []byte
 	values []change.Value
+}
+
+// readers keeps the space that a chunk's rows took. Allocating it anew is most of the cost of reading them.
+var readers = sync.Pool{New: func() any { return &reader{seen: map[string]int{}} }}
+
+func newReader(s *State, from uint64) *reader {
+	r := readers.Get().(*reader)
+	r.State = s
+	r.from = from
+	return r
+}
+
+// release ends the use of the reader and its rows. It keeps no hold on the records, which may be huge.
+func (r *reader) release() {
+	clear(r.events)
+	clear(r.inputs)
+	clear(r.values)
+	seen := make(map[string]int, len(r.seen)) // clearing would take as long as for the largest chunk so far
+	*r = reader{events: r.events[:0], inputs: r.inputs[:0], values: r.values[:0], seen: seen}
+	readers.Put(r)
 }
 
 func (r *reader) read(records []byte) error {
@@ -153,9 +174,6 @@ func (r *reader) readChange(record change.Record) (err error) {
 // Unchanged, and gets its text from the old row.
 func (r *reader) decode(record change.Record) (old, next change.Row, err error) {
 	width := r.layout.width
-	if cap(r.values)-len(r.values) < 2*width {
-		r.values = make([]change.Value, 0, max(2*width, min(2*cap(r.values), 4096)))
-	}
 	old, next, r.values, err = record.Rows(r.values)
 	if err != nil {
 		return nil, nil, err
@@ -214,12 +232,12 @@ func (r *reader) imageOf(row change.Row) image {
 	}
 	number, isKnown := r.seen[string(r.key)]
 	if !isKnown {
-		input := make(change.Row, len(r.layout.inputs))
-		for i, place := range r.layout.inputs {
-			input[i] = whole(row[place])
+		start := len(r.values)
+		for _, place := range r.layout.inputs {
+			r.values = append(r.values, whole(row[place]))
 		}
 		number = len(r.inputs)
-		r.inputs = append(r.inputs, input)
+		r.inputs = append(r.inputs, slices.Clip(r.values[start:]))
 		r.seen[string(r.key)] = number
 	}
 	return image{layout: r.layout, row: row, input: number}
