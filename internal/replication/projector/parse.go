@@ -83,7 +83,7 @@ func (p *parser) createStandIn(ctx context.Context) error {
 }
 
 // alias is the end of an item that names its column.
-var alias = regexp.MustCompile(`(?i)\bas\b\s*(?:[\w$\x{80}-\x{10FFFF}]+|(?:"[^"]*")+)\s*(?:--.*)?$`)
+var alias = regexp.MustCompile(`\b(?i:as)\b\s*(?:[\w$\x{80}-\x{10FFFF}]+|(?:"[^"]*")+)\s*(?:--.*)?$`)
 
 func (p *parser) parseItem(ctx context.Context, s setting, item string) error {
 	fields, err := p.describe(ctx, s, item, "SELECT "+item+"\nFROM "+p.standIn)
