@@ -15,6 +15,8 @@ import (
 const (
 	// lockPrefix marks the logical message that a transaction with a lock emits.
 	lockPrefix = "satchel.lock"
+	// functionsPrefix marks the one that follows DDL on functions, in a database with projections.
+	functionsPrefix = "satchel.functions"
 	// maxChunkAge is how long a chunk may go on filling while the server keeps sending.
 	maxChunkAge = 25 * time.Millisecond
 	// burstMessages is how many messages without a keepalive count as a burst.
@@ -40,13 +42,14 @@ type decoder struct {
 	notices        []commitNotice // for commits that are not yet in the queue
 
 	// These describe the current transaction.
-	txn           change.Transaction
-	inTransaction bool
-	changes       int // of rows
-	hasRows       bool
-	alreadyQueued bool
-	markerToken   string
-	hasLock       bool
+	txn             change.Transaction
+	inTransaction   bool
+	changes         int // of rows
+	hasRows         bool
+	alreadyQueued   bool
+	markerToken     string
+	hasLock         bool
+	altersFunctions bool
 }
 
 // commitNotice is a commit that somebody waits for: a marker, or a transaction with a lock.
@@ -164,6 +167,7 @@ func (d *decoder) begin(body []byte) (err error) {
 	d.alreadyQueued = d.txn.CommitStart < d.start.head.LSN
 	d.markerToken = ""
 	d.hasLock = false
+	d.altersFunctions = false
 	if d.alreadyQueued {
 		return nil
 	}
@@ -216,23 +220,27 @@ func (d *decoder) parsedMessage(message pglogrepl.Message) error {
 			}
 		}
 	case *pglogrepl.LogicalDecodingMessage:
-		d.logicalMessage(m)
+		return d.logicalMessage(m)
 	}
 	return nil
 }
 
-// logicalMessage notes a marker's or a lock's message. Any role can emit these, so their
-// only effect is that the commit is reported.
-func (d *decoder) logicalMessage(m *pglogrepl.LogicalDecodingMessage) {
-	if !m.Transactional {
-		return
-	}
-	if m.Prefix == markerPrefix && len(m.Content) < 64 {
+// logicalMessage notes one of Satchel's. Any role can emit these, so their only effect is that the commit
+// is reported, or that projections are checked.
+func (d *decoder) logicalMessage(m *pglogrepl.LogicalDecodingMessage) error {
+	switch {
+	case !m.Transactional:
+		return nil
+	case m.Prefix == markerPrefix && len(m.Content) < 64:
 		d.markerToken = string(m.Content)
-	}
-	if m.Prefix == lockPrefix {
+	case m.Prefix == lockPrefix:
 		d.hasLock = true
+	case m.Prefix == functionsPrefix && !d.alreadyQueued && !d.altersFunctions:
+		d.altersFunctions = true
+		d.hasRows = true
+		return d.builder.Describe(catalog.FunctionsEntry(d.txn.XID))
 	}
+	return nil
 }
 
 // row converts a row change without building its values: this is the hot path. It overwrites the message, as

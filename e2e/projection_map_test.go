@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgerrcode"
@@ -107,6 +109,33 @@ func TestProjectionIntoPurchasedSoftware(t *testing.T) {
 	s.streams(`ALTER TYPE grade ADD VALUE 'top';`)
 	s.hr.Exec(`ALTER TYPE grade RENAME VALUE 'high' TO 'senior'`)
 	s.converge()
+
+	// The table stays the software's own, through the origin's migrations and a reload of its rows.
+	s.streams(`GRANT SELECT ON person TO vendor; REVOKE SELECT ON person FROM vendor; ALTER TABLE person ENABLE ROW LEVEL SECURITY;
+		ALTER TABLE person DROP CONSTRAINT person_pkey; ALTER TABLE person ADD CONSTRAINT renamed PRIMARY KEY (id); ALTER TABLE person ALTER salary SET DEFAULT 1;`)
+	s.hr.Exec(`ALTER TABLE person ALTER name TYPE text; ALTER TABLE person ALTER name TYPE varchar(50)`)
+	s.converge()
+	s.hr.Exec(`CREATE TEMP TABLE old ON COMMIT DROP AS TABLE person; TRUNCATE person; INSERT INTO person TABLE old`)
+	s.converge()
+	vendor.Expect(kept, "20")
+	s.web.Expect(`SELECT DISTINCT pg_typeof(label), relrowsecurity, (SELECT count(*) FROM pg_attrdef WHERE adrelid = c.oid)
+		FROM lms."User", pg_class c WHERE relname = 'User'`, "text|f|1")
+
+	// A key change before a copy arrives as one. Within a copy it cannot, so the values are saved.
+	const rewrite = `ALTER TABLE person ALTER phone TYPE text USING phone || ''`
+	s.web.Node.Stop()
+	s.hr.Script(`UPDATE person SET id = 211 WHERE id = 11; ` + rewrite + `;`)
+	s.web.Node.Start()
+	s.converge()
+	s.web.Expect(kept, "20")
+	s.hr.Exec(`UPDATE person SET id = 311 WHERE id = 211; ` + rewrite)
+	s.converge()
+	file := regexp.MustCompile(`local values.* file=(\S+)`).FindStringSubmatch(s.web.Node.Log())
+	if file == nil {
+		t.Fatal("the log names no file of local values")
+	}
+	s.web.Script(strings.Replace(string(fileContent(t, file[1])), "'211'", "'311'", 1) + "RESET ALL;")
+	s.web.Expect(kept, "20")
 
 	// No update that the application makes beside copies is lost.
 	s.web.Exec(`CREATE TABLE tally AS SELECT 0 AS n`)

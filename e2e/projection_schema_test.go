@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -8,6 +9,7 @@ import (
 
 	"satchel/internal/model/placement"
 	"satchel/internal/testbed"
+	"satchel/internal/testbed/testdb"
 )
 
 func TestProjectionFollowsMigrations(t *testing.T) {
@@ -38,6 +40,14 @@ func TestProjectionFollowsMigrations(t *testing.T) {
 	s.streams(`BEGIN; ALTER TABLE room ADD seats varchar(2) DEFAULT '9'; INSERT INTO room VALUES (3, 1, '30'); ALTER TABLE room RENAME seats TO size;
 		ALTER TABLE room ALTER size TYPE varchar(9); INSERT INTO room VALUES (4, 1, '4000'); COMMIT;`)
 	s.web.Expect(columnsOf("hall"), "id floor size")
+	s.hr.Exec(`CREATE SCHEMA other; CREATE FUNCTION public.lowest() RETURNS int IMMUTABLE RETURN 1; CREATE FUNCTION other.lowest() RETURNS int IMMUTABLE RETURN 2`)
+	s.project(listed, testbed.Projection("public.hall", placement.Projection{From: "public.room", Where: "floor = lowest()"}, "hr", "web"))
+	s.converge()
+	s.hr.Exec(`ALTER DATABASE hr SET search_path = other, public`)
+	s.web.Node.Wait()
+	s.web.Expect(`SELECT id FROM hall`, "2")
+	s.hr.Exec(`ALTER DATABASE hr RESET search_path`)
+	s.project(listed, rooms)
 	s.hr.Exec(`ALTER TABLE person ALTER id TYPE bigint USING id + 1, ALTER phone TYPE varchar(20)`)
 	s.converge()
 	s.web.Expect(`SELECT pg_typeof(id) FROM staff LIMIT 1`, "bigint")
@@ -140,6 +150,24 @@ func TestProjectionOfPartitions(t *testing.T) {
 	s.web.Expect(`SELECT stars FROM paid WHERE guest = 'moved' ORDER BY 1`, "2\n4")
 	s.hr.Expect(`SELECT relreplident FROM pg_class WHERE relname = 'visit_1'`, "d")
 
+	// A detach that was cut short has taken the partition's rows out of the table.
+	reader := s.hr.Connect()
+	_, err := reader.Exec(testbed.Context(t), `BEGIN; SELECT FROM visit`)
+	testbed.Must(t, err)
+	detacher := s.hr.Connect()
+	_, err = detacher.Exec(testbed.Context(t), `SET lock_timeout = '100ms'`)
+	testbed.Must(t, err)
+	_, err = detacher.Exec(testbed.Context(t), `ALTER TABLE visit DETACH PARTITION visit_2 CONCURRENTLY`)
+	if testdb.SQLState(err) != pgerrcode.LockNotAvailable {
+		t.Fatalf("the detach was not cut short: %v", err)
+	}
+	_, err = reader.Exec(testbed.Context(t), `COMMIT`)
+	testbed.Must(t, err)
+	s.converge()
+	s.web.Expect(`SELECT count(*) FROM paid`, "0")
+	s.hr.Exec(`ALTER TABLE visit DETACH PARTITION visit_2 FINALIZE`)
+	s.hr.Expect(`SELECT relreplident FROM pg_class WHERE relname = 'visit_2'`, "d")
+
 	// More partitions than one query reads.
 	s.hr.Exec(`DO $$ BEGIN FOR n IN 100..200 LOOP EXECUTE format('CREATE TABLE year_%s PARTITION OF visit FOR VALUES IN (%1$s)', n); END LOOP; END $$;
 		INSERT INTO visit SELECT n, n, 'of many', 1 FROM generate_series(100, 200) n; TRUNCATE visit_3`)
@@ -167,6 +195,7 @@ func TestProjectionOfPartitions(t *testing.T) {
 func TestProjectionIsHarmlessAtItsOrigin(t *testing.T) {
 	t.Parallel()
 	s := newProjectionSites(t, testbed.Options{})
+	s.Voters("hr")
 	const identity = `SELECT relreplident FROM pg_class WHERE relname = 'person'`
 	// The function gives away whose rights it runs with, in the parser too.
 	s.hr.Exec(`CREATE ROLE app; CREATE SCHEMA closed AUTHORIZATION app; SET LOCAL ROLE app;
@@ -200,6 +229,14 @@ func TestProjectionIsHarmlessAtItsOrigin(t *testing.T) {
 	s.web.Node.Wait()
 	if s.copies() == before {
 		t.Fatal("a function that was replaced and put back has caused no copy")
+	}
+	// A lock passes on only with the effect of a function that the last holder has replaced, however deep it is called.
+	const inner = `CREATE OR REPLACE FUNCTION width() RETURNS int IMMUTABLE LANGUAGE sql RETURN %d`
+	s.hr.Exec(fmt.Sprintf(inner, 2) + `; CREATE OR REPLACE FUNCTION closed.mask(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT left($1, public.width())'`)
+	s.web.Node.Wait()
+	for _, want := range []string{"6", "66"} {
+		s.hr.Exec(`SELECT satchel.lock('width'); ` + fmt.Sprintf(inner, len(want)))
+		s.web.Exec(`SELECT satchel.lock('width'); DO $$ BEGIN ASSERT (` + areas + `) = '` + want + `'; END $$`)
 	}
 	s.hr.Exec(`DROP FUNCTION closed.mask`)
 	s.blocked(lineOf(t, s.hr.Node, "columns ="))

@@ -248,6 +248,10 @@ func (p *Planner) compact(record change.Record) error {
 	if p.current == nil {
 		return nil
 	}
+	// A truncate is often half of a reload. A copy keeps the local values of the rows that come back.
+	if record.Kind == change.Truncate && p.current.Replica.Table.Projected && p.current.HasOwnColumns {
+		return table.NeedsCopyError{OID: p.current.OID()}
+	}
 	width := p.current.Width
 	if cap(p.values)-len(p.values) < 2*width {
 		p.values = make([]change.Value, 0, max(4*width, min(2*cap(p.values), 4096)))

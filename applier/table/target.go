@@ -36,6 +36,8 @@ type Target struct {
 	Keyless  bool
 	// Indexed is set if a unique index leads from the identity to its row.
 	Indexed bool
+	// HasOwnColumns is set if the table has columns that only this database fills.
+	HasOwnColumns bool
 	// NeedsRowOrder is set if each change has effects, so that none may be merged or reordered.
 	NeedsRowOrder bool
 	// NeedsUpdateInPlace is set if a row whose key changes cannot be deleted and inserted instead.
@@ -82,8 +84,8 @@ func New(origin string, replica *catalog.ReplicaTable, all catalog.ReplicaTables
 	if err := t.pairColumns(); err != nil {
 		return nil, err
 	}
-	// Columns that only this database fills would lose their values.
-	t.NeedsUpdateInPlace = len(found.Table.Stored()) > len(t.Columns)
+	t.HasOwnColumns = len(found.Table.Stored()) > len(t.Columns)
+	t.NeedsUpdateInPlace = t.HasOwnColumns // they would lose their values
 	t.chooseIndex()
 	t.findChecks(all)
 	if err := t.pairGenerated(); err != nil {

@@ -14,6 +14,7 @@ import (
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/ddlsync"
 	"satchel/internal/replication/replica"
+	"satchel/internal/replication/saved"
 )
 
 // A merge changes only the rows that differ, so readers never see the table empty. The copy goes into
@@ -101,7 +102,7 @@ func (t *tableLoad) diff(ctx context.Context, columns []table.Column) error {
 // ownColumns returns nil if the table has none that a row could keep.
 func (t *tableLoad) ownColumns(ctx context.Context) (_ *ddlsync.Own, err error) {
 	here := &t.target.Table
-	if t.target.Keyless && t.target.NeedsUpdateInPlace {
+	if t.target.Keyless && t.target.HasOwnColumns {
 		here, err = replica.Describe(ctx, t.conn.Raw(), t.target.Replica.Local) // for its primary key
 		if err != nil {
 			return nil, err
@@ -176,8 +177,32 @@ func (t *tableLoad) addMissing(ctx context.Context, own *ddlsync.Own) error {
 	if err != nil {
 		return err
 	}
+	if err := t.saveLocalValues(ctx, own, key); err != nil {
+		return err
+	}
 	t.conn.Queue("DROP TABLE " + own.Stash())
 	return nil
+}
+
+// saveLocalValues saves those of the rows that the copy has no key for, which is an expression of a staged row. Such
+// a row may only have a new key, or be missing from a restore that is under way. Its other values may be withdrawn.
+func (t *tableLoad) saveLocalValues(ctx context.Context, own *ddlsync.Own, key string) error {
+	if !t.copied.Table.Projected || t.savesRows() {
+		return nil
+	}
+	var stashed []string
+	for i := range own.Columns {
+		stashed = append(stashed, fmt.Sprintf("own_%d", i))
+	}
+	sql := fmt.Sprintf(`SELECT pg_catalog.array_cat(kept.key_texts, %s) FROM %s kept
+		WHERE satchel_private.local_columns(%d) <> '{}' AND NOT EXISTS (SELECT FROM %s WHERE kept.key = %s)`,
+		sqlgen.Texts("kept", stashed), own.Stash(), t.target.Replica.Local, t.stagedRows(onlyMissing), key)
+	update := saved.Change{Columns: catalog.Names(own.Columns), Key: own.Key}
+	count, err := t.query(ctx, sql, func(row change.Row) error { return t.loader.saved.AddUpdate(t.target.SQL, update, row) })
+	if count > 0 && err == nil {
+		t.loader.Log.Warn("saving the local values of the rows that a copy removes", "table", t.target.Name, "file", t.loader.saved.Path())
+	}
+	return err
 }
 
 // insertStaged inserts those of the missing rows t that the clauses pick. The own columns come from a row kept, which they join.

@@ -65,3 +65,13 @@ func TestQualifiedNamesInADefinition(t *testing.T) {
 		t.Error("only the second is in the extension's schema")
 	}
 }
+
+func TestFunctionsEntryIsNoTables(t *testing.T) {
+	entry := FunctionsEntry(4_000_000_000)
+	if xid, ok := ParseFunctionsEntry(entry); !ok || xid != 4_000_000_000 {
+		t.Errorf("%s is read as %d, %v", entry, xid, ok)
+	}
+	if _, ok := ParseFunctionsEntry([]byte(`{"table": {"oid": 7}, "version": 1}`)); ok {
+		t.Error("a table's entry is taken for it")
+	}
+}

@@ -24,7 +24,7 @@ type ReplicaTable struct {
 	// Whole is set unless the first release stored Table, and left out the fields that it did not know.
 	Whole bool `json:"whole,omitempty"`
 	// Adopted is set if the table was here before its first copy.
-	Adopted bool `json:"adopted,omitempty"`
+	Adopted *Adoption `json:"adoption,omitempty"`
 	// Unlogged is set while the table is not live because it is unlogged at its origin, where a crash may empty it.
 	Unlogged bool `json:"unlogged,omitempty"`
 	// PassedOver is set while the table is unlogged at its origin and only wildcards match it, which pass over
@@ -36,6 +36,11 @@ type ReplicaTable struct {
 	Numbered uint32          `json:"numbered"`
 	// Indexes has the names here of the origin's indexes whose own were taken.
 	Indexes map[string]string `json:"indexes,omitempty"`
+}
+
+// Adoption has the names of the indexes and checks that a table had of its own. A projection leaves those alone.
+type Adoption struct {
+	Rules []string `json:"rules,omitempty"`
 }
 
 // Column returns the column of local that stands for one of the origin's, or nil.

@@ -38,12 +38,13 @@ func (r *ReplicaTable) Preceding(now *Table, local []string) *ReplicaTable {
 		return slices.Contains(local, c.Name) && now.ColumnNamed(c.Name) == nil
 	})
 	numbers := correspondingNumbers(was, now)
-	if r.Adopted {
-		was.forgetRulesOf(func(c Column) bool { return numbers[c.Num] > 0 && numbers[c.Num] != c.Num })
-	}
 	renumbered.Numbers = map[int16]int16{}
 	for i, c := range was.Columns {
 		was.Columns[i].Num = numbers[c.Num]
+		// That a column now comes from elsewhere is no reason to loosen the replica's own table.
+		if r.Adopted != nil && numbers[c.Num] != c.Num {
+			was.Columns[i].NotNull = false
+		}
 		if here, isKnown := r.Numbers[c.Num]; isKnown {
 			renumbered.Numbers[numbers[c.Num]] = here
 		}
@@ -53,22 +54,6 @@ func (r *ReplicaTable) Preceding(now *Table, local []string) *ReplicaTable {
 		was.Key = append(was.Key, numbers[number])
 	}
 	return &renumbered
-}
-
-// forgetRulesOf takes the indexes, checks, NOT NULL and defaults of some columns out of the description. It is for
-// those that now come from elsewhere, which is no reason to drop what the replica's own table has on them.
-func (t *Table) forgetRulesOf(isRedefined func(Column) bool) {
-	mentions := func(definition string) bool {
-		return slices.ContainsFunc(t.ColumnsIn(definition), func(name string) bool { return isRedefined(*t.ColumnNamed(name)) })
-	}
-	t.Indexes = slices.DeleteFunc(slices.Clone(t.Indexes), func(index Index) bool { return mentions(index.Definition) })
-	t.Checks = slices.DeleteFunc(slices.Clone(t.Checks), func(check Check) bool { return mentions(check.Definition) })
-	for i, c := range t.Columns {
-		if isRedefined(c) && c.Generated == "" {
-			t.Columns[i].NotNull = false
-			t.Columns[i].Default = ""
-		}
-	}
 }
 
 // correspondingNumbers maps the numbers of was to those of now. A column that now lacks gets one that no other has.

@@ -61,16 +61,15 @@ func TestPrecedingNumbersColumnsAsTheSuccessorDoes(t *testing.T) {
 	}
 }
 
-func TestPrecedingLeavesAnAdoptedTableItsRules(t *testing.T) {
+func TestPrecedingLeavesAnAdoptedTableItsNotNull(t *testing.T) {
 	now := &Table{Columns: []Column{{Num: 1, Name: "id"}, {Num: 2000, Name: "name"}}}
-	for adopted, rules := range map[bool]int{false: 2, true: 1} {
-		r := &ReplicaTable{Table: *tableWith("id", "name"), Adopted: adopted}
+	for _, adoption := range []*Adoption{nil, {}} {
+		r := &ReplicaTable{Table: *tableWith("id", "name"), Adopted: adoption}
+		r.Table.Columns[0].NotNull = true
 		r.Table.Columns[1].NotNull = true
-		r.Table.Indexes = []Index{{Definition: "PRIMARY KEY (id)"}, {Definition: "UNIQUE (name)"}}
-		r.Table.Checks = []Check{{Definition: "CHECK ((id > 0))"}, {Definition: "CHECK ((name <> ''::text))"}}
 		got := r.Preceding(now, nil).Table
-		if !reflect.DeepEqual(got.Indexes, r.Table.Indexes[:rules]) || !reflect.DeepEqual(got.Checks, r.Table.Checks[:rules]) || got.Columns[1].NotNull == adopted {
-			t.Errorf("adopted %v: got %+v", adopted, got)
+		if !got.Columns[0].NotNull || got.Columns[1].NotNull != (adoption == nil) {
+			t.Errorf("adoption %v: got %+v", adoption, got)
 		}
 	}
 }

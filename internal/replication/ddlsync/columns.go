@@ -139,8 +139,7 @@ func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 	err := m.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) (err error) {
 		unchanged := old.TypeOID == now.TypeOID && old.TypeMod == now.TypeMod && old.Collation == now.Collation
 		retypedByHand := t.shared && typeClause(local) != typeClause(old)
-		// A projection's table may be other software's, whose wider types are that software's choice.
-		staysWider := t.now.Projected && typeClause(local) != typeClause(old) && catalog.Holds(local, now)
+		staysWider := t.hasOwnModel() && catalog.Holds(local, now)
 		if unchanged || retypedByHand || staysWider || typeClause(local) == typeClause(now) {
 			return nil
 		}

@@ -66,7 +66,7 @@ func (m *Migration) syncChecks(ctx context.Context, t *target) error {
 			}
 			continue
 		}
-		if dropped && t.shared && t.isReplacement(*original) {
+		if t.isOwnRule(original.Name) || dropped && t.shared && t.isReplacement(*original) {
 			continue
 		}
 		local := catalog.Find(here.Checks, func(k catalog.Check) bool { return k.OID == original.OID })

@@ -16,7 +16,7 @@ func (m *Migration) syncGrants(ctx context.Context, t *target) error {
 	was := t.was
 	if t.created {
 		was = &catalog.Table{}
-	} else if was == nil {
+	} else if was == nil || t.hasOwnModel() {
 		return nil
 	}
 	var statements []statement

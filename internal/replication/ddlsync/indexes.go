@@ -87,6 +87,11 @@ func (m *Migration) syncIndex(ctx context.Context, t *target, old catalog.Index,
 	switch {
 	case local == nil:
 		return nil // it was dropped with its parent's index
+	case t.isOwnRule(local.Name):
+		if now != nil {
+			t.indexes[now.Name] = local.Name
+		}
+		return nil
 	case now == nil && local.Inherited:
 		return nil // it will be dropped with its parent's index
 	case now == nil:

@@ -113,6 +113,7 @@ func Begin(ctx context.Context, request Request) (*Migration, error) {
 
 		// Create and alter what the rows need.
 		m.parentsFirst(m.findByName),
+		m.parentsFirst(m.noteAdoption),
 		m.parentsFirst(m.dropWithdrawnColumns),
 		m.parentsFirst(m.requireSameTexts),
 		m.syncTypes,
@@ -190,6 +191,7 @@ func (m *Migration) collectTargets(context.Context) error {
 		if t.replica != nil {
 			t.was = &t.replica.Table
 			t.local = t.replica.Local
+			t.adoption = t.replica.Adopted
 		}
 		live := t.replica != nil && t.replica.Live
 		switch {

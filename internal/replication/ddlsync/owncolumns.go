@@ -46,7 +46,7 @@ func OwnOf(rt *catalog.ReplicaTable, here *catalog.Table) *Own {
 	return o
 }
 
-// Stash is the name of the temporary table. It has the key as the text of a row, and then own_0, own_1 and so on.
+// Stash is the name of the temporary table. It has the key as the text of a row and as an array of texts, and then own_0, own_1 and so on.
 func (o *Own) Stash() string { return fmt.Sprintf("pg_temp.satchel_own_%d", o.table) }
 
 // HoldLocalWrites returns the SQL that keeps the application from updating a table's local columns until the
@@ -57,7 +57,7 @@ func HoldLocalWrites(table uint32) string {
 
 // Create returns the SQL that makes the temporary table, unless this transaction has done so.
 func (o *Own) Create() string {
-	definitions := []string{"key text"}
+	definitions := []string{"key text", "key_texts text[]"}
 	for i, c := range o.Columns {
 		definitions = append(definitions, fmt.Sprintf("own_%d %s", i, c.Type))
 	}
@@ -67,7 +67,12 @@ func (o *Own) Create() string {
 // Keep returns the SQL that saves the values in the temporary table. The caller may append an alias and a
 // WHERE clause.
 func (o *Own) Keep() string {
-	return fmt.Sprintf("INSERT INTO %s SELECT ROW(%s)::text, %s FROM ONLY %s", o.Stash(), pg.Idents(o.Key), pg.Idents(catalog.Names(o.Columns)), o.sql)
+	var texts []string
+	for _, name := range o.Key {
+		texts = append(texts, pg.TextOf(pg.Ident(name)))
+	}
+	return fmt.Sprintf("INSERT INTO %s SELECT ROW(%s)::text, ARRAY[%s], %s FROM ONLY %s",
+		o.Stash(), pg.Idents(o.Key), strings.Join(texts, ", "), pg.Idents(catalog.Names(o.Columns)), o.sql)
 }
 
 // stashOwnColumns saves the replica-only columns of the tables under root, which are about to be truncated.

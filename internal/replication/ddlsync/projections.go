@@ -112,6 +112,26 @@ func (m *Migration) protectProjection(_ context.Context, t *target) error {
 	return nil
 }
 
+// noteAdoption records what a table that was found by its name has of its own. One that a stream has fed before keeps its record.
+func (m *Migration) noteAdoption(ctx context.Context, t *target) error {
+	if t.replica != nil || t.local == 0 || t.ancestor {
+		return nil
+	}
+	return m.Conn.QueryRow(ctx, `
+		SELECT CASE WHEN held IS NOT NULL THEN held -> 'adoption' ELSE jsonb_build_object('rules', ARRAY(
+			SELECT relname FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE indrelid = $1
+			UNION SELECT conname FROM pg_constraint WHERE conrelid = $1 AND contype = 'c')) END
+		FROM satchel_private.replica WHERE rel = $1::oid`, t.local).Scan(&t.adoption)
+}
+
+// hasOwnModel reports whether the table was made here to take a projection, as other software's is. Its wider types, its
+// defaults and rights, and the indexes and checks that it came with stay as they are, whatever the origin does to its own.
+func (t *target) hasOwnModel() bool { return t.now.Projected && t.adoption != nil }
+
+func (t *target) isOwnRule(name string) bool {
+	return t.hasOwnModel() && slices.Contains(t.adoption.Rules, name)
+}
+
 // dropWithdrawnColumns is for a projection that is adopted, as after its origin was restored. It drops the columns
 // that the table was sent before, and that the map no longer lists.
 func (m *Migration) dropWithdrawnColumns(ctx context.Context, t *target) error {

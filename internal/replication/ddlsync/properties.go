@@ -139,6 +139,8 @@ func (m *Migration) tighteningActions(ctx context.Context, t *target, old, now, 
 	switch {
 	case now.Generated != "" || local.Generated != "":
 		return actions, nil // a generated column has no default
+	case t.hasOwnModel() && !m.added[addedColumn{t.local, local.Name}]:
+		return actions, nil
 	case local.Identity != "":
 		kindChanged := now.Identity != "" && now.Identity != old.Identity
 		if kindChanged && now.Identity != local.Identity && t.now.Bound == "" {

@@ -25,6 +25,8 @@ type target struct {
 	local uint32
 	// created and detached say that this migration has created the table, or detached it from a parent.
 	created, detached bool
+	// adoption is set if the table was here before its first copy.
+	adoption *catalog.Adoption
 	// stashed is set once the values of its replica-only columns have been saved. See Own.
 	stashed bool
 	// initial describes the table here before any step. It is nil unless both it and was exist.
@@ -163,7 +165,7 @@ func (m *Migration) replicaTable(ctx context.Context, t *target) (*catalog.Repli
 		Version:  t.entry.Version,
 		Table:    *t.now,
 		Whole:    true,
-		Adopted:  t.replica == nil && !t.created || t.replica != nil && t.replica.Adopted,
+		Adopted:  t.adoption,
 		Numbers:  map[int16]int16{},
 		Numbered: t.local,
 		Indexes:  maps.Clone(t.indexes),

@@ -158,6 +158,19 @@ func (p *parser) withSearchPath(ctx context.Context, f func(*pgconn.PgConn) erro
 // clockWord is a constant that PostgreSQL replaces with the time at which it reads it.
 var clockWord = regexp.MustCompile(`(?i)'[^']*\b(now|today|tomorrow|yesterday)\b[^']*'`)
 
+// predicateQuery prints an index's predicate, and sums up the functions that it calls. A function
+// counts as calling every other whose name is in its body.
+const predicateQuery = `
+	SELECT pg_get_expr(indpred, indrelid), (
+		WITH RECURSIVE called(oid) AS (
+			SELECT m[1]::oid FROM regexp_matches(indpred::text, ':(?:funcid|opfuncid) (\d+)', 'g') AS m WHERE m[1]::oid >= 16384
+			UNION
+			SELECT next.oid FROM called JOIN pg_proc f USING (oid), lower(coalesce(pg_get_function_sqlbody(f.oid), f.prosrc)) AS body, pg_proc next
+			WHERE f.probin IS NULL AND next.oid >= 16384 AND strpos(replace(replace(body, '"', ''), ' (', '('), lower(next.proname) || '(') > 0)
+		SELECT coalesce(string_agg(concat(oid, ' ', f.xmin, ' ', md5(concat(prosrc, prosqlbody, proconfig, proisstrict)), ' '), '' ORDER BY oid), '')
+		FROM called JOIN pg_proc f USING (oid))
+	FROM pg_index WHERE indrelid = $1`
+
 // parseExpression returns an expression as PostgreSQL prints it. An index's predicate takes
 // just those that are safe here: immutable ones, of one row's columns.
 func (p *parser) parseExpression(ctx context.Context, s setting, text string) (string, error) {
@@ -172,11 +185,7 @@ func (p *parser) parseExpression(ctx context.Context, s setting, text string) (s
 		return "", s.refused(err)
 	}
 	var predicate, functions string
-	err = p.tx.QueryRow(ctx, `
-		SELECT pg_get_expr(indpred, indrelid), (
-			SELECT coalesce(string_agg(concat(oid, ' ', xmin, ' ', md5(concat(prosrc, prosqlbody, proconfig, proisstrict)), ' '), '' ORDER BY oid), '') FROM pg_proc
-			WHERE oid >= 16384 AND oid IN (SELECT m[1]::oid FROM regexp_matches(indpred::text, ':(?:funcid|opfuncid) (\d+)', 'g') AS m))
-		FROM pg_index WHERE indrelid = $1`, p.standInOID).Scan(&predicate, &functions)
+	err = p.tx.QueryRow(ctx, predicateQuery, p.standInOID).Scan(&predicate, &functions)
 	if err != nil {
 		return "", err
 	}

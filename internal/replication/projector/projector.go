@@ -22,6 +22,7 @@ import (
 	"satchel/internal/model/placement"
 	"satchel/internal/model/projection"
 	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
 	"satchel/internal/replication/digest"
 )
 
@@ -213,11 +214,24 @@ func (p *Projector) SchemaChanges(ctx context.Context, db pg.Querier) (int64, er
 	if time.Since(p.countedAt) < time.Second {
 		return p.schemaChanges, nil
 	}
-	if err := db.QueryRow(ctx, `SELECT satchel_private.schema_changes()`).Scan(&p.schemaChanges); err != nil {
+	if err := db.QueryRow(ctx, `SELECT satchel_private.projection_stamp()`).Scan(&p.schemaChanges); err != nil {
 		return 0, err
 	}
 	p.countedAt = time.Now()
 	return p.schemaChanges, nil
+}
+
+// AwaitCommit returns once a transaction that was decoded is visible too, and SchemaChanges counts it.
+func (p *Projector) AwaitCommit(ctx context.Context, db pg.Querier, xid uint32) error {
+	defer p.Recount()
+	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+		var isOpen bool
+		err := db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_locks WHERE transactionid = $1 AND mode = 'ExclusiveLock')`, xid).Scan(&isOpen)
+		if err != nil || !isOpen {
+			return err
+		}
+		wake.After(ctx, pause) // once ctx has ended, the query fails
+	}
 }
 
 // Recount has the next SchemaChanges ask the database.

@@ -36,12 +36,16 @@ func (s source) table() *catalog.Table { return &s.members[0].Entry.Table }
 // findSource reads all in one statement, and so at one moment. It takes no lock on the tables.
 func findSource(ctx context.Context, db pg.Querier, rule placement.Rule) (s source, _ error) {
 	err := db.QueryRow(ctx, `
-		SELECT id, salt::text, satchel_private.schema_changes(), (
+		SELECT id, salt::text, satchel_private.projection_stamp(), (
 			SELECT jsonb_agg(jsonb_build_object(
 				'name', n.nspname || '.' || c.relname, 'entry', nullif(p.entry, '{}'), 'is_logged', c.relpersistence = 'p' AND c.relkind <> 'f',
 				'origin', r.origin, 'obstacle', CASE WHEN c.relkind = 'r' AND c.relreplident <> 'f' THEN satchel_private.obstacle_to_full(c.oid) END
 			) ORDER BY c.oid <> root.oid, c.oid)
-			FROM pg_class root, unnest(CASE root.relkind WHEN 'p' THEN satchel_private.family(ARRAY[root.oid]) ELSE ARRAY[root.oid] END) AS member
+			FROM pg_class root, LATERAL (
+				WITH RECURSIVE tree(member) AS (
+					SELECT root.oid UNION ALL
+					SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = member WHERE root.relkind = 'p' AND NOT inhdetachpending)
+				TABLE tree) AS tree
 			JOIN pg_class c ON c.oid = member JOIN pg_namespace n ON n.oid = c.relnamespace
 			LEFT JOIN satchel_private.published p ON p.rel = member::regclass LEFT JOIN satchel_private.replica r ON r.rel = member::regclass
 			WHERE root.oid = (SELECT satchel_private.table_named($2)))

@@ -116,6 +116,33 @@ func (s *sender) recheckFeeds(ctx context.Context) error {
 	return nil
 }
 
+// recheckFeedsBefore comes before a chunk is sent. If that alters functions, it has them looked at as they are after its commit.
+func (s *sender) recheckFeedsBefore(ctx context.Context, c change.Chunk) error {
+	if !c.Schema || len(s.filter.feeds) == 0 {
+		return nil
+	}
+	xid, altersFunctions, err := findFunctionsEntry(c)
+	if err != nil || !altersFunctions {
+		return err
+	}
+	if err := s.Projector.AwaitCommit(ctx, s.DB, xid); err != nil {
+		return err
+	}
+	return s.recheckFeeds(ctx)
+}
+
+func findFunctionsEntry(c change.Chunk) (xid uint32, found bool, _ error) {
+	records, err := c.Records()
+	for err == nil && len(records) > 0 && !found {
+		var r change.Record
+		r, records, err = change.Next(records)
+		if r.Kind == change.Describe {
+			xid, found = catalog.ParseFunctionsEntry(r.Body)
+		}
+	}
+	return xid, found, err
+}
+
 // concerns reports whether a chunk may mean something for the projection.
 func (f *feed) concerns(c change.Chunk) bool {
 	isInCopy := c.After.Before(f.from) && !f.from.Before(c.Last)

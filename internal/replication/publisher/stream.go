@@ -179,7 +179,7 @@ func (s *sender) sendLoop(ctx context.Context, reader *store.Reader, faulted <-c
 		}
 		hadIdle := s.idle != nil
 		ending := readErr != nil || fault != nil
-		err := s.send(chunks, beat, idleDue || ending)
+		err := s.send(ctx, chunks, beat, idleDue || ending)
 		if err != nil || readErr != nil {
 			return errors.Join(err, readErr)
 		}
@@ -211,27 +211,17 @@ func (s *sender) sendLoop(ctx context.Context, reader *store.Reader, faulted <-c
 
 // send filters the chunks and writes them, followed by the heartbeat if that is new. Idle chunks are
 // merged and kept back, until idleDue is set or something else is sent.
-func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, idleDue bool) error {
+func (s *sender) send(ctx context.Context, chunks []change.Chunk, beat change.Heartbeat, idleDue bool) error {
 	coversAll, err := s.sendUncaptured(beat)
 	if err != nil {
 		return err
 	}
 	s.buf = s.buf[:0]
 	for _, c := range chunks {
-		c, err := s.filter.apply(c)
-		if err != nil {
-			return err
+		if err := s.addFiltered(ctx, c); err != nil {
+			// The changes before it still go, as only a stream can show that a row's key has changed.
+			return errors.Join(err, s.write())
 		}
-		if s.idle != nil && c.Whole() {
-			c.After = s.idle.After
-			s.idle = nil
-		}
-		if c.Idle() {
-			s.idle = &change.Chunk{After: c.After, Last: c.Last}
-			continue
-		}
-		s.addIdle()
-		s.add(c)
 	}
 	sendHeartbeat := coversAll && beat.At != s.lastHeartbeat && beat.At.Epoch == s.filter.sentThrough.Epoch
 	if idleDue || sendHeartbeat {
@@ -240,15 +230,8 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, idleDue bool
 	if len(s.buf) == 0 && !sendHeartbeat {
 		return nil
 	}
-	s.noteSent(s.filter.sentThrough)
-	if _, err := s.ahead.WriteTo(s.out); err != nil {
+	if err := s.write(); err != nil {
 		return err
-	}
-	if _, err := s.out.Write(s.buf); err != nil {
-		return err
-	}
-	if cap(s.buf) > 16<<10 {
-		s.buf = nil // hundreds of streams may be idle at once
 	}
 	if !sendHeartbeat {
 		return s.flush()
@@ -256,6 +239,41 @@ func (s *sender) send(chunks []change.Chunk, beat change.Heartbeat, idleDue bool
 	s.lastHeartbeat = beat.At
 	zero := *s.clockZero.Load()
 	return reply(s.duplex, wire.HeartbeatFrame, wire.Heartbeat{At: beat.At, AsOf: beat.Asked.Sub(zero), Sent: time.Since(zero)})
+}
+
+// addFiltered adds what the replica gets of a chunk to the frames, or keeps it back if that is idle.
+func (s *sender) addFiltered(ctx context.Context, c change.Chunk) error {
+	if err := s.recheckFeedsBefore(ctx, c); err != nil {
+		return err
+	}
+	c, err := s.filter.apply(c)
+	if err != nil {
+		return err
+	}
+	if s.idle != nil && c.Whole() {
+		c.After = s.idle.After
+		s.idle = nil
+	}
+	if c.Idle() {
+		s.idle = &change.Chunk{After: c.After, Last: c.Last}
+		return nil
+	}
+	s.addIdle()
+	s.add(c)
+	return nil
+}
+
+// write writes the frames, and does not flush them.
+func (s *sender) write() error {
+	s.noteSent(s.filter.sentThrough)
+	if _, err := s.ahead.WriteTo(s.out); err != nil {
+		return err
+	}
+	_, err := s.out.Write(s.buf)
+	if cap(s.buf) > 16<<10 {
+		s.buf = nil // hundreds of streams may be idle at once
+	}
+	return err
 }
 
 // sendUncaptured tells the replica of tables that are not being captured, ahead of the chunks that have

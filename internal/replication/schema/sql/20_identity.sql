@@ -73,6 +73,10 @@ BEGIN
     RETURN false;
 END $$;
 
+-- PostgreSQL lets nobody alter a partition while its DETACH CONCURRENTLY is under way, or was cut short.
+CREATE OR REPLACE FUNCTION satchel_private.is_detaching(rel oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$ SELECT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = rel AND inhdetachpending) $$;
+
 -- Whether mend_identity would alter a table that has these identities.
 CREATE OR REPLACE FUNCTION satchel_private.has_wrong_identity(rel oid, identity "char", replaced "char") RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
@@ -80,7 +84,7 @@ BEGIN
     IF identity <> 'f' THEN
         RETURN satchel_private.needs_full(rel, identity);
     END IF;
-    RETURN replaced IS NOT NULL AND NOT satchel_private.needs_full(rel, replaced);
+    RETURN replaced IS NOT NULL AND NOT satchel_private.needs_full(rel, replaced) AND NOT satchel_private.is_detaching(rel);
 END $$;
 
 -- The published tables whose identity no longer suits the map's projections.

@@ -120,6 +120,11 @@ BEGIN
     IF NOT EXISTS (SELECT FROM satchel_private.published WHERE rel = target) THEN
         RETURN;
     END IF;
+    -- It cannot have its identity back yet. Its entry shows that it has left its parent.
+    IF satchel_private.is_detaching(target) AND EXISTS (SELECT FROM satchel_private.published WHERE rel = target AND identity IS NOT NULL) THEN
+        PERFORM satchel_private.publish(target, version, false);
+        RETURN;
+    END IF;
     description := satchel_private.describe(target)
         || (SELECT CASE relpersistence WHEN 'u' THEN '{"unlogged": true}'::jsonb ELSE '{}' END FROM pg_class WHERE oid = target);
     IF description IS NULL AND EXISTS (SELECT FROM satchel_private.unpublished WHERE rel = target AND entry ->> 'fate' = 'dropped') THEN

@@ -6,6 +6,15 @@ BEGIN
     RETURN (SELECT coalesce(sum(n), 0) FROM satchel_private.ddl);
 END $$;
 
+-- Changes whenever a projection's SQL may have come to mean something else.
+CREATE OR REPLACE FUNCTION satchel_private.projection_stamp() RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN satchel_private.schema_changes() + coalesce((
+        SELECT hashtext(setconfig::text) FROM pg_db_role_setting
+        WHERE setrole = 0 AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())), 0);
+END $$;
+
 -- Fails if there has been DDL since the applier inspected the tables that it has just locked.
 CREATE OR REPLACE FUNCTION satchel_private.expect_schema(changes bigint) RETURNS void
 LANGUAGE plpgsql AS $$
