@@ -33,7 +33,8 @@ type broadcast struct {
 }
 
 func (a audience) start(b *testing.B) *broadcast {
-	c := testbed.New(b, testbed.Options{Server: tuned})
+	// On a shared server, the WAL sender would also read what the replicas write.
+	c := testbed.New(b, testbed.Options{ServerPerNode: true, Server: tuned})
 	s := &broadcast{audience: a, b: b, origin: c.Site("origin")}
 	s.origin.Exec(createSales)
 	var names []string
@@ -104,7 +105,7 @@ func (s *broadcast) backlog(rows int) {
 			s.reach(site)
 		}
 		site.Node.Stop()
-		own = append(own, `INSERT INTO `+site.DB.Name+` DEFAULT VALUES;`)
+		own = append(own, `INSERT INTO `+site.Name+` DEFAULT VALUES;`)
 	}
 	// Small transactions share chunks, so that nearly every chunk has rows of the further tables.
 	for range rows / 1000 {
