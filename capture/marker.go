@@ -138,6 +138,9 @@ func (c *Capture) writeMarker(ctx context.Context, conn *pgx.Conn, m *marker, li
 	if err != nil {
 		return fmt.Errorf("auditing the catalog: %w", err)
 	}
+	if audited != "" {
+		c.Audited()
+	}
 	c.markers.noteAudit(m, audited, c.auditor.gap())
 	var seen visibility
 	var p probe

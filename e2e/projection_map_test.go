@@ -83,7 +83,8 @@ func TestProjectionIntoPurchasedSoftware(t *testing.T) {
 	s := newProjectionSites(t, testbed.Options{})
 	s.hr.Exec(`CREATE TYPE grade AS ENUM ('low', 'high'); ALTER TABLE person ADD grade grade DEFAULT 'low'`)
 	s.web.Exec(`CREATE ROLE vendor LOGIN; CREATE SCHEMA lms AUTHORIZATION vendor; SET LOCAL ROLE vendor;
-		CREATE TABLE lms."User" (visits int NOT NULL DEFAULT 0, "Number" bigint PRIMARY KEY, label text, pay numeric(12, 2), level text, theme json)`)
+		CREATE TABLE lms."User" (visits int NOT NULL DEFAULT 0, "Number" bigint PRIMARY KEY, label text, pay numeric(12, 2), level text, theme json,
+			created timestamptz DEFAULT clock_timestamp())`)
 	vendor := s.web.As("vendor")
 	p := placement.Projection{
 		From: "public.person", Columns: []string{`id AS "Number"`, "name AS label", "salary AS pay", "grade AS level"}, Where: "is_public",
@@ -119,7 +120,7 @@ func TestProjectionIntoPurchasedSoftware(t *testing.T) {
 	s.converge()
 	vendor.Expect(kept, "20")
 	s.web.Expect(`SELECT DISTINCT pg_typeof(label), relrowsecurity, (SELECT count(*) FROM pg_attrdef WHERE adrelid = c.oid)
-		FROM lms."User", pg_class c WHERE relname = 'User'`, "text|f|1")
+		FROM lms."User", pg_class c WHERE relname = 'User'`, "text|f|2")
 
 	// A key change before a copy arrives as one. Within a copy it cannot, so the values are saved.
 	const rewrite = `ALTER TABLE person ALTER phone TYPE text USING phone || ''`

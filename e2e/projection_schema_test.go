@@ -18,6 +18,7 @@ func TestProjectionFollowsMigrations(t *testing.T) {
 	s.hr.Exec(`CREATE TYPE grade AS ENUM ('low', 'high'); CREATE TYPE vice AS ENUM ('none');
 		ALTER TABLE person ADD grade grade DEFAULT 'low', ADD vice vice, ADD shout text GENERATED ALWAYS AS (upper(name)) STORED;
 		CREATE TABLE room (id int PRIMARY KEY, floor int); INSERT INTO room VALUES (1, 1), (2, 2)`)
+	s.Voters("hr")
 	listed := directory()
 	listed.Columns = append(listed.Columns, "grade", "shout")
 	rooms := testbed.Projection("public.hall", placement.Projection{From: "public.room", Where: "floor = 1"}, "hr", "web")
@@ -43,9 +44,8 @@ func TestProjectionFollowsMigrations(t *testing.T) {
 	s.hr.Exec(`CREATE SCHEMA other; CREATE FUNCTION public.lowest() RETURNS int IMMUTABLE RETURN 1; CREATE FUNCTION other.lowest() RETURNS int IMMUTABLE RETURN 2`)
 	s.project(listed, testbed.Projection("public.hall", placement.Projection{From: "public.room", Where: "floor = lowest()"}, "hr", "web"))
 	s.converge()
-	s.hr.Exec(`ALTER DATABASE hr SET search_path = other, public`)
-	s.web.Node.Wait()
-	s.web.Expect(`SELECT id FROM hall`, "2")
+	s.hr.Exec(`SELECT satchel.lock('path'); ALTER DATABASE hr SET search_path = other, public`)
+	s.web.Exec(`SELECT satchel.lock('path'); DO $$ BEGIN ASSERT (SELECT min(id) FROM hall) = 2; END $$`)
 	s.hr.Exec(`ALTER DATABASE hr RESET search_path`)
 	s.project(listed, rooms)
 	s.hr.Exec(`ALTER TABLE person ALTER id TYPE bigint USING id + 1, ALTER phone TYPE varchar(20)`)
@@ -163,7 +163,7 @@ func TestProjectionOfPartitions(t *testing.T) {
 	}
 	_, err = reader.Exec(testbed.Context(t), `COMMIT`)
 	testbed.Must(t, err)
-	s.converge()
+	s.web.Exec(`SELECT satchel.wait_for($1)`, s.hr.Text(`SELECT satchel.current_position()`))
 	s.web.Expect(`SELECT count(*) FROM paid`, "0")
 	s.hr.Exec(`ALTER TABLE visit DETACH PARTITION visit_2 FINALIZE`)
 	s.hr.Expect(`SELECT relreplident FROM pg_class WHERE relname = 'visit_2'`, "d")
@@ -232,7 +232,10 @@ func TestProjectionIsHarmlessAtItsOrigin(t *testing.T) {
 	}
 	// A lock passes on only with the effect of a function that the last holder has replaced, however deep it is called.
 	const inner = `CREATE OR REPLACE FUNCTION width() RETURNS int IMMUTABLE LANGUAGE sql RETURN %d`
-	s.hr.Exec(fmt.Sprintf(inner, 2) + `; CREATE OR REPLACE FUNCTION closed.mask(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT left($1, public.width())'`)
+	s.hr.Exec(fmt.Sprintf(inner, 2) + `;
+		CREATE FUNCTION cut(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT left($1, public.width /* apart */ ())';
+		CREATE OPERATOR @@@ (rightarg = text, function = cut);
+		CREATE OR REPLACE FUNCTION closed.mask(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT OPERATOR(public.@@@) $1'`)
 	s.web.Node.Wait()
 	for _, want := range []string{"6", "66"} {
 		s.hr.Exec(`SELECT satchel.lock('width'); ` + fmt.Sprintf(inner, len(want)))

@@ -58,6 +58,7 @@ func (db *database) openOrigin(c *config.Config) error {
 		Queue:               queue,
 		Log:                 db.log,
 		Publish:             publish,
+		Audited:             projections.Recount,
 		Waiting:             db.setFault,
 		ProjectionBaselines: func(ctx context.Context, tx pgx.Tx) ([]schema.Baseline, error) { return o.Baselines(ctx, tx) },
 	})

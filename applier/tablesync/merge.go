@@ -190,14 +190,23 @@ func (t *tableLoad) saveLocalValues(ctx context.Context, own *ddlsync.Own, key s
 	if !t.copied.Table.Projected || t.savesRows() {
 		return nil
 	}
-	var stashed []string
-	for i := range own.Columns {
-		stashed = append(stashed, fmt.Sprintf("own_%d", i))
+	var local []string
+	if err := t.conn.Raw().QueryRow(ctx, `SELECT satchel_private.local_columns($1::oid)`, t.target.Replica.Local).Scan(&local); err != nil {
+		return err
 	}
-	sql := fmt.Sprintf(`SELECT pg_catalog.array_cat(kept.key_texts, %s) FROM %s kept
-		WHERE satchel_private.local_columns(%d) <> '{}' AND NOT EXISTS (SELECT FROM %s WHERE kept.key = %s)`,
-		sqlgen.Texts("kept", stashed), own.Stash(), t.target.Replica.Local, t.stagedRows(onlyMissing), key)
-	update := saved.Change{Columns: catalog.Names(own.Columns), Key: own.Key}
+	update := saved.Change{Key: own.Key}
+	var stashed []string
+	for i, c := range own.Columns {
+		if slices.Contains(local, c.Name) && c.Identity != "a" { // no UPDATE can set any other
+			update.Columns = append(update.Columns, c.Name)
+			stashed = append(stashed, fmt.Sprintf("own_%d", i))
+		}
+	}
+	if len(stashed) == 0 {
+		return nil
+	}
+	sql := fmt.Sprintf(`SELECT pg_catalog.array_cat(kept.key_texts, %s) FROM %s kept WHERE NOT EXISTS (SELECT FROM %s WHERE kept.key = %s)`,
+		sqlgen.Texts("kept", stashed), own.Stash(), t.stagedRows(onlyMissing), key)
 	count, err := t.query(ctx, sql, func(row change.Row) error { return t.loader.saved.AddUpdate(t.target.SQL, update, row) })
 	if count > 0 && err == nil {
 		t.loader.Log.Warn("saving the local values of the rows that a copy removes", "table", t.target.Name, "file", t.loader.saved.Path())

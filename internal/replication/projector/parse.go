@@ -158,15 +158,20 @@ func (p *parser) withSearchPath(ctx context.Context, f func(*pgconn.PgConn) erro
 // clockWord is a constant that PostgreSQL replaces with the time at which it reads it.
 var clockWord = regexp.MustCompile(`(?i)'[^']*\b(now|today|tomorrow|yesterday)\b[^']*'`)
 
-// predicateQuery prints an index's predicate, and sums up the functions that it calls. A function
-// counts as calling every other whose name is in its body.
+// predicateQuery prints an index's predicate, and sums up the functions that it calls. PostgreSQL does not record what
+// a body in quotes calls. So one in SQL or a procedural language counts as calling every function that it or its
+// arguments' defaults name, and those of all operators and casts that are not PostgreSQL's own.
 const predicateQuery = `
 	SELECT pg_get_expr(indpred, indrelid), (
 		WITH RECURSIVE called(oid) AS (
 			SELECT m[1]::oid FROM regexp_matches(indpred::text, ':(?:funcid|opfuncid) (\d+)', 'g') AS m WHERE m[1]::oid >= 16384
 			UNION
-			SELECT next.oid FROM called JOIN pg_proc f USING (oid), lower(coalesce(pg_get_function_sqlbody(f.oid), f.prosrc)) AS body, pg_proc next
-			WHERE f.probin IS NULL AND next.oid >= 16384 AND strpos(replace(replace(body, '"', ''), ' (', '('), lower(next.proname) || '(') > 0)
+			SELECT next.oid FROM called JOIN pg_proc f USING (oid),
+				lower(concat_ws(' ', pg_get_function_sqlbody(f.oid), f.prosrc, pg_get_expr(f.proargdefaults, 0))) AS body,
+				regexp_split_to_array(body, '\W+') AS words, pg_proc next
+			WHERE f.probin IS NULL AND next.oid >= 16384 AND next.probin IS NULL AND next.pronamespace::regnamespace::text !~ '^satchel(_private|_sealed)?$' AND (
+				lower(next.proname) = ANY (words) OR next.proname ~ '\W' AND strpos(body, lower(next.proname)) > 0
+				OR next.oid IN (SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384 UNION ALL SELECT castfunc FROM pg_cast WHERE oid >= 16384)))
 		SELECT coalesce(string_agg(concat(oid, ' ', f.xmin, ' ', md5(concat(prosrc, prosqlbody, proconfig, proisstrict)), ' '), '' ORDER BY oid), '')
 		FROM called JOIN pg_proc f USING (oid))
 	FROM pg_index WHERE indrelid = $1`

@@ -157,7 +157,6 @@ func (r *subscription) barrier(ctx context.Context, from change.Position) (wire.
 			barrier.Late = append(barrier.Late, p.Table.OID)
 		}
 	}
-	r.Projector.Recount()
 	barrier.At, err = r.Capture.Mark(ctx)
 	return barrier, err
 }

@@ -15,16 +15,17 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-// CatalogStamp returns a text that changes when a table is created, dropped, renamed or rewritten, and when
-// the publication or the event triggers change. It is cheap enough to read before each marker, and waits
-// for no application. The query subtracts two ages because that is the quickest way to turn xmin into a
-// number.
+// CatalogStamp returns a text that changes when a table is created, dropped, renamed, rewritten or half detached, and when
+// the publication, the event triggers or a database's settings change. It is cheap enough to read before each marker, and waits
+// for no application. The query subtracts two ages because that is the quickest way to turn xmin into a number.
 func CatalogStamp(ctx context.Context, db pg.Querier) (stamp string, err error) {
 	err = db.QueryRow(ctx, `
 		SELECT concat_ws(' ',
 			(SELECT concat(oid, ':', xmin) FROM pg_publication WHERE pubname = 'satchel'),
 			(SELECT sum(hashoid(oid)) FROM pg_publication_rel),
 			(SELECT sum(hashtext(xmin::text)) FROM pg_event_trigger),
+			(SELECT sum(hashoid(inhrelid)) FROM pg_inherits WHERE inhdetachpending),
+			(SELECT sum(hashtext(setconfig::text)) FROM pg_db_role_setting WHERE setrole = 0),
 			(SELECT concat(count(*), ':', sum(age('3'::xid)::bigint - age(xmin))) FROM pg_class
 			 WHERE oid >= 16384 AND relkind IN ('r', 'p', 'f') AND (relpersistence = 'p' OR relpersistence = 'u' AND relispartition)))`).Scan(&stamp)
 	return stamp, err

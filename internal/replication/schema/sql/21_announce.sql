@@ -218,7 +218,7 @@ BEGIN
             ON CONFLICT (rel) DO UPDATE SET entry = excluded.entry;
         END IF;
         -- No description shows what a projection's functions do, so the log says where they may have changed.
-        IF TG_TAG ~ 'FUNCTION|ROUTINE|OPERATOR|EXTENSION' AND EXISTS (SELECT FROM satchel_private.rule WHERE is_projection AND is_primary) THEN
+        IF TG_TAG ~ 'FUNCTION|ROUTINE|OPERATOR|CAST|EXTENSION' AND EXISTS (SELECT FROM satchel_private.rule WHERE is_projection AND is_primary) THEN
             PERFORM pg_logical_emit_message(true, 'satchel.functions', '');
         END IF;
         -- Another publication may rule out the identity that a projection has given its table.

@@ -139,6 +139,7 @@ BEGIN
         SELECT oid FROM pg_class WHERE oid >= 16384 AND (relkind = 'p' OR relkind = 'r' AND (since IS NULL OR age(xmin) <= age(since)))
         UNION SELECT unnest(suspects)
         UNION SELECT rel FROM satchel_private.postponed
+        UNION SELECT inhrelid FROM pg_inherits WHERE inhdetachpending
         UNION (SELECT rel::oid FROM satchel_private.published
                EXCEPT SELECT rel FROM satchel_private.audited a WHERE EXISTS (SELECT FROM pg_publication_rel WHERE oid = a.membership)));
     -- A new file with the same columns comes from TRUNCATE or VACUUM FULL. Left on record, the old
