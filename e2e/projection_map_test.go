@@ -201,6 +201,21 @@ func TestProjectionAcrossRestores(t *testing.T) {
 	s.web.Node.Start()
 	s.converge()
 
+	// A restored dump has other OIDs, so the backlog cannot be projected. No table takes it then, and all stay of one moment.
+	s.project(p, testbed.Rule("public.person", "hr", "web"))
+	s.converge()
+	s.web.Node.Stop()
+	s.hr.Exec(`UPDATE person SET name = 'queued' WHERE id = 1`)
+	awaitSlot(s.hr.DB)
+	s.hr.Node.Stop()
+	s.hr.Script(s.hr.Tool("pg_dump", "--clean", "--if-exists"))
+	s.Start()
+	s.blocked("has rows", "resync")
+	s.web.Expect(`SELECT name, full_name FROM person JOIN staff USING (id) WHERE id = 1`, "2|2")
+	s.web.Node.Exits(0, "resync", "--origin", "hr")
+	s.project(p)
+	s.converge()
+
 	origin := s.hr.Node.Server.Backup()
 	replica := s.web.Node.Server.Backup()
 	s.hr.Exec(`UPDATE person SET name = 'lost' WHERE id = 1`)

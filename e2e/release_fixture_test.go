@@ -39,6 +39,7 @@ func TestReleaseFixtures(t *testing.T) {
 
 func finishOutage(t *testing.T, s twoSites) {
 	s.library.Fails("25006", `DELETE FROM person`)
+	s.library.Exec(createShelves)
 	s.hr.Node.Start()
 	s.hr.Node.AwaitMember("library", status.Dead)
 	testbed.Eventually(t, func() error { return testbed.Mentions(s.hr.Node.Run("locks").Stdout, "payroll", "library") })
@@ -50,7 +51,8 @@ func finishOutage(t *testing.T, s twoSites) {
 	s.library.Node.Start()
 	s.converge()
 	s.flows()
-	testbed.Must(t, equalsQuery(s.hr.DB, s.library.DB, sixties))
+	s.hr.Node.Wait()
+	testbed.Must(t, equalsQuery(s.library.DB, s.hr.DB, shelves))
 	s.library.Expect(`SELECT satchel.lock('payroll') > (SELECT token FROM last_lock)`, "t")
 	for _, n := range s.Nodes {
 		if problems := n.Status().Problems; len(problems) > 0 || strings.Contains(n.Log(), "starts a new history") {
@@ -59,15 +61,18 @@ func finishOutage(t *testing.T, s twoSites) {
 	}
 }
 
-// sixties is new to a fixture of the first release, and stored in later ones.
-var sixties = testbed.Projection("lists.sixties", placement.Projection{
-	From: "public.person", Columns: []string{"id", "upper(name) AS name"}, Where: "id / 10 = 6", LocalColumns: []string{"seen"},
-}, "hr", "library")
+// shelves is new to a fixture of the first release, and stored in later ones.
+var shelves = testbed.Projection("lists.shelves", placement.Projection{
+	From: "stock.shelf", Columns: []string{"id", "upper(name) AS name"}, Where: "id > 1", LocalColumns: []string{"seen"},
+}, "library", "hr")
+
+const createShelves = `CREATE SCHEMA IF NOT EXISTS stock; CREATE TABLE IF NOT EXISTS stock.shelf (id int PRIMARY KEY, name text);
+	INSERT INTO stock.shelf VALUES (1, 'closed'), (2, 'open') ON CONFLICT DO NOTHING`
 
 func fixtureSites(t *testing.T) twoSites {
 	c := testbed.New(t, testbed.Options{})
 	s := twoSites{Cluster: c, hr: c.Site("hr"), library: c.Site("library")}
-	c.Map(testbed.Rule(everyTable, "hr", "library"), sixties)
+	c.Map(testbed.Rule(everyTable, "hr", "library"), shelves)
 	c.Voters("hr")
 	return s
 }
@@ -103,8 +108,9 @@ func restoreFixture(t *testing.T, path string) twoSites {
 func saveFixture(t *testing.T, path string) {
 	s := fixtureSites(t)
 	s.hr.Exec(createPeople + `; CREATE TABLE last_lock (token bigint)`)
+	s.library.Exec(createShelves)
 	s.Start()
-	s.converge()
+	s.Sync()
 	var token int64
 	holder := s.library.Connect()
 	_, err := holder.Exec(testbed.Context(t), `BEGIN`)

@@ -59,11 +59,11 @@ type feed struct {
 }
 
 // openFeeds finds the projections that a replica has. It fails with a recopyError for one that is outdated there.
-// In an epoch that has ended it lists such a one as revoked instead, so that the other tables can drain the queue.
-func (s *sender) openFeeds(ctx context.Context, sub wire.Subscription, isLastEpoch bool) (lacksOne bool, revoked []uint32, _ error) {
+// That holds in an epoch that has ended too: if the other tables drained the queue, they would be of another moment.
+func (s *sender) openFeeds(ctx context.Context, sub wire.Subscription) (lacksOne bool, _ error) {
 	loaded, err := s.loadProjections(ctx, s.DB)
 	if err != nil {
-		return false, nil, err
+		return false, err
 	}
 	for _, p := range loaded {
 		held := catalog.Find(sub.Tables, func(t wire.ReplicaTable) bool { return t.Projected && t.Path[0] == p.Rule.Target() })
@@ -72,16 +72,14 @@ func (s *sender) openFeeds(ctx context.Context, sub wire.Subscription, isLastEpo
 		}
 		switch {
 		case held == nil:
-			lacksOne = isLastEpoch
+			lacksOne = true
 		case held.OID == p.Table.OID && held.Revision == p.Table.Revision:
 			s.filter.feeds = append(s.filter.feeds, &feed{Projection: p, from: held.CopiedAt})
-		case isLastEpoch:
-			return false, nil, outdated(held.OID, p.Rule)
 		default:
-			revoked = append(revoked, held.OID)
+			return false, outdated(held.OID, p.Rule)
 		}
 	}
-	return lacksOne, revoked, nil
+	return lacksOne, nil
 }
 
 // closeFeeds keeps the revisions that the stream has come to, for the replica's next one.

@@ -104,14 +104,12 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	if fault != nil && (drained || len(s.projectionRules()) > 0) {
 		return fault
 	}
-	var opening wire.Notice
-	opening.NeedCopy, revoked, err = s.openFeeds(ctx, sub, sub.At.Epoch == head.Epoch)
+	lacksProjection, err := s.openFeeds(ctx, sub)
 	if err != nil {
 		return err
 	}
-	if len(revoked) > 0 {
-		return reply(s.duplex, wire.NoticeFrame, wire.Notice{Revoked: revoked})
-	}
+	// An epoch that has ended is drained first, and a copy follows it anyway.
+	opening := wire.Notice{NeedCopy: lacksProjection && sub.At.Epoch == head.Epoch}
 	if fault == nil && !opening.NeedCopy {
 		if opening.NeedCopy, err = s.lacksTable(ctx, sub.At); err != nil {
 			return err

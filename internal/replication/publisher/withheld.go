@@ -16,6 +16,9 @@ func (r *subscription) withheld(err error) error {
 	if told == nil || len(r.projectionRules()) == 0 {
 		return err
 	}
+	if status.AsFault(err) != nil && projector.AsMistake(err) == nil {
+		return told // the node has logged its database's fault
+	}
 	r.mu.Lock()
 	isNews := r.mistakes[r.Replica] != err.Error()
 	r.mistakes[r.Replica] = err.Error()
