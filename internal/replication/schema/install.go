@@ -97,6 +97,9 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 			return err
 		}
 	}
+	if err := createUserRole(ctx, conn); err != nil {
+		return err
+	}
 	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		// The application's DDL queues behind a request for Satchel's tables. The time-out is
 		// below PostgreSQL's for deadlocks, so the application is never the one to lose.
@@ -119,6 +122,13 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 			Remedy: "let that end (pg_locks shows who has locks in satchel_private); the node tries again by itself",
 		}
 	}
+	return err
+}
+
+// createUserRole commits by itself. The role belongs to the server, so inside the install it would
+// make the server's other databases wait for all of that, and run into their lock time-out.
+func createUserRole(ctx context.Context, conn *pgx.Conn) error {
+	_, err := conn.Exec(ctx, `DO $$ BEGIN CREATE ROLE satchel_user NOLOGIN; EXCEPTION WHEN duplicate_object OR unique_violation THEN NULL; END $$`)
 	return err
 }
 

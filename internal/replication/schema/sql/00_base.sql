@@ -221,8 +221,6 @@ EXCEPTION WHEN unique_violation OR duplicate_object THEN
     NULL; -- another database on this server was faster
 END $$;
 
-SELECT satchel_private.ensure_role('satchel_user');
-
 -- Inside a SECURITY DEFINER function, current_user no longer tells.
 CREATE OR REPLACE FUNCTION satchel_private.caller() RETURNS name
 LANGUAGE sql STABLE AS $$
