@@ -207,10 +207,10 @@ func TestReleaseRefusesALaterPeer(t *testing.T) {
 	s.Start()
 	awaitProblem(n, fmt.Sprintf("cannot join %s: %v", later, peer.ErrVersion))
 
-	caller, err := peer.Listen("127.0.0.1:0", secret, slog.New(slog.DiscardHandler))
+	caller, err := peer.Listen("127.0.0.1:0", secret, peer.Access{}, slog.New(slog.DiscardHandler))
 	testbed.Must(t, err)
 	defer caller.Close()
-	if _, err := caller.Dial(testbed.Context(t), "satchel-h2/99", s.library.Node.Address()); !errors.Is(err, peer.ErrVersion) {
+	if _, err := caller.Dial(testbed.Context(t), "satchel-h2/99", peer.At(s.library.Node.Address())); !errors.Is(err, peer.ErrVersion) {
 		t.Fatalf("a caller of version 99 got %v", err)
 	}
 	s.library.Node.AwaitLog("wire version", "upgrade")

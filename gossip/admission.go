@@ -42,7 +42,7 @@ func (c *Cluster) ownAdmission() error {
 }
 
 // AwaitAdmission is like Admission, but waits a moment for a node that has just started.
-func (c *Cluster) AwaitAdmission(ctx context.Context) error { return c.gate(ctx, string(c.self)) }
+func (c *Cluster) AwaitAdmission(ctx context.Context) error { return c.gate(ctx, c.self) }
 
 // DataDirStale reports whether another run has used this node's name since data_dir was last written,
 // which means that data_dir was restored or copied. The node then stays out of the cluster until
@@ -69,16 +69,16 @@ func (c *Cluster) Fenced() (fenced []status.Fenced) {
 	defer c.mu.Unlock()
 	for _, run := range c.registry.fenced(time.Now()) {
 		f, _ := c.registry.fences.against(run)
-		fenced = append(fenced, status.Fenced{Name: run.name(), Address: run.address(), Error: f.explain(run).Error()})
+		fenced = append(fenced, status.Fenced{Name: run.Name(), Address: run.Address(), Error: f.explain(run).Error()})
 	}
 	return fenced
 }
 
 // gate implements peer.Gate. It waits up to admitTimeout for the decision on a run.
-func (c *Cluster) gate(ctx context.Context, run string) error {
+func (c *Cluster) gate(ctx context.Context, run peer.Run) error {
 	var timeout <-chan time.Time
 	for {
-		changed, err := c.admissionOf(runID(run))
+		changed, err := c.admissionOf(run)
 		if !errors.Is(err, errUndecided) {
 			return err
 		}
@@ -95,14 +95,14 @@ func (c *Cluster) gate(ctx context.Context, run string) error {
 	}
 }
 
-func (c *Cluster) admissionOf(who runID) (changed <-chan struct{}, err error) {
+func (c *Cluster) admissionOf(who peer.Run) (changed <-chan struct{}, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if who == c.self {
 		return c.changed.Next(), c.ownAdmission()
 	}
 	if err = c.registry.admission(who); errors.Is(err, errUndecided) {
-		c.addrState(who.address()).due = true
+		c.contact(who).due = true
 	}
 	return c.changed.Next(), err
 }
@@ -115,7 +115,7 @@ func (c *Cluster) handleGreeting(ctx context.Context, g greeting) {
 	}
 	found := lookupResults{}
 	for ctx.Err() == nil {
-		var pending []runID
+		var pending []peer.Run
 		c.updateRegistry(func(r *registry) {
 			pending = r.decide(c.claimOf(g), found, time.Now())
 			// The runs that a clone has accepted may be other clones, which say nothing about data_dir.
@@ -138,7 +138,7 @@ func (c *Cluster) mergeGreeting(g greeting) {
 		r.notePredecessors(g.Known)
 		for _, other := range g.Known {
 			if len(c.startupPending) > 0 && other.conflicts(r.own) && !r.own.descendsFrom(other) {
-				c.fetchAtStartup(other.address())
+				c.fetchAtStartup(other.Run)
 			}
 		}
 	})
@@ -151,7 +151,7 @@ func (c *Cluster) claimOf(g greeting) claim {
 		return *g.Claim
 	}
 	made := claim{Run: g.Run, Databases: g.Info.Databases}
-	if owner := c.registry.owners[made.name()]; owner.address() == made.address() {
+	if owner := c.registry.owners[made.Name()]; owner.Address() == made.Address() {
 		made.MemberSince = longAgo
 	}
 	return made
@@ -159,12 +159,12 @@ func (c *Cluster) claimOf(g greeting) claim {
 
 var longAgo = time.Unix(0, 0)
 
-// lookUp finds out who is at a run's address now. It sends an empty greeting, because a full one would
+// lookUp finds out who is in a run's place now. It sends an empty greeting, because a full one would
 // make the other node look up this one's rivals in turn.
-func (c *Cluster) lookUp(ctx context.Context, who runID) lookupResult {
+func (c *Cluster) lookUp(ctx context.Context, who peer.Run) lookupResult {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	reply, err := peer.Call[greeting, greeting](ctx, c.port, who.address(), infoPath, greeting{})
+	reply, err := peer.Call[greeting, greeting](ctx, c.port, who, infoPath, greeting{})
 	if err == nil {
 		c.mergeGreeting(reply)
 	}
@@ -173,13 +173,13 @@ func (c *Cluster) lookUp(ctx context.Context, who runID) lookupResult {
 	if err == nil {
 		return lookupResult{responder: new(c.claimOf(reply))}
 	}
-	vacant := errors.Is(err, syscall.ECONNREFUSED) || misconfigured(err)
+	vacant := errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, peer.ErrOtherNode) || misconfigured(err)
 	return lookupResult{inconclusive: !vacant && c.roster.liveRuns[who] != nil}
 }
 
 // updateRegistry changes the registry, and brings the roster, the connections, the peers and data_dir in line with it.
 func (c *Cluster) updateRegistry(change func(*registry)) {
-	var dropped []runID
+	var dropped []peer.Run
 	var hasNewFences bool
 	c.updateRoster(func(roster *roster) bool {
 		r := c.registry
@@ -208,7 +208,7 @@ func (c *Cluster) updateRegistry(change func(*registry)) {
 		wake.Nudge(c.wake)
 	}
 	for _, who := range dropped {
-		c.port.Drop(string(who))
+		c.port.Drop(who)
 	}
 }
 
@@ -219,7 +219,7 @@ func (c *Cluster) announceFences(before fences) {
 			continue
 		}
 		if f.lifted() {
-			c.log.Info("a fence was lifted", "peer", f.Later.name(), "address", f.Later.address())
+			c.log.Info("a fence was lifted", "peer", f.Later.Name(), "address", f.Later.Address())
 			continue
 		}
 		c.log.Error("a node was fenced", "error", f.explain(f.Later))
@@ -228,16 +228,16 @@ func (c *Cluster) announceFences(before fences) {
 		}
 	}
 	for who := range c.roster.liveRuns {
-		c.addrState(who.address()).due = true
+		c.contact(who).due = true
 	}
 }
 
-// fetchAtStartup keeps this node out of the cluster until it has tried to fetch from an address. The
+// fetchAtStartup keeps this node out of the cluster until it has tried to fetch from a target. The
 // caller holds mu.
-func (c *Cluster) fetchAtStartup(address string) {
-	if d := c.addrState(address); !d.fetched {
+func (c *Cluster) fetchAtStartup(target peer.Run) {
+	if d := c.contact(target); !d.fetched {
 		d.due = !d.fetching
-		c.startupPending[address] = true
+		c.startupPending[target] = true
 		wake.Nudge(c.wake)
 	}
 }
@@ -262,7 +262,7 @@ func (c *Cluster) noteAccepted() {
 	if !r.own.MemberSince.IsZero() || len(c.startupPending) > 0 || r.isFenced(r.own) {
 		return
 	}
-	for _, d := range c.addrs {
+	for _, d := range c.contacts {
 		isPeer := d.responder != "" && d.responder != c.self
 		if !isPeer || d.rejectsUs {
 			continue

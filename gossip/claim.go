@@ -3,6 +3,8 @@ package gossip
 import (
 	"slices"
 	"time"
+
+	"satchel/internal/platform/peer"
 )
 
 // claim is one run's claim to a node's name and to its databases' names. Two runs
@@ -12,7 +14,7 @@ import (
 // But each start adds a new run to data_dir, so from its first start on a copy has
 // another list of runs than its original.
 type claim struct {
-	Run       runID    `json:"instance"`
+	Run       peer.Run `json:"instance"`
 	Databases []string `json:"databases"`
 	// Ancestors has the nonces of earlier runs from the same data_dir, oldest first.
 	Ancestors []string `json:"forebears,omitempty"`
@@ -28,15 +30,15 @@ type claim struct {
 	Predecessors []string `json:"follows,omitempty"`
 }
 
-func (c claim) name() string    { return c.Run.name() }
-func (c claim) address() string { return c.Run.address() }
+func (c claim) Name() string    { return c.Run.Name() }
+func (c claim) Address() string { return c.Run.Address() }
 
 func (c claim) conflicts(other claim) bool {
 	return c.Run != other.Run && c.overlaps(other)
 }
 
 func (c claim) overlaps(other claim) bool {
-	return c.name() == other.name() || c.sharedDatabase(other) != ""
+	return c.Name() == other.Name() || c.sharedDatabase(other) != ""
 }
 
 func (c claim) sharedDatabase(other claim) string {
@@ -50,18 +52,18 @@ func (c claim) sharedDatabase(other claim) string {
 
 // generation is the place of a run among this one's ancestors, with this run last.
 // It is negative for a run that this one does not descend from.
-func (c claim) generation(run runID) int {
+func (c claim) generation(run peer.Run) int {
 	if run == c.Run {
 		return len(c.Ancestors)
 	}
-	return slices.Index(c.Ancestors, run.nonce())
+	return slices.Index(c.Ancestors, run.Nonce())
 }
 
 func (c claim) descendsFrom(other claim) bool { return c.generation(other.Run) >= 0 }
 
 // cameAfter reports whether this run is known to be later than another, whatever their clocks say.
 func (c claim) cameAfter(other claim) bool {
-	return c.descendsFrom(other) || slices.Contains(c.Predecessors, other.Run.nonce())
+	return c.descendsFrom(other) || slices.Contains(c.Predecessors, other.Run.Nonce())
 }
 
 // compareTimes orders two times. Zero stands for "not yet", and sorts last.

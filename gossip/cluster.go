@@ -36,7 +36,7 @@ type Options struct {
 
 // Cluster is this node's view of the others. It is safe for concurrent use.
 type Cluster struct {
-	self runID
+	self peer.Run
 	port *peer.Port
 	list *memberlist.Memberlist
 	log  *slog.Logger
@@ -52,11 +52,11 @@ type Cluster struct {
 	mu       sync.Mutex
 	roster   *roster
 	registry *registry
-	// startupPending has the addresses that must be tried before this node takes part.
-	startupPending map[string]bool
+	// startupPending has the targets that must be tried before this node takes part.
+	startupPending map[peer.Run]bool
 	digest         string // of this node's NodeInfo
 	join           []string
-	addrs          map[string]*addrState
+	contacts       map[peer.Run]*contact
 	changed        wake.Signal
 	unsaved        bool
 }
@@ -81,32 +81,33 @@ func Start(o Options) (*Cluster, error) {
 		address = ownAddress(o.Port.Addr(), peers)
 	}
 	c := &Cluster{
-		self:           newRunID(o.Info.Name, address),
+		self:           peer.NewRun(o.Info.Name, address),
 		port:           o.Port,
 		log:            o.Log,
 		dir:            o.DataDir,
 		wake:           make(chan struct{}, 1),
 		digest:         o.Info.digest(),
 		join:           o.Join,
-		addrs:          map[string]*addrState{},
-		startupPending: map[string]bool{},
+		contacts:       map[peer.Run]*contact{},
+		startupPending: map[peer.Run]bool{},
 	}
 	c.roster = newRoster(c.self, o.Info, past)
 	c.registry = newRegistry(c.self, o.Info.Databases, runs, time.Now().Round(0))
 	c.recordRun()
 	// If this is a copy, its original is at the last run's address, or even at its own.
-	for _, known := range append(peers, address, cmp.Or(runs.Last.address(), address)) {
-		c.fetchAtStartup(known)
+	for _, known := range append(slices.Clone(o.Join), address, cmp.Or(runs.Last.Address(), address)) {
+		c.fetchAtStartup(peer.At(known))
 	}
-	if err := o.Port.Guard(string(c.self), c.gate); err != nil {
+	for _, member := range past.Members {
+		c.fetchAtStartup(member.Peer())
+	}
+	if err := o.Port.Guard(c.self, c.gate); err != nil {
 		return nil, err
 	}
 	if err := c.startMemberlist(o); err != nil {
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	o.Port.Exempt(infoPath)
-	o.Port.Exempt(runningPath)
 	peer.Serve(o.Port, infoPath, c.serveGreeting)
 	peer.Serve(o.Port, runningPath, c.runningAt)
 	c.tasks.Go(c.endStartupWait)
@@ -146,8 +147,8 @@ func (c *Cluster) Members() []Member {
 	return c.roster.list(time.Now())
 }
 
-// Member looks a node up by name. Unlike Members, it gives this node the address
-// at which it reaches itself.
+// Member looks a node up by name. Unlike Members, it gives this node the Peer
+// by which it reaches itself.
 func (c *Cluster) Member(name string) (Member, bool) {
 	for _, member := range c.Members() {
 		if member.Name == name {
@@ -167,8 +168,8 @@ func (c *Cluster) Host(database string) (Member, error) {
 }
 
 func (c *Cluster) dialable(member Member) Member {
-	if member.Name == c.self.name() {
-		member.Address = c.port.Self()
+	if member.Name == c.self.Name() {
+		member.run = c.port.Self()
 	}
 	return member
 }
@@ -183,7 +184,7 @@ func (c *Cluster) Problems() []string {
 }
 
 // Changed returns a channel that is closed at the next change of members, their NodeInfo,
-// their addresses or this node's admission. Call it before reading any of those.
+// the links or this node's admission. Call it before reading any of those.
 func (c *Cluster) Changed() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -192,7 +193,7 @@ func (c *Cluster) Changed() <-chan struct{} {
 
 // SetInfo replaces this node's NodeInfo, all but its name.
 func (c *Cluster) SetInfo(info NodeInfo) {
-	info.Name = c.self.name()
+	info.Name = c.self.Name()
 	digest := info.digest()
 	c.updateRoster(func(r *roster) bool {
 		if digest == c.digest {
@@ -202,7 +203,7 @@ func (c *Cluster) SetInfo(info NodeInfo) {
 		c.digest = digest
 		c.registry.own.Databases = info.Databases
 		for who := range r.liveRuns {
-			c.addrState(who.address()).due = true
+			c.contact(who).due = true
 		}
 		return true
 	})
@@ -226,7 +227,7 @@ func (c *Cluster) Forget(name string) error {
 	if member, known := c.Member(name); known && !member.Alive {
 		ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
 		defer cancel()
-		if found := c.lookUp(ctx, anyoneAt(member.Address)); found.responder != nil && found.responder.name() == name {
+		if found := c.lookUp(ctx, member.Peer()); found.responder != nil && found.responder.Name() == name {
 			return errAlive(member)
 		}
 	}
@@ -274,7 +275,7 @@ func (c *Cluster) save() error {
 	m := savedPeers{Members: c.roster.list(time.Now()), Forgotten: slices.Sorted(maps.Keys(c.roster.forgotten))}
 	runs := c.registry.identity(time.Now())
 	c.mu.Unlock()
-	m.Members = slices.DeleteFunc(m.Members, func(member Member) bool { return member.Name == c.self.name() })
+	m.Members = slices.DeleteFunc(m.Members, func(member Member) bool { return member.Name == c.self.Name() })
 	err := errors.Join(runs.save(filepath.Join(c.dir, identityFile)), m.save(filepath.Join(c.dir, peersFile)))
 	if err != nil {
 		return fmt.Errorf("remember the peers: %w", err)

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"satchel/internal/model/placement"
+	"satchel/internal/platform/peer"
 	"satchel/internal/testbed/testdb"
 )
 
@@ -26,10 +27,10 @@ func TestNodesStartInAnyOrder(t *testing.T) {
 	c := newNode(t, "c", a).start()
 	_, err := b.Host("a")
 	requireError(t, err, `no known node hosts database "a"`)
-	a.o.Join = []string{a.address()}
+	a.o.Join = []string{a.Address()}
 	awaitView("a b c", a.start(), b, c)
-	b.awaitHost("c", c.address())
-	b.awaitHost("b", b.o.Port.Self())
+	b.awaitHost("c", c.Address())
+	b.awaitHost("b", b.Address())
 }
 
 func TestLargeNodeInfoSpreads(t *testing.T) {
@@ -42,7 +43,7 @@ func TestLargeNodeInfoSpreads(t *testing.T) {
 		info.Tables = append(info.Tables, placement.Rule{Match: []string{fmt.Sprint("public.t", i)}, Primary: "hr", Replicas: []string{"b"}})
 	}
 	a.SetInfo(info)
-	b.awaitHost("hr", a.address())
+	b.awaitHost("hr", a.Address())
 	if got, _ := b.Member("a"); !reflect.DeepEqual(got.NodeInfo, info) {
 		t.Fatal("the card changed on its way")
 	}
@@ -56,7 +57,7 @@ func TestPeersAreRemembered(t *testing.T) {
 	b.stop()
 	awaitView("a -b", a)
 	a.stop()
-	if host, err := a.start().Host("b"); err != nil || host.Alive || host.Address != b.address() || host.LastSeen.IsZero() {
+	if host, err := a.start().Host("b"); err != nil || host.Alive || host.Address != b.Address() || host.LastSeen.IsZero() {
 		t.Fatalf("the last known host is %+v, %v", host, err)
 	}
 	b.o.Join = nil // so that a must find b
@@ -72,7 +73,7 @@ func TestAddressChangeAfterACrash(t *testing.T) {
 	for _, listen := range []string{freePort(t, "127.0.0.1").String(), b.o.Listen} {
 		b.crash()
 		b.o.Listen = listen
-		a.awaitHost("b", b.start().address())
+		a.awaitHost("b", b.start().Address())
 		awaitView("a b", b)
 		if problems := append(a.problems(), b.problems()...); len(problems) > 0 {
 			t.Fatalf("a restart is taken for a second node: %q", problems)
@@ -99,7 +100,7 @@ func TestPartitionHeals(t *testing.T) {
 	network.Link("b", "c").Heal()
 	healed := time.Now()
 	awaitView("a b c", a, b, c)
-	b.awaitHost("added", c.address())
+	b.awaitHost("added", c.Address())
 	t.Log("healed after", time.Since(healed))
 }
 
@@ -136,7 +137,7 @@ func TestAnotherSecretLearnsNothing(t *testing.T) {
 	stranger := newNode(t, "x", a)
 	stranger.o.Secret = []byte("another secret")
 	stranger.start().awaitProblem("same secret_file")
-	a.SetJoin([]string{stranger.address()})
+	a.SetJoin([]string{stranger.Address()})
 	a.awaitProblem("same secret_file")
 	_, err := stranger.list.Ping(string(a.self), net.UDPAddrFromAddrPort(netip.MustParseAddrPort(placeholder)))
 	if _, silent := errors.AsType[memberlist.NoPingResponseError](err); !silent {
@@ -152,7 +153,7 @@ func TestDatagramsAreEncrypted(t *testing.T) {
 	tap, err := net.ListenPacket("udp", "127.0.0.1:0")
 	must(t, err)
 	defer tap.Close()
-	_, _ = a.list.Ping(string(anyoneAt(tap.LocalAddr().String())), tap.LocalAddr()) // the tap does not answer
+	_, _ = a.list.Ping(string(peer.At(tap.LocalAddr().String())), tap.LocalAddr()) // the tap does not answer
 	must(t, tap.SetReadDeadline(time.Now().Add(testdb.Patience)))
 	packet := make([]byte, 2000)
 	n, _, err := tap.ReadFrom(packet)
@@ -170,9 +171,9 @@ func TestNamesTakenTwice(t *testing.T) {
 	for _, n := range []*node{a, b, twin} {
 		n.awaitProblem(`both named "b"`)
 	}
-	a.awaitHost("b", b.address())
+	a.awaitHost("b", b.Address())
 	twin.crash()
-	a.awaitHost("b", b.address())
+	a.awaitHost("b", b.Address())
 
 	c := newNode(t, "c", a)
 	c.o.Info.Databases = []string{"b"}
@@ -181,7 +182,7 @@ func TestNamesTakenTwice(t *testing.T) {
 	b.stop()
 	awaitView("a -b", a)
 	a.awaitTakeOver("b", "c")
-	a.awaitHost("b", c.address())
+	a.awaitHost("b", c.Address())
 }
 
 func TestForget(t *testing.T) {

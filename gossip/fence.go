@@ -38,7 +38,7 @@ func (f fence) isLater(c claim) bool {
 		return later > first // one of the two may be a copy of the other
 	}
 	// A clone that is made afresh has no ancestors, but is found in the same place.
-	return c.name() == f.Later.name() && c.address() == f.Later.address() && c.address() != f.First.address()
+	return c.Name() == f.Later.Name() && c.Address() == f.Later.Address() && c.Address() != f.First.Address()
 }
 
 func (f fence) appliesTo(c claim) bool { return f.isLater(c) && c.overlaps(f.First) }
@@ -48,20 +48,20 @@ func (f fence) resolvedBy(c claim) bool {
 	if f.isLater(c) {
 		return !c.overlaps(f.First)
 	}
-	return c.name() == f.First.name() && !c.overlaps(f.Later)
+	return c.Name() == f.First.Name() && !c.overlaps(f.Later)
 }
 
 // explain says why a run is fenced, and what to do about it.
 func (f fence) explain(c claim) *status.Fault {
-	first := f.First.name()
+	first := f.First.Name()
 	fault := &status.Fault{
 		Cause: fmt.Sprintf("the node at %s is fenced: it and the node at %s are both named %q, and it came later",
-			c.address(), f.First.address(), first),
+			c.Address(), f.First.Address(), first),
 		Remedy: "stop it",
 	}
-	if c.name() != first {
+	if c.Name() != first {
 		fault.Cause = fmt.Sprintf("node %q at %s is fenced: nodes %s and %s each have a database named %q, and it came later",
-			c.name(), c.address(), first, c.name(), c.sharedDatabase(f.First))
+			c.Name(), c.Address(), first, c.Name(), c.sharedDatabase(f.First))
 		fault.Remedy = "stop it, or take that database out of one of the two files and restart that node"
 	}
 	fault.Remedy += fmt.Sprintf("; or, if it is to take over, stop the first for good and run `satchel forget %s`", first)
@@ -148,13 +148,13 @@ func (fs fences) precedes(a, b claim) bool {
 // was only cut off and comes back.
 func (fs fences) tookOver(a, b claim) bool {
 	return !a.MemberSince.IsZero() && slices.ContainsFunc(fs, func(f fence) bool {
-		return f.lifted() && f.isLater(a) && !f.isLater(b) && b.name() == f.First.name()
+		return f.lifted() && f.isLater(a) && !f.isLater(b) && b.Name() == f.First.Name()
 	})
 }
 
 // mentions reports whether any fence is about the run with that nonce.
 func (fs fences) mentions(nonce string) bool {
 	return slices.ContainsFunc(fs, func(f fence) bool {
-		return f.First.Run.nonce() == nonce || f.Later.Run.nonce() == nonce
+		return f.First.Run.Nonce() == nonce || f.Later.Run.Nonce() == nonce
 	})
 }

@@ -24,7 +24,7 @@ func (n *node) restart() *node {
 func (n *node) requireFenced() {
 	n.t.Helper()
 	if err := n.AwaitAdmission(testdb.Context(n.t)); status.AsFault(err) == nil {
-		n.t.Fatalf("the standing of the node at %s is %v, want a fence", n.address(), err)
+		n.t.Fatalf("the standing of the node at %s is %v, want a fence", n.Address(), err)
 	}
 }
 
@@ -82,12 +82,12 @@ func TestFenceOutlastsRestarts(t *testing.T) {
 
 	clone.o.Listen = freePort(t, "127.0.0.1").String()
 	clone.restart().requireFenced()
-	a.awaitProblem(clone.address())
+	a.awaitProblem(clone.Address())
 	if got := a.view(); got != "a -b" {
 		t.Fatalf("the members are %q", got)
 	}
 	b.start().awaitAdmitted()
-	a.awaitHost("b", b.address())
+	a.awaitHost("b", b.Address())
 
 	clone.crash()
 	testdb.Eventually(t, func() error {
@@ -108,14 +108,14 @@ func TestCloneMadeAfreshStaysFencedWhileTheFirstIsDown(t *testing.T) {
 	clone.start().awaitProblem("is fenced")
 
 	replacement := newNode(t, "b", a).start()
-	a.awaitHost("b", replacement.address())
+	a.awaitHost("b", replacement.Address())
 	clone.requireFenced()
 }
 
 func TestCloneThatAdvertisesTheOriginalsAddress(t *testing.T) {
 	a, b := startPair(t)
 	clone := newNode(t, "b")
-	clone.o.Advertise = b.address()
+	clone.o.Advertise = b.Address()
 	clone.start().awaitProblem("is fenced")
 	a.awaitProblem("is fenced")
 	b.restart().awaitAdmitted()
@@ -125,10 +125,10 @@ func TestCloneThatReachedNobodyIsTheLater(t *testing.T) {
 	a, b := startPair(t)
 	clone := newNode(t, "b").start()
 	b.restart().awaitAccepted()
-	clone.SetJoin([]string{a.address()})
+	clone.SetJoin([]string{a.Address()})
 	clone.awaitProblem("is fenced")
 	clone.requireFenced()
-	a.awaitHost("b", b.address())
+	a.awaitHost("b", b.Address())
 }
 
 func TestReplacedServerThatStartsAgainIsTheLater(t *testing.T) {
@@ -138,7 +138,7 @@ func TestReplacedServerThatStartsAgainIsTheLater(t *testing.T) {
 	replacement.awaitAccepted()
 	old.start().awaitProblem("is fenced")
 	old.requireFenced()
-	a.awaitHost("b", replacement.address())
+	a.awaitHost("b", replacement.Address())
 }
 
 func TestCloneIsFencedOnceAnOriginalThatWasCutOffReturns(t *testing.T) {
@@ -152,11 +152,11 @@ func TestCloneIsFencedOnceAnOriginalThatWasCutOffReturns(t *testing.T) {
 	network.Link("clone", "b").Cut()
 	clone := newNode(t, "clone", a).behind(network, "127.0.0.13")
 	clone.o.Info = b.o.Info
-	a.awaitHost("b", clone.start().address())
+	a.awaitHost("b", clone.start().Address())
 	network.Link("a", "b").Heal()
 	clone.awaitProblem("is fenced")
 	clone.requireFenced()
-	a.awaitHost("b", b.address())
+	a.awaitHost("b", b.Address())
 }
 
 func TestTakeOverAtTheCloneItself(t *testing.T) {
@@ -173,7 +173,7 @@ func TestTakeOverAtTheCloneItself(t *testing.T) {
 	clone.awaitTakeOver("b", "b")
 	clone.awaitAdmitted()
 	clone.awaitAccepted()
-	a.awaitHost("b", clone.address())
+	a.awaitHost("b", clone.Address())
 	b.start().awaitProblem("is fenced")
 	b.requireFenced()
 }
@@ -187,7 +187,7 @@ func TestFenceEndsWhenTheFirstGivesTheDatabaseUp(t *testing.T) {
 	b.o.Info.Databases = nil
 	b.restart()
 	c.awaitAdmitted()
-	a.awaitHost("b", c.address())
+	a.awaitHost("b", c.Address())
 }
 
 func TestRestoredDataDirIsStale(t *testing.T) {

@@ -21,7 +21,7 @@ const (
 
 // greeting is what two nodes exchange about themselves, as request and as reply. Only a reply has Info.
 type greeting struct {
-	Run    runID    `json:"instance"`
+	Run    peer.Run `json:"instance"`
 	Digest string   `json:"digest"`
 	Info   NodeInfo `json:"card,omitzero"`
 	// The first release sends none of the rest. Known has the runs that the sender
@@ -32,22 +32,22 @@ type greeting struct {
 	Accepted bool    `json:"welcome,omitempty"`
 }
 
-// addrState is what is known of one address.
-type addrState struct {
+// contact is what is known of one target: a run, a member that is away, or an address.
+type contact struct {
 	fetching        bool
 	due             bool // to be fetched from, even if all seems well
 	fetched         bool
-	rejectsUs       bool  // its node has not accepted this one
-	supportsFencing bool  // its node is of a release that can turn a run away
-	responder       runID // who answered last
-	lastErr         error // of the last fetch
+	rejectsUs       bool     // its node has not accepted this one
+	supportsFencing bool     // its node is of a release that can turn a run away
+	responder       peer.Run // who answered last
+	lastErr         error    // of the last fetch
 }
 
-func (c *Cluster) addrState(address string) *addrState {
-	if c.addrs[address] == nil {
-		c.addrs[address] = &addrState{}
+func (c *Cluster) contact(target peer.Run) *contact {
+	if c.contacts[target] == nil {
+		c.contacts[target] = &contact{}
 	}
-	return c.addrs[address]
+	return c.contacts[target]
 }
 
 // fetchLoop fetches the NodeInfo of every node that is missing or whose NodeInfo is out of date, and saves
@@ -57,15 +57,20 @@ func (c *Cluster) fetchLoop() {
 	refresh := time.NewTicker(saveEvery)
 	defer retry.Stop()
 	defer refresh.Stop()
+	linksChanged := c.port.Changed()
 	for {
-		for _, address := range c.takeDueAddresses() {
-			c.tasks.Go(func() { c.fetchInfo(address) })
+		c.port.SetPeers(c.peerAddresses())
+		for _, target := range c.takeDueTargets() {
+			c.tasks.Go(func() { c.fetchInfo(target) })
 		}
 		c.saveOrLog()
 		select {
 		case <-c.ctx.Done():
 			return
 		case <-c.wake:
+		case <-linksChanged:
+			linksChanged = c.port.Changed()
+			c.changed.Fire()
 		case <-retry.C:
 		case <-refresh.C:
 			c.mu.Lock()
@@ -75,32 +80,42 @@ func (c *Cluster) fetchLoop() {
 	}
 }
 
-// takeDueAddresses returns the addresses to fetch from now, and marks them as being fetched. It forgets
-// the addresses that are no longer of interest.
-func (c *Cluster) takeDueAddresses() []string {
+// peerAddresses lists where links are to lead.
+func (c *Cluster) peerAddresses() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	pending := slices.Clone(c.join)
+	return slices.Concat(c.join, c.roster.addresses())
+}
+
+// takeDueTargets returns the targets to fetch from now, and marks them as being fetched. It forgets
+// the targets that are no longer of interest.
+func (c *Cluster) takeDueTargets() []peer.Run {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var pending []peer.Run
+	for _, address := range c.join {
+		pending = append(pending, peer.At(address))
+	}
 	for _, member := range c.roster.members {
 		if !member.Alive {
-			pending = append(pending, member.Address)
+			pending = append(pending, member.Peer())
 		}
 	}
-	pending = slices.DeleteFunc(pending, func(address string) bool { return c.roster.isConfirmed(c.addrState(address).responder) })
-	for address, d := range c.addrs {
+	pending = slices.DeleteFunc(pending, func(target peer.Run) bool { return c.roster.isConfirmed(c.contact(target).responder) })
+	for target, d := range c.contacts {
 		isLivePeer := d.responder != c.self && c.roster.isConfirmed(d.responder)
 		// A node that is kept out goes on greeting its peers. That shows them that it
 		// is running, and tells it when it may come in.
 		keptOut := d.rejectsUs || c.registry.isFenced(c.registry.own)
 		if isLivePeer && keptOut {
-			pending = append(pending, address)
+			pending = append(pending, target)
 		}
 	}
-	for _, address := range append(pending, c.roster.needInfo()...) {
-		c.addrState(address).due = true
+	for _, target := range append(pending, c.roster.needInfo()...) {
+		c.contact(target).due = true
 	}
-	var due []string
-	for address, d := range c.addrs {
+	var due []peer.Run
+	for target, d := range c.contacts {
 		if d.fetching {
 			continue
 		}
@@ -108,16 +123,16 @@ func (c *Cluster) takeDueAddresses() []string {
 		case d.due:
 			d.fetching = true
 			d.due = false
-			due = append(due, address)
+			due = append(due, target)
 		case !c.roster.isConfirmed(d.responder) && len(c.startupPending) == 0:
-			delete(c.addrs, address)
+			delete(c.contacts, target)
 		}
 	}
 	return due
 }
 
 // serveGreeting answers a peer's greeting. It schedules a fetch from that peer if memberlist has not
-// brought its latest digest, as when a firewall drops UDP.
+// brought its latest digest.
 func (c *Cluster) serveGreeting(ctx context.Context, caller greeting) (greeting, error) {
 	if caller.Claim != nil && c.ctx.Err() == nil {
 		c.handleGreeting(ctx, caller)
@@ -128,7 +143,7 @@ func (c *Cluster) serveGreeting(ctx context.Context, caller greeting) (greeting,
 		return greeting{}, errors.New("the node is stopping")
 	}
 	if caller.Run != "" && !c.roster.hasDigest(caller.Run, caller.Digest) {
-		c.addrState(caller.Run.address()).due = true
+		c.contact(caller.Run).due = true
 	}
 	reply := c.ownGreeting()
 	reply.Info = c.roster.info
@@ -147,18 +162,18 @@ func (c *Cluster) ownGreeting() greeting {
 	}
 }
 
-func (c *Cluster) sendGreeting(ctx context.Context, address string) (greeting, error) {
+func (c *Cluster) sendGreeting(ctx context.Context, target peer.Run) (greeting, error) {
 	c.mu.Lock()
 	hello := c.ownGreeting()
 	c.mu.Unlock()
-	return peer.Call[greeting, greeting](ctx, c.port, address, infoPath, hello)
+	return peer.Call[greeting, greeting](ctx, c.port, target, infoPath, hello)
 }
 
-// fetchInfo fetches the NodeInfo of the node at an address, and brings it into gossip.
-func (c *Cluster) fetchInfo(address string) {
+// fetchInfo fetches the NodeInfo of a target, and brings it into gossip.
+func (c *Cluster) fetchInfo(target peer.Run) {
 	ctx, cancel := context.WithTimeout(c.ctx, fetchTimeout)
 	defer cancel()
-	reply, err := c.sendGreeting(ctx, address)
+	reply, err := c.sendGreeting(ctx, target)
 	if err == nil {
 		c.handleGreeting(ctx, reply)
 	}
@@ -167,15 +182,15 @@ func (c *Cluster) fetchInfo(address string) {
 	c.mu.Unlock()
 	if needsJoin {
 		// A node that memberlist has declared dead learns so in one join, and refutes it in the next fetch's.
-		_, err = c.list.Join([]string{string(anyoneAt(address)) + "/" + placeholder})
+		_, err = c.list.Join([]string{string(target) + "/" + placeholder})
 	}
 	if c.ctx.Err() != nil {
 		return
 	}
 	c.updateRoster(func(r *roster) bool {
-		d := c.addrState(address)
+		d := c.contact(target)
 		if err != nil && (d.lastErr == nil || misconfigured(err) != misconfigured(d.lastErr)) {
-			c.log.Warn("cannot reach a peer; retrying", "address", address, "error", err)
+			c.log.Warn("cannot reach a peer; retrying", "address", target.Address(), "error", err)
 		}
 		d.fetching = false
 		d.responder = reply.Run
@@ -183,11 +198,18 @@ func (c *Cluster) fetchInfo(address string) {
 		d.fetched = true
 		d.supportsFencing = reply.Claim != nil
 		d.rejectsUs = d.supportsFencing && !reply.Accepted
-		endsStartup := c.startupPending[address] && len(c.startupPending) == 1
-		delete(c.startupPending, address)
+		endsStartup := c.startupPending[target] && len(c.startupPending) == 1
+		delete(c.startupPending, target)
 		c.noteAccepted()
 		if reply.Run != "" {
-			r.dropOthersAt(address, reply.Run)
+			r.dropReplaced(target, reply.Run, c.port.Reaches)
+		}
+		// Whoever has taken the address over may know of no other node.
+		if errors.Is(err, peer.ErrOtherNode) {
+			r.dropReplaced(target, "", c.port.Reaches)
+			if successor := c.contact(peer.At(target.Address())); !r.isConfirmed(successor.responder) {
+				successor.due = true
+			}
 		}
 		news := c.registry.admitted[reply.Run] && r.setInfo(reply.Run, reply.Info, reply.Digest)
 		return news || endsStartup
@@ -201,10 +223,10 @@ func misconfigured(err error) bool {
 
 func (c *Cluster) misconfiguredPeers() []string {
 	var problems []string
-	for address, d := range c.addrs {
+	for target, d := range c.contacts {
 		for _, reason := range []error{peer.ErrSecret, peer.ErrVersion} {
 			if errors.Is(d.lastErr, reason) {
-				problems = append(problems, fmt.Sprintf("cannot join %s: %v", address, reason))
+				problems = append(problems, fmt.Sprintf("cannot join %s: %v", target.Address(), reason))
 			}
 		}
 	}

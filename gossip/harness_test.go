@@ -42,7 +42,7 @@ func newNode(t *testing.T, name string, join ...*node) *node {
 		Log:  slog.New(slog.NewTextHandler(t.Output(), nil)).With("node", name),
 	}}
 	for _, other := range join {
-		n.o.Join = append(n.o.Join, other.address())
+		n.o.Join = append(n.o.Join, other.Address())
 	}
 	t.Cleanup(n.stop)
 	return n
@@ -64,7 +64,7 @@ func newNetwork(t *testing.T) *faultnet.Network {
 	return network
 }
 
-func (n *node) address() string {
+func (n *node) Address() string {
 	if n.o.Advertise != "" {
 		return n.o.Advertise
 	}
@@ -72,7 +72,7 @@ func (n *node) address() string {
 }
 
 func (n *node) tryStart() (err error) {
-	if n.o.Port, err = peer.Listen(n.o.Listen, n.o.Secret, n.o.Log); err == nil {
+	if n.o.Port, err = peer.Listen(n.o.Listen, n.o.Secret, peer.Access{}, n.o.Log); err == nil {
 		n.Cluster, err = Start(n.o)
 	}
 	return err

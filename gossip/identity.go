@@ -8,6 +8,7 @@ import (
 
 	"satchel/internal/model/status"
 	"satchel/internal/platform/disk"
+	"satchel/internal/platform/peer"
 )
 
 const identityFile = "identity.json"
@@ -34,7 +35,7 @@ func loadIdentity(path string, members []Member) (identity, error) {
 	case errors.Is(err, fs.ErrNotExist):
 		past.Owners = map[string]claim{}
 		for _, m := range members {
-			past.Owners[m.Name] = claim{Run: newRunID(m.Name, m.Address), Databases: m.Databases}
+			past.Owners[m.Name] = claim{Run: peer.NewRun(m.Name, m.Address), Databases: m.Databases}
 		}
 	case status.AsFault(err) != nil:
 		return identity{}, err

@@ -58,7 +58,7 @@ func (d delegate) NotifyJoin(node *memberlist.Node) { d.NotifyUpdate(node) }
 
 func (d delegate) NotifyUpdate(node *memberlist.Node) {
 	d.c.updateRoster(func(r *roster) bool {
-		r.markAlive(runID(node.Name), string(node.Meta))
+		r.markAlive(peer.Run(node.Name), string(node.Meta))
 		return false
 	})
 	wake.Nudge(d.c.wake)
@@ -66,7 +66,7 @@ func (d delegate) NotifyUpdate(node *memberlist.Node) {
 
 func (d delegate) NotifyLeave(node *memberlist.Node) {
 	d.c.updateRoster(func(r *roster) bool {
-		delete(r.liveRuns, runID(node.Name))
+		delete(r.liveRuns, peer.Run(node.Name))
 		d.c.noteAccepted()
 		return false
 	})

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"satchel/internal/platform/peer"
 )
 
 const (
@@ -35,9 +37,9 @@ type registry struct {
 	// previousOwners has the run that each owner replaced.
 	previousOwners map[string]claim
 	// admitted has the owners that have greeted this run.
-	admitted map[runID]bool
+	admitted map[peer.Run]bool
 	// fencedRuns has the fenced runs that have been heard from.
-	fencedRuns map[runID]fencedRun
+	fencedRuns map[peer.Run]fencedRun
 }
 
 type fencedRun struct {
@@ -46,7 +48,7 @@ type fencedRun struct {
 }
 
 // newRegistry begins a run from what the last one stored.
-func newRegistry(self runID, databases []string, past identity, now time.Time) *registry {
+func newRegistry(self peer.Run, databases []string, past identity, now time.Time) *registry {
 	r := &registry{
 		own:            claim{Run: self, Databases: databases, Started: now, AddressSince: now},
 		lastRunStarted: past.Last.Started,
@@ -54,20 +56,20 @@ func newRegistry(self runID, databases []string, past identity, now time.Time) *
 		fences:         past.Fences,
 		owners:         map[string]claim{},
 		previousOwners: map[string]claim{},
-		admitted:       map[runID]bool{},
-		fencedRuns:     map[runID]fencedRun{},
+		admitted:       map[peer.Run]bool{},
+		fencedRuns:     map[peer.Run]fencedRun{},
 	}
 	maps.Copy(r.owners, past.Owners)
 	maps.Copy(r.previousOwners, past.PreviousOwners)
-	delete(r.owners, self.name())
+	delete(r.owners, self.Name())
 	if last := past.Last; last.Run != "" {
-		runs := append(slices.Clone(last.Ancestors), last.Run.nonce())
+		runs := append(slices.Clone(last.Ancestors), last.Run.Nonce())
 		for i, nonce := range runs {
 			if i >= len(runs)-keptAncestors || r.fences.mentions(nonce) {
 				r.own.Ancestors = append(r.own.Ancestors, nonce)
 			}
 		}
-		if last.address() == self.address() {
+		if last.Address() == self.Address() {
 			r.own.AddressSince = last.AddressSince
 			if now.Sub(past.Saved).Abs() <= longestRestart {
 				r.seniority = past.Seniority
@@ -119,14 +121,14 @@ func (r *registry) mergeFences(news fences) {
 		}
 		delete(r.owners, name)
 		delete(r.admitted, owner.Run)
-		if _, owned := r.owners[f.First.name()]; !owned && f.First.name() != r.own.name() {
-			r.owners[f.First.name()] = f.First
+		if _, owned := r.owners[f.First.Name()]; !owned && f.First.Name() != r.own.Name() {
+			r.owners[f.First.Name()] = f.First
 		}
 	}
 	if f, fenced := r.fences.against(r.own); fenced {
 		r.own.MemberSince = time.Time{}
 		r.seniority = time.Time{}
-		r.stale = r.stale || f.First.name() == r.own.name()
+		r.stale = r.stale || f.First.Name() == r.own.Name()
 	}
 }
 
@@ -139,7 +141,7 @@ func (r *registry) detectStale(known []claim) {
 	for _, c := range known {
 		between := c.Started.After(r.lastRunStarted) && c.Started.Before(r.own.Started)
 		unlisted := c.Recorded && !r.own.descendsFrom(c)
-		if c.name() == r.own.name() && between && unlisted && !r.isFenced(c) {
+		if c.Name() == r.own.Name() && between && unlisted && !r.isFenced(c) {
 			r.stale = true
 		}
 	}
@@ -155,7 +157,7 @@ func (r *registry) notePredecessors(known []claim) {
 			continue
 		}
 		recent := r.own.Predecessors[max(0, len(r.own.Predecessors)-keptAncestors):]
-		r.own.Predecessors = slices.Concat(recent, []string{c.Run.nonce()})
+		r.own.Predecessors = slices.Concat(recent, []string{c.Run.Nonce()})
 		if c.Started.After(r.seniority) {
 			r.seniority = time.Time{}
 		}
@@ -201,7 +203,7 @@ type lookupResult struct {
 }
 
 // lookupResults is by the run that was looked for.
-type lookupResults map[runID]lookupResult
+type lookupResults map[peer.Run]lookupResult
 
 // decide admits or fences a run that has just been heard from, given the lookups made since.
 // If it needs more lookups, it changes nothing and returns the runs to look up. If a lookup
@@ -209,7 +211,7 @@ type lookupResults map[runID]lookupResult
 //
 // A run wins against another only by answering after that one was heard from.
 // Otherwise a late greeting from a node's last run would fence its present one.
-func (r *registry) decide(c claim, found lookupResults, now time.Time) (pending []runID) {
+func (r *registry) decide(c claim, found lookupResults, now time.Time) (pending []peer.Run) {
 	var running []claim
 	inconclusive := false
 	for _, rival := range r.rivals(c) {
@@ -239,7 +241,7 @@ func (r *registry) decide(c claim, found lookupResults, now time.Time) (pending 
 	if len(running) > 0 {
 		f, lookedUp := found[c.Run]
 		if !lookedUp {
-			return []runID{c.Run}
+			return []peer.Run{c.Run}
 		}
 		inconclusive = inconclusive || f.responder == nil || f.responder.Run != c.Run
 	}
@@ -262,12 +264,12 @@ func (r *registry) admit(c claim) {
 		}
 	}
 	delete(r.fencedRuns, c.Run)
-	r.owners[c.name()] = c
+	r.owners[c.Name()] = c
 	r.admitted[c.Run] = true
 }
 
 // admission returns nil for another node's run that may take part.
-func (r *registry) admission(who runID) error {
+func (r *registry) admission(who peer.Run) error {
 	if r.admitted[who] {
 		return nil
 	}
@@ -290,12 +292,12 @@ func (r *registry) fenced(now time.Time) (claims []claim) {
 }
 
 func (r *registry) dropSilentFencedRuns(now time.Time) {
-	maps.DeleteFunc(r.fencedRuns, func(_ runID, o fencedRun) bool { return now.Sub(o.heard) > fencedFor })
+	maps.DeleteFunc(r.fencedRuns, func(_ peer.Run, o fencedRun) bool { return now.Sub(o.heard) > fencedFor })
 }
 
 // forget drops a node's claim, and lifts the fences that were raised in its favour.
 func (r *registry) forget(name string) {
-	r.mergeFences(r.fences.lift(func(f fence) bool { return f.First.name() == name }))
+	r.mergeFences(r.fences.lift(func(f fence) bool { return f.First.Name() == name }))
 	delete(r.admitted, r.owners[name].Run)
 	delete(r.owners, name)
 	delete(r.previousOwners, name)

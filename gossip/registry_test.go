@@ -3,6 +3,8 @@ package gossip
 import (
 	"testing"
 	"time"
+
+	"satchel/internal/platform/peer"
 )
 
 func moment(second int64) time.Time { return time.Unix(second, 0) }
@@ -88,10 +90,10 @@ func TestNewcomerWaitsWhileGossipHoldsASilentRivalAlive(t *testing.T) {
 }
 
 func TestFenceHoldsThroughAnyNumberOfRestarts(t *testing.T) {
-	r := newRegistry(newRunID("n", "there:1"), nil, identity{}, moment(0))
+	r := newRegistry(peer.NewRun("n", "there:1"), nil, identity{}, moment(0))
 	r.mergeFences(fences{{First: claim{Run: "n@x@here:1"}, Later: r.own}})
 	for range 3 * keptAncestors {
-		r = newRegistry(newRunID("n", "elsewhere:1"), nil, r.identity(moment(1)), moment(1))
+		r = newRegistry(peer.NewRun("n", "elsewhere:1"), nil, r.identity(moment(1)), moment(1))
 	}
 	if !r.isFenced(r.own) || len(r.own.Ancestors) > keptAncestors+1 {
 		t.Errorf("fenced: %t, with the forebears %v", r.isFenced(r.own), r.own.Ancestors)

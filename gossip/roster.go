@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"satchel/internal/platform/peer"
 )
 
 // ErrUnknownNode is returned by Forget for a name that this node never saw.
@@ -23,17 +25,17 @@ type liveRun struct {
 
 // roster decides who is a member. It does no I/O and reads no clock.
 type roster struct {
-	self      runID
+	self      peer.Run
 	info      NodeInfo
-	liveRuns  map[runID]*liveRun
+	liveRuns  map[peer.Run]*liveRun
 	members   map[string]Member // the others, dead ones too
 	forgotten map[string]bool
 }
 
-func newRoster(self runID, info NodeInfo, past savedPeers) *roster {
+func newRoster(self peer.Run, info NodeInfo, past savedPeers) *roster {
 	r := &roster{
 		self: self, info: info,
-		liveRuns: map[runID]*liveRun{}, members: map[string]Member{}, forgotten: map[string]bool{},
+		liveRuns: map[peer.Run]*liveRun{}, members: map[string]Member{}, forgotten: map[string]bool{},
 	}
 	for _, member := range past.Members {
 		if member.Name != info.Name {
@@ -47,7 +49,7 @@ func newRoster(self runID, info NodeInfo, past savedPeers) *roster {
 }
 
 // markAlive notes that a run is alive with a NodeInfo of that digest.
-func (r *roster) markAlive(who runID, digest string) {
+func (r *roster) markAlive(who peer.Run, digest string) {
 	if who == r.self {
 		return
 	}
@@ -58,13 +60,13 @@ func (r *roster) markAlive(who runID, digest string) {
 }
 
 // hasDigest reports whether gossip already has a run with that digest.
-func (r *roster) hasDigest(who runID, digest string) bool {
+func (r *roster) hasDigest(who peer.Run, digest string) bool {
 	s := r.liveRuns[who]
 	return who == r.self || (s != nil && s.digest == digest)
 }
 
 // setInfo notes a run's NodeInfo. It reports whether the NodeInfo is news.
-func (r *roster) setInfo(who runID, info NodeInfo, digest string) bool {
+func (r *roster) setInfo(who peer.Run, info NodeInfo, digest string) bool {
 	s := r.liveRuns[who]
 	if s == nil {
 		return false
@@ -75,18 +77,19 @@ func (r *roster) setInfo(who runID, info NodeInfo, digest string) bool {
 	return news
 }
 
-// dropOthersAt notes that a run has answered at an address, which proves that no other is there. An
-// address that is merely silent is left to memberlist's failure detector.
-func (r *roster) dropOthersAt(address string, answerer runID) {
+// dropReplaced notes that a run has answered in place of a target, which proves that the runs which the
+// target stands for are gone, unless a link leads to them: sites behind NAT may advertise the same
+// address. An address that is merely silent is left to memberlist's failure detector.
+func (r *roster) dropReplaced(target, answerer peer.Run, isLinked func(peer.Run) bool) {
 	for who := range r.liveRuns {
-		if who.address() == address && who != answerer {
+		if target.StandsFor(who) && who != answerer && !isLinked(who) {
 			r.dropInfo(who)
 		}
 	}
 }
 
 // dropInfo stops counting a run as a member, whatever memberlist says of it.
-func (r *roster) dropInfo(who runID) {
+func (r *roster) dropInfo(who peer.Run) {
 	if s := r.liveRuns[who]; s != nil {
 		s.info = nil
 	}
@@ -95,33 +98,44 @@ func (r *roster) dropInfo(who runID) {
 // restoreFirst undoes the membership of a run that was admitted before it was fenced. If it had replaced
 // the first run, the member gets that run's address back.
 func (r *roster) restoreFirst(first, later claim, seen time.Time) {
-	member, known := r.members[later.name()]
-	if !known || member.Address != later.address() || !slices.Equal(member.Databases, later.Databases) {
+	member, known := r.members[later.Name()]
+	if !known || member.Address != later.Address() || !slices.Equal(member.Databases, later.Databases) {
 		return
 	}
-	if later.name() != first.name() {
-		delete(r.members, later.name())
+	if later.Name() != first.Name() {
+		delete(r.members, later.Name())
 		return
 	}
-	member.Address = first.address()
+	member.Address = first.Address()
+	member.run = ""
 	member.Databases = first.Databases
 	member.LastSeen = seen
 	r.members[member.Name] = member
 }
 
 // isConfirmed reports whether a run is this one, or is alive and has had its NodeInfo fetched.
-func (r *roster) isConfirmed(who runID) bool {
+func (r *roster) isConfirmed(who peer.Run) bool {
 	s := r.liveRuns[who]
 	return who == r.self || (s != nil && s.info != nil)
 }
 
-// needInfo lists the addresses of the runs that should be asked for their NodeInfo.
-func (r *roster) needInfo() []string {
-	var addresses []string
+// needInfo lists the runs that should be asked for their NodeInfo.
+func (r *roster) needInfo() (runs []peer.Run) {
 	for who, s := range r.liveRuns {
 		if s.info == nil || s.digest != s.infoDigest {
-			addresses = append(addresses, who.address())
+			runs = append(runs, who)
 		}
+	}
+	return runs
+}
+
+// addresses lists those of all other nodes that are known of.
+func (r *roster) addresses() (addresses []string) {
+	for who := range r.liveRuns {
+		addresses = append(addresses, who.Address())
+	}
+	for _, member := range r.members {
+		addresses = append(addresses, member.Address)
 	}
 	return addresses
 }
@@ -130,13 +144,14 @@ func (r *roster) needInfo() []string {
 func (r *roster) reconcile(now time.Time) (moved []Member) {
 	live := map[string]Member{}
 	for who, s := range r.liveRuns {
-		if s.info != nil && who.name() != r.info.Name {
-			live[who.name()] = Member{*s.info, who.address(), true, now}
+		if s.info != nil && who.Name() != r.info.Name {
+			live[who.Name()] = Member{*s.info, who.Address(), true, now, who}
 		}
 	}
 	for name, member := range r.members {
 		if member.Alive && !live[name].Alive {
 			member.Alive = false
+			member.run = ""
 			member.LastSeen = now
 			r.members[name] = member
 			moved = append(moved, member)
@@ -154,7 +169,7 @@ func (r *roster) reconcile(now time.Time) (moved []Member) {
 
 // list returns every member and this node, by name.
 func (r *roster) list(now time.Time) []Member {
-	members := slices.AppendSeq([]Member{{r.info, r.self.address(), true, now}}, maps.Values(r.members))
+	members := slices.AppendSeq([]Member{{r.info, r.self.Address(), true, now, r.self}}, maps.Values(r.members))
 	for i := range members {
 		if members[i].Alive {
 			members[i].LastSeen = now

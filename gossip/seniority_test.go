@@ -1,12 +1,16 @@
 package gossip
 
-import "testing"
+import (
+	"testing"
+
+	"satchel/internal/platform/peer"
+)
 
 const day = 24 * 60 * 60
 
 // welcomedAt returns the registry of a node that began at an address, and was accepted at once.
 func acceptedAt(address string, past identity, second int64) *registry {
-	r := newRegistry(newRunID("n", address), nil, past, moment(second))
+	r := newRegistry(peer.NewRun("n", address), nil, past, moment(second))
 	r.markAccepted(moment(second))
 	return r
 }
@@ -28,10 +32,10 @@ func TestOriginalsThatRestartedPrecedeACopyOfTheWholeCluster(t *testing.T) {
 	a.restart().awaitAccepted()
 	b.restart().awaitAccepted()
 
-	cloneOfA.SetJoin([]string{a.address(), b.address()})
-	cloneOfB.SetJoin([]string{a.address(), b.address()})
-	cloneOfA.awaitProblem(cloneOfA.address() + " is fenced")
-	cloneOfB.awaitProblem(cloneOfB.address() + " is fenced")
+	cloneOfA.SetJoin([]string{a.Address(), b.Address()})
+	cloneOfB.SetJoin([]string{a.Address(), b.Address()})
+	cloneOfA.awaitProblem(cloneOfA.Address() + " is fenced")
+	cloneOfB.awaitProblem(cloneOfB.Address() + " is fenced")
 	must(t, a.Admission())
 	must(t, b.Admission())
 }
@@ -40,7 +44,7 @@ func TestRestartLoopIsNoBreak(t *testing.T) {
 	r := acceptedAt("here:1", identity{}, 1)
 	clone := acceptedAt("there:1", r.identity(moment(day)), day)
 	for second := range int64(3 * keptAncestors) {
-		r = newRegistry(newRunID("n", "here:1"), nil, r.identity(moment(2*day+second)), moment(2*day+second))
+		r = newRegistry(peer.NewRun("n", "here:1"), nil, r.identity(moment(2*day+second)), moment(2*day+second))
 	}
 	r.markAccepted(moment(3 * day))
 	requireOrder(t, r, clone)
@@ -51,7 +55,7 @@ func TestReplacedServerLosesItsSeniority(t *testing.T) {
 	replacement := acceptedAt("there:1", identity{}, day+1)
 	requireOrder(t, replacement, acceptedAt("here:1", stopped, 2*day))
 
-	told := newRegistry(newRunID("n", "here:1"), nil, stopped, moment(day+2))
+	told := newRegistry(peer.NewRun("n", "here:1"), nil, stopped, moment(day+2))
 	told.notePredecessors([]claim{replacement.own})
 	told.markAccepted(moment(day + 2))
 	requireOrder(t, acceptedAt("there:1", replacement.identity(moment(day+3)), day+3), told)
@@ -59,32 +63,32 @@ func TestReplacedServerLosesItsSeniority(t *testing.T) {
 
 func TestCloneWhoseClockIsBehindIsStillTheLater(t *testing.T) {
 	original := acceptedAt("here:1", identity{}, 9*day)
-	fresh := newRegistry(newRunID("n", "there:1"), nil, identity{}, moment(1))
+	fresh := newRegistry(peer.NewRun("n", "there:1"), nil, identity{}, moment(1))
 	fresh.notePredecessors([]claim{original.own})
 	fresh.markAccepted(moment(1))
 	requireOrder(t, original, fresh)
 
 	stored := original.identity(moment(9 * day))
-	restarted := newRegistry(newRunID("n", "here:1"), nil, stored, moment(9*day))
-	requireOrder(t, restarted, newRegistry(newRunID("n", "there:1"), nil, stored, moment(1)))
+	restarted := newRegistry(peer.NewRun("n", "here:1"), nil, stored, moment(9*day))
+	requireOrder(t, restarted, newRegistry(peer.NewRun("n", "there:1"), nil, stored, moment(1)))
 }
 
 func TestCopyOfARunningNodeIsTheLaterEvenIfItWasAcceptedFirst(t *testing.T) {
-	original := newRegistry(newRunID("n", "here:1"), nil, identity{}, moment(1))
+	original := newRegistry(peer.NewRun("n", "here:1"), nil, identity{}, moment(1))
 	clone := acceptedAt("there:1", original.identity(moment(2)), 2)
 	original.notePredecessors([]claim{clone.own})
 	requireOrder(t, original, clone)
 }
 
 func TestPeerOfTheFirstReleaseWelcomesNoCloneOfARunningNode(t *testing.T) {
-	const self, original, peer runID = "n@y@there:1", "n@x@here:1", "p@p@peer:1"
+	const self, original, other peer.Run = "n@y@there:1", "n@x@here:1", "p@p@peer:1"
 	c := &Cluster{
 		self: self, roster: newRoster(self, NodeInfo{Name: "n"}, savedPeers{}), registry: newRegistry(self, nil, identity{}, moment(1)),
-		addrs: map[string]*addrState{peer.address(): {responder: peer}},
+		contacts: map[peer.Run]*contact{other: {responder: other}},
 	}
-	c.roster.markAlive(peer, "")
+	c.roster.markAlive(other, "")
 	c.roster.markAlive(original, "")
-	c.registry.decide(claim{Run: peer}, nil, moment(1))
+	c.registry.decide(claim{Run: other}, nil, moment(1))
 	c.noteAccepted()
 	if !c.registry.fences.precedes(c.claimOf(greeting{Run: original}), c.registry.own) {
 		t.Fatal("the clone precedes the original")
@@ -100,7 +104,7 @@ func TestCloneInARestartLoopIsRememberedOnce(t *testing.T) {
 	r := newRegistry("p@p@peer:1", nil, identity{}, moment(0))
 	r.mergeFences(fences{{First: claim{Run: "n@x@here:1"}, Later: claim{Run: "n@y@there:1"}}})
 	for minute := range int64(100) {
-		r.decide(claim{Run: newRunID("n", "there:1")}, nil, moment(60*minute))
+		r.decide(claim{Run: peer.NewRun("n", "there:1")}, nil, moment(60*minute))
 	}
 	if len(r.fencedRuns) != 1 {
 		t.Errorf("%d runs are remembered", len(r.fencedRuns))

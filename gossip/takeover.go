@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -20,8 +21,8 @@ func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, 
 	c.mu.Lock()
 	// Of several, the one that was heard last is the successor, as the others may have stopped since.
 	for _, run := range c.registry.fenced(time.Now()) {
-		if f, _ := c.registry.fences.against(run); f.First.name() == name {
-			successor = run.name()
+		if f, _ := c.registry.fences.against(run); f.First.Name() == name {
+			successor = run.Name()
 		}
 	}
 	c.mu.Unlock()
@@ -30,9 +31,9 @@ func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, 
 	}
 	address, _ := c.runningAt(ctx, name) // never fails
 	var mu sync.Mutex
-	c.withEachPeer(ctx, func(ctx context.Context, peerAddress string) {
+	c.withEachPeer(ctx, func(ctx context.Context, other peer.Run) {
 		// A peer that does not answer does not block the takeover.
-		if found, _ := peer.Call[string, string](ctx, c.port, peerAddress, runningPath, name); found != "" {
+		if found, _ := peer.Call[string, string](ctx, c.port, other, runningPath, name); found != "" {
 			mu.Lock()
 			defer mu.Unlock()
 			address = found
@@ -45,8 +46,8 @@ func (c *Cluster) TakeOver(ctx context.Context, name string) (successor string, 
 		return "", errAlive(Member{NodeInfo: NodeInfo{Name: name}, Address: address})
 	}
 	c.updateRegistry(func(r *registry) { r.forget(name) })
-	c.withEachPeer(ctx, func(ctx context.Context, address string) {
-		_, _ = c.sendGreeting(ctx, address) // one that is not told now hears of it from the successor
+	c.withEachPeer(ctx, func(ctx context.Context, other peer.Run) {
+		_, _ = c.sendGreeting(ctx, other) // one that is not told now hears of it from the successor
 	})
 	return successor, errors.Join(c.save(), ctx.Err())
 }
@@ -57,13 +58,13 @@ func (c *Cluster) runningAt(ctx context.Context, name string) (address string, _
 	own := c.registry.own
 	isFenced := c.registry.isFenced(own)
 	owner, known := c.registry.owners[name]
-	if f, fenced := c.registry.fences.against(own); fenced && !known && f.First.name() == name {
+	if f, fenced := c.registry.fences.against(own); fenced && !known && f.First.Name() == name {
 		owner = f.First
 		known = true
 	}
 	c.mu.Unlock()
-	if own.name() == name && !isFenced {
-		return own.address(), nil
+	if own.Name() == name && !isFenced {
+		return own.Address(), nil
 	}
 	if !known {
 		return "", nil
@@ -71,27 +72,23 @@ func (c *Cluster) runningAt(ctx context.Context, name string) (address string, _
 	found := c.lookUp(ctx, owner.Run)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	answered := found.responder != nil && found.responder.name() == name && !c.registry.isFenced(*found.responder)
+	answered := found.responder != nil && found.responder.Name() == name && !c.registry.isFenced(*found.responder)
 	if answered || found.inconclusive {
-		return owner.address(), nil
+		return owner.Address(), nil
 	}
 	return "", nil
 }
 
-// withEachPeer calls f, all at once, with the address of each other node that memberlist reports alive.
-func (c *Cluster) withEachPeer(ctx context.Context, f func(ctx context.Context, address string)) {
+// withEachPeer calls f, all at once, with each other run that memberlist reports alive.
+func (c *Cluster) withEachPeer(ctx context.Context, f func(context.Context, peer.Run)) {
 	ctx, cancel := context.WithTimeout(ctx, 2*lookupTimeout)
 	defer cancel()
-	var addresses []string
 	c.mu.Lock()
-	for who := range c.roster.liveRuns {
-		addresses = append(addresses, who.address())
-	}
+	runs := slices.Collect(maps.Keys(c.roster.liveRuns))
 	c.mu.Unlock()
-	slices.Sort(addresses)
 	var calls sync.WaitGroup
-	for _, address := range slices.Compact(addresses) {
-		calls.Go(func() { f(ctx, address) })
+	for _, run := range runs {
+		calls.Go(func() { f(ctx, run) })
 	}
 	calls.Wait()
 }

@@ -15,11 +15,11 @@ import (
 )
 
 // placeholder is every node's address as far as memberlist knows, since it takes
-// only IPs. The real one, which may be a host name, is part of the run.
+// only IPs. A node's name there is its run, so memberlist never sees an address change or a name taken twice.
 const placeholder = "0.0.0.0:1"
 
-// transport gives memberlist streams through the peer port, and datagrams on the
-// UDP port of the same number. Memberlist encrypts both.
+// transport gives memberlist streams and datagrams through the peer port. Datagrams for a node without a
+// link, such as one of the first release, use the UDP port of the same number. Memberlist encrypts all.
 type transport struct {
 	port     *peer.Port
 	listener net.Listener
@@ -45,6 +45,7 @@ func newTransport(port *peer.Port) (*transport, error) {
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.tasks.Go(t.receive)
+	t.tasks.Go(t.receiveOverLinks)
 	t.tasks.Go(t.accept)
 	return t, nil
 }
@@ -59,10 +60,26 @@ func (t *transport) receive() {
 		if n == 0 {
 			continue
 		}
+		t.deliver(slices.Clone(buffer[:n]), from)
+	}
+}
+
+func (t *transport) receiveOverLinks() {
+	from := net.UDPAddrFromAddrPort(netip.MustParseAddrPort(placeholder))
+	for {
 		select {
-		case t.packets <- &memberlist.Packet{Buf: slices.Clone(buffer[:n]), From: from, Timestamp: time.Now()}:
+		case datagram := <-t.port.Datagrams():
+			t.deliver(datagram, from)
 		case <-t.ctx.Done():
+			return
 		}
+	}
+}
+
+func (t *transport) deliver(datagram []byte, from net.Addr) {
+	select {
+	case t.packets <- &memberlist.Packet{Buf: datagram, From: from, Timestamp: time.Now()}:
+	case <-t.ctx.Done():
 	}
 }
 
@@ -83,7 +100,10 @@ func (t *transport) accept() {
 // WriteToAddress never waits for DNS and never fails: a datagram that cannot be
 // sent counts as lost. Memberlist then probes by stream, which looks the name up.
 func (t *transport) WriteToAddress(packet []byte, to memberlist.Address) (time.Time, error) {
-	address := runID(to.Name).address()
+	if t.port.SendDatagram(peer.Run(to.Name), packet) == nil {
+		return time.Now(), nil
+	}
+	address := peer.Run(to.Name).Address()
 	route, err := netip.ParseAddrPort(address)
 	if err != nil {
 		learned, _ := t.routes.Load(address)
@@ -98,12 +118,11 @@ func (t *transport) WriteToAddress(packet []byte, to memberlist.Address) (time.T
 func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(t.ctx, timeout)
 	defer cancel()
-	address := runID(to.Name).address()
-	conn, err := t.port.Dial(ctx, peer.Gossip, address)
+	conn, err := t.port.Dial(ctx, peer.Gossip, peer.Run(to.Name))
 	if err != nil {
 		return nil, err
 	}
-	t.routes.Store(address, peer.AddrPort(conn.RemoteAddr()))
+	t.routes.Store(peer.Run(to.Name).Address(), peer.AddrPort(conn.RemoteAddr()))
 	return peer.EndWith(t.ctx, conn), nil
 }
 

@@ -45,6 +45,9 @@ type lockArguments struct {
 // lock serves satchel.lock and try_lock. It answers with the token, or with
 // nothing if a try_lock found the key held.
 func (s *Service) lock(ctx context.Context, database string, a lockArguments) (string, error) {
+	if s.o.Refusal != nil {
+		return "", &endpoint.Error{Code: endpoint.CodeUnavailable, Message: s.o.Refusal.Error()}
+	}
 	d := s.databases[database]
 	t := d.track(ledger.Txn{Node: s.o.Name, Database: database, XID: a.XID, PID: a.PID, Began: a.Began}, false)
 	select {

@@ -63,7 +63,9 @@ type Options struct {
 	Endpoint *endpoint.Server
 	Members  func() []Member
 	// Admitted returns nil if this node may take part in the cluster. It may wait to find out.
-	Admitted    func(context.Context) error
+	Admitted func(context.Context) error
+	// Refusal, if set, is why this node may take no lock.
+	Refusal     error
 	Replication Replication
 	Log         *slog.Logger
 }

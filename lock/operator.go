@@ -134,7 +134,7 @@ func (s *Service) checkAt(ctx context.Context, limit time.Duration, req checkReq
 	}
 	for _, m := range s.o.Members() {
 		if m.Name == req.Txn.Node {
-			return peer.Call[checkRequest, bool](ctx, s.o.Port, m.Address, checkPath, req)
+			return peer.Call[checkRequest, bool](ctx, s.o.Port, m.Peer, checkPath, req)
 		}
 	}
 	return false, fmt.Errorf("gossip has not met node %s", req.Txn.Node)

@@ -86,9 +86,9 @@ func (n *node) openDatabase(name string, c *config.Config) (_ *database, err err
 	return db, nil
 }
 
-// source is the way to an origin, wherever gossip finds it.
+// source is the way to an origin, wherever that is found.
 func (n *node) source(origin string) receive.Source {
-	return receive.Peer{Origin: origin, Port: n.port, Host: n.host, HostsChanged: n.cluster.Changed}
+	return receive.Peer{Origin: origin, Port: n.port, Host: n.membership.Host, HostsChanged: n.membership.Changed}
 }
 
 func (db *database) close() {

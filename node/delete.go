@@ -8,18 +8,29 @@ import (
 	"satchel/internal/admin/control"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
 	"satchel/internal/replication/safedelete"
 )
 
 func (n *node) startDeletes(c *config.Config) {
 	n.deletes = safedelete.Start(safedelete.Options{
-		Databases: c.Databases, Port: n.port, Endpoint: n.endpoint, Host: n.host, Log: n.Log,
+		Databases: c.Databases, Port: n.port, Endpoint: n.endpoint, Host: n.deleteHost, Log: n.Log,
 		Node: c.Name, SavedDir: filepath.Join(c.DataDir, savedDir),
-		Map: func() placement.Map { return n.currentConfig().Tables },
+		Map: func() placement.Map { return n.currentConfig().Tables.WithoutReplicas(n.guestDatabases()) },
 	})
+}
+
+func (n *node) deleteHost(database string) (peer.Run, error) {
+	if err := n.refuseAsGuest(); err != nil {
+		return "", err
+	}
+	return n.membership.Host(database)
 }
 
 // Delete implements control.Node.
 func (n *node) Delete(ctx context.Context, request control.DeleteRequest, watch status.Watcher) (control.Deletion, error) {
+	if err := n.refuseAsGuest(); err != nil {
+		return control.Deletion{}, err
+	}
 	return n.deletes.Delete(ctx, request, watch)
 }

@@ -35,8 +35,8 @@ func (n *node) discardStaleVote(ctx context.Context) {
 // awaitFence returns why the node is fenced once it is, or nil when ctx ends.
 func (n *node) awaitFence(ctx context.Context) error {
 	for {
-		changed := n.cluster.Changed()
-		if fence := status.AsFault(n.cluster.Admission()); fence != nil {
+		changed := n.membership.Changed()
+		if fence := status.AsFault(n.membership.Admission()); fence != nil {
 			return fence
 		}
 		select {
@@ -50,11 +50,11 @@ func (n *node) awaitFence(ctx context.Context) error {
 // sessionUnlessFenced is session for as long as the node may take part in the cluster.
 // A fenced node leaves its databases alone, as the node that kept the name may be serving them.
 func (db *database) sessionUnlessFenced(ctx context.Context) error {
-	err := db.node.cluster.AwaitAdmission(ctx)
+	err := db.node.membership.AwaitAdmission(ctx)
 	if err == nil {
 		err = db.sessionUntilFenced(ctx)
 	}
-	fence := status.AsFault(db.node.cluster.Admission())
+	fence := status.AsFault(db.node.membership.Admission())
 	if fence == nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"satchel/gossip"
 	"satchel/internal/admin/config"
@@ -23,7 +24,8 @@ func (n *node) startLocks(c *config.Config) (err error) {
 		Port:        n.port,
 		Endpoint:    n.endpoint,
 		Members:     n.lockMembers,
-		Admitted:    n.cluster.AwaitAdmission,
+		Admitted:    n.membership.AwaitAdmission,
+		Refusal:     n.refuseAsGuest(),
 		Replication: replication{n},
 		Log:         n.Log,
 	})
@@ -32,20 +34,36 @@ func (n *node) startLocks(c *config.Config) (err error) {
 }
 
 func (n *node) lockMembers() (members []lock.Member) {
+	if n.cluster == nil {
+		return nil
+	}
 	for _, m := range n.cluster.Members() {
-		members = append(members, lock.Member{Name: m.Name, Address: m.Address, Alive: m.Alive, Voters: m.Voters})
+		members = append(members, lock.Member{Name: m.Name, Peer: m.Peer(), Alive: m.Alive, Voters: m.Voters})
 	}
 	return members
 }
 
 // Locks implements control.Node.
-func (n *node) Locks(ctx context.Context) ([]status.Lock, error) { return n.locks.Locks(ctx) }
+func (n *node) Locks(ctx context.Context) ([]status.Lock, error) {
+	if err := n.refuseAsGuest(); err != nil {
+		return nil, err
+	}
+	return n.locks.Locks(ctx)
+}
 
 // BreakLock implements control.Node.
-func (n *node) BreakLock(ctx context.Context, key string) error { return n.locks.Break(ctx, key) }
+func (n *node) BreakLock(ctx context.Context, key string) error {
+	if err := n.refuseAsGuest(); err != nil {
+		return err
+	}
+	return n.locks.Break(ctx, key)
+}
 
 // Forget implements control.Node.
 func (n *node) Forget(ctx context.Context, name string) error {
+	if err := n.refuseAsGuest(); err != nil {
+		return err
+	}
 	// A clone that takes over the name inherits its locks, as any replacement does.
 	successor, err := n.cluster.TakeOver(ctx, name)
 	if err != nil || successor == name {
@@ -64,7 +82,7 @@ func (n *node) Forget(ctx context.Context, name string) error {
 	}
 	for _, m := range n.cluster.Members() {
 		if m.Alive && m.Name != n.name {
-			if _, err := peer.Call[string, bool](ctx, n.port, m.Address, forgetPath, name); err != nil {
+			if _, err := peer.Call[string, bool](ctx, n.port, m.Peer(), forgetPath, name); err != nil {
 				failures = errors.Join(failures, fmt.Errorf("node %q has not forgotten it; run the command there too: %w", m.Name, err))
 			}
 		}
@@ -82,8 +100,8 @@ func (n *node) forgetHere(name string) error {
 		return err
 	}
 	for _, replica := range member.Databases {
-		// Its databases may have moved to another node.
-		if _, err := n.cluster.Host(replica); err == nil {
+		// Its databases may have moved to another node, or to a guest.
+		if _, err := n.cluster.Host(replica); err == nil || slices.Contains(n.guestDatabases(), replica) {
 			continue
 		}
 		for _, db := range n.databases {

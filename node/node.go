@@ -20,6 +20,7 @@ import (
 	"satchel/internal/platform/endpoint"
 	"satchel/internal/platform/peer"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/guest"
 	"satchel/internal/replication/publisher"
 	"satchel/internal/replication/safedelete"
 	"satchel/lock"
@@ -45,8 +46,13 @@ type Options struct {
 type node struct {
 	Options
 	name       string
+	key        peer.Key
 	port       *peer.Port
+	membership membership
+	// A member has cluster and guests, and a guest has directory.
 	cluster    *gossip.Cluster
+	guests     *guest.Register
+	directory  *guest.Directory
 	publishers *publisher.Service
 	longJobs   *semaphore.Weighted
 	endpoint   *endpoint.Server
@@ -91,6 +97,12 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	if err != nil {
 		return err
 	}
+	if n.key, err = peer.PublicKey(secret); err != nil {
+		return err
+	}
+	if err := c.CheckOwnKey(n.key); err != nil {
+		return err
+	}
 	release, err := claimDataDir(c)
 	if err != nil {
 		return err
@@ -99,19 +111,23 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	if err := checkMaps(ctx, c); err != nil {
 		return err
 	}
-	if n.port, err = peer.Listen(c.Listen, secret, o.Log); err != nil {
+	if n.port, err = peer.Listen(c.Listen, secret, accessOf(c), o.Log); err != nil {
 		return err
 	}
 	defer n.port.Close()
-	n.cluster, err = gossip.Start(gossip.Options{
-		Port: n.port, Listen: c.Listen, Advertise: c.Advertise, DataDir: c.DataDir, Join: c.Join, Secret: secret, Info: n.nodeInfo(c), Log: o.Log,
-	})
-	if err != nil {
-		return err
+	n.port.SetSendLimit(c.SendLimit)
+	if c.IsGuest() {
+		if err := n.joinAsGuest(c); err != nil {
+			return err
+		}
+	} else {
+		if err := n.joinAsMember(c, secret); err != nil {
+			return err
+		}
+		defer n.cluster.Close()
 	}
-	defer n.cluster.Close()
 
-	n.publishers = publisher.NewService()
+	n.publishers = publisher.NewService(n.admitGuest)
 	for _, name := range c.DatabaseNames() {
 		db, err := n.openDatabase(name, c)
 		if err != nil {
@@ -159,7 +175,11 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer stop()
-	workers.Go(func() { n.discardStaleVote(ctx) })
+	if c.IsGuest() {
+		workers.Go(func() { n.directory.Run(ctx) })
+	} else {
+		workers.Go(func() { n.discardStaleVote(ctx) })
+	}
 	for _, db := range n.databases {
 		workers.Go(func() { db.run(ctx) })
 	}
@@ -184,10 +204,6 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	return nil
 }
 
-func (n *node) nodeInfo(c *config.Config) gossip.NodeInfo {
-	return gossip.NodeInfo{Name: n.name, Version: n.Version, Databases: c.DatabaseNames(), Voters: c.Voters, Tables: c.Tables}
-}
-
 func (n *node) currentConfig() *config.Config {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -201,9 +217,4 @@ func (n *node) pools() map[string]pg.Querier {
 		pools[name] = db.pool
 	}
 	return pools
-}
-
-func (n *node) host(database string) (string, error) {
-	member, err := n.cluster.Host(database)
-	return member.Address, err
 }

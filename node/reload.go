@@ -20,12 +20,15 @@ import (
 // checkTimeout keeps a database that does not answer from delaying the others' new map.
 const checkTimeout = 3 * time.Second
 
-// reload puts the file's map, voters, peers and queue limit in force, or none of it.
+// reload puts the file's map, voters, peers, guests and limits in force, or none of it.
 func (n *node) reload(ctx context.Context) {
 	old := n.currentConfig()
 	c, err := config.Load(old.Path)
 	if err == nil {
 		err = needsRestart(old, c)
+	}
+	if err == nil {
+		err = c.CheckOwnKey(n.key)
 	}
 	if err == nil {
 		err = checkMaps(ctx, c)
@@ -43,8 +46,12 @@ func (n *node) reload(ctx context.Context) {
 		n.Log.Error("the file was refused, and the node goes on with the last one", "error", err)
 		return
 	}
-	n.cluster.SetInfo(n.nodeInfo(c))
-	n.cluster.SetJoin(c.Join)
+	n.port.SetAccess(accessOf(c))
+	n.port.SetSendLimit(c.SendLimit)
+	if n.cluster != nil {
+		n.cluster.SetInfo(n.nodeInfo(c))
+		n.cluster.SetJoin(c.Join)
+	}
 	n.locks.SetVoters(c.Voters)
 	for _, db := range n.databases {
 		if o := db.origin.Load(); o != nil {
@@ -64,6 +71,9 @@ func needsRestart(old, c *config.Config) error {
 		if !same {
 			return &status.Fault{Cause: fmt.Sprintf("%s: %s cannot change while the node runs", c.Where(setting), setting), Remedy: "restart the node"}
 		}
+	}
+	if old.IsGuest() != c.IsGuest() {
+		return &status.Fault{Cause: c.Where("guest_of") + ": a node cannot become a guest, or stop being one, while it runs", Remedy: "restart the node"}
 	}
 	return nil
 }

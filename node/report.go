@@ -33,6 +33,8 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 		}
 		report.Members = append(report.Members, member)
 		report.Databases = append(report.Databases, sites[i].Databases...)
+		report.Guests = append(report.Guests, sites[i].Guests...)
+		report.Disagreements = append(report.Disagreements, sites[i].Disagreements...)
 		report.Tables = append(report.Tables, sites[i].Tables...)
 		for _, problem := range sites[i].Problems {
 			report.Problems = append(report.Problems, m.Name+": "+problem)
@@ -62,19 +64,27 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 	correctSources(report.Tables)
 	for _, m := range members {
 		for _, key := range streamsOf(m) {
-			if _, known := streams[key]; !known && !answered[key.replica] {
-				streams[key] = offlineStream(key, silent[key.replica], last)
+			if _, known := streams[key]; known || answered[key.replica] {
+				continue
 			}
+			// Only its origin's node hears from a guest.
+			reporter := key.replica
+			if slices.Contains(m.GuestDatabases, key.replica) {
+				reporter = key.origin
+			}
+			streams[key] = offlineStream(key, reporter, silent[reporter], last)
 		}
 	}
 	for key, s := range streams {
 		s.QueuedBytes = backlogs[key.origin][key.replica]
 		report.Streams = append(report.Streams, s)
 	}
-	slices.SortFunc(report.Streams, func(a, b status.Stream) int {
-		return slices.Compare([]string{a.Origin, a.Replica}, []string{b.Origin, b.Replica})
-	})
+	slices.SortFunc(report.Streams, compareStreams)
 	return report
+}
+
+func compareStreams(a, b status.Stream) int {
+	return slices.Compare([]string{a.Origin, a.Replica}, []string{b.Origin, b.Replica})
 }
 
 func siteOf(m gossip.Member) placement.Site {
@@ -94,9 +104,10 @@ func streamsOf(m gossip.Member) (keys []streamKey) {
 	return keys
 }
 
-func offlineStream(key streamKey, why string, last func(streamKey) (streamReport, bool)) status.Stream {
+// offlineStream stands in for a report from the node beside the database reporter.
+func offlineStream(key streamKey, reporter, why string, last func(streamKey) (streamReport, bool)) status.Stream {
 	fault := &status.Fault{
-		Cause: fmt.Sprintf("cannot reach the node beside %q", key.replica), Detail: why,
+		Cause: fmt.Sprintf("cannot reach the node beside %q", reporter), Detail: why,
 		Remedy: "check that node and the link; its changes wait in the origin's queue",
 	}
 	if why == "" {

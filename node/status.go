@@ -28,6 +28,9 @@ type siteReport struct {
 	Tables    []status.Table    `json:"tables"`
 	Problems  []string          `json:"problems"`
 	Fenced    []status.Fenced   `json:"fenced"`
+	// Guests are those that the node feeds. Streams has its streams to them, and Disagreements how their files differ from its own.
+	Guests        []status.Guest `json:"guests,omitempty"`
+	Disagreements []string       `json:"disagreements,omitempty"`
 	// Backlogs has the queued bytes by origin, then by replica.
 	Backlogs map[string]map[string]int64 `json:"backlogs"`
 	// Ignored has the projections that a replica's file defines otherwise, by origin, then by replica.
@@ -42,7 +45,6 @@ func statusTimeout(withTables bool) time.Duration {
 }
 
 func (n *node) servePeers() {
-	n.port.Exempt(sitePath)
 	peer.Serve(n.port, sitePath, func(ctx context.Context, withTables bool) (siteReport, error) {
 		return n.localReport(ctx, withTables), nil
 	})
@@ -51,9 +53,16 @@ func (n *node) servePeers() {
 func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout(withTables)/2)
 	defer cancel()
-	site := siteReport{Backlogs: map[string]map[string]int64{}, Problems: slices.Concat(n.cluster.Problems(), n.locks.Problems())}
+	site := siteReport{Backlogs: map[string]map[string]int64{}}
 	site.Ignored = map[string]map[string][]string{}
-	site.Fenced = n.cluster.Fenced()
+	if n.cluster != nil {
+		guests := n.guests.View(time.Now())
+		site.Guests = guests.Guests
+		site.Streams = guests.Streams
+		site.Disagreements = guests.Disagreements
+		site.Problems = slices.Concat(n.cluster.Problems(), n.locks.Problems(), guests.Problems, n.guestProblems())
+		site.Fenced = n.cluster.Fenced()
+	}
 	n.mu.Lock()
 	if n.refused != nil {
 		site.Problems = append(site.Problems, "the edited file was refused, and the last one is still in force: "+n.refused.Error())
@@ -111,6 +120,9 @@ func (db *database) tables(ctx context.Context) (tables []status.Table, _ error)
 
 // Status implements control.Node.
 func (n *node) Status(ctx context.Context, withTables bool) (status.Report, error) {
+	if n.directory != nil {
+		return n.statusAsGuest(ctx, withTables), nil
+	}
 	members := n.cluster.Members()
 	sites := make([]siteReport, len(members))
 	errs := make([]error, len(members))
@@ -123,7 +135,7 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 			case m.Name == n.name:
 				sites[i] = n.localReport(ctx, withTables)
 			case m.Alive:
-				sites[i], errs[i] = peer.Call[bool, siteReport](ctx, n.port, m.Address, sitePath, withTables)
+				sites[i], errs[i] = peer.Call[bool, siteReport](ctx, n.port, m.Peer(), sitePath, withTables)
 			default:
 				errs[i] = errors.New("gossip has lost it")
 			}
@@ -131,6 +143,13 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 	}
 	asking.Wait()
 	report := mergeReports(n.name, members, sites, errs, n.rememberReports(members, sites, errs))
+	for i, m := range members {
+		if m.Alive && m.Name != n.name {
+			way, relay := n.port.WayTo(m.Peer())
+			report.Members[i].Link = status.Link(way)
+			report.Members[i].Via = relay
+		}
+	}
 	report.Version = n.Version
 	report.RaftLeader = n.locks.Leader()
 	return report, nil

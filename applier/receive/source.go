@@ -54,8 +54,8 @@ func (c *Conn) Close() error { return errors.Join(c.out.Close(), c.in.Close()) }
 type Peer struct {
 	Origin string
 	Port   *peer.Port
-	// Host returns the address of the node beside a database.
-	Host func(database string) (string, error)
+	// Host returns the node beside a database.
+	Host func(database string) (peer.Run, error)
 	// HostsChanged returns a channel that is closed when Host may answer otherwise.
 	HostsChanged func() <-chan struct{}
 }
@@ -101,17 +101,17 @@ func (p Peer) Compare(ctx context.Context, route wire.Route) (*Conn, wire.Barrie
 func (p Peer) Moved() <-chan struct{} { return p.HostsChanged() }
 
 func call[Request, Result any](ctx context.Context, p Peer, path string, request Request) (result Result, _ error) {
-	address, err := p.Host(p.Origin)
+	host, err := p.Host(p.Origin)
 	if err != nil {
 		return result, unreachable(p.Origin, err)
 	}
-	result, err = peer.Call[Request, Result](ctx, p.Port, address, path, request)
+	result, err = peer.Call[Request, Result](ctx, p.Port, host, path, request)
 	return result, unreachable(p.Origin, err)
 }
 
 // open starts a request with its first message.
 func open[Request any](ctx context.Context, p Peer, path string, request Request) (*Conn, error) {
-	address, err := p.Host(p.Origin)
+	host, err := p.Host(p.Origin)
 	if err != nil {
 		return nil, unreachable(p.Origin, err)
 	}
@@ -119,7 +119,7 @@ func open[Request any](ctx context.Context, p Peer, path string, request Request
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	sending.Go(func() { _ = wire.Send(out, wire.MessageFrame, request) }) // a failure shows in the answer
-	answer, err := p.Port.Open(ctx, address, path, body)
+	answer, err := p.Port.Open(ctx, host, path, body)
 	if err != nil {
 		_ = body.Close() // never fails, and ends the sending
 		return nil, unreachable(p.Origin, err)

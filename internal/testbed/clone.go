@@ -66,6 +66,9 @@ func (s Site) twin(server *testdb.Server) Site {
 	n.Config.Voters = original.Config.Voters
 	n.Config.Tables = slices.Clone(original.Config.Tables)
 	n.Config.QueueLimit = original.Config.QueueLimit
+	n.Config.SendLimit = original.Config.SendLimit
+	n.Config.GuestOf = original.Config.GuestOf
+	n.Config.Guests = slices.Clone(original.Config.Guests)
 	for database := range original.Config.Databases {
 		n.Config.Databases[database] = server.URL(database)
 	}

@@ -63,6 +63,7 @@ type Cluster struct {
 	addresses int
 	tables    placement.Map
 	voters    []string
+	guests    []site.Guest
 	clones    []*Node
 	inspected sync.Once
 }
@@ -107,7 +108,8 @@ func (c *Cluster) Node(name string) *Node {
 	if c.options.Faults {
 		n.Move()
 	}
-	for _, other := range c.Nodes {
+	n.Config.Guests = slices.Clone(c.guests)
+	for _, other := range c.Members() {
 		n.Config.Join = append(n.Config.Join, other.Address())
 		other.Config.Join = append(other.Config.Join, n.Address())
 	}
@@ -138,7 +140,7 @@ func (c *Cluster) Map(rules ...placement.Rule) {
 // Voters gives every node these voters, from its next Start or Reload.
 func (c *Cluster) Voters(names ...string) {
 	c.voters = names
-	for _, n := range c.Nodes {
+	for _, n := range c.Members() {
 		n.Config.Voters = names
 	}
 }

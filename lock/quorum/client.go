@@ -159,11 +159,11 @@ func (c *Client) sendTo(ctx context.Context, leader string, req Request) (Reply,
 	if leader == c.peers.Name {
 		return c.local.Serve(ctx, req)
 	}
-	address, err := c.peers.Address(leader)
+	target, err := c.peers.Find(leader)
 	if err != nil {
 		return Reply{}, err
 	}
-	return peer.Call[Request, Reply](ctx, c.peers.Port, address, RequestPath, req)
+	return peer.Call[Request, Reply](ctx, c.peers.Port, target, RequestPath, req)
 }
 
 func (c *Client) forgetLeader(leader string) {

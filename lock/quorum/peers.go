@@ -17,8 +17,9 @@ const defaultElectionTimeout = 1500 * time.Millisecond
 
 // Member is a node that gossip knows of.
 type Member struct {
-	Name, Address string
-	Alive         bool
+	Name  string
+	Peer  peer.Run
+	Alive bool
 	// Voters is the list in that node's own configuration file.
 	Voters []string
 }
@@ -71,11 +72,11 @@ func (p *Peers) Voters() []string { return *p.voters.Load() }
 
 var errUnknownNode = errors.New("gossip has not met that node")
 
-// Address returns where a node's peer port is.
-func (p *Peers) Address(name string) (string, error) {
+// Find returns how a node is called.
+func (p *Peers) Find(name string) (peer.Run, error) {
 	for _, m := range p.Members() {
 		if m.Name == name {
-			return m.Address, nil
+			return m.Peer, nil
 		}
 	}
 	return "", errUnknownNode
@@ -126,7 +127,7 @@ func (p *Peers) callAll(ctx context.Context, path string, own PeerStatus, names 
 			continue
 		}
 		calls.Go(func() {
-			status, err := peer.Call[struct{}, PeerStatus](ctx, p.Port, m.Address, path, struct{}{})
+			status, err := peer.Call[struct{}, PeerStatus](ctx, p.Port, m.Peer, path, struct{}{})
 			if err != nil || status.Name != m.Name {
 				return
 			}

@@ -84,7 +84,7 @@ func (c *cluster) members() []quorum.Member {
 	var members []quorum.Member
 	for _, n := range c.nodes {
 		n.mu.Lock()
-		member := quorum.Member{Name: n.name, Address: n.front.String(), Alive: n.q.Load() != nil && !c.apart.Load()}
+		member := quorum.Member{Name: n.name, Peer: peer.At(n.front.String()), Alive: n.q.Load() != nil && !c.apart.Load()}
 		// Gossip has a node's file only once it has met the node.
 		n.met = n.met || member.Alive
 		if n.met {
@@ -102,7 +102,7 @@ func (c *cluster) start(names ...string) {
 		log := slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name)
 		history := n.history
 		var err error
-		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), log)
+		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), peer.Access{}, log)
 		testdb.Must(c.t, err)
 		peers := quorum.NewPeers(quorum.Config{
 			Name: name, Port: n.port, Members: c.members, ElectionTimeout: c.election,

@@ -58,10 +58,9 @@ func Start(o Options) *Server {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Server{o: o, peers: o.Peers, stop: stop}
 	port := s.peers.Port
-	s.listener = newRaftListener(port, s.peers.Address)
+	s.listener = newRaftListener(port, s.peers.Find)
 	s.setStateFailure(s.resume())
 	peer.Serve(port, quorum.RequestPath, s.Serve)
-	port.Exempt(quorum.NamePath)
 	peer.Serve(port, quorum.NamePath, func(context.Context, struct{}) (quorum.PeerStatus, error) {
 		return quorum.PeerStatus{Name: s.peers.Name}, nil
 	})

@@ -21,13 +21,13 @@ const ioTimeout = 5 * time.Second
 // A connection opens with a digest of the ID it is meant for, which Raft itself does not check.
 type raftListener struct {
 	port     *peer.Port
-	resolve  func(name string) (string, error)
+	resolve  func(name string) (peer.Run, error)
 	listener net.Listener
 	current  atomic.Pointer[streamLayer]
 	tasks    sync.WaitGroup
 }
 
-func newRaftListener(port *peer.Port, resolve func(string) (string, error)) *raftListener {
+func newRaftListener(port *peer.Port, resolve func(string) (peer.Run, error)) *raftListener {
 	rl := &raftListener{port: port, resolve: resolve, listener: port.Listener(peer.Raft)}
 	rl.tasks.Go(func() {
 		for {
@@ -88,13 +88,13 @@ func (l *streamLayer) Accept() (net.Conn, error) {
 }
 
 func (l *streamLayer) Dial(target raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	address, err := l.listener.resolve(nameOf(raft.ServerID(target)))
+	run, err := l.listener.resolve(nameOf(raft.ServerID(target)))
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, timeout)
 	defer cancel()
-	conn, err := l.listener.port.Dial(ctx, peer.Raft, address)
+	conn, err := l.listener.port.Dial(ctx, peer.Raft, run)
 	if err != nil {
 		return nil, err
 	}

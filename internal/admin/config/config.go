@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"satchel/internal/model/placement"
+	"satchel/internal/platform/peer"
 )
 
 // The values of settings that a file leaves out.
@@ -42,6 +43,11 @@ type Config struct {
 	Dashboard string
 	// QueueLimit is in bytes; 0 leaves the choice to the node.
 	QueueLimit int64
+	// SendLimit is in bytes a second; 0 means none.
+	SendLimit int64
+	// A member's file may have Guests, and a guest's has GuestOf.
+	Guests  []peer.Guest
+	GuestOf []peer.Key
 	// Databases maps names to connection strings, which may hold passwords.
 	Databases map[string]string
 	Tables    placement.Map

@@ -21,7 +21,7 @@ import (
 var (
 	topKeys = []string{
 		"name", "data_dir", "listen", "advertise", "join", "voters", "secret_file", "dashboard", "queue_limit",
-		"databases", "tables", "projections",
+		"send_limit", "guest_of", "databases", "tables", "projections", "guests",
 	}
 	ruleKeys       = []string{"match", "exclude", "primary", "replicas"}
 	projectionKeys = []string{"from", "primary", "replicas", "as", "columns", "where", "local_columns"}
@@ -95,6 +95,9 @@ func (r *reader) decode(text []byte) {
 		c.Dashboard = ""
 	}
 	c.QueueLimit = r.size(top, "queue_limit")
+	c.SendLimit = r.rate(top, "send_limit")
+	c.GuestOf = r.guestOf(top)
+	c.Guests = r.guests(top)
 	c.Databases = r.databases(top)
 	c.Tables = append(r.rules(top, "tables", r.tablesRule), r.rules(top, "projections", r.projectionRule)...)
 }
@@ -220,20 +223,26 @@ func (r *reader) databases(top section) map[string]string {
 	return databases
 }
 
-// rules reads the entries of one kind.
-func (r *reader) rules(top section, kind string, read func(section) placement.Rule) placement.Map {
+// sections returns the entries of one kind.
+func (r *reader) sections(top section, kind string) (found []section) {
 	value, given := top.values[kind]
 	entries, ok := value.([]any)
 	at := setting{kind}
-	var rules placement.Map
 	for i := 0; ok && i < len(entries); i++ {
 		s := section{at: at.item(i)}
 		s.values, ok = entries[i].(map[string]any)
-		rules = append(rules, read(s))
-		r.entries = append(r.entries, s.at)
+		found = append(found, s)
 	}
 	if given && !ok {
-		r.fail(at, "%s must be a list of rules; start each rule with [[%[1]s]], in double brackets", kind)
+		r.fail(at, "%s must be a list; start each entry with [[%[1]s]], in double brackets", kind)
+	}
+	return found
+}
+
+func (r *reader) rules(top section, kind string, read func(section) placement.Rule) (rules placement.Map) {
+	for _, s := range r.sections(top, kind) {
+		rules = append(rules, read(s))
+		r.entries = append(r.entries, s.at)
 	}
 	return rules
 }

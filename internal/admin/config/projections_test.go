@@ -75,7 +75,7 @@ func TestProjectionMistakes(t *testing.T) {
 		words    string
 	}{
 		{"[[projections]]", "[[projection]]", 5, `did you mean "projections"?`},
-		{"[[projections]]", "[projections]", 5, "start each rule with [[projections]]"},
+		{"[[projections]]", "[projections]", 5, "start each entry with [[projections]]"},
 		{"[[projections]]", "", 6, "from is inside [databases]; put a [[projections]] line above it"},
 		{"[[projections]]", "[[tables]]", 6, "move it below a [[projections]] line"},
 		{"from =", "match =", 6, `a projection has one table; write from = "schema.table"`},

@@ -27,6 +27,7 @@ func (r *reader) validate() {
 		}
 	}
 	r.countProjections()
+	r.validateGuests()
 	if len(r.mistakes) == 0 {
 		r.conflicts()
 		r.unknownDatabases()
@@ -88,18 +89,22 @@ var hostPattern = regexp.MustCompile(`^[\w.-]*[A-Za-z][\w.-]*$`)
 
 // address checks host:port. One to listen on may leave the host or the port to the system.
 func (r *reader) address(at setting, address string, local bool) {
+	key := at[0]
+	if key == "guests" {
+		key = "address"
+	}
 	host, portText, err := net.SplitHostPort(address)
 	ip, notIP := netip.ParseAddr(host)
 	if err != nil || len(host) > 253 || (notIP != nil && host != "" && !hostPattern.MatchString(host)) {
-		r.fail(at, `%s has %.80q, which is not an address; write host:port, as in "db.example.edu:7400", "10.0.0.5:7400" or "[fd00::5]:7400"`, at[0], address)
+		r.fail(at, `%s has %.80q, which is not an address; write host:port, as in "db.example.edu:7400", "10.0.0.5:7400" or "[fd00::5]:7400"`, key, address)
 		return
 	}
 	port, err := strconv.ParseUint(portText, 10, 16)
 	switch {
 	case err != nil || (port == 0 && !local):
-		r.fail(at, "%s has %.80q, whose port is not valid; use a number from 1 to 65535", at[0], address)
+		r.fail(at, "%s has %.80q, whose port is not valid; use a number from 1 to 65535", key, address)
 	case !local && (host == "" || ip.IsUnspecified()):
-		r.fail(at, "%s has %q, which names no one machine; write the host name or IP at which peers reach that node", at[0], address)
+		r.fail(at, "%s has %q, which names no one machine; write the host name or IP at which peers reach that node", key, address)
 	}
 }
 

@@ -11,9 +11,11 @@ import (
 
 // Report is the whole cluster as one node sees it.
 type Report struct {
-	Node      string     `json:"node"`
-	Version   string     `json:"version"`
-	Members   []Member   `json:"members"`
+	Node    string   `json:"node"`
+	Version string   `json:"version"`
+	Members []Member `json:"members"`
+	// Guests has each guest once for each member that feeds it. At a guest it has that alone.
+	Guests    []Guest    `json:"guests"`
 	Databases []Database `json:"databases"`
 	Streams   []Stream   `json:"streams"`
 	// Tables is filled only on request, as it is large.
@@ -51,6 +53,35 @@ type Member struct {
 	Address   string      `json:"address"`
 	LastSeen  time.Time   `json:"last_seen"`
 	Databases []string    `json:"databases"`
+	// Link is how the reporting node reaches it. It is empty for that node itself, and for one that is dead.
+	Link Link `json:"link,omitempty"`
+	// Via names the member that a relayed link goes through.
+	Via string `json:"via,omitempty"`
+}
+
+// Link says how one node reaches another.
+type Link string
+
+// The kinds of link.
+const (
+	// Direct means that the node dials the other.
+	Direct Link = "direct"
+	// Reversed means that the other dials it.
+	Reversed Link = "reversed"
+	Relayed  Link = "relayed"
+)
+
+// Guest is a node that only receives, as one member sees it.
+type Guest struct {
+	Name  string      `json:"name"`
+	State MemberState `json:"state"`
+	// Node is that member, and Link how it reaches the guest.
+	Node    string `json:"node"`
+	Link    Link   `json:"link,omitempty"`
+	Address string `json:"address"`
+	// LastSeen is zero if the guest has not reported since the member started.
+	LastSeen  time.Time `json:"last_seen"`
+	Databases []string  `json:"databases"`
 }
 
 // Database is one database beside a node that could be asked.

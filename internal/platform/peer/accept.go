@@ -16,12 +16,12 @@ import (
 // maxHandshakes bounds the connections that have not yet proved the secret.
 const maxHandshakes = 256
 
-func (p *Port) accept(config *tls.Config) {
+func (p *Port) accept() {
 	for p.ctx.Err() == nil {
 		raw, err := p.socket.Accept()
 		if err == nil {
 			p.handshakes.add(raw)
-			p.tasks.Go(func() { p.authenticate(raw, config) })
+			p.tasks.Go(func() { p.authenticate(raw) })
 			continue
 		}
 		select {
@@ -34,26 +34,44 @@ func (p *Port) accept(config *tls.Config) {
 	}
 }
 
-// authenticate does a connection's handshake, and hands the connection to its protocol's listener.
-func (p *Port) authenticate(raw net.Conn, config *tls.Config) {
+// authenticate does a connection's handshake, and serves it or hands it on.
+func (p *Port) authenticate(raw net.Conn) {
 	ctx, cancel := context.WithTimeout(p.ctx, handshakeTimeout)
 	defer cancel()
-	secured := tls.Server(raw, config)
-	err := handshake(ctx, secured)
+	c, err := p.handshake(ctx, tls.Server(raw, p.serving), false)
 	p.handshakes.remove(raw)
 	if err != nil {
 		p.logRefusal(raw.RemoteAddr(), err)
-		_ = raw.Close()
 		return
 	}
-	protocol := Protocol(secured.ConnectionState().NegotiatedProtocol)
-	p.mu.Lock()
-	l := p.listeners[protocol]
-	p.mu.Unlock()
-	c := p.track(secured)
-	if l == nil || p.checkConnection(ctx, protocol, c.run) != nil || !l.offer(ctx, c) {
+	if !p.dispatch(ctx, c) {
 		_ = c.Close()
 	}
+}
+
+// dispatch reports whether the connection is now another's to close. A guest is served only links and
+// requests, and itself serves only links and the callbacks that it has asked for.
+func (p *Port) dispatch(ctx context.Context, c *conn) bool {
+	switch {
+	case c.protocol == linkProtocol:
+		if c.run != "" {
+			_ = p.serveLink(c, "", func() {}) // the end that dialled reports why it failed
+		}
+		return false
+	case c.guest != nil:
+		return c.protocol == http2 && p.guestConns.offer(ctx, c)
+	case c.protocol == callbackProtocol:
+		return p.acceptCallback(ctx, c)
+	case p.isGuest:
+		return false
+	case c.protocol == relayProtocol:
+		p.relay(ctx, c)
+		return false
+	}
+	p.mu.Lock()
+	l := p.listeners[c.protocol]
+	p.mu.Unlock()
+	return l != nil && p.checkConnection(ctx, c.protocol, c.run) == nil && l.offer(ctx, c)
 }
 
 func (p *Port) logRefusal(from net.Addr, err error) {
@@ -63,8 +81,11 @@ func (p *Port) logRefusal(from net.Addr, err error) {
 		}
 	}
 	// A node with another secret sees our key first, and sends an alert.
-	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+	if isAlert(err) {
 		err = ErrSecret
+		if p.isGuest {
+			err = ErrNotGuest
+		}
 	}
 	if p.refusals.allow(AddrPort(from).Addr(), time.Now()) {
 		p.log.Warn("refused a connection", "from", from.String(), "error", err)
@@ -126,10 +147,15 @@ func (p *Port) Listener(protocol Protocol) net.Listener {
 	defer p.mu.Unlock()
 	l := p.listeners[protocol]
 	if l == nil || l.ctx.Err() != nil {
-		l = &listener{addr: p.socket.Addr(), conns: make(chan net.Conn)}
-		l.ctx, l.cancel = context.WithCancel(p.ctx)
+		l = p.newListener()
 		p.listeners[protocol] = l
 	}
+	return l
+}
+
+func (p *Port) newListener() *listener {
+	l := &listener{addr: p.socket.Addr(), conns: make(chan net.Conn)}
+	l.ctx, l.cancel = context.WithCancel(p.ctx)
 	return l
 }
 

@@ -3,52 +3,59 @@ package peer
 import (
 	"context"
 	"crypto/tls"
-	"net"
 )
 
-// A run is one start of one node. The secret proves only that the other end belongs
+// The secret proves only that the other end belongs
 // to the cluster, as a clone does too, so each end also names its run in its
 // certificate. A peer of the first release names none, and is not asked for one.
 
 // Gate returns nil if a run may take part in the cluster. It may wait for that to be decided.
-type Gate func(ctx context.Context, run string) error
+type Gate func(ctx context.Context, run Run) error
 
 type guard struct {
-	run         string
+	run         Run
 	certificate tls.Certificate
 	gate        Gate
 }
 
 // Guard names this node's run to its peers, and installs the gate. From then on, requests and Raft
 // connections in either direction work only while the gate admits this run. Incoming ones also need it to
-// admit the caller's run. Gossip and exempt paths are not checked.
-func (p *Port) Guard(run string, gate Gate) error {
+// admit the caller's run, if that is a member. Links, gossip and ungated paths are not checked.
+func (p *Port) Guard(run Run, gate Gate) error {
 	certificate, err := certificateFor(p.guard.Load().certificate, run)
 	if err != nil {
 		return err
 	}
 	p.guard.Store(&guard{run: run, certificate: certificate, gate: gate})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reconcileDialers()
 	return nil
 }
 
-// Exempt lets a path be called and served without the gate. It is for questions that change nothing.
-func (p *Port) Exempt(path string) { p.exempt.Store(path, true) }
+// Run is this node's, or empty before Guard.
+func (p *Port) Run() Run { return p.guard.Load().run }
 
-// Drop ends the connections with a run, or all connections if it is this node's own.
-func (p *Port) Drop(run string) {
-	all := run == p.guard.Load().run
+// Drop ends the connections with a member's run, or all connections if it is this node's own. Links
+// stay, as a node that is kept out must still be asked whether it runs.
+func (p *Port) Drop(run Run) {
+	all := run == p.Run()
 	p.mu.Lock()
-	defer p.mu.Unlock()
+	var dropped []*conn
 	for c := range p.conns {
-		if all || c.run == run {
-			_ = c.raw.Close() // its user sees the cut
+		if c.protocol != linkProtocol && (all || c.run == run && c.guest == nil) {
+			dropped = append(dropped, c)
 		}
+	}
+	p.mu.Unlock()
+	for _, c := range dropped {
+		_ = c.Close() // its user sees the cut
 	}
 }
 
 // installGuard makes both ends of a handshake show the current guard's certificate.
 func (p *Port) installGuard() {
-	p.guard.Store(&guard{certificate: p.tlsConfig.Certificates[0], gate: func(context.Context, string) error { return nil }})
+	p.guard.Store(&guard{certificate: p.tlsConfig.Certificates[0], gate: func(context.Context, Run) error { return nil }})
 	p.tlsConfig.Certificates = nil
 	p.tlsConfig.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		return &p.guard.Load().certificate, nil
@@ -58,8 +65,8 @@ func (p *Port) installGuard() {
 	}
 }
 
-// checkGate asks the gate about this run and, if it has a name, about the caller's.
-func (p *Port) checkGate(ctx context.Context, caller string) error {
+// checkGate asks the gate about this run and, if it has a name, about the other end's.
+func (p *Port) checkGate(ctx context.Context, caller Run) error {
 	g := p.guard.Load()
 	if err := g.gate(ctx, g.run); err != nil || caller == "" {
 		return err
@@ -67,8 +74,8 @@ func (p *Port) checkGate(ctx context.Context, caller string) error {
 	return g.gate(ctx, caller)
 }
 
-func (p *Port) checkRequest(ctx context.Context, path, caller string) error {
-	if _, exempt := p.exempt.Load(path); exempt {
+func (p *Port) checkRequest(ctx context.Context, path string, caller Run) error {
+	if Paths[path].Ungated {
 		return nil
 	}
 	return p.checkGate(ctx, caller)
@@ -76,20 +83,9 @@ func (p *Port) checkRequest(ctx context.Context, path, caller string) error {
 
 // checkConnection applies the gate to Raft connections. HTTP is checked for each request instead, and
 // gossip not at all.
-func (p *Port) checkConnection(ctx context.Context, protocol Protocol, caller string) error {
+func (p *Port) checkConnection(ctx context.Context, protocol Protocol, caller Run) error {
 	if protocol != Raft {
 		return nil
 	}
 	return p.checkGate(ctx, caller)
-}
-
-type callerKey struct{}
-
-func withCaller(ctx context.Context, c net.Conn) context.Context {
-	return context.WithValue(ctx, callerKey{}, c.(*conn).run)
-}
-
-func callerOf(ctx context.Context) string {
-	run, _ := ctx.Value(callerKey{}).(string)
-	return run
 }

@@ -12,19 +12,18 @@ import (
 var errBarred = errors.New("that run is barred")
 
 // guarded returns a port whose gate refuses one run. Without a run of its own it is like the first release's.
-func guarded(t *testing.T, run, barred string) *Port {
+func guarded(t *testing.T, run, barred Run) *Port {
 	t.Helper()
-	p, err := Listen("127.0.0.1:0", []byte("the secret"), slog.New(slog.DiscardHandler))
+	p, err := Listen("127.0.0.1:0", []byte("the secret"), Access{}, slog.New(slog.DiscardHandler))
 	must(t, err)
 	t.Cleanup(p.Close)
-	p.Exempt("/exempt")
 	for _, path := range []string{"/exempt", "/gated"} {
 		Serve(p, path, func(context.Context, bool) (bool, error) { return true, nil })
 	}
 	if run == "" {
 		return p
 	}
-	err = p.Guard(run, func(_ context.Context, run string) error {
+	err = p.Guard(run, func(_ context.Context, run Run) error {
 		if run == barred {
 			return errBarred
 		}
@@ -57,7 +56,7 @@ func TestGateJudgesBothEndsOfARequest(t *testing.T) {
 func TestRaftConnectionsOfBarredAndDroppedRunsEnd(t *testing.T) {
 	server := guarded(t, "server", "barred")
 	listener := server.Listener(Raft)
-	for _, run := range []string{"barred", "dropped"} {
+	for _, run := range []Run{"barred", "dropped"} {
 		conn, err := guarded(t, run, "").Dial(t.Context(), Raft, server.Self())
 		must(t, err)
 		if run == "dropped" {

@@ -134,19 +134,19 @@ func TestStalledStreamsHoldUpNoOther(t *testing.T) {
 		defer answer.Close()
 	}
 	testdb.Eventually(t, func() error {
-		if min(up.read.Load(), down.read.Load()) < stalled*streamWindow {
+		if min(up.read.Load(), down.read.Load()) < stalled*int64(windows[Control]) {
 			return errors.New("the windows are not full yet")
 		}
 		return nil
 	})
-	data := bytes.Repeat([]byte("0123456789"), streamWindow)
+	data := bytes.Repeat([]byte("0123456789"), windows[Control])
 	answer, err := client.Open(ctx, server.Self(), "/mirror", bytes.NewReader(data))
 	must(t, err)
 	defer answer.Close()
 	if got, err := io.ReadAll(answer); err != nil || !bytes.Equal(got, data) {
 		t.Fatalf("got %d bytes, %v", len(got), err)
 	}
-	if most := max(up.read.Load(), down.read.Load()); most > stalled*streamWindow*5/4 {
+	if most := max(up.read.Load(), down.read.Load()); most > stalled*int64(windows[Control])*5/4 {
 		t.Fatalf("stalled streams took %d bytes", most)
 	}
 }
@@ -157,7 +157,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte(`{"a":["` + strings.Repeat("b", limit) + `"]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_, err := decode[map[string][]string](bytes.NewReader(data), limit)
-		if errors.Is(err, errTooLarge) != (len(data) > limit) {
+		if (err != nil && strings.Contains(err.Error(), "larger than the limit")) != (len(data) > limit) {
 			t.Fatalf("%d bytes gave %v", len(data), err)
 		}
 	})
@@ -174,7 +174,7 @@ func TestHalfOpenConnectionEndsAtBothSides(t *testing.T) {
 	must(t, network.Add("here", front, server.Addr()))
 	ended := stream(server, "/idle", func(_ io.Writer, r *http.Request) { <-r.Context().Done() })
 	ctx := testdb.Context(t)
-	answer, err := client.Open(ctx, front.String(), "/idle", nil)
+	answer, err := client.Open(ctx, At(front.String()), "/idle", nil)
 	must(t, err)
 	defer answer.Close()
 	network.Link("here", "here").Strand()
@@ -182,5 +182,5 @@ func TestHalfOpenConnectionEndsAtBothSides(t *testing.T) {
 		t.Fatalf("the client did not notice: %v", err)
 	}
 	await(t, ended)
-	must(t, echo(t, client, front.String()))
+	must(t, echo(t, client, At(front.String())))
 }

@@ -1,5 +1,5 @@
-// Package peer owns the one TCP port between nodes: mutual TLS derived from the
-// cluster secret, the protocols that share it, and requests over HTTP/2.
+// Package peer owns the one TCP port between nodes: mutual TLS derived from a secret, who may call
+// what, the routes to peers that cannot be dialled, and requests over HTTP/2.
 package peer
 
 import (
@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"satchel/internal/platform/wake"
 )
 
 // handshakeTimeout covers the name's look-up too, so it outlasts a dead first name server.
@@ -25,16 +27,23 @@ type Port struct {
 	log        *slog.Logger
 	socket     net.Listener
 	addr       netip.AddrPort
+	key        Key
+	isGuest    bool
 	tlsConfig  *tls.Config
+	serving    *tls.Config
 	dialer     net.Dialer
 	mux        *http.ServeMux
-	server     *http.Server
-	client     *http.Transport
+	servers    []*http.Server
+	clients    map[Traffic]*http.Transport
+	guestConns *listener
 	handshakes handshakeSet
 	refusals   throttle
 	guard      atomic.Pointer[guard]
-	// exempt has the paths that need not pass the gate.
-	exempt sync.Map
+	sendLimit  sendLimit
+	// callbacks has a callbackWaiter for each ticket that is out.
+	callbacks sync.Map
+	datagrams chan []byte
+	changed   wake.Signal
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
@@ -43,34 +52,44 @@ type Port struct {
 	mu        sync.Mutex
 	listeners map[Protocol]*listener
 	conns     map[*conn]bool
+	guests    map[Key]*guestState
+	guestOf   []Key
+	peers     []string
+	dialers   map[dialTarget]*dialer
+	// links has those with members.
+	links []*link
 }
 
-// Listen opens the port and serves it until Close.
-func Listen(listen string, secret []byte, log *slog.Logger) (*Port, error) {
-	config, err := newTLSConfig(secret)
-	if err != nil {
-		return nil, err
-	}
-	socket, err := new(net.ListenConfig).Listen(context.Background(), "tcp", listen)
-	if err != nil {
-		return nil, ListenError("listen", listen, err)
-	}
+// Listen opens the port and serves it until Close. It is a guest's port if access has GuestOf.
+func Listen(listen string, secret []byte, access Access, log *slog.Logger) (_ *Port, err error) {
 	p := &Port{
 		log:       log,
-		socket:    socket,
-		addr:      AddrPort(socket.Addr()),
-		tlsConfig: config,
+		isGuest:   len(access.GuestOf) > 0,
+		datagrams: make(chan []byte, linkQueueSize),
 		listeners: map[Protocol]*listener{},
 		conns:     map[*conn]bool{},
+		dialers:   map[dialTarget]*dialer{},
 	}
+	if p.key, err = PublicKey(secret); err != nil {
+		return nil, err
+	}
+	if p.tlsConfig, err = newTLSConfig(secret, p.verifyKey); err != nil {
+		return nil, err
+	}
+	if p.socket, err = new(net.ListenConfig).Listen(context.Background(), "tcp", listen); err != nil {
+		return nil, ListenError("listen", listen, err)
+	}
+	p.addr = AddrPort(p.socket.Addr())
 	p.installGuard()
+	p.serving = serverTLSConfig(p.tlsConfig)
 	if ip := p.addr.Addr(); !ip.IsUnspecified() {
 		p.dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, 0))
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
+	p.SetAccess(access)
 	p.startHTTP()
-	serving := serverTLSConfig(config)
-	p.tasks.Go(func() { p.accept(serving) })
+	p.tasks.Go(p.accept)
+	p.tasks.Go(p.moveConnections)
 	return p, nil
 }
 
@@ -95,12 +114,13 @@ func AddrPort(addr net.Addr) netip.AddrPort {
 // Addr is the address that the port is bound to, which may be a wildcard.
 func (p *Port) Addr() netip.AddrPort { return p.addr }
 
-// Self is an address at which this node reaches itself.
-func (p *Port) Self() string {
-	if p.addr.Addr().IsUnspecified() {
-		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), p.addr.Port()).String()
+// Self is how this node reaches itself.
+func (p *Port) Self() Run {
+	ip := p.addr.Addr()
+	if ip.IsUnspecified() {
+		ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	return p.addr.String()
+	return Run("@" + selfNonce + "@" + netip.AddrPortFrom(ip, p.addr.Port()).String())
 }
 
 // Close ends every connection and waits for the handlers to return.
@@ -109,89 +129,11 @@ func (p *Port) Close() {
 	p.cancel()
 	p.mu.Unlock()
 	_ = p.socket.Close()
-	_ = p.server.Close()
-	p.client.CloseIdleConnections()
+	for _, server := range p.servers {
+		_ = server.Close()
+	}
+	for _, client := range p.clients {
+		client.CloseIdleConnections()
+	}
 	p.tasks.Wait()
-}
-
-// Dial connects to the node at address. The context limits only the connecting.
-func (p *Port) Dial(ctx context.Context, protocol Protocol, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-	defer cancel()
-	defer context.AfterFunc(p.ctx, cancel)()
-	if p.ctx.Err() != nil {
-		return nil, net.ErrClosed
-	}
-	if err := p.checkConnection(ctx, protocol, ""); err != nil {
-		return nil, err
-	}
-	raw, err := p.dialer.DialContext(ctx, "tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	secured := tls.Client(raw, withProtocols(p.tlsConfig, protocol))
-	if err := handshake(ctx, secured); err != nil {
-		_ = raw.Close()
-		return nil, fmt.Errorf("handshake with %s: %w", address, err)
-	}
-	return p.track(secured), nil
-}
-
-func handshake(ctx context.Context, secured *tls.Conn) error {
-	if err := secured.HandshakeContext(ctx); err != nil {
-		return err
-	}
-	if secured.ConnectionState().NegotiatedProtocol == "" {
-		return ErrVersion
-	}
-	return nil
-}
-
-// conn is an authenticated connection that ends with its port. It also hides
-// the TLS from net/http, which would want "h2" as the protocol's name.
-type conn struct {
-	net.Conn
-	raw net.Conn
-	// run names the other end, or is empty.
-	run     string
-	release func()
-}
-
-// track registers a connection, so that Drop and Close can end it.
-func (p *Port) track(secured *tls.Conn) *conn {
-	raw := secured.NetConn()
-	c := &conn{Conn: secured, raw: raw, run: secured.ConnectionState().PeerCertificates[0].Subject.CommonName}
-	unbind := context.AfterFunc(p.ctx, func() { _ = raw.Close() })
-	c.release = func() {
-		unbind()
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		delete(p.conns, c)
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.conns[c] = true
-	return c
-}
-
-// Close skips TLS's close_notify alert, which can block on a dead link. Every protocol
-// here frames its messages, so a cut is never taken for an end.
-func (c *conn) Close() error {
-	c.release()
-	return c.raw.Close()
-}
-
-// EndWith closes conn when ctx ends, so that a silent peer cannot delay a stop.
-func EndWith(ctx context.Context, conn net.Conn) net.Conn {
-	return boundConn{conn, context.AfterFunc(ctx, func() { _ = conn.Close() })}
-}
-
-type boundConn struct {
-	net.Conn
-	unbind func() bool
-}
-
-func (c boundConn) Close() error {
-	c.unbind()
-	return c.Conn.Close()
 }

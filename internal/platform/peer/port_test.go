@@ -18,7 +18,13 @@ import (
 	"satchel/internal/testbed/testdb"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	for _, path := range []string{"/echo", "/gated", "/mirror", "/whence", "/deaf", "/idle"} {
+		Paths[path] = Rule{}
+	}
+	Paths["/exempt"] = Rule{Ungated: true}
+	goleak.VerifyTestMain(m)
+}
 
 const secret = "the secret of these tests"
 
@@ -47,7 +53,7 @@ func (b *logBuffer) once(words string) error {
 func open(t *testing.T, secret string) (*Port, *logBuffer) {
 	t.Helper()
 	log := &logBuffer{}
-	p, err := Listen("127.0.0.1:0", []byte(secret), slog.New(slog.NewTextHandler(log, nil)))
+	p, err := Listen("127.0.0.1:0", []byte(secret), Access{}, slog.New(slog.NewTextHandler(log, nil)))
 	must(t, err)
 	t.Cleanup(p.Close)
 	Serve(p, "/echo", func(_ context.Context, text string) (string, error) {
@@ -65,8 +71,8 @@ func pair(t *testing.T) (client, server *Port) {
 	return client, server
 }
 
-func echo(t *testing.T, from *Port, address string) error {
-	got, err := Call[string, string](testdb.Context(t), from, address, "/echo", "hello")
+func echo(t *testing.T, from *Port, target Run) error {
+	got, err := Call[string, string](testdb.Context(t), from, target, "/echo", "hello")
 	if err == nil && got != "hello" {
 		t.Fatalf("echo gave %q", got)
 	}
@@ -104,13 +110,12 @@ func TestAnotherSecret(t *testing.T) {
 
 func TestServerChecksItsClients(t *testing.T) {
 	server, _ := open(t, secret)
-	wrongKey, err := newTLSConfig([]byte("another secret"))
+	wrongKey, err := newTLSConfig([]byte("another secret"), func(Key) error { return nil })
 	must(t, err)
-	wrongKey.VerifyConnection = nil
 	noKey := wrongKey.Clone()
 	noKey.Certificates = nil
 	for _, config := range []*tls.Config{wrongKey, noKey} {
-		c, err := tls.Dial("tcp", server.Self(), withProtocols(config, http2))
+		c, err := tls.Dial("tcp", server.Self().Address(), withProtocols(config, http2))
 		must(t, err) // in TLS 1.3 the client is done before the server judges it
 		if n, err := c.Read(make([]byte, 1)); n > 0 || !strings.Contains(err.Error(), "certificate") {
 			t.Errorf("read %d bytes, %v", n, err)
@@ -139,8 +144,8 @@ func TestClocksDoNotMatter(t *testing.T) {
 
 func TestPortInUse(t *testing.T) {
 	p, _ := open(t, secret)
-	_, err := Listen(p.Self(), []byte(secret), p.log)
-	if err == nil || !strings.Contains(err.Error(), `listen = "`+p.Self()) || !strings.Contains(err.Error(), "choose another port") {
+	_, err := Listen(p.Self().Address(), []byte(secret), Access{}, p.log)
+	if err == nil || !strings.Contains(err.Error(), `listen = "`+p.Self().Address()) || !strings.Contains(err.Error(), "choose another port") {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -148,7 +153,7 @@ func TestPortInUse(t *testing.T) {
 func TestIdleConnectionsKeepNoPeerOut(t *testing.T) {
 	client, server := pair(t)
 	for range maxHandshakes + 20 {
-		c, err := net.Dial("tcp", server.Self())
+		c, err := net.Dial("tcp", server.Self().Address())
 		must(t, err)
 		defer c.Close()
 	}
@@ -163,7 +168,7 @@ func TestIdleConnectionsKeepNoPeerOut(t *testing.T) {
 func TestSilentConnectionIsDropped(t *testing.T) {
 	t.Parallel()
 	server, _ := open(t, secret)
-	c, err := net.Dial("tcp", server.Self())
+	c, err := net.Dial("tcp", server.Self().Address())
 	must(t, err)
 	defer c.Close()
 	must(t, c.SetReadDeadline(time.Now().Add(testdb.Patience)))

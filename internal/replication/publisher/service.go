@@ -24,14 +24,15 @@ const snapshotsAtOnce = 2
 // Service answers replicas on behalf of a node's origins.
 type Service struct {
 	snapshotPermits chan struct{}
+	admitGuest      func(guest peer.Guest, replica string) error
 
 	mu      sync.Mutex
 	origins map[string]*Origin
 }
 
-// NewService returns a Service without origins.
-func NewService() *Service {
-	return &Service{snapshotPermits: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
+// NewService returns a Service without origins. AdmitGuest decides whether a guest may ask in the name of a replica.
+func NewService(admitGuest func(guest peer.Guest, replica string) error) *Service {
+	return &Service{admitGuest: admitGuest, snapshotPermits: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
 }
 
 // Serve starts answering on the port. Requests for a database that has not been added are refused as a
@@ -41,7 +42,7 @@ func (s *Service) Serve(port *peer.Port) {
 	port.Handle(wire.SpoolPath, duplexHandler(s, func(m wire.SpoolRequest) wire.Route { return m.Route }, (*subscription).sendSpool))
 	port.Handle(wire.ComparePath, duplexHandler(s, func(m wire.Route) wire.Route { return m }, (*subscription).compare))
 	peer.Serve(port, wire.CopyPath, func(ctx context.Context, request wire.CopyRequest) (state wire.CopyState, _ error) {
-		r, err := s.subscriptionFor(request.Route)
+		r, err := s.subscriptionFor(ctx, request.Route)
 		if err == nil {
 			state, err = r.copy(ctx, request)
 			err = r.withheld(err)
@@ -50,7 +51,7 @@ func (s *Service) Serve(port *peer.Port) {
 		return state, nil
 	})
 	peer.Serve(port, wire.BarrierPath, func(ctx context.Context, request wire.Subscription) (barrier wire.Barrier, _ error) {
-		r, err := s.subscriptionFor(request.Route)
+		r, err := s.subscriptionFor(ctx, request.Route)
 		if err == nil {
 			barrier, err = r.barrier(ctx, request.At)
 			err = r.withheld(err)
@@ -60,14 +61,23 @@ func (s *Service) Serve(port *peer.Port) {
 	})
 }
 
-func (s *Service) subscriptionFor(request wire.Route) (*subscription, error) {
+func (s *Service) subscriptionFor(ctx context.Context, request wire.Route) (*subscription, error) {
+	guest := peer.CallerOf(ctx).Guest
+	if guest != nil {
+		if err := s.admitGuest(*guest, request.Replica); err != nil {
+			return nil, err
+		}
+		if err := request.Rules.CheckReceived(); err != nil {
+			return nil, err
+		}
+	}
 	s.mu.Lock()
 	origin := s.origins[request.Origin]
 	s.mu.Unlock()
 	if origin == nil {
 		return nil, mapMismatch(request)
 	}
-	return origin.subscriptionFor(request)
+	return origin.subscriptionFor(request, guest)
 }
 
 func mapMismatch(r wire.Route) error {
@@ -122,7 +132,7 @@ func duplexHandler[T any](s *Service, routeOf func(T) wire.Route, handle func(*s
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
-		r, err := s.subscriptionFor(routeOf(opening))
+		r, err := s.subscriptionFor(request.Context(), routeOf(opening))
 		if err == nil {
 			// A replica that has stopped reading must not keep the origin from ending.
 			interrupt := func() {

@@ -12,6 +12,7 @@ import (
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/wire"
+	"satchel/internal/platform/peer"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/schema"
 )
@@ -21,12 +22,14 @@ import (
 type subscription struct {
 	*Origin
 	wire.Route
+	// guest is nil if a member asks.
+	guest       *peer.Guest
 	originRules placement.Map
 	// lifetime ends when the origin's rules change or the origin is closed.
 	lifetime context.Context
 }
 
-func (o *Origin) subscriptionFor(request wire.Route) (*subscription, error) {
+func (o *Origin) subscriptionFor(request wire.Route, guest *peer.Guest) (*subscription, error) {
 	// Wait briefly for an origin that is starting. A refusal would make the replica wait out its whole
 	// back-off.
 	select {
@@ -42,7 +45,7 @@ func (o *Origin) subscriptionFor(request wire.Route) (*subscription, error) {
 		return nil, mapMismatch(request)
 	}
 	o.replicaRules[request.Replica] = request.Rules
-	return &subscription{Origin: o, Route: request, originRules: o.rules, lifetime: o.rulesCtx}, nil
+	return &subscription{Origin: o, Route: request, guest: guest, originRules: o.rules, lifetime: o.rulesCtx}, nil
 }
 
 // addJob counts a job that Close must wait for. It returns false, and counts nothing, if the rules have

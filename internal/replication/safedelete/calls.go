@@ -67,9 +67,9 @@ func (c call[Req, Res]) ask(ctx context.Context, s *Service, database string, re
 	if request.usesProjections() {
 		path += projectedPath
 	}
-	address, err := s.o.Host(database)
+	host, err := s.o.Host(database)
 	if err == nil {
-		result, err = peer.Call[addressed[Req], Res](ctx, s.o.Port, address, path, addressed[Req]{database, request})
+		result, err = peer.Call[addressed[Req], Res](ctx, s.o.Port, host, path, addressed[Req]{database, request})
 	}
 	if err != nil {
 		return result, fmt.Errorf("cannot ask %q: %w", database, err)

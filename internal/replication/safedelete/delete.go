@@ -32,9 +32,9 @@ type Options struct {
 	Databases map[string]string
 	Port      *peer.Port
 	Endpoint  *endpoint.Server
-	// Host returns the address of the node beside a database.
-	Host func(database string) (string, error)
-	// Map returns the map that is in force.
+	// Host returns the node beside a database.
+	Host func(database string) (peer.Run, error)
+	// Map returns the map that is in force, without the replicas that are not to be asked.
 	Map func() placement.Map
 	Log *slog.Logger
 	// Node is the node's name, and SavedDir the folder for the rows that a cascade saves.

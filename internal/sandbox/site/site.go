@@ -34,9 +34,20 @@ type Config struct {
 	SecretFile string            `toml:"secret_file"`
 	Dashboard  string            `toml:"dashboard"`
 	QueueLimit string            `toml:"queue_limit,omitempty"`
+	SendLimit  string            `toml:"send_limit,omitempty"`
+	GuestOf    []string          `toml:"guest_of,omitempty"`
+	Guests     []Guest           `toml:"guests,omitempty"`
 	Databases  map[string]string `toml:"databases"`
 	// Tables has the projections too.
 	Tables placement.Map `toml:"-"`
+}
+
+// Guest is a [[guests]] entry.
+type Guest struct {
+	Name      string   `toml:"name"`
+	Key       string   `toml:"key"`
+	Databases []string `toml:"databases"`
+	Address   string   `toml:"address,omitempty"`
 }
 
 // projectionEntry is a [[projections]] entry.

@@ -1,0 +1,214 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
+	"satchel/internal/platform/wake"
+)
+
+// DirectoryOptions is what a Directory needs of its node.
+type DirectoryOptions struct {
+	Port *peer.Port
+	// Join, Map and Streams return the guest's addresses of members, the rules for its databases, and how its streams are doing.
+	Join    func() []string
+	Map     func() placement.Map
+	Streams func() []status.Stream
+}
+
+// Directory is a guest's view of the cluster: the members that it has a link with, and where its origins are.
+type Directory struct {
+	o       DirectoryOptions
+	changed wake.Signal
+
+	mu      sync.Mutex
+	members map[peer.Run]*member
+	// origins has the last that was heard of each, so that it can be dialled while the member who told is away.
+	origins map[string]peer.Run
+}
+
+type member struct {
+	stop context.CancelFunc
+	// hosts has the origins that it says are beside it, and err why its last answer did not come.
+	hosts []string
+	err   error
+}
+
+// NewDirectory returns one that knows nobody until Run.
+func NewDirectory(o DirectoryOptions) *Directory {
+	return &Directory{o: o, members: map[peer.Run]*member{}, origins: map[string]peer.Run{}}
+}
+
+// Run keeps links with members, and reports to each, until ctx ends.
+func (d *Directory) Run(ctx context.Context) {
+	var reporters sync.WaitGroup
+	defer reporters.Wait()
+	for {
+		linksChanged := d.o.Port.Changed()
+		originsChanged := d.changed.Next()
+		d.o.Port.SetPeers(d.addresses())
+		d.followLinks(ctx, &reporters)
+		select {
+		case <-ctx.Done():
+			return
+		case <-linksChanged:
+		case <-originsChanged:
+		case <-wake.Beat(reportEvery):
+		}
+	}
+}
+
+// addresses lists what to dial. A guest without join dials nothing.
+func (d *Directory) addresses() []string {
+	addresses := slices.Clone(d.o.Join())
+	if len(addresses) == 0 {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, host := range d.origins {
+		if way, _ := d.o.Port.WayTo(host); way == peer.Direct {
+			addresses = append(addresses, host.Address())
+		}
+	}
+	return addresses
+}
+
+func (d *Directory) followLinks(ctx context.Context, reporters *sync.WaitGroup) {
+	linked := d.o.Port.Linked()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for run, m := range d.members {
+		if !slices.Contains(linked, run) {
+			m.stop()
+			delete(d.members, run)
+		}
+	}
+	for _, run := range linked {
+		if d.members[run] == nil {
+			ctx, stop := context.WithCancel(ctx)
+			m := &member{stop: stop}
+			d.members[run] = m
+			reporters.Go(func() { d.reportTo(ctx, run, m) })
+		}
+	}
+}
+
+func (d *Directory) reportTo(ctx context.Context, run peer.Run, m *member) {
+	var told *placement.Map
+	for ctx.Err() == nil {
+		rules := append(placement.Map{}, d.o.Map()...)
+		report := Report{Streams: d.o.Streams()}
+		if told == nil || !told.Equal(rules) {
+			report.Tables = &rules
+		}
+		asking, cancel := context.WithTimeout(ctx, reportLasts)
+		answer, err := peer.Call[Report, Answer](asking, d.o.Port, run, reportPath, report)
+		cancel()
+		told = &rules
+		if err != nil || answer.NeedsTables {
+			told = nil
+		}
+		d.note(run, m, answer, err)
+		select {
+		case <-ctx.Done():
+		case <-wake.Beat(reportEvery):
+		}
+	}
+}
+
+func (d *Directory) note(run peer.Run, m *member, answer Answer, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	hostsBefore := m.hosts
+	originsBefore := maps.Clone(d.origins)
+	m.err = err
+	m.hosts = nil
+	for _, origin := range slices.Sorted(maps.Keys(answer.Origins)) {
+		host := answer.Origins[origin]
+		if host == run {
+			m.hosts = append(m.hosts, origin)
+		}
+		if host == run || d.linkedHost(origin) == "" {
+			d.origins[origin] = host
+		}
+	}
+	if !slices.Equal(hostsBefore, m.hosts) || !maps.Equal(originsBefore, d.origins) {
+		d.changed.Fire()
+	}
+}
+
+// linkedHost returns the member that says itself that it has an origin, if one does. The caller holds mu.
+func (d *Directory) linkedHost(origin string) peer.Run {
+	for run, m := range d.members {
+		if slices.Contains(m.hosts, origin) {
+			return run
+		}
+	}
+	return ""
+}
+
+// Changed returns a channel that is closed when Host may answer otherwise.
+func (d *Directory) Changed() <-chan struct{} { return d.changed.Next() }
+
+// Host returns the member beside an origin.
+func (d *Directory) Host(origin string) (peer.Run, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if run := d.linkedHost(origin); run != "" {
+		return run, nil
+	}
+	last, isKnown := d.origins[origin]
+	if m := d.members[last]; m != nil && m.err != nil {
+		return last, nil // the request says for itself whether it fails too
+	}
+	causes := d.failures()
+	if isKnown && d.members[last] == nil {
+		causes = append(causes, fmt.Errorf("there is no link with node %q; one of the two must be able to dial the other", last.Name()), d.o.Port.LinkError(last.Address()))
+	}
+	if len(causes) > 0 {
+		return "", errors.Join(causes...)
+	}
+	if len(d.members) == 0 {
+		return "", errors.New("this guest has no link with a member; give its [[guests]] entry an address, or its own file a join")
+	}
+	return "", fmt.Errorf("no member offers %q to this guest; the origin's file needs the [[guests]] entry, and a rule that feeds one of the entry's databases", origin)
+}
+
+// failures says which members refuse this guest or cannot be dialled. The caller holds mu.
+func (d *Directory) failures() (errs []error) {
+	for _, address := range d.o.Join() {
+		if err := d.o.Port.LinkError(address); err != nil {
+			errs = append(errs, fmt.Errorf("cannot join %s: %w", address, err))
+		}
+	}
+	for _, run := range slices.Sorted(maps.Keys(d.members)) {
+		if err := d.members[run].err; err != nil {
+			errs = append(errs, fmt.Errorf("node %q: %w", run.Name(), err))
+		}
+	}
+	return errs
+}
+
+// Members lists those that feed this guest and have a link with it, each with those origins alone.
+func (d *Directory) Members(now time.Time) (members []status.Member) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, run := range slices.Sorted(maps.Keys(d.members)) {
+		if hosts := d.members[run].hosts; len(hosts) > 0 {
+			way, _ := d.o.Port.WayTo(run)
+			members = append(members, status.Member{
+				Name: run.Name(), State: status.Alive, Address: run.Address(), LastSeen: now, Databases: hosts, Link: status.Link(way),
+			})
+		}
+	}
+	return members
+}

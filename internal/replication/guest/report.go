@@ -1,0 +1,76 @@
+// Package guest owns what a guest has in place of gossip. Each second it reports its streams to the members
+// that it has a link with, and they answer where its origins are.
+package guest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/peer"
+)
+
+const (
+	reportPath  = "/guest/report"
+	reportEvery = time.Second
+	// reportLasts is how long a report stands for a guest that is still connected.
+	reportLasts = 10 * time.Second
+	// maxText is how many characters a member keeps of a guest's text.
+	maxText = 1000
+)
+
+// Report is what a guest says of itself. None of it is trusted.
+type Report struct {
+	Streams []status.Stream `json:"streams"`
+	// Tables are the guest's rules. They are sent when they have changed, and when a member asks.
+	Tables *placement.Map `json:"tables,omitempty"`
+}
+
+// Answer is all that a member tells a guest of the cluster.
+type Answer struct {
+	// Origins has the node of each database that feeds the guest, as far as the guest needs to know.
+	Origins     map[string]peer.Run `json:"origins"`
+	NeedsTables bool                `json:"needs_tables,omitempty"`
+}
+
+var states = []status.StreamState{status.Copying, status.Streaming, status.Offline, status.Blocked}
+
+// clean returns a reported stream in a form that is safe to show. Its texts are marked as the guest's own,
+// so that nobody takes a remedy among them for Satchel's.
+func clean(s status.Stream) status.Stream {
+	kept := status.Stream{
+		Origin: s.Origin, Replica: s.Replica, State: s.State,
+		Error: quoted(s.Error), Cause: quoted(s.Cause), Remedy: quoted(s.Remedy),
+		LatencySeconds: plausible(s.LatencySeconds), CommitAgeSeconds: plausible(s.CommitAgeSeconds), StalenessSeconds: plausible(s.StalenessSeconds),
+	}
+	if !slices.Contains(states, s.State) {
+		kept.State = status.Offline
+	}
+	if s.Copy != nil {
+		kept.Copy = &status.Progress{Step: printable(s.Copy.Step), Done: max(0, s.Copy.Done), Total: max(0, s.Copy.Total)}
+	}
+	return kept
+}
+
+func plausible(seconds float64) float64 { return min(max(0, seconds), status.NeverCurrent.Seconds()) }
+
+func quoted(text string) string {
+	if text == "" {
+		return ""
+	}
+	return "the guest says: " + printable(text)
+}
+
+// printable shortens a text, and takes out what could move a terminal's cursor or begin a line.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, fmt.Sprintf("%.*s", maxText, text))
+}

@@ -1,0 +1,89 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+
+	"satchel/gossip"
+	"satchel/internal/admin/config"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
+	"satchel/internal/platform/peer"
+)
+
+// accessOf says whom the port is to trust. Only the members that feed a guest dial it.
+func accessOf(c *config.Config) peer.Access {
+	access := peer.Access{GuestOf: c.GuestOf}
+	isLocal := func(origin string) bool { return c.Databases[origin] != "" }
+	isFedHere := func(replica string) bool { return slices.ContainsFunc(c.Tables.Origins(replica), isLocal) }
+	for _, guest := range c.Guests {
+		if !slices.ContainsFunc(guest.Databases, isFedHere) {
+			guest.Address = ""
+		}
+		access.Guests = append(access.Guests, guest)
+	}
+	return access
+}
+
+// rivalOf returns the member that has a database which an entry gives to a guest. A member that has
+// stopped and come back as the guest of its name is none.
+func rivalOf(guest peer.Guest, database string, members []gossip.Member) (gossip.Member, bool) {
+	for _, m := range members {
+		if slices.Contains(m.Databases, database) && (m.Alive || m.Name != guest.Name) {
+			return m, true
+		}
+	}
+	return gossip.Member{}, false
+}
+
+// admittedGuests returns the file's guests, without those of their databases that are a member's.
+func (n *node) admittedGuests() []peer.Guest {
+	guests := slices.Clone(n.currentConfig().Guests)
+	if len(guests) == 0 {
+		return nil
+	}
+	members := n.cluster.Members()
+	for i, guest := range guests {
+		guests[i].Databases = slices.DeleteFunc(slices.Clone(guest.Databases), func(database string) bool {
+			_, isTaken := rivalOf(guest, database, members)
+			return isTaken
+		})
+	}
+	return guests
+}
+
+// guestDatabases lists those that this node takes for guests'.
+func (n *node) guestDatabases() (names []string) {
+	for _, guest := range n.admittedGuests() {
+		names = append(names, guest.Databases...)
+	}
+	return names
+}
+
+// admitGuest decides whether a guest may ask in the name of a replica. The refusal is the same whether or not
+// the database exists.
+func (n *node) admitGuest(guest peer.Guest, replica string) error {
+	if _, isTaken := rivalOf(guest, replica, n.cluster.Members()); !isTaken && slices.Contains(guest.Databases, replica) {
+		return nil
+	}
+	return &wire.Refusal{
+		State:  status.Blocked,
+		Cause:  fmt.Sprintf("node %q does not know %.80q as a database of this guest", n.name, replica),
+		Remedy: "list it under databases in the [[guests]] entry there, or correct its name; `satchel status` there says if a member has it",
+	}
+}
+
+// guestProblems has a sentence for each database that is given to a guest, and is a member's.
+func (n *node) guestProblems() (problems []string) {
+	members := n.cluster.Members()
+	for _, guest := range n.currentConfig().Guests {
+		for _, database := range guest.Databases {
+			if rival, isTaken := rivalOf(guest, database, members); isTaken {
+				problems = append(problems, fmt.Sprintf(
+					"guest %q is not sent %q, as node %q has a database of that name; rename one, or stop that node for good and run `satchel forget %[3]s`",
+					guest.Name, database, rival.Name))
+			}
+		}
+	}
+	return problems
+}

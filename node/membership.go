@@ -1,0 +1,63 @@
+package node
+
+import (
+	"context"
+
+	"satchel/gossip"
+	"satchel/internal/admin/config"
+	"satchel/internal/model/placement"
+	"satchel/internal/platform/peer"
+	"satchel/internal/replication/guest"
+)
+
+// membership is what a node's databases need to know of its place in the cluster.
+type membership interface {
+	// Host returns the node beside a database.
+	Host(database string) (peer.Run, error)
+	// Changed returns a channel that is closed when any other method may answer otherwise.
+	Changed() <-chan struct{}
+	// Admission and AwaitAdmission are as gossip.Cluster's.
+	Admission() error
+	AwaitAdmission(context.Context) error
+}
+
+// asMember is the membership of a node that gossips.
+type asMember struct{ *gossip.Cluster }
+
+func (m asMember) Host(database string) (peer.Run, error) {
+	member, err := m.Cluster.Host(database)
+	return member.Peer(), err
+}
+
+// asGuest is the membership of a guest. Nothing fences it: each member decides whether to serve it.
+type asGuest struct{ *guest.Directory }
+
+func (asGuest) Admission() error { return nil }
+
+func (asGuest) AwaitAdmission(context.Context) error { return nil }
+
+// joinAsMember starts gossip, and takes the reports of guests.
+func (n *node) joinAsMember(c *config.Config, secret []byte) (err error) {
+	n.cluster, err = gossip.Start(gossip.Options{
+		Port: n.port, Listen: c.Listen, Advertise: c.Advertise, DataDir: c.DataDir, Join: c.Join, Secret: secret, Info: n.nodeInfo(c), Log: n.Log,
+	})
+	if err != nil {
+		return err
+	}
+	n.membership = asMember{n.cluster}
+	n.guests = guest.NewRegister(guest.RegisterOptions{
+		Port:      n.port,
+		Node:      n.name,
+		Databases: c.DatabaseNames(),
+		Guests:    n.admittedGuests,
+		Map:       func() placement.Map { return n.currentConfig().Tables },
+		Host:      n.membership.Host,
+	})
+	return nil
+}
+
+func (n *node) nodeInfo(c *config.Config) gossip.NodeInfo {
+	return gossip.NodeInfo{
+		Name: n.name, Version: n.Version, Databases: c.DatabaseNames(), Voters: c.Voters, Tables: c.Tables, GuestDatabases: c.GuestDatabases(),
+	}
+}
