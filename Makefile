@@ -73,7 +73,7 @@ test-server:
 
 # The packages whose tests need no server and no other program.
 UNIT = $(addprefix ./applier/,batch progress receive retry sqlgen table tablesync) ./capture ./store ./lock ./lock/ledger ./lock/release \
-	./internal/model/... ./internal/admin/config $(addprefix ./internal/replication/,ddlsync digest publisher safedelete saved)
+	./internal/model/... ./internal/admin/config $(addprefix ./internal/replication/,ddlsync digest guest publisher safedelete saved)
 test-unit:
 	$(GO) test -count=1 $(TESTFLAGS) $(UNIT)
 

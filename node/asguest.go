@@ -48,15 +48,17 @@ func (n *node) statusAsGuest(ctx context.Context, withTables bool) status.Report
 	site := n.localReport(ctx, withTables)
 	self := status.Guest{Name: n.name, State: status.Alive, Node: n.name, Address: c.Listen, LastSeen: time.Now(), Databases: c.DatabaseNames()}
 	report := status.Report{
-		Node:      n.name,
-		Version:   n.Version,
-		Members:   n.directory.Members(time.Now()),
-		Guests:    []status.Guest{self},
-		Databases: site.Databases,
-		Streams:   slices.SortedFunc(slices.Values(site.Streams), compareStreams),
-		Tables:    site.Tables,
+		Node:          n.name,
+		Version:       n.Version,
+		IsGuest:       true,
+		Disagreements: n.directory.Disagreements(),
+		Members:       n.directory.Members(time.Now()),
+		Guests:        []status.Guest{self},
+		Databases:     site.Databases,
+		Streams:       slices.SortedFunc(slices.Values(site.Streams), compareStreams),
+		Tables:        site.Tables,
 	}
-	for _, problem := range site.Problems {
+	for _, problem := range append(site.Problems, n.directory.Problems()...) {
 		report.Problems = append(report.Problems, n.name+": "+problem)
 	}
 	return report

@@ -73,10 +73,12 @@ func (n *node) admitGuest(guest peer.Guest, replica string) error {
 	}
 }
 
-// guestProblems has a sentence for each database that is given to a guest, and is a member's.
-func (n *node) guestProblems() (problems []string) {
-	members := n.cluster.Members()
-	for _, guest := range n.currentConfig().Guests {
+// guestProblems has a sentence for each name and each database that is both a guest's and a member's.
+func guestProblems(guests []peer.Guest, members []gossip.Member) (problems []string) {
+	for _, guest := range guests {
+		if i := slices.IndexFunc(members, func(m gossip.Member) bool { return m.Name == guest.Name }); i >= 0 {
+			problems = append(problems, namesakeProblem(members[i]))
+		}
 		for _, database := range guest.Databases {
 			if rival, isTaken := rivalOf(guest, database, members); isTaken {
 				problems = append(problems, fmt.Sprintf(
@@ -86,4 +88,13 @@ func (n *node) guestProblems() (problems []string) {
 		}
 	}
 	return problems
+}
+
+// namesakeProblem is for a member that has a guest's name, as it has while it is turned into one.
+func namesakeProblem(m gossip.Member) string {
+	if m.Alive {
+		return fmt.Sprintf("%q is the name of a guest and of a running member; rename the guest, or stop that node and start it as the guest", m.Name)
+	}
+	return fmt.Sprintf("%q is a guest now, but is still known as a member, for which locks may wait; "+
+		"run `satchel forget %[1]s`, which leaves the guest and its queue alone", m.Name)
 }

@@ -53,6 +53,7 @@ func (n *node) joinAsMember(c *config.Config, secret []byte) (err error) {
 		Map:       func() placement.Map { return n.currentConfig().Tables },
 		Host:      n.membership.Host,
 	})
+	n.guests.Serve(n.port)
 	return nil
 }
 

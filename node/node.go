@@ -179,6 +179,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 		workers.Go(func() { n.directory.Run(ctx) })
 	} else {
 		workers.Go(func() { n.discardStaleVote(ctx) })
+		workers.Go(func() { n.guests.LogPresence(ctx, n.Log) })
 	}
 	for _, db := range n.databases {
 		workers.Go(func() { db.run(ctx) })

@@ -67,12 +67,7 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 			if _, known := streams[key]; known || answered[key.replica] {
 				continue
 			}
-			// Only its origin's node hears from a guest.
-			reporter := key.replica
-			if slices.Contains(m.GuestDatabases, key.replica) {
-				reporter = key.origin
-			}
-			streams[key] = offlineStream(key, reporter, silent[reporter], last)
+			streams[key] = offlineStream(key, whyUnreported(key, members, silent), last)
 		}
 	}
 	for key, s := range streams {
@@ -104,16 +99,35 @@ func streamsOf(m gossip.Member) (keys []streamKey) {
 	return keys
 }
 
-// offlineStream stands in for a report from the node beside the database reporter.
-func offlineStream(key streamKey, reporter, why string, last func(streamKey) (streamReport, bool)) status.Stream {
-	fault := &status.Fault{
-		Cause: fmt.Sprintf("cannot reach the node beside %q", reporter), Detail: why,
-		Remedy: "check that node and the link; its changes wait in the origin's queue",
+// whyUnreported says why no node has reported a stream. Silent says, by database, why its node does not answer.
+func whyUnreported(key streamKey, members []gossip.Member, silent map[string]string) *status.Fault {
+	knowsGuest := slices.IndexFunc(members, func(m gossip.Member) bool { return slices.Contains(m.GuestDatabases, key.replica) })
+	reporter := key.replica
+	// Only its origin's node hears from a guest.
+	if knowsGuest >= 0 && silent[key.origin] != "" {
+		reporter = key.origin
 	}
-	if why == "" {
-		fault.Cause = fmt.Sprintf("no known node has a database %q", key.replica)
-		fault.Remedy = "start that node, or correct the name in the map"
+	switch {
+	case silent[reporter] != "":
+		return &status.Fault{
+			Cause: fmt.Sprintf("cannot reach the node beside %q", reporter), Detail: silent[reporter],
+			Remedy: "check that node and the link; its changes wait in the origin's queue",
+		}
+	case knowsGuest >= 0:
+		return &status.Fault{
+			Cause:  fmt.Sprintf("the node beside %q has no [[guests]] entry with the database %q", key.origin, key.replica),
+			Remedy: fmt.Sprintf("copy the entry there from the file at %s, and reload", members[knowsGuest].Name),
+		}
+	default:
+		return &status.Fault{
+			Cause:  fmt.Sprintf("no known node has a database %q", key.replica),
+			Remedy: "start that node, or correct the name in the map; a guest's database must be listed in its [[guests]] entry",
+		}
 	}
+}
+
+// offlineStream stands in for a report that has not come.
+func offlineStream(key streamKey, fault *status.Fault, last func(streamKey) (streamReport, bool)) status.Stream {
 	s := status.Stream{
 		Origin: key.origin, Replica: key.replica, State: status.Offline, Error: fault.Error(), Cause: fault.Cause, Remedy: fault.Remedy,
 		StalenessSeconds: status.NeverCurrent.Seconds(),

@@ -60,7 +60,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 		site.Guests = guests.Guests
 		site.Streams = guests.Streams
 		site.Disagreements = guests.Disagreements
-		site.Problems = slices.Concat(n.cluster.Problems(), n.locks.Problems(), guests.Problems, n.guestProblems())
+		site.Problems = slices.Concat(n.cluster.Problems(), n.locks.Problems(), guests.Problems, guestProblems(n.currentConfig().Guests, n.cluster.Members()))
 		site.Fenced = n.cluster.Fenced()
 	}
 	n.mu.Lock()

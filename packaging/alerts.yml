@@ -1,4 +1,4 @@
-# Example Prometheus rules for Satchel. They expect every node to be scraped by
+# Example Prometheus rules for Satchel. They expect every member to be scraped by
 # the job "satchel". Set the thresholds by how old a copy your applications bear.
 groups:
   - name: satchel
@@ -53,6 +53,25 @@ groups:
         annotations:
           summary: "Other nodes cannot reach {{ $labels.member }}"
           description: "Its changes wait in their queues. If it is gone for good, run `satchel forget`."
+
+      # The node that feeds a guest exports these, so the guest need not be scraped.
+      - alert: SatchelGuestUnreachable
+        expr: satchel_guest_up == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The guest {{ $labels.guest }} is not connected"
+          description: "`satchel status` gives the cause. If it is gone for good, take its entry and its databases out of the files."
+
+      - alert: SatchelGuestCopyStale
+        expr: >
+          satchel_guest_stream_staleness_seconds > 300
+          unless ignoring (state) satchel_guest_stream_state{state="copying"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The guest's copy of {{ $labels.origin }} in {{ $labels.replica }} may be {{ $value | humanizeDuration }} old"
+          description: "The stream is blocked, offline or behind. `satchel status` gives the cause."
 
       - alert: SatchelQueueLarge
         expr: satchel_database_queue_bytes > 5e9

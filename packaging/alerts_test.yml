@@ -20,3 +20,19 @@ tests:
             exp_annotations:
               summary: "cut's copy of hr may be 15m 0s old"
               description: "The stream is offline or behind. It catches up by itself once the link and both nodes are up."
+
+  - name: a guest's first copy does not count as stale
+    interval: 1m
+    input_series:
+      - {series: 'satchel_guest_stream_staleness_seconds{origin="hr",replica="web"}', values: 0+60x20}
+      - {series: 'satchel_guest_stream_state{origin="hr",replica="web",state="copying"}', values: 0+0x20}
+      - {series: 'satchel_guest_stream_staleness_seconds{origin="hr",replica="new"}', values: 3153600000+0x20}
+      - {series: 'satchel_guest_stream_state{origin="hr",replica="new",state="copying"}', values: 1+0x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: SatchelGuestCopyStale
+        exp_alerts:
+          - exp_labels: {severity: warning, origin: hr, replica: web}
+            exp_annotations:
+              summary: "The guest's copy of hr in web may be 15m 0s old"
+              description: "The stream is blocked, offline or behind. `satchel status` gives the cause."

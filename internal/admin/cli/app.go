@@ -29,6 +29,7 @@ type Build struct{ Version, Commit string }
 func commands(build Build) []*cli.Command {
 	return []*cli.Command{
 		keygenCommand(),
+		keyCommand(),
 		initCommand(),
 		checkCommand(),
 		runCommand(build),

@@ -213,9 +213,9 @@ hr      lib      offline                   1d02h      -        -           2.5 G
 hr      fin      copying (receiving, 25%)  unknown    -        -           0 B
 fin     hr       streaming                 1.2s       4ms      1m15s       0 B
 
-MEMBER  STATE  LAST SEEN  ADDRESS  DATABASES
-south   dead   1d02h ago  s:7400   lib
-north   alive  now        n:7400   fin, hr
+MEMBER  STATE  LAST SEEN  ADDRESS  DATABASES  LINK
+south   dead   1d02h ago  s:7400   lib        -
+north   alive  now        n:7400   fin, hr    -
 
 DATABASE  NODE   QUEUE   WAL HELD  TABLES
 hr        north  2.5 GB  4.0 kB    1 primary

@@ -51,9 +51,7 @@ func (k *checker) run(ctx context.Context) error {
 	for _, warning := range k.file.Warnings {
 		k.warn(warning)
 	}
-	if _, err := k.file.Secret(); err != nil {
-		k.problem(err.Error())
-	}
+	k.checkSecret()
 	k.checkMachine(ctx)
 	verdicts := preflight.CheckAll(ctx, k.file)
 	if ctx.Err() != nil {
@@ -77,8 +75,32 @@ func (k *checker) run(ctx context.Context) error {
 	if left != nil {
 		return errors.New(strings.Join(left, "; "))
 	}
-	say(k.out, "ok: node %s, with %s and %s", k.file.Name, count(len(k.file.Databases), "database"), count(len(k.file.Tables), "rule"))
+	say(k.out, "ok: %s", summary(k.file))
 	return nil
+}
+
+func summary(file *config.Config) string {
+	has := fmt.Sprintf("%s, with %s and %s", file.Name, count(len(file.Databases), "database"), count(len(file.Tables), "rule"))
+	switch {
+	case file.IsGuest() && len(file.Join) == 0:
+		return "guest " + has + "; it has no join, so its [[guests]] entry needs an address"
+	case file.IsGuest():
+		return "guest " + has
+	case len(file.Guests) > 0:
+		return "node " + has + ", and " + count(len(file.Guests), "guest")
+	default:
+		return "node " + has
+	}
+}
+
+func (k *checker) checkSecret() {
+	key, err := k.file.Key()
+	if err == nil {
+		err = k.file.CheckOwnKey(key)
+	}
+	if err != nil {
+		k.problem(err.Error())
+	}
 }
 
 func (k *checker) projection(trial preflight.Trial) {

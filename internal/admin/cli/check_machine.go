@@ -39,7 +39,12 @@ func (k *checker) checkMachine(ctx context.Context) {
 		k.ports(ctx)
 	default:
 		say(k.out, "ok: the node is running")
-		k.warnOfUnknownNames(report.Members)
+		if k.file.IsGuest() {
+			k.warnOfOfflineStreams(report.Streams)
+		} else {
+			k.warnOfUnknownNames(report.Members)
+			k.checkGuestDatabases(report.Members)
+		}
 		k.missingObjects(report.Streams)
 	}
 }
@@ -80,10 +85,8 @@ func (k *checker) ports(ctx context.Context) {
 		refused("listen", k.file.Listen, err)
 	} else {
 		defer tcp.Close()
-		if udp, err := opener.ListenPacket(ctx, "udp", tcp.Addr().String()); err != nil {
+		if err := k.tryUDP(ctx, tcp.Addr().String()); err != nil {
 			refused("listen", k.file.Listen, err)
-		} else {
-			defer udp.Close()
 		}
 	}
 	if k.file.Dashboard == "" {
@@ -96,6 +99,42 @@ func (k *checker) ports(ctx context.Context) {
 	}
 }
 
+// tryUDP opens gossip's port, which a guest does without.
+func (k *checker) tryUDP(ctx context.Context, address string) error {
+	if k.file.IsGuest() {
+		return nil
+	}
+	var opener net.ListenConfig
+	udp, err := opener.ListenPacket(ctx, "udp", address)
+	if err != nil {
+		return err
+	}
+	return udp.Close()
+}
+
+// warnOfOfflineStreams is all that a guest can tell of the names and keys in its file.
+func (k *checker) warnOfOfflineStreams(streams []status.Stream) {
+	for _, s := range streams {
+		if s.State == status.Offline {
+			k.warn(fmt.Sprintf("%s: database %s: %s", k.file.Where("databases", s.Replica), s.Replica, s.Error))
+		}
+	}
+}
+
+// checkGuestDatabases reports those that a running member has too.
+func (k *checker) checkGuestDatabases(members []status.Member) {
+	for i, guest := range k.file.Guests {
+		for _, member := range members {
+			for _, name := range member.Databases {
+				if member.State == status.Alive && slices.Contains(guest.Databases, name) {
+					k.problem(fmt.Sprintf("%s: node %q has a database %q, so guest %q is not sent it; rename one, or stop that node for good",
+						k.file.Where("guests", fmt.Sprint(i), "databases"), member.Name, name, guest.Name))
+				}
+			}
+		}
+	}
+}
+
 // warnOfUnknownNames warns of the names in the file that the running cluster does not know.
 func (k *checker) warnOfUnknownNames(members []status.Member) {
 	nodes := map[string]bool{}
@@ -105,6 +144,9 @@ func (k *checker) warnOfUnknownNames(members []status.Member) {
 		for _, name := range member.Databases {
 			databases[name] = true
 		}
+	}
+	for _, name := range k.file.GuestDatabases() {
+		databases[name] = true
 	}
 	for _, voter := range k.file.Voters {
 		if !nodes[voter] {

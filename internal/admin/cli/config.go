@@ -26,18 +26,26 @@ func configFlag() cli.Flag {
 
 // loadConfig reads the file that configFlag names.
 func loadConfig(c *cli.Context) (*config.Config, error) {
+	path, err := configPath(c)
+	if err != nil {
+		return nil, err
+	}
+	return config.Load(path)
+}
+
+func configPath(c *cli.Context) (string, error) {
 	if c.IsSet("config") {
 		if c.String("config") == "" {
-			return nil, usagef(c, "-c needs a file's name")
+			return "", usagef(c, "-c needs a file's name")
 		}
-		return config.Load(c.String("config"))
+		return c.String("config"), nil
 	}
 	for _, path := range []string{localFile, systemFile} {
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) && !isFolderUnreadable(path, err) {
-			return config.Load(path)
+			return path, nil
 		}
 	}
-	return nil, fmt.Errorf("found neither ./%s nor %s; name the file with -c, or write one with `satchel init`", localFile, systemFile)
+	return "", fmt.Errorf("found neither ./%s nor %s; name the file with -c, or write one with `satchel init`", localFile, systemFile)
 }
 
 // isFolderUnreadable is the case of `sudo -u postgres satchel ...` from another user's home.

@@ -21,25 +21,75 @@ import (
 //go:embed starter.toml
 var starter string
 
+// guestStarter has the same verbs, and names guestSecretFile.
+//
+//go:embed starter-guest.toml
+var guestStarter string
+
+// guestSecretFile has a name of its own, so that a cluster's secret that lies there is not taken for the guest's.
+const guestSecretFile = "guest.secret"
+
 func initCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "init",
 		Usage: "write a starter file and a secret",
 		Description: "Writes a commented configuration file, and cluster.secret beside it. It overwrites nothing:\n" +
-			"to join an existing cluster, put that cluster's secret there first.",
-		Flags: []cli.Flag{&cli.StringFlag{
-			Name: "config", Aliases: []string{"c"}, Value: localFile, TakesFile: true, Usage: "the `FILE` to write",
-		}},
+			"to join an existing cluster, put that cluster's secret there first. With --guest it writes a guest's\n" +
+			"file and guest.secret, and prints the entry for the members' files.",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "config", Aliases: []string{"c"}, Value: localFile, TakesFile: true, Usage: "the `FILE` to write"},
+			&cli.BoolFlag{Name: "guest", Usage: "set up a guest, which only receives", DisableDefaultText: true},
+		},
 		Action: func(c *cli.Context) error {
 			if c.String("config") == "" {
 				return usagef(c, "-c needs a file's name")
 			}
-			return initialize(c.App.Writer, c.String("config"))
+			if c.Bool("guest") {
+				return initializeGuest(c.App.Writer, c.String("config"))
+			}
+			return initializeMember(c.App.Writer, c.String("config"))
 		},
 	}
 }
 
-func initialize(out io.Writer, path string) error {
+func initializeMember(out io.Writer, path string) error {
+	if err := writeStarter(out, path, starter); err != nil {
+		return err
+	}
+	secret := filepath.Join(filepath.Dir(path), config.DefaultSecretFile)
+	if err := writeSecret(out, secret, "Every node of the cluster needs this same secret."); err != nil {
+		return err
+	}
+	say(out, "Next, add your databases and tables to the file, then run `satchel check`.")
+	return nil
+}
+
+func initializeGuest(out io.Writer, path string) error {
+	if err := writeStarter(out, path, guestStarter); err != nil {
+		return err
+	}
+	secret := filepath.Join(filepath.Dir(path), guestSecretFile)
+	if err := writeSecret(out, secret, "It stays on this machine."); err != nil {
+		return err
+	}
+	key, err := config.LoadKey(path)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, `Add this to the members' files, with this guest's databases, and reload them:
+
+[[guests]]
+name = %q
+key = %q
+databases = ["..."]
+# address = "this-server.example.edu:7400" # if members are to dial the guest
+
+`, hostName(), key)
+	say(out, "Next, fill in guest_of, the databases and their rules in %s, then run `satchel check`.", path)
+	return nil
+}
+
+func writeStarter(out io.Writer, path, template string) error {
 	folder, err := filepath.Abs(filepath.Dir(path))
 	if err == nil {
 		err = os.MkdirAll(folder, 0o755)
@@ -51,7 +101,7 @@ func initialize(out io.Writer, path string) error {
 	if strings.HasPrefix(folder+"/", "/etc/") {
 		dataDir = config.DefaultDataDir
 	}
-	err = createPrivate(path, fmt.Sprintf(starter, hostName(), dataDir))
+	err = createPrivate(path, fmt.Sprintf(template, hostName(), dataDir))
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s already exists and was left as it is; edit it, or name another file with -c", path)
 	}
@@ -62,16 +112,19 @@ func initialize(out io.Writer, path string) error {
 		return err
 	}
 	say(out, "Wrote %s.", path)
-	secret := filepath.Join(filepath.Dir(path), config.DefaultSecretFile)
-	switch err := createPrivate(secret, config.NewSecret()+"\n"); {
+	return nil
+}
+
+// writeSecret keeps one that is there. Advice is what to say of a new one.
+func writeSecret(out io.Writer, path, advice string) error {
+	switch err := createPrivate(path, config.NewSecret()+"\n"); {
 	case errors.Is(err, fs.ErrExist):
-		say(out, "Kept the secret in %s.", secret)
+		say(out, "Kept the secret in %s.", path)
 	case err != nil:
 		return err
 	default:
-		say(out, "Wrote %s. Every node of the cluster needs this same secret.", secret)
+		say(out, "Wrote %s. %s", path, advice)
 	}
-	say(out, "Next, add your databases and tables to the file, then run `satchel check`.")
 	return nil
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -22,11 +23,11 @@ const askTimeout = 30 * time.Second
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "status",
-		Usage: "show the cluster's members, streams and tables",
+		Usage: "show the cluster's members, guests, streams and tables",
 		Description: "Shows the whole cluster as this node sees it, problems first. STALENESS is an upper bound on the\n" +
 			"age of a copy; LATENCY is how long the last transaction took to arrive, COMMIT AGE how long ago\n" +
 			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, or a\n" +
-			"node is fenced.",
+			"node is fenced or a guest cloned. A guest shows only its own streams.",
 		Flags: []cli.Flag{
 			configFlag(), jsonFlag(),
 			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role and projections, and all that replicas leave out", DisableDefaultText: true},
@@ -50,6 +51,9 @@ func showStatus(c *cli.Context, node control.Node) error {
 	if err == nil && len(report.Fenced) > 0 {
 		return fmt.Errorf("%s fenced", count(len(report.Fenced), "node"))
 	}
+	if err == nil && slices.ContainsFunc(report.Guests, func(g status.Guest) bool { return g.Clone != "" }) {
+		return errors.New("two nodes hold one guest's secret")
+	}
 	if troubles := listFaults(report); err == nil && len(troubles) > 0 {
 		return fmt.Errorf("%s with streams or databases", count(len(troubles), "problem"))
 	}
@@ -64,6 +68,7 @@ type fullReport struct {
 
 func withoutNulls(r status.Report) fullReport {
 	r.Members = orEmpty(r.Members)
+	r.Guests = orEmpty(r.Guests)
 	r.Databases = orEmpty(r.Databases)
 	r.Streams = orEmpty(r.Streams)
 	r.Disagreements = orEmpty(r.Disagreements)
@@ -71,6 +76,9 @@ func withoutNulls(r status.Report) fullReport {
 	r.Fenced = orEmpty(r.Fenced)
 	for i := range r.Members {
 		r.Members[i].Databases = orEmpty(r.Members[i].Databases)
+	}
+	for i := range r.Guests {
+		r.Guests[i].Databases = orEmpty(r.Guests[i].Databases)
 	}
 	return fullReport{r, orEmpty(r.Tables)}
 }
@@ -94,7 +102,11 @@ func listFaults(r status.Report) []string {
 }
 
 func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
-	say(w, "Node %s, version %s. Raft leader: %s.", r.Node, r.Version, cmp.Or(r.RaftLeader, "none"))
+	if r.IsGuest {
+		say(w, "Guest %s, version %s.", r.Node, r.Version)
+	} else {
+		say(w, "Node %s, version %s. Raft leader: %s.", r.Node, r.Version, cmp.Or(r.RaftLeader, "none"))
+	}
 	list := func(title string, lines []string) {
 		if len(lines) > 0 {
 			fmt.Fprintf(w, "\n%s\n", title)
@@ -106,7 +118,10 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 	list("PROBLEMS", append(slices.Clone(r.Problems), listFaults(r)...))
 	list("MAP DISAGREEMENTS", r.Disagreements)
 	printTable(w, "\nORIGIN\tREPLICA\tSTATE\tSTALENESS\tLATENCY\tCOMMIT AGE\tQUEUED", streamRows(r.Streams))
-	printTable(w, "\nMEMBER\tSTATE\tLAST SEEN\tADDRESS\tDATABASES", memberRows(r.Members, now))
+	printTable(w, "\nMEMBER\tSTATE\tLAST SEEN\tADDRESS\tDATABASES\tLINK", memberRows(r.Members, now))
+	if !r.IsGuest {
+		printTable(w, "\nGUEST\tSTATE\tLAST SEEN\tADDRESS\tDATABASES\tFED BY\tLINK", guestRows(r.Guests, now))
+	}
 	printTable(w, "\nDATABASE\tNODE\tQUEUE\tWAL HELD\tTABLES", databaseRows(r))
 	printTable(w, "\nLEFT OUT AT\tOF\tPART\tBECAUSE", leftOutRows(r.Databases, listTables))
 	if listTables {
@@ -181,18 +196,39 @@ func streamRows(streams []status.Stream) [][]string {
 func memberRows(members []status.Member, now time.Time) [][]string {
 	var dead, alive [][]string
 	for _, m := range members {
-		row := []string{m.Name, string(m.State), "now", m.Address, strings.Join(m.Databases, ", ")}
+		link := string(m.Link)
+		if m.Via != "" {
+			link += " through " + m.Via
+		}
+		row := []string{m.Name, string(m.State), lastSeen(m.State, m.LastSeen, now), m.Address, strings.Join(m.Databases, ", "), link}
 		if m.State == status.Alive {
 			alive = append(alive, row)
-			continue
+		} else {
+			dead = append(dead, row)
 		}
-		row[2] = span(now.Sub(m.LastSeen)) + " ago"
-		if m.LastSeen.IsZero() {
-			row[2] = "never"
-		}
-		dead = append(dead, row)
 	}
 	return append(dead, alive...)
+}
+
+func guestRows(guests []status.Guest, now time.Time) (rows [][]string) {
+	for _, g := range guests {
+		rows = append(rows, []string{
+			g.Name, string(g.State), lastSeen(g.State, g.LastSeen, now), g.Address, strings.Join(g.Databases, ", "), g.Node, string(g.Link),
+		})
+	}
+	slices.SortFunc(rows, slices.Compare)
+	return rows
+}
+
+func lastSeen(state status.MemberState, at, now time.Time) string {
+	switch {
+	case state == status.Alive:
+		return "now"
+	case at.IsZero():
+		return "never"
+	default:
+		return span(now.Sub(at)) + " ago"
+	}
 }
 
 func databaseRows(r status.Report) [][]string {

@@ -58,7 +58,19 @@ type Config struct {
 }
 
 // Load reads and validates a file. The error has a line for each mistake.
-func Load(path string) (*Config, error) {
+func Load(path string) (*Config, error) { return loadWith(path, parse) }
+
+// LoadKey returns the public key of the secret that a file names. The file may be unfinished, as
+// a guest's and a member's each need the other's key.
+func LoadKey(path string) (peer.Key, error) {
+	c, err := loadWith(path, parseDraft)
+	if err != nil {
+		return peer.Key{}, err
+	}
+	return c.Key()
+}
+
+func loadWith(path string, parse func(string, []byte) (*Config, error)) (*Config, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, fmt.Errorf("find the configuration file: %w", err)
@@ -82,6 +94,20 @@ func parse(path string, text []byte) (*Config, error) {
 	if len(r.mistakes) == 0 { // or else a misspelt key would be reported as missing, too
 		r.validate()
 	}
+	return r.finish()
+}
+
+// parseDraft still refuses unknown keys, as one may be a misspelt or misplaced secret_file.
+func parseDraft(path string, text []byte) (*Config, error) {
+	r := &reader{config: &Config{Path: path}, isDraft: true}
+	r.decode(text)
+	if len(r.mistakes) == 0 {
+		r.path("secret_file", r.config.SecretFile)
+	}
+	return r.finish()
+}
+
+func (r *reader) finish() (*Config, error) {
 	if err := r.err(); err != nil {
 		return nil, err
 	}

@@ -40,6 +40,8 @@ type reader struct {
 	mistakes []mistake
 	// entries says where each rule of the map is written.
 	entries []setting
+	// isDraft lets anything stand where another node's key belongs.
+	isDraft bool
 }
 
 type mistake struct {
@@ -120,12 +122,21 @@ func syntaxMistake(text []byte, err error) mistake {
 }
 
 func (r *reader) onlyKeys(s section, known []string) {
+	isGuestEntry := slices.Equal(known, guestKeys)
 	for _, key := range slices.Sorted(maps.Keys(s.values)) {
 		if slices.Contains(known, key) {
 			continue
 		}
 		remedy := "remove it, or use one of " + strings.Join(known, ", ")
 		switch near := nearest(key, known); {
+		case !isGuestEntry && s.hasGuestKey() && slices.Contains(guestKeys, key):
+			remedy = "put a [[guests]] line above the guest's settings"
+		case isGuestEntry && (key == "listen" || key == "advertise"):
+			remedy = `where members dial a guest is address = "host:port"; this node's own settings go above the first [section]`
+		case isGuestEntry && key == "guest_of":
+			remedy = "it belongs in the guest's own file, above the first [section]"
+		case isGuestEntry && key == "secret":
+			remedy = "a guest's secret stays at the guest; write key = what `satchel key` prints there"
 		case slices.Contains(topKeys, key):
 			remedy = "move it above the first [section], where the node's own settings go"
 		case key == "match" && slices.Contains(known, "from"):
@@ -139,6 +150,8 @@ func (r *reader) onlyKeys(s section, known []string) {
 			}
 		case slices.Contains(projectionKeys, key):
 			remedy = "move it below a [[projections]] line"
+		case slices.Contains(guestKeys, key):
+			remedy = "move it below a [[guests]] line"
 		case near != "":
 			remedy = fmt.Sprintf("did you mean %q?", near)
 		}
@@ -209,6 +222,8 @@ func (r *reader) databases(top section) map[string]string {
 		url, isText := values[name].(string)
 		looksRight := strings.Contains(url, "=") || strings.Contains(url, "://")
 		switch {
+		case section{values: values}.hasGuestKey() && slices.Contains(guestKeys, name):
+			r.fail(at.key(name), "%s is inside [databases]; put a [[guests]] line above it", name)
 		case !looksRight && slices.Contains(topKeys, name):
 			r.fail(at.key(name), "%s is inside [databases]; move it above the first [section]", name)
 		case !looksRight && values["from"] != nil && slices.Contains(projectionKeys, name):

@@ -35,6 +35,13 @@ func (c *Config) CheckOwnKey(own peer.Key) error {
 	return nil
 }
 
+// hasGuestKey tells the settings of a guest that have ended up in another section.
+func (s section) hasGuestKey() bool {
+	text, _ := s.values["key"].(string)
+	_, err := peer.ParseKey(strings.TrimSpace(text))
+	return err == nil
+}
+
 func (r *reader) guests(top section) (guests []peer.Guest) {
 	for _, s := range r.sections(top, "guests") {
 		r.onlyKeys(s, guestKeys)
@@ -53,7 +60,7 @@ func (r *reader) guestOf(top section) (keys []peer.Key) {
 	for i, text := range r.list(top, "guest_of") {
 		keys = append(keys, r.key(at.item(i), "guest_of", text, "a member"))
 	}
-	if items, isList := top.values["guest_of"].([]any); isList && len(items) == 0 {
+	if items, isList := top.values["guest_of"].([]any); isList && len(items) == 0 && !r.isDraft {
 		r.fail(at, "guest_of is empty; put in it what `satchel key` prints at a member, or remove the line if this node is a member")
 	}
 	return keys
@@ -62,7 +69,7 @@ func (r *reader) guestOf(top section) (keys []peer.Key) {
 // key never quotes the text, which may be a secret that was pasted by mistake.
 func (r *reader) key(at setting, what, text, where string) peer.Key {
 	key, err := peer.ParseKey(strings.TrimSpace(text))
-	if err != nil {
+	if err != nil && !r.isDraft {
 		r.fail(at, "%s needs the line that `satchel key` prints at %s, and not a secret", what, where)
 	}
 	return key
@@ -82,7 +89,7 @@ func (r *reader) validateGuests() {
 			r.fail(at.key("databases"), `databases is missing or empty; list those beside the guest, as in databases = ["web"]`)
 		}
 		if guest.Address != "" {
-			r.address(at.key("address"), guest.Address, false)
+			r.guestAddress(at.key("address"), guest.Address)
 		}
 		if guest.Name == c.Name || slices.Contains(c.Voters, guest.Name) {
 			r.fail(at.key("name"), "%q is the name of this node or of a voter, and a guest is neither; rename it, or take it out of voters", guest.Name)
@@ -91,6 +98,17 @@ func (r *reader) validateGuests() {
 		for _, earlier := range c.Guests[:i] {
 			r.distinctGuests(at, earlier, guest)
 		}
+	}
+}
+
+func (r *reader) guestAddress(at setting, address string) {
+	c := r.config
+	r.address(at, address, false)
+	if address == c.Listen || address == c.Advertise {
+		r.fail(at, "%q is this node's own address; write the one at which members reach the guest", address)
+	}
+	if i := slices.Index(c.Join, address); i >= 0 {
+		r.warn(setting{"join"}.item(i), "%q is a guest's address, and join is for members; take it out", address)
 	}
 }
 
@@ -115,6 +133,9 @@ func (r *reader) distinctGuests(at setting, earlier, guest peer.Guest) {
 	if earlier.Key == guest.Key {
 		r.fail(at.key("key"), "guests %q and %q have the same key; give each a secret of its own", earlier.Name, guest.Name)
 	}
+	if guest.Address != "" && earlier.Address == guest.Address {
+		r.fail(at.key("address"), "guests %q and %q have the same address; correct one", earlier.Name, guest.Name)
+	}
 	for _, name := range guest.Databases {
 		if slices.Contains(earlier.Databases, name) {
 			r.fail(at.key("databases"), "guests %q and %q both have a database %q; rename one", earlier.Name, guest.Name, name)
@@ -128,6 +149,9 @@ func (r *reader) validateAsGuest() {
 	if len(c.Voters) > 0 {
 		r.warn(setting{"voters"}, "a guest takes no locks, so voters does nothing here; remove the line")
 		c.Voters = nil
+	}
+	if c.Advertise != "" {
+		r.warn(setting{"advertise"}, "a guest announces no address; remove the line, and give it as address in the members' [[guests]] entry")
 	}
 	if len(c.Guests) > 0 {
 		r.warn(setting{"guests"}.item(0), "a guest has no guests, so [[guests]] does nothing here; remove it")

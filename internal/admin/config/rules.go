@@ -67,7 +67,7 @@ func (r *reader) conflicts() {
 	}
 }
 
-// unknownDatabases looks for misspellings of this node's databases. Any other
+// unknownDatabases looks for misspellings of this node's databases and its guests'. Any other
 // name may belong to another site; `status` shows those that nobody hosts.
 func (r *reader) unknownDatabases() {
 	c := r.config
@@ -86,20 +86,29 @@ func (r *reader) unknownDatabases() {
 			use(at.key("replicas").item(j), replica)
 		}
 	}
-	for _, local := range c.DatabaseNames() {
-		unused := firstUse[local] == nil
+	guests := c.GuestDatabases()
+	check := func(at setting, known, section string) {
+		unused := firstUse[known] == nil
 		if unused {
-			r.warn(setting{"databases", local}, "no rule names database %q, so nothing is replicated to or from it; add it to a [[tables]] or [[projections]] rule", local)
+			r.warn(at, "no rule names database %q, so nothing is replicated to or from it; add it to a [[tables]] or [[projections]] rule", known)
 		}
 		for _, name := range used {
-			if _, isLocal := c.Databases[name]; isLocal || !likelyTypo(name, local) {
+			if _, isLocal := c.Databases[name]; isLocal || slices.Contains(guests, name) || !likelyTypo(name, known) {
 				continue
 			}
 			report := r.warn // two sites may really have databases with such close names
-			if unused || respelt(name, local) {
+			if unused || respelt(name, known) {
 				report = r.fail
 			}
-			report(firstUse[name], "unknown database name %q; did you mean %q, as in [databases]?", name, local)
+			report(firstUse[name], "unknown database name %q; did you mean %q, as in %s?", name, known, section)
+		}
+	}
+	for _, name := range c.DatabaseNames() {
+		check(setting{"databases", name}, name, "[databases]")
+	}
+	for i, guest := range c.Guests {
+		for j, name := range guest.Databases {
+			check(setting{"guests"}.item(i).key("databases").item(j), name, "[[guests]]")
 		}
 	}
 }

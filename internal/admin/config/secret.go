@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+
+	"satchel/internal/platform/peer"
 )
 
 const (
@@ -25,15 +27,28 @@ func NewSecret() string {
 // Secret reads the cluster secret. Line ends and a byte order mark are not part
 // of it, so a copy that went through another system's editor is the same secret.
 func (c *Config) Secret() ([]byte, error) {
-	secret, err := readSecret(c.SecretFile)
+	obtain := "copy the cluster's secret there from another node, or start a new cluster with `satchel keygen`"
+	if c.IsGuest() {
+		obtain = "a guest needs a secret of its own, and never the cluster's: put there what `satchel keygen` prints"
+	}
+	secret, err := readSecret(c.SecretFile, obtain)
 	if err != nil {
 		return nil, fmt.Errorf("%s: secret_file: %w", c.Where("secret_file"), err)
 	}
 	return secret, nil
 }
 
-func readSecret(path string) ([]byte, error) {
-	const obtain = "copy the cluster's secret there from another node, or start a new cluster with `satchel keygen`"
+// Key returns the public key of the node's secret.
+func (c *Config) Key() (peer.Key, error) {
+	secret, err := c.Secret()
+	if err != nil {
+		return peer.Key{}, err
+	}
+	return peer.PublicKey(secret)
+}
+
+// readSecret's obtain says how to come by one.
+func readSecret(path, obtain string) ([]byte, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, obtain)
@@ -54,6 +69,9 @@ func readSecret(path string) ([]byte, error) {
 	secret := bytes.TrimSpace(text)
 	if bytes.ContainsAny(secret, "\r\n") {
 		return nil, fmt.Errorf("%s has more than one line; leave only the secret in it", path)
+	}
+	if _, err := peer.ParseKey(string(secret)); err == nil {
+		return nil, fmt.Errorf("%s holds a public key, which is no secret; %s", path, obtain)
 	}
 	if len(secret) < minSecretBytes {
 		return nil, fmt.Errorf("the secret in %s is too short (%d characters, at least %d needed); %s", path, len(secret), minSecretBytes, obtain)

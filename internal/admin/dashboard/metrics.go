@@ -28,6 +28,7 @@ var (
 	statusUp      = describe("status_up", "Whether the node could report on itself. At 0 the other satchel metrics are missing.")
 	buildInfo     = describe("build_info", "The node's name and version.", "node", "version")
 	memberUp      = describe("member_up", "Whether this node sees the member as alive.", "member")
+	memberLink    = describe("member_link", "1 for the way in which this node reaches a live member.", "member", "link", "via")
 	hasLeader     = describe("raft_has_leader", "Whether this node knows a Raft leader, which locks need.")
 	isLeader      = describe("raft_is_leader", "Whether this node is the Raft leader.")
 	disagreements = describe("map_disagreements", "Differences between placement maps that this node sees.")
@@ -36,6 +37,10 @@ var (
 	databaseUp = describe("database_up", "Whether the node is serving the database.", "database")
 	queueBytes = describe("database_queue_bytes", "What the database's queue holds for its replicas.", "database")
 	slotBytes  = describe("database_slot_bytes", "WAL that the database's replication slot keeps.", "database")
+
+	guestUp        = describe("guest_up", "Whether a guest that this node feeds is connected and reports.", "guest")
+	guestState     = describe("guest_stream_state", "1 for the state that a guest's stream is in, 0 for the others.", "origin", "replica", "state")
+	guestStaleness = describe("guest_stream_staleness_seconds", "The age of a guest's copy, as the guest reports it.", "origin", "replica")
 
 	streamState     = describe("stream_state", "1 for the state that the stream is in, 0 for the others.", "origin", "replica", "state")
 	streamLatency   = describe("stream_latency_seconds", "Time from commit at the origin to commit at the replica, for the last transaction applied.", "origin", "replica")
@@ -60,12 +65,26 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	g.set(buildInfo, 1, report.Node, report.Version)
-	g.flag(hasLeader, report.RaftLeader != "")
-	g.flag(isLeader, report.RaftLeader == report.Node)
+	if !report.IsGuest {
+		g.flag(hasLeader, report.RaftLeader != "")
+		g.flag(isLeader, report.RaftLeader == report.Node)
+	}
 	g.set(disagreements, float64(len(report.Disagreements)))
 	g.set(problems, float64(len(report.Problems)))
 	for _, member := range report.Members {
 		g.flag(memberUp, member.State == status.Alive, member.Name)
+		if member.Link != "" {
+			g.set(memberLink, 1, member.Name, string(member.Link), member.Via)
+		}
+	}
+	atGuest := map[string]bool{}
+	for _, guest := range report.Guests {
+		if guest.Node == report.Node && !report.IsGuest {
+			g.flag(guestUp, guest.State == status.Alive, guest.Name)
+			for _, name := range guest.Databases {
+				atGuest[name] = true
+			}
+		}
 	}
 	local := map[string]bool{}
 	for _, database := range report.Databases {
@@ -79,6 +98,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, stream := range report.Streams {
 		if local[stream.Origin] {
 			g.set(streamQueued, float64(stream.QueuedBytes), stream.Origin, stream.Replica)
+		}
+		if local[stream.Origin] && atGuest[stream.Replica] {
+			g.toGuest(stream)
 		}
 		if local[stream.Replica] {
 			g.incoming(stream)
@@ -98,6 +120,14 @@ func (g gauges) incoming(s status.Stream) {
 	if s.Copy != nil && s.Copy.Total > 0 {
 		g.set(streamCopied, min(1, float64(s.Copy.Done)/float64(s.Copy.Total)), s.Origin, s.Replica)
 	}
+}
+
+// toGuest has names of its own, as the guest may be scraped too, and as its word counts for less.
+func (g gauges) toGuest(s status.Stream) {
+	for _, state := range byUrgency {
+		g.flag(guestState, s.State == state, s.Origin, s.Replica, string(state))
+	}
+	g.set(guestStaleness, s.StalenessSeconds, s.Origin, s.Replica)
 }
 
 func (g gauges) set(desc *prometheus.Desc, value float64, labels ...string) {

@@ -19,7 +19,7 @@ func scrape(t *testing.T, source *fakeSource) string {
 
 // withEveryMetric is a cluster in which sao-paulo has something for each metric.
 func withEveryMetric() *fakeSource {
-	source := campuses()
+	source := withGuests()
 	block(source.stream("library", "finance"))
 	source.stream("courses", "finance").Copy = &status.Progress{Done: 1, Total: 4}
 	return source

@@ -46,7 +46,7 @@ func lockable(f facts) []Finding {
 		return nil
 	}
 	return []Finding{{
-		Problem: "the dblink extension is not installed on the server, so satchel.lock will not work",
+		Problem: "the dblink extension is not installed on the server, so satchel.lock and satchel.wait_for will not work",
 		Remedy:  "install PostgreSQL's contrib package, then restart the node",
 	}}
 }

@@ -20,9 +20,6 @@ func Disagreements(a, b Site) []string {
 	return sortedSet(append(disagreements(a, b), disagreements(b, a)...))
 }
 
-// DisagreementsFrom is Disagreements for the streams in one direction.
-func DisagreementsFrom(from, to Site) []string { return sortedSet(disagreements(from, to)) }
-
 // disagreements covers the streams whose origin is at from.
 func disagreements(from, to Site) []string {
 	var sentences []string

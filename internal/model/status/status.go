@@ -11,8 +11,10 @@ import (
 
 // Report is the whole cluster as one node sees it.
 type Report struct {
-	Node    string   `json:"node"`
-	Version string   `json:"version"`
+	Node    string `json:"node"`
+	Version string `json:"version"`
+	// IsGuest says that the node is a guest, which knows only its own streams and the members that feed them.
+	IsGuest bool     `json:"is_guest"`
 	Members []Member `json:"members"`
 	// Guests has each guest once for each member that feeds it. At a guest it has that alone.
 	Guests    []Guest    `json:"guests"`
@@ -82,6 +84,8 @@ type Guest struct {
 	// LastSeen is zero if the guest has not reported since the member started.
 	LastSeen  time.Time `json:"last_seen"`
 	Databases []string  `json:"databases"`
+	// Clone is the address of a second node with the guest's secret, which is not served.
+	Clone string `json:"clone,omitempty"`
 }
 
 // Database is one database beside a node that could be asked.

@@ -41,6 +41,7 @@ func (p *Port) authenticate(raw net.Conn) {
 	c, err := p.handshake(ctx, tls.Server(raw, p.serving), false)
 	p.handshakes.remove(raw)
 	if err != nil {
+		p.noteMismatch(raw.RemoteAddr(), err)
 		p.logRefusal(raw.RemoteAddr(), err)
 		return
 	}

@@ -38,6 +38,7 @@ type Port struct {
 	guestConns *listener
 	handshakes handshakeSet
 	refusals   throttle
+	mismatch   atomic.Pointer[keyMismatch]
 	guard      atomic.Pointer[guard]
 	sendLimit  sendLimit
 	// callbacks has a callbackWaiter for each ticket that is out.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -40,6 +41,8 @@ type member struct {
 	// hosts has the origins that it says are beside it, and err why its last answer did not come.
 	hosts []string
 	err   error
+	// disagreements are from its last answer.
+	disagreements []string
 }
 
 // NewDirectory returns one that knows nobody until Run.
@@ -106,7 +109,7 @@ func (d *Directory) reportTo(ctx context.Context, run peer.Run, m *member) {
 	var told *placement.Map
 	for ctx.Err() == nil {
 		rules := append(placement.Map{}, d.o.Map()...)
-		report := Report{Streams: d.o.Streams()}
+		report := Report{Streams: shortened(d.o.Streams())}
 		if told == nil || !told.Equal(rules) {
 			report.Tables = &rules
 		}
@@ -132,6 +135,7 @@ func (d *Directory) note(run peer.Run, m *member, answer Answer, err error) {
 	originsBefore := maps.Clone(d.origins)
 	m.err = err
 	m.hosts = nil
+	m.disagreements = answer.Disagreements
 	for _, origin := range slices.Sorted(maps.Keys(answer.Origins)) {
 		host := answer.Origins[origin]
 		if host == run {
@@ -171,16 +175,65 @@ func (d *Directory) Host(origin string) (peer.Run, error) {
 		return last, nil // the request says for itself whether it fails too
 	}
 	causes := d.failures()
-	if isKnown && d.members[last] == nil {
-		causes = append(causes, fmt.Errorf("there is no link with node %q; one of the two must be able to dial the other", last.Name()), d.o.Port.LinkError(last.Address()))
+	switch {
+	case isKnown && d.members[last] == nil:
+		causes = append(causes, fmt.Errorf("there is no link with node %q; one of the two must be able to dial the other", last.Name()))
+		if !slices.Contains(d.o.Join(), last.Address()) {
+			causes = append(causes, d.o.Port.LinkError(last.Address()))
+		}
+	case d.isAnswered():
+		causes = append(causes, fmt.Errorf("no member that this guest reaches offers it %q; "+
+			"the origin's node must be running, with the [[guests]] entry and a rule that feeds one of the entry's databases", origin))
+	case len(causes) == 0:
+		causes = append(causes, errors.New("no member has dialled this guest, or been dialled by it; "+
+			"the origin's node needs a [[guests]] entry for it, and either that an address or this file a join"))
 	}
-	if len(causes) > 0 {
-		return "", errors.Join(causes...)
+	return "", oneLine(causes)
+}
+
+// isAnswered reports whether any member takes this guest's reports. The caller holds mu.
+func (d *Directory) isAnswered() bool {
+	for _, m := range d.members {
+		if m.err == nil {
+			return true
+		}
 	}
-	if len(d.members) == 0 {
-		return "", errors.New("this guest has no link with a member; give its [[guests]] entry an address, or its own file a join")
+	return false
+}
+
+// oneLine is errors.Join for a line of status.
+func oneLine(errs []error) error {
+	var texts []string
+	for _, err := range errs {
+		if err != nil {
+			texts = append(texts, err.Error())
+		}
 	}
-	return "", fmt.Errorf("no member offers %q to this guest; the origin's file needs the [[guests]] entry, and a rule that feeds one of the entry's databases", origin)
+	return errors.New(strings.Join(texts, ". Also, "))
+}
+
+// Disagreements say what this guest's file asks for, and its origins do not send.
+func (d *Directory) Disagreements() (sentences []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, m := range d.members {
+		sentences = append(sentences, m.disagreements...)
+	}
+	slices.Sort(sentences)
+	return slices.Compact(sentences)
+}
+
+// Problems say why no member takes this guest's reports, if none does.
+func (d *Directory) Problems() (problems []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.isAnswered() {
+		return nil
+	}
+	for _, err := range d.failures() {
+		problems = append(problems, err.Error())
+	}
+	return problems
 }
 
 // failures says which members refuse this guest or cannot be dialled. The caller holds mu.
@@ -194,6 +247,9 @@ func (d *Directory) failures() (errs []error) {
 		if err := d.members[run].err; err != nil {
 			errs = append(errs, fmt.Errorf("node %q: %w", run.Name(), err))
 		}
+	}
+	if err := d.o.Port.KeyMismatch(); err != nil {
+		errs = append(errs, err)
 	}
 	return errs
 }

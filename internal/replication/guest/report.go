@@ -3,6 +3,8 @@
 package guest
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,6 +23,10 @@ const (
 	reportLasts = 10 * time.Second
 	// maxText is how many characters a member keeps of a guest's text.
 	maxText = 1000
+	// maxLabel is the same for a name or a step.
+	maxLabel = 100
+	// maxValues bounds the memory that a report takes once it is decoded, as two bytes of JSON can stand for a whole stream.
+	maxValues = 60_000
 )
 
 // Report is what a guest says of itself. None of it is trusted.
@@ -30,11 +36,22 @@ type Report struct {
 	Tables *placement.Map `json:"tables,omitempty"`
 }
 
+// UnmarshalJSON counts the values by their commas before it makes room for them.
+func (r *Report) UnmarshalJSON(data []byte) error {
+	if bytes.Count(data, []byte(",")) > maxValues {
+		return fmt.Errorf("a guest's report may have %d values; use wildcards in its rules", maxValues)
+	}
+	type plain Report
+	return json.Unmarshal(data, (*plain)(r))
+}
+
 // Answer is all that a member tells a guest of the cluster.
 type Answer struct {
 	// Origins has the node of each database that feeds the guest, as far as the guest needs to know.
 	Origins     map[string]peer.Run `json:"origins"`
 	NeedsTables bool                `json:"needs_tables,omitempty"`
+	// Disagreements say what the guest asks for in vain. They name no table but those in its own report.
+	Disagreements []string `json:"disagreements,omitempty"`
 }
 
 var states = []status.StreamState{status.Copying, status.Streaming, status.Offline, status.Blocked}
@@ -51,7 +68,10 @@ func clean(s status.Stream) status.Stream {
 		kept.State = status.Offline
 	}
 	if s.Copy != nil {
-		kept.Copy = &status.Progress{Step: printable(s.Copy.Step), Done: max(0, s.Copy.Done), Total: max(0, s.Copy.Total)}
+		kept.Copy = &status.Progress{Step: quoted(shorten(s.Copy.Step, maxLabel)), Done: max(0, s.Copy.Done), Total: max(0, s.Copy.Total)}
+		if kept.Copy.Total > 0 {
+			kept.Copy.Done = min(kept.Copy.Done, kept.Copy.Total)
+		}
 	}
 	return kept
 }
@@ -72,5 +92,18 @@ func printable(text string) string {
 			return r
 		}
 		return ' '
-	}, fmt.Sprintf("%.*s", maxText, text))
+	}, shorten(text, maxText))
+}
+
+func shorten(text string, characters int) string { return fmt.Sprintf("%.*s", characters, text) }
+
+// shortened returns streams with no more text than a member keeps, so that a long error cannot get a report refused.
+func shortened(streams []status.Stream) []status.Stream {
+	streams = slices.Clone(streams)
+	for i, s := range streams {
+		streams[i].Error = shorten(s.Error, maxText)
+		streams[i].Cause = shorten(s.Cause, maxText)
+		streams[i].Remedy = shorten(s.Remedy, maxText)
+	}
+	return streams
 }

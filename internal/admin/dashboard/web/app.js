@@ -39,7 +39,8 @@ class Overview extends Component {
       <${Copies} ...${shared} />
       <div class="pair"><${Picture} ...${shared} /><${Streams} ...${shared} /></div>
       ${stream && html`<${History} stream=${stream} />`}
-      <div class="pair even"><${Sites} ...${shared} /><${Locks} now=${cluster.now} /></div>
+      ${cluster.isGuest ? html`<${Sites} ...${shared} />`
+        : html`<div class="pair even"><${Sites} ...${shared} /><${Locks} now=${cluster.now} /></div>`}
       <${Tables} sites=${cluster.sites} />`;
   }
 }
@@ -52,7 +53,7 @@ function Page({ value: report, error, at }) {
   return html`
     <header class="top">
       <img src="icon.svg" alt="" width="26" height="26" /><strong>Satchel</strong>
-      ${report && html`<span class="muted">seen from <${Name} of=${report.node} /></span>`}
+      ${report && html`<span class="muted">seen from ${report.is_guest && 'the guest '}<${Name} of=${report.node} /></span>`}
       <span class="muted updated">${at && `Updated ${clock(at)}`}</span>
     </header>
     ${error && html`<p id="lost" role="alert"><strong>${error}</strong> Check that <code>satchel run</code> is running there. This page keeps trying.</p>`}

@@ -28,7 +28,22 @@ function describeStream(s, served) {
   };
 }
 
-// sitesOf gives each member its databases. Those that only a stream names belong
+const linkText = ({ link = '', via }) => (via ? `${link} through ${via}` : link);
+
+// guestsOf makes one site of what the members that feed a guest say of it. It is up if any of them hears from it.
+function guestsOf(report) {
+  const names = [...new Set((report.guests ?? []).map((g) => g.name))].sort(byName);
+  return names.map((name) => {
+    const views = report.guests.filter((g) => g.name === name).sort((a, b) => new Date(b.last_seen) - new Date(a.last_seen));
+    const links = views.filter((g) => g.link).map((g) => (g.node === report.node ? g.link : `${g.link} at ${g.node}`));
+    return {
+      name, guest: true, alive: views.some((g) => g.state === 'alive'), last_seen: views[0].last_seen,
+      link: links.sort(byName).join(', '), databases: views.flatMap((g) => g.databases ?? []),
+    };
+  });
+}
+
+// sitesOf gives each guest and member its databases. Those that only a stream names belong
 // to a node that has not been met, and go into a site of their own.
 function sitesOf(report, streams) {
   const details = new Map((report.databases ?? []).map((d) => [d.name, d]));
@@ -37,9 +52,12 @@ function sitesOf(report, streams) {
     placed.add(name);
     return details.get(name) ?? { name };
   });
-  const sites = (report.members ?? []).toSorted((a, b) => byName(a.name, b.name)).map((m) => ({
-    ...m, alive: m.state === 'alive', leader: m.name === report.raft_leader, databases: place(m.databases ?? []),
+  // Guests choose first, as one may have been a member that is not yet forgotten.
+  const guests = guestsOf(report).map((g) => ({ ...g, databases: place(g.databases) }));
+  const members = (report.members ?? []).toSorted((a, b) => byName(a.name, b.name)).map((m) => ({
+    ...m, alive: m.state === 'alive', leader: m.name === report.raft_leader, link: linkText(m), databases: place(m.databases ?? []),
   }));
+  const sites = [...members, ...guests];
   const strays = place(streams.flatMap((s) => [s.origin, s.replica]));
   return strays.length ? [...sites, { name: 'not yet seen', stray: true, databases: strays }] : sites;
 }
@@ -57,7 +75,7 @@ function troublesOf(report, sites, streams) {
   return [
     ...(report.databases ?? []).filter((d) => d.error).map((d) => ({ tone: 'blocked', label: 'database', subject: d.name, cause: d.error })),
     ...(report.problems ?? []).map((cause) => ({ tone: 'blocked', label: 'fault', cause })),
-    ...sites.filter((s) => !s.alive && !s.stray).map((s) => ({ tone: 'offline', label: 'site down', subject: s.name, site: s })),
+    ...sites.filter((s) => !s.alive && !s.stray).map((s) => ({ tone: 'offline', label: s.guest ? 'guest down' : 'site down', subject: s.name, site: s })),
     ...groups.values(),
     ...(report.disagreements ?? []).map((cause) => ({ tone: 'behind', label: 'maps differ', cause })),
   ].sort((a, b) => rank(a) - rank(b));
@@ -85,5 +103,5 @@ export function describe(report) {
     .sort((a, b) => rank(a) - rank(b) || byName(a.origin, b.origin) || byName(a.replica, b.replica));
   const sites = sitesOf(report, streams);
   const troubles = troublesOf(report, sites, streams);
-  return { now: report.now, leader: report.raft_leader, streams, sites, troubles, verdict: verdictOf(streams, troubles) };
+  return { now: report.now, leader: report.raft_leader, isGuest: report.is_guest, streams, sites, troubles, verdict: verdictOf(streams, troubles) };
 }

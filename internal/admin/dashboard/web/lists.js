@@ -53,11 +53,12 @@ export class Sites extends Component {
     return html`
       <${Panel} id="sites" title="Databases">
         <div class="scroll"><table class="list">
-          <thead><tr><th>Database</th><th>Site</th><th>Last seen</th><th class="figure">Queue</th><th class="figure">WAL held</th></tr></thead>
+          <thead><tr><th>Database</th><th>Site</th><th>Link</th><th>Last seen</th><th class="figure">Queue</th><th class="figure">WAL held</th></tr></thead>
           <tbody>${shown.map(({ site, database }) => html`
             <tr>
               <td><${Name} of=${database.name ?? '–'} /> ${database.error && html`<${Badge} tone="blocked">not served<//>`}</td>
-              <td class=${site.alive ? 'streaming' : 'offline'}><i class="dot"></i> <${Name} of=${site.name} /></td>
+              <td class=${site.alive ? 'streaming' : 'offline'}><i class="dot"></i> <${Name} of=${site.name} />${site.guest && html` <span class="muted">guest</span>`}</td>
+              <td><${Name} of=${site.link || '–'} /></td>
               <td>${site.alive ? 'now' : lastSeen(site, now)}</td>
               ${size(database.queue_bytes)}${size(database.slot_bytes)}
             </tr>`)}

@@ -68,8 +68,8 @@ function arrows(streams, { anchors, height, middle }) {
 }
 
 const Card = ({ site, style }) => html`
-  <div class="site ${siteTone(site)}" style=${style}>
-    <div class="site-name" style=${{ height: `${card.head}px` }}><i class="dot"></i><${Name} of=${site.name} />${!site.alive && !site.stray && html`<em>down</em>`}</div>
+  <div class="site ${siteTone(site)} ${site.guest ? 'guest' : ''}" style=${style} title=${site.link}>
+    <div class="site-name" style=${{ height: `${card.head}px` }}><i class="dot"></i><${Name} of=${site.name} />${site.guest && html`<span class="muted">guest</span>`}${!site.alive && !site.stray && html`<em>down</em>`}</div>
     ${site.databases.map((d) => html`<div class="database ${d.error ? 'blocked' : ''}" style=${{ height: `${card.row}px` }}><${Name} of=${d.name} /></div>`)}
   </div>`;
 

@@ -6,7 +6,7 @@ const marks = { streaming: '✓', copying: '↓', idle: '?' };
 
 const Tile = ({ label, children }) => html`<div class="tile"><dt>${label}</dt><dd>${children}</dd></div>`;
 
-export function Summary({ cluster: { verdict, streams, sites, leader } }) {
+export function Summary({ cluster: { verdict, streams, sites, leader, isGuest } }) {
   const members = sites.filter((s) => !s.stray);
   const total = (field) => bytes(sites.flatMap((s) => s.databases).reduce((sum, d) => sum + (d[field] ?? 0), 0));
   const stalest = streams.reduce((worst, s) => Math.max(worst, s.staleness_seconds), 0);
@@ -19,9 +19,10 @@ export function Summary({ cluster: { verdict, streams, sites, leader } }) {
       <dl>
         <${Tile} label="Stalest copy">${streams.length ? stalenessText(stalest) : '–'}<//>
         <${Tile} label="Sites up">${members.filter((s) => s.alive).length} of ${members.length}<//>
-        <${Tile} label="In queues">${total('queue_bytes')}<//>
-        <${Tile} label="WAL held">${total('slot_bytes')}<//>
-        <${Tile} label="Raft leader">${leader ? html`<${Name} of=${leader} />` : 'none'}<//>
+        ${!isGuest && html`
+          <${Tile} label="In queues">${total('queue_bytes')}<//>
+          <${Tile} label="WAL held">${total('slot_bytes')}<//>
+          <${Tile} label="Raft leader">${leader ? html`<${Name} of=${leader} />` : 'none'}<//>`}
       </dl>
     </section>`;
 }
