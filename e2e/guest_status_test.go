@@ -129,8 +129,12 @@ func TestAMemberBecomesAGuestAndIsCloned(t *testing.T) {
 	web.Node.Config.GuestOf = []string{hr.Node.Key()}
 	web.Node.Config.Join = []string{hr.Node.Address()}
 	web.Node.Start()
-	awaitStatusText(t, hr.Node, "run `satchel forget web`")
+	awaitStatusText(t, hr.Node, "take it out of join and voters, and run `satchel forget web`")
 	testbed.Must(t, testbed.Mentions(web.Node.Exits(1, "forget", "hr"), "is a guest"))
+	for _, n := range []*testbed.Node{hr.Node, witness} {
+		n.Config.Join = []string{hr.Node.Address()}
+		n.Reload()
+	}
 	hr.Node.Exits(0, "forget", "web")
 	hr.Node.AwaitStatus(hasNoComplaints)
 	if members := hr.Node.Status().Members; len(members) != 2 {

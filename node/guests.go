@@ -96,5 +96,5 @@ func namesakeProblem(m gossip.Member) string {
 		return fmt.Sprintf("%q is the name of a guest and of a running member; rename the guest, or stop that node and start it as the guest", m.Name)
 	}
 	return fmt.Sprintf("%q is a guest now, but is still known as a member, for which locks may wait; "+
-		"run `satchel forget %[1]s`, which leaves the guest and its queue alone", m.Name)
+		"take it out of join and voters, and run `satchel forget %[1]s`, which leaves the guest and its queue alone", m.Name)
 }

@@ -32,7 +32,7 @@ const (
 // The reasons for which a peer that answers is refused.
 var (
 	ErrSecret = errors.New("the peer does not hold this cluster's secret; give every node the same secret_file, " +
-		"or, if it is a guest, give it a [[guests]] entry with what `satchel key` prints there")
+		"or, if it is a guest, give it a [[guests]] entry with what `satchel key` prints there, and keep its address out of join")
 	ErrVersion   = errors.New("the peer speaks a wire version that this Satchel does not know; upgrade the older of the two")
 	ErrOtherNode = errors.New("another node is at that address")
 	// ErrNotHost is a guest's refusal of a member.
