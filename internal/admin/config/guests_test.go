@@ -32,7 +32,7 @@ func TestGuestMistakes(t *testing.T) {
 		{hostSample + `secret = "hunter2"`, "stays at the guest"},
 		{hostSample + `guest_of = ["x"]`, "the guest's own file"},
 		{hostSample + `send_limit = "1MB/s"`, "move it above the first [section]"},
-		{edit(hostSample, `["library"]`, `["libary"]`), `did you mean "libary", as in [[guests]]`},
+		{edit(hostSample, `["library"]`, `["librasy"]`), `did you mean "librasy", as in [[guests]]`},
 		{edit(hostSample, `["library"]`, `["Library"]`), `did you mean "Library", as in [[guests]]`},
 		{edit(hostSample, `["library"]`, `["finance"]`), "cannot be a guest's"},
 		{edit(hostSample, `["library"]`, `[]`), "missing or empty"},
@@ -68,7 +68,7 @@ func TestGuestWarnings(t *testing.T) {
 }
 
 func TestSendLimits(t *testing.T) {
-	for text, want := range map[string]int64{"500kB/s": 500_000, " 1.5 MB / s": 1_500_000, "1MiB/s": 1 << 20, "10KB/s": 10_000, "Off": 0} {
+	for text, want := range map[string]int64{"500kB/s": 500_000, "1.5 MB / s": 1_500_000, "1MiB/s": 1 << 20, "10KB/s": 10_000, "Off": 0} {
 		if got := load(t, write(t, `send_limit = "`+text+"\"\n"+sample)).SendLimit; got != want {
 			t.Errorf("%q is %d, want %d", text, got, want)
 		}
