@@ -9,9 +9,11 @@ import (
 
 // trimPoint returns the position up to which no replica needs the queue. One that is
 // below the floor is detached, and needs a copy instead.
-func (q *Queue) trimPoint() change.Position {
+func (q *Queue) trimPoint() change.Position { return q.trimPointOf(q.replicas) }
+
+func (q *Queue) trimPointOf(replicas []string) change.Position {
 	point := q.head
-	for _, replica := range q.replicas {
+	for _, replica := range replicas {
 		if ack := q.acks[replica]; ack.Before(point) && !ack.Before(q.floor) {
 			point = ack
 		}
@@ -49,11 +51,11 @@ func (q *Queue) Acknowledge(replica string, at change.Position) {
 // Release keeps nothing more for a replica, until it acknowledges again.
 func (q *Queue) Release(replica string) { q.Acknowledge(replica, change.Position{}) }
 
-// Acknowledged returns the position that every replica still attached has passed.
-func (q *Queue) Acknowledged() change.Position {
+// Acknowledged returns the position that every replica still attached has passed, other than the ignored ones.
+func (q *Queue) Acknowledged(ignored ...string) change.Position {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.trimPoint()
+	return q.trimPointOf(slices.DeleteFunc(slices.Clone(q.replicas), func(replica string) bool { return slices.Contains(ignored, replica) }))
 }
 
 // Backlog returns the bytes of changes that a replica has not acknowledged.

@@ -26,6 +26,9 @@ const (
 // One row can be a gigabyte, and an update carries two.
 const maxChunk, maxMessage = 1<<31 - 1, 64 << 20
 
+// MaxMessage is the size in bytes of the largest frame of JSON.
+const MaxMessage = maxMessage
+
 // ErrProtocol is the answer to a frame that has no place in the conversation.
 var ErrProtocol = errors.New("the peer sent something that this version cannot read")
 
@@ -87,6 +90,26 @@ func Decode[T any](body []byte) (message T, err error) {
 		return message, fmt.Errorf("%w: %w", ErrProtocol, err)
 	}
 	return message, nil
+}
+
+// ReceiveAtMost reads a replica's next message, which must not be larger than limit.
+func ReceiveAtMost[T any](r *bufio.Reader, limit int) (message T, _ error) {
+	kind, err := r.ReadByte()
+	if err != nil {
+		return message, err
+	}
+	size, err := binary.ReadUvarint(r)
+	if err != nil {
+		return message, err
+	}
+	if Kind(kind) != MessageFrame || size > uint64(limit) {
+		return message, fmt.Errorf("%w: a frame of %d bytes", ErrProtocol, size)
+	}
+	body, err := readBody(r, int(size))
+	if err != nil {
+		return message, err
+	}
+	return Decode[T](body)
 }
 
 // Receive reads the next message. A Refusal in its place comes back as the error.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -18,6 +19,17 @@ import (
 func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) error {
 	if _, fault := r.health(); fault != nil {
 		return fault
+	}
+	if r.guest != nil {
+		release, err := take(ctx, r.allowance.comparing, r.allowance.snapshots, "comparisons")
+		if err != nil {
+			return err
+		}
+		defer release()
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, maxGuestComparison)
+		defer cancel()
+		defer time.AfterFunc(maxGuestComparison, l.interrupt).Stop()
 	}
 	s, err := r.snapshot(ctx)
 	if err != nil {
@@ -36,8 +48,9 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 		return err
 	}
 	isAllowed := setOf(allowed)
+	asked := map[uint32]int{}
 	for {
-		question, err := wire.Receive[wire.Question](l.in)
+		question, err := wire.ReceiveAtMost[wire.Question](l.in, l.maxMessage)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -46,6 +59,10 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 		}
 		if !isAllowed[question.OID] {
 			return mapMismatch(r.Route)
+		}
+		asked[question.OID]++
+		if r.guest != nil && asked[question.OID] > maxGuestQuestions {
+			return tooMuch("a guest has asked too often about one table", "run the command again")
 		}
 		answer, err := s.answer(ctx, question)
 		if errors.Is(err, pg.ErrTableChanged) {

@@ -111,6 +111,11 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 	if _, fault := r.health(); fault != nil {
 		return wire.CopyState{}, fault
 	}
+	if r.guest != nil {
+		if err := checkClaims(request); err != nil {
+			return wire.CopyState{}, err
+		}
+	}
 	// A replica asks again and again while a projection is wrong, which must not cost a snapshot each time.
 	if _, err := r.loadProjections(ctx, r.DB); err != nil {
 		return wire.CopyState{}, err
@@ -193,6 +198,9 @@ func (r *subscription) sendSpool(ctx context.Context, l duplex, request wire.Spo
 	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !job.holdsUnder(r.originRules, r.Rules) {
 		return errors.New("the copy was replaced")
 	}
+	if request.Offset < 0 || request.Offset > job.Manifest.Size {
+		return errors.New("the copy has no such offset")
+	}
 	file, err := os.Open(r.spool(r.Replica).Rows())
 	if err != nil {
 		r.dropSpoolBefore(r.Replica, change.Position{Epoch: job.Manifest.At.Epoch + 1})
@@ -207,7 +215,7 @@ func (r *subscription) sendSpool(ctx context.Context, l duplex, request wire.Spo
 	// An error cannot be sent from here on, as it would be read as part of the file. The replica
 	// notices that it got too few bytes.
 	if _, err := io.CopyBuffer(l.out, rest, make([]byte, 256<<10)); err != nil && ctx.Err() == nil {
-		r.Log.Warn("a copy was cut short", "replica", r.Replica, "error", err)
+		r.logBounded(func() { r.Log.Warn("a copy was cut short", "replica", r.Replica, "error", err) })
 	}
 	return nil
 }

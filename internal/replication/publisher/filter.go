@@ -1,6 +1,7 @@
 package publisher
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -21,6 +22,8 @@ type filter struct {
 	// sentThrough is how far the replica has been sent. A chunk can begin before that, at
 	// any time: the queue merges small chunks, some of which may have gone out.
 	sentThrough change.Position
+	// guest is nil in a member's stream.
+	guest *guestView
 
 	// feeds are the projections that the replica has.
 	feeds    []*feed
@@ -138,14 +141,28 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 	oid := entry.Table.OID
 	if entry.Fate == "" && f.flows(entry.Table.Table) {
 		f.tables[oid] = true
+		if f.guest != nil {
+			f.guest.names[oid] = entry.Table.Table
+			f.guest.described[oid] = cmp.Or(f.guest.described[oid], entry.Version)
+		}
 		return body, nil
 	}
-	if f.tables[oid] {
+	ended := tombstone(entry)
+	isHeld := f.tables[oid]
+	if f.guest != nil {
+		var known placement.Table
+		known, isHeld = f.guest.names[oid]
+		delete(f.guest.names, oid)
+		if isHeld {
+			ended = disguised(ended, known, f.guest.mayName)
+		}
+	}
+	if isHeld {
 		delete(f.tables, oid)
 		if entry.Fate != catalog.Dropped {
 			f.retired = append(f.retired, oid)
 		}
-		return json.Marshal(tombstone(entry))
+		return json.Marshal(ended)
 	}
 	if (entry.Gone || entry.Fate == catalog.Dropped) && slices.Contains(f.retired, oid) {
 		return json.Marshal(goneEntry(entry))

@@ -51,6 +51,12 @@ func (s *sender) addFiltered(ctx context.Context, c change.Chunk) error {
 	if err != nil {
 		return err
 	}
+	if guest := s.filter.guest; guest != nil {
+		if err := s.grants.add(s.Replica, guest.described); err != nil {
+			return err
+		}
+		clear(guest.described)
+	}
 	if s.idle != nil && c.Whole() {
 		c.After = s.idle.After
 		s.idle = nil

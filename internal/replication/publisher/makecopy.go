@@ -18,6 +18,11 @@ import (
 // makeCopy writes the copy to disk, so that a slow link keeps no snapshot or lock open. It starts over if
 // a table is altered meanwhile.
 func (r *subscription) makeCopy(ctx context.Context, job *copyJob, request wire.CopyRequest) error {
+	if r.guest != nil {
+		if err := r.allowance.snapshots.Wait(ctx); err != nil {
+			return err
+		}
+	}
 	restless := map[uint32]bool{}
 	for {
 		err := r.tryCopy(ctx, job, request, restless)
@@ -38,13 +43,14 @@ func (r *subscription) makeCopy(ctx context.Context, job *copyJob, request wire.
 }
 
 func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequest, restless map[uint32]bool) error {
-	release, err := r.service.acquireSnapshotPermit(ctx)
+	release, err := r.acquireSnapshotPermit(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	from, inQueue, err := r.checkPosition(ctx, request.At)
-	if err != nil {
+	from, inQueue, err := r.checkStart(ctx, request.At)
+	isAhead := errors.Is(err, errGuestAhead)
+	if err != nil && !isAhead {
 		return err
 	}
 	head, _ := r.Queue.Head()
@@ -76,9 +82,14 @@ func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.C
 	if job.Manifest, err = r.buildManifest(ctx, s, request, continues && from.Epoch == s.at.Epoch); err != nil {
 		return err
 	}
-	job.Manifest.Unrelated = !continues && request.At.Epoch == s.at.Epoch && !r.Queue.WasSent(r.Replica, request.At)
+	job.Manifest.Unrelated = isAhead || !continues && request.At.Epoch == s.at.Epoch && !r.Queue.WasSent(r.Replica, request.At)
 	if job.Manifest.Unrelated {
 		job.Manifest.Ended = nil
+	}
+	if r.guest != nil {
+		if err := r.vetManifest(&job.Manifest, request); err != nil {
+			return err
+		}
 	}
 	if err := r.writeRows(ctx, s, job, restless); err != nil {
 		return err
@@ -89,6 +100,13 @@ func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.C
 // describeAgain takes a few tables at a time, as each stays locked until its transaction ends.
 func (r *subscription) describeAgain(ctx context.Context, tables []uint32) error {
 	const atOnce = 50
+	if r.guest != nil {
+		flowing, err := r.listTables(ctx, r.DB)
+		if err != nil {
+			return err
+		}
+		tables = onlyAmong(tables, oids(flowing))
+	}
 	for some := range slices.Chunk(tables, atOnce) {
 		_, err := r.DB.Exec(ctx, `SELECT set_config('lock_timeout', '250ms', true), satchel_private.refresh($1)`, some)
 		if pg.Code(err) == pgerrcode.LockNotAvailable {

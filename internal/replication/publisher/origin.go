@@ -27,7 +27,9 @@ type Options struct {
 	Map func() placement.Map
 	// SpoolDir is this origin's own folder for copies on their way out.
 	SpoolDir string
-	Log      *slog.Logger
+	// GrantsFile records what guests were given.
+	GrantsFile string
+	Log        *slog.Logger
 }
 
 // Origin is one database that replicas can ask for.
@@ -36,6 +38,7 @@ type Origin struct {
 	service *Service
 	jobs    sync.WaitGroup
 	shared  *sharedWork
+	grants  *grants
 	// started is closed once the first attempt to capture has an outcome.
 	started chan struct{}
 
@@ -51,6 +54,8 @@ type Origin struct {
 	mistakes map[string]string
 	// replicaRules has the rules in each replica's last request.
 	replicaRules map[string]placement.Map
+	// allowances has one for each guest's database that has asked.
+	allowances map[string]*allowance
 }
 
 var (
@@ -68,6 +73,8 @@ func (s *Service) Add(options Options) *Origin {
 		fault:        errStarting,
 		copies:       map[string]*copyJob{},
 		shared:       newSharedWork(),
+		grants:       loadGrants(options.GrantsFile),
+		allowances:   map[string]*allowance{},
 		mistakes:     map[string]string{},
 		replicaRules: map[string]placement.Map{},
 	}
@@ -109,6 +116,9 @@ func (o *Origin) SetRules(m placement.Map) {
 		}
 	}
 	o.reconcileSpools(replicas)
+	if err := o.grants.keepOnly(o.Name, m); err != nil {
+		o.Log.Warn("cannot record what guests are given", "error", err)
+	}
 }
 
 // Reloaded says that Map has changed. If a projection has, nothing more is sent until SetRules, which may be a while.

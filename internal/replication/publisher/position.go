@@ -6,6 +6,8 @@ import (
 
 	"satchel/capture"
 	"satchel/internal/model/change"
+	"satchel/internal/model/status"
+	"satchel/internal/model/wire"
 )
 
 // positionVerdict says how a replica's position relates to the origin's history.
@@ -67,10 +69,33 @@ func (r *subscription) checkPosition(ctx context.Context, at change.Position) (f
 	case positionGone:
 		return change.Position{}, false, nil
 	default:
+		if r.guest != nil {
+			return change.Position{}, false, errGuestAhead
+		}
 		r.Log.Warn("a replica has commits that this database has not, so it must have been restored", "replica", r.Replica)
 		r.Capture.InvalidateEpoch(at.Epoch)
 		return change.Position{}, false, capture.ErrRewound
 	}
+}
+
+// errGuestAhead takes the place of a new epoch, which is never started on a guest's word. The guest is offered a
+// copy that is unrelated to its rows.
+var errGuestAhead = &wire.Refusal{
+	State: status.Offline, Cause: "this guest has commits that its origin has not, so the origin must have been restored",
+	Remedy: "see `satchel status` at the guest, which names the rows that differ",
+}
+
+// checkStart is checkPosition for a stream or a copy. A guest cannot continue from before its grant.
+func (r *subscription) checkStart(ctx context.Context, at change.Position) (found change.Position, inQueue bool, err error) {
+	if r.guest == nil {
+		return r.checkPosition(ctx, at)
+	}
+	given, err := r.currentGrant(ctx)
+	if err != nil {
+		return change.Position{}, false, err
+	}
+	found, inQueue, err = r.checkPosition(ctx, at)
+	return found, inQueue && !at.Before(given.Since), err
 }
 
 // headFor returns the head to judge a position by. After a crash the queue may be behind

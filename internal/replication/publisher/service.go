@@ -24,7 +24,9 @@ const snapshotsAtOnce = 2
 // Service answers replicas on behalf of a node's origins.
 type Service struct {
 	snapshotPermits chan struct{}
-	admitGuest      func(guest peer.Guest, replica string) error
+	// guestPermits are apart, so that no member's copy waits for a guest's.
+	guestPermits chan struct{}
+	admitGuest   func(guest peer.Guest, replica string) error
 
 	mu      sync.Mutex
 	origins map[string]*Origin
@@ -32,7 +34,7 @@ type Service struct {
 
 // NewService returns a Service without origins. AdmitGuest decides whether a guest may ask in the name of a replica.
 func NewService(admitGuest func(guest peer.Guest, replica string) error) *Service {
-	return &Service{admitGuest: admitGuest, snapshotPermits: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
+	return &Service{admitGuest: admitGuest, guestPermits: make(chan struct{}, 1), snapshotPermits: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
 }
 
 // Serve starts answering on the port. Requests for a database that has not been added are refused as a
@@ -44,8 +46,10 @@ func (s *Service) Serve(port *peer.Port) {
 	peer.Serve(port, wire.CopyPath, func(ctx context.Context, request wire.CopyRequest) (state wire.CopyState, _ error) {
 		r, err := s.subscriptionFor(ctx, request.Route)
 		if err == nil {
-			state, err = r.copy(ctx, request)
-			err = r.withheld(err)
+			err = r.limited(ctx, func() (err error) {
+				state, err = r.copy(ctx, request)
+				return err
+			})
 		}
 		state.Refusal = refusal(request.Origin, err)
 		return state, nil
@@ -53,8 +57,10 @@ func (s *Service) Serve(port *peer.Port) {
 	peer.Serve(port, wire.BarrierPath, func(ctx context.Context, request wire.Subscription) (barrier wire.Barrier, _ error) {
 		r, err := s.subscriptionFor(ctx, request.Route)
 		if err == nil {
-			barrier, err = r.barrier(ctx, request.At)
-			err = r.withheld(err)
+			err = r.limited(ctx, func() (err error) {
+				barrier, err = r.barrier(ctx, request.At)
+				return err
+			})
 		}
 		barrier.Refusal = refusal(request.Origin, err)
 		return barrier, nil
@@ -77,7 +83,11 @@ func (s *Service) subscriptionFor(ctx context.Context, request wire.Route) (*sub
 	if origin == nil {
 		return nil, mapMismatch(request)
 	}
-	return origin.subscriptionFor(request, guest)
+	r, err := origin.subscriptionFor(request, guest)
+	if guest != nil {
+		err = toldToGuest(request.Origin, err)
+	}
+	return r, err
 }
 
 func mapMismatch(r wire.Route) error {
@@ -98,7 +108,7 @@ func refusal(origin string, err error) *wire.Refusal {
 	}
 	r := &wire.Refusal{
 		State: status.Offline, Cause: fmt.Sprintf("the origin %q is not serving", origin), Detail: pg.Explain(err),
-		Remedy: "see `satchel status` and the log beside that database; the stream resumes by itself",
+		Remedy: askOperator,
 	}
 	if fault := status.AsFault(err); fault != nil {
 		r.Cause = r.Cause + ": " + fault.Cause
@@ -113,6 +123,10 @@ type duplex struct {
 	in    *bufio.Reader
 	out   io.Writer
 	flush func() error
+	// maxMessage is the size of the largest message that is read.
+	maxMessage int
+	// interrupt ends the reads and writes that a context cannot stop.
+	interrupt func()
 }
 
 func reply[T any](l duplex, kind wire.Kind, message T) error {
@@ -127,7 +141,11 @@ func reply[T any](l duplex, kind wire.Kind, message T) error {
 func duplexHandler[T any](s *Service, routeOf func(T) wire.Route, handle func(*subscription, context.Context, duplex, T) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		l := duplex{in: bufio.NewReaderSize(request.Body, 512), out: w, flush: http.NewResponseController(w).Flush}
-		opening, err := wire.Receive[T](l.in)
+		l.maxMessage = wire.MaxMessage
+		if peer.CallerOf(request.Context()).Guest != nil {
+			l.maxMessage = peer.MaxGuestMessage
+		}
+		opening, err := wire.ReceiveAtMost[T](l.in, l.maxMessage)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
@@ -135,12 +153,13 @@ func duplexHandler[T any](s *Service, routeOf func(T) wire.Route, handle func(*s
 		r, err := s.subscriptionFor(request.Context(), routeOf(opening))
 		if err == nil {
 			// A replica that has stopped reading must not keep the origin from ending.
-			interrupt := func() {
+			l.interrupt = func() {
 				_ = request.Body.Close()
 				_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Second))
 			}
-			err = r.serve(request.Context(), interrupt, func(ctx context.Context) error { return handle(r, ctx, l, opening) })
-			err = r.withheld(err)
+			err = r.limited(request.Context(), func() error {
+				return r.serve(request.Context(), l.interrupt, func(ctx context.Context) error { return handle(r, ctx, l, opening) })
+			})
 		}
 		if err != nil {
 			_ = reply(l, wire.NoticeFrame, wire.Notice{Refusal: refusal(routeOf(opening).Origin, err)}) // the link itself may be the fault

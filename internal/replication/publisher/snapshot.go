@@ -130,10 +130,15 @@ func (s *snapshot) unlockTable(ctx context.Context, t *catalog.Table) error {
 }
 
 // acquireSnapshotPermit waits until fewer than snapshotsAtOnce copies are being made on this node.
-func (s *Service) acquireSnapshotPermit(ctx context.Context) (release func(), err error) {
+// Guests take turns at a permit of their own.
+func (r *subscription) acquireSnapshotPermit(ctx context.Context) (release func(), err error) {
+	permits := r.service.snapshotPermits
+	if r.guest != nil {
+		permits = r.service.guestPermits
+	}
 	select {
-	case s.snapshotPermits <- struct{}{}:
-		return func() { <-s.snapshotPermits }, nil
+	case permits <- struct{}{}:
+		return func() { <-permits }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

@@ -44,6 +44,11 @@ type sender struct {
 // stream sends changes from the replica's position on, or tells it that the queue no longer has that
 // position.
 func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscription) error {
+	if r.guest != nil {
+		if err := checkClaims(wire.CopyRequest{Subscription: sub}); err != nil {
+			return err
+		}
+	}
 	s := &sender{subscription: r, duplex: l, filter: filter{flows: r.flows, tables: map[uint32]bool{}, retired: sub.Retired}}
 	s.filter.shared = r.shared
 	// Other streams may wait for the outcome, so it does not end with this one's request.
@@ -54,10 +59,10 @@ func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscripti
 	err := s.run(ctx, sub)
 	s.closeFeeds()
 	if recopy, ok := errors.AsType[*recopyError](err); ok {
-		r.Log.Info("a projection is copied again", "replica", r.Replica, "reason", recopy)
+		r.logBounded(func() { r.Log.Info("a projection is copied again", "replica", r.Replica, "reason", recopy) })
 		return reply(l, wire.NoticeFrame, wire.Notice{Recopy: recopy.id})
 	}
-	if errors.Is(err, change.ErrGone) {
+	if errors.Is(err, change.ErrGone) || errors.Is(err, errGuestAhead) {
 		// Until capture has checked the database's history, a copy could be of the wrong epoch.
 		if _, fault := r.health(); fault != nil {
 			return fault
@@ -68,7 +73,7 @@ func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscripti
 }
 
 func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
-	found, inQueue, err := s.checkPosition(ctx, sub.At)
+	found, inQueue, err := s.checkStart(ctx, sub.At)
 	if err != nil {
 		return err
 	}
@@ -97,12 +102,18 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	if len(revoked) > 0 {
 		return reply(s.duplex, wire.NoticeFrame, wire.Notice{Revoked: revoked})
 	}
-	// While the database is down, the replica drains the queue and then asks again. Projections need the database.
+	// While the database is down, the replica drains the queue and then asks again. Projections need the database,
+	// and so does checking a guest's tables.
 	faulted, fault := s.health()
 	head, _ := s.Queue.Head()
 	drained := !sub.At.Before(head)
-	if fault != nil && (drained || len(s.projectionRules()) > 0) {
+	if fault != nil && (drained || s.guest != nil || len(s.projectionRules()) > 0) {
 		return fault
+	}
+	if s.guest != nil {
+		if err := s.vetTables(ctx, sub); err != nil {
+			return err
+		}
 	}
 	lacksProjection, err := s.openFeeds(ctx, sub)
 	if err != nil {
@@ -146,12 +157,16 @@ func (s *sender) noteSent(at change.Position) {
 // readAcks passes the replica's acknowledgements to the queue until the request ends.
 func (s *sender) readAcks(start change.Position) {
 	for {
-		ack, err := wire.Receive[wire.Ack](s.in)
+		ack, err := wire.ReceiveAtMost[wire.Ack](s.in, s.maxMessage)
 		if err != nil {
 			return
 		}
 		s.clockZero.Store(new(time.Now().Add(-ack.Clock)))
 		s.shared.dropExpired()
+		head, _ := s.Queue.Head()
+		if s.guest != nil && head.Before(ack.Durable) {
+			continue
+		}
 		if !ack.Durable.Before(start) {
 			s.Queue.Acknowledge(s.Replica, ack.Durable)
 			s.sameHistory.Store(true)

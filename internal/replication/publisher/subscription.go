@@ -24,6 +24,7 @@ type subscription struct {
 	wire.Route
 	// guest is nil if a member asks.
 	guest       *peer.Guest
+	allowance   *allowance
 	originRules placement.Map
 	// lifetime ends when the origin's rules change or the origin is closed.
 	lifetime context.Context
@@ -45,7 +46,10 @@ func (o *Origin) subscriptionFor(request wire.Route, guest *peer.Guest) (*subscr
 		return nil, mapMismatch(request)
 	}
 	o.replicaRules[request.Replica] = request.Rules
-	return &subscription{Origin: o, Route: request, guest: guest, originRules: o.rules, lifetime: o.rulesCtx}, nil
+	if guest != nil && o.allowances[request.Replica] == nil {
+		o.allowances[request.Replica] = newAllowance()
+	}
+	return &subscription{Origin: o, allowance: o.allowances[request.Replica], Route: request, guest: guest, originRules: o.rules, lifetime: o.rulesCtx}, nil
 }
 
 // addJob counts a job that Close must wait for. It returns false, and counts nothing, if the rules have
@@ -159,6 +163,9 @@ func (r *subscription) barrier(ctx context.Context, from change.Position) (wire.
 		if slices.ContainsFunc(p.Sources, func(oid uint32) bool { return slices.Contains(barrier.Late, oid) }) {
 			barrier.Late = append(barrier.Late, p.Table.OID)
 		}
+	}
+	if r.guest != nil {
+		barrier.Late = onlyAmong(barrier.Late, barrier.Tables)
 	}
 	barrier.At, err = r.Capture.Mark(ctx)
 	return barrier, err

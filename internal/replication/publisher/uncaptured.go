@@ -25,7 +25,10 @@ func (r *subscription) uncaptured() (why *wire.Refusal, since time.Time) {
 		Cause:  fmt.Sprintf("%q is not capturing the changes of %s yet", r.Name, table.Name()),
 		Remedy: fmt.Sprintf("at %q, %s", r.Name, table.Fault.Remedy),
 	}
-	if r.flows(table.Table) { // PostgreSQL's words may quote what a projection withholds
+	if r.guest != nil { // the fault may name other tables, and so may a projection's source
+		why.Cause = fmt.Sprintf("%q is not capturing the changes of one of this guest's tables yet", r.Name)
+		why.Remedy = askOperator
+	} else if r.flows(table.Table) { // PostgreSQL's words may quote what a projection withholds
 		why.Detail = table.Fault.Detail
 	}
 	return why, audit.Since

@@ -2,6 +2,7 @@ package publisher
 
 import (
 	"errors"
+	"fmt"
 
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
@@ -47,3 +48,25 @@ func withoutServerWords(origin string, err error) *wire.Refusal {
 	}
 	return told
 }
+
+// toldToGuest returns what a guest may be told of an error. Only refusals that were worded for a replica pass, as
+// any other may name a table, a value or a file.
+func toldToGuest(origin string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if mistake := projector.AsMistake(err); mistake != nil {
+		return &wire.Refusal{State: status.Blocked, Cause: fmt.Sprintf("the origin %q cannot make a projection", origin), Remedy: askOperator}
+	}
+	if worded, ok := errors.AsType[*wire.Refusal](err); ok {
+		return worded
+	}
+	for _, harmless := range []error{errStarting, errReloaded} {
+		if errors.Is(err, harmless) {
+			return harmless
+		}
+	}
+	return &wire.Refusal{State: status.Offline, Cause: fmt.Sprintf("the origin %q is not serving", origin), Remedy: askOperator}
+}
+
+const askOperator = "see `satchel status` and the log beside that database; the stream resumes by itself"

@@ -1,0 +1,33 @@
+package e2e
+
+import (
+	"testing"
+
+	"satchel/internal/testbed"
+)
+
+func TestAGuestFollowsMigrationsMadeWhileItIsAway(t *testing.T) {
+	t.Parallel()
+	c := testbed.New(t, testbed.Options{})
+	hr, web := c.Site("hr"), c.Guest("web", testbed.GuestDials)
+	hr.Exec(`CREATE TABLE pub_a (id int PRIMARY KEY); CREATE TABLE pub_b (id int PRIMARY KEY); CREATE TABLE pub_c (id int PRIMARY KEY)`)
+	c.Voters("hr")
+	c.Map(testbed.Rule("public.pub_*", "hr", "web"))
+	c.Start()
+	c.Sync()
+	hr.Exec(`CREATE TABLE pub_d (id int PRIMARY KEY)`)
+	c.Sync()
+	web.Node.Stop()
+	hr.Exec(`INSERT INTO pub_a VALUES (1); INSERT INTO pub_d VALUES (1)`)
+	hr.Exec(`ALTER TABLE pub_a ADD note text; ALTER TABLE pub_d ADD note text; DROP TABLE pub_b`)
+	hr.Exec(`ALTER TABLE pub_c RENAME TO withheld`)
+	hr.Exec(`CREATE TABLE pub_c (id int PRIMARY KEY, body text); INSERT INTO pub_c VALUES (1, 'new')`)
+	hr.Node.Stop()
+	hr.Node.Start()
+	web.Node.Start()
+	c.Sync()
+	for _, table := range []string{"public.pub_a", "public.pub_c", "public.pub_d"} {
+		hr.Equal(web.DB, table)
+	}
+	web.Expect(`SELECT count(*) FROM pg_class WHERE relname IN ('withheld', 'pub_b')`, "0")
+}

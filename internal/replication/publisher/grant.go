@@ -1,0 +1,148 @@
+package publisher
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"satchel/internal/model/change"
+	"satchel/internal/model/placement"
+)
+
+// grant is the origin's own record of what a guest was given, and from when. The queue keeps older changes
+// for other replicas, and a guest may name any position and any table.
+type grant struct {
+	// Rules are the origin's for the guest. No change before Since is sent under them.
+	Rules placement.Map   `json:"rules"`
+	Since change.Position `json:"since"`
+	// Tables has the version in which each table was first sent.
+	Tables map[uint32]uint64 `json:"tables"`
+}
+
+// grants keeps those of one origin in a file. If that is lost, each guest takes a copy.
+type grants struct {
+	path string
+
+	mu        sync.Mutex
+	byReplica map[string]grant
+}
+
+func loadGrants(path string) *grants {
+	g := &grants{path: path}
+	text, err := os.ReadFile(path)
+	if err != nil || json.Unmarshal(text, &g.byReplica) != nil || g.byReplica == nil {
+		g.byReplica = map[string]grant{}
+	}
+	return g
+}
+
+func (g *grants) get(replica string) grant {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.byReplica[replica]
+}
+
+// begin replaces a replica's grant, unless that is for the same rules and epoch.
+func (g *grants) begin(replica string, rules placement.Map, since change.Position) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.byReplica[replica].holds(rules, since) {
+		return nil
+	}
+	return g.put(replica, grant{Rules: rules, Since: since})
+}
+
+func (g grant) holds(rules placement.Map, head change.Position) bool {
+	return !g.Since.IsZero() && g.Since.Epoch == head.Epoch && g.Rules.Equal(rules)
+}
+
+// add records tables with their versions, before they are sent.
+func (g *grants) add(replica string, tables map[uint32]uint64) error {
+	if len(tables) == 0 {
+		return nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	next := g.byReplica[replica]
+	all := maps.Clone(tables)
+	maps.Copy(all, next.Tables)
+	if len(all) == len(next.Tables) {
+		return nil
+	}
+	next.Tables = all
+	return g.put(replica, next)
+}
+
+// keepOnly forgets the grants that were made under other rules.
+func (g *grants) keepOnly(origin string, m placement.Map) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	before := len(g.byReplica)
+	maps.DeleteFunc(g.byReplica, func(replica string, given grant) bool {
+		return !slices.Contains(m.Replicas(origin), replica) || !given.Rules.Equal(m.Between(origin, replica))
+	})
+	if len(g.byReplica) == before {
+		return nil
+	}
+	return g.save(g.byReplica)
+}
+
+func (g *grants) put(replica string, next grant) error {
+	all := maps.Clone(g.byReplica)
+	all[replica] = next
+	if err := g.save(all); err != nil {
+		return err
+	}
+	g.byReplica = all
+	return nil
+}
+
+// save is durable, as a guest would miss the rows of a table that was sent and then forgotten.
+func (g *grants) save(all map[string]grant) error {
+	text, err := json.Marshal(all)
+	if err != nil {
+		return err
+	}
+	dir := filepath.Dir(g.path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	next := g.path + ".new"
+	if err := errors.Join(os.WriteFile(next, text, 0o600), syncPath(next)); err != nil {
+		return err
+	}
+	if err := os.Rename(next, g.path); err != nil {
+		return err
+	}
+	return syncPath(dir)
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// currentGrant returns the guest's grant under today's rules. A new one starts after every commit so far.
+func (r *subscription) currentGrant(ctx context.Context) (grant, error) {
+	rules := r.originRules.Between(r.Name, r.Replica)
+	head, _ := r.Queue.Head()
+	if given := r.grants.get(r.Replica); given.holds(rules, head) {
+		return given, nil
+	}
+	if _, fault := r.health(); fault != nil {
+		return grant{}, fault
+	}
+	since, err := r.Capture.Mark(ctx)
+	if err == nil {
+		err = r.grants.begin(r.Replica, rules, since)
+	}
+	return r.grants.get(r.Replica), err
+}
