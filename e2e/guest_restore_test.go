@@ -3,6 +3,7 @@ package e2e
 import (
 	"testing"
 
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 
@@ -30,4 +31,25 @@ func TestAGuestFollowsMigrationsMadeWhileItIsAway(t *testing.T) {
 		hr.Equal(web.DB, table)
 	}
 	web.Expect(`SELECT count(*) FROM pg_class WHERE relname IN ('withheld', 'pub_b')`, "0")
+}
+
+func TestAGuestThatIsAheadOfItsRestoredOriginKeepsItsRowsUntilResync(t *testing.T) {
+	t.Parallel()
+	c := testbed.New(t, testbed.Options{ServerPerNode: true})
+	hr, web := c.Site("hr"), c.Guest("web", testbed.GuestDials)
+	hr.Exec(`CREATE TABLE news (id int PRIMARY KEY); INSERT INTO news VALUES (1)`)
+	c.Voters("hr")
+	c.Map(testbed.Rule("public.news", "hr", "web"))
+	c.Start()
+	c.Sync()
+	snapshot := hr.Snapshot()
+	hr.Exec(`INSERT INTO news VALUES (2)`)
+	c.Sync()
+	hr.Restore(snapshot)
+	web.Node.AwaitStream("hr", "web", status.Blocked, "resync")
+	web.Expect(`SELECT count(*) FROM news`, "2")
+	web.Node.Exits(0, "resync", "--origin", "hr")
+	hr.Exec(`INSERT INTO news VALUES (3)`)
+	c.Sync()
+	hr.Equal(web.DB, "public.news")
 }

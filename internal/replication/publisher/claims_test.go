@@ -36,6 +36,7 @@ func TestAGrantOutlivesTheNodeButNotItsRules(t *testing.T) {
 		t.Fatal(err)
 	}
 	g = loadGrants(path)
+	m = append(m, placement.Rule{Match: []string{"public.pay"}, Primary: "hr", Replicas: []string{"finance"}})
 	if err := g.keepOnly("hr", m); err != nil || g.get("web").Since != since || g.get("web").Tables[1] != 7 {
 		t.Fatal(err, g.get("web"))
 	}

@@ -78,18 +78,41 @@ func (g *grants) add(replica string, tables map[uint32]uint64) error {
 	return g.put(replica, next)
 }
 
-// keepOnly forgets the grants that were made under other rules.
+// keepOnly forgets the grants that a new map may widen.
 func (g *grants) keepOnly(origin string, m placement.Map) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	before := len(g.byReplica)
-	maps.DeleteFunc(g.byReplica, func(replica string, given grant) bool {
-		return !slices.Contains(m.Replicas(origin), replica) || !given.Rules.Equal(m.Between(origin, replica))
-	})
-	if len(g.byReplica) == before {
+	isChanged := false
+	for replica, given := range g.byReplica {
+		rules := m.Between(origin, replica)
+		if given.Rules.Equal(rules) {
+			continue
+		}
+		isChanged = true
+		if !addsOnlyOthersRules(given.Rules, rules, origin, replica) {
+			delete(g.byReplica, replica)
+			continue
+		}
+		given.Rules = rules
+		g.byReplica[replica] = given
+	}
+	if !isChanged {
 		return nil
 	}
 	return g.save(g.byReplica)
+}
+
+// addsOnlyOthersRules reports whether a map is an earlier one with more rules that send nothing to the replica.
+func addsOnlyOthersRules(before, after placement.Map, origin, replica string) bool {
+	for _, rule := range after {
+		one := placement.Map{rule}
+		if len(before) > 0 && before[:1].Equal(one) {
+			before = before[1:]
+		} else if slices.Contains(one.Replicas(origin), replica) {
+			return false
+		}
+	}
+	return len(before) == 0
 }
 
 func (g *grants) put(replica string, next grant) error {
