@@ -15,10 +15,10 @@ const connectTimeout = 4 * time.Second
 
 // Dial connects to a member, by the best route that works. The context limits only the connecting.
 func (p *Port) Dial(ctx context.Context, protocol Protocol, target Run) (net.Conn, error) {
-	return p.dial(ctx, protocol, target, Control)
+	return p.dial(ctx, protocol, target, Rule{Ungated: protocol != Raft})
 }
 
-func (p *Port) dial(ctx context.Context, protocol Protocol, target Run, traffic Traffic) (net.Conn, error) {
+func (p *Port) dial(ctx context.Context, protocol Protocol, target Run, rule Rule) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	defer context.AfterFunc(p.ctx, cancel)()
@@ -36,8 +36,12 @@ func (p *Port) dial(ctx context.Context, protocol Protocol, target Run, traffic 
 		}
 		failure = err
 	}
-	for _, r := range p.routesTo(target) {
-		c, err := p.dialRoute(ctx, protocol, r, traffic)
+	routes, err := p.admittedRoutes(ctx, target, rule)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range routes {
+		c, err := p.dialRoute(ctx, protocol, r, rule.Traffic)
 		if err == nil {
 			return p.noteRoute(c, r), nil
 		}

@@ -74,6 +74,26 @@ func (p *Port) checkGate(ctx context.Context, caller Run) error {
 	return g.gate(ctx, caller)
 }
 
+// admittedRoutes lists the routes to a target, without those to a stand-in that the gate keeps out: a link
+// may lead to a clone, at the address that its original advertises. It fails if that leaves none.
+func (p *Port) admittedRoutes(ctx context.Context, target Run, rule Rule) (admitted []route, refusal error) {
+	verdicts := map[Run]error{target: nil}
+	for _, r := range p.routesTo(target) {
+		if _, asked := verdicts[r.to]; !asked && !rule.Ungated {
+			verdicts[r.to] = p.checkGate(ctx, r.to)
+		}
+		if err := verdicts[r.to]; err != nil {
+			refusal = err
+			continue
+		}
+		admitted = append(admitted, r)
+	}
+	if len(admitted) == 0 {
+		return nil, refusal
+	}
+	return admitted, nil
+}
+
 func (p *Port) checkRequest(ctx context.Context, path string, caller Run) error {
 	if Paths[path].Ungated {
 		return nil

@@ -20,6 +20,8 @@ const (
 	// A silent connection is pinged after pingAfter and dropped pingTimeout later.
 	pingAfter   = 6 * time.Second
 	pingTimeout = 12 * time.Second
+	// frameSize is small because only a whole frame breaks the silence, and on a slow link a ping's answer is far behind.
+	frameSize = 16 << 10
 )
 
 // windows has how much of an answer may be under way. That, divided by the round trip, is its highest rate.
@@ -33,12 +35,17 @@ func http2Settings(streams, window int) *http.HTTP2Config {
 		MaxReceiveBufferPerConnection: min(streams*window, 1<<30),
 		SendPingTimeout:               pingAfter,
 		PingTimeout:                   pingTimeout,
-		WriteByteTimeout:              pingAfter + pingTimeout,
+		MaxReadFrameSize:              frameSize,
 	}
 }
 
-// targetKey passes a request's target to the dialling.
-type targetKey struct{}
+// destination is what a request's context tells the dialling.
+type destination struct {
+	target Run
+	rule   Rule
+}
+
+type destinationKey struct{}
 
 func (p *Port) startHTTP() {
 	protocols := new(http.Protocols)
@@ -51,7 +58,8 @@ func (p *Port) startHTTP() {
 			DisableCompression: true,
 			IdleConnTimeout:    2 * time.Minute,
 			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-				return p.dial(ctx, http2, ctx.Value(targetKey{}).(Run), traffic)
+				to := ctx.Value(destinationKey{}).(destination)
+				return p.dial(ctx, http2, to.target, to.rule)
 			},
 		}
 	}
@@ -71,7 +79,8 @@ func (p *Port) startHTTP() {
 	})
 	p.guestConns = p.newListener()
 	guestSettings := http2Settings(maxGuestRequests, guestWindow)
-	guestSettings.MaxReadFrameSize = 16 << 10
+	// Members have no such limit: behind a relay's send limit, a full socket may take minutes to ask for more.
+	guestSettings.WriteByteTimeout = pingAfter + pingTimeout
 	serve(p.guestConns, &http.Server{
 		HTTP2:             guestSettings,
 		ReadHeaderTimeout: handshakeTimeout,
@@ -184,19 +193,18 @@ func poolName(r route) string {
 }
 
 func (p *Port) post(ctx context.Context, target Run, path string, body io.Reader) (io.ReadCloser, error) {
-	best := route{way: Direct, to: target}
-	if routes := p.routesTo(target); len(routes) > 0 {
-		best = routes[0]
-	}
-	// A link may lead to a clone, at the address that its original advertises.
-	var substitute Run
-	if best.to != target && best.way != Direct {
-		substitute = best.to
-	}
-	if err := p.checkRequest(ctx, path, substitute); err != nil {
+	if err := p.checkRequest(ctx, path, ""); err != nil {
 		return nil, err
 	}
-	ctx = context.WithValue(ctx, targetKey{}, best.to)
+	routes, err := p.admittedRoutes(ctx, target, Paths[path])
+	if err != nil {
+		return nil, err
+	}
+	best := route{way: Direct, to: target}
+	if len(routes) > 0 {
+		best = routes[0]
+	}
+	ctx = context.WithValue(ctx, destinationKey{}, destination{best.to, Paths[path]})
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+poolName(best)+path, body)
 	if err != nil {
 		return nil, fmt.Errorf("ask %s: %w", target.Address(), err)
