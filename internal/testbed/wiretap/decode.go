@@ -7,6 +7,7 @@ import (
 	"crypto/cipher"
 	"encoding/base64"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"io"
 	"regexp"
@@ -49,6 +50,8 @@ func (t *Tap) messages(r *recording) ([]Text, error) {
 		return []Text{{"gossip", plain}}, err
 	case peer.Gossip:
 		return t.gossipMessages(r.data)
+	case linkProtocol:
+		return t.linkMessages(r.data)
 	case peer.Raft:
 		return []Text{{"raft", r.data}}, nil
 	default:
@@ -83,6 +86,23 @@ func (t *Tap) gossipMessages(data []byte) (texts []Text, _ error) {
 		}
 		texts = append(texts, Text{"gossip", plain})
 		data = data[end:]
+	}
+	return texts, nil
+}
+
+// linkMessages returns a link's lines, and the gossip in them.
+func (t *Tap) linkMessages(data []byte) ([]Text, error) {
+	texts := []Text{{"link", data}}
+	for line := range bytes.Lines(data) {
+		var message struct{ Datagram []byte }
+		if json.Unmarshal(line, &message) != nil || message.Datagram == nil {
+			continue // the last line may be incomplete
+		}
+		plain, err := t.decrypt(message.Datagram, nil)
+		if err != nil {
+			return nil, err
+		}
+		texts = append(texts, Text{"gossip", plain})
 	}
 	return texts, nil
 }

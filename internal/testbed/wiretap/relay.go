@@ -40,7 +40,11 @@ type recording struct {
 	data     []byte
 }
 
-const datagram = "datagram"
+const (
+	datagram         = "datagram"
+	linkProtocol     = "satchel-link/1"
+	callbackProtocol = "satchel-callback/1"
+)
 
 // New returns a tap that relays nothing yet.
 func New(secret []byte) (*Tap, error) {
@@ -145,6 +149,20 @@ func (t *Tap) tlsConfig(run string, protocols []string) (*tls.Config, error) {
 	}, err
 }
 
+// runAt asks a node for its run, which its peer must see to keep a link with it.
+func (t *Tap) runAt(ctx context.Context, target netip.AddrPort) (string, error) {
+	config, err := t.tlsConfig("", []string{linkProtocol})
+	if err != nil {
+		return "", err
+	}
+	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", target.String())
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = conn.Close() }()
+	return conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName, nil
+}
+
 func (t *Tap) relayConnection(rawClient net.Conn, target netip.AddrPort, isWatched bool) {
 	ctx, cancel := context.WithCancel(t.ctx)
 	defer cancel()
@@ -155,13 +173,22 @@ func (t *Tap) relayConnection(rawClient net.Conn, target netip.AddrPort, isWatch
 	}
 	context.AfterFunc(ctx, func() { _ = rawServer.Close() })
 	client := tls.Server(rawClient, &tls.Config{
-		MinVersion:         tls.VersionTLS13,
-		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) { return t.tlsConfig("", hello.SupportedProtos) },
+		MinVersion: tls.VersionTLS13,
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			run, err := t.runAt(ctx, target)
+			if err != nil {
+				return nil, err
+			}
+			return t.tlsConfig(run, hello.SupportedProtos)
+		},
 	})
 	if client.HandshakeContext(ctx) != nil {
 		return
 	}
 	state := client.ConnectionState()
+	if state.NegotiatedProtocol == callbackProtocol {
+		return // it would hide a second TLS, and the nodes can dial each other
+	}
 	config, err := t.tlsConfig(state.PeerCertificates[0].Subject.CommonName, []string{state.NegotiatedProtocol})
 	if err != nil {
 		return
