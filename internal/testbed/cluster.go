@@ -25,6 +25,7 @@ import (
 	"satchel/internal/sandbox/localpg"
 	"satchel/internal/sandbox/site"
 	"satchel/internal/testbed/faultnet"
+	"satchel/internal/testbed/netns"
 	"satchel/internal/testbed/testdb"
 )
 
@@ -61,6 +62,7 @@ type Cluster struct {
 	server    *testdb.Server
 	network   *faultnet.Network
 	addresses int
+	host      *netns.Host
 	tables    placement.Map
 	voters    []string
 	guests    []site.Guest
@@ -108,6 +110,10 @@ func (c *Cluster) Node(name string) *Node {
 	if c.options.Faults {
 		n.Move()
 	}
+	if c.host != nil {
+		n.Namespace = c.host.Namespace
+		n.Config.Listen = c.host.IP + ":7400"
+	}
 	n.Config.Guests = slices.Clone(c.guests)
 	for _, other := range c.Members() {
 		n.Config.Join = append(n.Config.Join, other.Address())
@@ -116,6 +122,14 @@ func (c *Cluster) Node(name string) *Node {
 	c.Nodes = append(c.Nodes, n)
 	c.t.Cleanup(n.finish)
 	return n
+}
+
+// On puts the nodes that are added from now on, and a new server for them, on a host. They listen on its port 7400.
+func (c *Cluster) On(host *netns.Host) *Cluster {
+	c.host = host
+	c.server = nil
+	c.options.Server.Namespace = host.Namespace
+	return c
 }
 
 // Rule is a [[tables]] entry; match holds its patterns, separated by spaces.

@@ -33,6 +33,8 @@ type Options struct {
 	// OwnIdentity runs initdb for this server alone. Otherwise a workspace's
 	// servers share a system identifier, as machines cloned from one image do.
 	OwnIdentity bool
+	// Namespace is the network namespace that the server runs in.
+	Namespace Namespace
 }
 
 // Server is one PostgreSQL server. Starting and stopping it are for one
@@ -45,13 +47,14 @@ type Server struct {
 	// Password is the superuser's, needed only over TCP.
 	Password string
 
+	namespace Namespace
 	workspace *Workspace
 	process   *Process
 }
 
 // NewServer creates a server without starting it.
 func (w *Workspace) NewServer(ctx context.Context, o Options) (s *Server, err error) {
-	s = &Server{Binaries: o.Binaries, workspace: w}
+	s = &Server{Binaries: o.Binaries, namespace: o.Namespace, workspace: w}
 	if s.Binaries.Dir == "" {
 		if s.Binaries, err = Find(); err != nil {
 			return nil, err
@@ -155,6 +158,7 @@ func (s *Server) Start(ctx context.Context) (err error) {
 		return errors.New("the server is already running")
 	}
 	cmd := s.workspace.serverCommand(context.WithoutCancel(ctx), s.Dir, s.Binaries.Path("postgres"), "-D", s.DataDir())
+	s.namespace.Enter(cmd)
 	if s.process, err = StartProcess(cmd, s.LogFile()); err != nil {
 		return err
 	}

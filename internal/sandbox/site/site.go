@@ -88,6 +88,8 @@ type Node struct {
 	Env    []string
 	// Dir holds the file, the secret, the log and data_dir.
 	Dir string
+	// Namespace is the network namespace that the node and its commands run in.
+	Namespace localpg.Namespace
 
 	workspace *localpg.Workspace
 	process   *localpg.Process
@@ -143,6 +145,7 @@ func (n *Node) Command(ctx context.Context, name string, args ...string) *exec.C
 	cmd := n.workspace.Command(ctx, n.Binary, append([]string{name, "-c", n.ConfigFile()}, args...)...)
 	cmd.Dir = n.Dir
 	cmd.Env = append(cmd.Env, n.Env...)
+	n.Namespace.Enter(cmd)
 	return cmd
 }
 
