@@ -28,10 +28,7 @@ func (r replication) AwaitPositions(ctx context.Context, replica string, positio
 func (r replication) Acknowledged(database string) change.Position {
 	if o := r.databases[database].origin.Load(); o != nil {
 		// Guests take no locks, so the ledger keeps no position for them.
-		var guests []string
-		for _, guest := range r.databases[database].node.currentConfig().Guests {
-			guests = append(guests, guest.Databases...)
-		}
+		guests := r.databases[database].node.currentConfig().GuestDatabases()
 		return o.queue.Acknowledged(guests...)
 	}
 	return change.Position{}

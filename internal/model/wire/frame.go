@@ -24,10 +24,10 @@ const (
 )
 
 // One row can be a gigabyte, and an update carries two.
-const maxChunk, maxMessage = 1<<31 - 1, 64 << 20
+const maxChunk = 1<<31 - 1
 
 // MaxMessage is the size in bytes of the largest frame of JSON.
-const MaxMessage = maxMessage
+const MaxMessage = 64 << 20
 
 // ErrProtocol is the answer to a frame that has no place in the conversation.
 var ErrProtocol = errors.New("the peer sent something that this version cannot read")
@@ -54,6 +54,10 @@ func Send[T any](w io.Writer, kind Kind, message T) error {
 
 // Read receives one frame. It allocates as bytes arrive, not as the length claims.
 func Read(r *bufio.Reader) (Kind, []byte, error) {
+	return read(r, maxChunk, MaxMessage)
+}
+
+func read(r *bufio.Reader, chunkLimit, messageLimit uint64) (Kind, []byte, error) {
 	first, err := r.ReadByte()
 	if err != nil {
 		return 0, nil, err
@@ -63,7 +67,7 @@ func Read(r *bufio.Reader) (Kind, []byte, error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	if size > maxChunk || kind != ChunkFrame && size > maxMessage {
+	if size > chunkLimit || kind != ChunkFrame && size > messageLimit {
 		return 0, nil, fmt.Errorf("%w: a frame of %d bytes", ErrProtocol, size)
 	}
 	body, err := readBody(r, int(size))
@@ -94,20 +98,12 @@ func Decode[T any](body []byte) (message T, err error) {
 
 // ReceiveAtMost reads a replica's next message, which must not be larger than limit.
 func ReceiveAtMost[T any](r *bufio.Reader, limit int) (message T, _ error) {
-	kind, err := r.ReadByte()
+	kind, body, err := read(r, uint64(limit), uint64(limit))
 	if err != nil {
 		return message, err
 	}
-	size, err := binary.ReadUvarint(r)
-	if err != nil {
-		return message, err
-	}
-	if Kind(kind) != MessageFrame || size > uint64(limit) {
-		return message, fmt.Errorf("%w: a frame of %d bytes", ErrProtocol, size)
-	}
-	body, err := readBody(r, int(size))
-	if err != nil {
-		return message, err
+	if kind != MessageFrame {
+		return message, ErrProtocol
 	}
 	return Decode[T](body)
 }

@@ -2,16 +2,13 @@ package publisher
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
+	"satchel/internal/platform/disk"
 )
 
 // grant is the origin's own record of what a guest was given, and from when. The queue keeps older changes
@@ -34,8 +31,7 @@ type grants struct {
 
 func loadGrants(path string) *grants {
 	g := &grants{path: path}
-	text, err := os.ReadFile(path)
-	if err != nil || json.Unmarshal(text, &g.byReplica) != nil || g.byReplica == nil {
+	if err := disk.ReadJSON(path, &g.byReplica); err != nil || g.byReplica == nil {
 		g.byReplica = map[string]grant{}
 	}
 	return g
@@ -127,30 +123,10 @@ func (g *grants) put(replica string, next grant) error {
 
 // save is durable, as a guest would miss the rows of a table that was sent and then forgotten.
 func (g *grants) save(all map[string]grant) error {
-	text, err := json.Marshal(all)
-	if err != nil {
+	if err := disk.WriteJSON(g.path, all); err != nil {
 		return err
 	}
-	dir := filepath.Dir(g.path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	next := g.path + ".new"
-	if err := errors.Join(os.WriteFile(next, text, 0o600), syncPath(next)); err != nil {
-		return err
-	}
-	if err := os.Rename(next, g.path); err != nil {
-		return err
-	}
-	return syncPath(dir)
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
+	return disk.SyncFolder(g.path)
 }
 
 // currentGrant returns the guest's grant under today's rules. A new one starts after every commit so far.
