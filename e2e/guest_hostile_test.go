@@ -58,15 +58,19 @@ func TestAGuestsClaimsGetItNothingMore(t *testing.T) {
 	hr, finance, web := c.Site("hr"), c.Site("finance"), c.Guest("web", testbed.GuestDials)
 	hr.Exec(`CREATE TABLE news (body text PRIMARY KEY); CREATE TABLE withheld (body text PRIMARY KEY)`)
 	c.Voters("hr")
-	c.Map(testbed.Rule("public.news", "hr", "finance", "web"), testbed.Rule("public.withheld", "hr", "finance"))
+	everything := testbed.Rule("public.*", "hr", "finance", "web")
+	c.Map(everything, testbed.Rule("public.withheld", "hr", "finance"))
 	c.Start()
 	c.Sync()
 	web.Node.Stop()
 	port, member := scriptedGuest(t, web.Node, hr.Node)
 	source := receive.Peer{Origin: "hr", Port: port, Host: func(string) (peer.Run, error) { return member, nil }}
 	route := wire.Route{Origin: "hr", Replica: "web", Rules: placement.Map{testbed.Rule("public.*", "hr", "web")}}
-	start, err := source.Barrier(ctx, wire.Subscription{Route: route})
-	testbed.Must(t, err)
+	var start wire.Barrier
+	testbed.Eventually(t, func() (err error) { // the member may not have noticed yet that the guest's node has stopped
+		start, err = source.Barrier(ctx, wire.Subscription{Route: route})
+		return err
+	})
 
 	// It claims the tables around its own under its own table's name.
 	sub := wire.Subscription{Route: route, At: start.At, Stored: start.At}
@@ -88,8 +92,8 @@ func TestAGuestsClaimsGetItNothingMore(t *testing.T) {
 		t.Errorf("the guest heard %q", heard)
 	}
 
-	// Neither a position before its grant nor a future one is served, and no epoch starts.
-	for _, at := range []change.Position{{Epoch: start.At.Epoch, LSN: 1}, {Epoch: start.At.Epoch, LSN: 1 << 60, Time: 1}, {Epoch: start.At.Epoch + 1, LSN: 1}} {
+	// A future position is not served, and no epoch starts.
+	for _, at := range []change.Position{{Epoch: start.At.Epoch, LSN: 1 << 60, Time: 1}, {Epoch: start.At.Epoch + 1, LSN: 1}} {
 		streamedUntil(t, source, wire.Subscription{Route: route, At: at, Stored: at}, `"gone":true`)
 	}
 	end, err := source.Barrier(ctx, wire.Subscription{Route: route})
@@ -108,4 +112,45 @@ func TestAGuestsClaimsGetItNothingMore(t *testing.T) {
 	}
 	finance.Node.Wait()
 	hr.Equal(finance.DB, "public.withheld")
+
+	// Once it is given a table, it gets none of that table's earlier changes, although the queue has them.
+	finance.Node.Stop()
+	before, err := source.Barrier(ctx, wire.Subscription{Route: route})
+	testbed.Must(t, err)
+	hr.Exec(`INSERT INTO withheld VALUES ('withdrawn'); DELETE FROM withheld`)
+	c.Map(everything)
+	testbed.Eventually(t, func() error {
+		now, err := source.Barrier(ctx, wire.Subscription{Route: route})
+		if err == nil && len(now.Tables) != 2 {
+			return fmt.Errorf("the guest has the tables %v", now.Tables)
+		}
+		return err
+	})
+	streamedUntil(t, source, wire.Subscription{Route: route, At: before.At, Stored: before.At}, `"gone":true`)
+}
+
+func TestAGuestThatWasAwayGetsPastATablesEnd(t *testing.T) {
+	t.Parallel()
+	c := testbed.New(t, testbed.Options{})
+	hr, web := c.Site("hr"), c.Guest("web", testbed.GuestDials)
+	hr.Exec(`CREATE TABLE news (id int PRIMARY KEY); CREATE TABLE draft (id int PRIMARY KEY); CREATE TABLE note (id int PRIMARY KEY); CREATE SCHEMA private`)
+	c.Voters("hr")
+	rule := testbed.Rule("*.*", "hr", "web")
+	rule.Exclude = []string{"private.*"}
+	c.Map(rule)
+	web.Node.Config.Tables = placement.Map{testbed.Rule("*.*", "hr", "web")}
+	c.Start()
+	c.Sync()
+	web.Node.Stop()
+	for _, table := range []string{"draft", "note"} {
+		hr.Exec(`INSERT INTO ` + table + ` VALUES (5)`)
+		hr.Exec(`ALTER TABLE ` + table + ` ADD body text`)
+		hr.Exec(`UPDATE ` + table + ` SET body = 'x'`)
+	}
+	hr.Exec(`DROP TABLE draft; ALTER TABLE note SET SCHEMA private; INSERT INTO news VALUES (1)`)
+	web.Node.Start()
+	web.Node.Wait()
+	hr.Equal(web.DB, "public.news")
+	web.Expect(`SELECT count(*) FROM pg_class WHERE relname IN ('draft', 'note')`, "0")
+	web.Expect(`SELECT count(*) FROM pg_tables WHERE schemaname = 'satchel_left'`, "1")
 }

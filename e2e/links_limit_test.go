@@ -40,9 +40,10 @@ func TestLocksPassACopyThatFillsTheSendLimit(t *testing.T) {
 		library.Exec(`SELECT satchel.lock('seat', '80s')`)
 		library.Expect(`SELECT max(id) FROM seat`, fmt.Sprint(id))
 	}
-	// A slow machine only raises what is allowed. The rest is for handshakes, gossip and Raft.
+	// The limit does not count handshakes, nor what gossip and Raft send each second.
+	const handshakes, eachSecond = 200_000, 10_000
 	sent := link.Bytes() - before
-	if allowed := int64(time.Since(began).Seconds()*limit) + 200_000; sent > allowed || sent >= kilobytes*1000 {
+	if allowed := int64(time.Since(began).Seconds()*(limit+eachSecond)) + handshakes; sent > allowed || sent >= kilobytes*1000 {
 		t.Errorf("%d bytes have gone to the archive, and the limit allows %d", sent, allowed)
 	}
 

@@ -13,11 +13,13 @@ const (
 	maxReceivedRules = 2000
 	maxReceivedNames = 20000
 	maxReceivedName  = 300
+	// Each table is tried against every wildcard.
+	maxReceivedWildcards = 500
 )
 
 // CheckReceived refuses a map from an untrusted node that no file could have given, or that is too large to work with.
 func (m Map) CheckReceived() error {
-	count := 0
+	count, wildcards := 0, 0
 	for _, rule := range m {
 		if len(rule.Match) == 0 {
 			return errors.New("a rule matches nothing")
@@ -28,10 +30,16 @@ func (m Map) CheckReceived() error {
 		}
 		count += len(names)
 		for _, name := range names {
+			if IsWildcard(name) {
+				wildcards++
+			}
 			if len(name) > maxReceivedName || strings.ContainsFunc(name, unicode.IsControl) {
 				return fmt.Errorf("a name in a guest's rules may have %d bytes, and no control character", maxReceivedName)
 			}
 		}
+	}
+	if wildcards > maxReceivedWildcards {
+		return fmt.Errorf("a guest's rules may have %d wildcards; use wider ones, as the origin's file decides what is sent", maxReceivedWildcards)
 	}
 	if len(m) > maxReceivedRules || count > maxReceivedNames {
 		return fmt.Errorf("a guest may have %d rules, with %d names in all; use wildcards", maxReceivedRules, maxReceivedNames)

@@ -24,10 +24,7 @@ const (
 )
 
 // One row can be a gigabyte, and an update carries two.
-const maxChunk = 1<<31 - 1
-
-// MaxMessage is the size in bytes of the largest frame of JSON.
-const MaxMessage = 64 << 20
+const maxChunk, maxMessage = 1<<31 - 1, 64 << 20
 
 // ErrProtocol is the answer to a frame that has no place in the conversation.
 var ErrProtocol = errors.New("the peer sent something that this version cannot read")
@@ -54,7 +51,7 @@ func Send[T any](w io.Writer, kind Kind, message T) error {
 
 // Read receives one frame. It allocates as bytes arrive, not as the length claims.
 func Read(r *bufio.Reader) (Kind, []byte, error) {
-	return read(r, maxChunk, MaxMessage)
+	return read(r, maxChunk, maxMessage)
 }
 
 func read(r *bufio.Reader, chunkLimit, messageLimit uint64) (Kind, []byte, error) {
@@ -96,17 +93,36 @@ func Decode[T any](body []byte) (message T, err error) {
 	return message, nil
 }
 
-// ReceiveAtMost reads a replica's next message, which must not be larger than limit.
-func ReceiveAtMost[T any](r *bufio.Reader, limit int) (message T, _ error) {
-	kind, body, err := read(r, uint64(limit), uint64(limit))
+// Limits are what an origin takes from one replica.
+type Limits interface {
+	MaxMessage() int
+	CheckMessage(message []byte) error
+}
+
+// ReceiveWithin reads a replica's next message.
+func ReceiveWithin[T any](r *bufio.Reader, limits Limits) (message T, _ error) {
+	size := uint64(limits.MaxMessage())
+	kind, body, err := read(r, size, size)
 	if err != nil {
 		return message, err
 	}
 	if kind != MessageFrame {
 		return message, ErrProtocol
 	}
+	if err := limits.CheckMessage(body); err != nil {
+		return message, err
+	}
 	return Decode[T](body)
 }
+
+// AtMost limits only a message's size in bytes.
+type AtMost int
+
+// MaxMessage implements Limits.
+func (a AtMost) MaxMessage() int { return int(a) }
+
+// CheckMessage implements Limits.
+func (AtMost) CheckMessage([]byte) error { return nil }
 
 // Receive reads the next message. A Refusal in its place comes back as the error.
 func Receive[T any](r *bufio.Reader) (message T, err error) {

@@ -112,7 +112,11 @@ func (p *Port) dialRoute(ctx context.Context, protocol Protocol, r route, traffi
 	if err != nil {
 		return nil, fmt.Errorf("handshake with %q: %w", r.to.Name(), err)
 	}
-	return requireName(c, r.to)
+	if c.run != r.to { // the gate was asked about that very run, and a clone has its name
+		_ = c.Close()
+		return nil, fmt.Errorf("another run has answered for %q: %w", r.to.Name(), ErrOtherNode)
+	}
+	return c, nil
 }
 
 // openOver returns a new connection with the other end of a link, on which that awaits a handshake.
@@ -129,7 +133,7 @@ func (p *Port) connectBeside(ctx context.Context, l *link) (net.Conn, error) {
 	connecting, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	defer context.AfterFunc(l.conn.ctx, cancel)()
-	raw, err := p.dialer.DialContext(connecting, "tcp", l.address)
+	raw, err := p.dialer.DialContext(connecting, "tcp", l.conn.RemoteAddr().String()) // looking a name up may take longer
 	if err != nil && ctx.Err() == nil {
 		l.conn.cut()
 	}

@@ -21,12 +21,12 @@ const (
 	guestRequestRate     = 50
 	guestRequestBurst    = 500
 	guestByteRate        = 256 << 10
-	guestByteBurst       = 2 * MaxGuestMessage
+	guestByteBurst       = 2 * maxGuestMessage
 	maxGuestLinkLineSize = 256
 )
 
-// MaxGuestMessage is the size in bytes of the largest message that is taken from a guest.
-const MaxGuestMessage = 4 << 20
+// maxGuestMessage is the size in bytes of the largest message that is taken from a guest.
+const maxGuestMessage = 4 << 20
 
 // guestState is a guest's entry, and what it has used of its limits.
 type guestState struct {

@@ -63,7 +63,7 @@ func requireRefusal(t *testing.T, err error, words string) {
 func TestGuestMessagesAreBounded(t *testing.T) {
 	eachWay(t, func(t *testing.T, member, guest *Port) {
 		requireAnswer(t, guest, member)
-		_, err := Call[string, Run](testdb.Context(t), guest, member.Run(), "/barrier", strings.Repeat("x", MaxGuestMessage))
+		_, err := Call[string, Run](testdb.Context(t), guest, member.Run(), "/barrier", strings.Repeat("x", maxGuestMessage))
 		requireRefusal(t, err, "larger than the limit of 4 MiB")
 		// A time in the past gives the balance as of the last read.
 		if member.guests[guest.key].bytes.TokensAt(time.Time{}) >= guestByteBurst {

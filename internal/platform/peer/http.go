@@ -106,6 +106,7 @@ func (p *Port) serveRequest(w http.ResponseWriter, r *http.Request) {
 		}
 		defer done()
 		member = ""
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(guestMessageTimeout)) // HTTP/2 can always do that
 	}
 	if _, pattern := p.mux.Handler(r); pattern != r.URL.Path {
 		http.Error(w, "the node does not serve "+r.URL.Path+"; it is still starting, or runs another version", http.StatusNotFound)

@@ -3,6 +3,7 @@ package peer
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -152,13 +153,12 @@ func TestStalledStreamsHoldUpNoOther(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	const limit = 64
 	f.Add([]byte(`{"a":["b"]}`))
-	f.Add([]byte(`{"a":["` + strings.Repeat("b", limit) + `"]}`))
+	f.Add([]byte(`{"a":["b"]} x`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_, err := decode[map[string][]string](bytes.NewReader(data), limit)
-		if (err != nil && strings.Contains(err.Error(), "larger than the limit")) != (len(data) > limit) {
-			t.Fatalf("%d bytes gave %v", len(data), err)
+		_, err := decode[json.RawMessage](bytes.NewReader(data), Caller{Guest: &Guest{}})
+		if err == nil && (!json.Valid(data) || len(data) > maxGuestMessage) {
+			t.Fatalf("took %q", data)
 		}
 	})
 }

@@ -156,7 +156,9 @@ func (p *Port) addLink(l *link) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.links = append(p.links, l)
-	p.dialNow(l.run.Address())
+	if l.address == "" {
+		p.dialNow(l.run.Address())
+	}
 	p.changed.Fire()
 }
 

@@ -242,3 +242,39 @@ func TestFencedCloneIsNotTakenForItsOriginal(t *testing.T) {
 		t.Errorf("Raft's dial gave %v", err)
 	}
 }
+
+func TestARelayGivesNoCloneForTheOriginal(t *testing.T) {
+	t.Parallel()
+	private := refusing(t)
+	hub := startRun(t, "hub", secret, "", Access{})
+	south := startRun(t, "south", secret, refusing(t), Access{}, hub)
+	clone := startRun(t, "north", secret, private, Access{}, hub)
+	awaitWay(t, south, clone, Relayed)
+	// South has yet to hear that the hub has lost the original.
+	outdated := south.routesTo(clone.Run())[0]
+	outdated.to = NewRun("north", private)
+	if c, err := south.dialRoute(testdb.Context(t), http2, outdated, Control); err == nil {
+		t.Errorf("%s answered for %s", c.run, outdated.to)
+	}
+}
+
+func TestAConnectionBesideALinkLooksNoNameUp(t *testing.T) {
+	t.Parallel()
+	hub := startRun(t, "hub", secret, "", Access{})
+	north := startRun(t, "north", secret, refusing(t), Access{}, hub)
+	awaitWay(t, north, hub, Direct)
+	// An address that cannot be dialled stands in for a name that cannot be looked up in time.
+	named := &link{conn: north.routesTo(hub.Run())[0].link.conn, address: refusing(t)}
+	raw, err := north.connectBeside(testdb.Context(t), named)
+	must(t, err)
+	must(t, raw.Close())
+}
+
+func TestAGuestsMessageIsBoundedInValues(t *testing.T) {
+	many := []byte("[" + strings.Repeat("{},", maxGuestValues+1) + "{}]")
+	if _, err := decode[[]struct{}](bytes.NewReader(many), Caller{Guest: &Guest{}}); err == nil {
+		t.Error("it was decoded")
+	}
+	_, err := decode[[]struct{}](bytes.NewReader(many), Caller{})
+	must(t, err)
+}

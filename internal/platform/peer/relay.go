@@ -39,7 +39,7 @@ func readRelayRequest(r io.Reader) (request relayRequest, _ error) {
 	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
 		return request, err
 	}
-	return decode[relayRequest](io.LimitReader(r, int64(size)), int(size))
+	return decode[relayRequest](io.LimitReader(r, int64(size)), Caller{})
 }
 
 // relay joins a member's connection with one to the run that it asks for, until either ends. It leads only
@@ -70,7 +70,7 @@ func (p *Port) relay(ctx context.Context, caller *conn) {
 
 func (p *Port) openToNeighbour(ctx context.Context, run Run) net.Conn {
 	for _, r := range p.routesTo(run) {
-		if r.way == Relayed {
+		if r.way == Relayed || r.to != run {
 			break
 		}
 		if raw, err := p.openOver(ctx, r.link); err == nil {

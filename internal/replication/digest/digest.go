@@ -143,7 +143,7 @@ func Sample(ranges []int, ours, theirs Answer) []int {
 func (s Source) Rows(ctx context.Context, conn *pgconn.PgConn, n int, ranges []int) (Answer, error) {
 	var a Answer
 	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
-		if _, wanted := slices.BinarySearch(ranges, rangeOf(key, max(n, 1))); wanted {
+		if _, wanted := slices.BinarySearch(ranges, rangeOf(key, min(max(n, 1), maxRanges))); wanted {
 			a.Count++
 			if a.Count <= maxRows {
 				text := strings.ReplaceAll(string(key[:min(len(key), maxKeyText)]), "\t", ", ")

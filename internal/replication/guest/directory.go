@@ -141,7 +141,7 @@ func (d *Directory) note(run peer.Run, m *member, answer Answer, err error) {
 		if host == run {
 			m.hosts = append(m.hosts, origin)
 		}
-		if host == run || d.linkedHost(origin) == "" {
+		if host == run || len(d.linkedHosts(origin)) == 0 {
 			d.origins[origin] = host
 		}
 	}
@@ -150,14 +150,19 @@ func (d *Directory) note(run peer.Run, m *member, answer Answer, err error) {
 	}
 }
 
-// linkedHost returns the member that says itself that it has an origin, if one does. The caller holds mu.
-func (d *Directory) linkedHost(origin string) peer.Run {
-	for run, m := range d.members {
-		if slices.Contains(m.hosts, origin) {
-			return run
+// linkedHosts returns the members that say themselves that they have an origin. The caller holds mu.
+func (d *Directory) linkedHosts(origin string) (hosts []peer.Run) {
+	for _, run := range slices.Sorted(maps.Keys(d.members)) {
+		if slices.Contains(d.members[run].hosts, origin) {
+			hosts = append(hosts, run)
 		}
 	}
-	return ""
+	return hosts
+}
+
+// errTwoHosts is for a clone that cannot reach the members, and so is not fenced. A guest cannot tell it from the original.
+func errTwoHosts(origin string, hosts []peer.Run) error {
+	return fmt.Errorf("two nodes, %q and %q, say that they are beside %q, so one is a clone; stop that one", hosts[0].Name(), hosts[1].Name(), origin)
 }
 
 // Changed returns a channel that is closed when Host may answer otherwise.
@@ -167,8 +172,12 @@ func (d *Directory) Changed() <-chan struct{} { return d.changed.Next() }
 func (d *Directory) Host(origin string) (peer.Run, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if run := d.linkedHost(origin); run != "" {
-		return run, nil
+	hosts := d.linkedHosts(origin)
+	if len(hosts) > 1 {
+		return "", errTwoHosts(origin, hosts)
+	}
+	if len(hosts) == 1 {
+		return hosts[0], nil
 	}
 	last, isKnown := d.origins[origin]
 	if m := d.members[last]; m != nil && m.err != nil {
@@ -223,12 +232,17 @@ func (d *Directory) Disagreements() (sentences []string) {
 	return slices.Compact(sentences)
 }
 
-// Problems say why no member takes this guest's reports, if none does.
+// Problems say why no member takes this guest's reports, if none does, and which origins two of them claim.
 func (d *Directory) Problems() (problems []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	for _, origin := range slices.Sorted(maps.Keys(d.origins)) {
+		if hosts := d.linkedHosts(origin); len(hosts) > 1 {
+			problems = append(problems, errTwoHosts(origin, hosts).Error())
+		}
+	}
 	if d.isAnswered() {
-		return nil
+		return problems
 	}
 	for _, err := range d.failures() {
 		problems = append(problems, err.Error())

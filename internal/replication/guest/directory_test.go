@@ -36,4 +36,8 @@ func TestDirectoryFindsOriginsOrSaysWhyNot(t *testing.T) {
 	if host, err := d.Host("hr"); host != north {
 		t.Errorf("got %q, %v", host, err)
 	}
+
+	hear("north@clone@n:7400", Answer{Origins: map[string]peer.Run{"hr": "north@clone@n:7400"}}, nil)
+	mentions(t, whyNot("hr"), "one is a clone")
+	mentions(t, fmt.Sprint(d.Problems()), "one is a clone")
 }

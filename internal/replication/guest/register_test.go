@@ -196,7 +196,7 @@ func TestAbsenceNamesItsCause(t *testing.T) {
 func TestTheLargestRulesLeaveASmallView(t *testing.T) {
 	f := newFixture()
 	var names []string
-	for i := range 900 {
+	for i := range 500 {
 		names = append(names, fmt.Sprintf("open.%d*", i), fmt.Sprintf("other.%0200d", i))
 	}
 	f.report(t, asking("x.y"))

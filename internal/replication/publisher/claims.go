@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/wire"
 )
@@ -33,79 +34,118 @@ func checkClaims(request wire.CopyRequest) error {
 type guestView struct {
 	// mayName reports whether the guest may learn a table's name.
 	mayName func(placement.Table) bool
-	// names has the tables that the guest has, or says it has. It hears when they end.
+	// names has the tables that the guest was given and still claims. It hears when they end.
 	names map[uint32]placement.Table
-	// described has the versions of tables that are about to be sent, and are not in the grant yet.
-	described map[uint32]uint64
+	// described has the tables that are about to be sent, and are not in the grant yet.
+	described []catalog.Entry
 }
 
-// provenTables returns the claimed tables whose rows a guest gets from a position on. Each flows today,
-// and either has not been described since that position, or had been sent by then.
-func provenTables(sub wire.Subscription, flowing []wire.ReplicaTable, given grant) map[uint32]bool {
-	claimed := setOf(oids(sub.Tables))
-	proven := map[uint32]bool{}
-	for _, t := range flowing {
-		first, wasSent := given.Tables[t.OID]
-		if claimed[t.OID] && (t.Version <= sub.At.LSN || wasSent && first <= sub.At.LSN) {
-			proven[t.OID] = true
+// grantedClaims returns the claimed tables that the guest was given, under the origin's names for them.
+// Projections are left out, as openFeeds finds those by the origin's rules.
+func grantedClaims(claimed []wire.ReplicaTable, given grant) (tables []wire.ReplicaTable) {
+	seen := map[uint32]bool{}
+	for _, t := range claimed {
+		if granted, isGiven := given.Tables[t.OID]; isGiven && !granted.Projected && !seen[t.OID] {
+			seen[t.OID] = true
+			tables = append(tables, wire.ReplicaTable{OID: t.OID, Table: granted.Table})
 		}
 	}
-	return proven
+	return tables
 }
 
-func namesOf(tables []wire.ReplicaTable) map[uint32]placement.Table {
-	names := make(map[uint32]placement.Table, len(tables))
-	for _, t := range tables {
-		names[t.OID] = t.Table
+// provenTables returns those of a guest's tables whose rows it gets from a position on. Each had been sent by then,
+// and is known to have flowed then or to flow today. If one is not, nothing tells until when it did, and ok is false.
+func provenTables(held []wire.ReplicaTable, at change.Position, flowing []wire.ReplicaTable, given grant) (_ map[uint32]bool, ok bool) {
+	flows := setOf(oids(flowing))
+	proven := map[uint32]bool{}
+	for _, t := range held {
+		if given.Tables[t.OID].First > at.LSN {
+			continue // its description is still to come
+		}
+		if !flows[t.OID] {
+			return nil, false
+		}
+		proven[t.OID] = true
 	}
-	return names
+	return proven, true
 }
 
-// vetTables replaces a guest's claims in the filter by what the origin knows.
-func (s *sender) vetTables(ctx context.Context, sub wire.Subscription) error {
+// vetTables tells the filter what the origin knows of a guest's tables. It fails with change.ErrGone if
+// one has ended since the guest's position, so that a copy takes the guest past that.
+func (s *sender) vetTables(ctx context.Context, held []wire.ReplicaTable, at change.Position) error {
 	flowing, err := s.listTables(ctx, s.DB)
 	if err != nil {
 		return err
 	}
-	s.filter.tables = provenTables(sub, flowing, s.grants.get(s.Replica))
-	s.filter.guest = &guestView{mayName: s.mayName, names: namesOf(sub.Tables), described: map[uint32]uint64{}}
+	proven, ok := provenTables(held, at, append(flowing, s.copiedAt(at)...), s.grants.get(s.Replica))
+	if !ok {
+		return change.ErrGone
+	}
+	s.filter.tables = proven
+	s.filter.guest = &guestView{mayName: s.mayName, names: map[uint32]placement.Table{}}
+	for _, t := range held {
+		s.filter.guest.names[t.OID] = t.Table
+	}
 	return nil
+}
+
+// copiedAt lists the tables of the replica's copy, if that was made at the position.
+func (r *subscription) copiedAt(at change.Position) (tables []wire.ReplicaTable) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if job := r.copies[r.Replica]; job != nil && job.finished() && job.err == nil && job.Manifest.At == at {
+		for _, t := range job.Manifest.Tables {
+			tables = append(tables, wire.Holding(&t.Table, t.Version))
+		}
+	}
+	return tables
 }
 
 func (r *subscription) mayName(t placement.Table) bool {
 	return len(t.Path) > 0 && r.originRules.Flows(r.Name, r.Replica, t)
 }
 
-// disguised returns a tombstone for a guest. A table whose name is outside its rules gets a made-up one, in
-// the schema where the guest has it, so that its old name is free for another table.
+// leftSchema is one whose tables no wildcard matches; see satchel_private.is_shy.
+const leftSchema = "satchel_left"
+
+// disguised returns a tombstone for a guest. A table whose name is outside its rules gets a made-up one,
+// so that its old name is free for another table.
 func disguised(e catalog.Entry, known placement.Table, mayName func(placement.Table) bool) catalog.Entry {
 	if mayName(e.Table.Table) {
 		return e
 	}
-	schema, _, _ := strings.Cut(known.Path[0], ".")
-	name := fmt.Sprintf("satchel_left_%d", e.Table.OID)
-	e.Table = catalog.Table{OID: e.Table.OID, Schema: schema, Name: name, Table: placement.Named(schema + "." + name)}
+	_, oldName, _ := strings.Cut(known.Path[0], ".")
+	name := fmt.Sprintf("%.13s_%d", oldName, e.Table.OID) // that fits 63 bytes in any script
+	e.Table = catalog.Table{OID: e.Table.OID, Schema: leftSchema, Name: name, Table: placement.Named(leftSchema + "." + name)}
+	e.Table.SkipWildcards = true
 	return e
 }
 
 // vetManifest takes other tables' names out of a guest's manifest, and adds its tables to the grant.
 func (r *subscription) vetManifest(m *wire.Manifest, request wire.CopyRequest) error {
-	names := namesOf(request.Tables)
-	var ended []catalog.Entry
-	for _, e := range m.Ended {
-		known, isClaimed := names[e.Table.OID]
-		if !isClaimed {
-			ended = append(ended, goneEntry(e))
-		} else if r.mayName(known) {
-			ended = append(ended, disguised(e, known, r.mayName))
+	m.Ended = vetEnded(m.Ended, setOf(oids(request.Tables)), r.grants.get(r.Replica), r.mayName)
+	var entries []catalog.Entry
+	for _, t := range m.Tables {
+		entries = append(entries, t.Entry)
+	}
+	return r.grants.add(r.Replica, entries)
+}
+
+// vetEnded returns the tombstones that a guest may have. It can claim any OID, also an index's. So beyond its
+// grant, which may be a new one, it hears only of dropped tables that its rules covered.
+func vetEnded(ended []catalog.Entry, claimed map[uint32]bool, given grant, mayName func(placement.Table) bool) (told []catalog.Entry) {
+	for _, e := range ended {
+		granted := given.Tables[e.Table.OID].Table
+		switch {
+		case !claimed[e.Table.OID]:
+			told = append(told, goneEntry(e))
+		case mayName(granted):
+			told = append(told, disguised(e, granted, mayName))
+		case e.Fate == catalog.Dropped && mayName(e.Table.Table):
+			told = append(told, e)
 		}
 	}
-	m.Ended = ended
-	versions := map[uint32]uint64{}
-	for _, t := range m.Tables {
-		versions[t.Table.OID] = t.Version
-	}
-	return r.grants.add(r.Replica, versions)
+	return told
 }
 
 // onlyAmong returns the OIDs that are in both lists, once each.

@@ -50,7 +50,7 @@ func (r *subscription) compare(ctx context.Context, l duplex, _ wire.Route) erro
 	isAllowed := setOf(allowed)
 	asked := map[uint32]int{}
 	for {
-		question, err := wire.ReceiveAtMost[wire.Question](l.in, l.maxMessage)
+		question, err := wire.ReceiveWithin[wire.Question](l.in, l.limits)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}

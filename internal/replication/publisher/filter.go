@@ -1,7 +1,6 @@
 package publisher
 
 import (
-	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -143,7 +142,7 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 		f.tables[oid] = true
 		if f.guest != nil {
 			f.guest.names[oid] = entry.Table.Table
-			f.guest.described[oid] = cmp.Or(f.guest.described[oid], entry.Version)
+			f.guest.described = append(f.guest.described, entry)
 		}
 		return body, nil
 	}

@@ -55,7 +55,7 @@ func (s *sender) addFiltered(ctx context.Context, c change.Chunk) error {
 		if err := s.grants.add(s.Replica, guest.described); err != nil {
 			return err
 		}
-		clear(guest.described)
+		guest.described = nil
 	}
 	if s.idle != nil && c.Whole() {
 		c.After = s.idle.After

@@ -1,11 +1,14 @@
 package publisher
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/disk"
@@ -15,10 +18,15 @@ import (
 // for other replicas, and a guest may name any position and any table.
 type grant struct {
 	// Rules are the origin's for the guest. No change before Since is sent under them.
-	Rules placement.Map   `json:"rules"`
-	Since change.Position `json:"since"`
-	// Tables has the version in which each table was first sent.
-	Tables map[uint32]uint64 `json:"tables"`
+	Rules  placement.Map           `json:"rules"`
+	Since  change.Position         `json:"since"`
+	Tables map[uint32]grantedTable `json:"tables"`
+}
+
+// grantedTable has the version in which a table was first sent, and the name under which it was last.
+type grantedTable struct {
+	First uint64 `json:"first"`
+	placement.Table
 }
 
 // grants keeps those of one origin in a file. If that is lost, each guest takes a copy.
@@ -57,17 +65,20 @@ func (g grant) holds(rules placement.Map, head change.Position) bool {
 	return !g.Since.IsZero() && g.Since.Epoch == head.Epoch && g.Rules.Equal(rules)
 }
 
-// add records tables with their versions, before they are sent.
-func (g *grants) add(replica string, tables map[uint32]uint64) error {
-	if len(tables) == 0 {
+// add records tables before they are sent.
+func (g *grants) add(replica string, entries []catalog.Entry) error {
+	if len(entries) == 0 {
 		return nil
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	next := g.byReplica[replica]
-	all := maps.Clone(tables)
+	all := map[uint32]grantedTable{}
 	maps.Copy(all, next.Tables)
-	if len(all) == len(next.Tables) {
+	for _, e := range entries {
+		all[e.Table.OID] = grantedTable{First: cmp.Or(all[e.Table.OID].First, e.Version), Table: e.Table.Table}
+	}
+	if reflect.DeepEqual(all, next.Tables) {
 		return nil
 	}
 	next.Tables = all

@@ -120,11 +120,10 @@ func refusal(origin string, err error) *wire.Refusal {
 
 // duplex is one full-duplex request.
 type duplex struct {
-	in    *bufio.Reader
-	out   io.Writer
-	flush func() error
-	// maxMessage is the size of the largest message that is read.
-	maxMessage int
+	in     *bufio.Reader
+	out    io.Writer
+	flush  func() error
+	limits wire.Limits
 	// interrupt ends the reads and writes that a context cannot stop.
 	interrupt func()
 }
@@ -141,15 +140,13 @@ func reply[T any](l duplex, kind wire.Kind, message T) error {
 func duplexHandler[T any](s *Service, routeOf func(T) wire.Route, handle func(*subscription, context.Context, duplex, T) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		l := duplex{in: bufio.NewReaderSize(request.Body, 512), out: w, flush: http.NewResponseController(w).Flush}
-		l.maxMessage = wire.MaxMessage
-		if peer.CallerOf(request.Context()).Guest != nil {
-			l.maxMessage = peer.MaxGuestMessage
-		}
-		opening, err := wire.ReceiveAtMost[T](l.in, l.maxMessage)
+		l.limits = peer.CallerOf(request.Context())
+		opening, err := wire.ReceiveWithin[T](l.in, l.limits)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
+		_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // a guest had one for the opening
 		r, err := s.subscriptionFor(request.Context(), routeOf(opening))
 		if err == nil {
 			// A replica that has stopped reading must not keep the origin from ending.

@@ -18,6 +18,8 @@ import (
 // idleDelay, so that it can share a write with the heartbeat that usually follows it.
 const idleEvery, idleDelay = 25 * time.Millisecond, time.Millisecond
 
+const maxAck = wire.AtMost(4 << 10)
+
 // sender streams to one replica. It never waits for an Ack.
 type sender struct {
 	*subscription
@@ -92,8 +94,12 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	inDoubt := !committed && sub.Stored.Epoch == sub.At.Epoch && !s.Queue.WasSent(s.Replica, sub.Stored)
 	s.sameHistory.Store(!inDoubt)
 	s.noteSent(sub.At)
+	held := sub.Tables
+	if s.guest != nil {
+		held = grantedClaims(sub.Tables, s.grants.get(s.Replica))
+	}
 	var revoked []uint32
-	for _, t := range sub.Tables {
+	for _, t := range held {
 		s.filter.tables[t.OID] = true
 		if !s.flows(t.Table) {
 			revoked = append(revoked, t.OID)
@@ -111,7 +117,7 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 		return fault
 	}
 	if s.guest != nil {
-		if err := s.vetTables(ctx, sub); err != nil {
+		if err := s.vetTables(ctx, held, sub.At); err != nil {
 			return err
 		}
 	}
@@ -157,7 +163,7 @@ func (s *sender) noteSent(at change.Position) {
 // readAcks passes the replica's acknowledgements to the queue until the request ends.
 func (s *sender) readAcks(start change.Position) {
 	for {
-		ack, err := wire.ReceiveAtMost[wire.Ack](s.in, s.maxMessage)
+		ack, err := wire.ReceiveWithin[wire.Ack](s.in, maxAck)
 		if err != nil {
 			return
 		}

@@ -14,13 +14,14 @@ BEGIN
         ORDER BY depth);
 END $$;
 
--- Whether wildcards pass over the table: it belongs to an extension, or is a
+-- Whether wildcards pass over the table: it belongs to an extension, has left a guest's stream, or is a
 -- migration tool's record of what ran in this one database. Install fills in those names.
 CREATE OR REPLACE FUNCTION satchel_private.is_shy(rel oid) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = rel AND deptype = 'e')
-        OR EXISTS (SELECT FROM pg_class WHERE oid = rel AND lower(relname) = ANY ('{HISTORY_TABLES}'::text[]));
+        OR EXISTS (SELECT FROM pg_class WHERE oid = rel
+                   AND (lower(relname) = ANY ('{HISTORY_TABLES}'::text[]) OR relnamespace = to_regnamespace('satchel_left')));
 END $$;
 
 -- The tables that rules can apply to.
