@@ -45,7 +45,9 @@ type Options struct {
 	// CopyDir is this database's own folder for copies on their way in. Scratch is
 	// for files without a name, and SavedDir for the rows that a resync destroys.
 	CopyDir, Scratch, SavedDir string
-	Log                        *slog.Logger
+	// VerifyDir is its own folder for the background verification.
+	VerifyDir string
+	Log       *slog.Logger
 }
 
 // Database applies every stream into one database.
@@ -128,11 +130,7 @@ func (db *Database) Resume(ctx context.Context, m placement.Map) error {
 	if err := checkpoint.KeepOnly(ctx, db.DB, origins); err != nil {
 		return err
 	}
-	for _, files := range spool.List(db.CopyDir) {
-		if !slices.Contains(origins, files.Name) {
-			db.removeCopy(files.Name)
-		}
-	}
+	db.removeOtherFiles(origins)
 	if len(origins) > 0 {
 		db.pool.Warm(ctx)
 	}

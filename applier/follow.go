@@ -29,7 +29,7 @@ func (s *stream) follow(ctx context.Context, lacksTables bool) error {
 		if changed || err != nil {
 			return err
 		}
-		s.serveWaitingSnapshot()
+		s.serveWaitingSnapshot(ctx)
 		step := s.attempt
 		if s.stall != nil && s.stall.due == nil {
 			step = s.pause
@@ -171,7 +171,7 @@ func (s *stream) serveUntil(ctx context.Context, woken <-chan struct{}, timeout 
 	for {
 		select {
 		case request := <-s.requests.snapshot:
-			s.serveSnapshot(request)
+			s.serveSnapshot(ctx, request)
 			return true
 		case request := <-s.requests.loan:
 			result := s.lend(request)

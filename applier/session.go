@@ -50,6 +50,7 @@ func (s *stream) run(ctx context.Context) {
 		interrupt()
 	}
 	s.replay.Inbox.Clear()
+	s.comparison.Clear()
 	s.takeResync()
 	s.failResync(errors.New("the stream was stopped; run the command again"))
 }
@@ -138,16 +139,24 @@ func (s *stream) subscription() wire.Subscription {
 // fetchCopy downloads a copy, and moves on to loading it.
 func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err error) {
 	s.tables.values.Add(s.replay.Tables.Values())
+	hasRows, err := replica.HaveRows(ctx, s.db.DB, s.origin)
+	if err != nil {
+		return s.databaseFault(err)
+	}
 	download := receive.Download{
-		Source:   s.source,
-		Files:    s.db.copyFiles(s.origin),
-		Progress: s.progress,
-		Log:      s.log,
-		From:     from,
-		Commits:  s.replay.Checkpoint.Commits,
-		Want:     slices.Clone(s.tables.wanted),
-		Values:   s.tables.values,
-		Lost:     s.tables.lost,
+		HasRows:    hasRows,
+		Own:        &tablesync.OwnRows{URL: s.db.URL, LongJobs: s.db.LongJobs, Known: s.replay.Tables, Epoch: from.At.Epoch, Fault: s.databaseFault},
+		Comparison: &s.comparison,
+		Scratch:    s.db.Scratch,
+		Source:     s.source,
+		Files:      s.db.copyFiles(s.origin),
+		Progress:   s.progress,
+		Log:        s.log,
+		From:       from,
+		Commits:    s.replay.Checkpoint.Commits,
+		Want:       slices.Clone(s.tables.wanted),
+		Values:     s.tables.values,
+		Lost:       s.tables.lost,
 	}
 	job := &tablesync.Job{
 		Replica:  s.db.Name,
@@ -208,6 +217,7 @@ func (s *stream) handleFailure(ctx context.Context, err error) error {
 func (s *stream) discardCopy() {
 	if s.phase != streaming {
 		s.db.removeCopy(s.origin)
+		s.comparison.Clear()
 	}
 }
 

@@ -42,8 +42,9 @@ type stream struct {
 	phase  phase
 	replay *replay.State
 	// resync is the request that is being served, if any.
-	resync *resyncRequest
-	tables tableNotes
+	resync     *resyncRequest
+	tables     tableNotes
+	comparison receive.Comparison
 	// stall is set while attempts fail.
 	stall *stall
 }

@@ -20,6 +20,9 @@ import (
 // maxPause bounds how long a stream stands still for a comparison to begin.
 const maxPause = 20 * time.Second
 
+// In the background, briefPause bounds that, and briefSnapshot the whole comparison.
+const briefPause, briefSnapshot = 250 * time.Millisecond, time.Second
+
 var errBusy = errors.New("the stream is reconnecting or copying; try again")
 
 var errSlowSnapshot = errors.New("no common position was reached in time, as a large transaction is under way or a foreign key is waiting; try again")
@@ -90,20 +93,19 @@ func (s *stream) compare(ctx context.Context, tables placement.Selection, watch 
 	if err := s.catchUp(ctx, watch); err != nil {
 		return nil, err
 	}
-	session, err := verify.Open(ctx, s.db.URL, s.route())
+	session, err := verify.Open(ctx, s.db.URL, s.db.Scratch, s.route())
 	if err != nil {
 		return nil, err
 	}
 	defer session.Close()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	deadline := time.AfterFunc(maxPause, func() { cancel(errSlowSnapshot) })
-	err = s.requestSnapshot(ctx, session)
-	deadline.Stop()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ctx, err = s.takeSnapshotsWithin(ctx, maxPause, snapshotRequest{session: session})
 	if err != nil {
-		return nil, cmp.Or(context.Cause(ctx), err)
+		return nil, err
 	}
-	return session.Compare(ctx, tables, watch)
+	results, err := session.Compare(ctx, tables, watch)
+	return results, errors.Join(err, session.Record(ctx, s.db.DB))
 }
 
 // catchUp waits until the stream is nearly current, so that it need stand still only briefly.
@@ -134,60 +136,73 @@ func (s *stream) catchUp(ctx context.Context, watch status.Watcher) error {
 
 // snapshotRequest asks a stream to give a comparison its snapshots, at one position of both ends.
 type snapshotRequest struct {
-	ctx     context.Context
-	session *verify.Session
-	done    chan error
+	// ctx is the snapshots' lifetime. It also ends a batch on the way to their position, unless applying is set for that.
+	ctx, applying context.Context
+	session       *verify.Session
+	done          chan error
 }
 
-func (s *stream) requestSnapshot(ctx context.Context, session *verify.Session) error {
-	request := snapshotRequest{ctx: ctx, session: session, done: make(chan error)}
+// takeSnapshotsWithin returns the snapshots' context. The caller must end its own.
+func (s *stream) takeSnapshotsWithin(ctx context.Context, pause time.Duration, request snapshotRequest) (context.Context, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer time.AfterFunc(pause, func() { cancel(errSlowSnapshot) }).Stop()
+	request.ctx = ctx
+	request.applying = cmp.Or(request.applying, ctx)
+	request.done = make(chan error)
 	select {
 	case s.requests.snapshot <- request:
-		return <-request.done
 	case <-ctx.Done():
-		return ctx.Err()
+		return nil, context.Cause(ctx)
 	}
+	if err := <-request.done; err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	return ctx, nil
 }
 
 // serveWaitingSnapshot serves a request if there is one, so that a stream that is never idle does too.
-func (s *stream) serveWaitingSnapshot() {
+func (s *stream) serveWaitingSnapshot(ctx context.Context) {
 	select {
 	case request := <-s.requests.snapshot:
-		s.serveSnapshot(request)
+		s.serveSnapshot(ctx, request)
 	default:
 	}
 }
 
-func (s *stream) serveSnapshot(request snapshotRequest) {
-	request.done <- s.takeSnapshots(request.ctx, request.session)
+func (s *stream) serveSnapshot(ctx context.Context, request snapshotRequest) {
+	applying, cancel := context.WithCancel(request.applying)
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	request.applying = applying
+	request.done <- s.takeSnapshots(request)
 }
 
-func (s *stream) takeSnapshots(ctx context.Context, session *verify.Session) error {
+func (s *stream) takeSnapshots(request snapshotRequest) error {
 	if s.phase != streaming {
 		return errBusy
 	}
-	at, err := session.SnapshotOrigin(ctx, s.source)
+	at, err := request.session.SnapshotOrigin(request.ctx, s.source)
 	if err != nil {
 		return err
 	}
 	if at.Epoch != s.replay.Checkpoint.At.Epoch {
 		return errBusy
 	}
-	if err := s.applyThrough(ctx, at); err != nil {
+	if err := s.applyThrough(request.ctx, request.applying, at); err != nil {
 		return err
 	}
-	return session.SnapshotReplica(ctx, s.replay.Tables)
+	return request.session.SnapshotReplica(request.ctx, s.replay.Tables)
 }
 
 // applyThrough applies exactly the transactions that a position includes.
-func (s *stream) applyThrough(ctx context.Context, end change.Position) error {
-	for {
+func (s *stream) applyThrough(ctx, applying context.Context, end change.Position) error {
+	for ctx.Err() == nil {
 		arrivals := s.replay.Inbox.Arrivals()
 		othersCommitted := s.db.committed.Next()
 		if err := s.skipIdle(); err != nil {
 			return err
 		}
-		result, err := s.replay.ApplyBefore(ctx, end)
+		result, err := s.replay.ApplyBefore(applying, end)
 		s.announce(result)
 		_, isWaiting := errors.AsType[*enforce.Violation](err)
 		hasAll := !arrivals.Through.Before(end) || !s.replay.Checkpoint.At.Before(end)
@@ -208,6 +223,9 @@ func (s *stream) applyThrough(ctx context.Context, end change.Position) error {
 		case <-othersCommitted:
 		case <-ctx.Done():
 			return cmp.Or(err, ctx.Err())
+		case <-applying.Done():
+			return errBusy
 		}
 	}
+	return ctx.Err()
 }

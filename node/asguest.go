@@ -36,8 +36,10 @@ func (n *node) joinAsGuest(c *config.Config) error {
 }
 
 func (n *node) localStreams() (streams []status.Stream) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
 	for _, db := range n.sorted() {
-		streams = append(streams, db.applier.Streams()...)
+		streams = append(streams, db.streams(ctx)...)
 	}
 	return streams
 }

@@ -35,6 +35,8 @@ type database struct {
 	pool      *pgxpool.Pool
 	applier   *applier.Database
 	origin    atomic.Pointer[origin]
+	// differing has the tables that were last known to differ, by origin.
+	differing atomic.Pointer[map[string][]string]
 	// remap is signalled when the node's map has changed.
 	remap chan struct{}
 	// warned has the warnings that have been logged.
@@ -69,6 +71,7 @@ func (n *node) openDatabase(name string, c *config.Config) (_ *database, err err
 		CopyDir:    filepath.Join(c.DataDir, incomingDir, name),
 		Scratch:    filepath.Join(c.DataDir, scratchDir),
 		SavedDir:   filepath.Join(c.DataDir, savedDir),
+		VerifyDir:  filepath.Join(c.DataDir, verifyDir, name),
 		Log:        n.Log,
 	})
 	if err != nil {

@@ -20,6 +20,8 @@ const (
 	queueDir    = "queue"    // <origin>.db
 	outgoingDir = "outgoing" // <origin>/<replica>.*, copies for replicas
 	incomingDir = "incoming" // <replica>/<origin>.*, copies from origins
+	verifyDir   = "verify"   // <database>/{rounds,scans}/<origin>.* and <database>/served/<replica>.*
+	grantsDir   = "grants"   // <origin>.json
 	scratchDir  = "scratch"
 	savedDir    = "saved"
 )

@@ -184,6 +184,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	for _, db := range n.databases {
 		workers.Go(func() { db.run(ctx) })
 	}
+	workers.Go(func() { n.verifyInBackground(ctx) })
 	workers.Go(func() {
 		for {
 			select {

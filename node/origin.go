@@ -33,6 +33,14 @@ func queuePath(c *config.Config, database string) string {
 	return filepath.Join(c.DataDir, queueDir, database+".db")
 }
 
+func servedScansPath(c *config.Config, database string) string {
+	return filepath.Join(c.DataDir, verifyDir, database, "served")
+}
+
+func grantsPath(c *config.Config, database string) string {
+	return filepath.Join(c.DataDir, grantsDir, database+".json")
+}
+
 func (db *database) openOrigin(c *config.Config) error {
 	projections, err := projector.New(db.url)
 	if err != nil {
@@ -71,7 +79,9 @@ func (db *database) openOrigin(c *config.Config) error {
 		Projector:  projections,
 		Map:        func() placement.Map { return db.node.currentConfig().Tables },
 		SpoolDir:   filepath.Join(c.DataDir, outgoingDir, db.name),
-		GrantsFile: filepath.Join(c.DataDir, "grants", db.name+".json"),
+		ScanDir:    servedScansPath(c, db.name),
+		Scratch:    filepath.Join(c.DataDir, scratchDir),
+		GrantsFile: grantsPath(c, db.name),
 		Log:        db.log,
 	})
 	db.origin.Store(o)
@@ -115,5 +125,10 @@ func (db *database) retire(ctx context.Context, conn *pgx.Conn, c *config.Config
 }
 
 func removeOriginFiles(c *config.Config, database string) error {
-	return errors.Join(os.RemoveAll(queuePath(c, database)), os.RemoveAll(filepath.Join(c.DataDir, outgoingDir, database)))
+	return errors.Join(
+		os.RemoveAll(queuePath(c, database)),
+		os.RemoveAll(filepath.Join(c.DataDir, outgoingDir, database)),
+		os.RemoveAll(servedScansPath(c, database)),
+		os.RemoveAll(grantsPath(c, database)),
+	)
 }

@@ -90,7 +90,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 			report.LeftOut, _ = replica.ListLeftOut(ctx, db.pool) // a database that does not answer is reported below
 		}
 		site.Databases = append(site.Databases, report)
-		site.Streams = append(site.Streams, db.applier.Streams()...)
+		site.Streams = append(site.Streams, db.streams(ctx)...)
 		if withTables && fault == nil {
 			tables, err := db.tables(ctx)
 			noteProjections(tables, db.name, n.currentConfig().Tables)
@@ -100,14 +100,21 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 			}
 		}
 	}
+	for _, s := range site.Streams {
+		site.Problems = append(site.Problems, s.Differences()...)
+	}
 	site.Problems = append(site.Problems, n.unused(ctx, withTables)...)
 	return site
 }
 
 func (db *database) tables(ctx context.Context) (tables []status.Table, _ error) {
 	locals, err := schema.Tables(ctx, db.pool)
+	if err != nil {
+		return nil, err
+	}
+	verified, err := db.verifiedTables(ctx)
 	for _, local := range locals {
-		t := status.Table{Name: local.Table.Path[0], Database: db.name, Role: status.Unique, Origin: local.Origin}
+		t := status.Table{Name: local.Table.Path[0], Database: db.name, Role: status.Unique, Origin: local.Origin, Verification: verified[local.OID].Verification}
 		if local.Published {
 			t.Role = status.Primary
 		} else if local.Origin != "" {

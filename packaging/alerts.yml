@@ -73,6 +73,28 @@ groups:
           summary: "The guest's copy of {{ $labels.origin }} in {{ $labels.replica }} may be {{ $value | humanizeDuration }} old"
           description: "The stream is blocked, offline or behind. `satchel status` gives the cause."
 
+      - alert: SatchelTableDiffers
+        expr: satchel_table_differs == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.table }} in {{ $labels.replica }} differs from its primary {{ $labels.origin }}"
+          description: "Beside the replica, `satchel verify` names the rows, and `satchel verify --repair` repairs them."
+
+      - alert: SatchelGuestTableDiffers
+        expr: satchel_guest_stream_differs == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "A table in the guest's {{ $labels.replica }} differs from its primary {{ $labels.origin }}"
+          description: "`satchel status` names it."
+
+      - alert: SatchelVerificationOverdue
+        expr: sum by (origin, replica) (satchel_table_verification_overdue) > 0
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "Tables of {{ $labels.origin }} in {{ $labels.replica }} that are overdue for verification: {{ $value }}"
+          description: "`satchel status --tables` names them, and the log beside the replica says why. `satchel verify` compares them now."
+
       - alert: SatchelQueueLarge
         expr: satchel_database_queue_bytes > 5e9
         for: 15m

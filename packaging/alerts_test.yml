@@ -36,3 +36,27 @@ tests:
             exp_annotations:
               summary: "The guest's copy of hr in web may be 15m 0s old"
               description: "The stream is blocked, offline or behind. `satchel status` gives the cause."
+
+  - name: a difference is reported at once, and overdue tables once for each stream
+    interval: 1m
+    input_series:
+      - {series: 'satchel_table_differs{origin="hr",replica="web",table="public.a"}', values: 1+0x400}
+      - {series: 'satchel_table_differs{origin="hr",replica="web",table="public.b"}', values: 0+0x400}
+      - {series: 'satchel_table_verification_overdue{origin="hr",replica="web",table="public.a"}', values: 1+0x400}
+      - {series: 'satchel_table_verification_overdue{origin="hr",replica="web",table="public.b"}', values: 1+0x400}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: SatchelTableDiffers
+        exp_alerts:
+          - exp_labels: {severity: critical, origin: hr, replica: web, table: public.a}
+            exp_annotations:
+              summary: "public.a in web differs from its primary hr"
+              description: "Beside the replica, `satchel verify` names the rows, and `satchel verify --repair` repairs them."
+      - {eval_time: 5h, alertname: SatchelVerificationOverdue}
+      - eval_time: 390m
+        alertname: SatchelVerificationOverdue
+        exp_alerts:
+          - exp_labels: {severity: warning, origin: hr, replica: web}
+            exp_annotations:
+              summary: "Tables of hr in web that are overdue for verification: 2"
+              description: "`satchel status --tables` names them, and the log beside the replica says why. `satchel verify` compares them now."

@@ -12,6 +12,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"satchel/internal/model/wire"
+	"satchel/internal/replication/spool"
 )
 
 // ErrUnusableCopy says that a copy cannot be loaded, and must be made again.
@@ -77,7 +78,7 @@ func (c *Copy) Open(t wire.Copied, progress func(done int64)) (*Rows, error) {
 		return nil, errors.Join(ErrUnusableCopy, err)
 	}
 	section := io.NewSectionReader(file, t.Offset, t.Length)
-	decoder, err := zstd.NewReader(section, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
+	decoder, err := spool.NewDecompressor(section)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}

@@ -30,6 +30,13 @@ type Download struct {
 	Progress *progress.Tracker
 	Log      *slog.Logger
 
+	// HasRows says that some of the stream's tables have rows here, so that patches may do.
+	HasRows    bool
+	Own        OwnRows
+	Comparison *Comparison
+	// Scratch is a folder for files without a name.
+	Scratch string
+
 	// From is where the replica is, and Commits the count of its commits. A copy is of use only from there.
 	From    wire.Subscription
 	Commits int64
@@ -52,7 +59,8 @@ type downloadHeader struct {
 	Want       []uint32      `json:"want"`
 	Resync     string        `json:"order"`
 	Lost       []string      `json:"lost,omitempty"`
-	// Manifest is set once all rows have arrived.
+	Patching   patchProgress `json:"patching,omitzero"`
+	// Manifest is set once all rows have arrived. It has the tables' places in the replica's file.
 	Manifest *wire.Manifest `json:"manifest,omitempty"`
 }
 
@@ -72,7 +80,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	if err != nil {
 		return nil, transferFault(d.From.Origin, err)
 	}
-	request := wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want, Values: d.Values, Unicode: true, Packed: true}
+	request := wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want, Values: d.Values, Unicode: true, Packed: true, Hashes: d.HasRows}
 	manifest, err := d.awaitManifest(ctx, request)
 	if err != nil {
 		return nil, err
@@ -80,7 +88,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	if manifest.At.Before(d.From.At) || !manifest.FollowsRules && !header.Rules.Equal(d.From.Rules) {
 		return nil, ErrUnusableCopy
 	}
-	if err := d.fetchRows(ctx, header, manifest); err != nil {
+	if err := d.fetchRows(ctx, &header, manifest); err != nil {
 		return nil, transferFault(d.From.Origin, err)
 	}
 	header.ManifestID = manifest.ID
@@ -159,28 +167,38 @@ func (d Download) awaitManifest(ctx context.Context, request wire.CopyRequest) (
 	}
 }
 
-// fetchRows completes the file of rows. It starts over if the origin has made the copy anew.
-func (d Download) fetchRows(ctx context.Context, header downloadHeader, manifest *wire.Manifest) error {
-	if header.ManifestID != manifest.ID {
+// fetchRows completes the file of rows, and makes the manifest that file's. It starts over if the origin has made the copy anew.
+func (d Download) fetchRows(ctx context.Context, header *downloadHeader, manifest *wire.Manifest) (err error) {
+	file, err := os.OpenFile(d.Files.Rows(), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	if header.ManifestID != manifest.ID || !header.Patching.fits(size) {
 		d.Log.Info("receiving a copy", "bytes", manifest.Size)
-		if err := os.WriteFile(d.Files.Rows(), nil, 0o600); err != nil {
+		if err := file.Truncate(0); err != nil {
 			return err
 		}
 		header.ManifestID = manifest.ID
 		header.Manifest = nil
+		header.Patching = patchProgress{}
 		if err := spool.WriteHeader(d.Files, header); err != nil {
 			return err
 		}
 	}
-	file, err := os.OpenFile(d.Files.Rows(), os.O_WRONLY|os.O_CREATE, 0o600)
-	if err != nil {
+	if err := d.patchTables(ctx, file, header, manifest); err != nil {
 		return err
 	}
-	err = d.appendRows(ctx, file, manifest)
-	return errors.Join(err, file.Close())
+	request := wire.SpoolRequest{Route: d.From.Route, ID: manifest.ID, Without: header.Patching.relocate(manifest)}
+	return d.appendRows(ctx, file, manifest, request, header.Patching.end())
 }
 
-func (d Download) appendRows(ctx context.Context, file *os.File, manifest *wire.Manifest) error {
+// appendRows fetches the tables that are sent whole, which begin at start in the file.
+func (d Download) appendRows(ctx context.Context, file *os.File, manifest *wire.Manifest, request wire.SpoolRequest, start int64) error {
 	have, err := file.Seek(0, io.SeekEnd)
 	if err != nil || have >= manifest.Size {
 		return err
@@ -188,13 +206,14 @@ func (d Download) appendRows(ctx context.Context, file *os.File, manifest *wire.
 	if err := disk.RequireRoom(file, have, manifest.Size-have); err != nil {
 		return err
 	}
-	rest, err := d.Source.Spool(ctx, wire.SpoolRequest{Route: d.From.Route, ID: manifest.ID, Offset: have})
+	request.Offset = have - start
+	rest, err := d.Source.Spool(ctx, request)
 	if err != nil {
 		return err
 	}
 	defer rest.Close()
 	for have < manifest.Size {
-		d.Progress.SetCopyProgress(&status.Progress{Step: "receiving the copy from " + d.From.Origin, Done: have, Total: manifest.Size})
+		d.Progress.SetCopyProgress(&status.Progress{Step: "receiving the copy from " + d.From.Origin, Done: have - start, Total: manifest.Size - start})
 		n, err := io.CopyN(disk.WithinRoom(file), rest, min(64<<10, manifest.Size-have))
 		if err != nil {
 			return err

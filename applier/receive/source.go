@@ -11,6 +11,7 @@ import (
 	"os"
 	"sync"
 
+	"satchel/internal/model/ranges"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/peer"
@@ -25,10 +26,16 @@ type Source interface {
 	Copy(ctx context.Context, request wire.CopyRequest) (wire.CopyState, error)
 	// Spool returns the rest of a finished copy's bytes.
 	Spool(ctx context.Context, request wire.SpoolRequest) (io.ReadCloser, error)
+	// Sums answers a question about a copy's table or a scan.
+	Sums(ctx context.Context, request wire.SumsRequest) (ranges.Sums, error)
+	// Patch returns a connection on which the rest of a patch arrives, for wire.ReceiveChunk.
+	Patch(ctx context.Context, request wire.PatchRequest) (*Conn, error)
+	// Scan has the origin read some more of a table.
+	Scan(ctx context.Context, request wire.ScanRequest) (wire.ScanState, error)
 	// Barrier has the origin audit its catalog, and returns a position after all of its commits so far.
 	Barrier(ctx context.Context, from wire.Subscription) (wire.Barrier, error)
 	// Compare has the origin take a snapshot, at the returned barrier. The connection then answers questions about it.
-	Compare(ctx context.Context, route wire.Route) (*Conn, wire.Barrier, error)
+	Compare(ctx context.Context, request wire.CompareRequest) (*Conn, wire.Barrier, error)
 	// Moved returns a channel that is closed when the origin may have come back or moved.
 	Moved() <-chan struct{}
 }
@@ -93,8 +100,24 @@ func (p Peer) Barrier(ctx context.Context, from wire.Subscription) (wire.Barrier
 }
 
 // Compare implements Source.
-func (p Peer) Compare(ctx context.Context, route wire.Route) (*Conn, wire.Barrier, error) {
-	return openAndReceive[wire.Route, wire.Barrier](ctx, p, wire.ComparePath, route)
+func (p Peer) Compare(ctx context.Context, request wire.CompareRequest) (*Conn, wire.Barrier, error) {
+	return openAndReceive[wire.CompareRequest, wire.Barrier](ctx, p, wire.ComparePath, request)
+}
+
+// Sums implements Source.
+func (p Peer) Sums(ctx context.Context, request wire.SumsRequest) (ranges.Sums, error) {
+	return exchange[wire.SumsRequest, ranges.Sums](ctx, p, wire.SumsPath, request)
+}
+
+// Patch implements Source.
+func (p Peer) Patch(ctx context.Context, request wire.PatchRequest) (*Conn, error) {
+	conn, _, err := openAndReceive[wire.PatchRequest, struct{}](ctx, p, wire.PatchPath, request)
+	return conn, err
+}
+
+// Scan implements Source.
+func (p Peer) Scan(ctx context.Context, request wire.ScanRequest) (wire.ScanState, error) {
+	return exchange[wire.ScanRequest, wire.ScanState](ctx, p, wire.ScanPath, request)
 }
 
 // Moved implements Source.
@@ -140,6 +163,15 @@ func openAndReceive[Request, Answer any](ctx context.Context, p Peer, path strin
 	return conn, answer, nil
 }
 
+// exchange sends one frame and receives one.
+func exchange[Request, Answer any](ctx context.Context, p Peer, path string, request Request) (Answer, error) {
+	conn, answer, err := openAndReceive[Request, Answer](ctx, p, path, request)
+	if err == nil {
+		_ = conn.Close() // all has arrived
+	}
+	return answer, err
+}
+
 // unreachable words a failure to hear from the origin. Its own refusals pass, and so does nil.
 func unreachable(origin string, err error) error {
 	if _, refused := errors.AsType[*wire.Refusal](err); refused || err == nil {
@@ -155,6 +187,9 @@ func unreachable(origin string, err error) error {
 
 // transferFault words a failure to bring data from the origin into data_dir, which may lie at either end.
 func transferFault(origin string, err error) error {
+	if status.AsFault(err) != nil {
+		return err
+	}
 	if _, local := errors.AsType[*os.PathError](err); !local {
 		return unreachable(origin, err)
 	}

@@ -11,6 +11,7 @@ import (
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/ddlsync"
+	"satchel/internal/replication/replica"
 	"satchel/internal/replication/saved"
 )
 
@@ -138,12 +139,18 @@ func (l *Loader) loadTables(ctx context.Context, migration *ddlsync.Migration) e
 	if l.staging.exists {
 		l.writer.Tx.Conn.Queue(dropStaging)
 	}
+	var locals []uint32
 	for _, load := range loads {
 		if err := load.runActions(ctx, loads); err != nil {
 			return err
 		}
+		locals = append(locals, load.target.Replica.Local)
 	}
-	return nil
+	conn, err := l.writer.Tx.Conn.Direct(ctx)
+	if err != nil {
+		return err
+	}
+	return replica.NoteCopied(ctx, conn, locals)
 }
 
 // findDestinations returns the tables that have rows to load, and all of the origin's tables as they will be.

@@ -11,10 +11,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/ranges"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
-	"satchel/internal/replication/digest"
 )
 
 // namesake is what this database has under the name of one of the copy's tables.
@@ -187,25 +187,28 @@ func (l *Loader) isEqual(ctx context.Context, t wire.Copied, here namesake) (boo
 
 // hasSameRows compares some columns of a table here with the copy's. It takes equal rows for different ones if they are printed otherwise.
 func (l *Loader) hasSameRows(ctx context.Context, t wire.Copied, table string, columns []string) (bool, error) {
-	theirs, err := l.sumCopied(t)
+	hasher := ranges.NewHasher(t.CopyFormat(), nil, l.ID)
+	theirs, err := l.totalOf(t, hasher)
 	if err != nil {
 		return false, err
 	}
-	ours := &digest.CopySum{Binary: t.Binary}
-	_, err = l.writer.Tx.Conn.Raw().PgConn().CopyTo(ctx, ours, "COPY "+pg.Columns(table, columns)+" TO STDOUT ("+t.Format()+")")
-	return ours.Equal(theirs), err
+	ours := ranges.NewWriter(io.Discard)
+	_, err = l.writer.Tx.Conn.Raw().PgConn().CopyTo(ctx, hasher.Into(ours), "COPY "+pg.Columns(table, columns)+" TO STDOUT ("+t.Format()+")")
+	return ours.Total == theirs, err
 }
 
-func (l *Loader) sumCopied(t wire.Copied) (*digest.CopySum, error) {
-	sum := &digest.CopySum{Binary: t.Binary}
+func (l *Loader) totalOf(t wire.Copied, hasher *ranges.Hasher) (ranges.Total, error) {
+	if t.Total != nil {
+		return *t.Total, nil
+	}
 	if t.Length == 0 {
-		return sum, nil
+		return ranges.Total{}, nil
 	}
 	rows, err := l.Open(t, func(int64) {})
 	if err != nil {
-		return nil, err
+		return ranges.Total{}, err
 	}
 	defer rows.Close()
-	_, _ = io.Copy(sum, rows) // only reading can fail
-	return sum, rows.Err()
+	total, err := hasher.Total(rows)
+	return total, cmp.Or(rows.Err(), err)
 }

@@ -1,12 +1,15 @@
-// Package verify compares replica tables with their primaries, under a snapshot at each end.
+// Package verify compares replica tables with their primaries: on request under a snapshot at each end, and in
+// the background by scans.
 package verify
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -14,6 +17,7 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
+	"satchel/internal/model/ranges"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/pg"
@@ -24,19 +28,29 @@ import (
 // Session is one comparison of a stream's two ends. The origin takes its snapshot first.
 // The replica is then brought exactly to that position, and takes its own.
 type Session struct {
-	route  wire.Route
-	here   *pgx.Conn
-	origin *receive.Conn
-	tables catalog.ReplicaTables
+	// Within, unless it is 0, bounds how long the origin keeps its snapshot.
+	Within time.Duration
+
+	route   wire.Route
+	scratch string
+	here    *pgx.Conn
+	origin  *receive.Conn
+	tables  catalog.ReplicaTables
+	// began is the time of the snapshot here. equal and differing have the compared tables' OIDs here.
+	began            time.Time
+	equal, differing []uint32
 }
 
-// Open connects to the replica database.
-func Open(ctx context.Context, url string, route wire.Route) (*Session, error) {
+// mostNamed is how many of a table's differing ranges have their rows listed.
+const mostNamed = 128
+
+// Open connects to the replica database. Scratch is a folder for files without a name.
+func Open(ctx context.Context, url, scratch string, route wire.Route) (*Session, error) {
 	conn, err := pg.Connect(ctx, url, "verify", nil)
 	if err != nil {
 		return nil, err
 	}
-	return &Session{route: route, here: conn}, nil
+	return &Session{route: route, scratch: scratch, here: conn}, nil
 }
 
 // Close ends both snapshots.
@@ -49,7 +63,7 @@ func (s *Session) Close() {
 
 // SnapshotOrigin returns the position of the origin's snapshot, which lasts no longer than ctx.
 func (s *Session) SnapshotOrigin(ctx context.Context, source receive.Source) (change.Position, error) {
-	conn, barrier, err := source.Compare(ctx, s.route)
+	conn, barrier, err := source.Compare(ctx, wire.CompareRequest{Route: s.route, Within: s.Within})
 	s.origin = conn
 	return barrier.At, err
 }
@@ -58,7 +72,10 @@ func (s *Session) SnapshotOrigin(ctx context.Context, source receive.Source) (ch
 func (s *Session) SnapshotReplica(ctx context.Context, tables catalog.ReplicaTables) error {
 	s.tables = tables
 	// It writes nothing that lasts, but generated columns cannot be read in a read-only transaction.
-	_, err := s.here.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT`)
+	_, err := s.here.Exec(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ`)
+	if err == nil {
+		s.began, err = replica.Now(ctx, s.here)
+	}
 	return err
 }
 
@@ -71,64 +88,58 @@ func (s *Session) Compare(ctx context.Context, selection placement.Selection, wa
 	for i, t := range tables {
 		watch(status.Progress{Step: s.route.Replica + ": comparing with " + s.route.Origin, Done: int64(i), Total: int64(len(tables))})
 		result := status.Comparison{Origin: s.route.Origin, Replica: s.route.Replica, Table: t.Table.String()}
-		if err := s.compareTable(ctx, t, &result); err != nil {
+		if err := s.compareTable(ctx, t, &result, true); err != nil {
 			return results, fmt.Errorf("%s: %w", result.Table, err)
 		}
 		results = append(results, result)
+		if result.Differs() {
+			s.differing = append(s.differing, t.Local)
+		} else {
+			s.equal = append(s.equal, t.Local)
+		}
 	}
 	return results, nil
 }
 
-func (s *Session) compareTable(ctx context.Context, t *catalog.ReplicaTable, result *status.Comparison) error {
+// Record stores what Compare has found, for `satchel status`.
+func (s *Session) Record(ctx context.Context, db pg.Querier) error {
+	return replica.RecordVerdicts(ctx, db, s.began, s.equal, s.differing)
+}
+
+// Differs compares one table, given by the origin's OID, and names no rows.
+func (s *Session) Differs(ctx context.Context, oid uint32) (bool, error) {
+	if !s.tables.IsLive(oid) {
+		return false, errSuperseded
+	}
+	var result status.Comparison
+	err := s.compareTable(ctx, s.tables[oid], &result, false)
+	return result.Differs(), err
+}
+
+func (s *Session) compareTable(ctx context.Context, t *catalog.ReplicaTable, result *status.Comparison, namesRows bool) error {
 	here, err := s.lock(ctx, t)
 	if err != nil {
 		return err
 	}
-	source, missing := digest.Whole(&t.Table).AtReplica(t, here)
-	for _, name := range missing {
-		result.Differences = append(result.Differences, status.Difference{Key: "column " + name, Kind: status.Missing})
-	}
-	if len(missing) == 0 {
-		if err := s.compareRows(ctx, t, here, source, result); err != nil {
+	_, result.Differences = sourceHere(t, here)
+	if len(result.Differences) == 0 {
+		if err := s.compareRows(ctx, t, here, result, namesRows); err != nil {
 			return err
 		}
 	}
-	if err := s.compareParents(ctx, t, result); err != nil {
+	parents, err := missingParents(ctx, s.here, t, s.tables)
+	if err != nil {
 		return err
 	}
+	result.Differences = append(result.Differences, parents...)
 	return pg.UnlockForSnapshot(ctx, s.here)
-}
-
-// compareParents finds a partition, or one above it, that was detached here. Its rows are then missing from its parent.
-func (s *Session) compareParents(ctx context.Context, t *catalog.ReplicaTable, result *status.Comparison) error {
-	for _, oid := range t.Table.Inherits {
-		if t.Table.Bound == "" || !s.tables.IsLive(oid) {
-			continue
-		}
-		parent := s.tables[oid]
-		var attached bool
-		err := s.here.QueryRow(ctx, `SELECT $2::oid IN (SELECT pg_partition_ancestors($1::oid)::oid)`, t.Local, parent.Local).Scan(&attached)
-		if err != nil {
-			return err
-		}
-		if !attached {
-			result.Differences = append(result.Differences, status.Difference{Key: "parent " + parent.Table.String(), Kind: status.Missing})
-		}
-		if err := s.compareParents(ctx, parent, result); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // lock locks the table here, and describes it.
 func (s *Session) lock(ctx context.Context, t *catalog.ReplicaTable) (*catalog.Table, error) {
-	here, err := replica.Describe(ctx, s.here, t.Local)
+	here, err := describe(ctx, s.here, t)
 	if err != nil {
 		return nil, err
-	}
-	if here == nil {
-		return nil, errors.New("it was dropped here, and is about to be copied again")
 	}
 	err = pg.LockForSnapshot(ctx, s.here, here.SQL(), t.Local, 0)
 	if errors.Is(err, pg.ErrTableChanged) {
@@ -137,40 +148,48 @@ func (s *Session) lock(ctx context.Context, t *catalog.ReplicaTable) (*catalog.T
 	return here, err
 }
 
-// compareRows compares the sums of ranges of rows, and then the rows of some ranges that differ.
-func (s *Session) compareRows(ctx context.Context, t *catalog.ReplicaTable, here *catalog.Table, source digest.Source, result *status.Comparison) error {
-	sums := func() (digest.Answer, error) { return source.Sums(ctx, s.here.PgConn()) }
-	ours, theirs, err := s.ask(wire.Question{OID: t.Table.OID, Generated: source.Generated, Unicode: true}, sums)
-	if err == nil && source.Generated && !theirs.Generated { // the origin's release cannot read them
-		source, _ = digest.SourceOf(&t.Table).AtReplica(t, here)
-		ours, err = sums()
-	}
-	// The first release hashes values as they are printed, and its database may have the same encoding as this one.
-	if err == nil && !theirs.Unicode && !digest.SortsAsUnicode(s.here.PgConn()) && len(digest.Differing(ours, theirs)) > 0 {
-		source.AsPrinted = true
-		ours, err = sums()
-	}
+// compareRows compares the totals, narrows a difference down, and then lists the rows of some ranges.
+func (s *Session) compareRows(ctx context.Context, t *catalog.ReplicaTable, here *catalog.Table, result *status.Comparison, namesRows bool) error {
+	source, _ := sourceHere(t, here)
+	conn := s.here.PgConn()
+	q := wire.Question{OID: t.Table.OID, Salt: rand.Text(), Generated: source.Generated, Unicode: true}
+	hashes, theirs, err := ask(s, q, func() (*digest.Hashes, error) { return source.Hashes(ctx, conn, s.scratch, q.Salt) })
+	defer hashes.Close()
 	if err != nil {
 		return err
 	}
-	result.Rows = theirs.Count
-	ranges := digest.Differing(ours, theirs)
-	if len(ranges) == 0 {
+	if theirs.Total == nil {
+		return s.compareFixedRanges(ctx, t, here, theirs, result)
+	}
+	result.Rows = theirs.Total.Rows
+	result.More = hashes.Total != *theirs.Total
+	if !result.More || !namesRows {
 		return nil
 	}
-	sample := digest.Sample(ranges, ours, theirs)
-	q := wire.Question{OID: t.Table.OID, Of: len(theirs.Sums), Ranges: sample, Generated: source.Generated, Unicode: true}
-	ours, theirs, err = s.ask(q, func() (digest.Answer, error) { return source.Rows(ctx, s.here.PgConn(), q.Of, q.Ranges) })
+	ends := ranges.Ends{Here: hashes.Answer, There: s.askSums}
+	differing, isAll, err := ranges.Locate(ctx, ends, max(hashes.Total.Rows, result.Rows), mostNamed)
+	if err != nil {
+		return err
+	}
+	q.RowsIn = &differing
+	ours, theirs, err := ask(s, q, func() (digest.Answer, error) { return source.RowsIn(ctx, conn, q.Salt, differing) })
 	if err != nil {
 		return err
 	}
 	result.Differences, result.More = source.Differences(ours, theirs)
-	result.More = result.More || len(sample) < len(ranges)
+	result.More = result.More || !isAll
 	return nil
 }
 
+func (s *Session) askSums(_ context.Context, q ranges.Question) (ranges.Sums, error) {
+	if err := wire.Send(s.origin, wire.MessageFrame, wire.Question{Sums: &q}); err != nil {
+		return ranges.Sums{}, err
+	}
+	return wire.Receive[ranges.Sums](s.origin.Reader)
+}
+
 // ask sends the question before it reads here, so that both ends read at once.
-func (s *Session) ask(q wire.Question, read func() (digest.Answer, error)) (ours, theirs digest.Answer, err error) {
+func ask[T any](s *Session, q wire.Question, read func() (T, error)) (ours T, theirs digest.Answer, err error) {
 	if err := wire.Send(s.origin, wire.MessageFrame, q); err != nil {
 		return ours, theirs, err
 	}

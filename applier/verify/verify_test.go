@@ -45,9 +45,9 @@ func TestComparingWithTheFirstReleaseRaisesNoAlarm(t *testing.T) {
 	})
 	_, err = conn.Exec(ctx, `BEGIN`)
 	testdb.Must(t, err)
-	c := Session{origin: receive.NewConn(in, out), here: conn}
+	c := Session{origin: receive.NewConn(in, out), here: conn, scratch: t.TempDir()}
 	var result status.Comparison
-	testdb.Must(t, c.compareTable(ctx, &catalog.ReplicaTable{Local: table.OID, Table: *table}, &result))
+	testdb.Must(t, c.compareTable(ctx, &catalog.ReplicaTable{Local: table.OID, Table: *table}, &result, true))
 	testdb.Must(t, origin.Wait())
 	if result.Differs() || result.Rows != 2 {
 		t.Errorf("got %+v, want two equal rows", result)

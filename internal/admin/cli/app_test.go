@@ -220,8 +220,8 @@ north   alive  now        n:7400   fin, hr    -
 DATABASE  NODE   QUEUE   WAL HELD  TABLES
 hr        north  2.5 GB  4.0 kB    1 primary
 
-TABLE   DATABASE  ROLE     ORIGIN
-s.t\tx  hr        primary  -
+TABLE   DATABASE  ROLE     ORIGIN  FOUND EQUAL
+s.t\tx  hr        primary  -       -
 `
 	if out.String() != want {
 		t.Fatalf("got:\n%s", out.String())

@@ -26,11 +26,12 @@ func statusCommand() *cli.Command {
 		Usage: "show the cluster's members, guests, streams and tables",
 		Description: "Shows the whole cluster as this node sees it, problems first. STALENESS is an upper bound on the\n" +
 			"age of a copy; LATENCY is how long the last transaction took to arrive, COMMIT AGE how long ago\n" +
-			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, or a\n" +
-			"node is fenced or a guest cloned. A guest shows only its own streams.",
+			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, a\n" +
+			"table is known to differ from its primary, or a node is fenced or a guest cloned.\n" +
+			"A guest shows only its own streams.",
 		Flags: []cli.Flag{
 			configFlag(), jsonFlag(),
-			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role and projections, and all that replicas leave out", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role, projections and last verification, and all that replicas leave out", DisableDefaultText: true},
 		},
 		Action: withNode(showStatus),
 	}
@@ -56,6 +57,13 @@ func showStatus(c *cli.Context, node control.Node) error {
 	}
 	if troubles := listFaults(report); err == nil && len(troubles) > 0 {
 		return fmt.Errorf("%s with streams or databases", count(len(troubles), "problem"))
+	}
+	differing := 0
+	for _, s := range report.Streams {
+		differing += len(s.Differing)
+	}
+	if err == nil && differing > 0 {
+		return fmt.Errorf("%s found to differ", count(differing, "replica table"))
 	}
 	return err
 }
@@ -125,20 +133,20 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 	printTable(w, "\nDATABASE\tNODE\tQUEUE\tWAL HELD\tTABLES", databaseRows(r))
 	printTable(w, "\nLEFT OUT AT\tOF\tPART\tBECAUSE", leftOutRows(r.Databases, listTables))
 	if listTables {
-		printTables(w, r.Tables)
+		printTables(w, r.Tables, now)
 	}
 }
 
 // printTables has a column for notes only if there are projections.
-func printTables(w io.Writer, tables []status.Table) {
-	header := "\nTABLE\tDATABASE\tROLE\tORIGIN"
+func printTables(w io.Writer, tables []status.Table, now time.Time) {
+	header := "\nTABLE\tDATABASE\tROLE\tORIGIN\tFOUND EQUAL"
 	hasNotes := slices.ContainsFunc(tables, func(t status.Table) bool { return t.ProjectionNotes() != nil })
 	if hasNotes {
 		header += "\tNOTE"
 	}
 	var rows [][]string
 	for _, t := range tables {
-		row := []string{t.Name, t.Database, string(t.Role), t.Origin}
+		row := []string{t.Name, t.Database, string(t.Role), t.Origin, foundEqual(t.Verification, now)}
 		if hasNotes {
 			row = append(row, strings.Join(t.ProjectionNotes(), "; "))
 		}
@@ -146,6 +154,23 @@ func printTables(w io.Writer, tables []status.Table) {
 	}
 	slices.SortFunc(rows, slices.Compare)
 	printTable(w, header, rows)
+}
+
+func foundEqual(v *status.Verification, now time.Time) string {
+	if v == nil {
+		return ""
+	}
+	text := "not yet"
+	if v.EqualAt != nil {
+		text = span(max(0, now.Sub(*v.EqualAt))) + " ago"
+	}
+	switch {
+	case v.DiffersAt != nil:
+		return text + "; DIFFERS"
+	case v.IsOverdue:
+		return text + "; overdue"
+	}
+	return text
 }
 
 // leftOutRows lists what replicas do without. Unless all is set, it cuts a long list short.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -45,6 +46,8 @@ type Config struct {
 	QueueLimit int64
 	// SendLimit is in bytes a second; 0 means none.
 	SendLimit int64
+	// VerifyEvery is 0 for "off".
+	VerifyEvery time.Duration
 	// A member's file may have Guests, and a guest's has GuestOf.
 	Guests  []peer.Guest
 	GuestOf []peer.Key

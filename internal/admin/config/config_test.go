@@ -69,7 +69,8 @@ func TestExample(t *testing.T) {
 		Join:       []string{"ribeirao.example.edu:7400", "sao-carlos.example.edu:7400"},
 		Voters:     []string{"sao-paulo", "ribeirao", "sao-carlos"},
 		SecretFile: filepath.Join(filepath.Dir(c.Path), "cluster.secret"), Dashboard: "127.0.0.1:7401", QueueLimit: 20e9,
-		Databases: map[string]string{"hr": "postgres:///hr", "finance": "postgres:///finance"},
+		VerifyEvery: DefaultVerifyEvery,
+		Databases:   map[string]string{"hr": "postgres:///hr", "finance": "postgres:///finance"},
 		Tables: placement.Map{
 			{Match: []string{"public.person", "structure.*"}, Exclude: []string{"structure.scratch_*"}, Primary: "hr", Replicas: []string{"finance", "library"}},
 			{Match: []string{"public.cost_center"}, Primary: "finance", Replicas: []string{"hr"}},

@@ -21,7 +21,7 @@ import (
 var (
 	topKeys = []string{
 		"name", "data_dir", "listen", "advertise", "join", "voters", "secret_file", "dashboard", "queue_limit",
-		"send_limit", "guest_of", "databases", "tables", "projections", "guests",
+		"send_limit", "verify_every", "guest_of", "databases", "tables", "projections", "guests",
 	}
 	ruleKeys       = []string{"match", "exclude", "primary", "replicas"}
 	projectionKeys = []string{"from", "primary", "replicas", "as", "columns", "where", "local_columns"}
@@ -98,6 +98,7 @@ func (r *reader) decode(text []byte) {
 	}
 	c.QueueLimit = r.size(top, "queue_limit")
 	c.SendLimit = r.rate(top, "send_limit")
+	c.VerifyEvery = r.period(top, "verify_every", DefaultVerifyEvery)
 	c.GuestOf = r.guestOf(top)
 	c.Guests = r.guests(top)
 	c.Databases = r.databases(top)

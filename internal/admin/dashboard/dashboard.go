@@ -26,6 +26,8 @@ import (
 type Source interface {
 	Status(ctx context.Context, withTables bool) (status.Report, error)
 	Locks(ctx context.Context) ([]status.Lock, error)
+	// VerifiedTables lists the node's own tables that have a Verification.
+	VerifiedTables(ctx context.Context) ([]status.Table, error)
 }
 
 // Options are all required.
@@ -52,6 +54,7 @@ type Server struct {
 	report   *cache[status.Report]
 	tables   *cache[matrix]
 	locks    *cache[[]status.Lock]
+	verified *cache[[]status.Table]
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 }
@@ -70,6 +73,7 @@ func Start(o Options) (*Server, error) {
 	s := &Server{log: o.Log, listener: listener, history: past, stop: stop}
 	s.report = newCache(ctx, reportLife, func(ctx context.Context) (status.Report, error) { return o.Source.Status(ctx, false) })
 	s.locks = newCache(ctx, reportLife, o.Source.Locks)
+	s.verified = newCache(ctx, reportLife, o.Source.VerifiedTables)
 	s.tables = newCache(ctx, tablesLife, func(ctx context.Context) (matrix, error) {
 		report, err := o.Source.Status(ctx, true)
 		return newMatrix(report), err
@@ -109,6 +113,7 @@ func (s *Server) Close() error {
 	s.report.wait()
 	s.tables.wait()
 	s.locks.wait()
+	s.verified.wait()
 	return errors.Join(err, s.history.close())
 }
 

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"satchel/internal/model/status"
 )
@@ -22,6 +23,23 @@ type matrixRow struct {
 	// Projected has the indexes of the databases in which the table is a projection.
 	Projected []int        `json:"projected,omitempty"`
 	Notes     []matrixNote `json:"notes,omitempty"`
+	// Verified has the replicas that can be compared, by their indexes.
+	Verified map[int]matrixVerdict `json:"verified,omitempty"`
+}
+
+type matrixVerdict struct {
+	// Age is the seconds since the table was last found equal, if it ever was.
+	Age     *int64 `json:"age,omitempty"`
+	Differs bool   `json:"differs,omitempty"`
+	Overdue bool   `json:"overdue,omitempty"`
+}
+
+func newMatrixVerdict(v *status.Verification, now time.Time) matrixVerdict {
+	verdict := matrixVerdict{Differs: v.DiffersAt != nil, Overdue: v.IsOverdue}
+	if v.EqualAt != nil {
+		verdict.Age = new(max(0, int64(now.Sub(*v.EqualAt).Seconds())))
+	}
+	return verdict
 }
 
 // matrixNote is what some databases say alike of a table's projections.
@@ -66,11 +84,14 @@ func newMatrix(report status.Report) matrix {
 	for _, table := range report.Tables {
 		row := rows[table.Name]
 		if row == nil {
-			row = &matrixRow{Name: table.Name, Cells: slices.Repeat([]int{cellAbsent}, len(columns))}
+			row = &matrixRow{Name: table.Name, Cells: slices.Repeat([]int{cellAbsent}, len(columns)), Verified: map[int]matrixVerdict{}}
 			rows[table.Name] = row
 		}
 		if table.ProjectionOf != "" {
 			row.Projected = append(row.Projected, columns[table.Database])
+		}
+		if table.Verification != nil {
+			row.Verified[columns[table.Database]] = newMatrixVerdict(table.Verification, time.Now())
 		}
 		for _, text := range table.ProjectionNotes() {
 			row.note(table.Database, text)

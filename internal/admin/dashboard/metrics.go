@@ -10,12 +10,13 @@ import (
 	"satchel/internal/model/status"
 )
 
-func metricsHandler(report func() (status.Report, error)) http.Handler {
+func metricsHandler(report func() (status.Report, error), verified *cache[[]status.Table]) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(report),
+		tableCollector{verified},
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 }
@@ -41,6 +42,7 @@ var (
 	guestUp        = describe("guest_up", "Whether a guest that this node feeds is connected and reports.", "guest")
 	guestState     = describe("guest_stream_state", "1 for the state that a guest's stream is in, 0 for the others.", "origin", "replica", "state")
 	guestStaleness = describe("guest_stream_staleness_seconds", "The age of a guest's copy, as the guest reports it.", "origin", "replica")
+	guestDiffers   = describe("guest_stream_differs", "Whether a guest reports a table that differs from its primary.", "origin", "replica")
 
 	streamState     = describe("stream_state", "1 for the state that the stream is in, 0 for the others.", "origin", "replica", "state")
 	streamLatency   = describe("stream_latency_seconds", "Time from commit at the origin to commit at the replica, for the last transaction applied.", "origin", "replica")
@@ -48,6 +50,10 @@ var (
 	streamStaleness = describe("stream_staleness_seconds", "Upper bound on the age of the replica's copy.", "origin", "replica")
 	streamQueued    = describe("stream_queued_bytes", "What the origin's queue holds beyond the replica's position.", "origin", "replica")
 	streamCopied    = describe("stream_copy_progress_ratio", "How far the current step of a copy has come, from 0 to 1.", "origin", "replica")
+
+	tableEqualAt = describe("table_found_equal_timestamp_seconds", "When the replica table was last found equal to its primary, or 0.", "origin", "replica", "table")
+	tableDiffers = describe("table_differs", "Whether the replica table is known to differ from its primary.", "origin", "replica", "table")
+	tableOverdue = describe("table_verification_overdue", "Whether the replica table has not been compared for twice verify_every.", "origin", "replica", "table")
 )
 
 // collector exports each database's and each stream's series at one node only,
@@ -108,6 +114,25 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
+// tableCollector exports each replica table's series at the node beside it.
+type tableCollector struct{ tables *cache[[]status.Table] }
+
+func (tableCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c tableCollector) Collect(out chan<- prometheus.Metric) {
+	g := gauges(out)
+	tables, _, _ := c.tables.get() // satchel_status_up and satchel_database_up show a failure
+	for _, t := range tables {
+		equalAt := 0.0
+		if t.Verification.EqualAt != nil {
+			equalAt = float64(t.Verification.EqualAt.Unix())
+		}
+		g.set(tableEqualAt, equalAt, t.Origin, t.Database, t.Name)
+		g.flag(tableDiffers, t.Verification.DiffersAt != nil, t.Origin, t.Database, t.Name)
+		g.flag(tableOverdue, t.Verification.IsOverdue, t.Origin, t.Database, t.Name)
+	}
+}
+
 type gauges chan<- prometheus.Metric
 
 func (g gauges) incoming(s status.Stream) {
@@ -128,6 +153,7 @@ func (g gauges) toGuest(s status.Stream) {
 		g.flag(guestState, s.State == state, s.Origin, s.Replica, string(state))
 	}
 	g.set(guestStaleness, s.StalenessSeconds, s.Origin, s.Replica)
+	g.flag(guestDiffers, len(s.Differing) > 0, s.Origin, s.Replica)
 }
 
 func (g gauges) set(desc *prometheus.Desc, value float64, labels ...string) {

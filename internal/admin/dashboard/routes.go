@@ -37,7 +37,7 @@ func (s *Server) routes() http.Handler {
 
 	mux := http.NewServeMux()
 	mux.Handle("/", gzhttp.GzipHandler(page))
-	mux.Handle("/metrics", metricsHandler(s.currentReport))
+	mux.Handle("/metrics", metricsHandler(s.currentReport, s.verified))
 	mux.HandleFunc("/healthz", s.serveHealth)
 	return mux
 }

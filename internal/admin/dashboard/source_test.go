@@ -47,6 +47,12 @@ func (f *fakeSource) Locks(context.Context) ([]status.Lock, error) {
 	return f.locks, f.err
 }
 
+func (f *fakeSource) VerifiedTables(context.Context) ([]status.Table, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(f.report.Tables), func(t status.Table) bool { return t.Verification == nil }), f.err
+}
+
 func (f *fakeSource) change(edit func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -10,7 +10,10 @@ import (
 )
 
 // Select returns the query for the projection's rows. It reads the given tables, which have them all.
-func (p *Plan) Select(tables []*catalog.Table) string {
+func (p *Plan) Select(tables []*catalog.Table) string { return p.SelectWhere(tables, "true") }
+
+// SelectWhere is Select for those of the tables' rows that meet a condition.
+func (p *Plan) SelectWhere(tables []*catalog.Table, condition string) string {
 	var outputs, read []string
 	for _, o := range p.OutputsOf(p.Table) {
 		outputs = append(outputs, p.valueOf(o)+" AS "+pg.Ident(o.Name))
@@ -20,7 +23,7 @@ func (p *Plan) Select(tables []*catalog.Table) string {
 	read = slices.Compact(slices.Sorted(slices.Values(read)))
 	var parts []string
 	for _, t := range tables {
-		parts = append(parts, "SELECT "+pg.Idents(read)+" FROM ONLY "+t.SQL())
+		parts = append(parts, "SELECT "+pg.Idents(read)+" FROM ONLY "+t.SQL()+" WHERE "+condition)
 	}
 	return fmt.Sprintf("SELECT %s FROM (%s) AS source%s", strings.Join(outputs, ", "), strings.Join(parts, " UNION ALL "), p.where())
 }

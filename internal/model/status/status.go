@@ -157,6 +157,8 @@ type Stream struct {
 	// QueuedBytes is what the origin's queue holds beyond this replica's position.
 	QueuedBytes int64     `json:"queued_bytes"`
 	Copy        *Progress `json:"copy,omitempty"`
+	// Differing names the tables that were found to differ from their primary.
+	Differing []string `json:"differing,omitempty"`
 }
 
 // HasApplied reports whether latency and commit age are known.
@@ -195,6 +197,8 @@ type Table struct {
 	LocalColumns []string `json:"local_columns,omitempty"`
 	// Projections are those that are made of it here.
 	Projections []Projection `json:"projections,omitempty"`
+	// Verification is set for a replica that is being fed, unless its partitions hold its rows.
+	Verification *Verification `json:"verification,omitempty"`
 }
 
 // Projection says where one goes. It has nothing of its columns or its filter, as any node may ask for it.

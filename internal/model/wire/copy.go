@@ -2,14 +2,18 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
+	"satchel/internal/model/copyformat"
+	"satchel/internal/model/ranges"
 	"satchel/internal/model/status"
 )
 
@@ -25,6 +29,8 @@ type CopyRequest struct {
 	Unicode bool `json:"unicode,omitempty"`
 	// Packed asks for the manifest in compressed form, as that of many tables may not fit a message. The first release ignores it.
 	Packed bool `json:"packed,omitempty"`
+	// Hashes asks for the tables' totals, as the replica has rows of its own. The first release ignores it.
+	Hashes bool `json:"hashes,omitempty"`
 }
 
 // CopyState has one of its fields set.
@@ -83,6 +89,23 @@ type Manifest struct {
 	Unrelated bool `json:"unrelated,omitempty"`
 	// Unicode says that the request's was heeded.
 	Unicode bool `json:"unicode,omitempty"`
+	// MostRanges bounds those of a PatchRequest. It is set if the tables have totals.
+	MostRanges int `json:"most_ranges,omitempty"`
+}
+
+// Without returns the tables that have rows, except for some, in the order of the spool.
+func (m *Manifest) Without(oids []uint32) (tables []*Copied) {
+	isLeftOut := map[uint32]bool{}
+	for _, oid := range oids {
+		isLeftOut[oid] = true
+	}
+	for i := range m.Tables {
+		if t := &m.Tables[i]; t.Length > 0 && !isLeftOut[t.Table.OID] {
+			tables = append(tables, t)
+		}
+	}
+	slices.SortFunc(tables, func(a, b *Copied) int { return cmp.Compare(a.Offset, b.Offset) })
+	return tables
 }
 
 // Mentioned returns the tables that the copy has, or of which it says how they ended.
@@ -110,6 +133,23 @@ type Copied struct {
 	// Sums are the ColumnSums of digest.Computed, for the replica to check its generated columns by.
 	// The first release sends none.
 	Sums []uint64 `json:"sums,omitempty"`
+	// Total is that of the rows as they are spooled, with the manifest's ID for a salt. HashesAt places their hashes at the origin.
+	Total    *ranges.Total `json:"total,omitempty"`
+	HashesAt int64         `json:"hashes_at,omitempty"`
+}
+
+// CopyFormat is that of the rows.
+func (c Copied) CopyFormat() copyformat.Format { return copyformat.Format(c.Binary) }
+
+// Hasher returns one for the rows.
+func (c Copied) Hasher(salt string) *ranges.Hasher {
+	var key []int
+	for i, column := range c.Table.Stored() {
+		if slices.Contains(c.Table.Key, column.Num) {
+			key = append(key, i)
+		}
+	}
+	return ranges.NewHasher(c.CopyFormat(), key, salt)
 }
 
 // Format is COPY's option for the rows.
@@ -125,15 +165,6 @@ type SpoolRequest struct {
 	Route
 	ID     string `json:"id"`
 	Offset int64  `json:"offset"`
-}
-
-// Question asks for a table's sums, or, if it has Ranges, for the rows in those ranges.
-type Question struct {
-	OID    uint32 `json:"oid"`
-	Of     int    `json:"of,omitempty"` // how many ranges there are
-	Ranges []int  `json:"ranges,omitempty"`
-	// Generated asks for the generated columns too. The first release ignores it.
-	Generated bool `json:"generated,omitempty"`
-	// Unicode asks for hashes that do not depend on the database's encoding. The first release ignores it.
-	Unicode bool `json:"unicode,omitempty"`
+	// Without has the tables to leave out. Offset then counts only the others' bytes.
+	Without []uint32 `json:"without,omitempty"`
 }

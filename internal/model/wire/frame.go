@@ -127,15 +127,33 @@ func (AtMost) CheckMessage([]byte) error { return nil }
 // Receive reads the next message. A Refusal in its place comes back as the error.
 func Receive[T any](r *bufio.Reader) (message T, err error) {
 	kind, body, err := Read(r)
-	switch {
-	case err != nil:
+	if err != nil {
 		return message, err
-	case kind == MessageFrame:
-		return Decode[T](body)
-	case kind == NoticeFrame:
-		if notice, err := Decode[Notice](body); err == nil && notice.Refusal != nil {
-			return message, notice.Refusal
-		}
 	}
-	return message, ErrProtocol
+	if kind != MessageFrame {
+		return message, outOfPlace(kind, body)
+	}
+	return Decode[T](body)
+}
+
+// ReceiveChunk reads the next of some chunks of bytes. It returns nil for the message that ends them.
+func ReceiveChunk(r *bufio.Reader) ([]byte, error) {
+	kind, body, err := Read(r)
+	switch {
+	case err != nil || kind == MessageFrame:
+		return nil, err
+	case kind != ChunkFrame || len(body) == 0:
+		return nil, outOfPlace(kind, body)
+	}
+	return body, nil
+}
+
+func outOfPlace(kind Kind, body []byte) error {
+	if kind != NoticeFrame {
+		return ErrProtocol
+	}
+	if notice, err := Decode[Notice](body); err == nil && notice.Refusal != nil {
+		return notice.Refusal
+	}
+	return ErrProtocol
 }

@@ -21,8 +21,14 @@ const (
 	SpoolPath = "/spool"
 	// BarrierPath takes a Subscription without tables, and answers with a Barrier.
 	BarrierPath = "/barrier"
-	// ComparePath takes a Route and answers with a Barrier, then each Question with an Answer.
+	// ComparePath takes a CompareRequest and answers with a Barrier, and then each Question.
 	ComparePath = "/compare"
+	// SumsPath takes a SumsRequest and answers with ranges.Sums.
+	SumsPath = "/sums"
+	// PatchPath takes a PatchRequest and answers with chunks of bytes, between two empty messages.
+	PatchPath = "/patch"
+	// ScanPath takes a ScanRequest and answers with a ScanState.
+	ScanPath = "/scan"
 )
 
 // Route names a stream, with the replica's own rules for it.

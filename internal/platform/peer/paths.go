@@ -26,6 +26,9 @@ var Paths = map[string]Rule{
 	"/copy":         {Guests: true, Traffic: Copies},
 	"/spool":        {Guests: true, Traffic: Copies},
 	"/compare":      {Guests: true, Traffic: Copies},
+	"/sums":         {Guests: true, Traffic: Copies},
+	"/patch":        {Guests: true, Traffic: Copies},
+	"/scan":         {Guests: true, Traffic: Copies},
 	"/barrier":      {Guests: true},
 	"/guest/report": {Guests: true},
 

@@ -1,6 +1,4 @@
-// Package digest owns how two copies of a table are compared without sending rows. Rows fall into ranges by
-// the hash of their key, so collations play no part. A range's sum is the sum of its rows' hashes, so their
-// order does not matter.
+// Package digest owns how a table is read to be compared, and how the rows that differ are named.
 package digest
 
 import (
@@ -9,7 +7,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"maps"
 	"slices"
@@ -18,18 +15,16 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/ranges"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 )
 
 const (
-	maxRanges    = 1 << 14
-	rowsPerRange = 64
-	maxKeyText   = 200
+	maxKeyText = 200
 	// maxRows bounds the rows of one Answer.
 	maxRows = 100_000
-	// maxSample bounds the differing ranges whose rows are compared, and maxDifferences the rows that are reported.
-	maxSample      = 64
+	// maxDifferences bounds the rows that are reported.
 	maxDifferences = 100
 )
 
@@ -63,11 +58,12 @@ func sourceOf(t *catalog.Table, columns []catalog.Column) Source {
 	return s
 }
 
-// Answer is a table's sums, or some of its rows.
+// Answer is a table's total, or some of its rows. The first release gives Sums in place of a total.
 type Answer struct {
-	Count int64    `json:"count"`
-	Sums  []uint64 `json:"sums,omitempty"`
-	Rows  []Row    `json:"rows,omitempty"`
+	Total *ranges.Total `json:"total,omitempty"`
+	Count int64         `json:"count"`
+	Sums  []uint64      `json:"sums,omitempty"`
+	Rows  []Row         `json:"rows,omitempty"`
 	// Generated says that generated columns were read, which the first release never does.
 	Generated bool `json:"generated,omitempty"`
 	// Unicode says that the rows were not read AsPrinted, as the first release always does.
@@ -80,75 +76,33 @@ type Row struct {
 	Hash uint64 `json:"hash"`
 }
 
-// Sums reads the whole table, and returns the sum of each range.
-func (s Source) Sums(ctx context.Context, conn *pgconn.PgConn) (Answer, error) {
-	a := Answer{Sums: make([]uint64, maxRanges)}
-	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
-		a.Count++
-		a.Sums[rangeOf(key, maxRanges)] += hash
-	})
-	return a, err
-}
-
 // Total returns the table's row count and the sum of all its rows' hashes, as text.
 func (s Source) Total(ctx context.Context, conn *pgconn.PgConn) (string, error) {
 	var count, sum uint64
-	err := s.scan(ctx, conn, func(_ []byte, hash uint64) {
+	err := s.scan(ctx, conn, func(row, _ []byte) {
 		count++
-		sum += hash
+		sum += hashOf(row)
 	})
 	return fmt.Sprintf("%d:%x", count, sum), err
 }
 
-// Compact merges the sums into as few ranges as suit the row count.
-func (a Answer) Compact() Answer {
-	n := len(a.Sums)
-	for n > 1 && int64(n)*rowsPerRange > a.Count {
-		n /= 2
-	}
-	a.Sums = mergeRanges(a.Sums, n)
-	return a
+// RowsIn returns the rows in some ranges of the Hashes with that salt.
+func (s Source) RowsIn(ctx context.Context, conn *pgconn.PgConn, salt string, wanted ranges.Set) (Answer, error) {
+	hasher := s.hasher(salt)
+	return s.list(ctx, conn, func(row, _ []byte) bool { return wanted.Has(hasher.Place(row)) })
 }
 
-func mergeRanges(sums []uint64, n int) []uint64 {
-	folded := make([]uint64, n)
-	for i, sum := range sums {
-		folded[i%n] += sum
-	}
-	return folded
-}
-
-// Differing returns the ranges of theirs, which was compacted, that differ in ours.
-func Differing(ours, theirs Answer) []int {
-	if len(theirs.Sums) == 0 {
-		return nil
-	}
-	var ranges []int
-	for i, sum := range mergeRanges(ours.Sums, len(theirs.Sums)) {
-		if sum != theirs.Sums[i] {
-			ranges = append(ranges, i)
-		}
-	}
-	return ranges
-}
-
-// Sample picks as many of the differing ranges as both ends can list in full.
-func Sample(ranges []int, ours, theirs Answer) []int {
-	perRange := max(ours.Count, theirs.Count)/int64(len(theirs.Sums)) + 1
-	return ranges[:min(len(ranges), maxSample, max(1, int(maxRows/2/perRange)))]
-}
-
-// Rows returns the rows in some of the table's ranges, of which there are n.
-// Count tells how many there are, of which only so many are listed.
-func (s Source) Rows(ctx context.Context, conn *pgconn.PgConn, n int, ranges []int) (Answer, error) {
+// list counts the rows that are wanted, and lists up to maxRows of them.
+func (s Source) list(ctx context.Context, conn *pgconn.PgConn, isWanted func(row, key []byte) bool) (Answer, error) {
 	var a Answer
-	err := s.scan(ctx, conn, func(key []byte, hash uint64) {
-		if _, wanted := slices.BinarySearch(ranges, rangeOf(key, min(max(n, 1), maxRanges))); wanted {
-			a.Count++
-			if a.Count <= maxRows {
-				text := strings.ReplaceAll(string(key[:min(len(key), maxKeyText)]), "\t", ", ")
-				a.Rows = append(a.Rows, Row{Key: strings.ToValidUTF8(text, ""), Hash: hash})
-			}
+	err := s.scan(ctx, conn, func(row, key []byte) {
+		if !isWanted(row, key) {
+			return
+		}
+		a.Count++
+		if a.Count <= maxRows {
+			text := strings.ReplaceAll(string(key[:min(len(key), maxKeyText)]), "\t", ", ")
+			a.Rows = append(a.Rows, Row{Key: strings.ToValidUTF8(text, ""), Hash: hashOf(row)})
 		}
 	})
 	return a, err
@@ -198,9 +152,7 @@ func (s Source) Differences(replica, primary Answer) (differences []status.Diffe
 	return differences, cutOff || unnamed
 }
 
-func rangeOf(key []byte, n int) int { return int(crc32.ChecksumIEEE(key) % uint32(n)) }
-
-func (s Source) scan(ctx context.Context, conn *pgconn.PgConn, each func(key []byte, hash uint64)) error {
+func (s Source) scan(ctx context.Context, conn *pgconn.PgConn, each func(row, key []byte)) error {
 	return s.copyTo(ctx, conn, &rowWriter{key: s.Key, each: each})
 }
 
@@ -220,7 +172,7 @@ func (s Source) copyTo(ctx context.Context, conn *pgconn.PgConn, w io.Writer) er
 // rowWriter relies on COPY sending one row per message.
 type rowWriter struct {
 	key  []int
-	each func(key []byte, hash uint64)
+	each func(row, key []byte)
 	buf  []byte
 }
 
@@ -239,7 +191,11 @@ func (w *rowWriter) Write(line []byte) (int, error) {
 		w.buf = key
 		key = bytes.TrimSuffix(key, []byte("\t"))
 	}
-	sum := sha256.Sum256(row)
-	w.each(key, binary.BigEndian.Uint64(sum[:]))
+	w.each(line, key)
 	return len(line), nil
+}
+
+func hashOf(row []byte) uint64 {
+	sum := sha256.Sum256(bytes.TrimSuffix(row, []byte("\n")))
+	return binary.BigEndian.Uint64(sum[:])
 }

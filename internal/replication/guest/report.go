@@ -25,6 +25,8 @@ const (
 	maxText = 1000
 	// maxLabel is the same for a name or a step.
 	maxLabel = 100
+	// maxDiffering is how many of a stream's differing tables a member hears of.
+	maxDiffering = 10
 	// maxValues bounds the memory that a report takes once it is decoded, as two bytes of JSON can stand for a whole stream.
 	maxValues = 60_000
 )
@@ -67,6 +69,9 @@ func clean(s status.Stream) status.Stream {
 	if !slices.Contains(states, s.State) {
 		kept.State = status.Offline
 	}
+	for _, name := range s.Differing[:min(len(s.Differing), maxDiffering)] {
+		kept.Differing = append(kept.Differing, printable(shorten(name, maxLabel)))
+	}
 	if s.Copy != nil {
 		kept.Copy = &status.Progress{Step: quoted(shorten(s.Copy.Step, maxLabel)), Done: max(0, s.Copy.Done), Total: max(0, s.Copy.Total)}
 		if kept.Copy.Total > 0 {
@@ -104,6 +109,7 @@ func shortened(streams []status.Stream) []status.Stream {
 		streams[i].Error = shorten(s.Error, maxText)
 		streams[i].Cause = shorten(s.Cause, maxText)
 		streams[i].Remedy = shorten(s.Remedy, maxText)
+		streams[i].Differing = s.Differing[:min(len(s.Differing), maxDiffering)]
 	}
 	return streams
 }

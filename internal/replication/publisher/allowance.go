@@ -1,8 +1,10 @@
 package publisher
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -16,7 +18,10 @@ const (
 	maxGuestRequests, maxGuestComparisons = 32, 2
 	guestRequestRate, guestRequestBurst   = 20, 100
 	guestSnapshotEvery, guestSnapshots    = 5 * time.Second, 20
-	// maxGuestQuestions is for one table in one comparison. Each reads the table.
+	guestStepRate, guestStepBurst         = 3, 100
+	// These are for the bytes of copies and hashes that are read, and not sent.
+	guestReadRate, guestReadBurst = 200e6, 1 << 30
+	// maxGuestQuestions is for those that read a table, in one comparison.
 	maxGuestQuestions = 4
 	// maxGuestComparison bounds how long a guest keeps a snapshot open.
 	maxGuestComparison = 15 * time.Minute
@@ -26,6 +31,7 @@ const (
 type allowance struct {
 	running, comparing  chan struct{}
 	requests, snapshots *rate.Limiter
+	steps, bytesRead    *rate.Limiter
 	logging             rate.Sometimes
 }
 
@@ -35,6 +41,8 @@ func newAllowance() *allowance {
 		comparing: make(chan struct{}, maxGuestComparisons),
 		requests:  rate.NewLimiter(guestRequestRate, guestRequestBurst),
 		snapshots: rate.NewLimiter(rate.Every(guestSnapshotEvery), guestSnapshots),
+		steps:     rate.NewLimiter(guestStepRate, guestStepBurst),
+		bytesRead: rate.NewLimiter(guestReadRate, guestReadBurst),
 		logging:   rate.Sometimes{First: 5, Interval: time.Minute},
 	}
 }
@@ -82,4 +90,23 @@ func (r *subscription) logBounded(write func()) {
 		return
 	}
 	r.allowance.logging.Do(write)
+}
+
+// metered slows the reading of a file down to a guest's allowance.
+func (r *subscription) metered(ctx context.Context, file io.Reader) io.Reader {
+	if r.guest == nil {
+		return file
+	}
+	return meteredReader{ctx: ctx, in: file, bytes: r.allowance.bytesRead}
+}
+
+type meteredReader struct {
+	ctx   context.Context
+	in    io.Reader
+	bytes *rate.Limiter
+}
+
+func (r meteredReader) Read(p []byte) (int, error) {
+	n, err := r.in.Read(p)
+	return n, cmp.Or(r.bytes.WaitN(r.ctx, n), err)
 }

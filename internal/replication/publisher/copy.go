@@ -191,25 +191,41 @@ func retryDelay(lastTry, failing time.Duration) time.Duration {
 	return max(min(10*lastTry, time.Hour), min(failing/10, time.Minute))
 }
 
-func (r *subscription) sendSpool(ctx context.Context, l duplex, request wire.SpoolRequest) error {
+func (r *subscription) finishedCopy(id string) (*copyJob, error) {
 	r.mu.Lock()
 	job := r.copies[r.Replica]
 	r.mu.Unlock()
-	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != request.ID || !job.holdsUnder(r.originRules, r.Rules) {
-		return errors.New("the copy was replaced")
+	if job == nil || !job.finished() || job.err != nil || job.Manifest.ID != id || !job.holdsUnder(r.originRules, r.Rules) {
+		return nil, errors.New("the copy was replaced")
 	}
-	if request.Offset < 0 || request.Offset > job.Manifest.Size {
-		return errors.New("the copy has no such offset")
-	}
-	file, err := os.Open(r.spool(r.Replica).Rows())
+	return job, nil
+}
+
+// openSpooled has the copy made anew if one of its files is gone.
+func (r *subscription) openSpooled(job *copyJob, path string) (*os.File, error) {
+	file, err := os.Open(path)
 	if err != nil {
-		r.dropSpoolBefore(r.Replica, change.Position{Epoch: job.Manifest.At.Epoch + 1})
+		r.dropSpoolBefore(r.Replica, job.Manifest.At)
+	}
+	return file, err
+}
+
+func (r *subscription) sendSpool(ctx context.Context, l duplex, request wire.SpoolRequest) error {
+	job, err := r.finishedCopy(request.ID)
+	if err != nil {
+		return err
+	}
+	file, err := r.openSpooled(job, r.spool(r.Replica).Rows())
+	if err != nil {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 	defer func() { _ = file.Close() }() // only read
-	rest := io.NewSectionReader(file, request.Offset, job.Manifest.Size-request.Offset)
-	if err := reply(l, wire.MessageFrame, rest.Size()); err != nil {
+	rest, size := sectionsFrom(file, job.Manifest.Without(request.Without), request.Offset)
+	if request.Offset < 0 || size < 0 {
+		return errors.New("the copy has no such offset")
+	}
+	if err := reply(l, wire.MessageFrame, size); err != nil {
 		return err
 	}
 	// An error cannot be sent from here on, as it would be read as part of the file. The replica
@@ -220,6 +236,18 @@ func (r *subscription) sendSpool(ctx context.Context, l duplex, request wire.Spo
 	return nil
 }
 
+// sectionsFrom joins some tables' rows, and skips the first bytes. The size is negative if there are fewer.
+func sectionsFrom(file io.ReaderAt, tables []*wire.Copied, offset int64) (_ io.Reader, size int64) {
+	var sections []io.Reader
+	size = -offset
+	for _, t := range tables {
+		skipped := min(max(0, -size), t.Length)
+		sections = append(sections, io.NewSectionReader(file, t.Offset+skipped, t.Length-skipped))
+		size += t.Length
+	}
+	return io.MultiReader(sections...), size
+}
+
 // dropSpoolBefore removes a copy that the replica's position has passed.
 func (o *Origin) dropSpoolBefore(replica string, at change.Position) {
 	o.mu.Lock()
@@ -228,6 +256,10 @@ func (o *Origin) dropSpoolBefore(replica string, at change.Position) {
 		delete(o.copies, replica)
 		o.removeSpool(replica)
 	}
+}
+
+func (o *Origin) dropSpool(replica string) {
+	o.dropSpoolBefore(replica, change.Position{Epoch: 1<<64 - 1})
 }
 
 func (o *Origin) removeSpool(replica string) {
@@ -262,7 +294,7 @@ func (o *Origin) reconcileSpools(replicas []string) {
 // Forget keeps nothing more for a replica that is gone for good.
 func (o *Origin) Forget(replica string) {
 	o.Queue.Release(replica)
-	o.dropSpoolBefore(replica, change.Position{Epoch: 1<<64 - 1})
+	o.dropSpool(replica)
 }
 
 func spoolFault(err error) error {
@@ -271,6 +303,6 @@ func spoolFault(err error) error {
 	}
 	return &status.Fault{
 		Cause: "it cannot spool a copy", Detail: fmt.Sprint(err), Err: err,
-		Remedy: "free space on the disk of its data_dir; a copy needs room for the compressed rows at both ends",
+		Remedy: "free space on the disk of its data_dir; a copy needs room at both ends for the compressed rows, and 16 bytes a row",
 	}
 }

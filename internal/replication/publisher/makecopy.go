@@ -43,7 +43,7 @@ func (r *subscription) makeCopy(ctx context.Context, job *copyJob, request wire.
 }
 
 func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.CopyRequest, restless map[uint32]bool) error {
-	release, err := r.acquireSnapshotPermit(ctx)
+	release, err := acquire(ctx, r.permits().copies)
 	if err != nil {
 		return err
 	}

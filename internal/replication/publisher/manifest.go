@@ -15,6 +15,12 @@ import (
 // buildManifest lists the tables of a copy, as the snapshot sees them.
 func (r *subscription) buildManifest(ctx context.Context, s *snapshot, request wire.CopyRequest, continues bool) (wire.Manifest, error) {
 	m := wire.Manifest{ID: rand.Text(), At: s.at, FollowsRules: true, Unicode: request.Unicode}
+	if request.Hashes {
+		m.MostRanges = mostRanges
+	}
+	if r.guest != nil {
+		m.MostRanges = min(m.MostRanges, mostGuestRanges)
+	}
 	tables, err := r.listTables(ctx, s.conn)
 	if err != nil {
 		return m, err

@@ -27,6 +27,8 @@ type Options struct {
 	Map func() placement.Map
 	// SpoolDir is this origin's own folder for copies on their way out.
 	SpoolDir string
+	// ScanDir is its own folder for scans, and Scratch one for files without a name.
+	ScanDir, Scratch string
 	// GrantsFile records what guests were given.
 	GrantsFile string
 	Log        *slog.Logger
@@ -116,6 +118,7 @@ func (o *Origin) SetRules(m placement.Map) {
 		}
 	}
 	o.reconcileSpools(replicas)
+	o.removeOtherScans(replicas)
 	if err := o.grants.keepOnly(o.Name, m); err != nil {
 		o.Log.Warn("cannot record what guests are given", "error", err)
 	}

@@ -13,12 +13,14 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/ranges"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/disk"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/digest"
 	"satchel/internal/replication/projector"
+	"satchel/internal/replication/spool"
 )
 
 // reading is a table's turn in a copy.
@@ -82,6 +84,12 @@ func (r *subscription) writeRows(ctx context.Context, s *snapshot, job *copyJob,
 	if err != nil {
 		return err
 	}
+	if job.Manifest.MostRanges > 0 {
+		if w.hashFile, err = disk.Create(r.spool(r.Replica).Hashes()); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, w.hashFile.Sync(), w.hashFile.Close()) }()
+	}
 	// Projections go first, as no lock taken ahead keeps their tables readable: a migration that waits for it shuts out their connection.
 	for i, t := range job.Manifest.Tables {
 		if !t.Table.Projected || t.Kept {
@@ -121,11 +129,13 @@ type rowsWriter struct {
 	buffer     *bufio.Writer
 	rows       int64
 	report     func(rows int64)
+	// hashFile is nil unless the replica has asked for hashes. hashing takes the current table's rows.
+	hashFile *os.File
+	hashing  io.Writer
 }
 
 func newRowsWriter(file *os.File, report func(int64)) (*rowsWriter, error) {
-	compressor, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithAllLitEntropyCompression(true),
-		zstd.WithWindowSize(1<<20), zstd.WithEncoderConcurrency(2))
+	compressor, err := spool.NewCompressor(nil)
 	return &rowsWriter{file: file, compressor: compressor, buffer: bufio.NewWriterSize(compressor, 64<<10), report: report}, err
 }
 
@@ -134,6 +144,9 @@ func (w *rowsWriter) Write(row []byte) (int, error) {
 	if w.rows%4096 == 0 {
 		w.report(w.rows)
 	}
+	if _, err := w.hashing.Write(row); err != nil {
+		return 0, err
+	}
 	return w.buffer.Write(row)
 }
 
@@ -141,7 +154,7 @@ func (w *rowsWriter) Write(row []byte) (int, error) {
 func (w *rowsWriter) add(m *wire.Manifest, t *wire.Copied, read func() (int64, error)) error {
 	w.compressor.Reset(disk.WithinRoom(w.file))
 	w.buffer.Reset(w.compressor) // an empty table may have left a header
-	rows, err := read()
+	rows, err := w.withHashes(m, t, read)
 	if err == nil && rows > 0 {
 		err = errors.Join(w.buffer.Flush(), w.compressor.Close())
 	}
@@ -152,6 +165,24 @@ func (w *rowsWriter) add(m *wire.Manifest, t *wire.Copied, read func() (int64, e
 	m.Size, err = w.file.Seek(0, io.SeekCurrent)
 	t.Length = m.Size - t.Offset
 	return err
+}
+
+// withHashes is read, and also appends the rows' hashes if those are wanted.
+func (w *rowsWriter) withHashes(m *wire.Manifest, t *wire.Copied, read func() (int64, error)) (rows int64, err error) {
+	w.hashing = io.Discard
+	if w.hashFile == nil {
+		return read()
+	}
+	if t.HashesAt, err = w.hashFile.Seek(0, io.SeekCurrent); err != nil {
+		return 0, err
+	}
+	hashes := ranges.NewWriter(disk.WithinRoom(w.hashFile))
+	w.hashing = t.Hasher(m.ID).Into(hashes)
+	if rows, err = read(); err != nil || rows == 0 {
+		return rows, err
+	}
+	t.Total = new(hashes.Total)
+	return rows, hashes.Flush()
 }
 
 func (w *rowsWriter) table(ctx context.Context, s *snapshot, t *wire.Copied) (int64, error) {

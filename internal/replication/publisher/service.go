@@ -23,10 +23,8 @@ const snapshotsAtOnce = 2
 
 // Service answers replicas on behalf of a node's origins.
 type Service struct {
-	snapshotPermits chan struct{}
-	// guestPermits are apart, so that no member's copy waits for a guest's.
-	guestPermits chan struct{}
-	admitGuest   func(guest peer.Guest, replica string) error
+	memberPermits, guestPermits permits
+	admitGuest                  func(guest peer.Guest, replica string) error
 
 	mu      sync.Mutex
 	origins map[string]*Origin
@@ -34,7 +32,7 @@ type Service struct {
 
 // NewService returns a Service without origins. AdmitGuest decides whether a guest may ask in the name of a replica.
 func NewService(admitGuest func(guest peer.Guest, replica string) error) *Service {
-	return &Service{admitGuest: admitGuest, guestPermits: make(chan struct{}, 1), snapshotPermits: make(chan struct{}, snapshotsAtOnce), origins: map[string]*Origin{}}
+	return &Service{admitGuest: admitGuest, memberPermits: newPermits(snapshotsAtOnce), guestPermits: newPermits(1), origins: map[string]*Origin{}}
 }
 
 // Serve starts answering on the port. Requests for a database that has not been added are refused as a
@@ -42,7 +40,10 @@ func NewService(admitGuest func(guest peer.Guest, replica string) error) *Servic
 func (s *Service) Serve(port *peer.Port) {
 	port.Handle(wire.StreamPath, duplexHandler(s, func(m wire.Subscription) wire.Route { return m.Route }, (*subscription).stream))
 	port.Handle(wire.SpoolPath, duplexHandler(s, func(m wire.SpoolRequest) wire.Route { return m.Route }, (*subscription).sendSpool))
-	port.Handle(wire.ComparePath, duplexHandler(s, func(m wire.Route) wire.Route { return m }, (*subscription).compare))
+	port.Handle(wire.ComparePath, duplexHandler(s, func(m wire.CompareRequest) wire.Route { return m.Route }, (*subscription).compare))
+	port.Handle(wire.SumsPath, duplexHandler(s, func(m wire.SumsRequest) wire.Route { return m.Route }, (*subscription).sendSums))
+	port.Handle(wire.PatchPath, duplexHandler(s, func(m wire.PatchRequest) wire.Route { return m.Route }, (*subscription).sendPatch))
+	port.Handle(wire.ScanPath, duplexHandler(s, func(m wire.ScanRequest) wire.Route { return m.Route }, (*subscription).scanTable))
 	peer.Serve(port, wire.CopyPath, func(ctx context.Context, request wire.CopyRequest) (state wire.CopyState, _ error) {
 		r, err := s.subscriptionFor(ctx, request.Route)
 		if err == nil {

@@ -128,18 +128,3 @@ func (s *snapshot) unlockTable(ctx context.Context, t *catalog.Table) error {
 	}
 	return pg.UnlockForSnapshot(ctx, s.conn)
 }
-
-// acquireSnapshotPermit waits until fewer than snapshotsAtOnce copies are being made on this node.
-// Guests take turns at a permit of their own.
-func (r *subscription) acquireSnapshotPermit(ctx context.Context) (release func(), err error) {
-	permits := r.service.snapshotPermits
-	if r.guest != nil {
-		permits = r.service.guestPermits
-	}
-	select {
-	case permits <- struct{}{}:
-		return func() { <-permits }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}

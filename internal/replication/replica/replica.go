@@ -111,3 +111,14 @@ func Retired(ctx context.Context, db pg.Querier, origin string, epoch uint64) (t
 		origin, epoch).Scan(&tables)
 	return tables, err
 }
+
+// HaveRows reports whether any table that may be an origin's replica has pages. That includes those without
+// a role, as a wildcard guards a table only with its first copy. It waits for no lock.
+func HaveRows(ctx context.Context, db pg.Querier, origin string) (have bool, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT EXISTS (
+			SELECT FROM satchel_private.user_table t LEFT JOIN satchel_private.replica r ON r.rel = t.rel::regclass
+			WHERE coalesce(origin = $1, true) AND NOT EXISTS (SELECT FROM satchel_private.published p WHERE p.rel = t.rel::regclass)
+			  AND (pg_stat_file(pg_relation_filepath(t.rel), true)).size > 0)`, origin).Scan(&have)
+	return have, err
+}

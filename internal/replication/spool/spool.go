@@ -1,5 +1,6 @@
 // Package spool owns the files in which a copy waits, at the origin until it is sent and at
 // the replica until it is loaded. Each copy is a file of compressed rows, and one of JSON about them.
+// A scan has such files too, with hashes in place of the rows.
 package spool
 
 import (
@@ -30,6 +31,9 @@ func List(dir string) (copies []Files) {
 // Rows is the path of the compressed rows.
 func (f Files) Rows() string { return filepath.Join(f.Dir, f.Name+".rows") }
 
+// Hashes is the path of the rows' hashes, if there are any.
+func (f Files) Hashes() string { return filepath.Join(f.Dir, f.Name+".hashes") }
+
 func (f Files) header() string { return filepath.Join(f.Dir, f.Name+".json") }
 
 // ReadHeader reads what WriteHeader stored.
@@ -41,9 +45,9 @@ func ReadHeader[T any](f Files) (header T, err error) {
 // WriteHeader durably stores what is known about the rows.
 func WriteHeader[T any](f Files, header T) error { return disk.WriteJSON(f.header(), header) }
 
-// Remove deletes both files, if they are there. The header goes first, so that it never describes missing rows.
+// Remove deletes the files, if they are there. The header goes first, so that it never describes missing rows.
 func (f Files) Remove() error {
-	for _, path := range []string{f.header(), f.Rows()} {
+	for _, path := range []string{f.header(), f.Rows(), f.Hashes()} {
 		err := os.Remove(path)
 		if err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err

@@ -25,19 +25,20 @@ import (
 
 // Config is the node's file, as the manual describes it.
 type Config struct {
-	Name       string            `toml:"name"`
-	DataDir    string            `toml:"data_dir"`
-	Listen     string            `toml:"listen"`
-	Advertise  string            `toml:"advertise,omitempty"`
-	Join       []string          `toml:"join,omitempty"`
-	Voters     []string          `toml:"voters,omitempty"`
-	SecretFile string            `toml:"secret_file"`
-	Dashboard  string            `toml:"dashboard"`
-	QueueLimit string            `toml:"queue_limit,omitempty"`
-	SendLimit  string            `toml:"send_limit,omitempty"`
-	GuestOf    []string          `toml:"guest_of,omitempty"`
-	Guests     []Guest           `toml:"guests,omitempty"`
-	Databases  map[string]string `toml:"databases"`
+	Name        string            `toml:"name"`
+	DataDir     string            `toml:"data_dir"`
+	Listen      string            `toml:"listen"`
+	Advertise   string            `toml:"advertise,omitempty"`
+	Join        []string          `toml:"join,omitempty"`
+	Voters      []string          `toml:"voters,omitempty"`
+	SecretFile  string            `toml:"secret_file"`
+	Dashboard   string            `toml:"dashboard"`
+	QueueLimit  string            `toml:"queue_limit,omitempty"`
+	SendLimit   string            `toml:"send_limit,omitempty"`
+	VerifyEvery string            `toml:"verify_every,omitempty"`
+	GuestOf     []string          `toml:"guest_of,omitempty"`
+	Guests      []Guest           `toml:"guests,omitempty"`
+	Databases   map[string]string `toml:"databases"`
 	// Tables has the projections too.
 	Tables placement.Map `toml:"-"`
 }

@@ -1,5 +1,5 @@
 // The matrix of tables by databases.
-import { html, Component, Choice, Empty, Name, Panel, Search, count, matcher, paged } from './ui.js';
+import { html, Component, Choice, Empty, Name, Panel, Search, count, duration, matcher, paged } from './ui.js';
 import { Feed } from './feed.js';
 
 // A cell is one of these, or for a replica the index of its origin.
@@ -7,9 +7,11 @@ const [absent, primary, unique] = [-1, -2, -3];
 const mostWideColumns = 8;
 const mostNotes = 4;
 
-const filters = [['all', 'All'], ['replicated', 'Replicated'], ['unique', 'Unique']];
-const passes = (filter, cells) =>
-  filter === 'all' || cells.some((cell) => (filter === 'unique' ? cell === unique : cell === primary || cell >= 0));
+const filters = [['all', 'All'], ['replicated', 'Replicated'], ['unique', 'Unique'], ['doubtful', 'Differs or overdue']];
+function passes(filter, row) {
+  if (filter === 'doubtful') return Object.values(row.verified ?? {}).some((verdict) => verdict.differs || verdict.overdue);
+  return filter === 'all' || row.cells.some((cell) => (filter === 'unique' ? cell === unique : cell === primary || cell >= 0));
+}
 
 const notesOf = (row) => (row.notes ?? []).map((note) => `${note.databases.join(', ')}: ${note.text}`);
 
@@ -21,10 +23,21 @@ function roleOf(row, column, databases) {
   return { role: 'replica', letter: 'R', text: `replica of ${databases[cell]}` };
 }
 
+function verdictOf(verdict) {
+  if (!verdict) return {};
+  const found = verdict.age === undefined ? 'not found equal yet' : `found equal ${duration(Math.max(1, verdict.age))} ago`;
+  if (verdict.differs) return { tone: 'differs', words: verdict.age === undefined ? 'differs' : `differs; ${found}` };
+  if (verdict.overdue) return { tone: 'overdue', words: `overdue; ${found}` };
+  return { words: found };
+}
+
 function Cell({ row, databases, column, wide }) {
   if (row.cells[column] === absent) return html`<td></td>`;
   const { role, letter, text } = roleOf(row, column, databases);
-  return html`<td><bdi class="role ${role}" title="${databases[column]}: ${text}">${wide ? text : letter}</bdi></td>`;
+  const { tone = '', words } = verdictOf(row.verified?.[column]);
+  const title = `${databases[column]}: ${text}${words ? `, ${words}` : ''}`;
+  const mark = tone === 'differs' ? '≠' : letter;
+  return html`<td><bdi class="role ${role} ${tone}" title=${title}>${wide ? text : mark}</bdi>${wide && words && html`<small class="found ${tone}">${words}</small>`}</td>`;
 }
 
 function Notes({ notes }) {
@@ -40,7 +53,7 @@ export class Tables extends Component {
     const databases = value.databases ?? [];
     const wide = databases.length <= mostWideColumns;
     const matches = matcher(query);
-    const found = (value.rows ?? []).filter((row) => passes(filter, row.cells) && matches([row.name, ...notesOf(row)].join(' ')));
+    const found = (value.rows ?? []).filter((row) => passes(filter, row) && matches([row.name, ...notesOf(row)].join(' ')));
     const [shown, pager] = paged(found, 20, page, (page) => this.setState({ page }));
     const silent = new Set(this.props.sites.flatMap((site) => site.databases.filter((d) => !site.alive || d.error).map((d) => d.name)));
     return html`
@@ -59,6 +72,8 @@ export class Tables extends Component {
           <li><span class="role primary">P</span>primary: written here</li>
           <li><span class="role replica">R</span>replica: read-only copy</li>
           ${value.rows?.some((row) => row.projected) && html`<li><span class="role projection">J</span>projection: some columns and rows</li>`}
+          ${value.rows?.some((row) => passes('doubtful', row)) && html`
+            <li><span class="role differs">≠</span>differs from its primary</li><li><span class="role overdue">R</span>overdue for verification</li>`}
           <li><span class="role unique">U</span>unique: not replicated</li>
           ${silent.size > 0 && html`<li><span class="silent">name</span>cannot be asked now</li>`}
         </ul>

@@ -141,6 +141,14 @@ CREATE TABLE IF NOT EXISTS satchel_private.replica (
     live   boolean NOT NULL DEFAULT false,
     held   jsonb
 );
+
+-- When a copy was last loaded into the table, and what comparisons have found. equal_as is the OID that it had then.
+ALTER TABLE satchel_private.replica
+    ADD COLUMN IF NOT EXISTS copied_at  timestamptz NOT NULL DEFAULT now(),
+    ADD COLUMN IF NOT EXISTS equal_at   timestamptz,
+    ADD COLUMN IF NOT EXISTS equal_as   oid,
+    ADD COLUMN IF NOT EXISTS differs_at timestamptz;
+CREATE INDEX IF NOT EXISTS replica_differing ON satchel_private.replica (origin) WHERE differs_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS replica_halted ON satchel_private.replica (origin) WHERE NOT live;
 CREATE INDEX IF NOT EXISTS replica_name ON satchel_private.replica ((held #>> '{table,name}')) WHERE live;
 

@@ -1,0 +1,64 @@
+package ranges
+
+import "context"
+
+// To split a range costs about 50 bytes on the link. These sizes are of compressed rows.
+const (
+	// A range of smallestRange costs about as much to split as to send.
+	smallestRange = 64
+	// A table of smallestTable costs less than the round trips for it.
+	smallestTable = 16 << 10
+	// The sample is of ranges that have at most sampledRange or sampledRows. If more than half of them differ,
+	// narrowing would cost about as much as it saves, as scattered rows compress worse.
+	sampleSize, sampledRange, sampledRows = 64, 512, 8
+)
+
+// Search finds the ranges that a copy must send of a table that differs.
+type Search struct {
+	// Rows and Bytes are the table's size in the copy. MostRanges bounds the result.
+	Rows, Bytes int64
+	MostRanges  int
+
+	narrowing *narrowing
+}
+
+// Run returns the ranges, or false if the whole table is better sent. After a failure it goes on from where it was.
+func (s *Search) Run(ctx context.Context, ends Ends) (_ Set, isWorthIt bool, _ error) {
+	if s.narrowing == nil {
+		isDense, err := s.isDense(ctx, ends)
+		if isDense || err != nil {
+			return Set{}, false, err
+		}
+		s.narrowing = &narrowing{differing: everything()}
+	}
+	n := s.narrowing
+	for n.differing.Depth < s.depth() {
+		if err := n.splitAll(ctx, ends, s.MostRanges); err != nil {
+			return Set{}, false, err
+		}
+		if len(n.found) > s.MostRanges {
+			break
+		}
+		n.descend()
+	}
+	return n.differing, n.differing.Share() <= 0.5, nil
+}
+
+// depth stops short for large rows, once few ranges have a second one.
+func (s *Search) depth() int { return min(DepthFor(s.Bytes, smallestRange), DepthFor(32*s.Rows, 1)) }
+
+// isDense takes a sample. The first ranges will do, as places are hashes.
+func (s *Search) isDense(ctx context.Context, ends Ends) (bool, error) {
+	if s.Bytes <= smallestTable {
+		return true, nil
+	}
+	sample := Set{Depth: min(DepthFor(s.Bytes, sampledRange), DepthFor(s.Rows, sampledRows))}
+	if countAt(sample.Depth) < sampleSize {
+		return false, nil // its rows are few and large, so narrowing costs next to nothing
+	}
+	for number := range uint32(sampleSize) {
+		sample.Numbers = append(sample.Numbers, number)
+	}
+	differing, err := ends.differing(ctx, sample)
+	return len(differing) > sampleSize/2, err
+}
