@@ -100,7 +100,7 @@ func TestCopyResumesInAPatch(t *testing.T) {
 			return nil
 		})
 		// The origin holds no snapshot while the patch is on its way.
-		s.hr.Expect(`SELECT count(*) FROM pg_stat_activity WHERE application_name = 'satchel copy'`, "0")
+		s.hr.Expect(`SELECT count(*) FROM pg_stat_activity WHERE datname = 'hr' AND application_name = 'satchel copy'`, "0")
 		interrupt()
 	}
 	link.Limit(0)

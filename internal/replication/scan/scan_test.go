@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -26,7 +27,7 @@ type fixture struct {
 	*testing.T
 	db    *testdb.DB
 	files spool.Files
-	// sleep is how long reading the row with id 1000 takes. Each slice takes a whole step besides.
+	// sleep is how long reading the row with id 1000 takes. The first slice takes a whole step besides.
 	sleep time.Duration
 }
 
@@ -42,8 +43,10 @@ func (f *fixture) find(context.Context, *pgx.Conn) (Table, error) {
 	table := Whole(oid, digest.Source{SQL: "public.t", Columns: []string{"id", "body"}, Key: []int{0}}, true)
 	plain := table.Parts[0].Select
 	table.Parts[0].Select = func(condition string) string {
-		return plain(fmt.Sprintf("%s AND (SELECT pg_sleep(%f)::text) = '' AND (id <> 1000 OR pg_sleep(%f)::text = '')",
-			condition, stepTime.Seconds(), f.sleep.Seconds()))
+		if strings.Contains(condition, "'(0,0)'") {
+			condition += fmt.Sprintf(" AND (SELECT pg_sleep(%f)::text) = ''", stepTime.Seconds())
+		}
+		return plain(fmt.Sprintf("%s AND (id <> 1000 OR pg_sleep(%f)::text = '')", condition, f.sleep.Seconds()))
 	}
 	return table, nil
 }
