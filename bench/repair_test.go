@@ -11,7 +11,7 @@ import (
 	"satchel/internal/testbed"
 )
 
-// BenchmarkRepair counts all bytes between the two nodes. Rows like pgbench's compress best, which leaves the least room for hashes.
+// BenchmarkRepair counts all bytes between the two nodes. The narrow rows compress to under a byte each.
 func BenchmarkRepair(b *testing.B) {
 	const narrow, random = `n, n / 100000, 0, ''`, `n, n / 100000, (random() * 1e9)::int, md5(n::text)`
 	for _, c := range []struct {
@@ -21,7 +21,7 @@ func BenchmarkRepair(b *testing.B) {
 	}{
 		{"narrow", narrow, 1_000_000, []int{20, 1_000_000}},
 		{"random", random, 1_000_000, []int{20, 50_000, 1_000_000}},
-		{"large", narrow, 20_000_000, []int{1000}},
+		{"large", random, 20_000_000, []int{1000}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			cluster := testbed.New(b, testbed.Options{Faults: true})
@@ -77,6 +77,6 @@ func BenchmarkBackgroundVerification(b *testing.B) {
 	if strings.Contains(replica.Node.Log(), "differs") {
 		b.Fatal("a false alarm")
 	}
-	say("pgbench beside background verification", fmt.Sprintf("%.0f/s against %.0f/s, %.3f; %d rows read; oldest transaction seen %.0f ms\n%.0f",
-		median(rates["7d"]), median(rates["off"]), median(rates["7d"])/median(rates["off"]), hashes.Size()/16, longest, rates))
+	say("pgbench beside background verification", fmt.Sprintf("%.0f/s against %.0f/s, %.3f; %d rows read; oldest transaction seen %.0f ms\n%.0f against %.0f",
+		median(rates["7d"]), median(rates["off"]), median(rates["7d"])/median(rates["off"]), hashes.Size()/16, longest, rates["7d"], rates["off"]))
 }

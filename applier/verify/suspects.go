@@ -99,10 +99,10 @@ func (s *suspects) judge(ours, theirs ranges.Sums, hasVersions bool) outcome {
 	return equal
 }
 
-func (h *history) note(sums ...uint64) {
+func (h *history) note(sums ...uint32) {
 	var packed []byte
 	for _, sum := range sums {
-		packed = binary.LittleEndian.AppendUint64(packed, sum)
+		packed = binary.LittleEndian.AppendUint32(packed, sum)
 	}
 	now := xxhash.Sum64(packed)
 	if h.Passes > 0 && now != h.Sums {

@@ -10,7 +10,7 @@ import (
 )
 
 // seen is one range in one pass: its hash and its version at the replica, and then at the origin.
-type seen [4]uint64
+type seen [4]uint32
 
 func TestWhatPassesProve(t *testing.T) {
 	wrong := seen{1, 1, 2, 2}

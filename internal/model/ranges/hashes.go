@@ -91,7 +91,8 @@ type Question struct {
 	Versions bool `json:"versions,omitempty"`
 }
 
-// Sums answers a Question, in the order of its ranges.
+// Sums answers a Question, in the order of its ranges. They have only 32 bits: a range that
+// differs unseen still shows in the totals.
 type Sums struct {
 	Hashes   Words `json:"hashes"`
 	Versions Words `json:"versions,omitempty"`
@@ -109,8 +110,8 @@ func (q Question) Answer(ctx context.Context, file io.Reader) (Sums, error) {
 			return Sums{}, err
 		}
 		if i, found := q.Ranges.find(e.Place); found {
-			sums.Hashes[i] += e.Hash
-			sums.Versions[i] += uint64(e.Version)
+			sums.Hashes[i] += uint32(e.Hash)
+			sums.Versions[i] += e.Version
 		}
 	}
 	if !q.Versions {
@@ -125,11 +126,11 @@ func (q Question) isAnsweredBy(sums Sums) bool {
 }
 
 // Words take half the room of a JSON array.
-type Words []uint64
+type Words []uint32
 
 // MarshalText implements encoding.TextMarshaler.
 func (w Words) MarshalText() ([]byte, error) {
-	packed, err := binary.Append(nil, binary.LittleEndian, []uint64(w))
+	packed, err := binary.Append(nil, binary.LittleEndian, []uint32(w))
 	return base64.StdEncoding.AppendEncode(nil, packed), err
 }
 
@@ -139,7 +140,7 @@ func (w *Words) UnmarshalText(text []byte) error {
 	if err != nil {
 		return err
 	}
-	*w = make(Words, len(packed)/8)
-	_, err = binary.Decode(packed, binary.LittleEndian, []uint64(*w))
+	*w = make(Words, len(packed)/4)
+	_, err = binary.Decode(packed, binary.LittleEndian, []uint32(*w))
 	return err
 }

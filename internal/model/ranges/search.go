@@ -2,10 +2,14 @@ package ranges
 
 import "context"
 
-// To split a range costs about 50 bytes on the link. These sizes are of compressed rows.
+// To split a range costs about 30 bytes on the link. These sizes are of compressed rows.
 const (
 	// A range of smallestRange costs about as much to split as to send.
-	smallestRange = 64
+	smallestRange = 32
+	// A row takes at least smallestRow in a patch, however well it compresses among its neighbours.
+	smallestRow = 6
+	// perDifference estimates the bytes for one row that differs, where many do.
+	perDifference = 100
 	// A table of smallestTable costs less than the round trips for it.
 	smallestTable = 16 << 10
 	// The sample is of ranges that have at most sampledRange or sampledRows. If more than half of them differ,
@@ -45,7 +49,9 @@ func (s *Search) Run(ctx context.Context, ends Ends) (_ Set, isWorthIt bool, _ e
 }
 
 // depth stops short for large rows, once few ranges have a second one.
-func (s *Search) depth() int { return min(DepthFor(s.Bytes, smallestRange), DepthFor(32*s.Rows, 1)) }
+func (s *Search) depth() int {
+	return min(DepthFor(max(s.Bytes, smallestRow*s.Rows), smallestRange), DepthFor(32*s.Rows, 1))
+}
 
 // isDense takes a sample. The first ranges will do, as places are hashes.
 func (s *Search) isDense(ctx context.Context, ends Ends) (bool, error) {
@@ -60,5 +66,7 @@ func (s *Search) isDense(ctx context.Context, ends Ends) (bool, error) {
 		sample.Numbers = append(sample.Numbers, number)
 	}
 	differing, err := ends.differing(ctx, sample)
-	return len(differing) > sampleSize/2, err
+	// Each range that differs has a row to find and send, which may cost more than the range does in the table.
+	perRange := s.Bytes / countAt(sample.Depth)
+	return len(differing) > sampleSize/2 || int64(len(differing))*perDifference > sampleSize*perRange, err
 }

@@ -70,7 +70,7 @@ func (f *fixture) finish(id string) (ranges.Total, ranges.Sums) {
 		}
 		everything := ranges.Question{Ranges: ranges.Set{Numbers: []uint32{0}}, Versions: true}
 		sums, err := Scan{Files: f.files, ID: id}.Read(func(hashes io.Reader) (ranges.Sums, error) { return everything.Answer(f.Context(), hashes) })
-		if err != nil || sums.Hashes[0] != total.Sum {
+		if err != nil || sums.Hashes[0] != uint32(total.Sum) {
 			f.Fatalf("the file has %v for %v: %v", sums, total, err)
 		}
 		return *total, sums
