@@ -21,14 +21,19 @@ import (
 // Where the replica has a table's rows already, the origin sends only a patch: its rows in the ranges that differ. The
 // replica's own rows fill the other ranges. The result must have the origin's total, so it is the same copy.
 
-// ErrNoUse says that the replica's rows of a table are no help. The whole table is then sent.
-var ErrNoUse = errors.New("the rows here are of no use for the copy")
+// ErrUnreadable says that the replica's rows of a table cannot be read as the origin's. The whole table is then sent.
+var ErrUnreadable = errors.New("its rows here cannot be read as the primary's")
+
+var (
+	errChanged = errors.New("its rows here changed while they were compared")
+	errDense   = errors.New("too many of its rows differ")
+)
 
 // OwnRows are those that the replica has of a copy's tables.
 type OwnRows interface {
 	// Find returns the tables that have rows here, by the origin's OIDs.
 	Find(ctx context.Context, m *wire.Manifest) (map[uint32]bool, error)
-	// Write writes such a table's rows as the origin's COPY would, or fails with ErrNoUse.
+	// Write writes such a table's rows as the origin's COPY would, or fails with ErrUnreadable.
 	Write(ctx context.Context, t wire.Copied, w io.Writer) error
 	// Release frees the connection until the next call. It comes before each wait for the origin.
 	Release()
@@ -133,6 +138,11 @@ func (d Download) patchTables(ctx context.Context, file *os.File, header *downlo
 }
 
 func (p *patcher) run(ctx context.Context) error {
+	if p.Arriving == nil { // a crash may have left more than was noted
+		if err := p.file.Truncate(p.end()); err != nil {
+			return err
+		}
+	}
 	hasRows, err := p.Own.Find(ctx, p.manifest)
 	if err != nil {
 		return err
@@ -140,7 +150,7 @@ func (p *patcher) run(ctx context.Context) error {
 	for saved := time.Now(); p.Next < len(p.manifest.Tables); {
 		t := p.manifest.Tables[p.Next]
 		if t.Total != nil && (hasRows[t.Table.OID] || p.Arriving != nil) {
-			if err := p.patch(ctx, t); err != nil && !errors.Is(err, ErrNoUse) {
+			if err := p.patchOrLeave(ctx, t); err != nil {
 				return err
 			}
 		}
@@ -155,7 +165,24 @@ func (p *patcher) run(ctx context.Context) error {
 			}
 		}
 	}
-	return p.file.Truncate(p.end())
+	return nil
+}
+
+// patchOrLeave leaves nothing in the file of a table that is to be sent whole, nor a frame that is half written.
+func (p *patcher) patchOrLeave(ctx context.Context, t wire.Copied) error {
+	err := p.patch(ctx, t)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrUnreadable), errors.Is(err, errChanged):
+		p.Log.Warn("a table is sent whole", "table", t.Table.String(), "reason", err)
+		return p.file.Truncate(p.end())
+	case errors.Is(err, errDense):
+		return nil
+	case p.Arriving == nil:
+		return errors.Join(err, p.file.Truncate(p.end()))
+	}
+	return err
 }
 
 func isLarge(t wire.Copied, differing ranges.Set) bool {
@@ -182,11 +209,11 @@ func (p *patcher) begin(ctx context.Context, t wire.Copied) error {
 	p.Progress.SetCopyProgress(&status.Progress{
 		Step: "comparing " + t.Table.String() + " with the copy", Done: int64(p.Next), Total: int64(len(p.manifest.Tables)),
 	})
-	differing, err := p.findDiffering(ctx, t)
-	if err != nil {
+	if err := disk.RequireRoom(p.file, p.end(), t.Length+t.Total.Size()); err != nil {
 		return err
 	}
-	if err := p.file.Truncate(p.end()); err != nil {
+	differing, err := p.findDiffering(ctx, t)
+	if err != nil {
 		return err
 	}
 	if err := p.appendFrame(func(w io.Writer) error { return p.writeOwnRows(ctx, t, differing, w) }); err != nil {
@@ -223,7 +250,7 @@ func (p *patcher) findDiffering(ctx context.Context, t wire.Copied) (ranges.Set,
 	}
 	differing, isWorthIt, err := c.search.Run(ctx, ranges.Ends{Here: c.hashes.Answer, There: askOrigin})
 	if err == nil && !isWorthIt {
-		return differing, ErrNoUse
+		return differing, errDense
 	}
 	return differing, err
 }
@@ -301,8 +328,7 @@ func (p *patcher) check(t wire.Copied) error {
 	}
 	defer rows.Close()
 	if total, err := t.Hasher(p.manifest.ID).Total(rows); err != nil || total != *t.Total {
-		p.Log.Warn("a table is sent whole, as its rows here changed while they were compared", "table", t.Table.String())
-		return ErrNoUse
+		return errChanged
 	}
 	p.Patched = append(p.Patched, patched)
 	return nil

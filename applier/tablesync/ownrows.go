@@ -100,10 +100,20 @@ func (o *OwnRows) Write(ctx context.Context, t wire.Copied, w io.Writer) error {
 		return nil
 	}
 	o.Release() // that ends any transaction
-	if code := pg.Code(err); code != "" && code != pgerrcode.LockNotAvailable && !pg.Unreachable(err) {
-		return receive.ErrNoUse
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if isUnfit(pg.Code(err)) {
+		return fmt.Errorf("%w: SQLSTATE %s", receive.ErrUnreadable, pg.Code(err))
 	}
 	return o.explain(err, t.Table.String())
+}
+
+// isUnfit reports whether an error of the server would come again, as it is about the table or its values.
+func isUnfit(code string) bool {
+	isPassing := pgerrcode.IsConnectionException(code) || pgerrcode.IsOperatorIntervention(code) || pgerrcode.IsInsufficientResources(code) ||
+		pgerrcode.IsTransactionRollback(code) || code == pgerrcode.LockNotAvailable
+	return code != "" && !isPassing
 }
 
 func (o *OwnRows) explain(err error, table string) error {

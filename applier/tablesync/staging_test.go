@@ -46,3 +46,11 @@ func TestMergesShareOneTableUnlessTheyAreWide(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyLastingErrorsHaveATableSentWhole(t *testing.T) {
+	for code, want := range map[string]bool{"22003": true, "42703": true, "57014": false, "57P01": false, "53100": false, "55P03": false, "": false} {
+		if isUnfit(code) != want {
+			t.Errorf("%q is unfit: %t", code, !want)
+		}
+	}
+}

@@ -44,6 +44,13 @@ type Background struct {
 	Databases func() map[*pgxpool.Pool]map[string]*Stream
 
 	setbacks map[tableKey]setback
+	// resting has until when each stream is left alone after a failure, which may be its origin's.
+	resting map[streamKey]time.Time
+}
+
+type streamKey struct {
+	db     *pgxpool.Pool
+	origin string
 }
 
 type tableKey struct {
@@ -74,14 +81,14 @@ var errReloaded = errors.New("verify_every has changed")
 // Run works until ctx ends.
 func (b *Background) Run(ctx context.Context) {
 	b.setbacks = map[tableKey]setback{}
+	b.resting = map[streamKey]time.Time{}
 	for ctx.Err() == nil {
 		period := b.Period()
-		if period > 0 {
-			if due, work := b.findDue(ctx, period); due != nil && b.compare(ctx, *due, pace{period: period, work: work}) {
-				continue
-			}
+		if due, work := b.findDue(ctx, period); due != nil {
+			b.compare(ctx, *due, pace{period: period, work: work})
+		} else {
+			_ = b.sleep(ctx, lookEvery(period), period) // the loop sees either error for itself
 		}
-		_ = b.sleep(ctx, lookEvery(period), period) // either error is seen above
 	}
 }
 
@@ -104,24 +111,21 @@ func (b *Background) sleep(ctx context.Context, d, period time.Duration) error {
 // findDue returns a table whose round is unfinished, or else the one that has been due for longest. It also
 // estimates the time to read all. A database that does not answer is reported by its streams.
 func (b *Background) findDue(ctx context.Context, period time.Duration) (first *dueTable, work time.Duration) {
+	if period == 0 {
+		return nil, 0
+	}
 	var longest time.Duration
 	for db, streams := range b.Databases() {
 		limited, cancel := context.WithTimeout(ctx, 5*time.Second)
 		verdicts, _ := replica.Verdicts(limited, db)
 		cancel()
-		unfinished := unfinishedRounds(streams)
+		unfinished := b.unfinishedRounds(streams)
 		for _, v := range verdicts {
 			work += readingTime(v)
-			t := dueTable{Verdict: v, stream: streams[v.Origin]}
-			late := lateness(v, period)
-			if _, isRunning := unfinished[v.Origin]; late < 0 || !isRunning || time.Now().Before(b.setbacks[t.key()].retryAt) {
-				continue
-			}
-			if unfinished[v.Origin] == v.Local && b.setbacks[t.key()].stalls < mostStalls {
-				late += status.NeverCurrent
-			}
-			if first == nil || late > longest {
-				first = &t
+			inRound, isReady := unfinished[v.Origin]
+			late := b.setbacks[tableKey{db, v.Local}].rank(lateness(v, period), inRound == v.Local, time.Now())
+			if isReady && late >= 0 && (first == nil || late > longest) {
+				first = &dueTable{Verdict: v, stream: streams[v.Origin]}
 				longest = late
 			}
 		}
@@ -129,11 +133,24 @@ func (b *Background) findDue(ctx context.Context, period time.Duration) (first *
 	return first, work
 }
 
-// unfinishedRounds has an entry for each stream that is running: the table of its stored round, or 0.
-func unfinishedRounds(streams map[string]*Stream) map[string]uint32 {
+// rank adjusts a table's lateness. One that keeps failing would otherwise always be the latest.
+func (s setback) rank(late time.Duration, isUnfinished bool, now time.Time) time.Duration {
+	switch {
+	case late < 0:
+		return late
+	case now.Before(s.retryAt), s.stalls >= mostStalls:
+		return min(late, now.Sub(s.retryAt))
+	case isUnfinished:
+		return late + status.NeverCurrent
+	}
+	return late
+}
+
+// unfinishedRounds has an entry for each stream that is ready: the table of its stored round, or 0.
+func (b *Background) unfinishedRounds(streams map[string]*Stream) map[string]uint32 {
 	tables := map[string]uint32{}
 	for origin, s := range streams {
-		if s.Progress.Snapshot().State() == status.Streaming {
+		if s.Progress.Snapshot().State() == status.Streaming && time.Now().After(b.resting[streamKey{s.DB, origin}]) {
 			stored, _ := spool.ReadHeader[roundState](s.RoundFiles) // mostly there is none
 			tables[origin] = stored.Subject.Local
 		}
@@ -141,19 +158,19 @@ func unfinishedRounds(streams map[string]*Stream) map[string]uint32 {
 	return tables
 }
 
-// compare reports whether it has come to a verdict.
-func (b *Background) compare(ctx context.Context, t dueTable, p pace) bool {
+func (b *Background) compare(ctx context.Context, t dueTable, p pace) {
 	s := b.setbacks[t.key()]
 	p.failures = s.failures
 	found, steps, err := b.runRound(ctx, t, p)
 	if ctx.Err() != nil || errors.Is(err, errReloaded) {
-		return false
+		return
 	}
 	if err == nil && found != tooBusy {
 		// If the verdict could not be stored, the table must not be taken again at once.
 		b.setbacks[t.key()] = setback{retryAt: time.Now().Add(lookEvery(p.period))}
-		return true
+		return
 	}
+	b.resting[streamKey{t.stream.DB, t.Origin}] = time.Now().Add(lookEvery(p.period))
 	s.stalls++
 	if steps > 1 && err != nil {
 		s.stalls = 0
@@ -166,7 +183,6 @@ func (b *Background) compare(ctx context.Context, t dueTable, p pace) bool {
 		s.logged = logSetback(t, err, s.logged)
 	}
 	b.setbacks[t.key()] = s
-	return false
 }
 
 // logSetback logs each cause once. The log gets no row data, which an error's detail may have.
@@ -192,7 +208,6 @@ func (b *Background) runRound(ctx context.Context, t dueTable, p pace) (_ outcom
 	if err != nil {
 		return undecided, 0, err
 	}
-	r.isKnownToDiffer = t.DiffersAt != nil
 	began := time.Now()
 	r.rest = func(ctx context.Context, step time.Duration) error {
 		return b.sleep(ctx, p.pause(step, time.Since(began)), p.period)
@@ -213,13 +228,16 @@ func record(ctx context.Context, t dueTable, r *round, found outcome) error {
 		return err
 	}
 	tables := []uint32{t.Local}
-	switch {
-	case found == equal, found == equalAtRest && !r.isKnownToDiffer:
-		return replica.RecordVerdicts(ctx, r.DB, r.Began, tables, nil)
-	case found == tooBusy && !r.isKnownToDiffer:
+	if found == equal || found == equalAtRest && !r.isKnownToDiffer {
+		_, err := replica.RecordVerdicts(ctx, r.DB, r.Began, tables, nil)
+		return err
+	}
+	if found == tooBusy && !r.isKnownToDiffer {
 		return nil
-	case !r.isKnownToDiffer:
+	}
+	recorded, err := replica.RecordVerdicts(ctx, r.DB, r.Began, nil, tables)
+	if recorded > 0 && !r.isKnownToDiffer {
 		r.Log.Error("a table differs from its primary", "table", t.Name, "remedy", status.RepairRemedy(r.Route().Replica, t.Name))
 	}
-	return replica.RecordVerdicts(ctx, r.DB, r.Began, nil, tables)
+	return err
 }

@@ -79,9 +79,9 @@ type round struct {
 func openRound(ctx context.Context, s *Stream, t *catalog.ReplicaTable) (*round, error) {
 	stored, err := spool.ReadHeader[roundState](s.RoundFiles)
 	if err == nil && stored.Subject.equal(subjectOf(t)) {
-		isSuperseded, err := replica.IsSuperseded(ctx, s.DB, t.Local, stored.Began)
-		if err != nil || !isSuperseded {
-			return &round{Stream: s, roundState: stored, isResumed: true}, err
+		r := &round{Stream: s, roundState: stored, isResumed: true}
+		if err := r.checkStanding(ctx); !errors.Is(err, errSuperseded) {
+			return r, err
 		}
 	}
 	began, err := replica.Now(ctx, s.DB)
@@ -89,7 +89,16 @@ func openRound(ctx context.Context, s *Stream, t *catalog.ReplicaTable) (*round,
 		return nil, err
 	}
 	r := &round{Stream: s, roundState: roundState{Subject: subjectOf(t), Began: began, Salt: rand.Text()}}
-	return r, r.save()
+	return r, errors.Join(r.save(), r.checkStanding(ctx))
+}
+
+func (r *round) checkStanding(ctx context.Context) error {
+	isSuperseded, differs, err := replica.Standing(ctx, r.DB, r.Subject.Local, r.Began)
+	r.isKnownToDiffer = differs
+	if isSuperseded {
+		return errSuperseded
+	}
+	return err
 }
 
 func (r *round) save() error { return spool.WriteHeader(r.RoundFiles, r.roundState) }
@@ -174,7 +183,7 @@ func (r *round) catchUp(ctx context.Context) error {
 
 func (r *round) pass(ctx context.Context) (outcome, error) {
 	if r.Pass > 0 {
-		if err := r.catchUp(ctx); err != nil {
+		if err := errors.Join(r.catchUp(ctx), r.checkStanding(ctx)); err != nil {
 			return undecided, err
 		}
 	}
@@ -190,8 +199,6 @@ func (r *round) pass(ctx context.Context) (outcome, error) {
 			return found, nil
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, stepPatience)
-	defer cancel()
 	return r.judge(ctx, max(ours.Rows, theirs.Rows))
 }
 
@@ -276,9 +283,7 @@ func (r *round) judge(ctx context.Context, rows int64) (outcome, error) {
 		Here: func(ctx context.Context, q ranges.Question) (ranges.Sums, error) {
 			return r.scan().Read(func(hashes io.Reader) (ranges.Sums, error) { return q.Answer(ctx, hashes) })
 		},
-		There: func(ctx context.Context, q ranges.Question) (ranges.Sums, error) {
-			return r.Source.Sums(ctx, wire.SumsRequest{Route: r.Route(), ID: r.scan().ID, Question: q})
-		},
+		There: r.askOrigin,
 	}
 	if r.Suspects == nil {
 		found, isAll, err := ranges.Locate(ctx, ends, rows, mostSuspects(rows, r.isKnownToDiffer))
@@ -295,5 +300,17 @@ func (r *round) judge(ctx context.Context, rows int64) (outcome, error) {
 	if err != nil {
 		return undecided, err
 	}
-	return r.Suspects.judge(ours, theirs, hasVersions(t)), nil
+	return r.Suspects.judge(ours, theirs, hasVersions(t) && len(r.Subject.Key) > 0), nil
+}
+
+// askOrigin pauses afterwards, as each answer takes a reading of all the hashes.
+func (r *round) askOrigin(ctx context.Context, q ranges.Question) (ranges.Sums, error) {
+	began := time.Now()
+	limited, cancel := context.WithTimeout(ctx, stepPatience)
+	defer cancel()
+	sums, err := r.Source.Sums(limited, wire.SumsRequest{Route: r.Route(), ID: r.scan().ID, Question: q})
+	if err != nil {
+		return sums, err
+	}
+	return sums, r.rest(ctx, time.Since(began))
 }

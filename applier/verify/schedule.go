@@ -55,5 +55,8 @@ func (p pace) pause(step, spent time.Duration) time.Duration {
 
 // lookEvery is how often the tables are listed while none is due.
 func lookEvery(period time.Duration) time.Duration {
+	if period == 0 {
+		return time.Minute
+	}
 	return max(200*time.Millisecond, min(period/16, time.Minute))
 }

@@ -12,8 +12,9 @@ import (
 // suspect. Both ends scan again, and between two passes the stream catches up.
 //
 // If no row of the range has been written at either end from the first of three passes to the last, then the second
-// pass saw both ends at rest, and the difference is real. Without versions, a value that changes back and forth looks
-// unwritten. It then shows one value at the origin and another at the replica in a quarter of the passes at most.
+// pass saw both ends at rest, and the difference is real. Versions cannot show that for a projection, nor without a key:
+// a row that is deleted and inserted again may not be written at the replica. A row that keeps changing or moving then
+// looks wrong in the same way in about a quarter of the passes at most.
 const (
 	passesToConfirm, passesWithoutVersions = 3, 16
 	// A range is left out once it has changed so often. An update at the origin overwrites the replica's row anyway.
@@ -64,9 +65,9 @@ func mostSuspects(rows int64, isKnownToDiffer bool) int {
 }
 
 // judge takes both ends' sums of the ranges in one pass, and keeps those that are still suspect.
-func (s *suspects) judge(ours, theirs ranges.Sums, hasVersions bool) outcome {
+func (s *suspects) judge(ours, theirs ranges.Sums, versionsTell bool) outcome {
 	needed := passesWithoutVersions
-	if hasVersions {
+	if versionsTell {
 		needed = passesToConfirm
 	}
 	kept := 0

@@ -79,3 +79,17 @@ func TestPace(t *testing.T) {
 		}
 	}
 }
+
+func TestATableThatKeepsFailingGivesWay(t *testing.T) {
+	now := time.Now()
+	healthy := setback{}.rank(time.Hour, false, now)
+	if got := (setback{stalls: 1}).rank(time.Second, true, now); got < healthy {
+		t.Error("one cut costs a round its progress")
+	}
+	if got := (setback{stalls: mostStalls, retryAt: now.Add(-time.Minute)}).rank(week, true, now); got < 0 || got > healthy {
+		t.Errorf("a table that keeps failing has the rank %v", got)
+	}
+	if got := (setback{retryAt: now.Add(time.Minute)}).rank(week, true, now); got >= 0 {
+		t.Error("a table is tried before its time")
+	}
+}

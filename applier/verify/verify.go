@@ -103,7 +103,8 @@ func (s *Session) Compare(ctx context.Context, selection placement.Selection, wa
 
 // Record stores what Compare has found, for `satchel status`.
 func (s *Session) Record(ctx context.Context, db pg.Querier) error {
-	return replica.RecordVerdicts(ctx, db, s.began, s.equal, s.differing)
+	_, err := replica.RecordVerdicts(ctx, db, s.began, s.equal, s.differing)
+	return err
 }
 
 // Differs compares one table, given by the origin's OID, and names no rows.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -44,7 +43,7 @@ func (r *subscription) compare(ctx context.Context, l duplex, request wire.Compa
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, limit)
 		defer cancel()
-		defer time.AfterFunc(limit, l.interrupt).Stop()
+		defer interruptWith(ctx, l.interrupt)()
 	}
 	s, err := r.snapshot(ctx)
 	if err != nil {

@@ -72,12 +72,7 @@ func (r *subscription) serve(ctx context.Context, interrupt func(), f func(conte
 	}
 	defer r.jobs.Done()
 	ctx, cancel := context.WithCancel(ctx)
-	interrupted := make(chan struct{})
-	context.AfterFunc(ctx, func() {
-		defer close(interrupted)
-		interrupt()
-	})
-	defer func() { <-interrupted }()
+	defer interruptWith(ctx, interrupt)()
 	defer cancel()
 	stopWatching := context.AfterFunc(r.lifetime, cancel)
 	defer stopWatching()
@@ -86,6 +81,21 @@ func (r *subscription) serve(ctx context.Context, interrupt func(), f func(conte
 		return errReloaded
 	}
 	return err
+}
+
+// interruptWith calls interrupt when ctx ends. Once stop has returned it is not running, and will not be:
+// it must not touch a request whose handler has returned.
+func interruptWith(ctx context.Context, interrupt func()) (stop func()) {
+	interrupted := make(chan struct{})
+	prevent := context.AfterFunc(ctx, func() {
+		defer close(interrupted)
+		interrupt()
+	})
+	return func() {
+		if !prevent() {
+			<-interrupted
+		}
+	}
 }
 
 // flows reports whether the replica gets a table. Both the origin's and the replica's rules must say so.

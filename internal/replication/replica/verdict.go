@@ -15,7 +15,7 @@ type Verdict struct {
 	Origin, Name string
 	// EqualAt is when it was last found equal. DiffersAt is set from when it is found to differ, until it is found equal or copied.
 	EqualAt, DiffersAt *time.Time
-	// Age is the time since the later of those, or else since it was copied.
+	// Age is the time since the latest of those, or since it was copied.
 	Age time.Duration
 	// Bytes estimates its size.
 	Bytes int64
@@ -25,7 +25,7 @@ type Verdict struct {
 func Verdicts(ctx context.Context, db pg.Querier) ([]Verdict, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT c.oid, origin, n.nspname || '.' || c.relname, found.equal_at, differs_at,
-		       (abs(extract(epoch FROM now() - coalesce(greatest(found.equal_at, differs_at), copied_at))) * 1e9)::bigint,
+		       (abs(extract(epoch FROM now() - greatest(found.equal_at, differs_at, copied_at))) * 1e9)::bigint,
 		       (c.relpages::bigint + coalesce(toast.relpages, 0)) * current_setting('block_size')::int
 		FROM satchel_private.replica JOIN pg_class c ON c.oid = rel JOIN pg_namespace n ON n.oid = c.relnamespace
 		LEFT JOIN pg_class toast ON toast.oid = c.reltoastrelid,
@@ -53,24 +53,26 @@ func Now(ctx context.Context, db pg.Querier) (now time.Time, err error) {
 // supersededSQL is true for a table that has been copied or compared since $1. A time in the future is of a clock that was set back.
 const supersededSQL = `(greatest(copied_at, equal_at, differs_at) BETWEEN $1::timestamptz + interval '1 us' AND clock_timestamp())`
 
-// IsSuperseded reports whether a comparison that began at that time could tell nothing new.
-func IsSuperseded(ctx context.Context, db pg.Querier, local uint32, began time.Time) (is bool, err error) {
-	err = db.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = $2::oid AND NOT `+supersededSQL+`)`, began, local).Scan(&is)
-	return is, err
+// Standing reports whether a comparison that began at that time could tell nothing new, and whether the table is known to differ.
+func Standing(ctx context.Context, db pg.Querier, local uint32, began time.Time) (isSuperseded, differs bool, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT coalesce(bool_or(`+supersededSQL+`), true), count(differs_at) > 0 FROM satchel_private.replica WHERE rel = $2::oid`,
+		began, local).Scan(&isSuperseded, &differs)
+	return isSuperseded, differs, err
 }
 
-// RecordVerdicts stores what a comparison has found of some tables, given by their OIDs here. It passes over
-// one that a copy or a migration is busy with.
-func RecordVerdicts(ctx context.Context, db pg.Querier, began time.Time, equal, differing []uint32) error {
-	_, err := db.Exec(ctx, `
+// RecordVerdicts stores what a comparison has found of some tables, given by their OIDs here, and counts those. It passes
+// over one that is superseded, or that a copy or a migration is busy with.
+func RecordVerdicts(ctx context.Context, db pg.Querier, began time.Time, equal, differing []uint32) (int64, error) {
+	tag, err := db.Exec(ctx, `
 		UPDATE satchel_private.replica SET
 			equal_at = CASE WHEN rel::oid = ANY ($2) THEN $1 ELSE equal_at END,
 			equal_as = CASE WHEN rel::oid = ANY ($2) THEN rel::oid ELSE equal_as END,
-			differs_at = CASE WHEN rel::oid = ANY ($3) THEN $1 END
+			differs_at = CASE WHEN rel::oid = ANY ($3) THEN clock_timestamp() END
 		WHERE satchel_private.is_installed() AND rel IN (
 			SELECT rel FROM satchel_private.replica WHERE rel::oid = ANY ($2::oid[] || $3::oid[]) AND NOT `+supersededSQL+` FOR UPDATE SKIP LOCKED)`,
 		began, equal, differing)
-	return err
+	return tag.RowsAffected(), err
 }
 
 // NoteCopied belongs in the transaction that loads a copy into the tables.

@@ -34,6 +34,9 @@ func (r *reader) readSome(ctx context.Context, find Find) error {
 		return err
 	}
 	t, err := find(ctx, r.conn)
+	if pg.Code(err) == pgerrcode.LockNotAvailable {
+		return pg.ErrTableChanged
+	}
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ const (
 )
 
 // The server ends the transaction itself if the node stalls.
-var settings = pg.Settings{"enable_seqscan": "off", "idle_in_transaction_session_timeout": "1s"}
+var settings = pg.Settings{"enable_seqscan": "off", "lock_timeout": lockTimeout.String(), "idle_in_transaction_session_timeout": "1s"}
 
 // ErrLost says that the files no longer have the finished scan that was asked about.
 var ErrLost = errors.New("the hashes of the table were lost")

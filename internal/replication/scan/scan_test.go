@@ -26,6 +26,7 @@ const rowCount = 2000
 type fixture struct {
 	*testing.T
 	db    *testdb.DB
+	oid   uint32
 	files spool.Files
 	// sleep is how long reading the row with id 1000 takes. The first slice takes a whole step besides.
 	sleep time.Duration
@@ -35,12 +36,11 @@ func newFixture(t *testing.T) *fixture {
 	db := testdb.New(t)
 	db.Exec(fmt.Sprintf(`CREATE TABLE t (id int, body char(1000)); INSERT INTO t SELECT n, n FROM generate_series(1, %d) n`, rowCount))
 	testdb.Must(t, schema.Install(testdb.Context(t), db.Connect(), "hr"))
-	return &fixture{T: t, db: db, files: spool.Files{Dir: t.TempDir(), Name: "hr"}}
+	return &fixture{T: t, db: db, oid: uint32(db.Int(`SELECT 't'::regclass::oid::bigint`)), files: spool.Files{Dir: t.TempDir(), Name: "hr"}}
 }
 
 func (f *fixture) find(context.Context, *pgx.Conn) (Table, error) {
-	oid := uint32(f.db.Int(`SELECT 't'::regclass::oid::bigint`))
-	table := Whole(oid, digest.Source{SQL: "public.t", Columns: []string{"id", "body"}, Key: []int{0}}, true)
+	table := Whole(f.oid, digest.Source{SQL: "public.t", Columns: []string{"id", "body"}, Key: []int{0}}, true)
 	plain := table.Parts[0].Select
 	table.Parts[0].Select = func(condition string) string {
 		if strings.Contains(condition, "'(0,0)'") {
@@ -55,9 +55,12 @@ func (f *fixture) step(id string) (*ranges.Total, error) {
 	return Scan{Files: f.files, ID: id}.Step(testdb.Context(f), f.db.URL, "salt", f.find)
 }
 
+// begin reads the first slice. On a busy machine that may time out at first.
 func (f *fixture) begin(id string) {
-	if total, err := f.step(id); total != nil || err != nil {
-		f.Fatalf("the first step gave %v, %v", total, err)
+	for (Scan{Files: f.files, ID: id}).load().Page == 0 {
+		if total, err := f.step(id); total != nil || err != nil {
+			f.Fatalf("the first step gave %v, %v", total, err)
+		}
 	}
 }
 
@@ -116,8 +119,14 @@ func TestAScanDoesNotWaitForAMigration(t *testing.T) {
 	f := newFixture(t)
 	_, err := f.db.Connect().Exec(testdb.Context(t), `BEGIN; LOCK TABLE public.t`)
 	testdb.Must(t, err)
-	if _, err := f.step("a"); !errors.Is(err, pg.ErrTableChanged) {
-		t.Errorf("got %v", err)
+	describing := func(ctx context.Context, conn *pgx.Conn) (Table, error) {
+		_, err := conn.Exec(ctx, `SELECT pg_relation_size('public.t')`)
+		return Table{}, err
+	}
+	for _, find := range []Find{f.find, describing} {
+		if _, err := (Scan{Files: f.files, ID: "a"}).Step(testdb.Context(t), f.db.URL, "salt", find); !errors.Is(err, pg.ErrTableChanged) {
+			t.Errorf("got %v", err)
+		}
 	}
 }
 
