@@ -162,6 +162,13 @@ func (db *Database) stream(origin string) *stream {
 	return db.streams[origin]
 }
 
+// Interrupt has the stream from an origin connect anew, if there is one.
+func (db *Database) Interrupt(origin string) {
+	if s := db.stream(origin); s != nil {
+		s.Restart()
+	}
+}
+
 // Streams reports on every stream, apart from what only its origin knows.
 func (db *Database) Streams() []status.Stream {
 	var streams []status.Stream

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -14,6 +15,7 @@ import (
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/testbed"
+	"satchel/internal/testbed/testdb"
 )
 
 var backgroundSeed = flag.Uint64("background.seed", 1, "the seed of TestRandomDifferencesAreFoundUnderWritesAndRepaired")
@@ -30,8 +32,11 @@ func verificationOf(report status.Report, database, table string) status.Verific
 // awaitVerdicts waits until each of the tables has been compared since a time. It fails at once if any but the differing ones is said to.
 func awaitVerdicts(t *testing.T, site testbed.Site, since time.Time, tables, differing []string) {
 	t.Helper()
-	for _, table := range tables {
-		site.Node.AwaitStatus(func(report status.Report) error {
+	// Over a slow link a table may take 16 passes of several round trips each, and the tables take turns.
+	testbed.Within(t, time.Duration(len(tables))*testdb.Patience, func() error {
+		report := site.Node.Status()
+		var waiting []error
+		for _, table := range tables {
 			v := verificationOf(report, site.Name, table)
 			verdict := v.EqualAt
 			if slices.Contains(differing, table) {
@@ -40,11 +45,11 @@ func awaitVerdicts(t *testing.T, site testbed.Site, since time.Time, tables, dif
 				t.Fatalf("a false alarm for %s in %s", table, site.Name)
 			}
 			if verdict == nil || verdict.Before(since) {
-				return fmt.Errorf("%s in %s has %+v", table, site.Name, v)
+				waiting = append(waiting, fmt.Errorf("%s in %s has %+v", table, site.Name, v))
 			}
-			return nil
-		})
-	}
+		}
+		return errors.Join(waiting...)
+	})
 }
 
 // randomTable returns the SQL for a table of 400 rows with some of many kinds of column.

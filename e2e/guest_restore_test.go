@@ -53,3 +53,44 @@ func TestAGuestThatIsAheadOfItsRestoredOriginKeepsItsRowsUntilResync(t *testing.
 	c.Sync()
 	hr.Equal(web.DB, "public.news")
 }
+
+// A guest that a clone has fed may be far ahead, or in a later epoch.
+func TestAGuestThatIsAheadIsTakenBack(t *testing.T) {
+	t.Parallel()
+	c := testbed.New(t, testbed.Options{})
+	hr, web := c.Site("hr"), c.Guest("web", testbed.GuestDials)
+	hr.Exec(`CREATE TABLE news (id int PRIMARY KEY); INSERT INTO news VALUES (0)`)
+	c.Map(testbed.Rule("public.news", "hr", "web"))
+	c.Start()
+	c.Sync()
+	for _, ahead := range []string{
+		`UPDATE satchel_private.stream SET lsn = lsn + 1e12, commit_time = commit_time + 1`,
+		`UPDATE satchel_private.stream SET epoch = epoch + 1e9; UPDATE satchel_private.replica SET held = jsonb_set(held, '{epoch}', (SELECT to_jsonb(epoch) FROM satchel_private.stream))`,
+	} {
+		web.Node.Stop()
+		tamper(web.DB, ahead+`; INSERT INTO news VALUES (-1)`)
+		web.Node.Start()
+		web.Node.AwaitStream("hr", "web", status.Blocked, "resync")
+		web.Node.Exits(0, "resync")
+		hr.Exec(`INSERT INTO news SELECT max(id) + 1 FROM news`)
+		c.Sync()
+		hr.Equal(web.DB, "public.news")
+	}
+}
+
+func TestAMemberSaysWhyAGuestsProjectionCannotBeMade(t *testing.T) {
+	t.Parallel()
+	c := testbed.New(t, testbed.Options{})
+	hr, web := c.Site("hr"), c.Guest("web", testbed.GuestDials)
+	hr.Exec(createPeople)
+	c.Map(testbed.Projection("public.staff", projectionOf("public.person", "", "id", "name"), "hr", "web"))
+	c.Start()
+	c.Sync()
+	hr.Exec(`ALTER TABLE person RENAME name TO withheld`)
+	told := web.Node.AwaitStream("hr", "web", status.Blocked, "cannot make a projection")
+	if own := hr.Node.AwaitStream("hr", "web", status.Blocked, "satchel.toml:"); own.Remedy == told.Remedy {
+		t.Errorf("the member has only the guest's remedy: %+v", own)
+	}
+	hr.Exec(`ALTER TABLE person RENAME withheld TO name`)
+	c.Sync()
+}

@@ -39,7 +39,7 @@ func TestFirstMistakesWithAGuestAreNamedAtBothEnds(t *testing.T) {
 			web.Node.Config.Join = nil
 			web.Node.Config.GuestOf = []string{otherKey}
 			c.Start()
-			awaitStatusText(t, hr.Node, "needs a join, or its [[guests]] entry an address")
+			awaitStatusText(t, hr.Node, "needs a join", "or its [[guests]] entry an address")
 			awaitStatusText(t, web.Node, "no member has dialled this guest")
 
 			// The end that dials checks the other's key first, so each mistake is made alone.

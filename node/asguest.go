@@ -30,6 +30,11 @@ func (n *node) joinAsGuest(c *config.Config) error {
 		Join:    func() []string { return n.currentConfig().Join },
 		Map:     func() placement.Map { return n.currentConfig().Tables.For(c.DatabaseNames()...) },
 		Streams: n.localStreams,
+		Interrupt: func(origin string) {
+			for _, db := range n.databases {
+				db.applier.Interrupt(origin)
+			}
+		},
 	})
 	n.membership = asGuest{n.directory}
 	return n.port.Guard(peer.NewRun(n.name, c.Listen), func(context.Context, peer.Run) error { return nil })

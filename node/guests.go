@@ -98,3 +98,23 @@ func namesakeProblem(m gossip.Member) string {
 	return fmt.Sprintf("%q is a guest now, but is still known as a member, for which locks may wait; "+
 		"take it out of join and voters, and run `satchel forget %[1]s`, which leaves the guest and its queue alone", m.Name)
 }
+
+// withOwnCauses replaces a guest's words for a projection that cannot be made, as only its origin knows why.
+func (n *node) withOwnCauses(streams []status.Stream) []status.Stream {
+	for i, s := range streams {
+		db := n.databases[s.Origin]
+		if s.State != status.Blocked || db == nil {
+			continue
+		}
+		o := db.origin.Load()
+		if o == nil {
+			continue
+		}
+		if fault := o.WithheldMistake(s.Replica); fault != nil {
+			streams[i].Error = fault.Error()
+			streams[i].Cause = fault.Cause
+			streams[i].Remedy = fault.Remedy
+		}
+	}
+	return streams
+}

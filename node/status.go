@@ -58,7 +58,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 	if n.cluster != nil {
 		guests := n.guests.View(time.Now())
 		site.Guests = guests.Guests
-		site.Streams = guests.Streams
+		site.Streams = n.withOwnCauses(guests.Streams)
 		site.Disagreements = guests.Disagreements
 		site.Problems = slices.Concat(n.cluster.Problems(), n.locks.Problems(), guests.Problems, guestProblems(n.currentConfig().Guests, n.cluster.Members()))
 		site.Fenced = n.cluster.Fenced()

@@ -85,7 +85,8 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if manifest.At.Before(d.From.At) || !manifest.FollowsRules && !header.Rules.Equal(d.From.Rules) {
+	// An origin starts no epoch for a guest that is ahead of it, so such a copy takes the guest back.
+	if manifest.At.Before(d.From.At) && !manifest.Unrelated || !manifest.FollowsRules && !header.Rules.Equal(d.From.Rules) {
 		return nil, ErrUnusableCopy
 	}
 	if err := d.fetchRows(ctx, &header, manifest); err != nil {

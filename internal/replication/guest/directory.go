@@ -23,6 +23,8 @@ type DirectoryOptions struct {
 	Join    func() []string
 	Map     func() placement.Map
 	Streams func() []status.Stream
+	// Interrupt ends the open streams from an origin, which then ask for its Host again.
+	Interrupt func(origin string)
 }
 
 // Directory is a guest's view of the cluster: the members that it has a link with, and where its origins are.
@@ -141,6 +143,9 @@ func (d *Directory) note(run peer.Run, m *member, answer Answer, err error) {
 		if host == run {
 			m.hosts = append(m.hosts, origin)
 		}
+		if host == run && len(d.linkedHosts(origin)) > 1 {
+			d.o.Interrupt(origin)
+		}
 		if host == run || len(d.linkedHosts(origin)) == 0 {
 			d.origins[origin] = host
 		}
@@ -162,7 +167,8 @@ func (d *Directory) linkedHosts(origin string) (hosts []peer.Run) {
 
 // errTwoHosts is for a clone that cannot reach the members, and so is not fenced. A guest cannot tell it from the original.
 func errTwoHosts(origin string, hosts []peer.Run) error {
-	return fmt.Errorf("two nodes, %q and %q, say that they are beside %q, so one is a clone; stop that one", hosts[0].Name(), hosts[1].Name(), origin)
+	return fmt.Errorf("two nodes, %q at %s and %q at %s, say that they are beside %q, so one is a clone; stop the clone",
+		hosts[0].Name(), hosts[0].Address(), hosts[1].Name(), hosts[1].Address(), origin)
 }
 
 // Changed returns a channel that is closed when Host may answer otherwise.
@@ -186,7 +192,8 @@ func (d *Directory) Host(origin string) (peer.Run, error) {
 	causes := d.failures()
 	switch {
 	case isKnown && d.members[last] == nil:
-		causes = append(causes, fmt.Errorf("there is no link with node %q; one of the two must be able to dial the other", last.Name()))
+		causes = append(causes, fmt.Errorf("there is no link with node %q; "+
+			"its file must have a rule that feeds this guest, and one of the two must be able to dial the other", last.Name()))
 		if !slices.Contains(d.o.Join(), last.Address()) {
 			causes = append(causes, d.o.Port.LinkError(last.Address()))
 		}

@@ -9,7 +9,8 @@ import (
 )
 
 func TestDirectoryFindsOriginsOrSaysWhyNot(t *testing.T) {
-	d := NewDirectory(DirectoryOptions{Port: &peer.Port{}, Join: func() []string { return nil }})
+	interrupted := ""
+	d := NewDirectory(DirectoryOptions{Port: &peer.Port{}, Join: func() []string { return nil }, Interrupt: func(origin string) { interrupted += origin }})
 	hear := func(run peer.Run, answer Answer, err error) {
 		d.members[run] = &member{}
 		d.note(run, d.members[run], answer, err)
@@ -40,4 +41,7 @@ func TestDirectoryFindsOriginsOrSaysWhyNot(t *testing.T) {
 	hear("north@clone@n:7400", Answer{Origins: map[string]peer.Run{"hr": "north@clone@n:7400"}}, nil)
 	mentions(t, whyNot("hr"), "one is a clone")
 	mentions(t, fmt.Sprint(d.Problems()), "one is a clone")
+	if interrupted != "hr" {
+		t.Errorf("the streams from %q were ended", interrupted)
+	}
 }

@@ -55,7 +55,7 @@ func (r *Register) View(now time.Time) (v View) {
 		}
 		if link.Clone != "" {
 			v.Problems = append(v.Problems, fmt.Sprintf(
-				"two nodes hold the secret of guest %q, at %s and at %s, and the second is not served; stop it, or give it a secret and an entry of its own",
+				"two nodes hold the secret of guest %q, at %s and at %s, and the second is not served; stop the clone, or give it a secret and an entry of its own",
 				guest.Name, link.From, link.Clone))
 		}
 		if last.rules.holdsFor(own, routes) {
@@ -99,7 +99,7 @@ func absence(guest peer.Guest, link peer.GuestLink, mismatch error) *status.Faul
 	case mismatch != nil:
 		fault.Detail = mismatch.Error()
 	case guest.Address == "":
-		fault.Remedy += ". Either its file needs a join, or its [[guests]] entry an address"
+		fault.Remedy += ". Either its file needs a join and it must be able to dial this node, or its [[guests]] entry an address"
 	}
 	return fault
 }

@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
+	"satchel/internal/replication/projector"
 )
 
 // What one of a guest's databases may ask of one origin. Beyond a rate it waits, and beyond a count it is refused.
@@ -32,7 +34,9 @@ type allowance struct {
 	running, comparing  chan struct{}
 	requests, snapshots *rate.Limiter
 	steps, bytesRead    *rate.Limiter
-	logging             rate.Sometimes
+	// mistake is why the last request failed, if a projection could not be made.
+	mistake atomic.Pointer[projector.Mistake]
+	logging rate.Sometimes
 }
 
 func newAllowance() *allowance {
@@ -76,11 +80,31 @@ func (r *subscription) limited(ctx context.Context, f func() error) error {
 	}
 	defer release()
 	err = f()
+	r.noteMistake(err)
 	if err == nil || ctx.Err() != nil {
 		return toldToGuest(r.Name, err)
 	}
 	r.logBounded(func() { r.Log.Warn("a guest's request failed", "replica", r.Replica, "error", err) })
 	return toldToGuest(r.Name, err)
+}
+
+func (r *subscription) noteMistake(err error) {
+	if r.guest != nil {
+		r.allowance.mistake.Store(projector.AsMistake(err))
+	}
+}
+
+// WithheldMistake returns what is wrong with a projection for a guest's database, which the guest is not told. It may be nil.
+func (o *Origin) WithheldMistake(replica string) *status.Fault {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.allowances[replica] == nil {
+		return nil
+	}
+	if mistake := o.allowances[replica].mistake.Load(); mistake != nil {
+		return &status.Fault{Cause: mistake.Cause, Remedy: mistake.Remedy}
+	}
+	return nil
 }
 
 // logBounded keeps a guest from filling the log.

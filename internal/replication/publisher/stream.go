@@ -137,7 +137,8 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	if err := reply(s.duplex, wire.NoticeFrame, opening); err != nil {
 		return err
 	}
-	s.jobs.Go(func() { s.readAcks(sub.At) })
+	s.noteMistake(nil)
+	s.jobs.Go(func() { s.readAcks(sub) })
 	return s.sendLoop(ctx, reader, faulted, fault)
 }
 
@@ -161,7 +162,7 @@ func (s *sender) noteSent(at change.Position) {
 }
 
 // readAcks passes the replica's acknowledgements to the queue until the request ends.
-func (s *sender) readAcks(start change.Position) {
+func (s *sender) readAcks(sub wire.Subscription) {
 	for {
 		ack, err := wire.ReceiveWithin[wire.Ack](s.in, maxAck)
 		if err != nil {
@@ -173,7 +174,9 @@ func (s *sender) readAcks(start change.Position) {
 		if s.guest != nil && head.Before(ack.Durable) {
 			continue
 		}
-		if !ack.Durable.Before(start) {
+		// While a copy waits, the stored position may be of another history, and beyond the copy's.
+		isReplaced := sub.Stored != sub.At && ack.Durable == sub.Stored
+		if !ack.Durable.Before(sub.At) && !isReplaced {
 			s.Queue.Acknowledge(s.Replica, ack.Durable)
 			s.sameHistory.Store(true)
 			s.noteSent(ack.Durable)
