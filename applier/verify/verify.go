@@ -155,10 +155,11 @@ func (s *Session) compareRows(ctx context.Context, t *catalog.ReplicaTable, here
 	conn := s.here.PgConn()
 	q := wire.Question{OID: t.Table.OID, Salt: rand.Text(), Generated: source.Generated, Unicode: true}
 	hashes, theirs, err := ask(s, q, func() (*digest.Hashes, error) { return source.Hashes(ctx, conn, s.scratch, q.Salt) })
-	defer hashes.Close()
 	if err != nil {
+		hashes.Close() // the origin may have failed after they were made
 		return err
 	}
+	defer hashes.Close()
 	if theirs.Total == nil {
 		return s.compareFixedRanges(ctx, t, here, theirs, result)
 	}
