@@ -131,6 +131,7 @@ func newSoak(t *testing.T, seed uint64) *soak {
 	for _, name := range names {
 		s := c.Site(name)
 		s.Exec(inSchema(soakSchema, s))
+		s.Node.Config.VerifyEvery = "20s"
 		k.sites = append(k.sites, &soakSite{Site: s})
 	}
 	c.Voters(names...)
@@ -206,6 +207,12 @@ func (k *soak) judge() {
 			for _, rule := range k.rules().Projections(origin.Name, s.Name) {
 				testbed.Must(k.t, equalsQuery(origin.DB, s.DB, rule))
 			}
+		}
+		if strings.Contains(s.Node.Log(), "a table differs from its primary") {
+			k.t.Errorf("the background verification at %s has raised an alarm", s.Name)
+		}
+		for range s.Int(`SELECT count(equal_at) FROM satchel_private.replica`) {
+			k.count("tables found equal in the background")
 		}
 		s.Node.Exits(0, "verify")
 		transactions += s.Int(inSchema(`SELECT moves FROM @.total`, s.Site))

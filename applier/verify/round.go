@@ -204,6 +204,10 @@ func (r *round) pass(ctx context.Context) (outcome, error) {
 
 // compareAtOnePosition leaves no row out. It fails harmlessly if the link is too slow or the stream behind.
 func (r *round) compareAtOnePosition(ctx context.Context) outcome {
+	// This has the origin audit its catalog, so that an unannounced migration is followed and not reported.
+	if r.catchUp(ctx) != nil {
+		return undecided
+	}
 	isDifferent, err := r.CompareBriefly(ctx, r.Subject.OID)
 	switch {
 	case err != nil:

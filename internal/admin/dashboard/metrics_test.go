@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
@@ -20,6 +21,7 @@ func scrape(t *testing.T, source *fakeSource) string {
 // withEveryMetric is a cluster in which sao-paulo has something for each metric.
 func withEveryMetric() *fakeSource {
 	source := withGuests()
+	source.addVerifiedTables(time.Now())
 	block(source.stream("library", "finance"))
 	source.stream("courses", "finance").Copy = &status.Progress{Done: 1, Total: 4}
 	return source

@@ -1,0 +1,64 @@
+package receive
+
+import (
+	"satchel/internal/model/ranges"
+	"satchel/internal/model/wire"
+)
+
+// patchProgress is stored in the download's header. The file of rows has the patched tables first.
+type patchProgress struct {
+	Patched []section `json:"patched,omitempty"`
+	// Next counts the manifest's tables that have been dealt with.
+	Next int `json:"next,omitempty"`
+	// Arriving is set while the next table's patch is being appended.
+	Arriving *arrivingPatch `json:"arriving,omitempty"`
+}
+
+type section struct {
+	OID    uint32 `json:"oid"`
+	Offset int64  `json:"offset"`
+	Length int64  `json:"length"`
+}
+
+type arrivingPatch struct {
+	Ranges ranges.Set `json:"ranges"`
+	// Offset is where it begins in the file.
+	Offset int64 `json:"offset"`
+}
+
+func (p patchProgress) end() int64 {
+	if len(p.Patched) == 0 {
+		return 0
+	}
+	last := p.Patched[len(p.Patched)-1]
+	return last.Offset + last.Length
+}
+
+// fits reports whether a file of that size has all that it is said to. After a crash it may not.
+func (p patchProgress) fits(size int64) bool {
+	return size >= p.end() && (p.Arriving == nil || size >= p.Arriving.Offset)
+}
+
+// relocate gives the manifest the places that the tables have in the replica's file. It returns the patched ones.
+func (p patchProgress) relocate(m *wire.Manifest) (oids []uint32) {
+	if len(p.Patched) == 0 {
+		return nil
+	}
+	sections := map[uint32]section{}
+	for _, s := range p.Patched {
+		sections[s.OID] = s
+		oids = append(oids, s.OID)
+	}
+	m.Size = p.end()
+	for _, t := range m.Without(oids) {
+		t.Offset = m.Size
+		m.Size += t.Length
+	}
+	for i, t := range m.Tables {
+		if s, isPatched := sections[t.Table.OID]; isPatched {
+			m.Tables[i].Offset = s.Offset
+			m.Tables[i].Length = s.Length
+		}
+	}
+	return oids
+}
