@@ -32,7 +32,7 @@ func (db *Database) VerifiedStreams() map[string]*verify.Stream {
 	return streams
 }
 
-func (s *stream) compareBriefly(ctx context.Context, oid uint32) (differs bool, _ error) {
+func (s *stream) compareBriefly(ctx context.Context, oid uint32, keys [][]string) (differs bool, _ error) {
 	session, err := verify.Open(ctx, s.db.URL, s.db.Scratch, s.route())
 	if err != nil {
 		return false, err
@@ -46,7 +46,7 @@ func (s *stream) compareBriefly(ctx context.Context, oid uint32) (differs bool, 
 	if err != nil {
 		return false, err
 	}
-	return session.Differs(limited, oid)
+	return session.Differs(limited, oid, keys)
 }
 
 // removeOtherFiles removes the copies and comparisons of the streams that are gone.

@@ -69,7 +69,7 @@ func (s *stream) requestResync(ctx context.Context, tables placement.Selection, 
 	s.Restart()
 	answer := s.awaitResync(ctx, cancel, request)
 	if answer.err != nil {
-		return nil, fmt.Errorf("resync from %q to %q: %w", s.origin, s.db.Name, answer.err)
+		return nil, fmt.Errorf("resync from %q to %q was given up, and is not tried again by itself: %w", s.origin, s.db.Name, answer.err)
 	}
 	if fault := s.progress.Snapshot().LeftOutOfCopy(tables); fault != nil {
 		return answer.repairs, fmt.Errorf("resync from %q to %q left a table as it was: %w", s.origin, s.db.Name, fault)

@@ -197,3 +197,35 @@ func TestVerdictsOutliveRestartsButNotRestores(t *testing.T) {
 		t.Errorf("a restored table was found equal at %v", v.EqualAt)
 	}
 }
+
+func TestACopyDoesNotRepairAKnownDifferenceUnasked(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	for _, migration := range []string{`ALTER TABLE person ALTER id TYPE bigint USING id + 0`, `ALTER TABLE person ALTER name TYPE int USING id`} {
+		tamper(s.library.DB, `INSERT INTO person VALUES (9999, 'only here')`)
+		s.library.Node.Exits(1, "verify")
+		s.hr.Exec(migration)
+		s.blocked("found to differ", "satchel resync public.person")
+		s.library.Expect(`SELECT name FROM person WHERE id = 9999`, "only here")
+		testbed.Must(t, testbed.Mentions(savedRows(t, s.library.Node, s.library.Node.Exits(0, "resync", "public.person")), "only here"))
+		s.converge()
+		s.library.Node.Exits(0, "status")
+	}
+}
+
+// The updates leave the large value alone, and so do not mend it.
+func TestADifferenceInARowThatKeepsChangingIsFound(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	// The table is too large to be compared under one snapshot.
+	s.hr.Exec(`CREATE TABLE account (id int PRIMARY KEY, seen int, doc text, filler char(900)); ALTER TABLE account ALTER doc SET STORAGE EXTERNAL;
+		INSERT INTO account SELECT n, 0, NULL, n FROM generate_series(1, 100000) n; UPDATE account SET doc = repeat('x', 9000) WHERE id = 3`)
+	s.Start()
+	s.converge()
+	load := s.hr.StartWrites(`UPDATE account SET seen = seen + 1 WHERE id = 3;`)
+	tamper(s.library.DB, `UPDATE account SET doc = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 300) n) WHERE id = 3`)
+	s.library.Node.Config.VerifyEvery = "1s"
+	s.library.Node.Reload()
+	awaitVerdicts(t, s.library, time.Time{}, []string{"public.account"}, []string{"public.account"})
+	load.Stop()
+}

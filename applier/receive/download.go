@@ -180,7 +180,7 @@ func (d Download) fetchRows(ctx context.Context, header *downloadHeader, manifes
 		return err
 	}
 	if header.ManifestID != manifest.ID || !header.Patching.fits(size) {
-		d.Log.Info("receiving a copy", "bytes", manifest.Size)
+		d.Log.Info("receiving a copy", "bytes_if_sent_whole", manifest.Size)
 		if err := file.Truncate(0); err != nil {
 			return err
 		}

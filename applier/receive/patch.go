@@ -272,6 +272,9 @@ func (p *patcher) check(t wire.Copied) error {
 	if total, err := t.Hasher(p.manifest.ID).Total(rows); err != nil || total != *t.Total {
 		return errChanged
 	}
+	if len(p.Arriving.Ranges.Numbers) > 0 {
+		p.Log.Info("only a part of a table was sent", "table", t.Table.String(), "bytes", size-p.Arriving.Offset, "of", t.Length)
+	}
 	p.Patched = append(p.Patched, patched)
 	return nil
 }

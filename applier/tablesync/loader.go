@@ -27,7 +27,9 @@ type Loader struct {
 
 	repairs []status.Repair
 	// saved has the destroyed rows, once there are any.
-	saved   saved.Rows
+	saved saved.Rows
+	// emptied counts the rows that were saved of each table that a migration has emptied, by the origin's OIDs.
+	emptied map[uint32]int64
 	staging staging
 }
 
@@ -37,7 +39,10 @@ func NewLoader(ctx context.Context, job *Job, w *writer.Writer) (*Loader, error)
 	if !job.isBegun && job.From.Epoch != job.At.Epoch {
 		w.Tables = catalog.ReplicaTables{}
 	}
-	l := &Loader{Job: job, writer: w, saved: saved.Rows{Folder: job.SavedDir, Subject: job.Replica + "-from-" + w.Origin}}
+	l := &Loader{Job: job, writer: w, emptied: map[uint32]int64{}, saved: saved.Rows{Folder: job.SavedDir, Subject: job.Replica + "-from-" + w.Origin}}
+	if err := l.requireConsent(ctx); err != nil {
+		return nil, err
+	}
 	if err := l.plan(ctx); err != nil {
 		return nil, err
 	}
@@ -97,7 +102,7 @@ func (l *Loader) Load(ctx context.Context) error {
 		entries = append(entries, t.Entry)
 	}
 	l.writer.Epoch = l.At.Epoch
-	migration, err := l.writer.BeginMigration(ctx, entries, l.later(), true)
+	migration, err := l.writer.BeginMigration(ctx, entries, l.later(), l.saveAllRows)
 	if err != nil {
 		return err
 	}
@@ -129,6 +134,10 @@ func (l *Loader) loadTables(ctx context.Context, migration *ddlsync.Migration) e
 		}
 		if err := load.run(ctx); err != nil {
 			return load.fault(err)
+		}
+		if count := l.emptied[load.copied.Table.OID]; count > 0 {
+			load.repair.Removed += count
+			load.repair.SavedTo = l.saved.Path()
 		}
 		if load.overwrite {
 			l.repairs = append(l.repairs, load.repair)

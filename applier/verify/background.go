@@ -29,8 +29,8 @@ type Stream struct {
 	Progress *progress.Tracker
 	// CatchUp returns once the replica has all that the origin had committed at the call.
 	CatchUp func(context.Context) error
-	// CompareBriefly reports whether a table differs at one position, if that can be told within a second.
-	CompareBriefly func(ctx context.Context, oid uint32) (bool, error)
+	// CompareBriefly reports whether a table differs at one position, if that can be told within a second. With keys, only those rows count.
+	CompareBriefly func(ctx context.Context, oid uint32, keys [][]string) (bool, error)
 	// RoundFiles and ScanFiles are the stream's own.
 	RoundFiles, ScanFiles spool.Files
 	Log                   *slog.Logger
@@ -185,12 +185,16 @@ func (b *Background) compare(ctx context.Context, t dueTable, p pace) {
 	b.setbacks[t.key()] = s
 }
 
-// logSetback logs each cause once. The log gets no row data, which an error's detail may have.
+// logSetback logs each cause once. The log gets no row data, which the detail of any fault but an outage may have.
 func logSetback(t dueTable, err error, logged string) string {
 	cause := "too many of its rows were written meanwhile"
-	if fault := status.AsFault(err); fault != nil {
+	fault := status.AsFault(err)
+	switch {
+	case fault != nil && progress.StateOf(err) == status.Offline:
+		cause = fault.Cause + " (" + fault.Detail + "); that node must be running, and be upgraded from the first release"
+	case fault != nil:
 		cause = fault.Cause
-	} else if err != nil {
+	case err != nil:
 		cause = err.Error()
 	}
 	if cause != logged {
@@ -215,6 +219,12 @@ func (b *Background) runRound(ctx context.Context, t dueTable, p pace) (_ outcom
 	found, err := r.run(ctx)
 	if err != nil {
 		return undecided, r.steps, err
+	}
+	if took := time.Since(began); took > p.period {
+		r.Log.Warn("a table took longer than verify_every to compare, so others are overdue", "table", t.Name, "took", took.Round(time.Second))
+	}
+	if found == equalAtRest {
+		r.Log.Info("no difference was found in a table, but some rows kept changing; `satchel verify` compares those too", "table", t.Name)
 	}
 	if err := record(ctx, t, r, found); err != nil {
 		return undecided, r.steps, err

@@ -73,6 +73,8 @@ type round struct {
 	// steps counts those that have succeeded since the round was opened.
 	steps     int
 	isResumed bool
+	// busyKeys has those of some rows that keep changing, by their texts.
+	busyKeys map[string][]string
 }
 
 // openRound goes on with the stored round if that is of the same table.
@@ -129,6 +131,9 @@ func (r *round) run(ctx context.Context) (outcome, error) {
 	}
 	for {
 		found, err := r.pass(ctx)
+		if found == equalAtRest {
+			return r.compareBusyRows(ctx), nil
+		}
 		if found != undecided || err != nil {
 			return found, err
 		}
@@ -195,7 +200,7 @@ func (r *round) pass(ctx context.Context) (outcome, error) {
 		return equal, nil
 	}
 	if r.Pass == 0 && r.steps <= smallTable && !r.isResumed {
-		if found := r.compareAtOnePosition(ctx); found != undecided {
+		if found := r.compareAtOnePosition(ctx, nil); found != undecided {
 			return found, nil
 		}
 	}
@@ -203,12 +208,12 @@ func (r *round) pass(ctx context.Context) (outcome, error) {
 }
 
 // compareAtOnePosition leaves no row out. It fails harmlessly if the link is too slow or the stream behind.
-func (r *round) compareAtOnePosition(ctx context.Context) outcome {
+func (r *round) compareAtOnePosition(ctx context.Context, keys [][]string) outcome {
 	// This has the origin audit its catalog, so that an unannounced migration is followed and not reported.
 	if r.catchUp(ctx) != nil {
 		return undecided
 	}
-	isDifferent, err := r.CompareBriefly(ctx, r.Subject.OID)
+	isDifferent, err := r.CompareBriefly(ctx, r.Subject.OID, keys)
 	switch {
 	case err != nil:
 		return undecided
@@ -273,7 +278,12 @@ func (r *round) find(ctx context.Context, conn *pgx.Conn) (scan.Table, error) {
 	if len(missing) > 0 {
 		return scan.Table{}, pg.ErrTableChanged
 	}
-	return scan.Whole(t.Local, source, hasVersions(t)), nil
+	scanned := scan.Whole(t.Local, source, hasVersions(t))
+	if r.Suspects != nil && len(source.Key) > 0 && !t.Table.Projected {
+		scanned.Watched = r.Suspects.changing()
+		scanned.Watch = r.noteBusyRow
+	}
+	return scanned, nil
 }
 
 // hasVersions is false for a projection, whose rows are also written for the sake of columns that are not compared.

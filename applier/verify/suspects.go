@@ -17,7 +17,7 @@ import (
 // looks wrong in the same way in about a quarter of the passes at most.
 const (
 	passesToConfirm, passesWithoutVersions = 3, 16
-	// A range is left out once it has changed so often. An update at the origin overwrites the replica's row anyway.
+	// A range is left out once it has changed so often; see compareBusyRows.
 	changesToLeaveOut = 2
 )
 

@@ -36,6 +36,8 @@ type Session struct {
 	here    *pgx.Conn
 	origin  *receive.Conn
 	tables  catalog.ReplicaTables
+	// keys are those of the rows that Differs compares, or nil for all.
+	keys [][]string
 	// began is the time of the snapshot here. equal and differing have the compared tables' OIDs here.
 	began            time.Time
 	equal, differing []uint32
@@ -107,8 +109,9 @@ func (s *Session) Record(ctx context.Context, db pg.Querier) error {
 	return err
 }
 
-// Differs compares one table, given by the origin's OID, and names no rows.
-func (s *Session) Differs(ctx context.Context, oid uint32) (bool, error) {
+// Differs compares one table, given by the origin's OID, and names no rows. With keys it compares only those.
+func (s *Session) Differs(ctx context.Context, oid uint32, keys [][]string) (bool, error) {
+	s.keys = keys
 	if !s.tables.IsLive(oid) {
 		return false, errSuperseded
 	}
@@ -152,8 +155,14 @@ func (s *Session) lock(ctx context.Context, t *catalog.ReplicaTable) (*catalog.T
 // compareRows compares the totals, narrows a difference down, and then lists the rows of some ranges.
 func (s *Session) compareRows(ctx context.Context, t *catalog.ReplicaTable, here *catalog.Table, result *status.Comparison, namesRows bool) error {
 	source, _ := sourceHere(t, here)
+	if len(s.keys) > 0 {
+		var fits bool
+		if source, fits = source.Only(here, s.keys); !fits {
+			return errors.New("its rows cannot be looked up by their keys")
+		}
+	}
 	conn := s.here.PgConn()
-	q := wire.Question{OID: t.Table.OID, Salt: rand.Text(), Generated: source.Generated, Unicode: true}
+	q := wire.Question{OID: t.Table.OID, Salt: rand.Text(), Keys: s.keys, Generated: source.Generated, Unicode: true}
 	hashes, theirs, err := ask(s, q, func() (*digest.Hashes, error) { return source.Hashes(ctx, conn, s.scratch, q.Salt) })
 	if err != nil {
 		hashes.Close() // the origin may have failed after they were made

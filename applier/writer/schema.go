@@ -30,7 +30,7 @@ func (w *Writer) AddLabels(ctx context.Context, described *catalog.Table) error 
 }
 
 func (w *Writer) changeSchema(ctx context.Context, entries []catalog.Entry) error {
-	migration, err := w.BeginMigration(ctx, entries, nil, false)
+	migration, err := w.BeginMigration(ctx, entries, nil, nil)
 	if err != nil {
 		return err
 	}
@@ -39,20 +39,22 @@ func (w *Writer) changeSchema(ctx context.Context, entries []catalog.Entry) erro
 
 // BeginMigration starts making the tables match their descriptions. With copying, the caller loads
 // their rows before it finishes the migration. Earlier rows must have been written. For later, see ddlsync.Request.
-func (w *Writer) BeginMigration(ctx context.Context, entries []catalog.Entry, later []*catalog.Table, copying bool) (*ddlsync.Migration, error) {
+// Only a copy gives beforeTruncate.
+func (w *Writer) BeginMigration(ctx context.Context, entries []catalog.Entry, later []*catalog.Table, beforeTruncate ddlsync.BeforeTruncate) (*ddlsync.Migration, error) {
 	conn, err := w.beginSchemaChange(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return ddlsync.Begin(ctx, ddlsync.Request{
-		Conn:    conn,
-		Origin:  w.Origin,
-		Epoch:   w.Epoch,
-		Tables:  w.Tables,
-		Entries: entries,
-		Later:   later,
-		Copying: copying,
-		Accepts: w.Accepts,
+		Conn:           conn,
+		Origin:         w.Origin,
+		Epoch:          w.Epoch,
+		Tables:         w.Tables,
+		Entries:        entries,
+		Later:          later,
+		Copying:        beforeTruncate != nil,
+		BeforeTruncate: beforeTruncate,
+		Accepts:        w.Accepts,
 	})
 }
 

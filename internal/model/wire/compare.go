@@ -18,6 +18,8 @@ type CompareRequest struct {
 type Question struct {
 	OID  uint32 `json:"oid"`
 	Salt string `json:"salt,omitempty"`
+	// Keys, if any, narrow the table to those rows.
+	Keys [][]string `json:"keys,omitempty"`
 	// Sums is answered with ranges.Sums, and any other question with a digest.Answer.
 	Sums   *ranges.Question `json:"sums,omitempty"`
 	RowsIn *ranges.Set      `json:"rows_in,omitempty"`

@@ -41,9 +41,14 @@ type Request struct {
 	Later []*catalog.Table
 	// Copying says that the caller loads the rows of every entry, between Begin and Finish.
 	Copying bool
+	// BeforeTruncate must be set with Copying.
+	BeforeTruncate BeforeTruncate
 	// Accepts reports whether this node's map takes a table from the origin.
 	Accepts func(placement.Table) bool
 }
+
+// BeforeTruncate is told of each table whose rows a copy's migration is about to throw away, with its OID here.
+type BeforeTruncate func(ctx context.Context, t *catalog.Table, local uint32) error
 
 // Migration is a Request under way.
 type Migration struct {

@@ -45,7 +45,7 @@ func (m *Migration) truncate(ctx context.Context, t *target, s statement) error 
 	if err := m.requireReplaceable(ctx, s); err != nil {
 		return err
 	}
-	if err := m.stashOwnColumns(ctx, s.table); err != nil {
+	if err := m.prepareTruncate(ctx, s.table); err != nil {
 		return err
 	}
 	rows, _ := m.Conn.Query(ctx, `

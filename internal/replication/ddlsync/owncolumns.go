@@ -75,8 +75,8 @@ func (o *Own) Keep() string {
 		o.Stash(), pg.Idents(o.Key), strings.Join(texts, ", "), pg.Idents(catalog.Names(o.Columns)), o.sql)
 }
 
-// stashOwnColumns saves the replica-only columns of the tables under root, which are about to be truncated.
-func (m *Migration) stashOwnColumns(ctx context.Context, root uint32) error {
+// prepareTruncate announces that of the tables under root, and stashes their replica-only columns.
+func (m *Migration) prepareTruncate(ctx context.Context, root uint32) error {
 	var family []uint32
 	if err := m.Conn.QueryRow(ctx, `SELECT satchel_private.family(ARRAY[$1::oid])`, root).Scan(&family); err != nil {
 		return err
@@ -84,6 +84,9 @@ func (m *Migration) stashOwnColumns(ctx context.Context, root uint32) error {
 	for _, t := range m.targets {
 		if t.replica == nil || t.now.Partitioned() || !slices.Contains(family, t.local) {
 			continue
+		}
+		if err := m.BeforeTruncate(ctx, t.now, t.local); err != nil {
+			return err
 		}
 		rt, err := m.replicaTable(ctx, t)
 		if err != nil {

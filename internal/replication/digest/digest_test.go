@@ -2,9 +2,14 @@ package digest
 
 import (
 	"reflect"
+	"slices"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 )
 
 func TestSampleFitsTheLists(t *testing.T) {
@@ -33,5 +38,26 @@ func TestCutListsNeverMakeATableEqualOrARowWrong(t *testing.T) {
 		if got, more := (Source{Columns: []string{"id"}}).Differences(c.replica, c.primary); !reflect.DeepEqual(got, c.want) || more != c.more {
 			t.Errorf("%s: got %v and more %t, want %v and %t", name, got, more, c.want, c.more)
 		}
+	}
+}
+
+func TestOnlyPlainKeysAreLookedUp(t *testing.T) {
+	table := &catalog.Table{Schema: "s", Name: "t", Key: []int16{1}, Columns: []catalog.Column{{Num: 1, Name: "k", TypeOID: pgtype.TextOID}, {Num: 2, Name: "v"}}}
+	key := KeyOf([]byte("it's\\t\\\\\tvalue\n"), []int{0})
+	source, fits := Whole(table).Only(table, [][]string{key})
+	_ = source.EachQuery(func(query string) error {
+		if want := `SELECT "k", "v" FROM ONLY "s"."t" WHERE ("k") IN ((` + pg.Literal("it's\t\\") + `))`; !fits || query != want {
+			t.Errorf("got %s, want %s", query, want)
+		}
+		return nil
+	})
+	for _, keys := range [][][]string{nil, {{"a", "b"}}, slices.Repeat([][]string{key}, MostKeys+1)} {
+		if _, fits := Whole(table).Only(table, keys); fits {
+			t.Errorf("%d unfit keys are taken", len(keys))
+		}
+	}
+	table.Columns[0].TypeOID = pgtype.TextArrayOID
+	if _, fits := Whole(table).Only(table, [][]string{key}); fits {
+		t.Error("an array is taken for a key")
 	}
 }

@@ -135,6 +135,12 @@ func (s *snapshot) readCompared(ctx context.Context, q wire.Question, f func(*pg
 	if q.Generated {
 		source = digest.Whole(table)
 	}
+	if len(q.Keys) > 0 {
+		var fits bool
+		if source, fits = source.Only(table, q.Keys); !fits {
+			return wire.ErrProtocol
+		}
+	}
 	return s.whileLocked(ctx, []*catalog.Table{table}, func() error {
 		return s.read(ctx, source, func(conn *pgconn.PgConn) error { return f(conn, source) })
 	})

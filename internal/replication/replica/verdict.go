@@ -44,6 +44,12 @@ func Differing(ctx context.Context, db pg.Querier) (names map[string][]string, e
 	return names, err
 }
 
+// DifferingTables returns the OIDs of all that were found to differ.
+func DifferingTables(ctx context.Context, db pg.Querier) (locals []uint32, err error) {
+	err = db.QueryRow(ctx, `SELECT ARRAY(SELECT rel::oid FROM satchel_private.replica WHERE differs_at IS NOT NULL)`).Scan(&locals)
+	return locals, err
+}
+
 // Now is the server's time, at which a comparison begins.
 func Now(ctx context.Context, db pg.Querier) (now time.Time, err error) {
 	err = db.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&now)

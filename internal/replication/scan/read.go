@@ -105,12 +105,10 @@ func (r *reader) hashRows(ctx context.Context, t Table, query string) error {
 	w.Total = r.at.Total
 	hasher := ranges.NewHasher(copyformat.Text, t.Key, r.salt)
 	rows := copyformat.Text.EachRow(func(row []byte) error {
-		if !t.HasVersions {
-			return w.Add(hasher.Entry(row))
+		entry := t.entryOf(row, hasher)
+		if t.Watched.Has(entry.Place) {
+			t.Watch(row)
 		}
-		last := bytes.LastIndexByte(row, '\t') + 1
-		entry := hasher.Entry(row[:last])
-		entry.Version = uint32(xxhash.Sum64(row[last:]))
 		return w.Add(entry)
 	})
 	source := digest.Source{Columns: t.selected(), EachQuery: func(read func(string) error) error { return read(query) }}
@@ -123,4 +121,14 @@ func (r *reader) hashRows(ctx context.Context, t Table, query string) error {
 	}
 	r.at.Total = w.Total
 	return nil
+}
+
+func (t Table) entryOf(row []byte, hasher *ranges.Hasher) ranges.Entry {
+	if !t.HasVersions {
+		return hasher.Entry(row)
+	}
+	last := bytes.LastIndexByte(row, '\t') + 1
+	entry := hasher.Entry(row[:last])
+	entry.Version = uint32(xxhash.Sum64(row[last:]))
+	return entry
 }

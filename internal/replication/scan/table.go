@@ -3,6 +3,7 @@ package scan
 import (
 	"slices"
 
+	"satchel/internal/model/ranges"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/digest"
 )
@@ -18,6 +19,9 @@ type Table struct {
 	// HasVersions is set if the parts' queries end with a further column, the row's xmin.
 	HasVersions bool
 	Parts       []Part
+	// Watch is given the rows that are in the Watched ranges, in COPY's text format.
+	Watched ranges.Set
+	Watch   func(row []byte)
 }
 
 // Part is a relation that has some of the rows.
