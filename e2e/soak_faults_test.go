@@ -96,6 +96,7 @@ func (k *soak) restoreInPlace(s, _ *soakSite) func() {
 		k.cluster.Start()
 		k.startClients(s)
 		k.followRemedies(s)
+		k.dropUndoneColumns(s)
 	}
 }
 
@@ -108,6 +109,7 @@ func (k *soak) coldSnapshot(s, _ *soakSite) func() {
 		snapshot.Remove(k.t)
 		k.startClients(s)
 		k.followRemedies(s)
+		k.dropUndoneColumns(s)
 	}
 }
 
@@ -208,6 +210,21 @@ func (k *soak) migrate(s, _ *soakSite) func() {
 	}
 	run()
 	return run
+}
+
+// dropUndoneColumns is the runbook's last step after an origin's restore. A replica that had not heard
+// of a DROP COLUMN by then keeps that column as its own.
+func (k *soak) dropUndoneColumns(restored *soakSite) {
+	columns := inSchema(`SELECT attname FROM pg_attribute WHERE attrelid = '@.migrated'::regclass AND attnum > 0 AND NOT attisdropped`, restored.Site)
+	atOrigin := strings.Fields(restored.Text(columns))
+	for _, s := range k.sites {
+		for _, column := range strings.Fields(s.Text(columns)) {
+			if !slices.Contains(atOrigin, column) {
+				s.Exec(inSchema(`ALTER TABLE @.migrated DROP `+column, restored.Site))
+				k.count("columns dropped by hand")
+			}
+		}
+	}
 }
 
 // followRemedies brings all sites up to date, and runs `resync` where a stream asks for it.
