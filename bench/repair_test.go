@@ -78,5 +78,12 @@ func BenchmarkBackgroundVerification(b *testing.B) {
 		b.Fatal("a false alarm")
 	}
 	say("pgbench beside background verification", fmt.Sprintf("%.0f/s against %.0f/s, %.3f; %d rows read; oldest transaction seen %.0f ms\n%.0f against %.0f",
-		median(rates["7d"]), median(rates["off"]), median(rates["7d"])/median(rates["off"]), hashes.Size()/16, longest, rates["7d"], rates["off"]))
+		mean(rates["7d"]), mean(rates["off"]), mean(rates["7d"])/mean(rates["off"]), hashes.Size()/16, longest, rates["7d"], rates["off"]))
+}
+
+func mean(values []float64) (sum float64) {
+	for _, value := range values {
+		sum += value
+	}
+	return sum / float64(len(values))
 }

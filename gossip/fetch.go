@@ -7,12 +7,16 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"satchel/internal/platform/peer"
 )
 
 const (
 	infoPath   = "/gossip/card"
 	retryEvery = time.Second
+	// linkRounds is how many changes of links in a burst are each answered at once.
+	linkRounds = 8
 	// A NodeInfo may queue behind table data on a slow link. Dead links fail sooner.
 	fetchTimeout = 30 * time.Second
 	// saveEvery keeps last-seen times about right after a crash.
@@ -58,6 +62,8 @@ func (c *Cluster) fetchLoop() {
 	defer retry.Stop()
 	defer refresh.Stop()
 	linksChanged := c.port.Changed()
+	// Each round tries every missing peer again. While links come and go, that would keep a busy cluster from settling.
+	rounds := rate.NewLimiter(rate.Every(retryEvery), linkRounds)
 	for {
 		c.port.SetPeers(c.peerAddresses())
 		for _, target := range c.takeDueTargets() {
@@ -69,9 +75,16 @@ func (c *Cluster) fetchLoop() {
 			return
 		case <-c.wake:
 		case <-linksChanged:
-			linksChanged = c.port.Changed()
+			linksChanged = nil
+			if rounds.Allow() {
+				linksChanged = c.port.Changed()
+			}
 			c.changed.Fire()
 		case <-retry.C:
+			if linksChanged == nil {
+				linksChanged = c.port.Changed()
+				c.changed.Fire()
+			}
 		case <-refresh.C:
 			c.mu.Lock()
 			c.unsaved = true

@@ -118,7 +118,7 @@ func TestWhatASearchCosts(t *testing.T) {
 		changed, rowSize int
 		// most is the share of the table's bytes that the questions and the rows may take.
 		most float64
-	}{{2, 3, 0.02}, {rows / 100, 100, 0.05}, {rows / 20, 100, 0.2}, {rows / 2, 100, 1.001}, {rows, 3, 1.01}, {rows, 10_000, 1.001}} {
+	}{{2, 3, 0.02}, {rows / 100, 100, 0.05}, {rows / 20, 100, 0.2}, {rows / 10, 27, 0.6}, {rows / 2, 100, 1.001}, {rows, 3, 1.01}, {rows, 10_000, 1.001}} {
 		l := &link{here: hashesOf(t, h, slices.Concat(numbered(c.changed, "b"), origin[c.changed:])), there: hashesOf(t, h, origin)}
 		search := Search{Rows: rows, Bytes: int64(rows * c.rowSize), MostRanges: 1 << 20}
 		differing, isWorthIt, err := search.Run(t.Context(), l.ends())

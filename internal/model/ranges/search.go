@@ -1,6 +1,9 @@
 package ranges
 
-import "context"
+import (
+	"context"
+	"math"
+)
 
 // To split a range costs about 30 bytes on the link. These sizes are of compressed rows.
 const (
@@ -8,13 +11,14 @@ const (
 	smallestRange = 32
 	// A row takes at least smallestRow in a patch, however well it compresses among its neighbours.
 	smallestRow = 6
-	// perDifference estimates the bytes for one row that differs, where many do.
+	// perDifference estimates the bytes that it takes to find one row that differs, where many do.
 	perDifference = 100
 	// A table of smallestTable costs less than the round trips for it.
 	smallestTable = 16 << 10
-	// The sample is of ranges that have at most sampledRange or sampledRows. If more than half of them differ,
-	// narrowing would cost about as much as it saves, as scattered rows compress worse.
+	// The sample is of ranges that have at most sampledRange or sampledRows.
 	sampleSize, sampledRange, sampledRows = 64, 512, 8
+	// Scattered rows take so many times their room in the table. A patch is made if it is expected to take at most worthwhile of that.
+	scattering, worthwhile = 1.5, 0.8
 )
 
 // Search finds the ranges that a copy must send of a table that differs.
@@ -66,7 +70,11 @@ func (s *Search) isDense(ctx context.Context, ends Ends) (bool, error) {
 		sample.Numbers = append(sample.Numbers, number)
 	}
 	differing, err := ends.differing(ctx, sample)
-	// Each range that differs has a row to find and send, which may cost more than the range does in the table.
-	perRange := s.Bytes / countAt(sample.Depth)
-	return len(differing) > sampleSize/2 || int64(len(differing))*perDifference > sampleSize*perRange, err
+	return s.costOfPatch(float64(len(differing))/sampleSize, sample.Depth) > worthwhile*float64(s.Bytes), err
+}
+
+// costOfPatch estimates its bytes from the share of the ranges that differ at a depth. That is infinite if all do.
+func (s *Search) costOfPatch(share float64, depth int) float64 {
+	rows := -math.Log(1-share) * float64(countAt(depth)) // rows fall into ranges at random
+	return rows * (perDifference + scattering*float64(s.Bytes)/float64(s.Rows))
 }

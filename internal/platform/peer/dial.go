@@ -13,6 +13,9 @@ import (
 // connectTimeout is how long an address that a link has just reached may take to answer. It allows for two lost packets.
 const connectTimeout = 4 * time.Second
 
+// mostRoutes bounds those that one dial tries. Every member offers to relay for a node that has only just died.
+const mostRoutes = 6
+
 // Dial connects to a member, by the best route that works. The context limits only the connecting.
 func (p *Port) Dial(ctx context.Context, protocol Protocol, target Run) (net.Conn, error) {
 	return p.dial(ctx, protocol, target, Rule{Ungated: protocol != Raft})
@@ -40,7 +43,7 @@ func (p *Port) dial(ctx context.Context, protocol Protocol, target Run, rule Rul
 	if err != nil {
 		return nil, err
 	}
-	for _, r := range routes {
+	for _, r := range routes[:min(len(routes), mostRoutes)] {
 		c, err := p.dialRoute(ctx, protocol, r, rule.Traffic)
 		if err == nil {
 			return p.noteRoute(c, r), nil

@@ -19,6 +19,8 @@ const (
 	// maxLinkLineSize has room for a datagram, or for the runs of a few thousand neighbours.
 	maxLinkLineSize = 1 << 20
 	linkQueueSize   = 256
+	// announceDelay gathers changes of neighbours, as each is told to every peer.
+	announceDelay = 200 * time.Millisecond
 )
 
 // link is a standing connection with a peer, whichever dialled. It shows that the peer can be reached
@@ -99,11 +101,12 @@ func (p *Port) writeLink(l *link) {
 	encoder := json.NewEncoder(l.conn)
 	var told []Run
 	var changed <-chan struct{}
+	var announce <-chan time.Time
 	checkNeighbours := l.conn.guest == nil && !p.isGuest
 	for m := (linkMessage{}); ; {
 		if checkNeighbours {
 			checkNeighbours = false
-			changed = p.Changed()
+			changed = p.linksChanged.Next()
 			if now := append([]Run{}, p.Linked()...); !slices.Equal(now, told) {
 				told = now
 				m.Neighbours = &now
@@ -116,6 +119,9 @@ func (p *Port) writeLink(l *link) {
 		select {
 		case m = <-l.out:
 		case <-changed:
+			changed = nil
+			announce = time.After(announceDelay)
+		case <-announce:
 			checkNeighbours = true
 		case <-wake.Beat(linkPing):
 		case <-l.conn.ctx.Done():
@@ -159,6 +165,7 @@ func (p *Port) addLink(l *link) {
 	if l.address == "" {
 		p.dialNow(l.run.Address())
 	}
+	p.linksChanged.Fire()
 	p.changed.Fire()
 }
 
@@ -167,25 +174,43 @@ func (p *Port) removeLink(l *link) {
 	defer p.mu.Unlock()
 	if i := slices.Index(p.links, l); i >= 0 {
 		p.links = slices.Delete(p.links, i, i+1)
+		p.linksChanged.Fire()
 		p.changed.Fire()
 	}
 }
 
+// setNeighbours wakes nobody for news of the runs that this node has its own links with.
 func (p *Port) setNeighbours(l *link, runs []Run) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	needsRelay := func(run Run) bool {
+		return !slices.ContainsFunc(p.links, func(other *link) bool { return other.run == run })
+	}
+	matters := false
 	neighbours := map[Run]time.Time{}
 	for _, run := range runs {
+		if run == p.Run() {
+			continue
+		}
 		since, known := l.neighbours[run]
 		if !known {
 			since = time.Now()
+		}
+		if !known && needsRelay(run) {
+			matters = true
 			p.dialNow(run.Address())
 		}
 		neighbours[run] = since
 	}
-	delete(neighbours, p.Run())
+	for run := range l.neighbours {
+		if _, stays := neighbours[run]; !stays && needsRelay(run) {
+			matters = true
+		}
+	}
 	l.neighbours = neighbours
-	p.changed.Fire()
+	if matters {
+		p.changed.Fire()
+	}
 }
 
 // Changed returns a channel that is closed at the next change of links. Call it before reading any.

@@ -44,7 +44,9 @@ type Port struct {
 	// callbacks has a callbackWaiter for each ticket that is out.
 	callbacks sync.Map
 	datagrams chan []byte
-	changed   wake.Signal
+	// linksChanged is for its own links, and changed also for what can be reached through them.
+	linksChanged wake.Signal
+	changed      wake.Signal
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc

@@ -56,8 +56,10 @@ func findRoutes(target Run, links []*link) []route {
 	if target.Nonce() == selfNonce {
 		return nil
 	}
+	if routes := routesToRun(target, links); len(routes) > 0 {
+		return routes
+	}
 	for _, matches := range []func(Run, *link) bool{
-		func(run Run, _ *link) bool { return run == target },
 		func(run Run, l *link) bool { return run == l.run && target == At(l.address) },
 		func(run Run, _ *link) bool { return target.StandsFor(run) },
 	} {
@@ -66,6 +68,19 @@ func findRoutes(target Run, links []*link) []route {
 		}
 	}
 	return nil
+}
+
+// routesToRun takes no other run in its place. Each datagram asks for these, so it does not go through all neighbours.
+func routesToRun(run Run, links []*link) (routes []route) {
+	for _, l := range links {
+		if l.run == run {
+			routes = append(routes, route{way: wayOf(l.address != ""), to: run, link: l})
+		}
+		if offered, isOffered := l.neighbours[run]; isOffered {
+			routes = append(routes, route{way: Relayed, to: run, link: l, offered: offered})
+		}
+	}
+	return bestFirst(routes)
 }
 
 func routesWhere(matches func(Run, *link) bool, links []*link) (routes []route) {
@@ -79,6 +94,10 @@ func routesWhere(matches func(Run, *link) bool, links []*link) (routes []route) 
 			}
 		}
 	}
+	return bestFirst(routes)
+}
+
+func bestFirst(routes []route) []route {
 	rank := func(way Way) int { return slices.Index([]Way{Direct, Reversed, Relayed}, way) }
 	slices.SortFunc(routes, func(a, b route) int {
 		return cmp.Or(

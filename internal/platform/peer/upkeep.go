@@ -144,7 +144,7 @@ func (p *Port) moveConnections() {
 		}
 		p.mu.Lock()
 		for c := range p.conns {
-			if c.route == nil || !isOutdated(*c.route, p.routesToRun(c.run)) {
+			if c.route == nil || !isOutdated(*c.route, routesToRun(c.run, p.links)) {
 				c.outdated = 0
 				continue
 			}
@@ -155,9 +155,4 @@ func (p *Port) moveConnections() {
 		}
 		p.mu.Unlock()
 	}
-}
-
-// routesToRun takes no other run in its place. The caller holds mu.
-func (p *Port) routesToRun(run Run) []route {
-	return routesWhere(func(other Run, _ *link) bool { return other == run }, p.links)
 }
