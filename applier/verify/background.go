@@ -66,8 +66,8 @@ type setback struct {
 	logged           string
 }
 
-// A round gives way to other tables after mostStalls, which loses its progress.
-const mostStalls = 3
+// A round gives way to other tables after mostStalls, which loses its progress. After mostFailures it makes no pauses.
+const mostStalls, mostFailures = 3, 5
 
 type dueTable struct {
 	replica.Verdict
@@ -172,11 +172,10 @@ func (b *Background) compare(ctx context.Context, t dueTable, p pace) {
 	}
 	b.resting[streamKey{t.stream.DB, t.Origin}] = time.Now().Add(lookEvery(p.period))
 	s.stalls++
-	if steps > 1 && err != nil {
-		s.stalls = 0
-	}
 	if found == tooBusy || errors.Is(err, errSuperseded) || errors.Is(err, scan.ErrRewritten) {
-		s.failures = min(s.failures+1, 5)
+		s.failures = min(s.failures+1, mostFailures)
+	} else if steps > 1 {
+		s.stalls = 0
 	}
 	if s.stalls >= mostStalls {
 		s.retryAt = time.Now().Add(p.period / 8)
