@@ -190,7 +190,7 @@ func TestGeneratedColumnThatTheFirstReleaseMisreadIsMended(t *testing.T) {
 		ALTER TABLE public.account DROP g, ADD g boolean GENERATED ALWAYS AS (CASE a WHEN 'ann'::public.citext THEN true END) STORED;
 		UPDATE satchel_private.replica SET held = held - 'whole' #- '{table,columns,2,reliances}' #- '{table,columns,2,operators}'`)
 	s.library.Node.Start()
-	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "verify"), "public.account", "(id)=(1)"))
+	s.library.Expect(`SELECT count(g) FROM account`, "0") // once `verify` had found that, only `resync` would mend it
 	s.hr.Exec(`INSERT INTO account VALUES (2, 'ANN')`)
 	s.converge()
 }

@@ -74,27 +74,26 @@ func TestCopyResumesInAPatch(t *testing.T) {
 	t.Parallel()
 	s := newTwoSites(t, testbed.Options{Faults: true})
 	s.hr.Exec(createNoise)
-	addNoise(s.hr.DB, 5000)
+	addNoise(s.hr.DB, 12000)
 	s.hr.Exec(`CREATE SCHEMA private; ALTER TABLE noise SET SCHEMA private`)
 	s.library.Script(s.hr.Tool("pg_dump", "--schema=private"))
 	s.hr.Exec(`ALTER TABLE private.noise SET SCHEMA public`)
-	s.library.Exec(`ALTER TABLE private.noise SET SCHEMA public; DELETE FROM noise WHERE id % 16 = 0`)
-	addNoise(s.hr.DB, 300)
-	const patch = (5000/16 + 300) * 1024
+	s.library.Exec(`ALTER TABLE private.noise SET SCHEMA public; DELETE FROM noise WHERE id % 8 = 0`)
+	const patch = 12000 / 8 * 1024
 	link := s.Link(s.hr.Node, s.library.Node)
-	link.Limit(60 << 10)
+	link.Limit(120 << 10)
 	s.Start()
 	for i, interrupt := range []func(){
+		func() { s.library.Node.Kill(); s.Start() },
 		func() { s.Isolate(s.hr.Node); s.Heal() },
 		func() { s.hr.Node.Kill(); s.Start() },
-		func() { s.library.Node.Kill(); s.Start() },
 	} {
 		s.library.Node.AwaitStatus(func(report status.Report) error {
 			stream := testbed.Stream(report, "hr", "library")
 			if stream.State == status.Streaming {
 				t.Fatal("the copy has ended before it could be interrupted")
 			}
-			if stream.Copy == nil || stream.Copy.Done < int64(i+1)*patch/6 {
+			if stream.Copy == nil || stream.Copy.Done < int64(i+1)*patch/5 {
 				return fmt.Errorf("the stream is at %+v", stream)
 			}
 			return nil
@@ -105,8 +104,8 @@ func TestCopyResumesInAPatch(t *testing.T) {
 	}
 	link.Limit(0)
 	s.converge()
-	// Starting again each time would take twice the patch.
-	if link.Bytes() > patch*7/4 {
+	// Starting again each time would take 11/5 of the patch. The search and the restarts' handshakes add about half of it either way.
+	if link.Bytes() > 2*patch {
 		t.Errorf("%d bytes crossed the link for a patch of %d", link.Bytes(), patch)
 	}
 }

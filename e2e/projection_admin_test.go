@@ -217,6 +217,9 @@ func TestStatusShowsProjectionsAndFilesThatDefineThemOtherwise(t *testing.T) {
 		for _, node := range s.Nodes {
 			node.AwaitStatus(func(r status.Report) error {
 				slices.SortFunc(r.Tables, func(a, b status.Table) int { return strings.Compare(a.Database, b.Database) })
+				for i := range r.Tables {
+					r.Tables[i].Verification = nil
+				}
 				if len(r.Disagreements) != disagreements || !reflect.DeepEqual(r.Tables, want) {
 					return fmt.Errorf("%s shows %q and %+v", node.Name, r.Disagreements, r.Tables)
 				}

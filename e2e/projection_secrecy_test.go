@@ -256,6 +256,7 @@ func TestNarrowedProjectionSendsNothingOld(t *testing.T) {
 		s.web.Node.Stop()
 		write(fmt.Sprint("in the spool ", restarts))
 		s.hr.Exec(`ALTER TABLE patient ALTER story TYPE text USING story || ''`)
+		tamper(s.web.DB, `DELETE FROM listed WHERE id = 'shown in the backlog'`) // an equal table would not be sent
 		s.tap.CutAt(`"offset":`)
 		s.web.Node.Start()
 		testbed.Eventually(t, func() error {

@@ -164,6 +164,18 @@ var longAgo = time.Unix(0, 0)
 func (c *Cluster) lookUp(ctx context.Context, who peer.Run) lookupResult {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
+	// For a moment after a node has ended, old connections and relays still lead to it, and their failures prove nothing.
+	const settleWithin, askEvery = time.Second, 100 * time.Millisecond
+	began := time.Now()
+	for {
+		found := c.askOnce(ctx, who)
+		if !found.inconclusive || time.Since(began) > settleWithin || !wake.After(ctx, askEvery) {
+			return found
+		}
+	}
+}
+
+func (c *Cluster) askOnce(ctx context.Context, who peer.Run) lookupResult {
 	reply, err := peer.Call[greeting, greeting](ctx, c.port, who, infoPath, greeting{})
 	if err == nil {
 		c.mergeGreeting(reply)

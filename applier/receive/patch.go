@@ -127,8 +127,14 @@ func (p *patcher) patchOrLeave(ctx context.Context, t wire.Copied) error {
 	return err
 }
 
+// expectedSize takes each range to have one row that differs, and its share of the others.
+func expectedSize(t wire.Copied, differing ranges.Set) int64 {
+	share := differing.Share() + float64(len(differing.Numbers))/float64(t.Total.Rows)
+	return int64(min(share, 1) * float64(t.Length))
+}
+
 func isLarge(t wire.Copied, differing ranges.Set) bool {
-	return differing.Share()*float64(t.Length) > largePatch
+	return expectedSize(t, differing) > largePatch
 }
 
 func (p *patcher) patch(ctx context.Context, t wire.Copied) error {
@@ -243,7 +249,7 @@ func (p *patcher) appendPatch(ctx context.Context, t wire.Copied) error {
 		return err
 	}
 	defer conn.Close()
-	expected := int64(differing.Share() * float64(t.Length))
+	expected := expectedSize(t, differing)
 	for {
 		p.Progress.SetCopyProgress(&status.Progress{Step: "receiving what differs in " + t.Table.String(), Done: have, Total: max(have, expected)})
 		chunk, err := wire.ReceiveChunk(conn.Reader)
