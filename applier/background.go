@@ -17,7 +17,7 @@ func (db *Database) VerifiedStreams() map[string]*verify.Stream {
 	streams := map[string]*verify.Stream{}
 	for _, s := range db.list() {
 		streams[s.origin] = &verify.Stream{
-			URL:            db.URL,
+			Target:         db.Target,
 			DB:             db.DB,
 			Route:          s.route,
 			Source:         s.source,
@@ -33,7 +33,7 @@ func (db *Database) VerifiedStreams() map[string]*verify.Stream {
 }
 
 func (s *stream) compareBriefly(ctx context.Context, oid uint32, keys [][]string) (differs bool, _ error) {
-	session, err := verify.Open(ctx, s.db.URL, s.db.Scratch, s.route())
+	session, err := verify.Open(ctx, s.db.Target, s.db.Scratch, s.route())
 	if err != nil {
 		return false, err
 	}

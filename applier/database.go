@@ -24,6 +24,7 @@ import (
 	"satchel/applier/writer"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 	"satchel/internal/replication/spool"
 )
@@ -33,7 +34,8 @@ var ErrStarting = progress.ErrStarting
 
 // Options are what a Database needs.
 type Options struct {
-	Name, URL string
+	Name   string
+	Target *pg.Target
 	// DB is for short statements.
 	DB *pgxpool.Pool
 	// Source returns the way to an origin.
@@ -66,7 +68,7 @@ type Database struct {
 
 // New returns a Database with no streams.
 func New(o Options) (*Database, error) {
-	pool, err := writer.NewPool(writer.Options{URL: o.URL, DB: o.DB, LongJobs: o.LongJobs, Scratch: o.Scratch})
+	pool, err := writer.NewPool(writer.Options{Target: o.Target, DB: o.DB, LongJobs: o.LongJobs, Scratch: o.Scratch})
 	if err != nil {
 		return nil, err
 	}

@@ -103,6 +103,7 @@ func (s *stream) readDatabase(ctx context.Context) error {
 		return s.databaseFault(err)
 	}
 	s.replay.Reset(stored.Checkpoint, tables)
+	s.writtenLSN = stored.WrittenLSN
 	if _, err := s.checkTables(ctx); err != nil {
 		return s.databaseFault(err)
 	}
@@ -145,7 +146,7 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err err
 	}
 	download := receive.Download{
 		HasRows:    hasRows,
-		Own:        &tablesync.OwnRows{URL: s.db.URL, LongJobs: s.db.LongJobs, Known: s.replay.Tables, Epoch: from.At.Epoch, Fault: s.databaseFault},
+		Own:        &tablesync.OwnRows{Target: s.db.Target, LongJobs: s.db.LongJobs, Known: s.replay.Tables, Epoch: from.At.Epoch, Fault: s.databaseFault},
 		Comparison: &s.comparison,
 		Scratch:    s.db.Scratch,
 		Source:     s.source,
@@ -154,6 +155,7 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err err
 		Log:        s.log,
 		From:       from,
 		Commits:    s.replay.Checkpoint.Commits,
+		WrittenLSN: s.writtenLSN,
 		Want:       slices.Clone(s.tables.wanted),
 		Values:     s.tables.values,
 		Lost:       s.tables.lost,
@@ -189,6 +191,9 @@ func (s *stream) handleFailure(ctx context.Context, err error) error {
 		s.discardCopy()
 		return need.Unanswered(s.origin)
 	}
+	if failover, ok := errors.AsType[receive.FailoverError](err); ok {
+		return s.followFailover(ctx, failover.Failover)
+	}
 	revoked, isRevoked := errors.AsType[receive.RevokedError](err)
 	switch {
 	case errors.Is(err, catalog.ErrNeedCopy):
@@ -211,6 +216,26 @@ func (s *stream) handleFailure(ctx context.Context, err error) error {
 	default:
 		return err
 	}
+}
+
+// followFailover has the next session go on in the origin's new epoch. If the tables hold commits that were
+// lost, it takes a copy, which must adopt them.
+func (s *stream) followFailover(ctx context.Context, f wire.Failover) error {
+	followed, err := checkpoint.FollowFailover(ctx, s.db.DB, s.origin, f)
+	if err != nil {
+		return s.databaseFault(err)
+	}
+	s.callForAttempt()
+	s.discardCopy()
+	s.replay.Inbox.Clear()
+	if !followed {
+		s.phase = fetchingCopy
+		return nil
+	}
+	s.log.Info("the origin has failed over, and has all that this replica holds")
+	s.replay.ForgetLocks()
+	s.Restart()
+	return nil
 }
 
 // discardCopy has the next copy made anew.

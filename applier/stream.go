@@ -45,6 +45,8 @@ type stream struct {
 	resync     *resyncRequest
 	tables     tableNotes
 	comparison receive.Comparison
+	// writtenLSN is what the database had when the session began; see progress.Stored.
+	writtenLSN uint64
 	// stall is set while attempts fail.
 	stall *stall
 }

@@ -93,7 +93,7 @@ func (s *stream) compare(ctx context.Context, tables placement.Selection, watch 
 	if err := s.catchUp(ctx, watch); err != nil {
 		return nil, err
 	}
-	session, err := verify.Open(ctx, s.db.URL, s.db.Scratch, s.route())
+	session, err := verify.Open(ctx, s.db.Target, s.db.Scratch, s.route())
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"satchel/internal/model/change"
+	"satchel/internal/model/failover"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 	"satchel/internal/replication/schema"
@@ -35,7 +36,7 @@ type Queue interface {
 
 // Options are what a Capture needs.
 type Options struct {
-	URL string
+	Target *pg.Target
 	// DB is for short statements.
 	DB    pg.Querier
 	Queue Queue
@@ -46,16 +47,19 @@ type Options struct {
 	ProjectionBaselines func(ctx context.Context, tx pgx.Tx) ([]schema.Baseline, error)
 	// Audited is called after each audit of the catalog, before the marker that follows it.
 	Audited func()
-	// Waiting is told what keeps Run from getting ready, whenever that changes.
+	// Waiting is told what keeps Run from getting ready or holds it up, whenever that changes, and nil once a hold-up is over.
 	Waiting func(why error)
 }
 
 // Capture decodes one database.
 type Capture struct {
 	Options
-	markers *markerQueue
-	auditor auditor
-	recent  recentCommits
+	markers  *markerQueue
+	auditor  auditor
+	recent   recentCommits
+	standbys standbyGate
+	// isHeldUp is set while Waiting has been told of standbys. Only Run uses it.
+	isHeldUp bool
 	// culprits has the tables that have lately stopped the decoding, and when. Only Run uses it.
 	culprits map[uint32]time.Time
 
@@ -65,7 +69,10 @@ type Capture struct {
 	invalidEpoch uint64
 	// pendingEpoch is the epoch whose slot is being made, or 0.
 	pendingEpoch uint64
-	stop         context.CancelCauseFunc
+	// ancestors are those of the epoch heir, which is the latest that a run has found.
+	ancestors failover.Ancestors
+	heir      uint64
+	stop      context.CancelCauseFunc
 }
 
 // New returns a Capture that has not started.
@@ -91,13 +98,16 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	if err != nil {
 		return err
 	}
-	source, err := openWALStream(ctx, c.URL, start)
+	source, err := openWALStream(ctx, c.Target, start)
 	if err != nil {
 		return fmt.Errorf("starting logical decoding: %w", err)
 	}
 	defer source.socket.release()
 	group, running := errgroup.WithContext(ctx)
 	c.recent.reset()
+	c.isHeldUp = false
+	c.standbys.reset()
+	defer c.standbys.disconnect()
 	c.markers.start()
 	limit := &confirmLimit{isSeekingHead: true}
 	d := newDecoder(running, c, start, func() {
@@ -143,7 +153,7 @@ func (c *Capture) waitOutShutdown(ctx context.Context, limit *confirmLimit) {
 		if _, stuck := c.Queue.Usage(); stuck != nil {
 			return
 		}
-		conn, err := pg.Connect(ctx, c.URL, "node", nil)
+		conn, err := c.Target.Connect(ctx, "node", nil)
 		if err == nil {
 			pg.Close(conn)
 		}

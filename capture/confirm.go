@@ -22,10 +22,23 @@ type probe struct {
 	oldestRunning int64
 	// hasStandbys is set unless synchronous_standby_names is empty.
 	hasStandbys bool
+	// hasPhysical is set if the server has a physical standby, or a slot for one.
+	hasPhysical bool
+	// idleSlots lists those in synchronized_standby_slots that no standby is using.
+	idleSlots string
 }
 
 const probeSQL = `pg_current_xact_id()::text::bigint, pg_snapshot_xmin(pg_current_snapshot())::text::bigint,
-	current_setting('synchronous_standby_names') <> ''`
+	current_setting('synchronous_standby_names') <> '',
+	EXISTS (SELECT FROM pg_get_replication_slots() s FULL JOIN pg_stat_get_wal_senders() w ON w.pid = s.active_pid
+	        WHERE coalesce(s.slot_type = 'physical', w.state IN ('catchup', 'streaming'))),
+	array_to_string(ARRAY(
+		SELECT name FROM regexp_split_to_table(lower(current_setting('synchronized_standby_slots', true)), '[\s,"]+') AS name
+		WHERE name <> '' AND NOT EXISTS (SELECT FROM pg_get_replication_slots() WHERE slot_name = name AND active)), ', ')`
+
+// slotLag is how many heartbeats the slot stays behind the queue on a server with standbys. After a failover, the
+// slot's copy is all that the new primary's node has for the replicas that were a little behind.
+const slotLag = 10
 
 // confirmLimit is how far the slot may be confirmed.
 type confirmLimit struct {
@@ -34,6 +47,8 @@ type confirmLimit struct {
 	// waiting is the oldest probe that has not yet raised the limit, because transactions from before it are
 	// still running. It is zero if there is none.
 	waiting probe
+	// lagging has the queue's position at each of the last heartbeats, oldest first.
+	lagging []uint64
 	// isSeekingHead is set until the queue's head has been found in the log. A slot that has passed the head would not
 	// send it again, so a run that ended early could tell neither a restore nor the lack of one.
 	isSeekingHead bool
@@ -50,6 +65,14 @@ func (l *confirmLimit) note(p probe) {
 	defer l.mu.Unlock()
 	if l.isSeekingHead {
 		return
+	}
+	if p.hasPhysical {
+		l.lagging = append(l.lagging, p.durable)
+		if len(l.lagging) <= slotLag {
+			return
+		}
+		p.durable = l.lagging[0]
+		l.lagging = l.lagging[1:]
 	}
 	if l.waiting.xid <= p.oldestRunning {
 		l.raise(l.waiting.durable)

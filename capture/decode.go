@@ -69,6 +69,9 @@ func newDecoder(ctx context.Context, c *Capture, s startPoint, ready func()) *de
 		fingerprints: map[uint32]uint32{},
 	}
 	d.builder = change.NewBuilder(s.head, func(header change.Chunk, records []byte) error {
+		if err := c.awaitStandbys(ctx, header.Last); err != nil {
+			return err
+		}
 		due := d.takeNotices(header.Last)
 		return d.compressor.put(ctx, header, records, func() { c.notifyCommits(due) })
 	})

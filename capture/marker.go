@@ -146,15 +146,26 @@ func (c *Capture) writeMarker(ctx context.Context, conn *pgx.Conn, m *marker, li
 	var p probe
 	p.durable, _ = c.Queue.Durable()
 	err = conn.QueryRow(ctx, `SELECT `+visibilitySQL+`, `+probeSQL+` FROM pg_logical_emit_message(true, '`+markerPrefix+`', $1::text)`, m.token).
-		Scan(&seen.next, &seen.running, &p.xid, &p.oldestRunning, &p.hasStandbys)
+		Scan(&seen.next, &seen.running, &p.xid, &p.oldestRunning, &p.hasStandbys, &p.hasPhysical, &p.idleSlots)
 	if err != nil {
 		return fmt.Errorf("writing a heartbeat: %w", err)
 	}
 	if m.isHeartbeat {
 		c.recent.prune(seen)
 		limit.note(p)
+		c.noteStandbys(p)
 	}
 	return nil
+}
+
+// oldestWait returns for how long the oldest marker that has not been decoded has waited.
+func (q *markerQueue) oldestWait() time.Duration {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.written) == 0 {
+		return 0
+	}
+	return time.Since(q.written[0].beat.Asked)
 }
 
 // takeNext returns the marker to write now. Those who ask from here on get the one after it.

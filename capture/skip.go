@@ -73,7 +73,7 @@ func (c *Capture) skipGap(ctx context.Context, failure *undecodableError) error 
 		return err
 	}
 	// With this encoding the server converts nothing. It keeps the decoded messages in a temporary file.
-	conn, err := pg.Connect(ctx, c.URL, "capture", pg.Settings{"client_encoding": "SQL_ASCII", "temp_file_limit": "4GB"})
+	conn, err := c.Target.Connect(ctx, "capture", pg.Settings{"client_encoding": "SQL_ASCII", "temp_file_limit": "4GB"})
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 
 // createSlot creates the slot, and meanwhile reports each transaction that this waits for.
 func (c *Capture) createSlot(ctx context.Context, conn *pgx.Conn) error {
+	c.Log.Info("creating the replication slot, which waits for open write transactions")
 	pid := conn.PgConn().PID()
 	watching, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
@@ -28,8 +29,10 @@ func (c *Capture) createSlot(ctx context.Context, conn *pgx.Conn) error {
 			}
 		}
 	})
-	_, err := conn.Exec(ctx, `SELECT FROM pg_create_logical_replication_slot(`+schema.SlotName+`, 'pgoutput')`)
-	return err
+	if _, err := conn.Exec(ctx, `SELECT FROM pg_create_logical_replication_slot(`+schema.SlotName+`, 'pgoutput')`); err != nil {
+		return fmt.Errorf("creating the replication slot: %w", err)
+	}
+	return nil
 }
 
 // blocker is a transaction that the creation of a slot waits for. Its query is left out, as that may hold

@@ -26,7 +26,7 @@ func (c *Capture) Snapshot(ctx context.Context) (*pgx.Conn, change.Position, err
 	if _, err := c.Mark(ctx); err != nil {
 		return nil, change.Position{}, err
 	}
-	conn, err := pg.Connect(ctx, c.URL, "copy", nil)
+	conn, err := c.Target.Connect(ctx, "copy", nil)
 	if err != nil {
 		return nil, change.Position{}, err
 	}
@@ -132,6 +132,13 @@ func (r *recentCommits) prune(seen visibility) {
 	if r.suspensions == 0 {
 		r.commits = slices.Clone(slices.DeleteFunc(r.commits, func(c commit) bool { return seen.sees(c.xid) }))
 	}
+}
+
+// areSeen reports whether a snapshot sees every commit up to a position.
+func (r *recentCommits) areSeen(seen visibility, through change.Position) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !slices.ContainsFunc(r.commits, func(c commit) bool { return !through.Before(c.at) && !seen.sees(c.xid) })
 }
 
 // suspendPruning keeps every commit until resumePruning is called. It also returns when the run began.

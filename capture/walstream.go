@@ -36,8 +36,8 @@ type walStream struct {
 
 // openWALStream starts at the slot's own position, even if the queue is further,
 // so that the decoder can check that the queue's last commit is still there.
-func openWALStream(ctx context.Context, url string, s startPoint) (*walStream, error) {
-	config, err := pg.Config(url, "capture", pg.Settings{"replication": "database", "wal_sender_timeout": "60s"})
+func openWALStream(ctx context.Context, target *pg.Target, s startPoint) (*walStream, error) {
+	config, err := target.Config("capture", pg.Settings{"replication": "database", "wal_sender_timeout": "60s"})
 	if err != nil {
 		return nil, err
 	}
@@ -47,8 +47,13 @@ func openWALStream(ctx context.Context, url string, s startPoint) (*walStream, e
 	if err != nil {
 		return nil, err
 	}
+	if s.lacksFailover {
+		err = conn.Exec(ctx, `ALTER_REPLICATION_SLOT `+s.slot+` (FAILOVER true)`).Close()
+	}
 	// The driver would read on past the answer, so the command is sent after the hijack.
-	err = conn.SyncConn(ctx)
+	if err == nil {
+		err = conn.SyncConn(ctx)
+	}
 	var raw *pgconn.HijackedConn
 	if err == nil {
 		raw, err = conn.Hijack()

@@ -148,7 +148,7 @@ func (c *Capture) retryWithheld(ctx context.Context) {
 // mayFlow reports whether a table can be read, or has been altered or unmapped so that the COPY says nothing
 // about it. It must be out of the publication then, as its return is what makes replicas take a copy.
 func (c *Capture) mayFlow(ctx context.Context, table withheldTable) bool {
-	conn, err := pg.Connect(ctx, c.URL, "copy", pg.Settings{"lock_timeout": "250ms"})
+	conn, err := c.Target.Connect(ctx, "copy", pg.Settings{"lock_timeout": "250ms"})
 	if err != nil {
 		return false
 	}

@@ -117,10 +117,13 @@ func (c *Cluster) handleGreeting(ctx context.Context, g greeting) {
 	for ctx.Err() == nil {
 		var pending []peer.Run
 		c.updateRegistry(func(r *registry) {
-			pending = r.decide(c.claimOf(g), found, time.Now())
+			claimed := c.claimOf(g)
+			seenBefore := r.owners[claimed.Name()].ServersSeen
+			pending = r.decide(claimed, found, time.Now())
 			// The runs that a clone has accepted may be other clones, which say nothing about data_dir.
 			if r.admitted[g.Run] {
 				r.detectStale(g.Known)
+				c.noteServers(claimed, g.Known, seenBefore)
 			}
 		})
 		if len(pending) == 0 {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"satchel/internal/model/failover"
 	"satchel/internal/platform/peer"
 )
 
@@ -16,6 +17,10 @@ import (
 type claim struct {
 	Run       peer.Run `json:"instance"`
 	Databases []string `json:"databases"`
+	// Servers has what the run last saw of each database's server, also of those that it waits for. ServersSeen orders
+	// the reports of one node.
+	Servers     map[string]failover.Server `json:"servers,omitempty"`
+	ServersSeen time.Time                  `json:"servers_seen,omitzero"`
 	// Ancestors has the nonces of earlier runs from the same data_dir, oldest first.
 	Ancestors []string `json:"forebears,omitempty"`
 	// Recorded is set if data_dir lists this run, so that later runs from it will.
@@ -34,7 +39,17 @@ func (c claim) Name() string    { return c.Run.Name() }
 func (c claim) Address() string { return c.Run.Address() }
 
 func (c claim) conflicts(other claim) bool {
-	return c.Run != other.Run && c.overlaps(other)
+	isContested := func(database string) bool {
+		return slices.Contains(other.Databases, database) && !c.succeeds(other, database) && !other.succeeds(c, database)
+	}
+	return c.Run != other.Run && (c.Name() == other.Name() || slices.ContainsFunc(c.Databases, isContested))
+}
+
+// succeeds reports whether a database has failed over to this run's server, so that the other will give it up.
+// A backup that was restored beside a running primary has a later timeline too, and is a clone.
+func (c claim) succeeds(other claim, database string) bool {
+	ours, theirs := c.Servers[database], other.Servers[database]
+	return ours.Supersedes(theirs) && (ours.WasStandby || !c.MemberSince.IsZero() || !theirs.IsUp)
 }
 
 func (c claim) overlaps(other claim) bool {

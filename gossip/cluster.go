@@ -1,7 +1,7 @@
 // Package gossip owns membership: which nodes are alive, where they are, and
 // which databases each hosts. Memberlist detects failures; each node's NodeInfo
 // travels over the peer port and is remembered across restarts. Of two
-// nodes that run under one name, or with one database, it fences the later.
+// nodes that run under one name, or with one database, it fences the later, unless their servers are a primary and its standby.
 package gossip
 
 import (
@@ -18,11 +18,12 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"satchel/internal/model/failover"
 	"satchel/internal/platform/peer"
 	"satchel/internal/platform/wake"
 )
 
-// Options is what Start needs. Only Advertise and Join may be empty.
+// Options is what Start needs. Only Advertise, Join and Servers may be empty.
 type Options struct {
 	Port      *peer.Port
 	Listen    string
@@ -31,7 +32,9 @@ type Options struct {
 	Join      []string
 	Secret    []byte
 	Info      NodeInfo
-	Log       *slog.Logger
+	// Servers is as for SetServers.
+	Servers map[string]failover.Server
+	Log     *slog.Logger
 }
 
 // Cluster is this node's view of the others. It is safe for concurrent use.
@@ -93,6 +96,8 @@ func Start(o Options) (*Cluster, error) {
 	}
 	c.roster = newRoster(c.self, o.Info, past)
 	c.registry = newRegistry(c.self, o.Info.Databases, runs, time.Now().Round(0))
+	c.registry.setServers(o.Servers, time.Now().Round(0))
+	c.registry.claimDatabases(o.Info.Databases)
 	c.recordRun()
 	// If this is a copy, its original is at the last run's address, or even at its own.
 	for _, known := range append(slices.Clone(o.Join), address, cmp.Or(runs.Last.Address(), address)) {
@@ -158,12 +163,13 @@ func (c *Cluster) Member(name string) (Member, bool) {
 	return Member{}, false
 }
 
-// Host returns the node that hosts a database: the live one, or else the one
+// Host returns the node that hosts a database. Of those whose servers no failover has left behind, that is the live one, or else the one
 // seen last. It fails if none is known. A fenced node hosts nothing for the others.
 func (c *Cluster) Host(database string) (Member, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	member, err := c.roster.host(database, time.Now())
+	servers := append(c.otherServers(database), failover.Named{Name: c.self.Name(), Server: c.registry.own.Servers[database]})
+	member, err := c.roster.host(database, servers, time.Now())
 	return c.dialable(member), err
 }
 
@@ -195,18 +201,19 @@ func (c *Cluster) Changed() <-chan struct{} {
 func (c *Cluster) SetInfo(info NodeInfo) {
 	info.Name = c.self.Name()
 	digest := info.digest()
-	c.updateRoster(func(r *roster) bool {
-		if digest == c.digest {
-			return false
+	isNews := false
+	c.updateRegistry(func(r *registry) {
+		if isNews = digest != c.digest; isNews {
+			c.roster.info = info
+			c.digest = digest
+			r.setServers(r.own.Servers, time.Now().Round(0)) // so that no earlier claim can overtake this one
+			c.claimDatabases()
+			c.changed.Fire()
 		}
-		r.info = info
-		c.digest = digest
-		c.registry.own.Databases = info.Databases
-		for who := range r.liveRuns {
-			c.contact(who).due = true
-		}
-		return true
 	})
+	if !isNews {
+		return
+	}
 	_ = c.list.UpdateNode(time.Millisecond) // the broadcast goes on after this time-out
 	wake.Nudge(c.wake)
 }

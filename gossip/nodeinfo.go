@@ -18,6 +18,8 @@ type NodeInfo struct {
 	Databases []string      `json:"databases"`
 	Voters    []string      `json:"voters"`
 	Tables    placement.Map `json:"tables"`
+	// Waiting has the databases that the node's file lists and Databases does not, as their servers are standbys or fenced.
+	Waiting []string `json:"waiting,omitempty"`
 	// GuestDatabases are those that the node's file gives to guests.
 	GuestDatabases []string `json:"guest_databases,omitempty"`
 }

@@ -36,6 +36,8 @@ type registry struct {
 	owners map[string]claim
 	// previousOwners has the run that each owner replaced.
 	previousOwners map[string]claim
+	// hearsay has, by name, the latest claim that any peer knows of each other node with one of this node's databases.
+	hearsay map[string]claim
 	// admitted has the owners that have greeted this run.
 	admitted map[peer.Run]bool
 	// fencedRuns has the fenced runs that have been heard from.
@@ -50,12 +52,13 @@ type fencedRun struct {
 // newRegistry begins a run from what the last one stored.
 func newRegistry(self peer.Run, databases []string, past identity, now time.Time) *registry {
 	r := &registry{
-		own:            claim{Run: self, Databases: databases, Started: now, AddressSince: now},
+		own:            claim{Run: self, Databases: databases, Started: now, AddressSince: now, ServersSeen: past.Last.ServersSeen},
 		lastRunStarted: past.Last.Started,
 		stale:          past.Stale,
 		fences:         past.Fences,
 		owners:         map[string]claim{},
 		previousOwners: map[string]claim{},
+		hearsay:        map[string]claim{},
 		admitted:       map[peer.Run]bool{},
 		fencedRuns:     map[peer.Run]fencedRun{},
 	}
@@ -264,6 +267,14 @@ func (r *registry) admit(c claim) {
 		}
 	}
 	delete(r.fencedRuns, c.Run)
+	// Greetings can overtake each other.
+	if owner := r.owners[c.Name()]; owner.Run == c.Run && owner.ServersSeen.After(c.ServersSeen) {
+		c = owner
+	}
+	// A node's own word outranks what was heard of an earlier run, whatever their clocks said.
+	if r.hearsay[c.Name()].Run != c.Run {
+		delete(r.hearsay, c.Name())
+	}
 	r.owners[c.Name()] = c
 	r.admitted[c.Run] = true
 }
@@ -301,4 +312,5 @@ func (r *registry) forget(name string) {
 	delete(r.admitted, r.owners[name].Run)
 	delete(r.owners, name)
 	delete(r.previousOwners, name)
+	delete(r.hearsay, name)
 }

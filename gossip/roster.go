@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	"satchel/internal/model/failover"
 	"satchel/internal/platform/peer"
 )
 
@@ -179,22 +181,38 @@ func (r *roster) list(now time.Time) []Member {
 	return members
 }
 
-// host picks among the nodes that list a database. No two admitted runs do, so a
-// second live one can only be this node, fenced.
-func (r *roster) host(database string, now time.Time) (Member, error) {
-	var last Member
-	for _, member := range r.list(now) {
-		if !slices.Contains(member.Databases, database) {
-			continue
+// host picks among the nodes that list a database, given their servers. Two that are alive can both do so if one
+// is this node and fenced, has yet to hear of a failover, or has never seen its server.
+func (r *roster) host(database string, servers []failover.Named, now time.Time) (Member, error) {
+	serverOf := func(m Member) failover.Server {
+		if i := slices.IndexFunc(servers, func(s failover.Named) bool { return s.Name == m.Name }); i >= 0 {
+			return servers[i].Server
 		}
-		if member.Alive || !last.Alive && (last.Name == "" || member.LastSeen.After(last.LastSeen)) {
-			last = member
+		return failover.Server{}
+	}
+	var best Member
+	var waiting []string
+	for _, member := range r.list(now) {
+		server := serverOf(member)
+		_, isSuperseded := failover.Latest(failover.Named{Server: server}, nil, servers)
+		isListed := slices.Contains(member.Databases, database)
+		switch {
+		case slices.Contains(member.Waiting, database), isListed && (isSuperseded || server.IsStandby):
+			waiting = append(waiting, member.Name)
+		case !isListed, !server.IsKnown() && serverOf(best).IsKnown() && best.Alive:
+		case member.Alive, !best.Alive && (best.Name == "" || member.LastSeen.After(best.LastSeen)):
+			best = member
 		}
 	}
-	if last.Name == "" {
+	switch {
+	case best.Name != "":
+		return best, nil
+	case len(waiting) > 0:
+		return Member{}, fmt.Errorf("no known node is beside the primary server of database %q, only beside standbys or former primaries (%s); "+
+			"start the primary's node, or promote a standby", database, strings.Join(waiting, ", "))
+	default:
 		return Member{}, fmt.Errorf("no known node hosts database %q; start its node, or check the name's spelling and the join setting", database)
 	}
-	return last, nil
 }
 
 func (r *roster) forget(name string) error {

@@ -71,6 +71,9 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 	if err == nil && outcome.Verdict == ledger.Granted {
 		err = s.catchUp(ctx, ticket, outcome.WaitFor)
 	}
+	if err == nil {
+		err = d.target.Refusal() // there may have been a failover during the wait
+	}
 	if err != nil {
 		s.withdraw(ticket)
 		d.pollSoon() // the error will probably end the transaction

@@ -2,6 +2,7 @@ package lock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -20,8 +21,9 @@ const queryTimeout = 10 * time.Second
 
 // database is one local database, with its transactions that may have claims.
 type database struct {
-	name string
-	pool *pgxpool.Pool
+	name   string
+	target *pg.Target
+	pool   *pgxpool.Pool
 	// started is when this run of the node began.
 	started time.Time
 	// prepared is signalled whenever the node has installed the schema.
@@ -70,13 +72,14 @@ func (t *transaction) awaitCommit(limit time.Duration) change.Position {
 	}
 }
 
-func newDatabase(name, url string) (*database, error) {
-	pool, err := pg.NewPool(url, "locks", 0, 2, pg.Settings{"plan_cache_mode": "force_generic_plan"})
+func newDatabase(name string, target *pg.Target) (*database, error) {
+	pool, err := target.NewPool("locks", 0, 2, pg.Settings{"plan_cache_mode": "force_generic_plan"})
 	if err != nil {
 		return nil, err
 	}
 	return &database{
 		name:        name,
+		target:      target,
 		pool:        pool,
 		started:     time.Now(),
 		prepared:    make(chan struct{}, 1),
@@ -85,6 +88,9 @@ func newDatabase(name, url string) (*database, error) {
 		byXID:       map[uint32]*transaction{},
 	}, nil
 }
+
+// isServed is false while the database's server is a standby or fenced.
+func (d *database) isServed() bool { return d.target.Refusal() == nil }
 
 // track has a transaction watched from now until it has ended.
 func (d *database) track(id ledger.Txn, fromLedger bool) *transaction {
@@ -132,6 +138,20 @@ func (d *database) untrack(t *transaction, failure error) {
 	}
 	t.failure = failure
 	close(t.finished)
+}
+
+// abandon stops watching transactions whose keys are for the primary's node to release.
+func (d *database) abandon(txns []*transaction) {
+	for _, t := range txns {
+		var before release.Phase
+		d.update(func() {
+			before = t.phase
+			t.phase = release.Ended
+		})
+		if before != release.Ended {
+			d.untrack(t, errors.New("its server is no longer the primary"))
+		}
+	}
 }
 
 // committed records a commit that capture has decoded, and has the watcher poll at once.

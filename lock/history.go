@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"satchel/internal/platform/pg"
 	"satchel/lock/quorum"
 )
 
@@ -22,18 +23,27 @@ type history struct {
 // announceEndpoint reads a database's history and then tells the database how to reach this node,
 // each time it has been prepared. Until the first time, it may be another node's database.
 func (s *Service) announceEndpoint(ctx context.Context, d *database) {
-	d.preloadHistory(ctx)
+	isLoaded := d.preloadHistory(ctx)
 	var retry <-chan time.Time
 	for {
+		// A standby's database is never prepared.
+		var reload <-chan time.Time
+		if !isLoaded {
+			reload = time.After(reportEvery)
+		}
 		select {
+		case <-reload:
+			isLoaded = !d.isServed() && d.preloadHistory(ctx)
+			continue
 		case <-retry:
 		case <-d.prepared:
 		case <-ctx.Done():
 			return
 		}
+		isLoaded = true
 		failedBefore := retry != nil
 		retry = nil
-		if err := s.announceEndpointOnce(ctx, d); err != nil {
+		if err := s.announceEndpointOnce(ctx, d); err != nil && d.isServed() {
 			if !failedBefore && ctx.Err() == nil {
 				s.o.Log.Warn("the database is not ready for locks; retrying", "database", d.name, "error", err)
 			}
@@ -45,7 +55,7 @@ func (s *Service) announceEndpoint(ctx context.Context, d *database) {
 func (s *Service) announceEndpointOnce(ctx context.Context, d *database) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	h, err := d.readHistory(ctx)
+	h, err := readHistory(ctx, d.pool)
 	if err != nil {
 		return err
 	}
@@ -58,25 +68,32 @@ func (s *Service) announceEndpointOnce(ctx context.Context, d *database) error {
 
 // preloadHistory reads a database's history without waiting for it to be prepared, as the
 // voters may be about to create a ledger. If that fails, the history stays unknown.
-func (d *database) preloadHistory(ctx context.Context) {
+func (d *database) preloadHistory(ctx context.Context) (isLoaded bool) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	if h, err := d.readHistory(ctx); err == nil {
+	conn, err := d.target.ConnectToRead(ctx, "locks")
+	if err != nil {
+		return false
+	}
+	defer pg.Close(conn)
+	h, err := readHistory(ctx, conn)
+	if err == nil {
 		d.update(func() { d.history = h })
 	}
+	return err == nil
 }
 
 // readHistory also answers for a database that has no schema yet, or that of the first release.
-func (d *database) readHistory(ctx context.Context) (history, error) {
+func readHistory(ctx context.Context, db pg.Querier) (history, error) {
 	var installed bool
-	if err := d.pool.QueryRow(ctx, `SELECT to_regclass('satchel_private.lock_past') IS NOT NULL`).Scan(&installed); err != nil {
+	if err := db.QueryRow(ctx, `SELECT to_regclass('satchel_private.lock_past') IS NOT NULL`).Scan(&installed); err != nil {
 		return history{}, err
 	}
 	if !installed {
 		return history{state: quorum.NeverMember}, nil
 	}
 	h := history{state: quorum.WasMember}
-	err := d.pool.QueryRow(ctx, `SELECT coalesce(to_jsonb(p) -> 'nodes', '[]') FROM satchel_private.lock_past p`).Scan(&h.lockNodes)
+	err := db.QueryRow(ctx, `SELECT coalesce(to_jsonb(p) -> 'nodes', '[]') FROM satchel_private.lock_past p`).Scan(&h.lockNodes)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return history{state: quorum.NeverMember}, nil
 	}
@@ -108,7 +125,7 @@ func (s *Service) recordHistory(ctx context.Context, d *database) error {
 	now := history{state: quorum.WasMember, lockNodes: quorum.LockNodes(s.o.Members())}
 	before, writable := d.cachedHistory()
 	unchanged := before.state == now.state && slices.Equal(before.lockNodes, now.lockNodes)
-	if !writable || unchanged {
+	if !writable || unchanged || !d.isServed() {
 		return nil
 	}
 	_, err := d.pool.Exec(ctx, `INSERT INTO satchel_private.lock_past (nodes) VALUES (coalesce($1::text[], '{}'))

@@ -24,6 +24,7 @@ import (
 	"satchel/internal/model/change"
 	"satchel/internal/platform/endpoint"
 	"satchel/internal/platform/peer"
+	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 	"satchel/lock/quorum"
 	"satchel/lock/voter"
@@ -46,6 +47,8 @@ type Replication interface {
 	AdvancePast(ctx context.Context, database string, at change.Position) error
 	// Acknowledged is the position that every replica of a local origin has stored durably.
 	Acknowledged(database string) change.Position
+	// Predecessors names the other nodes whose transactions in a local database this node answers for, after a failover.
+	Predecessors(database string) []string
 }
 
 // Member is a node that gossip knows of.
@@ -55,8 +58,8 @@ type Member = quorum.Member
 type Options struct {
 	Name, DataDir string
 	Voters        []string
-	// Databases has the URL of each local database, by name.
-	Databases map[string]string
+	// Databases has the way to each local database, by name. One that refuses is not this node's to serve.
+	Databases map[string]*pg.Target
 	Port      *peer.Port
 	// Endpoint must serve the same databases, and be closed before the Service. The Service
 	// publishes it in each database, as no call may arrive before the history has been read there.
@@ -97,8 +100,8 @@ type Service struct {
 // Start serves locks until Close. It needs neither the databases nor the voters to be up.
 func Start(o Options) (*Service, error) {
 	s := &Service{o: o, databases: map[string]*database{}}
-	for name, url := range o.Databases {
-		d, err := newDatabase(name, url)
+	for name, target := range o.Databases {
+		d, err := newDatabase(name, target)
 		if err != nil {
 			s.closePools()
 			return nil, fmt.Errorf("database %s: %w", name, err)

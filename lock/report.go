@@ -19,6 +19,7 @@ const reportEvery = time.Second
 // report tells the leader periodically how far the replicas are, so that it can compact its
 // positions. The answer lists this node's transactions in the ledger, and all of them get watched,
 // including those from before a restart, those whose release failed, and those whose claim arrived late.
+// After a failover it also lists those that began at the former primary.
 func (s *Service) report(ctx context.Context) {
 	for ctx.Err() == nil {
 		if err := s.reportOnce(ctx); err != nil {
@@ -32,15 +33,22 @@ func (s *Service) reportOnce(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
 	acknowledged := ledger.Positions{}
-	for name := range s.databases {
+	predecessors := map[string][]string{}
+	for name, d := range s.databases {
+		if !d.isServed() {
+			continue
+		}
 		acknowledged[name] = s.o.Replication.Acknowledged(name)
+		if nodes := s.o.Replication.Predecessors(name); len(nodes) > 0 {
+			predecessors[name] = nodes
+		}
 	}
-	state, err := s.client.Report(ctx, acknowledged)
+	state, err := s.client.Report(ctx, acknowledged, predecessors)
 	if err != nil {
 		return err
 	}
 	for _, txn := range state.Txns {
-		if d := s.databases[txn.Database]; d != nil {
+		if d := s.databases[txn.Database]; d != nil && d.isServed() {
 			d.track(txn, true)
 		}
 	}
@@ -73,7 +81,10 @@ func (s *Service) advanceEpochs(ctx context.Context, latest ledger.Positions) {
 func (s *Service) confirmDrained(ctx context.Context) error {
 	written := ledger.Positions{}
 	for name, d := range s.databases {
-		h, err := d.readHistory(ctx)
+		if !d.isServed() {
+			continue // the primary's node answers for it
+		}
+		h, err := readHistory(ctx, d.pool)
 		if err != nil {
 			return err
 		}

@@ -54,6 +54,10 @@ func (s *Service) poll(ctx context.Context, d *database, txns []*transaction, th
 	if len(txns) == 0 {
 		return nil
 	}
+	if !d.isServed() {
+		d.abandon(txns)
+		return nil
+	}
 	statuses, err := d.xactStatuses(ctx, txns, thorough)
 	if err != nil {
 		return err

@@ -23,7 +23,7 @@ func (n *node) sorted() []*database {
 
 // Wait implements control.Node.
 func (n *node) Wait(ctx context.Context, watch status.Watcher) error {
-	databases := n.sorted()
+	databases := n.servedDatabases(ctx)
 	errs := make([]error, len(databases))
 	var waiting sync.WaitGroup
 	for i, db := range databases {
@@ -40,7 +40,11 @@ func (n *node) Wait(ctx context.Context, watch status.Watcher) error {
 
 // Verify implements control.Node.
 func (n *node) Verify(ctx context.Context, request control.VerifyRequest, watch status.Watcher) (all []status.Comparison, err error) {
-	for _, db := range n.sorted() {
+	for _, db := range n.servedDatabases(ctx) {
+		if why := db.refusal(); why != nil {
+			err = errors.Join(err, why)
+			continue
+		}
 		found, failed := db.applier.Verify(ctx, request.Tables, request.Repair, watch)
 		all = append(all, found...)
 		err = errors.Join(err, failed)
@@ -58,7 +62,11 @@ func (n *node) Resync(ctx context.Context, request control.ResyncRequest, watch 
 	if request.Origin != "" && !slices.ContainsFunc(c.DatabaseNames(), feeds) {
 		return nil, fmt.Errorf("no database beside this node is a replica of %q; `satchel status` lists the streams", request.Origin)
 	}
-	for _, db := range n.sorted() {
+	for _, db := range n.servedDatabases(ctx) {
+		if why := db.refusal(); why != nil {
+			err = errors.Join(err, why)
+			continue
+		}
 		done, failed := db.applier.Resync(ctx, request.Origin, request.Tables, watch)
 		all = append(all, done...)
 		err = errors.Join(err, failed)

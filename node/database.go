@@ -22,19 +22,23 @@ import (
 	"satchel/internal/admin/preflight"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
+	"satchel/internal/platform/wake"
 	"satchel/internal/replication/schema"
+	"satchel/internal/replication/servers"
 )
 
 const retryEvery = 500 * time.Millisecond
 
 // database is one database beside the node, as replica and perhaps as origin.
 type database struct {
-	node      *node
-	name, url string
-	log       *slog.Logger
-	pool      *pgxpool.Pool
-	applier   *applier.Database
-	origin    atomic.Pointer[origin]
+	node    *node
+	name    string
+	target  *pg.Target
+	servers *servers.Watcher
+	log     *slog.Logger
+	pool    *pgxpool.Pool
+	applier *applier.Database
+	origin  atomic.Pointer[origin]
 	// differing has the tables that were last known to differ, by origin.
 	differing atomic.Pointer[map[string][]string]
 	// remap is signalled when the node's map has changed.
@@ -44,7 +48,12 @@ type database struct {
 	// openAtMapChange has the transactions that were open when the map was stored. As they end, it is applied again.
 	openAtMapChange []string
 
-	mu sync.Mutex
+	// looking is held while the servers are asked, and until the outcome is in force. decided fires if that is news.
+	looking sync.Mutex
+	decided wake.Signal
+
+	mu       sync.Mutex
+	standing standing
 	// fault is why the database is not served, and pending why its tables do not all have their roles.
 	fault, pending error
 	// appliedConfig is the configuration whose map is fully in force here.
@@ -55,15 +64,32 @@ const longestRetry = 5 * retryEvery
 
 var errPreparing = errors.New("the database is being prepared")
 
-func (n *node) openDatabase(name string, c *config.Config) (_ *database, err error) {
-	db := &database{node: n, name: name, url: c.Databases[name], log: n.Log.With("database", name), remap: make(chan struct{}, 1), fault: errPreparing}
-	db.warned = map[string]bool{}
-	if db.pool, err = pg.NewPool(db.url, "node", 0, 2, nil); err != nil {
-		return nil, fmt.Errorf("%s: %w", c.Where("databases", name), err)
+// findDatabases has a first look at each database's servers, as what the node claims in the cluster depends on them.
+func (n *node) findDatabases(ctx context.Context, c *config.Config) error {
+	var looks sync.WaitGroup
+	defer looks.Wait()
+	for name, url := range c.Databases {
+		log := n.Log.With("database", name)
+		watcher, err := servers.Open(url, serversPath(c, name), log)
+		if err != nil {
+			return err
+		}
+		db := &database{node: n, name: name, target: pg.NewTarget(url), servers: watcher, log: log, remap: make(chan struct{}, 1), fault: errPreparing}
+		db.warned = map[string]bool{}
+		n.databases[name] = db
+		looks.Go(func() { db.choose(watcher.Look(ctx), nil) })
+	}
+	return nil
+}
+
+func (db *database) open(c *config.Config) (err error) {
+	n, name := db.node, db.name
+	if db.pool, err = db.target.NewPool("node", 0, 2, nil); err != nil {
+		return fmt.Errorf("%s: %w", c.Where("databases", name), err)
 	}
 	db.applier, err = applier.New(applier.Options{
 		Name:       name,
-		URL:        db.url,
+		Target:     db.target,
 		DB:         db.pool,
 		Source:     n.source,
 		LongJobs:   n.longJobs,
@@ -76,17 +102,17 @@ func (n *node) openDatabase(name string, c *config.Config) (_ *database, err err
 	})
 	if err != nil {
 		db.pool.Close()
-		return nil, err
+		return err
 	}
 	db.applier.Declare(c.Tables)
 	// The queue is opened at once, so that replicas can drain it while the database is down.
-	if c.Tables.IsOrigin(name) {
+	if c.Tables.IsOrigin(name) && db.isServed() {
 		if err = db.openOrigin(c); err != nil {
 			db.close()
-			return nil, err
+			return err
 		}
 	}
-	return db, nil
+	return nil
 }
 
 // source is the way to an origin, wherever that is found.
@@ -115,12 +141,12 @@ func (db *database) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if errors.Is(err, errRemapped) || errors.Is(err, capture.ErrRewound) {
+		if errors.Is(err, errRemapped) || errors.Is(err, capture.ErrRewound) || errors.Is(err, errServerChanged) || errors.Is(err, servers.ErrSlow) {
 			continue
 		}
 		db.setFault(err)
 		// Trying a server that is down costs nothing; preparing one that then fails does.
-		if pg.Unreachable(err) || time.Since(began) > longestRetry {
+		if pg.Unreachable(err) || !db.isServed() || time.Since(began) > longestRetry {
 			delays.Reset()
 		}
 		select {
@@ -142,10 +168,14 @@ func (db *database) setFault(err error) {
 	before := db.fault
 	db.fault = err
 	db.mu.Unlock()
-	if err != nil && (before == nil || before.Error() != err.Error()) {
-		db.log.Error("the database is not being served", "error", err)
-	} else if err == nil && before != nil {
+	switch {
+	case err == nil && before != nil:
 		db.log.Info("the database is being served")
+	case err == nil, before != nil && before.Error() == err.Error():
+	case errors.Is(err, errStandby):
+		db.log.Info("the database's server is a standby, and the node waits for its promotion")
+	default:
+		db.log.Error("the database is not being served", "error", err)
 	}
 	if o := db.origin.Load(); o != nil {
 		o.SetFault(err)
@@ -153,9 +183,9 @@ func (db *database) setFault(err error) {
 }
 
 // session serves the database for as long as one connection to it lasts.
-func (db *database) session(ctx context.Context) (err error) {
+func (db *database) session(ctx context.Context, at standing) (err error) {
 	c := db.node.currentConfig()
-	conn, err := db.prepare(ctx, c)
+	conn, err := db.prepare(ctx, c, at)
 	if err != nil {
 		db.applier.Suspend(nil, err)
 		db.applier.Declare(c.Tables)
@@ -192,8 +222,11 @@ func watchConnection(ctx context.Context, conn *pgx.Conn) error {
 
 // prepare connects, checks the server, and installs the schema. The connection
 // holds the lock that keeps other nodes away.
-func (db *database) prepare(ctx context.Context, c *config.Config) (_ *pgx.Conn, err error) {
-	conn, err := pg.Connect(ctx, db.url, "node", nil)
+func (db *database) prepare(ctx context.Context, c *config.Config, at standing) (_ *pgx.Conn, err error) {
+	if err := at.failure(); err != nil {
+		return nil, err
+	}
+	conn, err := db.target.Connect(ctx, "node", nil)
 	if err != nil {
 		return nil, err
 	}

@@ -22,6 +22,7 @@ const (
 	incomingDir = "incoming" // <replica>/<origin>.*, copies from origins
 	verifyDir   = "verify"   // <database>/{rounds,scans}/<origin>.* and <database>/served/<replica>.*
 	grantsDir   = "grants"   // <origin>.json
+	serversDir  = "servers"  // <database>.json
 	scratchDir  = "scratch"
 	savedDir    = "saved"
 )

@@ -14,7 +14,7 @@ import (
 
 func (n *node) startDeletes(c *config.Config) {
 	n.deletes = safedelete.Start(safedelete.Options{
-		Databases: c.Databases, Port: n.port, Endpoint: n.endpoint, Host: n.deleteHost, Log: n.Log,
+		Databases: n.targets(), Port: n.port, Endpoint: n.endpoint, Host: n.deleteHost, Log: n.Log,
 		Node: c.Name, SavedDir: filepath.Join(c.DataDir, savedDir),
 		Map: func() placement.Map { return n.currentConfig().Tables.WithoutReplicas(n.guestDatabases()) },
 	})

@@ -2,12 +2,16 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"satchel/applier"
+	"satchel/internal/model/failover"
 	"satchel/internal/model/status"
 	"satchel/internal/replication/schema"
+	"satchel/internal/replication/servers"
 )
 
 // discardStaleVote gives up the lock state of a data_dir that gossip finds to be an old copy.
@@ -32,16 +36,16 @@ func (n *node) discardStaleVote(ctx context.Context) {
 	}
 }
 
-// awaitFence returns why the node is fenced once it is, or nil when ctx ends.
-func (n *node) awaitFence(ctx context.Context) error {
+// awaitFence returns once the node is fenced, or ctx ends.
+func (n *node) awaitFence(ctx context.Context) {
 	for {
 		changed := n.membership.Changed()
-		if fence := status.AsFault(n.membership.Admission()); fence != nil {
-			return fence
+		if status.AsFault(n.membership.Admission()) != nil {
+			return
 		}
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case <-changed:
 		}
 	}
@@ -51,8 +55,10 @@ func (n *node) awaitFence(ctx context.Context) error {
 // A fenced node leaves its databases alone, as the node that kept the name may be serving them.
 func (db *database) sessionUnlessFenced(ctx context.Context) error {
 	err := db.node.membership.AwaitAdmission(ctx)
+	// Even a fenced node looks: if its server has become a standby, it gives up its claim, which lifts the fence.
+	at := db.look(ctx)
 	if err == nil {
-		err = db.sessionUntilFenced(ctx)
+		err = db.sessionUntilFenced(ctx, at)
 	}
 	fence := status.AsFault(db.node.membership.Admission())
 	if fence == nil {
@@ -62,17 +68,32 @@ func (db *database) sessionUnlessFenced(ctx context.Context) error {
 	return db.withIdleSlot(ctx, fence)
 }
 
-func (db *database) sessionUntilFenced(ctx context.Context) error {
+// sessionUntilFenced also ends at a failover.
+func (db *database) sessionUntilFenced(ctx context.Context, at standing) error {
+	if at.Role != failover.Primary {
+		return db.standAside(at)
+	}
+	if errors.Is(at.failure(), servers.ErrSlow) {
+		return at.failure()
+	}
 	ctx, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
 	defer cancel()
-	watcher.Go(func() {
-		if db.node.awaitFence(ctx) != nil {
-			cancel()
-		}
+	watchers.Go(func() {
+		db.node.awaitFence(ctx)
+		cancel()
 	})
-	return db.session(ctx)
+	watchers.Go(func() {
+		db.followServer(ctx, at)
+		cancel()
+	})
+	err := db.session(ctx, at)
+	if db.hasLeft(at) {
+		db.applier.Suspend(nil, applier.ErrStarting)
+		return errServerChanged
+	}
+	return err
 }
 
 // withIdleSlot adds to a fence's error that the database has a slot which nobody reads, if it has.

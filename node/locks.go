@@ -20,7 +20,7 @@ func (n *node) startLocks(c *config.Config) (err error) {
 		Name:        n.name,
 		DataDir:     c.DataDir,
 		Voters:      c.Voters,
-		Databases:   c.Databases,
+		Databases:   n.targets(),
 		Port:        n.port,
 		Endpoint:    n.endpoint,
 		Members:     n.lockMembers,

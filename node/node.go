@@ -67,6 +67,8 @@ type node struct {
 	lastReports map[streamKey]streamReport
 
 	unusedCache unusedCache
+	// announcing keeps an earlier announcement from overtaking a later one.
+	announcing sync.Mutex
 }
 
 // Run runs a node until ctx ends. A database that is down or misconfigured is
@@ -111,6 +113,14 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	if err := checkMaps(ctx, c); err != nil {
 		return err
 	}
+	defer func() {
+		for _, db := range n.databases {
+			db.servers.Close()
+		}
+	}()
+	if err := n.findDatabases(ctx, c); err != nil {
+		return err
+	}
 	if n.port, err = peer.Listen(c.Listen, secret, accessOf(c), o.Log); err != nil {
 		return err
 	}
@@ -128,15 +138,14 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	}
 
 	n.publishers = publisher.NewService(n.admitGuest)
-	for _, name := range c.DatabaseNames() {
-		db, err := n.openDatabase(name, c)
-		if err != nil {
+	for _, db := range n.sorted() {
+		if err := db.open(c); err != nil {
 			return err
 		}
 		defer db.close()
-		n.databases[name] = db
 	}
-	n.endpoint, err = endpoint.Listen(n.pools(), o.Log)
+	refusal := func(database string) error { return n.databases[database].target.Refusal() }
+	n.endpoint, err = endpoint.Listen(n.pools(), refusal, o.Log)
 	if err != nil {
 		return err
 	}
@@ -179,6 +188,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 		workers.Go(func() { n.directory.Run(ctx) })
 	} else {
 		workers.Go(func() { n.discardStaleVote(ctx) })
+		workers.Go(func() { n.followOrigins(ctx) })
 		workers.Go(func() { n.guests.LogPresence(ctx, n.Log) })
 	}
 	for _, db := range n.databases {
@@ -219,4 +229,13 @@ func (n *node) pools() map[string]pg.Querier {
 		pools[name] = db.pool
 	}
 	return pools
+}
+
+// targets returns the way to each database, by name.
+func (n *node) targets() map[string]*pg.Target {
+	targets := map[string]*pg.Target{}
+	for name, db := range n.databases {
+		targets[name] = db.target
+	}
+	return targets
 }

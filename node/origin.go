@@ -42,7 +42,7 @@ func grantsPath(c *config.Config, database string) string {
 }
 
 func (db *database) openOrigin(c *config.Config) error {
-	projections, err := projector.New(db.url)
+	projections, err := projector.New(db.target)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (db *database) openOrigin(c *config.Config) error {
 		return err
 	}
 	o.capture = capture.New(capture.Options{
-		URL:                 db.url,
+		Target:              db.target,
 		DB:                  db.pool,
 		Queue:               queue,
 		Log:                 db.log,

@@ -49,7 +49,7 @@ func (n *node) reload(ctx context.Context) {
 	n.port.SetAccess(accessOf(c))
 	n.port.SetSendLimit(c.SendLimit)
 	if n.cluster != nil {
-		n.cluster.SetInfo(n.nodeInfo(c))
+		n.announce()
 		n.cluster.SetJoin(c.Join)
 	}
 	n.locks.SetVoters(c.Voters)

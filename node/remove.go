@@ -39,6 +39,9 @@ func removeFrom(ctx context.Context, c *config.Config, name string, out io.Write
 		return err
 	}
 	defer pg.Close(conn)
+	if conn.PgConn().ParameterStatus("in_hot_standby") == "on" {
+		return errors.New("its server is a standby; run the command beside the primary, and the standby follows")
+	}
 	if err := schema.Claim(ctx, conn); err != nil {
 		return err
 	}
@@ -54,5 +57,6 @@ func removeFrom(ctx context.Context, c *config.Config, name string, out io.Write
 			return err
 		}
 	}
-	return errors.Join(removeOriginFiles(c, name), os.RemoveAll(filepath.Join(c.DataDir, incomingDir, name)), os.RemoveAll(filepath.Join(c.DataDir, verifyDir, name)))
+	return errors.Join(removeOriginFiles(c, name), os.RemoveAll(serversPath(c, name)),
+		os.RemoveAll(filepath.Join(c.DataDir, incomingDir, name)), os.RemoveAll(filepath.Join(c.DataDir, verifyDir, name)))
 }

@@ -31,6 +31,9 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 		if m.Alive {
 			member.State = status.Alive
 		}
+		member.Standby = slices.DeleteFunc(slices.Clone(m.Waiting), func(name string) bool {
+			return slices.ContainsFunc(sites[i].Databases, func(d status.Database) bool { return d.Name == name && d.State == status.FencedDatabase })
+		})
 		report.Members = append(report.Members, member)
 		report.Databases = append(report.Databases, sites[i].Databases...)
 		report.Guests = append(report.Guests, sites[i].Guests...)
@@ -82,8 +85,9 @@ func compareStreams(a, b status.Stream) int {
 	return slices.Compare([]string{a.Origin, a.Replica}, []string{b.Origin, b.Replica})
 }
 
+// siteOf includes standbys, so that a file which was forgotten there shows before a failover.
 func siteOf(m gossip.Member) placement.Site {
-	return placement.Site{Node: m.Name, Databases: m.Databases, Tables: m.Tables}
+	return placement.Site{Node: m.Name, Databases: slices.Concat(m.Databases, m.Waiting), Tables: m.Tables}
 }
 
 // streamsOf lists the streams that a node's map gives its own databases.
@@ -112,6 +116,11 @@ func whyUnreported(key streamKey, members []gossip.Member, silent map[string]str
 		return &status.Fault{
 			Cause: fmt.Sprintf("cannot reach the node beside %q", reporter), Detail: silent[reporter],
 			Remedy: "check that node and the link; its changes wait in the origin's queue",
+		}
+	case slices.ContainsFunc(members, func(m gossip.Member) bool { return slices.Contains(m.Waiting, key.replica) }):
+		return &status.Fault{
+			Cause:  fmt.Sprintf("no known node is beside the primary server of %q", key.replica),
+			Remedy: "start that node, or promote a standby; its changes wait in the origin's queue",
 		}
 	case knowsGuest >= 0:
 		return &status.Fault{

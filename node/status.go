@@ -72,6 +72,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 		fault, pending := db.health()
 		report := status.Database{Name: db.name, Node: n.name}
 		problem := errors.Join(fault, pending)
+		report.State, problem = db.currentStanding().describe(problem)
 		if o := db.origin.Load(); o != nil {
 			var stuck error
 			report.QueueBytes, stuck = o.queue.Usage()

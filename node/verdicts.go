@@ -29,6 +29,9 @@ func (n *node) verifyInBackground(ctx context.Context) {
 
 // streams reports on those into the database. While that does not answer, the last known differences stand.
 func (db *database) streams(ctx context.Context) []status.Stream {
+	if !db.isServed() {
+		return nil // the node beside the primary reports them
+	}
 	streams := db.applier.Streams()
 	if fault, _ := db.health(); fault == nil && len(streams) > 0 {
 		if names, err := replica.Differing(ctx, db.pool); err == nil {

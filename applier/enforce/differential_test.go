@@ -50,7 +50,7 @@ func newTwin(t *testing.T) *twin {
 	testdb.Must(t, err)
 	defer pg.Close(conn)
 	testdb.Must(t, schema.Install(t.Context(), conn, "library"))
-	pool, err := writer.NewPool(writer.Options{URL: db.URL, Scratch: t.TempDir()})
+	pool, err := writer.NewPool(writer.Options{Target: pg.NewTarget(db.URL), Scratch: t.TempDir()})
 	testdb.Must(t, err)
 	t.Cleanup(pool.Close)
 	return &twin{DB: db, t: t, pool: pool}

@@ -52,6 +52,8 @@ type Snapshot struct {
 	CommittedAt time.Time
 	Latency     time.Duration
 
+	// inherited is where a stream that has followed a failover has all that the earlier epochs committed.
+	inherited    change.Position
 	copyProgress *status.Progress
 	unfed        Unfed
 	// uncaptured is the origin's word that it is not capturing some table, and uncapturedAt is when that came.
@@ -67,7 +69,7 @@ func (s Snapshot) Reached(at change.Position) bool {
 	if timeIsBehind && !s.IsFresherThan(retry.Grace) {
 		return false
 	}
-	return s.feedsAllTables() && !s.At.Before(at)
+	return s.feedsAllTables() && !s.At.Before(at) && !s.At.Before(s.inherited)
 }
 
 // feedsAllTables reports whether the position stands for every table. After a restore, that takes a heartbeat to show.

@@ -40,8 +40,10 @@ type appliedCommit struct {
 // Stored is a stream's row in the replica database. The ages are in seconds, and nil if unknown.
 type Stored struct {
 	Checkpoint
-	Staleness          float64
-	Latency, CommitAge *float64
+	// WrittenLSN and InheritedLSN are described with their columns.
+	WrittenLSN, InheritedLSN uint64
+	Staleness                float64
+	Latency, CommitAge       *float64
 }
 
 // NewTracker returns the progress of a stream that is starting.
@@ -79,6 +81,7 @@ func (t *Tracker) Load(stored Stored, tables catalog.ReplicaTables) {
 		}
 		t.now.CheckpointReads++
 		t.now.Checkpoint = stored.Checkpoint
+		t.now.inherited = change.Position{Epoch: stored.At.Epoch, LSN: stored.InheritedLSN}
 		t.now.Tables = tables
 		t.durable = stored.At
 		t.pending = nil

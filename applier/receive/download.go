@@ -40,6 +40,8 @@ type Download struct {
 	// From is where the replica is, and Commits the count of its commits. A copy is of use only from there.
 	From    wire.Subscription
 	Commits int64
+	// WrittenLSN is the position past which the replica holds no commit.
+	WrittenLSN uint64
 	// Want has tables to copy although their descriptions have not changed, by the origin's OIDs.
 	Want []uint32
 	// Values has the generated columns whose values the copy must have.
@@ -81,6 +83,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 		return nil, transferFault(d.From.Origin, err)
 	}
 	request := wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want, Values: d.Values, Unicode: true, Packed: true, Hashes: d.HasRows}
+	request.WrittenLSN = d.WrittenLSN
 	manifest, err := d.awaitManifest(ctx, request)
 	if err != nil {
 		return nil, err
@@ -160,6 +163,9 @@ func (d Download) awaitManifest(ctx context.Context, request wire.CopyRequest) (
 			return nil, err
 		}
 		d.Progress.Connected(0)
+		if state.Failover != nil {
+			return nil, FailoverError{*state.Failover}
+		}
 		manifest, err := state.Ready()
 		if manifest != nil || err != nil {
 			return manifest, unreachable(d.From.Origin, err)

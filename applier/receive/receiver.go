@@ -21,6 +21,11 @@ type RevokedError []uint32
 
 func (RevokedError) Error() string { return "tables were revoked" }
 
+// FailoverError ends a stream or a download, as a failover has ended the replica's epoch.
+type FailoverError struct{ wire.Failover }
+
+func (FailoverError) Error() string { return "the origin has failed over to a standby" }
+
 // Receiver puts a stream's chunks into an inbox, and acknowledges what the replica has on disk.
 type Receiver struct {
 	// NeedsCopy is set if there are tables that the replica lacks, and that the stream will not bring.
@@ -98,6 +103,8 @@ func (r *Receiver) readNotice(body []byte) (wire.Notice, error) {
 		return notice, err
 	case notice.Refusal != nil:
 		return notice, notice.Refusal
+	case notice.Failover != nil:
+		return notice, FailoverError{*notice.Failover}
 	case notice.Gone:
 		return notice, fmt.Errorf("%w: %w", catalog.ErrNeedCopy, change.ErrGone)
 	case notice.Recopy != 0:

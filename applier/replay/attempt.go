@@ -158,7 +158,7 @@ func (a *attempt) checkAndCommit(ctx context.Context) (Result, error) {
 func commit(ctx context.Context, tx *writer.Tx, attempts ...*attempt) error {
 	var loaders []*tablesync.Loader
 	for _, a := range attempts {
-		if err := checkpoint.Advance(ctx, tx.Conn, a.state.Origin, a.state.Checkpoint, a.position()); err != nil {
+		if err := checkpoint.Advance(ctx, tx.Conn, a.state.Origin, a.state.Checkpoint, a.position(), a.writtenLSN()); err != nil {
 			return err
 		}
 		if a.loader != nil {

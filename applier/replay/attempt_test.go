@@ -24,7 +24,7 @@ func TestWhatIsNeverCommitted(t *testing.T) {
 	defer pg.Close(conn)
 	testdb.Must(t, schema.Install(ctx, conn, "library"))
 	db.Exec(`CREATE TABLE person AS SELECT 1 AS id; INSERT INTO satchel_private.stream (origin, batch, epoch, lsn) VALUES ('hr', 5, 1, 20)`)
-	pool, err := writer.NewPool(writer.Options{URL: db.URL})
+	pool, err := writer.NewPool(writer.Options{Target: pg.NewTarget(db.URL)})
 	testdb.Must(t, err)
 	defer pool.Close()
 

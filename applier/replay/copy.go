@@ -72,3 +72,14 @@ func (a *attempt) position() change.Position {
 	}
 	return a.reader.At
 }
+
+// writtenLSN is a position past which the attempt has taken nothing from the origin, or 0 if it has taken nothing at all.
+func (a *attempt) writtenLSN() (lsn uint64) {
+	if a.applied.CommitStart != 0 {
+		lsn = a.applied.CommitStart + 1
+	}
+	if a.loader != nil {
+		lsn = max(lsn, a.loader.At.LSN)
+	}
+	return lsn
+}

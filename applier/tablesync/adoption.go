@@ -48,6 +48,9 @@ func (t *tableLoad) requireSubset(ctx context.Context) error {
 	if t.loader.historyBroke() {
 		advice = fmt.Sprintf("%q was restored or lost its slot, so check whether these rows are needed there", origin)
 	}
+	if t.loader.LostCommits {
+		advice = fmt.Sprintf("%q went on from a standby or a backup that lacked commits which this replica has, so check whether these rows are needed there", origin)
+	}
 	return &status.Fault{
 		Cause:  fmt.Sprintf("%s has rows that its primary %q does not have, or has otherwise (%d), and nothing is overwritten unasked", t.target.Name, origin, count),
 		Detail: "such as " + strings.Join(samples, ", "),

@@ -24,7 +24,7 @@ import (
 // OwnRows implements receive.OwnRows. It may guess which table and columns here stand for the origin's, and
 // may lose something in a cast: a row is used only if it comes out as the origin has it.
 type OwnRows struct {
-	URL      string
+	Target   *pg.Target
 	LongJobs *semaphore.Weighted
 	// Known are the stream's tables, which are of Epoch.
 	Known catalog.ReplicaTables
@@ -50,7 +50,7 @@ func (o *OwnRows) connect(ctx context.Context) (err error) {
 	if err := o.LongJobs.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	if o.conn, err = pg.Connect(ctx, o.URL, "copy", pg.Settings{"lock_timeout": "3s"}); err != nil {
+	if o.conn, err = o.Target.Connect(ctx, "copy", pg.Settings{"lock_timeout": "3s"}); err != nil {
 		o.LongJobs.Release(1)
 		return o.Fault(err)
 	}

@@ -13,6 +13,7 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 	"satchel/internal/replication/replica"
 	"satchel/internal/replication/scan"
@@ -21,8 +22,8 @@ import (
 
 // Stream is what the background verification needs of one.
 type Stream struct {
-	// URL and DB lead to the replica database.
-	URL      string
+	// Target and DB lead to the replica database.
+	Target   *pg.Target
 	DB       *pgxpool.Pool
 	Route    func() wire.Route
 	Source   receive.Source

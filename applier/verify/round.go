@@ -240,7 +240,7 @@ func (r *round) scanBothEnds(ctx context.Context) (_, _ ranges.Total, _ error) {
 		var stepping errgroup.Group
 		if ours == nil {
 			stepping.Go(func() (err error) {
-				ours, err = r.scan().Step(limited, r.URL, r.Salt, r.find)
+				ours, err = r.scan().Step(limited, r.Target, r.Salt, r.find)
 				return err
 			})
 		}

@@ -47,8 +47,8 @@ type Session struct {
 const mostNamed = 128
 
 // Open connects to the replica database. Scratch is a folder for files without a name.
-func Open(ctx context.Context, url, scratch string, route wire.Route) (*Session, error) {
-	conn, err := pg.Connect(ctx, url, "verify", nil)
+func Open(ctx context.Context, target *pg.Target, scratch string, route wire.Route) (*Session, error) {
+	conn, err := target.Connect(ctx, "verify", nil)
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ var settings = pg.Settings{
 
 // Options are what a Pool needs.
 type Options struct {
-	URL string
+	Target *pg.Target
 	// DB is for short statements outside the transactions.
 	DB pg.Querier
 	// LongJobs bounds the node's connections for copies and large transactions.
@@ -60,7 +60,7 @@ type Pool struct {
 
 // NewPool does not connect yet.
 func NewPool(o Options) (*Pool, error) {
-	shared, err := pg.NewPool(o.URL, "apply", 1, sharedConnections, settings)
+	shared, err := o.Target.NewPool("apply", 1, sharedConnections, settings)
 	return &Pool{options: o, shared: shared}, err
 }
 
@@ -126,7 +126,7 @@ func (tx *Tx) WatchLocks(ctx context.Context) (*LockWatch, error) {
 		tx.watch = startLockWatch(ctx, tx.options.DB, pid, func() {})
 		return tx.watch, nil
 	}
-	conn, err := pg.Connect(ctx, tx.options.URL, "lock watch", nil)
+	conn, err := tx.options.Target.Connect(ctx, "lock watch", nil)
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +143,7 @@ func (p *Pool) acquireShared(ctx context.Context) (_ *pgx.Conn, release func(), 
 }
 
 func (p *Pool) connectAlone(ctx context.Context) (_ *pgx.Conn, release func(), _ error) {
-	conn, err := pg.Connect(ctx, p.options.URL, "apply", settings)
+	conn, err := p.options.Target.Connect(ctx, "apply", settings)
 	return conn, func() { pg.Close(conn) }, err
 }
 

@@ -101,9 +101,14 @@ func (c *Cluster) Node(name string) *Node {
 	if c.server == nil || c.options.ServerPerNode {
 		c.server = testdb.NewServer(c.t, c.options.Server)
 	}
+	return c.nodeBeside(name, c.server)
+}
+
+func (c *Cluster) nodeBeside(name string, server *testdb.Server) *Node {
+	c.t.Helper()
 	process, err := site.New(testdb.Workspace(c.t), Binary(c.t), name, "127.0.0.1", c.secret)
 	Must(c.t, err)
-	n := &Node{Node: process, Name: name, Server: c.server, t: c.t, cluster: c}
+	n := &Node{Node: process, Name: name, Server: server, t: c.t, cluster: c}
 	n.Env = []string{"GORACE=atexit_sleep_ms=0"} // or each command would take a second
 	n.Config.Tables = slices.Clone(c.tables)
 	n.Config.Voters = c.voters

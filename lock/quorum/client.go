@@ -88,9 +88,9 @@ func (c *Client) Submit(ctx context.Context, command ledger.Command) error {
 }
 
 // Report tells the leader how far all replicas of each of this node's databases have
-// acknowledged, which is zero where that is not known.
-func (c *Client) Report(ctx context.Context, acknowledged ledger.Positions) (NodeState, error) {
-	reply, err := c.send(ctx, Request{Report: &ReportRequest{Node: c.peers.Name, Acknowledged: acknowledged}})
+// acknowledged, which is zero where that is not known. The predecessors are as in ReportRequest.
+func (c *Client) Report(ctx context.Context, acknowledged ledger.Positions, predecessors map[string][]string) (NodeState, error) {
+	reply, err := c.send(ctx, Request{Report: &ReportRequest{Node: c.peers.Name, Acknowledged: acknowledged, Predecessors: predecessors}})
 	return reply.NodeState, err
 }
 

@@ -47,6 +47,8 @@ type ClaimRequest struct {
 type ReportRequest struct {
 	Node         string           `json:"node"`
 	Acknowledged ledger.Positions `json:"acknowledged"`
+	// Predecessors has, by database, the nodes beside its former primaries. The first release ignores it.
+	Predecessors map[string][]string `json:"predecessors,omitempty"`
 }
 
 // Reply is the leader's answer. Which fields are set depends on the request.
@@ -62,7 +64,7 @@ type Reply struct {
 
 // NodeState is the part of the ledger that concerns one node.
 type NodeState struct {
-	// Txns are its transactions that hold a key or wait for one.
+	// Txns are its own and its predecessors' transactions that hold a key or wait for one.
 	Txns []ledger.Txn `json:"txns,omitempty"`
 	// Awaited is set if the ledger grants nothing until the node sends ledger.ConfirmDrained.
 	Awaited bool `json:"awaited,omitempty"`

@@ -127,7 +127,7 @@ func (n *node) releaseEnded(ctx context.Context, h *history) {
 			continue
 		}
 		limited, cancel := context.WithTimeout(ctx, 3*quickElection)
-		state, _ := q.Report(limited, nil)
+		state, _ := q.Report(limited, nil, nil)
 		cancel()
 		for _, txn := range state.Txns {
 			if _, ended := h.ended.Load(txn); ended {

@@ -49,8 +49,13 @@ func (t *leaderTerm) report(ctx context.Context, req quorum.ReportRequest) (repl
 	if canCompact {
 		_, err = t.apply(ctx, ledger.Command{CompactPositions: req.Acknowledged})
 	}
+	var handOver *ledger.ConfirmDrained
+	t.node.fsm.read(func(l *ledger.Ledger) { handOver = l.HandOver(req.Node, req.Predecessors) })
+	if handOver != nil && err == nil {
+		_, err = t.apply(ctx, ledger.Command{ConfirmDrained: handOver})
+	}
 	t.node.fsm.read(func(l *ledger.Ledger) {
-		reply.Txns = l.Txns(req.Node)
+		reply.Txns = append(l.Txns(req.Node), l.InheritedTxns(req.Predecessors)...)
 		reply.Awaited = l.Awaits(req.Node)
 		reply.Latest = ledger.Positions{}
 		for database := range req.Acknowledged {
@@ -86,7 +91,16 @@ func (s *Server) forget(ctx context.Context, t *leaderTerm, name string) (quorum
 		return quorum.Reply{Refusal: fmt.Sprintf("node %s is running, and its transactions may hold locks; stop it for good first", name)}, nil
 	}
 	var reply quorum.Reply
-	t.node.fsm.read(func(l *ledger.Ledger) { reply.Known = len(l.Txns(name)) > 0 || l.Awaits(name) })
+	var survivor ledger.Txn
+	var successor string
+	t.node.fsm.read(func(l *ledger.Ledger) {
+		reply.Known = len(l.Txns(name)) > 0 || l.Awaits(name)
+		survivor, successor = l.Survivor(name)
+	})
+	if successor != "" && len(s.peers.Silent(ctx, []string{successor})) == 0 {
+		return quorum.Reply{Refusal: fmt.Sprintf("%s has a lock, and may have survived the failover to node %s as a prepared transaction; "+
+			"finish it there, or wait a moment until that node has freed its keys", survivor, successor)}, nil
+	}
 	if _, err := t.apply(ctx, ledger.Command{Forget: name}); err != nil {
 		return quorum.Reply{}, err
 	}

@@ -162,6 +162,10 @@ func (k *checker) database(ctx context.Context, verdict preflight.Verdict) {
 	if preflight.AnyFatal(verdict.Findings) {
 		return
 	}
+	if verdict.IsStandby() {
+		say(k.out, "ok: database %s, on a standby; the node takes it over when that is promoted", name)
+		return
+	}
 	if err := node.CheckMap(ctx, k.file, name); err != nil {
 		k.problem(where + err.Error())
 		return

@@ -225,7 +225,11 @@ func memberRows(members []status.Member, now time.Time) [][]string {
 		if m.Via != "" {
 			link += " through " + m.Via
 		}
-		row := []string{m.Name, string(m.State), lastSeen(m.State, m.LastSeen, now), m.Address, strings.Join(m.Databases, ", "), link}
+		databases := slices.Clone(m.Databases)
+		for _, name := range m.Standby {
+			databases = append(databases, name+" (standby)")
+		}
+		row := []string{m.Name, string(m.State), lastSeen(m.State, m.LastSeen, now), m.Address, strings.Join(databases, ", "), link}
 		if m.State == status.Alive {
 			alive = append(alive, row)
 		} else {
@@ -272,6 +276,10 @@ func databaseRows(r status.Report) [][]string {
 			if n := tables[place{d.Name, role}]; n > 0 {
 				roles = append(roles, strconv.Itoa(n)+" "+string(role))
 			}
+		}
+		if d.State != "" {
+			rows = append(rows, []string{d.Name, d.Node, "", "", string(d.State)})
+			continue
 		}
 		rows = append(rows, []string{d.Name, d.Node, size(d.QueueBytes), size(d.SlotBytes), strings.Join(roles, ", ")})
 	}

@@ -45,7 +45,7 @@ func streamID(origin, replica string) uint64 {
 func pointsOf(report status.Report) []point {
 	asked := map[string]bool{}
 	for _, database := range report.Databases {
-		asked[database.Name] = true
+		asked[database.Name] = asked[database.Name] || database.State == ""
 	}
 	points := make([]point, len(report.Streams))
 	for i, stream := range report.Streams {

@@ -23,6 +23,9 @@ type Verdict struct {
 // Reached reports whether the database answered.
 func (v Verdict) Reached() bool { return v.facts.Server != "" }
 
+// IsStandby reports whether its server is one.
+func (v Verdict) IsStandby() bool { return v.facts.Standby }
+
 // CheckAll judges all of a node's databases, adding up what they ask of each server.
 func CheckAll(ctx context.Context, c *config.Config) []Verdict {
 	names := c.DatabaseNames()
@@ -32,6 +35,7 @@ func CheckAll(ctx context.Context, c *config.Config) []Verdict {
 	for i, name := range names {
 		group.Go(func() error {
 			verdicts[i] = look(ctx, name, c.Databases[name])
+			verdicts[i].Findings = append(verdicts[i].Findings, failoverRisks(ctx, c.Databases[name], c.Tables.IsOrigin(name))...)
 			return nil
 		})
 	}

@@ -31,13 +31,6 @@ func usable(f facts) []Finding {
 			Remedy:  "connect as one, or run: ALTER ROLE " + pg.Ident(f.User) + " SUPERUSER",
 		})
 	}
-	if f.Standby {
-		findings = append(findings, Finding{
-			Fatal:   true,
-			Problem: "the server is a standby, or is still in recovery",
-			Remedy:  "point [databases] at the server that takes writes",
-		})
-	}
 	return findings
 }
 

@@ -34,7 +34,7 @@ func TryProjections(ctx context.Context, c *config.Config, verdicts []Verdict, r
 	// Origins come first, as they tell which columns a replica's table must take.
 	for _, try := range []func(context.Context, string) error{t.atOrigin, t.atReplica} {
 		for _, v := range verdicts {
-			if !v.Reached() || AnyFatal(usable(v.facts)) {
+			if !v.Reached() || v.IsStandby() || AnyFatal(usable(v.facts)) {
 				continue
 			}
 			if err := try(ctx, v.Database); err != nil && ctx.Err() == nil {

@@ -55,6 +55,8 @@ type Member struct {
 	Address   string      `json:"address"`
 	LastSeen  time.Time   `json:"last_seen"`
 	Databases []string    `json:"databases"`
+	// Standby has the databases that it does not serve, and would take over if its server were promoted.
+	Standby []string `json:"standby,omitempty"`
 	// Link is how the reporting node reaches it. It is empty for that node itself, and for one that is dead.
 	Link Link `json:"link,omitempty"`
 	// Via names the member that a relayed link goes through.
@@ -88,10 +90,21 @@ type Guest struct {
 	Clone string `json:"clone,omitempty"`
 }
 
+// DatabaseState says why a node leaves one of its databases alone.
+type DatabaseState string
+
+// The states. A database that is the node's to serve has none.
+const (
+	Standby DatabaseState = "standby"
+	// FencedDatabase means that its server is a former primary.
+	FencedDatabase DatabaseState = "fenced"
+)
+
 // Database is one database beside a node that could be asked.
 type Database struct {
-	Name string `json:"name"`
-	Node string `json:"node"`
+	Name  string        `json:"name"`
+	Node  string        `json:"node"`
+	State DatabaseState `json:"state,omitempty"`
 	// Error says why the database is not being served, and the remedy.
 	Error string `json:"error"`
 	// QueueBytes is what its queue holds for replicas.

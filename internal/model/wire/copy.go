@@ -31,6 +31,8 @@ type CopyRequest struct {
 	Packed bool `json:"packed,omitempty"`
 	// Hashes asks for the tables' totals, as the replica has rows of its own. The first release ignores it.
 	Hashes bool `json:"hashes,omitempty"`
+	// WrittenLSN says that the replica holds no commit past it. The first release sends none, and follows no Failover.
+	WrittenLSN uint64 `json:"written_lsn,omitempty"`
 }
 
 // CopyState has one of its fields set.
@@ -39,6 +41,8 @@ type CopyState struct {
 	Packed   []byte           `json:"packed,omitempty"`
 	Progress *status.Progress `json:"progress,omitempty"`
 	Refusal  *Refusal         `json:"refusal,omitempty"`
+	// Failover is for the replica to follow before it asks again.
+	Failover *Failover `json:"failover,omitempty"`
 }
 
 // maxManifest bounds a manifest's JSON.
@@ -87,6 +91,8 @@ type Manifest struct {
 	FollowsRules bool `json:"follows_rules,omitempty"`
 	// Unrelated says that the replica's position may be from a history that a restore has undone.
 	Unrelated bool `json:"unrelated,omitempty"`
+	// LostCommits says that the replica holds commits which a failover has lost.
+	LostCommits bool `json:"lost_commits,omitempty"`
 	// Unicode says that the request's was heeded.
 	Unicode bool `json:"unicode,omitempty"`
 	// MostRanges bounds those of a PatchRequest. It is set if the tables have totals.

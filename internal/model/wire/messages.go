@@ -91,11 +91,21 @@ type Notice struct {
 	Uncaptured *Refusal `json:"unfed,omitempty"`
 	// Gone says that the queue cannot go on from the replica's position.
 	Gone bool `json:"gone,omitempty"`
+	// Failover comes with Gone, if one has ended the replica's epoch. The first release ignores it.
+	Failover *Failover `json:"failover,omitempty"`
 	// Recopy is the ID of a projection that the stream cannot carry on from here.
 	Recopy uint32 `json:"recopy,omitempty"`
 	// Revoked lists the replica's tables that the two maps no longer agree on.
 	Revoked []uint32 `json:"revoked,omitempty"`
 	Refusal *Refusal `json:"refusal,omitempty"`
+}
+
+// Failover lets a replica that holds no commit past the switch point take its tables and its position into the origin's epoch.
+type Failover struct {
+	// Ended is the replica's epoch, with the switch point.
+	Ended change.Position `json:"ended"`
+	// Head is in the origin's epoch, and follows all that was committed before that began.
+	Head change.Position `json:"head"`
 }
 
 // Refusal says why the origin does not serve a request.

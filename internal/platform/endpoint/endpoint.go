@@ -51,6 +51,7 @@ type Server struct {
 	listener *net.TCPListener
 	port     int
 	log      *slog.Logger
+	refusal  func(database string) error
 	clients  map[string]*client
 
 	mu       sync.RWMutex
@@ -70,14 +71,15 @@ type client struct {
 	identity atomic.Pointer[string]
 }
 
-// Listen serves the named databases until Close. A database can connect after Publish.
-func Listen(databases map[string]pg.Querier, log *slog.Logger) (*Server, error) {
+// Listen serves the named databases until Close. A database can connect after Publish. Its calls
+// fail while refusal gives a reason for it.
+func Listen(databases map[string]pg.Querier, refusal func(database string) error, log *slog.Logger) (*Server, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return nil, fmt.Errorf("opening the loopback port for SQL functions: %w", err)
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Server{listener: listener, port: listener.Addr().(*net.TCPAddr).Port, log: log, stop: stop,
+	s := &Server{listener: listener, port: listener.Addr().(*net.TCPAddr).Port, refusal: refusal, log: log, stop: stop,
 		clients: map[string]*client{}, handlers: map[string]handler{}}
 	for name, db := range databases {
 		s.clients[name] = &client{name: name, db: db}

@@ -61,6 +61,9 @@ func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, e
 }
 
 func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, error) {
+	if err := s.refusal(c.name); err != nil {
+		return "", err
+	}
 	if err := c.checkIdentity(ctx, req.Identity); err != nil {
 		return "", err
 	}
@@ -86,7 +89,7 @@ func (c *client) checkIdentity(ctx context.Context, claimed string) error {
 	if identity != claimed {
 		return &Error{Code: CodeUnavailable,
 			Message: fmt.Sprintf("this database is a copy of %s, and no Satchel node serves it", c.name),
-			Hint:    "List it under [databases] in a node's file, with a name of its own."}
+			Hint:    "If its server is a former primary, connect to the present one. Otherwise list it under [databases] in a node's file, with a name of its own."}
 	}
 	return nil
 }

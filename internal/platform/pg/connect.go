@@ -71,6 +71,9 @@ func Config(url, job string, extra Settings) (*pgxpool.Config, error) {
 	conn.BuildContextWatcherHandler = func(c *pgconn.PgConn) ctxwatch.Handler {
 		return &pgconn.CancelRequestContextWatcherHandler{Conn: c, DeadlineDelay: time.Second}
 	}
+	if len(hostsOf(&conn.Config)) > 1 {
+		conn.ValidateConnect = refuseStandby
+	}
 	conn.AfterConnect = func(ctx context.Context, c *pgconn.PgConn) error {
 		// Servers before 17 would refuse this setting in the start-up packet.
 		return c.Exec(ctx, `SELECT set_config('transaction_timeout', '0', false)
@@ -96,15 +99,15 @@ func Close(conn *pgx.Conn) {
 }
 
 // NewPool makes a pool that gives idle connections back, down to kept.
-// It reads url each time, so a certificate or password file can be corrected while the node runs.
-func NewPool(url, job string, kept, size int32, extra Settings) (*pgxpool.Pool, error) {
+// It reads the URL each time, so a certificate or password file can be corrected while the node runs.
+func (t *Target) NewPool(job string, kept, size int32, extra Settings) (*pgxpool.Pool, error) {
 	// This configuration is replaced before each connection, so nothing in the environment may make it fail.
 	config, err := Config("sslmode=disable gssencmode=disable requiressl=0 hostaddr=''", job, nil)
 	if err != nil {
 		return nil, err
 	}
 	config.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
-		actual, err := Config(url, job, extra)
+		actual, err := t.Config(job, extra)
 		if err == nil {
 			*conn = *actual.ConnConfig
 		}

@@ -22,9 +22,9 @@ type MemberPort interface {
 // RegisterOptions is what a Register needs of its node.
 type RegisterOptions struct {
 	Port MemberPort
-	// Node is the member's name, and Databases are those beside it.
+	// Node is the member's name, and Databases returns those that it serves.
 	Node      string
-	Databases []string
+	Databases func() []string
 	// Guests and Map return what the member's file says.
 	Guests func() []peer.Guest
 	Map    func() placement.Map
@@ -89,7 +89,7 @@ func (r *Register) take(guest peer.Guest, report Report, now time.Time) (Answer,
 		if _, isRepeated := next.streams[key]; !isRepeated && slices.Contains(routes, key) {
 			next.streams[key] = clean(s)
 		}
-		if next.unlisted == "" && slices.Contains(r.o.Databases, s.Origin) && !slices.Contains(guest.Databases, s.Replica) {
+		if next.unlisted == "" && slices.Contains(r.o.Databases(), s.Origin) && !slices.Contains(guest.Databases, s.Replica) {
 			next.unlisted = shorten(s.Replica, maxLabel)
 		}
 	}
@@ -126,7 +126,7 @@ func (r *Register) mayCompare(guest peer.Key, now time.Time) bool {
 func (r *Register) routesTo(guest peer.Guest, rules placement.Map) (routes []route) {
 	for _, replica := range guest.Databases {
 		for _, origin := range rules.Origins(replica) {
-			if slices.Contains(r.o.Databases, origin) {
+			if slices.Contains(r.o.Databases(), origin) {
 				routes = append(routes, route{origin, replica})
 			}
 		}
@@ -139,7 +139,7 @@ func (r *Register) originsOf(guest peer.Guest, rules placement.Map) map[string]p
 	origins := map[string]peer.Run{}
 	for _, replica := range guest.Databases {
 		for _, origin := range rules.Origins(replica) {
-			if slices.Contains(r.o.Databases, origin) {
+			if slices.Contains(r.o.Databases(), origin) {
 				origins[origin] = r.o.Port.Run()
 			} else if host, err := r.o.Host(origin); err == nil && guest.Address == "" {
 				origins[origin] = host

@@ -50,7 +50,7 @@ func newFixture() *fixture {
 		now:  time.Unix(1e9, 0),
 	}
 	f.Register = NewRegister(RegisterOptions{
-		Port: f, Node: "north", Databases: []string{"hr", "secret_db"},
+		Port: f, Node: "north", Databases: func() []string { return []string{"hr", "secret_db"} },
 		Guests: func() []peer.Guest { return []peer.Guest{f.entry} },
 		Map:    func() placement.Map { return f.rules },
 		Host:   func(string) (peer.Run, error) { return south, nil },

@@ -52,8 +52,8 @@ type compiled struct {
 }
 
 // New returns a Projector, which connects on first use.
-func New(url string) (*Projector, error) {
-	pool, err := pg.NewPool(url, "project", 0, connections, nil)
+func New(target *pg.Target) (*Projector, error) {
+	pool, err := target.NewPool("project", 0, connections, nil)
 	return &Projector{pool: pool, compiled: map[string]compiled{}}, err
 }
 

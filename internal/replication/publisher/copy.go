@@ -116,6 +116,9 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 			return wire.CopyState{}, err
 		}
 	}
+	if f := r.failoverOf(request.At.Epoch); f != nil && request.WrittenLSN != 0 && request.WrittenLSN <= f.Ended.LSN {
+		return wire.CopyState{Failover: f}, nil
+	}
 	// A replica asks again and again while a projection is wrong, which must not cost a snapshot each time.
 	if _, err := r.loadProjections(ctx, r.DB); err != nil {
 		return wire.CopyState{}, err

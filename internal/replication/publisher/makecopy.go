@@ -82,7 +82,8 @@ func (r *subscription) tryCopy(ctx context.Context, job *copyJob, request wire.C
 	if job.Manifest, err = r.buildManifest(ctx, s, request, continues && from.Epoch == s.at.Epoch); err != nil {
 		return err
 	}
-	job.Manifest.Unrelated = isAhead || !continues && request.At.Epoch == s.at.Epoch && !r.Queue.WasSent(r.Replica, request.At)
+	job.Manifest.Unrelated = isAhead || !continues && request.At.Epoch == s.at.Epoch && !r.wasSent(request.At)
+	job.Manifest.LostCommits = request.WrittenLSN != 0 && r.failoverOf(request.At.Epoch) != nil
 	if job.Manifest.Unrelated {
 		job.Manifest.Ended = nil
 	}

@@ -89,7 +89,7 @@ func (r *subscription) step(ctx context.Context, request wire.ScanRequest) (*ran
 		}
 		return t, err
 	}
-	return scan.Scan{Files: r.scanFiles(r.Replica), ID: request.ID}.Step(ctx, r.Capture.URL, request.Salt, find)
+	return scan.Scan{Files: r.scanFiles(r.Replica), ID: request.ID}.Step(ctx, r.Capture.Target, request.Salt, find)
 }
 
 // findScanned finds a table or projection that the replica gets.

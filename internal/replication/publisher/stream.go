@@ -69,7 +69,7 @@ func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscripti
 		if _, fault := r.health(); fault != nil {
 			return fault
 		}
-		return reply(l, wire.NoticeFrame, wire.Notice{Gone: true})
+		return reply(l, wire.NoticeFrame, wire.Notice{Gone: true, Failover: r.failoverOf(sub.At.Epoch)})
 	}
 	return err
 }
@@ -91,7 +91,7 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	reader := s.Queue.Reader(change.Cursor{After: found, Part: sub.Part})
 	s.filter.sentThrough = sub.At // no commit lies between found and this
 	// While a copy waits, the stored position has not been checked. It is in doubt if it is of this epoch and was never sent.
-	inDoubt := !committed && sub.Stored.Epoch == sub.At.Epoch && !s.Queue.WasSent(s.Replica, sub.Stored)
+	inDoubt := !committed && sub.Stored.Epoch == sub.At.Epoch && !s.wasSent(sub.Stored)
 	s.sameHistory.Store(!inDoubt)
 	s.noteSent(sub.At)
 	held := sub.Tables
@@ -194,6 +194,9 @@ func (s *sender) sendLoop(ctx context.Context, reader *store.Reader, faulted <-c
 	for ctx.Err() == nil {
 		beat, newHeartbeat := s.Capture.Heartbeat()
 		chunks, appended, readErr := reader.Read()
+		if readErr == nil {
+			chunks, readErr = s.withoutLostCommits(chunks)
+		}
 		// This follows the reading, so that it sees every schema change before a barrier that is among the chunks.
 		if err := s.recheckFeeds(ctx); err != nil {
 			return err

@@ -76,6 +76,15 @@ func HaltOtherEpochs(ctx context.Context, db pg.Querier, origin string, epoch ui
 	return err
 }
 
+// ChangeEpoch takes an origin's tables into an epoch in which their OIDs mean the same.
+func ChangeEpoch(ctx context.Context, db pg.Querier, origin string, from, to uint64) error {
+	_, err := db.Exec(ctx, `
+		WITH retired AS (UPDATE satchel_private.retired SET epoch = $3 WHERE origin = $1 AND epoch = $2)
+		UPDATE satchel_private.replica SET held = held || jsonb_build_object('epoch', $3::bigint) WHERE origin = $1 AND (held ->> 'epoch')::bigint = $2`,
+		origin, from, to)
+	return err
+}
+
 // RequireAdoption takes an origin's halted tables out of their epoch, so that they must be adopted to flow again.
 func RequireAdoption(ctx context.Context, db pg.Querier, origin string) error {
 	_, err := db.Exec(ctx, `UPDATE satchel_private.replica SET held = held || '{"epoch": 0}' WHERE NOT live AND origin = $1`, origin)

@@ -24,12 +24,13 @@ import (
 	"satchel/internal/model/status"
 	"satchel/internal/platform/endpoint"
 	"satchel/internal/platform/peer"
+	"satchel/internal/platform/pg"
 )
 
 // Options is what a Service needs of its node.
 type Options struct {
-	// Databases has the URL of each local database, by name.
-	Databases map[string]string
+	// Databases has the way to each local database, by name.
+	Databases map[string]*pg.Target
 	Port      *peer.Port
 	Endpoint  *endpoint.Server
 	// Host returns the node beside a database.
@@ -50,8 +51,8 @@ type Service struct {
 // Start answers peers and satchel.delete until Close. It connects on first use.
 func Start(o Options) *Service {
 	s := &Service{o: o, sites: map[string]*site{}}
-	for name, url := range o.Databases {
-		s.sites[name] = newSite(name, url, o)
+	for name, target := range o.Databases {
+		s.sites[name] = newSite(name, target, o)
 	}
 	locateCall.serve(s, (*site).locate)
 	declareCall.serve(s, (*site).declare)

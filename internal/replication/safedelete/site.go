@@ -28,11 +28,11 @@ type site struct {
 	fault error
 }
 
-func newSite(name, url string, o Options) *site {
+func newSite(name string, target *pg.Target, o Options) *site {
 	s := &site{name: name, node: o.Node, savedDir: o.SavedDir, log: o.Log, rules: o.Map}
-	s.pool, s.fault = pg.NewPool(url, "delete", 0, 2, pg.Settings{"lock_timeout": "5s"})
+	s.pool, s.fault = target.NewPool("delete", 0, 2, pg.Settings{"lock_timeout": "5s"})
 	if s.fault == nil {
-		s.projector, s.fault = projector.New(url)
+		s.projector, s.fault = projector.New(target)
 	}
 	return s
 }

@@ -47,12 +47,12 @@ type Find func(context.Context, *pgx.Conn) (Table, error)
 
 // Step reads the next slices, and returns the table's total once it has read all. It fails with
 // pg.ErrTableChanged while a migration has the table.
-func (s Scan) Step(ctx context.Context, url, salt string, find Find) (*ranges.Total, error) {
+func (s Scan) Step(ctx context.Context, target *pg.Target, salt string, find Find) (*ranges.Total, error) {
 	at := s.load()
 	if at.IsDone {
 		return &at.Total, nil
 	}
-	conn, err := pg.Connect(ctx, url, "verify", settings)
+	conn, err := target.Connect(ctx, "verify", settings)
 	if err != nil {
 		return nil, err
 	}

@@ -52,7 +52,7 @@ func (f *fixture) find(context.Context, *pgx.Conn) (Table, error) {
 }
 
 func (f *fixture) step(id string) (*ranges.Total, error) {
-	return Scan{Files: f.files, ID: id}.Step(testdb.Context(f), f.db.URL, "salt", f.find)
+	return Scan{Files: f.files, ID: id}.Step(testdb.Context(f), pg.NewTarget(f.db.URL), "salt", f.find)
 }
 
 // begin reads the first slice. On a busy machine that may time out at first.
@@ -124,7 +124,7 @@ func TestAScanDoesNotWaitForAMigration(t *testing.T) {
 		return Table{}, err
 	}
 	for _, find := range []Find{f.find, describing} {
-		if _, err := (Scan{Files: f.files, ID: "a"}).Step(testdb.Context(t), f.db.URL, "salt", find); !errors.Is(err, pg.ErrTableChanged) {
+		if _, err := (Scan{Files: f.files, ID: "a"}).Step(testdb.Context(t), pg.NewTarget(f.db.URL), "salt", find); !errors.Is(err, pg.ErrTableChanged) {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -38,10 +38,30 @@ func BeginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
 		}
 		_, err = tx.Exec(ctx, `
 			UPDATE satchel_private.database
-			SET epoch = $1, system = (SELECT system_identifier FROM pg_control_system()),
+			SET epoch = $1, timeline = `+pg.Timeline+`, ancestors = '{}', system = (SELECT system_identifier FROM pg_control_system()),
 			    oid = (SELECT oid FROM pg_database WHERE datname = current_database())`, epoch)
 		return err
 	})
+}
+
+// InheritEpoch starts an epoch that continues the last one from a switch point. The tables and their
+// descriptions stay. The baselines go, as they are of the rows at an earlier start.
+func InheritEpoch(ctx context.Context, conn *pgx.Conn, epoch, switchPoint uint64) error {
+	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT satchel_private.store_baselines('[]'); SELECT satchel_private.require_installed()`); err != nil {
+			return err
+		}
+		_, err := tx.Exec(ctx, `
+			UPDATE satchel_private.database
+			SET epoch = $1, timeline = `+pg.Timeline+`, ancestors = ancestors || jsonb_build_object(epoch::text, $2::bigint)`, epoch, switchPoint)
+		return err
+	})
+}
+
+// NoteTimeline is for an epoch that the first release began, which stored none.
+func NoteTimeline(ctx context.Context, db pg.Querier) error {
+	_, err := db.Exec(ctx, `UPDATE satchel_private.database SET timeline = `+pg.Timeline)
+	return err
 }
 
 // Baseline is the digest of a table's rows at the start of an epoch. It holds for one version of the table's entry,

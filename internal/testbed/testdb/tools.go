@@ -91,3 +91,9 @@ func (l *Load) Stop() {
 		return l.db.gives(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pgbench'`, "0")
 	})
 }
+
+// Abandon ends a load whose server has gone, or is about to.
+func (l *Load) Abandon() {
+	l.db.t.Helper()
+	Must(l.db.t, l.process.End(Context(l.db.t), os.Kill))
+}

@@ -61,6 +61,11 @@ ALTER TABLE satchel_private.database
     ADD COLUMN IF NOT EXISTS membership oid,
     ADD COLUMN IF NOT EXISTS publication_xmin xid;
 
+-- The timeline on which the epoch's changes are captured, and the switch point of each earlier epoch that a failover ended.
+ALTER TABLE satchel_private.database
+    ADD COLUMN IF NOT EXISTS timeline bigint,
+    ADD COLUMN IF NOT EXISTS ancestors jsonb NOT NULL DEFAULT '{}';
+
 -- The rules that concern this database, as LIKE patterns, so that tables find
 -- their role while the node is down.
 CREATE TABLE IF NOT EXISTS satchel_private.rule (
@@ -180,6 +185,12 @@ CREATE TABLE IF NOT EXISTS satchel_private.stream (
 -- The OID that this table had when the row was last fresh. It differs after the restore of a dump,
 -- which proves nothing: pg_dump shows a table as empty if that was rewritten just as the dump began.
 ALTER TABLE satchel_private.stream ADD COLUMN IF NOT EXISTS fresh_in oid;
+
+-- Of the origin's log, the tables hold nothing past written_lsn; lsn moves on with heartbeats too. After a failover,
+-- a position in the new epoch stands for all of the earlier ones only from inherited_lsn on.
+ALTER TABLE satchel_private.stream
+    ADD COLUMN IF NOT EXISTS written_lsn bigint,
+    ADD COLUMN IF NOT EXISTS inherited_lsn bigint NOT NULL DEFAULT 0;
 
 -- The sum of n counts schema changes. Each adds a row, so that they never wait for each other.
 CREATE TABLE IF NOT EXISTS satchel_private.ddl (n bigint NOT NULL);

@@ -10,6 +10,8 @@ WHERE version = 1 AND p.pubname = 'satchel' AND r.prrelid = 'satchel_private.pub
 UPDATE satchel_private.stream SET fresh_in = tableoid WHERE EXISTS (SELECT FROM satchel_private.database WHERE version = 1)
     AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE (held ->> 'numbered')::oid <> rel::oid);
 
+UPDATE satchel_private.stream SET written_lsn = lsn WHERE written_lsn IS NULL;
+
 -- A restore creates the event triggers last. One that has brought the positions back and stopped
 -- short of them may have left any table without its rows, so all of them are copied again.
 UPDATE satchel_private.replica SET live = false

@@ -167,7 +167,7 @@ BEGIN
     END IF;
     IF pg_is_in_recovery() THEN
         RAISE read_only_sql_transaction USING MESSAGE = 'no Satchel node serves a standby server',
-            HINT = 'Connect to the server that the node''s file names.';
+            HINT = 'Connect to its primary.';
     END IF;
     LOOP
         request := convert_to(json_build_object(

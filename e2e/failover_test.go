@@ -1,0 +1,320 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"satchel/internal/model/status"
+	"satchel/internal/sandbox/localpg"
+	"satchel/internal/testbed"
+	"satchel/internal/testbed/testdb"
+)
+
+// Archive is offline from before the first failover until after the last.
+func TestFailoversUnderLoad(t *testing.T) {
+	inBothLayouts(t, func(t *testing.T, l layout) {
+		s := newFailoverSites(t, l)
+		archive := s.Site("archive")
+		s.hr.Primary.InitPgbench()
+		s.hr.Primary.Exec(`CREATE TABLE doomed (id int PRIMARY KEY); CREATE TABLE before (id int PRIMARY KEY); INSERT INTO before VALUES (1)`)
+		s.feed("library", "archive")
+		s.Start()
+		s.converge(archive)
+		s.awaitStandby()
+		archive.Node.Stop()
+
+		t.Log("a switchover, with a migration before the node has seen it")
+		load := s.startLoad()
+		s.hr.Primary.Server.Stop()
+		s.hr.Promote()
+		s.hr.Primary.Exec(`DROP TABLE doomed; ALTER TABLE before RENAME TO after; ALTER TABLE after ADD note text DEFAULT 'new'; ` + editPeople)
+		load.awaitReads(t)
+		load.end()
+		s.flows()
+		s.library.Expect(`SELECT num_nonnulls(to_regclass('doomed'), to_regclass('before'))`, "0")
+		s.hr.Rejoin()
+		s.awaitStandby()
+
+		t.Log("failing back, by a crash with a synchronous standby")
+		s.hr.MakeSynchronous()
+		load = s.startLoad()
+		s.hr.Primary.Server.Crash()
+		s.hr.Promote()
+		load.awaitReads(t)
+		load.end()
+		s.flows()
+		s.hr.Rejoin()
+		s.awaitStandby()
+
+		t.Log("a lossy failover")
+		load = s.startLoad()
+		s.hr.Standby.Server.Detach()
+		s.hr.Primary.Exec(`INSERT INTO person VALUES (-1, 'lost')`)
+		s.library.Node.Wait()
+		s.hr.Primary.Server.Crash()
+		load.end()
+		s.hr.Promote()
+		s.library.Node.AwaitStream("hr", "library", status.Blocked, "lacked commits which this replica has", "satchel resync --origin hr")
+		s.library.Expect(`SELECT name FROM person WHERE id = -1`, "lost")
+		s.library.Node.Exits(0, "resync", "--origin", "hr")
+		s.flows()
+		s.hr.Rejoin()
+		s.awaitStandby()
+
+		t.Log("a split brain")
+		s.hr.Standby.Server.AwaitReplay(s.hr.Primary.Server)
+		s.hr.Promote()
+		awaitStatusText(t, s.library.Node, "is fenced", "pg_rewind")
+		former := s.hr.Standby
+		former.Exec(`INSERT INTO person VALUES (-2, 'at the former primary')`)
+		formerLoad := former.StartPgbench("--rate=50")
+		if former.Try(`SELECT satchel.lock('counter', '3s')`) == nil {
+			t.Error("the former primary was given a lock")
+		}
+		s.startLoad().end()
+		s.flows()
+		formerLoad.Abandon()
+		s.hr.Rejoin()
+
+		archive.Node.Start()
+		s.converge(archive)
+		archive.Expect(testdb.PgbenchBalanced, "t")
+		archive.Expect(`SELECT num_nonnulls(to_regclass('doomed'), to_regclass('before'))`, "0")
+		s.awaitStandby()
+	})
+}
+
+// The replica's position is past the switch point, by heartbeats and by commits that it is not sent.
+func TestFailoverLosesOnlyWhatTheReplicaWasNotSent(t *testing.T) {
+	inBothLayouts(t, func(t *testing.T, l layout) {
+		s := startFailoverSites(t, l)
+		s.hr.Standby.Server.AwaitReplay(s.hr.Primary.Server)
+		s.hr.Standby.Server.Detach()
+		s.hr.Primary.Exec(`CREATE SCHEMA own; CREATE TABLE own.notes AS SELECT generate_series(1, 50000)`)
+		s.library.Await(fmt.Sprintf(`SELECT lsn > %s FROM satchel_private.stream`, s.hr.Primary.Text(`SELECT pg_current_wal_lsn() - '0/0'`)), "t")
+		s.hr.Primary.Server.Crash()
+		s.hr.Promote()
+		s.flows()
+	})
+}
+
+func TestFailoverWithASynchronisedSlotNeedsNoCopy(t *testing.T) {
+	inBothLayouts(t, func(t *testing.T, l layout) {
+		s := startFailoverSites(t, l)
+		if !s.hr.Primary.Server.HasFailoverSlots() {
+			// Before 17 there is nothing to ask for.
+			if output := s.hr.Standby.Node.Exits(0, "check"); testbed.Mentions(output, "warning") == nil {
+				t.Fatal(output)
+			}
+			return
+		}
+		testbed.Must(t, testbed.Mentions(s.hr.Standby.Node.Exits(0, "check"), "sync_replication_slots = on", "hot_standby_feedback = on"))
+		for range 2 {
+			s.hr.SynchroniseSlots()
+			if output := s.hr.Standby.Node.Exits(0, "check"); testbed.Mentions(output, "this standby") == nil {
+				t.Fatal(output)
+			}
+			s.flows()
+			s.library.Node.Stop()
+			s.hr.Primary.Exec(editPeople)
+			position := s.hr.Primary.Text(`SELECT satchel.current_position()`)
+			s.hr.Primary.Server.Stop()
+			s.hr.Promote()
+			s.library.Node.Start()
+			s.library.Exec(`SELECT satchel.wait_for($1, '80s')`, position)
+			s.hr.Primary.Equal(s.library.DB, everyTable)
+			s.flows()
+			s.hr.Rejoin()
+		}
+		if n := copiesLoaded(s.library); n != 1 {
+			t.Fatalf("library has loaded %d copies, want only the first", n)
+		}
+	})
+}
+
+func TestFailoverToASlotThatWasOnlyMadeByName(t *testing.T) {
+	t.Parallel()
+	s := startFailoverSites(t, nodeBesideEach)
+	s.hr.Standby.Node.Stop()
+	s.hr.Primary.Server.Stop()
+	s.hr.Promote()
+	s.hr.Primary.Exec(editPeople)
+	s.hr.Primary.Exec(`SELECT pg_create_logical_replication_slot('satchel_' || oid, 'pgoutput') FROM pg_database WHERE datname = 'hr'`)
+	s.hr.Primary.Node.Start()
+	s.converge(s.library)
+}
+
+func TestReplicasStayBehindASynchronousStandby(t *testing.T) {
+	t.Parallel()
+	s := startFailoverSites(t, nodeBesideEach)
+	s.hr.MakeSynchronous()
+	s.flows()
+	s.hr.Standby.Server.Detach()
+	committed := make(chan error, 1)
+	primary := s.hr.Primary
+	go func() { committed <- primary.Try(`INSERT INTO person VALUES (-1, 'never confirmed')`) }()
+	s.library.Node.AwaitStream("hr", "library", status.Offline, "until the synchronous standbys have them")
+
+	// A client that gives up makes its commit visible, and the standby still lacks it.
+	primary.Exec(`SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
+	testbed.Must(t, <-committed)
+	s.library.Node.Exits(1, "wait", "--timeout", "2s")
+	s.library.Expect(`SELECT count(*) FROM person WHERE id = -1`, "0")
+	primary.Server.Stop()
+	s.hr.Promote()
+	s.flows()
+}
+
+func TestFailoverFreesTheKeysOfDeadTransactions(t *testing.T) {
+	inBothLayouts(t, func(t *testing.T, l layout) {
+		s := startFailoverSites(t, l)
+		locks := &lockSites{Cluster: s.Cluster, t: t}
+		old := s.hr.Primary
+		locks.hold(old, "dies").exec(`UPDATE person SET name = 'never committed' WHERE id = 1`)
+		locks.hold(old, "survives").exec(`UPDATE counter SET n = 7; PREPARE TRANSACTION 'payroll'`)
+		s.hr.Standby.Server.AwaitReplay(old.Server)
+		hasOwnNode := old.Node != s.hr.Standby.Node
+		if hasOwnNode {
+			old.Node.Kill()
+		}
+		old.Server.Crash()
+		s.hr.Promote()
+		locks.awaitLocks(s.library, "survives: hr")
+		if hasOwnNode {
+			s.library.Node.AwaitMember("hr", status.Dead)
+			testbed.Eventually(t, func() error { return testbed.Mentions(s.library.Node.Exits(1, "forget", "hr"), "prepared transaction") })
+		}
+		locks.lockTimesOut(s.library, "survives", "its holder")
+
+		next := locks.begin(s.library)
+		granted := next.startLock("survives")
+		s.hr.Primary.Exec(`COMMIT PREPARED 'payroll'`)
+		testbed.Must(t, <-granted)
+		if n := next.number(`TABLE counter`); n != 7 {
+			t.Fatalf("the next holder sees the counter at %d, want 7", n)
+		}
+		next.exec(`COMMIT`)
+		if hasOwnNode {
+			s.library.Node.Exits(0, "forget", "hr")
+		}
+		s.hr.Primary.Exec(`SELECT satchel.lock('dies', '80s')`)
+		s.flows()
+	})
+}
+
+// Only library can tell the former primary's node of the failover.
+func TestFormerPrimaryIsFencedWhileItsSuccessorIsDown(t *testing.T) {
+	inBothLayouts(t, func(t *testing.T, l layout) {
+		s := startFailoverSites(t, l)
+		former := s.hr.Primary
+		former.Node.Stop()
+		former.Server.Stop()
+		s.hr.Promote()
+		successor := s.hr.Primary
+		if !successor.Node.Running() {
+			successor.Node.Start()
+		}
+		s.flows()
+		successor.Node.Stop()
+		successor.Server.Stop()
+
+		former.Server.Start()
+		former.Exec(`INSERT INTO person VALUES (-1, 'at the former primary')`)
+		former.Node.Start()
+		awaitStatusText(t, s.library.Node, "is fenced", "timeline 2")
+		s.library.Node.Exits(1, "wait", "--timeout", "2s")
+		successor.Server.Start()
+		s.Start()
+		s.flows()
+
+		// Without pg_rewind's help, a standby keeps the slot that it had as the primary.
+		s.hr.Rejoin()
+		s.awaitStandby()
+		successor.Server.Stop()
+		s.hr.Promote()
+		s.flows()
+		testbed.Must(t, successor.Server.Follow(former.Server.Server))
+		former.Exec(`SELECT pg_create_physical_replication_slot($1, true)`, successor.Server.Name())
+		successor.Server.Start()
+		successor.Await(`SELECT count(*) FROM pg_replication_slots WHERE slot_type = 'logical'`, "0")
+		s.awaitStandby()
+	})
+}
+
+func TestRestoredBackupWithALaterTimelineIsAClone(t *testing.T) {
+	t.Parallel()
+	s := newFailoverSites(t, nodeBesideEach)
+	s.hr.Primary.Node.Start()
+	s.library.Node.Start()
+	s.converge(s.library)
+	clone := s.hr.Standby
+	clone.Server.Promote()
+	clone.Exec(`DELETE FROM person`)
+	clone.Node.Start()
+	awaitFence(t, clone, s.hr.Primary.Node, s.library.Node)
+	s.hr.Primary.Server.Restart()
+	s.flows()
+}
+
+func TestFailoverOfAReplica(t *testing.T) {
+	inBothLayouts(t, func(t *testing.T, l layout) {
+		s := newTwoSites(t, testbed.Options{ServerPerNode: true, Server: testbed.Failovers})
+		library := l(s.library)
+		s.Voters("hr")
+		s.Start()
+		s.converge()
+		for _, isLossy := range []bool{false, true} {
+			if isLossy {
+				library.Standby.Server.Detach()
+			}
+			s.hr.Exec(`SELECT satchel.lock('people', '80s'); ` + editPeople)
+			s.converge()
+			awaitSlot(s.hr.DB)
+			library.Primary.Server.Crash()
+			library.Promote()
+			s.library = library.Primary
+			testbed.Eventually(t, func() error { return s.library.Try(`SELECT satchel.lock('people', '5s')`) })
+			s.hr.Equal(s.library.DB, everyTable)
+			s.library.Fails("25006", `DELETE FROM person`)
+			s.flows()
+			library.Rejoin()
+			awaitGreen(t, s.Nodes...)
+		}
+	})
+}
+
+func TestGuestFollowsAFailover(t *testing.T) {
+	t.Parallel()
+	s := newFailoverSites(t, nodeBesideEach)
+	web := s.Guest("web", testbed.MembersDial)
+	s.feed("library", "web")
+	s.Start()
+	s.converge(web)
+	s.hr.Primary.Server.Stop()
+	s.hr.Promote()
+	s.hr.Primary.Exec(editPeople)
+	s.converge(web)
+}
+
+func TestStandbysNodeThatStartsBeforeItsServer(t *testing.T) {
+	t.Parallel()
+	s := newFailoverSites(t, nodeBesideEach)
+	standby := s.hr.Standby
+	standby.Server.Stop()
+	standby.Node.Start()
+	s.Start()
+	s.flows()
+	standby.Server.Start()
+	s.awaitStandby()
+	testbed.Must(t, testbed.Mentions(standby.Node.Exits(1, "wait", "--timeout", "1s"), "is a standby"))
+	testbed.Must(t, testbed.Mentions(standby.Node.Exits(1, "verify"), "is a standby"))
+	s.flows()
+	if !standby.Server.HasFailoverSlots() {
+		return
+	}
+	s.hr.Primary.Server.Set(localpg.Settings{"synchronized_standby_slots": standby.Server.Name()})
+	standby.Server.Stop()
+	s.library.Node.AwaitStream("hr", "library", status.Offline, "synchronized_standby_slots", standby.Server.Name())
+	standby.Server.Start()
+	s.flows()
+}

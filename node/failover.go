@@ -1,0 +1,248 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"satchel/internal/admin/config"
+	"satchel/internal/model/failover"
+	"satchel/internal/model/status"
+	"satchel/internal/platform/wake"
+	"satchel/internal/replication/servers"
+)
+
+// lookEvery is how often a node asks a standby whether it has been promoted.
+const lookEvery = 500 * time.Millisecond
+
+// errServerChanged ends a session whose server is no longer the one to serve.
+var errServerChanged = errors.New("the database has failed over")
+
+var errStandby = &status.Fault{
+	Cause:  "its server is a standby",
+	Remedy: "use the primary, and the node beside that; this node takes over when its server is promoted",
+}
+
+// standing is what the node has last made of a database's servers.
+type standing struct {
+	failover.Choice
+	sight servers.Sight
+}
+
+// failure is why the chosen server did not answer, or nil.
+func (s standing) failure() error { return s.sight.Failures[s.Host.Name] }
+
+// refusal is why the database is not this node's to serve, or nil.
+func (s standing) refusal(remote []failover.Named) error {
+	switch s.Role {
+	case failover.Standby:
+		return errStandby
+	case failover.Fenced:
+		latest, _ := failover.Latest(s.Host, s.sight.Hosts, remote)
+		return fencedFault(latest)
+	default:
+		return nil
+	}
+}
+
+// describe gives the database's state for a report, and its problem, given what else is wrong with it.
+func (s standing) describe(problem error) (status.DatabaseState, error) {
+	switch {
+	case s.Role == failover.Fenced:
+		return status.FencedDatabase, problem
+	case s.Role == failover.Standby && (s.failure() == nil || errors.Is(s.failure(), servers.ErrSlow)):
+		return status.Standby, nil
+	case s.Role == failover.Standby:
+		return status.Standby, problem
+	}
+	for _, superseded := range s.Superseded {
+		problem = errors.Join(problem, fencedFault(superseded))
+	}
+	return "", problem
+}
+
+func fencedFault(s failover.Supersession) *status.Fault {
+	successor := "the server " + s.New.Name
+	giveUp := "take that one out of the URL in [databases] and restart the node"
+	if s.IsRemote {
+		successor = fmt.Sprintf("the server beside node %q", s.New.Name)
+		giveUp = fmt.Sprintf("stop that node and run `satchel forget %s`", s.New.Name)
+	}
+	return &status.Fault{
+		Cause: fmt.Sprintf("the server %s is fenced: it is a former primary on timeline %d, and %s has timeline %d. What is written to it reaches no replica",
+			s.Old.Name, s.Old.Timeline, successor, s.New.Timeline),
+		Remedy: "stop it, and make it a standby with pg_rewind; or, if it is to stay the primary and the other is to be given up, " + giveUp,
+	}
+}
+
+func (db *database) currentStanding() standing {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return db.standing
+}
+
+// isServed is false while the database's server is a standby or fenced.
+func (db *database) isServed() bool { return db.currentStanding().Role == failover.Primary }
+
+// refusal says why a command cannot be run on the database here, or is nil.
+func (db *database) refusal() error {
+	if why := db.target.Refusal(); why != nil {
+		return fmt.Errorf("database %q: %w", db.name, why)
+	}
+	return nil
+}
+
+// look asks the database's servers, and decides anew.
+func (db *database) look(ctx context.Context) standing {
+	db.looking.Lock()
+	defer db.looking.Unlock()
+	sight := db.servers.Look(ctx)
+	if ctx.Err() != nil {
+		return db.currentStanding() // no server had its time to answer
+	}
+	return db.decide(sight)
+}
+
+// reconsider decides anew by what the other nodes now say of their servers.
+func (db *database) reconsider() {
+	db.looking.Lock()
+	defer db.looking.Unlock()
+	db.decide(db.currentStanding().sight)
+}
+
+// decide also tells the cluster of any change. The caller holds looking.
+func (db *database) decide(sight servers.Sight) standing {
+	before := db.currentStanding()
+	now := db.choose(sight, db.node.membership.Servers(db.name))
+	if now.Role != before.Role || now.Host != before.Host {
+		db.decided.Fire()
+		db.node.announce()
+	}
+	return now
+}
+
+// choose leads the database's connections to the server to serve, or cuts them if there is none.
+func (db *database) choose(sight servers.Sight, remote []failover.Named) standing {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.standing = standing{failover.Choose(sight.Hosts, remote, db.standing.Host.Name), sight}
+	if why := db.standing.refusal(remote); why != nil {
+		db.target.Refuse(why)
+	} else {
+		db.target.Use(db.standing.Host.Name)
+	}
+	return db.standing
+}
+
+// hasLeft reports whether the server on which a session began is no longer the one to serve.
+func (db *database) hasLeft(began standing) bool {
+	now := db.currentStanding()
+	return now.Role != failover.Primary || now.Host.Name != began.Host.Name
+}
+
+// followServer returns once the node has left the server on which a session began, or ctx ends.
+func (db *database) followServer(ctx context.Context, began standing) {
+	var due <-chan time.Time
+	// The session itself notices what becomes of a URL's only server.
+	if len(began.sight.Hosts) == 1 {
+		db.servers.Disconnect()
+	} else {
+		ticker := time.NewTicker(lookEvery)
+		defer ticker.Stop()
+		due = ticker.C
+	}
+	for {
+		changed := db.node.membership.Changed()
+		decided := db.decided.Next()
+		db.reconsider()
+		if db.hasLeft(began) {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-decided:
+		case <-due:
+			db.look(ctx)
+		}
+	}
+}
+
+// standAside stops serving a database whose server is a standby or fenced, and returns why. The queue stays
+// on disk, as the server may be promoted again.
+func (db *database) standAside(s standing) error {
+	why := db.target.Refusal()
+	if why == nil {
+		return errServerChanged // a command has looked again since
+	}
+	db.applier.Suspend(nil, why)
+	db.closeOrigin()
+	if s.failure() != nil && !errors.Is(s.failure(), servers.ErrSlow) {
+		return s.failure()
+	}
+	return why
+}
+
+// servedDatabases returns those that a command applies to. It passes over standbys, unless there is no other.
+func (n *node) servedDatabases(ctx context.Context) []*database {
+	all := n.sorted()
+	var looks sync.WaitGroup
+	for _, db := range all {
+		if !db.isServed() {
+			looks.Go(func() { db.look(ctx) }) // it may have been promoted a moment ago
+		}
+	}
+	looks.Wait()
+	served := slices.DeleteFunc(slices.Clone(all), func(db *database) bool { return db.currentStanding().Role == failover.Standby })
+	if len(served) == 0 {
+		return all
+	}
+	return served
+}
+
+// followOrigins has the streams leave an origin's node once another has taken over. The first may have
+// vanished without closing its connections.
+func (n *node) followOrigins(ctx context.Context) {
+	hosts := map[string]string{}
+	for ctx.Err() == nil {
+		changed := n.membership.Changed()
+		for _, db := range n.databases {
+			for _, origin := range n.currentConfig().Tables.Origins(db.name) {
+				host, err := n.membership.Host(origin)
+				if err != nil {
+					continue
+				}
+				stream := db.name + "\x00" + origin
+				if last, isKnown := hosts[stream]; isKnown && last != host.Name() {
+					db.applier.Interrupt(origin)
+				}
+				hosts[stream] = host.Name()
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+			wake.After(ctx, 50*time.Millisecond) // changes come in bursts
+		}
+	}
+}
+
+// Predecessors implements lock.Replication.
+func (r replication) Predecessors(database string) (nodes []string) {
+	own := r.databases[database].currentStanding().Host
+	for _, other := range r.membership.Servers(database) {
+		if own.AnswersFor(other.Server) {
+			nodes = append(nodes, other.Name)
+		}
+	}
+	return nodes
+}
+
+func serversPath(c *config.Config, database string) string {
+	return filepath.Join(c.DataDir, serversDir, database+".json")
+}
