@@ -21,6 +21,7 @@ func TestFailoversUnderLoad(t *testing.T) {
 		s.Start()
 		s.converge(archive)
 		s.awaitStandby()
+		archive.Exec(`SELECT satchel.lock('ready', '80s')`) // new voters wait until every node has reported
 		archive.Node.Stop()
 
 		t.Log("a switchover, with a migration before the node has seen it")
@@ -103,7 +104,7 @@ func TestFailoverWithASynchronisedSlotNeedsNoCopy(t *testing.T) {
 		s := startFailoverSites(t, l)
 		if !s.hr.Primary.Server.HasFailoverSlots() {
 			// Before 17 there is nothing to ask for.
-			if output := s.hr.Standby.Node.Exits(0, "check"); testbed.Mentions(output, "warning") == nil {
+			if output := s.hr.Standby.Node.Exits(0, "check"); testbed.Mentions(output, "synchroni") == nil {
 				t.Fatal(output)
 			}
 			return

@@ -137,7 +137,7 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 		defer n.cluster.Close()
 	}
 
-	n.publishers = publisher.NewService(n.admitGuest)
+	n.publishers = publisher.NewService(n.admitGuest, n.feeds)
 	for _, db := range n.sorted() {
 		if err := db.open(c); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,6 +28,10 @@ type origin struct {
 	capture *capture.Capture
 	stop    context.CancelFunc
 	writer  sync.WaitGroup
+}
+
+func (n *node) feeds(origin, replica string) bool {
+	return n.databases[origin] != nil && slices.Contains(n.currentConfig().Tables.Replicas(origin), replica)
 }
 
 func queuePath(c *config.Config, database string) string {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -23,7 +24,11 @@ type Copy struct {
 	wire.Manifest
 	path    string
 	expires time.Time
+	patches map[uint32]*Patch
 }
+
+// Patch returns that of a table, or nil if it has none that is worth merging by itself.
+func (c *Copy) Patch(oid uint32) *Patch { return c.patches[oid] }
 
 // HasExpired reports whether the copy has waited so long, compared with what it cost, that making it again is cheap.
 func (c *Copy) HasExpired() bool { return time.Now().After(c.expires) }
@@ -63,10 +68,12 @@ func (c *Copy) Subscription(from wire.Subscription) wire.Subscription {
 
 // Rows reads one table out of a copy, as COPY wrote it.
 type Rows struct {
-	file     *os.File
-	section  *io.SectionReader
-	offset   int64
-	decoder  *zstd.Decoder
+	file    *os.File
+	section *io.SectionReader
+	offset  int64
+	decoder *zstd.Decoder
+	// input is the decoder, with what it lacks of COPY's output around it.
+	input    io.Reader
 	progress func(done int64)
 	damaged  atomic.Bool
 }
@@ -82,11 +89,22 @@ func (c *Copy) Open(t wire.Copied, progress func(done int64)) (*Rows, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &Rows{file: file, section: section, offset: t.Offset, decoder: decoder, progress: progress}, nil
+	return &Rows{file: file, section: section, offset: t.Offset, decoder: decoder, input: decoder, progress: progress}, nil
+}
+
+// OpenPatch starts reading a table that has only the patch's rows.
+func (c *Copy) OpenPatch(t wire.Copied, patch *Patch) (*Rows, error) {
+	t.Offset = patch.offset
+	t.Length = patch.length
+	rows, err := c.Open(t, func(int64) {})
+	if err == nil {
+		rows.input = io.MultiReader(strings.NewReader(t.CopyFormat().Header()), rows.decoder, strings.NewReader(t.CopyFormat().Trailer()))
+	}
+	return rows, err
 }
 
 func (r *Rows) Read(p []byte) (int, error) {
-	n, err := r.decoder.Read(p)
+	n, err := r.input.Read(p)
 	r.damaged.Store(err != nil && !errors.Is(err, io.EOF))
 	read, _ := r.section.Seek(0, io.SeekCurrent) // cannot fail
 	r.progress(r.offset + read)

@@ -146,10 +146,14 @@ func (p *patcher) patch(ctx context.Context, t wire.Copied) error {
 	if err := p.appendPatch(ctx, t); err != nil {
 		return err
 	}
+	end, err := p.file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
 	if err := p.appendFrame(func(w io.Writer) error { return writeText(w, t.CopyFormat().Trailer()) }); err != nil {
 		return err
 	}
-	return p.check(t)
+	return p.check(t, &Patch{Ranges: p.Arriving.Ranges, offset: p.Arriving.Offset, length: end - p.Arriving.Offset})
 }
 
 // begin finds the ranges that differ, and appends the replica's rows in the others.
@@ -264,7 +268,7 @@ func (p *patcher) appendPatch(ctx context.Context, t wire.Copied) error {
 }
 
 // check reads the table back. Its total is another if the rows here have changed between the two readings.
-func (p *patcher) check(t wire.Copied) error {
+func (p *patcher) check(t wire.Copied, patch *Patch) error {
 	size, err := p.file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
@@ -280,6 +284,9 @@ func (p *patcher) check(t wire.Copied) error {
 	}
 	if len(p.Arriving.Ranges.Numbers) > 0 {
 		p.Log.Info("only a part of a table was sent", "table", t.Table.String(), "bytes", size-p.Arriving.Offset, "of", t.Length)
+	}
+	if patch.Ranges.Share() <= largestShare && len(patch.Ranges.Numbers) <= mostRanges {
+		patched.patch = patch
 	}
 	p.Patched = append(p.Patched, patched)
 	return nil

@@ -18,6 +18,27 @@ type section struct {
 	OID    uint32 `json:"oid"`
 	Offset int64  `json:"offset"`
 	Length int64  `json:"length"`
+	// patch is not stored, as it only makes the load faster.
+	patch *Patch
+}
+
+// Patch is the part of a copied table that came from the origin. The replica's own rows gave the rest.
+type Patch struct {
+	Ranges ranges.Set
+	// offset and length place its rows in the file.
+	offset, length int64
+}
+
+// A patch is worth merging by itself while it has no more than largestShare of the table's ranges, and no more than mostRanges.
+const largestShare, mostRanges = 0.25, 1 << 18
+
+// patches returns those that this session has received, by the origin's OIDs.
+func (p patchProgress) patches() map[uint32]*Patch {
+	patches := map[uint32]*Patch{}
+	for _, s := range p.Patched {
+		patches[s.OID] = s.patch
+	}
+	return patches
 }
 
 type arrivingPatch struct {

@@ -31,10 +31,9 @@ func (t *tableLoad) merge(ctx context.Context) error {
 	if err := t.recogniseBaseline(ctx); err != nil {
 		return err
 	}
-	if err := t.stage(ctx); err != nil {
+	if err := t.stageAndHoldWrites(ctx); err != nil {
 		return err
 	}
-	t.conn.Queue(ddlsync.HoldLocalWrites(t.target.Replica.Local))
 	t.loader.showStep("comparing " + t.target.Name)
 	if err := t.findDifferences(ctx); err != nil {
 		return err
@@ -66,6 +65,30 @@ func (t *tableLoad) merge(ctx context.Context) error {
 	return nil
 }
 
+// stageAndHoldWrites holds the writes to local columns, which move rows, from before any row's address is read.
+func (t *tableLoad) stageAndHoldWrites(ctx context.Context) error {
+	hold := ddlsync.HoldLocalWrites(t.target.Replica.Local)
+	if t.loader.Patch(t.copied.Table.OID) == nil {
+		err := t.stage(ctx)
+		if err == nil {
+			t.conn.Queue(hold)
+		}
+		return err
+	}
+	t.conn.Queue(hold)
+	t.loader.showStep("comparing " + t.target.Name)
+	patch, places, err := t.narrowToPatch(ctx)
+	if err != nil {
+		return err
+	}
+	t.patch = patch
+	if err := t.stage(ctx); err != nil || patch == nil {
+		return err
+	}
+	_, err = t.conn.Raw().PgConn().CopyFrom(ctx, places, "COPY pg_temp.satchel_places FROM STDIN ("+t.copied.Format()+")")
+	return err
+}
+
 // findDifferences fills satchel_diff, unless the table cannot be adopted.
 func (t *tableLoad) findDifferences(ctx context.Context) error {
 	all := t.target.Columns
@@ -92,10 +115,14 @@ func (t *tableLoad) diff(ctx context.Context, columns []table.Column) error {
 			FROM (SELECT %s, pg_catalog.sha256(pg_catalog.textsend(%s)) FROM %s) AS r(place, hash))`, place, rowText, rows)
 	}
 	ours, theirs := t.comparedTexts(columns)
+	compared := " t"
+	if t.patch != nil {
+		compared = inPatchedRanges
+	}
 	t.conn.Queue(`TRUNCATE pg_temp.satchel_diff`)
 	_, err := t.exec(ctx, fmt.Sprintf(`INSERT INTO pg_temp.satchel_diff
 		SELECT a.place, b.place FROM %s a FULL JOIN %s b USING (hash, copy) WHERE a.place IS NULL OR b.place IS NULL`,
-		numbered("ONLY "+t.target.SQL+" t", "t.ctid", ours), numbered(t.stagedRows(""), "t.place", theirs)))
+		numbered("ONLY "+t.target.SQL+compared, "t.ctid", ours), numbered(t.stagedRows(""), "t.place", theirs)))
 	return err
 }
 

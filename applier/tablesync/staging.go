@@ -17,10 +17,10 @@ import (
 // All of a transaction's merges share them, as each temporary table keeps its locks until the commit.
 const (
 	createStaging = `CREATE TEMP TABLE satchel_diff (ours tid, theirs tid); CREATE TEMP TABLE satchel_pairs (ours tid, theirs tid);
-		GRANT SELECT, INSERT ON pg_temp.satchel_diff, pg_temp.satchel_pairs TO PUBLIC; `
+		CREATE TEMP TABLE satchel_places (place tid); GRANT SELECT, INSERT ON pg_temp.satchel_diff, pg_temp.satchel_pairs TO PUBLIC; `
 	createRows   = `CREATE TEMP TABLE satchel_rows (); GRANT SELECT ON pg_temp.satchel_rows TO PUBLIC; `
-	emptyStaging = `TRUNCATE pg_temp.satchel_rows, pg_temp.satchel_diff, pg_temp.satchel_pairs`
-	dropStaging  = `DROP TABLE pg_temp.satchel_rows, pg_temp.satchel_diff, pg_temp.satchel_pairs`
+	emptyStaging = `TRUNCATE pg_temp.satchel_rows, pg_temp.satchel_diff, pg_temp.satchel_pairs, pg_temp.satchel_places`
+	dropStaging  = `DROP TABLE pg_temp.satchel_rows, pg_temp.satchel_diff, pg_temp.satchel_pairs, pg_temp.satchel_places`
 )
 
 // sharedColumns is how many columns of any portable types always fit into a page.

@@ -7,6 +7,7 @@ import (
 
 	"satchel/applier/dbconn"
 	"satchel/applier/enforce"
+	"satchel/applier/receive"
 	"satchel/applier/sqlgen"
 	"satchel/applier/table"
 	"satchel/internal/model/catalog"
@@ -38,6 +39,8 @@ type tableLoad struct {
 	// stashed is set if the table was emptied, and the values of its own columns wait to return.
 	stashed bool
 
+	// patch is set if only that part of the copy is merged.
+	patch *receive.Patch
 	// staged has the expressions that read a row t of stagedRows, by the columns' places in the stream.
 	staged map[int]string
 	repair status.Repair
@@ -85,12 +88,17 @@ func (t *tableLoad) mergeUnlessEqual(ctx context.Context) error {
 
 // takesCopy reports whether COPY can read the rows straight into the table.
 func (t *tableLoad) takesCopy() bool {
+	// Only a merge notices if a trigger skips rows.
+	hasCode := t.target.Runner != "" || t.target.HasTriggers
+	return !hasCode && !t.stashed && t.hasCopysColumns()
+}
+
+// hasCopysColumns reports whether COPY takes the table's columns for the copy's.
+func (t *tableLoad) hasCopysColumns() bool {
 	readsAlike := func(ours table.Column, theirs catalog.Column) bool {
 		return !t.copied.Binary || t.target.Table.ColumnNamed(ours.Name).TypeOID == theirs.TypeOID
 	}
-	// Only a merge notices if a trigger skips rows.
-	hasCode := t.target.Runner != "" || t.target.HasTriggers
-	return !hasCode && !t.stashed && slices.EqualFunc(t.target.Columns, t.copied.Table.Stored(), readsAlike)
+	return slices.EqualFunc(t.target.Columns, t.copied.Table.Stored(), readsAlike)
 }
 
 // copyIn runs a COPY of the table's rows. If they are to be packed, each becomes one array of texts.
@@ -98,9 +106,7 @@ func (t *tableLoad) copyIn(ctx context.Context, sql string, packed bool) (int64,
 	if t.copied.Length == 0 { // not even the binary format's header is there
 		return 0, nil
 	}
-	rows, err := t.loader.Open(t.copied, func(done int64) {
-		t.loader.Progress(&status.Progress{Step: "loading " + t.target.Name, Done: done, Total: t.loader.Size})
-	})
+	rows, err := t.openRows()
 	if err != nil {
 		return 0, err
 	}
@@ -114,6 +120,15 @@ func (t *tableLoad) copyIn(ctx context.Context, sql string, packed bool) (int64,
 		return 0, rows.Err()
 	}
 	return tag.RowsAffected(), err
+}
+
+func (t *tableLoad) openRows() (*receive.Rows, error) {
+	if t.patch != nil {
+		return t.loader.OpenPatch(t.copied, t.patch)
+	}
+	return t.loader.Open(t.copied, func(done int64) {
+		t.loader.Progress(&status.Progress{Step: "loading " + t.target.Name, Done: done, Total: t.loader.Size})
+	})
 }
 
 // recordAdded has the constraints checked for the rows that were added. Older rows have been

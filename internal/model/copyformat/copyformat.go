@@ -61,6 +61,22 @@ func (f Format) CutField(fields []byte) (first, rest []byte) {
 	return fields[:end], fields[end:]
 }
 
+// SplitLast takes a row that has one field more than count, which must be at least 1. It appends the row without that
+// last field to row, and a row of only that field to last.
+func (f Format) SplitLast(both []byte, count int, row, last []byte) (_, _ []byte) {
+	if f == Text {
+		tab := bytes.LastIndexByte(both, '\t')
+		return append(append(row, both[:tab]...), '\n'), append(last, both[tab+1:]...)
+	}
+	fields := f.Fields(both)
+	rest := fields
+	for range count {
+		_, rest = f.CutField(rest)
+	}
+	row = append(binary.BigEndian.AppendUint16(row, uint16(count)), fields[:len(fields)-len(rest)]...)
+	return row, append(binary.BigEndian.AppendUint16(last, 1), rest...)
+}
+
 func fieldLength(field []byte) int { return max(0, int(int32(binary.BigEndian.Uint32(field)))) }
 
 // EachRow returns a writer for the messages of one COPY, each of which has one row.

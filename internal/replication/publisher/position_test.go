@@ -53,7 +53,7 @@ func TestCheckPosition(t *testing.T) {
 	testdb.Must(t, queue.Append(t.Context(), change.Chunk{After: start, Last: commit}))
 	testdb.Must(t, queue.Append(t.Context(), change.Chunk{After: commit, Last: head}))
 	errDown := errors.New("the database is down")
-	origin := NewService(nil).Add(Options{Queue: queue, Capture: capture.New(capture.Options{Queue: queue}), Log: log})
+	origin := NewService(nil, nil).Add(Options{Queue: queue, Capture: capture.New(capture.Options{Queue: queue}), Log: log})
 	origin.SetFault(errDown)
 	r := &subscription{Origin: origin}
 

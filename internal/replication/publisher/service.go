@@ -25,17 +25,20 @@ const snapshotsAtOnce = 2
 type Service struct {
 	memberPermits, guestPermits permits
 	admitGuest                  func(guest peer.Guest, replica string) error
+	feeds                       func(origin, replica string) bool
 
 	mu      sync.Mutex
 	origins map[string]*Origin
 }
 
 // NewService returns a Service without origins. AdmitGuest decides whether a guest may ask in the name of a replica.
-func NewService(admitGuest func(guest peer.Guest, replica string) error) *Service {
-	return &Service{admitGuest: admitGuest, memberPermits: newPermits(snapshotsAtOnce), guestPermits: newPermits(1), origins: map[string]*Origin{}}
+// Feeds reports whether the node's file has one of its databases feed a replica, as an origin is added only once it is served.
+func NewService(admitGuest func(guest peer.Guest, replica string) error, feeds func(origin, replica string) bool) *Service {
+	return &Service{admitGuest: admitGuest, feeds: feeds,
+		memberPermits: newPermits(snapshotsAtOnce), guestPermits: newPermits(1), origins: map[string]*Origin{}}
 }
 
-// Serve starts answering on the port. Requests for a database that has not been added are refused as a
+// Serve starts answering on the port. Requests for a database that is no origin are refused as a
 // mismatch of the maps.
 func (s *Service) Serve(port *peer.Port) {
 	port.Handle(wire.StreamPath, duplexHandler(s, func(m wire.Subscription) wire.Route { return m.Route }, (*subscription).stream))
@@ -81,6 +84,9 @@ func (s *Service) subscriptionFor(ctx context.Context, request wire.Route) (*sub
 	s.mu.Lock()
 	origin := s.origins[request.Origin]
 	s.mu.Unlock()
+	if origin == nil && s.feeds(request.Origin, request.Replica) {
+		return nil, errStarting
+	}
 	if origin == nil {
 		return nil, mapMismatch(request)
 	}
