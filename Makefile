@@ -24,7 +24,7 @@ TARGETS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 NFPM = bin/nfpm-v2.48.0/nfpm
 GOVULNCHECK = golang.org/x/vuln/cmd/govulncheck@v1.10.0
 
-.PHONY: install dist vuln fixture build demo test test-server test-netns test-unit lint soak bench clean
+.PHONY: install dist vuln fixture build demo test test-server test-netns test-patroni test-unit lint soak bench clean
 
 # `build` always runs Go. `satchel` does so only after a change, so that
 # `make && sudo make install` works where root has no Go.
@@ -77,6 +77,11 @@ test-netns:
 	@scripts/need postgresql ip nft unshare nsenter
 	$(GO) test -count=1 -tags netns -timeout 10m -run '^TestNetns' $(TESTFLAGS) ./e2e
 
+# Failovers under a real Patroni and etcd, with the manual's settings.
+test-patroni:
+	@scripts/need postgresql patroni etcd
+	$(GO) test -count=1 -tags patroni -timeout 10m -run '^TestPatroni$$' $(TESTFLAGS) ./e2e
+
 # The packages whose tests need no server and no other program.
 UNIT = $(addprefix ./applier/,batch progress receive retry sqlgen table tablesync) ./capture ./store ./lock ./lock/ledger ./lock/release \
 	./internal/model/... ./internal/admin/config $(addprefix ./internal/replication/,ddlsync digest guest publisher safedelete saved)
@@ -100,8 +105,8 @@ bench:
 	cd bench && $(GO) test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 $(TESTFLAGS)
 
 lint: $(filter bin/%,$(LINT))
-	$(LINT) run --build-tags netns ./...
-	$(GO) vet -tags netns ./...
+	$(LINT) run --build-tags netns,patroni ./...
+	$(GO) vet -tags netns,patroni ./...
 	cd bench && $(if $(filter bin/%,$(LINT)),../)$(LINT) run ./... && $(GO) vet ./...
 
 bin/golangci-lint-%/golangci-lint:

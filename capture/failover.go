@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
@@ -16,6 +17,9 @@ import (
 // inheritEpoch starts the epoch that follows a promotion. It stores the epoch last, so that after an
 // interruption the next run finds the same promotion.
 func (c *Capture) inheritEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64, h history) error {
+	if err := schema.StoreBaselines(ctx, conn, []schema.Baseline{}); err != nil {
+		return err
+	}
 	// Only PostgreSQL's own synchronisation is known to keep the catalog rows that decoding needs.
 	if !h.hasSlot || !h.isSynced {
 		c.Log.Info("the promoted server has no synchronised slot, so replicas are brought up to date by their differences")
@@ -23,6 +27,12 @@ func (c *Capture) inheritEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64
 		defer c.setPendingEpoch(0)
 		if err := schema.DropSlot(ctx, conn); err != nil {
 			return err
+		}
+		// Baselines take a reading of every table, which a failover has no time for. After a restore they spare the tables that it left alone.
+		if !c.WasStandby() {
+			if err := c.recordBaselines(ctx, conn); err != nil {
+				return fmt.Errorf("summing up the tables: %w", err)
+			}
 		}
 		if err := c.createSlot(ctx, conn); err != nil {
 			return err

@@ -2,9 +2,13 @@ package e2e
 
 import (
 	"fmt"
+	"path/filepath"
+	"strings"
 	"testing"
 
+	"satchel/internal/admin/dashboard/browsertest"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
@@ -244,17 +248,64 @@ func TestFormerPrimaryIsFencedWhileItsSuccessorIsDown(t *testing.T) {
 
 func TestRestoredBackupWithALaterTimelineIsAClone(t *testing.T) {
 	t.Parallel()
-	s := newFailoverSites(t, nodeBesideEach)
-	s.hr.Primary.Node.Start()
-	s.library.Node.Start()
-	s.converge(s.library)
-	clone := s.hr.Standby
-	clone.Server.Promote()
-	clone.Exec(`DELETE FROM person`)
-	clone.Node.Start()
-	awaitFence(t, clone, s.hr.Primary.Node, s.library.Node)
-	s.hr.Primary.Server.Restart()
+	for name, nodeStartsFirst := range map[string]bool{"its server starts first": false, "its node starts first": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newFailoverSites(t, nodeBesideEach)
+			s.hr.Primary.Node.Start()
+			s.library.Node.Start()
+			s.converge(s.library)
+			clone := s.hr.Standby
+			clone.Server.Promote()
+			clone.Exec(`DELETE FROM person`)
+			if nodeStartsFirst {
+				clone.Server.Stop()
+			}
+			clone.Node.Start()
+			if nodeStartsFirst {
+				s.library.Node.AwaitMember(clone.Node.Name, status.Alive)
+				clone.Server.Start()
+			}
+			awaitFence(t, clone, s.hr.Primary.Node, s.library.Node)
+			s.hr.Primary.Server.Restart()
+			s.flows()
+		})
+	}
+}
+
+// The former primary's node wakes up with a report to send, and its server knows nothing of the holder.
+func TestFormerPrimaryLeavesItsSuccessorsKeysAlone(t *testing.T) {
+	t.Parallel()
+	s := startFailoverSites(t, nodeBesideEach)
+	locks := &lockSites{Cluster: s.Cluster, t: t}
+	former := s.hr.Primary
+	former.Exec(`SELECT satchel.lock('ready', '80s')`)
+	s.hr.Standby.Server.AwaitReplay(former.Server)
+	former.Node.Freeze()
+	s.hr.Promote()
 	s.flows()
+	s.hr.Primary.Exec(`SELECT satchel.lock('written', '80s'); UPDATE counter SET n = 1`)
+	locks.hold(s.hr.Primary, "held")
+	former.Node.Thaw()
+	former.Node.AwaitLog("is fenced")
+	locks.lockTimesOut(s.library, "held", "its holder")
+	if epochs := strings.Count(former.Node.Log(), "starting a new epoch"); epochs != 1 {
+		t.Errorf("the former primary has started %d epochs, want only its first", epochs)
+	}
+}
+
+func TestFormerPrimaryOfOneNodeGetsNoAnswers(t *testing.T) {
+	t.Parallel()
+	s := startFailoverSites(t, oneNode)
+	former := s.hr.Primary
+	former.Exec(`SELECT satchel.lock('ready', '80s')`)
+	s.hr.Standby.Server.AwaitReplay(former.Server)
+	// A standby that was made while the node ran has the same secrets.
+	former.Exec(fmt.Sprintf(`COPY (SELECT pg_read_file(satchel_private.secrets_file(), 0, 192)) TO %s`,
+		pg.Literal(filepath.Join(s.hr.Standby.Server.DataDir(), former.Text(`SELECT satchel_private.secrets_file()`)))))
+	s.hr.Promote()
+	s.flows()
+	former.Fails("55000", `SELECT satchel.lock('key', '5s')`)
 }
 
 func TestFailoverOfAReplica(t *testing.T) {
@@ -318,4 +369,19 @@ func TestStandbysNodeThatStartsBeforeItsServer(t *testing.T) {
 	s.library.Node.AwaitStream("hr", "library", status.Offline, "synchronized_standby_slots", standby.Server.Name())
 	standby.Server.Start()
 	s.flows()
+}
+
+func TestDashboardShowsAStandby(t *testing.T) {
+	t.Parallel()
+	s := startFailoverSites(t, nodeBesideEach)
+	page := browsertest.Open(t, "http://"+s.library.Node.Config.Dashboard)
+	page.Await("#sites tbody", "standby", "hr2")
+	page.Await("h1", "The stream is current")
+	standby := s.hr.Standby.Node
+	awaitDashboard(t, standby, "/metrics", 200, `satchel_database_standby{database="hr"} 1`, `satchel_database_up{database="hr"} 1`)
+	s.hr.Primary.Node.Kill()
+	s.hr.Primary.Server.Crash()
+	s.hr.Promote()
+	page.Await("#picture", "hr2")
+	awaitDashboard(t, standby, "/metrics", 200, `satchel_database_standby{database="hr"} 0`)
 }

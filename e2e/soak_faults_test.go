@@ -49,6 +49,7 @@ func (k *soak) operatorFaults() []fault {
 		{"clone", k.clone},
 		{"map edit", k.editMap},
 		{"migration", k.migrate},
+		{"failover", k.failOver},
 	}
 }
 
@@ -230,8 +231,10 @@ func (k *soak) dropUndoneColumns(restored *soakSite) {
 // followRemedies brings all sites up to date, and runs `resync` where a stream asks for it.
 // That is allowed only for a site that has just been restored, and for a table that was out
 // of the map during an earlier restore.
-func (k *soak) followRemedies(restored *soakSite) {
-	for _, s := range k.sites {
+func (k *soak) followRemedies(restored *soakSite) { k.followRemediesAt(k.sites, restored) }
+
+func (k *soak) followRemediesAt(sites []*soakSite, restored *soakSite) {
+	for _, s := range sites {
 		testbed.Eventually(k.t, func() error {
 			result := s.Node.Run("wait", "--timeout", "3s")
 			if result.Code == 0 {

@@ -79,6 +79,13 @@ func (j *journal) backUp(backup func()) (restore func(func())) {
 	}
 }
 
+// disturb voids the claims that are being checked at the site, or about it.
+func (j *journal) disturb() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.disturbed++
+}
+
 func (j *journal) disturbances() int {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -134,7 +141,7 @@ func (k *soak) replicaTables(ctx context.Context, db pg.Querier, s *soakSite) (t
 	for _, origin := range k.sites {
 		for _, name := range origin.witnessesAtReplicas() {
 			t := replicaTable{origin: origin, name: name, disturbed: s.disturbances() + origin.disturbances()}
-			if origin != s && db.QueryRow(ctx, guardQuery, t.name).Scan(&t.guard) == nil && t.guard != 0 {
+			if origin.Name != s.Name && db.QueryRow(ctx, guardQuery, t.name).Scan(&t.guard) == nil && t.guard != 0 {
 				tables = append(tables, t)
 			}
 		}
@@ -251,14 +258,14 @@ func (k *soak) read(ctx context.Context, s *soakSite) {
 		for _, origin := range k.sites {
 			start := time.Now()
 			whole, err := s.TryText(inSchema(soakWhole, origin.Site))
-			if err == nil && origin != s {
+			if err == nil && origin.Name != s.Name {
 				k.count("whole transactions")
 			}
 			if err == nil && whole != "t" {
 				k.t.Errorf("%s shows a state that %s never had", s.Name, origin.Name)
 				return
 			}
-			if origin != s {
+			if origin.Name != s.Name {
 				k.readProjection(s, origin)
 			}
 			// The history grows; the readers' share of the machine must not.

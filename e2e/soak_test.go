@@ -76,7 +76,7 @@ type soak struct {
 
 type soakSite struct {
 	testbed.Site
-	journal
+	*journal
 	remapped mapping
 	// stopClients returns once the site's applications have ended.
 	stopClients func()
@@ -125,14 +125,14 @@ func TestSoak(t *testing.T) {
 }
 
 func newSoak(t *testing.T, seed uint64) *soak {
-	c := testbed.New(t, testbed.Options{Faults: true, ServerPerNode: true})
+	c := testbed.New(t, testbed.Options{Faults: true, ServerPerNode: true, Server: testbed.Failovers})
 	k := &soak{t: t, cluster: c, random: rand.New(rand.NewPCG(seed, 0)), faults: map[string]int{}, counts: map[string]int{}}
 	names := []string{"north", "south", "west"}
 	for _, name := range names {
 		s := c.Site(name)
 		s.Exec(inSchema(soakSchema, s))
 		s.Node.Config.VerifyEvery = "20s"
-		k.sites = append(k.sites, &soakSite{Site: s})
+		k.sites = append(k.sites, &soakSite{Site: s, journal: &journal{}})
 	}
 	c.Voters(names...)
 	c.Map(k.rules()...)
@@ -167,7 +167,7 @@ func (k *soak) startClients(s *soakSite) {
 	s.stopClients = func() {
 		stop()
 		clients.Wait()
-		if k.t.Failed() {
+		if k.t.Failed() || !s.Server.Running() {
 			return
 		}
 		s.Await(`SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'

@@ -123,6 +123,7 @@ func (c *Cluster) handleGreeting(ctx context.Context, g greeting) {
 			// The runs that a clone has accepted may be other clones, which say nothing about data_dir.
 			if r.admitted[g.Run] {
 				r.detectStale(g.Known)
+				r.noteAcceptedDatabases(g.Known)
 				c.noteServers(claimed, g.Known, seenBefore)
 			}
 		})

@@ -21,6 +21,8 @@ type claim struct {
 	// the reports of one node.
 	Servers     map[string]failover.Server `json:"servers,omitempty"`
 	ServersSeen time.Time                  `json:"servers_seen,omitzero"`
+	// Accepted has those of Databases with which a peer has accepted this run.
+	Accepted []string `json:"accepted,omitempty"`
 	// Ancestors has the nonces of earlier runs from the same data_dir, oldest first.
 	Ancestors []string `json:"forebears,omitempty"`
 	// Recorded is set if data_dir lists this run, so that later runs from it will.
@@ -49,7 +51,7 @@ func (c claim) conflicts(other claim) bool {
 // A backup that was restored beside a running primary has a later timeline too, and is a clone.
 func (c claim) succeeds(other claim, database string) bool {
 	ours, theirs := c.Servers[database], other.Servers[database]
-	return ours.Supersedes(theirs) && (ours.WasStandby || !c.MemberSince.IsZero() || !theirs.IsUp)
+	return ours.Supersedes(theirs) && (ours.WasStandby || slices.Contains(c.Accepted, database) || !theirs.IsUp)
 }
 
 func (c claim) overlaps(other claim) bool {

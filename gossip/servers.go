@@ -86,7 +86,17 @@ func (r *registry) claimDatabases(listed []string) {
 		server, isReported := r.own.Servers[database]
 		return isReported && (!server.IsKnown() || server.IsStandby)
 	})
+	r.own.Accepted = slices.DeleteFunc(slices.Clone(r.own.Accepted), func(database string) bool { return !slices.Contains(r.own.Databases, database) })
 	r.mergeFences(nil)
+}
+
+// noteAcceptedDatabases looks for this run among those that a peer has accepted.
+func (r *registry) noteAcceptedDatabases(known []claim) {
+	for _, c := range known {
+		if c.Run == r.own.Run && !r.isFenced(r.own) {
+			r.own.Accepted = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.own.Accepted, c.Databases))))
+		}
+	}
 }
 
 // noteHearsay keeps what an admitted peer knows of other servers of this node's databases. A former primary that

@@ -49,6 +49,7 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 		return "", &endpoint.Error{Code: endpoint.CodeUnavailable, Message: s.o.Refusal.Error()}
 	}
 	d := s.databases[database]
+	host := d.target.Host()
 	t := d.track(ledger.Txn{Node: s.o.Name, Database: database, XID: a.XID, PID: a.PID, Began: a.Began}, false)
 	select {
 	case t.callSlot <- struct{}{}:
@@ -71,8 +72,8 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 	if err == nil && outcome.Verdict == ledger.Granted {
 		err = s.catchUp(ctx, ticket, outcome.WaitFor)
 	}
-	if err == nil {
-		err = d.target.Refusal() // there may have been a failover during the wait
+	if err == nil && d.target.Host() != host {
+		err = fmt.Errorf("%s has failed over during the wait; connect to its new primary", database)
 	}
 	if err != nil {
 		s.withdraw(ticket)

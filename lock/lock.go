@@ -65,6 +65,7 @@ type Options struct {
 	// publishes it in each database, as no call may arrive before the history has been read there.
 	Endpoint *endpoint.Server
 	Members  func() []Member
+	Topology quorum.Topology
 	// Admitted returns nil if this node may take part in the cluster. It may wait to find out.
 	Admitted func(context.Context) error
 	// Refusal, if set, is why this node may take no lock.
@@ -110,7 +111,7 @@ func Start(o Options) (*Service, error) {
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.attempts.Store(uint64(time.Now().UnixNano()))
-	s.peers = quorum.NewPeers(quorum.Config{Name: o.Name, Port: o.Port, Members: o.Members, Admitted: o.Admitted}, o.Voters)
+	s.peers = quorum.NewPeers(quorum.Config{Name: o.Name, Port: o.Port, Members: o.Members, Topology: o.Topology, Admitted: o.Admitted}, o.Voters)
 	server := voter.Start(voter.Options{Peers: s.peers, Dir: filepath.Join(o.DataDir, "raft"), History: s.history, Log: o.Log})
 	s.voter = server
 	s.client = quorum.NewClient(s.peers, server)

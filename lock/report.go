@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"satchel/internal/model/change"
 	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
@@ -54,7 +55,7 @@ func (s *Service) reportOnce(ctx context.Context) error {
 	}
 	s.advanceEpochs(ctx, state.Latest)
 	if state.Awaited {
-		return s.confirmDrained(ctx)
+		return s.confirmDrained(ctx, state.Confirmed)
 	}
 	for _, d := range s.databases {
 		if failed := s.recordHistory(ctx, d); failed != nil {
@@ -77,19 +78,21 @@ func (s *Service) advanceEpochs(ctx context.Context, latest ledger.Positions) {
 }
 
 // confirmDrained waits until this node's holders under a lost ledger have ended, and then
-// tells the new ledger so, and how far they wrote.
-func (s *Service) confirmDrained(ctx context.Context) error {
+// tells the new ledger so, and how far they wrote. For a database that it does not serve, it waits until the primary's
+// node has confirmed. If this node were promoted first, nobody would.
+func (s *Service) confirmDrained(ctx context.Context, confirmed []string) error {
 	written := ledger.Positions{}
 	for name, d := range s.databases {
-		if !d.isServed() {
-			continue // the primary's node answers for it
+		if !d.isServed() && slices.Contains(confirmed, name) {
+			continue
 		}
 		h, err := readHistory(ctx, d.pool)
 		if err != nil {
 			return err
 		}
 		if h.state == quorum.NeverMember {
-			continue // no key was ever held there
+			written[name] = change.Position{} // no key was ever held there
+			continue
 		}
 		if err := d.awaitEarlierHolders(ctx); err != nil {
 			return err

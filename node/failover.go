@@ -96,6 +96,12 @@ func (db *database) refusal() error {
 	return nil
 }
 
+// hostOf returns the server of a database that the node serves, or why it does not.
+func (n *node) hostOf(database string) (string, error) {
+	target := n.databases[database].target
+	return target.Host(), target.Refusal()
+}
+
 // look asks the database's servers, and decides anew.
 func (db *database) look(ctx context.Context) standing {
 	db.looking.Lock()
@@ -241,6 +247,27 @@ func (r replication) Predecessors(database string) (nodes []string) {
 		}
 	}
 	return nodes
+}
+
+// topology implements quorum.Topology.
+type topology struct{ *node }
+
+func (t topology) Served() map[string]failover.Server {
+	served := map[string]failover.Server{}
+	for name, db := range t.databases {
+		if now := db.currentStanding(); now.Role == failover.Primary {
+			served[name] = now.Host.Server
+		}
+	}
+	return served
+}
+
+func (t topology) Servers(database string) []failover.Named {
+	all := t.membership.Servers(database)
+	if db := t.databases[database]; db != nil {
+		all = append(all, failover.Named{Name: t.name, Server: db.currentStanding().Host.Server})
+	}
+	return all
 }
 
 func serversPath(c *config.Config, database string) string {

@@ -24,6 +24,7 @@ func (n *node) startLocks(c *config.Config) (err error) {
 		Port:        n.port,
 		Endpoint:    n.endpoint,
 		Members:     n.lockMembers,
+		Topology:    topology{n},
 		Admitted:    n.membership.AwaitAdmission,
 		Refusal:     n.refuseAsGuest(),
 		Replication: replication{n},

@@ -144,8 +144,7 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 		}
 		defer db.close()
 	}
-	refusal := func(database string) error { return n.databases[database].target.Refusal() }
-	n.endpoint, err = endpoint.Listen(n.pools(), refusal, o.Log)
+	n.endpoint, err = endpoint.Listen(n.pools(), n.hostOf, o.Log)
 	if err != nil {
 		return err
 	}

@@ -71,6 +71,7 @@ func (db *database) openOrigin(c *config.Config) error {
 		Queue:               queue,
 		Log:                 db.log,
 		Publish:             publish,
+		WasStandby:          func() bool { return db.currentStanding().Host.WasStandby },
 		Audited:             projections.Recount,
 		Waiting:             db.setFault,
 		ProjectionBaselines: func(ctx context.Context, tx pgx.Tx) ([]schema.Baseline, error) { return o.Baselines(ctx, tx) },

@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"satchel/internal/sandbox/localpg"
@@ -68,4 +69,18 @@ func (p *Pair) SynchroniseSlots() {
 		}
 		return nil
 	})
+}
+
+// Retire ends a node and its server for good, and takes it out of the other nodes' files from their next start or reload.
+func (c *Cluster) Retire(n *Node) {
+	c.t.Helper()
+	if n.Running() {
+		n.Stop()
+	}
+	Must(c.t, n.Server.Remove())
+	c.Nodes = slices.DeleteFunc(c.Nodes, func(other *Node) bool { return other == n })
+	c.clones = append(c.clones, n) // its log is still inspected
+	for _, other := range c.Nodes {
+		other.Config.Join = slices.DeleteFunc(other.Config.Join, func(address string) bool { return address == n.Address() })
+	}
 }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"maps"
 	"slices"
 
 	"satchel/internal/model/change"
@@ -41,3 +42,6 @@ func (l *Ledger) Survivor(node string) (txn Txn, successor string) {
 	}
 	return Txn{}, ""
 }
+
+// Databases lists those that any node has confirmed, handed over or written under a key.
+func (l *Ledger) Databases() []string { return slices.Collect(maps.Keys(l.origins)) }

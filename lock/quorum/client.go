@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"satchel/internal/model/failover"
 	"satchel/internal/platform/peer"
 	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
@@ -58,6 +59,7 @@ func NewClient(peers *Peers, local LocalServer) *Client {
 // the error is ctx's own.
 func (c *Client) Claim(ctx context.Context, a ledger.Acquire, queued func(holder ledger.Txn)) (ledger.Outcome, error) {
 	claim := ClaimRequest{Acquire: a, Propose: true}
+	servers := map[string]failover.Server{a.Txn.Database: c.peers.served()[a.Txn.Database]}
 	for {
 		// Short polls show the leader that the waiter is alive, and the waiter that the
 		// leader is. The first returns well before the deadline, so that the error for
@@ -67,7 +69,7 @@ func (c *Client) Claim(ctx context.Context, a ledger.Acquire, queued func(holder
 			claim.MaxWait = min(claim.MaxWait, time.Until(deadline)/4)
 		}
 		sent := time.Now()
-		reply, err := c.send(ctx, Request{Claim: &claim})
+		reply, err := c.send(ctx, Request{Claim: &claim, Servers: servers})
 		wasQueued := !claim.Propose
 		if wasQueued && ctx.Err() != nil && time.Since(sent) < c.peers.ElectionTimeout {
 			// The leader answered a moment ago, so the time went on waiting for the holder.
@@ -90,7 +92,8 @@ func (c *Client) Submit(ctx context.Context, command ledger.Command) error {
 // Report tells the leader how far all replicas of each of this node's databases have
 // acknowledged, which is zero where that is not known. The predecessors are as in ReportRequest.
 func (c *Client) Report(ctx context.Context, acknowledged ledger.Positions, predecessors map[string][]string) (NodeState, error) {
-	reply, err := c.send(ctx, Request{Report: &ReportRequest{Node: c.peers.Name, Acknowledged: acknowledged, Predecessors: predecessors}})
+	report := ReportRequest{Node: c.peers.Name, Acknowledged: acknowledged, Predecessors: predecessors}
+	reply, err := c.send(ctx, Request{Report: &report, Servers: c.peers.served()})
 	return reply.NodeState, err
 }
 

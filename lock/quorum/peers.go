@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"satchel/internal/model/failover"
 	"satchel/internal/platform/peer"
 )
 
@@ -42,8 +43,33 @@ type Config struct {
 	Members func() []Member
 	// Admitted returns nil if this node may take part in the cluster. It may wait to find out.
 	Admitted func(context.Context) error
+	// Topology may be nil where no node has a database.
+	Topology Topology
 	// ElectionTimeout scales every other interval. Zero suits a WAN.
 	ElectionTimeout time.Duration
+}
+
+// Topology is what a node knows of the databases' servers.
+type Topology interface {
+	// Served returns the server of each database that this node serves.
+	Served() map[string]failover.Server
+	// Servers lists all nodes' servers of one database.
+	Servers(database string) []failover.Named
+}
+
+// Servers is as Topology's.
+func (p *Peers) Servers(database string) []failover.Named {
+	if p.Topology == nil {
+		return nil
+	}
+	return p.Topology.Servers(database)
+}
+
+func (p *Peers) served() map[string]failover.Server {
+	if p.Topology == nil {
+		return nil
+	}
+	return p.Topology.Served()
 }
 
 // Peers is one node's view of the others: which are to vote, where they are, and

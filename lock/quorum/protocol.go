@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"satchel/internal/model/failover"
 	"satchel/lock/ledger"
 )
 
@@ -23,7 +24,7 @@ const (
 	NamePath = "/lock/1/name"
 )
 
-// Request is what a node asks of the leader. Exactly one field is set.
+// Request is what a node asks of the leader. Exactly one field is set, apart from Servers.
 type Request struct {
 	Claim   *ClaimRequest   `json:"claim,omitempty"`
 	Command *ledger.Command `json:"command,omitempty"`
@@ -31,6 +32,8 @@ type Request struct {
 	List    bool            `json:"list,omitempty"`
 	Inspect *string         `json:"inspect,omitempty"`
 	Forget  string          `json:"forget,omitempty"`
+	// Servers has those of a claim's database, or of all that a reporting node serves. The first release sends none.
+	Servers map[string]failover.Server `json:"servers,omitempty"`
 }
 
 // ClaimRequest is a long poll for the outcome of one attempt to take a key.
@@ -68,6 +71,8 @@ type NodeState struct {
 	Txns []ledger.Txn `json:"txns,omitempty"`
 	// Awaited is set if the ledger grants nothing until the node sends ledger.ConfirmDrained.
 	Awaited bool `json:"awaited,omitempty"`
+	// Confirmed comes with Awaited, and lists the databases that the ledger has heard of.
+	Confirmed []string `json:"confirmed,omitempty"`
 	// Latest has, for each of its databases, the latest position that any holder must wait for.
 	Latest ledger.Positions `json:"furthest,omitempty"`
 }

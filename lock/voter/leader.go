@@ -24,6 +24,7 @@ type leaderTerm struct {
 	problems   atomic.Pointer[leaderProblems]
 	// proposals counts the commands that Raft has not answered yet.
 	proposals sync.WaitGroup
+	primaries primaries
 
 	mu      sync.Mutex
 	closed  bool

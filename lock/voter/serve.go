@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
+	"satchel/internal/model/change"
+	"satchel/internal/model/failover"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
 )
@@ -27,13 +30,12 @@ func (s *Server) Serve(ctx context.Context, req quorum.Request) (quorum.Reply, e
 		if refusal := t.problems.Load().otherCluster; refusal != "" {
 			return quorum.Reply{Refusal: refusal}, nil
 		}
-		outcome, err := t.claim(ctx, *req.Claim)
-		return quorum.Reply{Outcome: outcome}, err
+		return s.claim(ctx, t, *req.Claim, req.Servers)
 	case req.Command != nil:
 		_, err := t.apply(ctx, *req.Command)
 		return quorum.Reply{}, err
 	case req.Report != nil:
-		return t.report(ctx, *req.Report)
+		return s.report(ctx, t, *req.Report, req.Servers)
 	case req.Forget != "":
 		return s.forget(ctx, t, req.Forget)
 	default:
@@ -41,27 +43,62 @@ func (s *Server) Serve(ctx context.Context, req quorum.Request) (quorum.Reply, e
 	}
 }
 
+// claim looks for a failover again after the wait. The client withdraws a claim that is refused.
+func (s *Server) claim(ctx context.Context, t *leaderTerm, req quorum.ClaimRequest, servers map[string]failover.Server) (reply quorum.Reply, err error) {
+	txn := req.Txn
+	successor := s.successorOf(t, txn.Node, txn.Database, servers)
+	if successor == "" {
+		reply.Outcome, err = t.claim(ctx, req)
+		successor = s.successorOf(t, txn.Node, txn.Database, servers)
+	}
+	if successor != "" {
+		return quorum.Reply{Refusal: fencedRefusal(txn.Database, successor)}, nil
+	}
+	return reply, err
+}
+
 // report compacts the positions that a node's replicas have acknowledged, and returns
 // the node's part of the ledger.
-func (t *leaderTerm) report(ctx context.Context, req quorum.ReportRequest) (reply quorum.Reply, err error) {
+func (s *Server) report(ctx context.Context, t *leaderTerm, req quorum.ReportRequest, servers map[string]failover.Server) (reply quorum.Reply, err error) {
+	acknowledged, predecessors := maps.Clone(req.Acknowledged), maps.Clone(req.Predecessors)
+	dropSuperseded := func() {
+		for database := range servers {
+			if s.successorOf(t, req.Node, database, servers) != "" {
+				delete(acknowledged, database)
+				delete(predecessors, database)
+			}
+		}
+	}
+	dropSuperseded()
+	t.primaries.keepOnly(req.Node, servers, maps.Clone(predecessors))
 	var canCompact bool
-	t.node.fsm.read(func(l *ledger.Ledger) { canCompact = l.CanCompact(req.Acknowledged) })
+	t.node.fsm.read(func(l *ledger.Ledger) { canCompact = l.CanCompact(acknowledged) })
 	if canCompact {
-		_, err = t.apply(ctx, ledger.Command{CompactPositions: req.Acknowledged})
+		_, err = t.apply(ctx, ledger.Command{CompactPositions: maps.Clone(acknowledged)})
 	}
-	var handOver *ledger.ConfirmDrained
-	t.node.fsm.read(func(l *ledger.Ledger) { handOver = l.HandOver(req.Node, req.Predecessors) })
-	if handOver != nil && err == nil {
-		_, err = t.apply(ctx, ledger.Command{ConfirmDrained: handOver})
+	if err == nil {
+		err = t.handOver(ctx, req.Node, predecessors)
 	}
+	var inherited []ledger.Txn
 	t.node.fsm.read(func(l *ledger.Ledger) {
-		reply.Txns = append(l.Txns(req.Node), l.InheritedTxns(req.Predecessors)...)
+		reply.Txns = l.Txns(req.Node)
+		inherited = l.InheritedTxns(predecessors)
 		reply.Awaited = l.Awaits(req.Node)
 		reply.Latest = ledger.Positions{}
-		for database := range req.Acknowledged {
+		for database := range acknowledged {
 			reply.Latest[database] = l.LatestPosition(database)
 		}
+		if reply.Awaited {
+			reply.Confirmed = l.Databases()
+		}
 	})
+	// A successor is noted before its first claim enters the ledger, so this finds any whose claims were just read.
+	dropSuperseded()
+	maps.DeleteFunc(reply.Latest, func(database string, _ change.Position) bool {
+		_, isKept := acknowledged[database]
+		return !isKept
+	})
+	reply.Txns = append(reply.Txns, slices.DeleteFunc(inherited, func(txn ledger.Txn) bool { return predecessors[txn.Database] == nil })...)
 	return reply, err
 }
 
@@ -90,17 +127,12 @@ func (s *Server) forget(ctx context.Context, t *leaderTerm, name string) (quorum
 	if len(s.peers.Silent(ctx, []string{name})) == 0 {
 		return quorum.Reply{Refusal: fmt.Sprintf("node %s is running, and its transactions may hold locks; stop it for good first", name)}, nil
 	}
-	var reply quorum.Reply
-	var survivor ledger.Txn
-	var successor string
-	t.node.fsm.read(func(l *ledger.Ledger) {
-		reply.Known = len(l.Txns(name)) > 0 || l.Awaits(name)
-		survivor, successor = l.Survivor(name)
-	})
-	if successor != "" && len(s.peers.Silent(ctx, []string{successor})) == 0 {
-		return quorum.Reply{Refusal: fmt.Sprintf("%s has a lock, and may have survived the failover to node %s as a prepared transaction; "+
-			"finish it there, or wait a moment until that node has freed its keys", survivor, successor)}, nil
+	if refusal, err := s.prepareToForget(ctx, t, name); refusal != "" || err != nil {
+		return quorum.Reply{Refusal: refusal}, err
 	}
+	t.primaries.keepOnly(name, nil, nil)
+	var reply quorum.Reply
+	t.node.fsm.read(func(l *ledger.Ledger) { reply.Known = len(l.Txns(name)) > 0 || l.Awaits(name) })
 	if _, err := t.apply(ctx, ledger.Command{Forget: name}); err != nil {
 		return quorum.Reply{}, err
 	}

@@ -27,7 +27,8 @@ func statusCommand() *cli.Command {
 		Description: "Shows the whole cluster as this node sees it, problems first. STALENESS is an upper bound on the\n" +
 			"age of a copy; LATENCY is how long the last transaction took to arrive, COMMIT AGE how long ago\n" +
 			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, a\n" +
-			"table is known to differ from its primary, or a node is fenced or a guest cloned.\n" +
+			"table is known to differ from its primary, a node or former primary is fenced, or a guest is\n" +
+			"cloned. A standby that waits is no fault. " +
 			"A guest shows only its own streams.",
 		Flags: []cli.Flag{
 			configFlag(), jsonFlag(),

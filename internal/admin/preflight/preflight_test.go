@@ -137,7 +137,25 @@ func TestStandby(t *testing.T) {
 	server.Stop()
 	testdb.Must(t, os.WriteFile(filepath.Join(server.DataDir(), "standby.signal"), nil, 0o644))
 	server.Start()
-	expect(t, checkAll(t, c), "fatal: the server is a standby")
+	expect(t, checkAll(t, c))
+}
+
+func TestWhatKeepsASlotFromSurvivingAFailover(t *testing.T) {
+	ready := standbyFacts{Major: 17, Standby: true, Syncs: true, GivesFeedback: true, UsesSlot: true, HasSlot: true, Conninfo: "host=a dbname=postgres"}
+	expect(t, slotSurvival(ready))
+	expect(t, slotSurvival(standbyFacts{Major: 16, Standby: true}))
+	starting := ready
+	starting.HasSlot = false
+	expect(t, slotSurvival(starting), "advice: this standby has no lasting copy")
+	unnamed := ready
+	unnamed.Conninfo = "postgres://replicator:secret@a"
+	expect(t, slotSurvival(unnamed), "advice: this standby does not synchronise replication slots"+costOfNoSlot+"; set a dbname in primary_conninfo, and reload it")
+
+	expect(t, slotSurvival(standbyFacts{Major: 18}))
+	expect(t, slotSurvival(standbyFacts{Major: 18, Senders: 1, Physical: []string{"a"}, Awaited: []string{"a"}}))
+	expect(t, slotSurvival(standbyFacts{Major: 18, Awaited: []string{"gone"}}), "advice: synchronized_standby_slots names gone")
+	expect(t, slotSurvival(standbyFacts{Major: 18, Senders: 1}), "advice: the server has a standby")
+	expect(t, slotSurvival(standbyFacts{Major: 18, Senders: 1, IsSynchronous: true}))
 }
 
 func TestJudgements(t *testing.T) {

@@ -20,8 +20,9 @@ type standbyFacts struct {
 	// Physical has the slots that a primary keeps for standbys, and Senders counts the standbys that are connected.
 	Physical []string
 	Senders  int
-	// Awaited is synchronized_standby_slots.
-	Awaited []string
+	// Awaited is synchronized_standby_slots, and IsSynchronous is set if there are synchronous_standby_names.
+	Awaited       []string
+	IsSynchronous bool
 
 	// The rest is for a standby. HasSlot is set once it has a copy of the database's slot that would survive a promotion.
 	WALLevel                                string
@@ -37,6 +38,7 @@ SELECT current_setting('server_version_num')::int / 10000,
        (SELECT count(*) FROM pg_stat_replication WHERE state IN ('catchup', 'streaming')
         AND pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE slot_type = 'logical' AND active)),
        array_remove(regexp_split_to_array(lower(coalesce(current_setting('synchronized_standby_slots', true), '')), '[\s,"]+'), ''),
+       current_setting('synchronous_standby_names') <> '',
        current_setting('wal_level'),
        coalesce(current_setting('sync_replication_slots', true)::bool, false),
        current_setting('hot_standby_feedback')::bool,
@@ -146,10 +148,9 @@ func awaitedSlots(f standbyFacts) (findings []Finding) {
 			})
 		}
 	}
-	hasStandby := f.Senders > 0 || len(f.Physical) > 0
-	if hasStandby && len(f.Awaited) == 0 {
+	if f.Senders > 0 && !f.IsSynchronous && len(f.Awaited) == 0 {
 		findings = append(findings, Finding{
-			Problem: "the server has a standby, and synchronized_standby_slots is empty, so replicas can get ahead of an asynchronous one, and block after a failover",
+			Problem: "the server has a standby that is asynchronous, and synchronized_standby_slots is empty, so replicas can get ahead of it, and block after a failover",
 			Remedy: "name the standby's slot in that setting, unless changes must flow while the standby is down; " +
 				"`satchel check` beside the standby says whether it synchronises the replication slot",
 		})

@@ -73,3 +73,14 @@ func TestFields(t *testing.T) {
 		}
 	}
 }
+
+func TestSplitLast(t *testing.T) {
+	for format, c := range map[Format]struct{ both, row, last string }{
+		Text:   {"a\\tb\t\\N\t(0,1)\n", "a\\tb\t\\N\n", "(0,1)\n"},
+		Binary: {"\x00\x03\x00\x00\x00\x01a\xff\xff\xff\xff\x00\x00\x00\x02id", "\x00\x02\x00\x00\x00\x01a\xff\xff\xff\xff", "\x00\x01\x00\x00\x00\x02id"},
+	} {
+		if row, last := format.SplitLast([]byte(c.both), 2, nil, nil); string(row) != c.row || string(last) != c.last {
+			t.Errorf("%q: got %q and %q", c.both, row, last)
+		}
+	}
+}

@@ -11,7 +11,7 @@ type Server struct {
 	// IsUp is set if it answered when it was last asked.
 	IsUp      bool `json:"up,omitempty"`
 	IsStandby bool `json:"standby,omitempty"`
-	// WasStandby is set once it has been seen as one. That tells a promoted standby from a restored backup, which has a later timeline too.
+	// WasStandby is set once it has been seen streaming from a primary. That tells a promoted standby from a restored backup, which has a later timeline too.
 	WasStandby bool `json:"was_standby,omitempty"`
 }
 
@@ -36,6 +36,6 @@ func (s Server) AnswersFor(other Server) bool {
 // SeenAs returns the record of a server that has just answered.
 func (s Server) SeenAs(now Server) Server {
 	now.IsUp = true
-	now.WasStandby = now.IsStandby || s.WasStandby && s.IsRelatedTo(now)
+	now.WasStandby = now.WasStandby || s.WasStandby && s.IsRelatedTo(now)
 	return now
 }

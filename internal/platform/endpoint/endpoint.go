@@ -51,7 +51,7 @@ type Server struct {
 	listener *net.TCPListener
 	port     int
 	log      *slog.Logger
-	refusal  func(database string) error
+	host     func(database string) (string, error)
 	clients  map[string]*client
 
 	mu       sync.RWMutex
@@ -68,18 +68,21 @@ type client struct {
 	// secrets is nil until the database has been published.
 	secrets atomic.Pointer[secrets]
 	// identity is the latest answer of satchel_private.identity().
-	identity atomic.Pointer[string]
+	identity atomic.Pointer[identity]
 }
 
-// Listen serves the named databases until Close. A database can connect after Publish. Its calls
-// fail while refusal gives a reason for it.
-func Listen(databases map[string]pg.Querier, refusal func(database string) error, log *slog.Logger) (*Server, error) {
+// identity holds only for the host that gave it. After a failover, the former primary's sessions would still match it.
+type identity struct{ host, text string }
+
+// Listen serves the named databases until Close. A database can connect after Publish. Host names
+// the server that a database's connections lead to, or says why its calls must fail.
+func Listen(databases map[string]pg.Querier, host func(database string) (string, error), log *slog.Logger) (*Server, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return nil, fmt.Errorf("opening the loopback port for SQL functions: %w", err)
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Server{listener: listener, port: listener.Addr().(*net.TCPAddr).Port, refusal: refusal, log: log, stop: stop,
+	s := &Server{listener: listener, port: listener.Addr().(*net.TCPAddr).Port, host: host, log: log, stop: stop,
 		clients: map[string]*client{}, handlers: map[string]handler{}}
 	for name, db := range databases {
 		s.clients[name] = &client{name: name, db: db}

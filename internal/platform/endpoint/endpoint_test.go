@@ -53,7 +53,7 @@ func (f *fixture) listen() {
 	pool, err := pg.NewTarget(f.URL).NewPool("test", 0, 1, nil)
 	testdb.Must(f.t, err)
 	f.t.Cleanup(pool.Close)
-	f.server, err = Listen(map[string]pg.Querier{"hr": pool}, func(string) error { return nil }, slog.New(slog.DiscardHandler))
+	f.server, err = Listen(map[string]pg.Querier{"hr": pool}, func(string) (string, error) { return "", nil }, slog.New(slog.DiscardHandler))
 	testdb.Must(f.t, err)
 	f.t.Cleanup(f.server.Close)
 	Handle(f.server, "echo", func(_ context.Context, database string, w word) (string, error) { return database + " " + w.Word, nil })

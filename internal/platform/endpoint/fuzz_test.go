@@ -15,7 +15,7 @@ import (
 func offlineServer(t testing.TB) *Server {
 	c := &client{name: "hr"}
 	c.secrets.Store(&secrets{innerKey: "inner", outerKey: "outer", password: "password"})
-	c.identity.Store(new("hr"))
+	c.identity.Store(&identity{text: "hr"})
 	s := &Server{clients: map[string]*client{c.name: c}, handlers: map[string]handler{}}
 	Handle(s, "guarded", func(context.Context, string, struct{}) (string, error) {
 		t.Error("a request without the right signature was handled")

@@ -61,10 +61,11 @@ func (s *Server) answer(ctx context.Context, c *client, query string) ([]byte, e
 }
 
 func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, error) {
-	if err := s.refusal(c.name); err != nil {
+	host, err := s.host(c.name)
+	if err != nil {
 		return "", err
 	}
-	if err := c.checkIdentity(ctx, req.Identity); err != nil {
+	if err := c.checkIdentity(ctx, identity{host, req.Identity}); err != nil {
 		return "", err
 	}
 	s.mu.RLock()
@@ -77,16 +78,16 @@ func (s *Server) dispatch(ctx context.Context, c *client, req request) (string, 
 }
 
 // checkIdentity refuses a server that runs on a copy of the real one's files, and so has the same secrets.
-func (c *client) checkIdentity(ctx context.Context, claimed string) error {
+func (c *client) checkIdentity(ctx context.Context, claimed identity) error {
 	if known := c.identity.Load(); known != nil && *known == claimed {
 		return nil
 	}
-	var identity string
-	if err := c.db.QueryRow(ctx, `SELECT satchel_private.identity()`).Scan(&identity); err != nil {
+	actual := identity{host: claimed.host}
+	if err := c.db.QueryRow(ctx, `SELECT satchel_private.identity()`).Scan(&actual.text); err != nil {
 		return fmt.Errorf("the Satchel node cannot reach its database %s: %w", c.name, err)
 	}
-	c.identity.Store(&identity)
-	if identity != claimed {
+	c.identity.Store(&actual)
+	if actual != claimed {
 		return &Error{Code: CodeUnavailable,
 			Message: fmt.Sprintf("this database is a copy of %s, and no Satchel node serves it", c.name),
 			Hint:    "If its server is a former primary, connect to the present one. Otherwise list it under [databases] in a node's file, with a name of its own."}

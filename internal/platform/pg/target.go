@@ -54,6 +54,13 @@ func (t *Target) set(host string, refusal error) {
 	t.refusal = refusal
 }
 
+// Host returns the one that was last given to Use, or "" after Refuse.
+func (t *Target) Host() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.host
+}
+
 // Refusal returns the reason that was last given to Refuse, or nil after Use.
 func (t *Target) Refusal() error {
 	t.mu.Lock()

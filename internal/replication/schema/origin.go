@@ -45,10 +45,10 @@ func BeginEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64) error {
 }
 
 // InheritEpoch starts an epoch that continues the last one from a switch point. The tables and their
-// descriptions stay. The baselines go, as they are of the rows at an earlier start.
+// descriptions stay.
 func InheritEpoch(ctx context.Context, conn *pgx.Conn, epoch, switchPoint uint64) error {
 	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `SELECT satchel_private.store_baselines('[]'); SELECT satchel_private.require_installed()`); err != nil {
+		if _, err := tx.Exec(ctx, `SELECT satchel_private.require_installed()`); err != nil {
 			return err
 		}
 		_, err := tx.Exec(ctx, `

@@ -161,7 +161,8 @@ const serverQuery = `
 	           (SELECT min_recovery_end_timeline FROM pg_control_recovery()),
 	           (SELECT received_tli FROM pg_stat_wal_receiver))
 	       ELSE ` + pg.Timeline + ` END,
-	       standby AND EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming') AND EXISTS (
+	       standby AND EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'),
+	       standby AND EXISTS (
 	           SELECT FROM pg_replication_slots s WHERE slot_name = ` + schema.SlotName + ` AND NOT active AND NOT to_jsonb(s) @> '{"synced": true}')
 	FROM pg_database d, pg_is_in_recovery() AS standby WHERE datname = current_database()`
 
@@ -175,13 +176,13 @@ func (w *Watcher) ask(name string, h *host) (s failover.Server, err error) {
 	defer cancel()
 	var hasOldSlot bool
 	// A pooler, which the checks of the database go on to refuse, may not keep prepared statements.
-	err = h.conn.QueryRow(ctx, serverQuery, pgx.QueryExecModeExec).Scan(&s.System, &s.Database, &s.IsStandby, &s.Timeline, &hasOldSlot)
+	err = h.conn.QueryRow(ctx, serverQuery, pgx.QueryExecModeExec).Scan(&s.System, &s.Database, &s.IsStandby, &s.Timeline, &s.WasStandby, &hasOldSlot)
 	if err != nil {
 		pg.Close(h.conn)
 		h.conn = nil
 		return s, fmt.Errorf("asking whether the server is a standby: %w", err)
 	}
-	if hasOldSlot {
+	if hasOldSlot && s.WasStandby {
 		w.dropOldSlot(ctx, name, h.conn)
 	}
 	return s, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 )
@@ -32,4 +33,9 @@ func (s *Server) Rewind(ctx context.Context, source *Server) error {
 		return err
 	}
 	return s.Configure(Settings{"port": strconv.Itoa(s.Port), "unix_socket_directories": s.Dir})
+}
+
+// Command prepares a program that runs as the server's account, such as one that manages it.
+func (s *Server) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
+	return s.workspace.serverCommand(ctx, s.Dir, program, args...)
 }

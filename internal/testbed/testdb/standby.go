@@ -3,7 +3,7 @@ package testdb
 import "satchel/internal/sandbox/localpg"
 
 // Rewindable has the settings that pg_rewind needs.
-var Rewindable = localpg.Settings{"wal_log_hints": "on", "full_page_writes": "on", "wal_keep_size": "256MB"}
+var Rewindable = localpg.Settings{"wal_log_hints": "on", "full_page_writes": "on", "wal_keep_size": "64MB"}
 
 // Standby starts another server that streams from this one.
 func (s *Server) Standby() *Server {

@@ -43,10 +43,19 @@ function guestsOf(report) {
   });
 }
 
+const servedIn = (report) => (report.databases ?? []).filter((d) => !d.state);
+
+// waitingAt lists the databases whose servers beside a member are standbys or fenced.
+function waitingAt(report, member) {
+  const reported = (report.databases ?? []).filter((d) => d.state && d.node === member.name);
+  const waiting = reported.length ? reported : (member.standby ?? []).map((name) => ({ name, state: 'standby' }));
+  return waiting.map(({ name, state, error }) => ({ name, state, error }));
+}
+
 // sitesOf gives each guest and member its databases. Those that only a stream names belong
 // to a node that has not been met, and go into a site of their own.
 function sitesOf(report, streams) {
-  const details = new Map((report.databases ?? []).map((d) => [d.name, d]));
+  const details = new Map(servedIn(report).map((d) => [d.name, d]));
   const placed = new Set();
   const place = (names) => [...new Set(names)].filter((name) => !placed.has(name)).sort(byName).map((name) => {
     placed.add(name);
@@ -54,9 +63,11 @@ function sitesOf(report, streams) {
   });
   // Guests choose first, as one may have been a member that is not yet forgotten.
   const guests = guestsOf(report).map((g) => ({ ...g, databases: place(g.databases) }));
-  const members = (report.members ?? []).toSorted((a, b) => byName(a.name, b.name)).map((m) => ({
+  // Live members choose next, as one that died in a failover still lists its databases.
+  const members = (report.members ?? []).toSorted((a, b) => (b.state === 'alive') - (a.state === 'alive')).map((m) => ({
     ...m, alive: m.state === 'alive', leader: m.name === report.raft_leader, link: linkText(m), databases: place(m.databases ?? []),
-  }));
+    waiting: waitingAt(report, m),
+  })).sort((a, b) => byName(a.name, b.name));
   const sites = [...members, ...guests];
   const strays = place(streams.flatMap((s) => [s.origin, s.replica]));
   return strays.length ? [...sites, { name: 'not yet seen', stray: true, databases: strays }] : sites;
@@ -98,7 +109,7 @@ function verdictOf(streams, troubles) {
 }
 
 export function describe(report) {
-  const served = new Set((report.databases ?? []).map((d) => d.name));
+  const served = new Set(servedIn(report).map((d) => d.name));
   const streams = (report.streams ?? []).map((s) => describeStream(s, served))
     .sort((a, b) => rank(a) - rank(b) || byName(a.origin, b.origin) || byName(a.replica, b.replica));
   const sites = sitesOf(report, streams);

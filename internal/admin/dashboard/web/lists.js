@@ -46,7 +46,10 @@ const concern = ({ site, database }) =>
 
 export class Sites extends Component {
   render({ cluster: { sites, now } }, { page = 0 }) {
-    const rows = sites.filter((site) => !site.stray).flatMap((site) => (site.databases.length ? site.databases : [{}]).map((database) => ({ site, database })));
+    const rows = sites.filter((site) => !site.stray).flatMap((site) => {
+      const databases = [...site.databases, ...site.waiting ?? []];
+      return (databases.length ? databases : [{}]).map((database) => ({ site, database }));
+    });
     rows.sort((a, b) => concern(b) - concern(a));
     const [shown, pager] = paged(rows, 10, page, (page) => this.setState({ page }));
     const size = (n) => html`<td class="figure">${n === undefined ? '–' : bytes(n)}</td>`;
@@ -56,7 +59,7 @@ export class Sites extends Component {
           <thead><tr><th>Database</th><th>Site</th><th>Link</th><th>Last seen</th><th class="figure">Queue</th><th class="figure">WAL held</th></tr></thead>
           <tbody>${shown.map(({ site, database }) => html`
             <tr>
-              <td><${Name} of=${database.name ?? '–'} /> ${database.error && html`<${Badge} tone="blocked">not served<//>`}</td>
+              <td><${Name} of=${database.name ?? '–'} /> ${database.state && html`<span class="muted">${database.state}</span>`} ${database.error && html`<${Badge} tone="blocked">not served<//>`}</td>
               <td class=${site.alive ? 'streaming' : 'offline'}><i class="dot"></i> <${Name} of=${site.name} />${site.guest && html` <span class="muted">guest</span>`}</td>
               <td><${Name} of=${site.link || '–'} /></td>
               <td>${site.alive ? 'now' : lastSeen(site, now)}</td>
