@@ -114,12 +114,10 @@ func (p *patroni) cutPower() {
 	testbed.Must(p.t, p.process.End(testbed.Context(p.t), os.Kill))
 }
 
-func (p *patroni) control(args ...string) error {
+// control runs patronictl, whose exit code does not tell of every failure.
+func (p *patroni) control(want string, args ...string) error {
 	output, err := p.site.Server.Command(testbed.Context(p.t), "patronictl", append([]string{"-c", p.file}, args...)...).CombinedOutput()
-	if err != nil || strings.Contains(string(output), "failed") {
-		return errors.Join(err, errors.New(string(output)))
-	}
-	return nil
+	return errors.Join(err, testbed.Mentions(string(output), want))
 }
 
 func TestPatroni(t *testing.T) {
@@ -136,6 +134,7 @@ func TestPatroni(t *testing.T) {
 	}
 	awaitSynchronous := func() {
 		s.hr.Primary.Await(`SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'`, "1")
+		testbed.Eventually(t, func() error { return members[s.hr.Primary.Node].control("Sync Standby", "list") })
 		s.awaitStandby()
 	}
 	awaitPromotion := func(load *failoverLoad) {
@@ -152,7 +151,7 @@ func TestPatroni(t *testing.T) {
 	t.Log("a switchover")
 	load := s.startLoad()
 	testbed.Eventually(t, func() error {
-		return members[s.hr.Primary.Node].control("switchover", "--candidate", s.hr.Standby.Node.Name, "--force")
+		return members[s.hr.Primary.Node].control("Successfully", "switchover", "--candidate", s.hr.Standby.Node.Name, "--force")
 	})
 	awaitPromotion(load)
 	awaitSynchronous()
@@ -169,7 +168,7 @@ func TestPatroni(t *testing.T) {
 
 	t.Log("a restart of the primary, through which Patroni leaves the slot alone")
 	copies := copiesLoaded(s.library)
-	testbed.Must(t, members[s.hr.Primary.Node].control("restart", "hr", s.hr.Primary.Node.Name, "--force"))
+	testbed.Must(t, members[s.hr.Primary.Node].control("Success", "restart", "hr", s.hr.Primary.Node.Name, "--force"))
 	awaitSynchronous()
 	s.flows()
 	if copiesLoaded(s.library) != copies {
