@@ -46,7 +46,7 @@ func (t *Target) set(host string, refusal error) {
 	defer t.mu.Unlock()
 	if host != t.host || refusal != nil {
 		for s := range t.sockets.Range {
-			_ = s.(net.Conn).Close() //nolint:errcheck // its user hears of it
+			_ = s.(net.Conn).Close() // its user hears of it
 		}
 		t.sockets = &sync.Map{}
 	}
