@@ -69,6 +69,7 @@ func TestFailoversUnderLoad(t *testing.T) {
 		t.Log("a split brain")
 		s.hr.Standby.Server.AwaitReplay(s.hr.Primary.Server)
 		s.hr.Promote()
+		s.flows()
 		awaitStatusText(t, s.library.Node, "is fenced", "pg_rewind")
 		former := s.hr.Standby
 		former.Exec(`INSERT INTO person VALUES (-2, 'at the former primary')`)

@@ -109,3 +109,22 @@ func TestCopyResumesInAPatch(t *testing.T) {
 		t.Errorf("%d bytes crossed the link for a patch of %d", link.Bytes(), patch)
 	}
 }
+
+// The patch is made while a session holds the load up, and that session then changes a row outside the patch's ranges.
+func TestRowThatChangesAfterItsPatchIsStillRepaired(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`INSERT INTO person SELECT n, md5(n::text) FROM generate_series(101, 20000) n`)
+	s.Start()
+	s.converge()
+	tamper(s.library.DB, `UPDATE person SET name = 'early' WHERE id = 1`)
+	holder := s.library.Connect()
+	execOn(t, holder, `BEGIN; LOCK person IN EXCLUSIVE MODE; SET LOCAL session_replication_role = replica`)
+	resync := s.library.Node.Command(testbed.Context(t), "resync")
+	testbed.Must(t, resync.Start())
+	s.library.Node.AwaitLog("only a part of a table was sent")
+	s.library.Await(`SELECT count(*) > 0 FROM pg_locks WHERE relation = 'person'::regclass AND NOT granted`, "t")
+	execOn(t, holder, `UPDATE person SET name = 'late' WHERE id = 2; COMMIT`)
+	testbed.Must(t, resync.Wait())
+	s.converge()
+}

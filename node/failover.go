@@ -199,8 +199,8 @@ func (n *node) servedDatabases(ctx context.Context) []*database {
 	all := n.sorted()
 	var looks sync.WaitGroup
 	for _, db := range all {
-		if !db.isServed() {
-			looks.Go(func() { db.look(ctx) }) // it may have been promoted a moment ago
+		if !db.isServed() || len(db.currentStanding().sight.Hosts) > 1 {
+			looks.Go(func() { db.look(ctx) }) // there may have been a promotion a moment ago
 		}
 	}
 	looks.Wait()

@@ -78,17 +78,18 @@ func (db *database) openOrigin(c *config.Config) error {
 	})
 	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
 	o.Origin = db.node.publishers.Add(publisher.Options{
-		Name:       db.name,
-		Queue:      queue,
-		Capture:    o.capture,
-		DB:         db.pool,
-		Projector:  projections,
-		Map:        func() placement.Map { return db.node.currentConfig().Tables },
-		SpoolDir:   filepath.Join(c.DataDir, outgoingDir, db.name),
-		ScanDir:    servedScansPath(c, db.name),
-		Scratch:    filepath.Join(c.DataDir, scratchDir),
-		GrantsFile: grantsPath(c, db.name),
-		Log:        db.log,
+		Name:           db.name,
+		Queue:          queue,
+		Capture:        o.capture,
+		DB:             db.pool,
+		Projector:      projections,
+		Map:            func() placement.Map { return db.node.currentConfig().Tables },
+		RefusePromoted: db.refusePromoted,
+		SpoolDir:       filepath.Join(c.DataDir, outgoingDir, db.name),
+		ScanDir:        servedScansPath(c, db.name),
+		Scratch:        filepath.Join(c.DataDir, scratchDir),
+		GrantsFile:     grantsPath(c, db.name),
+		Log:            db.log,
 	})
 	db.origin.Store(o)
 	return nil

@@ -45,6 +45,7 @@ func statusTimeout(withTables bool) time.Duration {
 }
 
 func (n *node) servePeers() {
+	peer.Serve(n.port, serverPath, n.serveServer)
 	peer.Serve(n.port, sitePath, func(ctx context.Context, withTables bool) (siteReport, error) {
 		return n.localReport(ctx, withTables), nil
 	})

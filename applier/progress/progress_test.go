@@ -175,3 +175,13 @@ func TestFindUnfed(t *testing.T) {
 		}
 	}
 }
+
+func TestPositionThatHasFollowedAFailoverCountsOnceItIsAsFarAsTheOrigin(t *testing.T) {
+	wanted := change.Position{Epoch: 1, LSN: 30}
+	for now, want := range map[change.Position]bool{{Epoch: 3, LSN: 20}: false, {Epoch: 3, LSN: 40}: true, {Epoch: 4, LSN: 5}: true, {Epoch: 2, LSN: 5}: true} {
+		s := Snapshot{Checkpoint: Checkpoint{At: now}, CheckpointReads: 1, FreshAt: time.Now(), inherited: change.Position{Epoch: 3, LSN: 40}}
+		if s.Reached(wanted) != want {
+			t.Errorf("at %s, reached is %t", now, !want)
+		}
+	}
+}

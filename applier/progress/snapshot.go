@@ -69,7 +69,8 @@ func (s Snapshot) Reached(at change.Position) bool {
 	if timeIsBehind && !s.IsFresherThan(retry.Grace) {
 		return false
 	}
-	return s.feedsAllTables() && !s.At.Before(at) && !s.At.Before(s.inherited)
+	lacksEarlierEpochs := s.At.Epoch == s.inherited.Epoch && s.At.Before(s.inherited)
+	return s.feedsAllTables() && !s.At.Before(at) && !lacksEarlierEpochs
 }
 
 // feedsAllTables reports whether the position stands for every table. After a restore, that takes a heartbeat to show.

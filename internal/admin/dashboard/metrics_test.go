@@ -62,8 +62,8 @@ func TestScrapingEveryNodeCountsEachSeriesOnce(t *testing.T) {
 			}
 		}
 	}
-	// A stream has four states and four figures, and a database three figures.
-	if want := 7*8 + 4*3; len(seen) != want {
+	// A stream has four states and four figures, and a database four.
+	if want := 7*8 + 4*4; len(seen) != want {
 		t.Errorf("%d series, want %d", len(seen), want)
 	}
 }

@@ -35,6 +35,7 @@ var Paths = map[string]Rule{
 	"/gossip/card":   {Ungated: true},
 	"/gossip/living": {Ungated: true},
 	"/site":          {Ungated: true},
+	"/server":        {},
 	"/forget":        {},
 
 	"/lock/1/request":  {},

@@ -25,6 +25,8 @@ type Options struct {
 	Projector *projector.Projector
 	// Map returns the map that the node has accepted last. SetRules follows once the database has it.
 	Map func() placement.Map
+	// RefusePromoted fails if a standby turns out to have been promoted.
+	RefusePromoted func(context.Context) error
 	// SpoolDir is this origin's own folder for copies on their way out.
 	SpoolDir string
 	// ScanDir is its own folder for scans, and Scratch one for files without a name.

@@ -145,6 +145,9 @@ func (r *subscription) barrier(ctx context.Context, from change.Position) (wire.
 	if !r.Map().Equal(r.originRules) {
 		return wire.Barrier{}, errReloaded
 	}
+	if err := r.RefusePromoted(ctx); err != nil {
+		return wire.Barrier{}, err
+	}
 	// A replica that is on a history which a restore has undone would seem to be past any barrier.
 	if _, _, err := r.checkPosition(ctx, from); err != nil {
 		return wire.Barrier{}, err
