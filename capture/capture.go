@@ -45,8 +45,8 @@ type Options struct {
 	Publish func(ctx context.Context, conn *pgx.Conn, all bool) error
 	// ProjectionBaselines sums up the projections at the start of an epoch, under the transaction's snapshot.
 	ProjectionBaselines func(ctx context.Context, tx pgx.Tx) ([]schema.Baseline, error)
-	// WasStandby reports whether the server has been seen streaming from a primary.
-	WasStandby func() bool
+	// Server returns what the node knows of the server's past.
+	Server func() failover.Server
 	// Audited is called after each audit of the catalog, before the marker that follows it.
 	Audited func()
 	// Waiting is told what keeps Run from getting ready or holds it up, whenever that changes, and nil once a hold-up is over.

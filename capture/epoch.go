@@ -97,7 +97,7 @@ func (c *Capture) resume(ctx context.Context, conn *pgx.Conn) (startPoint, error
 		// The clock keeps epochs rising even when every record of the last one is lost.
 		epoch := max(h.epoch+1, head.Epoch+1, invalidEpoch+1, uint64(time.Now().UnixMilli()))
 		c.Log.Info("starting a new epoch", "reason", reason, "epoch", epoch)
-		if h.wasPromoted(head, invalidEpoch) {
+		if h.wasPromoted(head, invalidEpoch) && !c.Server().WasClone {
 			err = c.inheritEpoch(ctx, conn, epoch, h)
 		} else {
 			err = c.beginEpoch(ctx, conn, epoch, h.epoch != 0)

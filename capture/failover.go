@@ -28,8 +28,8 @@ func (c *Capture) inheritEpoch(ctx context.Context, conn *pgx.Conn, epoch uint64
 		if err := schema.DropSlot(ctx, conn); err != nil {
 			return err
 		}
-		// Baselines take a reading of every table, which a failover has no time for. After a restore they spare the tables that it left alone.
-		if !c.WasStandby() {
+		// Baselines take a reading of every table, which a failover has no time for. After a restore they spare a resync of single tables, and replicas of the first release.
+		if !c.Server().WasStandby {
 			if err := c.recordBaselines(ctx, conn); err != nil {
 				return fmt.Errorf("summing up the tables: %w", err)
 			}

@@ -50,7 +50,7 @@ func (s standbyState) safeLSN() (uint64, bool) {
 
 // standbyGate holds chunks back. Only the decoder uses it, apart from the atomic fields.
 type standbyGate struct {
-	// isNeeded is clear while the server has neither standbys nor synchronous_standby_names, which spares each commit a query.
+	// isNeeded is clear while the server has had no part in physical replication, and has no synchronous_standby_names, which spares each commit a query.
 	isNeeded atomic.Bool
 	// hadStandby is set once the server has been seen with a physical standby, or a slot for one.
 	hadStandby atomic.Bool
@@ -145,10 +145,11 @@ const heldUpAfter = 5 * time.Second
 
 // noteStandbys takes what a heartbeat has learnt, and reports if standbys hold the heartbeats up.
 func (c *Capture) noteStandbys(p probe) {
-	c.standbys.isNeeded.Store(p.hasStandbys || p.hasPhysical)
 	if p.hasPhysical {
 		c.standbys.hadStandby.Store(true)
 	}
+	// A standby that returns can be synchronous before the next heartbeat, and a promoted server is about to get one.
+	c.standbys.isNeeded.Store(p.hasStandbys || c.standbys.hadStandby.Load() || c.Server().WasStandby)
 	isOverdue := c.markers.oldestWait() > heldUpAfter
 	if fault := c.standbyFault(p); fault != nil && isOverdue {
 		c.isHeldUp = true

@@ -274,6 +274,67 @@ func TestRestoredBackupWithALaterTimelineIsAClone(t *testing.T) {
 	}
 }
 
+// Nothing is written at the primary, so library has no commit past the clone's switch point.
+func TestRestoredBackupWithALaterTimelineOverwritesNothing(t *testing.T) {
+	t.Parallel()
+	s := startFailoverSites(t, nodeBesideEach)
+	clone := s.hr.Primary.WithStandbyNode("staging").Standby
+	clone.Server.Promote()
+	clone.Exec(`DELETE FROM person WHERE id > 50`)
+	s.awaitStandby()
+	s.hr.Primary.Node.Stop()
+	clone.Node.Start()
+	awaitFence(t, clone, s.library.Node)
+	s.hr.Primary.Node.Start()
+	s.converge(s.library)
+
+	s.hr.Primary.Node.Stop()
+	s.hr.Primary.Server.Stop()
+	s.library.Node.AwaitMember("hr", status.Dead)
+	clone.Node.Restart()
+	s.library.Node.Exits(0, "forget", "hr")
+	s.library.Node.AwaitStatus(func(report status.Report) error {
+		if stream := testbed.Stream(report, "hr", "library"); stream.State == status.Offline || stream.State == status.Copying {
+			return fmt.Errorf("the stream is %+v", stream)
+		}
+		return nil
+	})
+	s.library.Expect(`SELECT count(*) FROM person`, "100")
+}
+
+func TestFailoverThatLosesAMigrationBlocks(t *testing.T) {
+	t.Parallel()
+	s := startFailoverSites(t, nodeBesideEach)
+	s.hr.Standby.Server.AwaitReplay(s.hr.Primary.Server)
+	s.hr.Standby.Server.Detach()
+	s.hr.Primary.Exec(`ALTER TABLE counter ADD bonus int; UPDATE counter SET bonus = 1000`)
+	s.converge(s.library)
+	s.hr.Primary.Server.Crash()
+	s.hr.Promote()
+	s.library.Node.AwaitStream("hr", "library", status.Blocked, "lacked commits", "tables and columns")
+	s.library.Expect(`SELECT bonus FROM counter`, "1000")
+	s.library.Node.Exits(0, "resync", "--origin", "hr")
+	s.library.Exec(`ALTER TABLE counter DROP bonus`)
+	s.flows()
+}
+
+func TestStandbyWithAnOldMapReleasesNoReplicaUnasked(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{ServerPerNode: true})
+	library := nodeBesideEach(s.library)
+	library.Standby.Node.Map(testbed.Rule("public.other", "hr", "library"))
+	s.Start()
+	s.converge()
+	library.Standby.Node.AwaitLog("is a standby")
+	library.Primary.Server.Stop()
+	library.Promote()
+	s.library = library.Primary
+	awaitStatusText(t, s.hr.Node, "leaves out public.person")
+	s.library.Fails("25006", `DELETE FROM person`)
+	s.library.Node.Map(testbed.Rule(everyTable, "hr", "library"))
+	s.flows()
+}
+
 // The former primary's node wakes up with a report to send, and its server knows nothing of the holder.
 func TestFormerPrimaryLeavesItsSuccessorsKeysAlone(t *testing.T) {
 	t.Parallel()

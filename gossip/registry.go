@@ -227,6 +227,11 @@ func (r *registry) decide(c claim, found lookupResults, now time.Time) (pending 
 		case f.responder != nil && f.responder.conflicts(c) && !r.isFenced(*f.responder):
 			running = append(running, *f.responder)
 		default:
+			isUp, unasked := r.isServerUp(rival, c, found)
+			if isUp {
+				running = append(running, rival)
+			}
+			pending = append(pending, unasked...)
 			inconclusive = inconclusive || f.inconclusive
 		}
 	}

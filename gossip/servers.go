@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"satchel/internal/model/failover"
+	"satchel/internal/platform/peer"
 	"satchel/internal/platform/wake"
 )
 
@@ -128,4 +129,31 @@ func (r *registry) servers(database string) (servers []failover.Named) {
 	}
 	slices.SortFunc(servers, func(a, b failover.Named) int { return cmp.Compare(a.Name, b.Name) })
 	return servers
+}
+
+// isServerUp is for a rival whose node does not answer, while a run at another address claims one of its databases with
+// a later timeline. If a standby still streams on the rival's, there was no failover, and that run has a
+// restored backup. It also returns the runs that must be looked up first.
+func (r *registry) isServerUp(rival, c claim, found lookupResults) (isUp bool, unasked []peer.Run) {
+	isWitness := func(other claim) bool {
+		return slices.ContainsFunc(c.Databases, func(database string) bool {
+			claimed, theirs := c.Servers[database], rival.Servers[database]
+			return claimed.Supersedes(theirs) && !claimed.WasStandby && other.Servers[database].Follows(theirs)
+		})
+	}
+	if c.Address() == rival.Address() {
+		return false, nil
+	}
+	isUp = isWitness(r.own)
+	for _, owner := range r.owners {
+		answer, wasAsked := found[owner.Run]
+		switch {
+		case !isWitness(owner):
+		case !wasAsked:
+			unasked = append(unasked, owner.Run)
+		case answer.responder != nil && isWitness(*answer.responder):
+			isUp = true
+		}
+	}
+	return isUp, unasked
 }

@@ -48,6 +48,9 @@ type database struct {
 	// openAtMapChange has the transactions that were open when the map was stored. As they end, it is applied again.
 	openAtMapChange []string
 
+	// standbyConfig is the configuration under which the node has last waited beside a standby, until it has taken over.
+	standbyConfig *config.Config
+
 	// looking is held while the servers are asked, and until the outcome is in force. decided fires if that is news.
 	looking sync.Mutex
 	decided wake.Signal
@@ -201,13 +204,17 @@ func (db *database) session(ctx context.Context, at standing) (err error) {
 	}
 	db.node.locks.Prepared(db.name)
 
+	ready := func() {
+		db.servers.SetClone(at.Host.Name, false)
+		db.setFault(nil)
+	}
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return db.followMap(running, c) })
 	if o := db.origin.Load(); o != nil && c.Tables.IsOrigin(db.name) {
 		defer func() { o.SetFault(err) }()
-		group.Go(func() error { return o.capture.Run(running, conn, func() { db.setFault(nil) }) })
+		group.Go(func() error { return o.capture.Run(running, conn, ready) })
 	} else {
-		db.setFault(nil)
+		ready()
 		group.Go(func() error { return watchConnection(running, conn) })
 	}
 	return group.Wait()
@@ -254,6 +261,12 @@ func (db *database) prepare(ctx context.Context, c *config.Config, at standing) 
 	if err := schema.Install(ctx, conn, db.name); err != nil {
 		return nil, err
 	}
+	if c == db.standbyConfig {
+		if err := schema.RequireSameReplicas(ctx, conn, db.name, c.Tables); err != nil {
+			return nil, err
+		}
+	}
+	db.standbyConfig = nil
 	return conn, schema.CheckMap(ctx, conn, db.name, c.Tables)
 }
 

@@ -188,6 +188,9 @@ func (db *database) standAside(s standing) error {
 	}
 	db.applier.Suspend(nil, why)
 	db.closeOrigin()
+	if s.Role == failover.Standby {
+		db.standbyConfig = db.node.currentConfig()
+	}
 	if s.failure() != nil && !errors.Is(s.failure(), servers.ErrSlow) {
 		return s.failure()
 	}

@@ -64,6 +64,7 @@ func (db *database) sessionUnlessFenced(ctx context.Context) error {
 	if fence == nil {
 		return err
 	}
+	db.servers.SetClone(at.Host.Name, true)
 	db.applier.Suspend(nil, fence)
 	return db.withIdleSlot(ctx, fence)
 }

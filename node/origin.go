@@ -14,6 +14,7 @@ import (
 	"satchel/capture"
 	"satchel/internal/admin/config"
 	"satchel/internal/model/change"
+	"satchel/internal/model/failover"
 	"satchel/internal/model/placement"
 	"satchel/internal/replication/projector"
 	"satchel/internal/replication/publisher"
@@ -71,7 +72,7 @@ func (db *database) openOrigin(c *config.Config) error {
 		Queue:               queue,
 		Log:                 db.log,
 		Publish:             publish,
-		WasStandby:          func() bool { return db.currentStanding().Host.WasStandby },
+		Server:              func() failover.Server { return db.currentStanding().Host.Server },
 		Audited:             projections.Recount,
 		Waiting:             db.setFault,
 		ProjectionBaselines: func(ctx context.Context, tx pgx.Tx) ([]schema.Baseline, error) { return o.Baselines(ctx, tx) },

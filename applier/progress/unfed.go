@@ -28,7 +28,7 @@ func FindUnfed(origin string, halted map[uint32]string, tables catalog.ReplicaTa
 		found.guarded = &status.Fault{
 			Cause: fmt.Sprintf("nothing feeds %s, as %q has no such table, has made it unlogged, or its file does not send it here; other tables flow", listTables(names), origin),
 			Remedy: fmt.Sprintf("restore it, create it or SET LOGGED at %q, and give both nodes the same [[tables]] and [[projections]]; "+
-				"or, to do without it, drop it here or take it out of this node's map", origin),
+				"or, to do without it, drop it here or take it out of this node's map. After a restore or a failover there, these may be its only rows", origin),
 		}
 	}
 	if names := unloggedNames(tables, accepts); len(names) > 0 {

@@ -62,3 +62,17 @@ func (t *tableLoad) requireSubset(ctx context.Context) error {
 func (j *Job) historyBroke() bool {
 	return j.Unrelated || !j.From.IsZero() && j.From.Epoch != j.At.Epoch
 }
+
+// refuseLostCommits blocks a replica whose tables could all be adopted, although it has commits that a failover
+// has lost. Those may have deleted rows, or made tables and columns that the origin lacks.
+func (l *Loader) refuseLostCommits() error {
+	if !l.LostCommits || l.Resync != nil {
+		return nil
+	}
+	origin := l.writer.Origin
+	return &status.Fault{
+		Cause: fmt.Sprintf("%q went on from a standby or a backup that lacked commits which this replica has, and nothing is overwritten unasked", origin),
+		Remedy: fmt.Sprintf("look for deletes, and for tables and columns that only this replica has, and save what is needed there; "+
+			"then run `satchel resync --origin %s`, and drop those tables and columns here", origin),
+	}
+}

@@ -109,6 +109,9 @@ func (l *Loader) Load(ctx context.Context) error {
 	if err := l.loadTables(ctx, migration); err != nil {
 		return err
 	}
+	if err := l.refuseLostCommits(); err != nil {
+		return err
+	}
 	if err := l.reserveLocks(ctx, r.locks.toBuild); err != nil {
 		return err
 	}

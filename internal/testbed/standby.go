@@ -51,11 +51,13 @@ func (p *Pair) Rejoin() {
 	p.Standby.Server.Rejoin(p.Primary.Server)
 }
 
-// MakeSynchronous has commits wait for the standby, until the next promotion.
+// MakeSynchronous has an origin's commits wait for the standby, until the next promotion.
 func (p *Pair) MakeSynchronous() {
 	p.Primary.Server.Set(localpg.Settings{"synchronous_standby_names": p.Standby.Server.Name()})
 	p.Primary.Exec(`CHECKPOINT`) // the checkpointer tells the other processes
 	p.Primary.Await(`SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'`, "1")
+	// An origin's node learns of a server's first standby at its next heartbeat.
+	p.Primary.Await(`SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = 'satchel standby watch'`, "t")
 }
 
 // SynchroniseSlots returns once the standby has a lasting copy of the origin's slot. That takes PostgreSQL 17.

@@ -63,7 +63,7 @@ func TestACloneDoesNotAnswerForItsOriginal(t *testing.T) {
 
 func TestHavingBeenAStandbyEndsWithTheSystem(t *testing.T) {
 	streaming := standby("", 1).Server
-	streaming.WasStandby = true
+	streaming.IsStreaming = true
 	promoted := Server{}.SeenAs(streaming).SeenAs(primary("", 2).Server)
 	if replaced := promoted.SeenAs(Server{System: 8, Timeline: 1}); !promoted.WasStandby || replaced.WasStandby {
 		t.Fatalf("got %+v, and then %+v", promoted, replaced)

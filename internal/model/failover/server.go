@@ -11,6 +11,10 @@ type Server struct {
 	// IsUp is set if it answered when it was last asked.
 	IsUp      bool `json:"up,omitempty"`
 	IsStandby bool `json:"standby,omitempty"`
+	// IsStreaming is set if it was then receiving from a primary.
+	IsStreaming bool `json:"streaming,omitempty"`
+	// WasClone is set from when its node was fenced until that serves it, unless it has been seen streaming. Whatever its timeline, it continues nothing.
+	WasClone bool `json:"was_clone,omitempty"`
 	// WasStandby is set once it has been seen streaming from a primary. That tells a promoted standby from a restored backup, which has a later timeline too.
 	WasStandby bool `json:"was_standby,omitempty"`
 }
@@ -33,9 +37,15 @@ func (s Server) AnswersFor(other Server) bool {
 	return s.Supersedes(other) || s.IsRelatedTo(other) && other.IsStandby && s.Timeline == other.Timeline
 }
 
+// Follows reports whether this server is streaming on the other's timeline, which shows that one to be up.
+func (s Server) Follows(other Server) bool {
+	return s.IsUp && s.IsStreaming && s.IsRelatedTo(other) && s.Timeline == other.Timeline
+}
+
 // SeenAs returns the record of a server that has just answered.
 func (s Server) SeenAs(now Server) Server {
 	now.IsUp = true
-	now.WasStandby = now.WasStandby || s.WasStandby && s.IsRelatedTo(now)
+	now.WasStandby = now.IsStreaming || s.WasStandby && s.IsRelatedTo(now)
+	now.WasClone = s.WasClone && s.IsRelatedTo(now) && !now.WasStandby
 	return now
 }

@@ -35,6 +35,30 @@ func CheckMap(ctx context.Context, db pg.Querier, name string, next placement.Ma
 	return nil
 }
 
+// RequireSameReplicas is for a standby's node, whose file may have missed an edit. It refuses a map that would
+// make ordinary tables of some replicas, as those would then count as current.
+func RequireSameReplicas(ctx context.Context, db pg.Querier, name string, next placement.Map) error {
+	var last placement.Map
+	if err := db.QueryRow(ctx, `SELECT map FROM satchel_private.database`).Scan(&last); err != nil {
+		return err
+	}
+	tables, err := Tables(ctx, db)
+	var left []string
+	for _, t := range tables {
+		isReplicaIn := func(m placement.Map) bool { return slices.Contains(m.Role(name, t.Table).Origins, t.Origin) }
+		if isReplicaIn(last) && !isReplicaIn(next) {
+			left = append(left, t.Table.Path[0])
+		}
+	}
+	if err != nil || len(left) == 0 {
+		return err
+	}
+	return &status.Fault{
+		Cause:  fmt.Sprintf("this node's map leaves out %s, which the last primary's node had as replicas, so it does not take the database over", placement.Brief(left)),
+		Remedy: "give it that node's [[tables]] and [[projections]], and reload; or, to make them ordinary tables, reload as it is",
+	}
+}
+
 func (t Local) check(database string, last, next placement.Map) error {
 	role := next.Role(database, t.Table)
 	moved := func(from, to string) error {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -108,8 +109,20 @@ func (w *Watcher) Look(ctx context.Context) Sight {
 		sight.Hosts = append(sight.Hosts, failover.Named{Name: name, Server: server})
 		sight.Failures[name] = w.hosts[name].err
 	}
-	w.save(sight.Hosts)
+	maps.DeleteFunc(w.known, func(name string, _ failover.Server) bool { return !slices.Contains(names, name) })
+	w.save()
 	return sight
+}
+
+// SetClone sets or clears a host's WasClone.
+func (w *Watcher) SetClone(name string, isClone bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if server := w.known[name]; server.IsKnown() {
+		server.WasClone = isClone && !server.WasStandby
+		w.known[name] = server
+		w.save()
+	}
 }
 
 // ErrSlow is the failure of a server whose answer has yet to come.
@@ -176,13 +189,13 @@ func (w *Watcher) ask(name string, h *host) (s failover.Server, err error) {
 	defer cancel()
 	var hasOldSlot bool
 	// A pooler, which the checks of the database go on to refuse, may not keep prepared statements.
-	err = h.conn.QueryRow(ctx, serverQuery, pgx.QueryExecModeExec).Scan(&s.System, &s.Database, &s.IsStandby, &s.Timeline, &s.WasStandby, &hasOldSlot)
+	err = h.conn.QueryRow(ctx, serverQuery, pgx.QueryExecModeExec).Scan(&s.System, &s.Database, &s.IsStandby, &s.Timeline, &s.IsStreaming, &hasOldSlot)
 	if err != nil {
 		pg.Close(h.conn)
 		h.conn = nil
 		return s, fmt.Errorf("asking whether the server is a standby: %w", err)
 	}
-	if hasOldSlot && s.WasStandby {
+	if hasOldSlot && s.IsStreaming {
 		w.dropOldSlot(ctx, name, h.conn)
 	}
 	return s, nil
@@ -198,15 +211,9 @@ func (w *Watcher) dropOldSlot(ctx context.Context, name string, conn *pgx.Conn) 
 	w.log.Info("dropped the replication slot that a standby had left from its time as the primary", "server", name)
 }
 
-// save forgets the hosts that the URL no longer names. A failure is made up for at the next look. The caller holds mu.
-func (w *Watcher) save(hosts []failover.Named) {
-	now := map[string]failover.Server{}
-	for _, h := range hosts {
-		if h.IsKnown() {
-			now[h.Name] = w.known[h.Name]
-		}
-	}
-	if !maps.Equal(now, w.saved) && disk.WriteJSON(w.path, now) == nil {
-		w.saved = now
+// save makes up for a failure at the next look. The caller holds mu.
+func (w *Watcher) save() {
+	if !maps.Equal(w.known, w.saved) && disk.WriteJSON(w.path, w.known) == nil {
+		w.saved = maps.Clone(w.known)
 	}
 }
