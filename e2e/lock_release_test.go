@@ -65,6 +65,7 @@ func TestLockEndsInACrashThatReusesItsTransactionID(t *testing.T) {
 			if <-witness.start(`SELECT pg_sleep(60)`) == nil {
 				s.t.Fatal("the server did not restart")
 			}
+			s.a.Pool().Reset() // the server ends its backends one by one, so an old one may still answer
 			s.a.Await(`SELECT 1`, "1")
 		},
 	} {
