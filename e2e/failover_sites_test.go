@@ -105,6 +105,16 @@ func (s failoverSites) awaitStandby() {
 	awaitGreen(s.t, s.Nodes...)
 }
 
+// awaitDead waits until a node is dead to library and to the standby's node, as each must agree to forget it.
+func (s failoverSites) awaitDead(name string) {
+	s.t.Helper()
+	for _, n := range []*testbed.Node{s.library.Node, s.hr.Primary.Node, s.hr.Standby.Node} {
+		if n.Running() {
+			n.AwaitMember(name, status.Dead)
+		}
+	}
+}
+
 func copiesLoaded(replica testbed.Site) int {
 	return strings.Count(replica.Node.Log(), "the copy is in place")
 }

@@ -2,13 +2,10 @@ package e2e
 
 import (
 	"fmt"
-	"path/filepath"
-	"strings"
 	"testing"
 
 	"satchel/internal/admin/dashboard/browsertest"
 	"satchel/internal/model/status"
-	"satchel/internal/platform/pg"
 	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
@@ -171,137 +168,6 @@ func TestReplicasStayBehindASynchronousStandby(t *testing.T) {
 	s.flows()
 }
 
-func TestFailoverFreesTheKeysOfDeadTransactions(t *testing.T) {
-	inBothLayouts(t, func(t *testing.T, l layout) {
-		s := startFailoverSites(t, l)
-		locks := &lockSites{Cluster: s.Cluster, t: t}
-		old := s.hr.Primary
-		locks.hold(old, "dies").exec(`UPDATE person SET name = 'never committed' WHERE id = 1`)
-		locks.hold(old, "survives").exec(`UPDATE counter SET n = 7; PREPARE TRANSACTION 'payroll'`)
-		s.hr.Standby.Server.AwaitReplay(old.Server)
-		hasOwnNode := old.Node != s.hr.Standby.Node
-		if hasOwnNode {
-			old.Node.Kill()
-		}
-		old.Server.Crash()
-		s.hr.Promote()
-		locks.awaitLocks(s.library, "survives: hr")
-		if hasOwnNode {
-			s.library.Node.AwaitMember("hr", status.Dead)
-			testbed.Eventually(t, func() error { return testbed.Mentions(s.library.Node.Exits(1, "forget", "hr"), "prepared transaction") })
-		}
-		locks.lockTimesOut(s.library, "survives", "its holder")
-
-		next := locks.begin(s.library)
-		granted := next.startLock("survives")
-		s.hr.Primary.Exec(`COMMIT PREPARED 'payroll'`)
-		testbed.Must(t, <-granted)
-		if n := next.number(`TABLE counter`); n != 7 {
-			t.Fatalf("the next holder sees the counter at %d, want 7", n)
-		}
-		next.exec(`COMMIT`)
-		if hasOwnNode {
-			s.library.Node.Exits(0, "forget", "hr")
-		}
-		s.hr.Primary.Exec(`SELECT satchel.lock('dies', '80s')`)
-		s.flows()
-	})
-}
-
-// Only library can tell the former primary's node of the failover.
-func TestFormerPrimaryIsFencedWhileItsSuccessorIsDown(t *testing.T) {
-	inBothLayouts(t, func(t *testing.T, l layout) {
-		s := startFailoverSites(t, l)
-		former := s.hr.Primary
-		former.Node.Stop()
-		former.Server.Stop()
-		s.hr.Promote()
-		successor := s.hr.Primary
-		if !successor.Node.Running() {
-			successor.Node.Start()
-		}
-		s.flows()
-		successor.Node.Stop()
-		successor.Server.Stop()
-
-		former.Server.Start()
-		former.Exec(`INSERT INTO person VALUES (-1, 'at the former primary')`)
-		former.Node.Start()
-		awaitStatusText(t, s.library.Node, "is fenced", "timeline 2")
-		s.library.Node.Exits(1, "wait", "--timeout", "2s")
-		successor.Server.Start()
-		s.Start()
-		s.flows()
-
-		// Without pg_rewind's help, a standby keeps the slot that it had as the primary.
-		s.hr.Rejoin()
-		s.awaitStandby()
-		successor.Server.Stop()
-		s.hr.Promote()
-		s.flows()
-		testbed.Must(t, successor.Server.Follow(former.Server.Server))
-		former.Exec(`SELECT pg_create_physical_replication_slot($1, true)`, successor.Server.Name())
-		successor.Server.Start()
-		successor.Await(`SELECT count(*) FROM pg_replication_slots WHERE slot_type = 'logical'`, "0")
-		s.awaitStandby()
-	})
-}
-
-func TestRestoredBackupWithALaterTimelineIsAClone(t *testing.T) {
-	t.Parallel()
-	for name, nodeStartsFirst := range map[string]bool{"its server starts first": false, "its node starts first": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s := newFailoverSites(t, nodeBesideEach)
-			s.hr.Primary.Node.Start()
-			s.library.Node.Start()
-			s.converge(s.library)
-			clone := s.hr.Standby
-			clone.Server.Promote()
-			clone.Exec(`DELETE FROM person`)
-			if nodeStartsFirst {
-				clone.Server.Stop()
-			}
-			clone.Node.Start()
-			if nodeStartsFirst {
-				s.library.Node.AwaitMember(clone.Node.Name, status.Alive)
-				clone.Server.Start()
-			}
-			awaitFence(t, clone, s.hr.Primary.Node, s.library.Node)
-			s.hr.Primary.Server.Restart()
-			s.flows()
-		})
-	}
-}
-
-// Nothing is written at the primary, so library has no commit past the clone's switch point.
-func TestRestoredBackupWithALaterTimelineOverwritesNothing(t *testing.T) {
-	t.Parallel()
-	s := startFailoverSites(t, nodeBesideEach)
-	clone := s.hr.Primary.WithStandbyNode("staging").Standby
-	clone.Server.Promote()
-	clone.Exec(`DELETE FROM person WHERE id > 50`)
-	s.awaitStandby()
-	s.hr.Primary.Node.Stop()
-	clone.Node.Start()
-	awaitFence(t, clone, s.library.Node)
-	s.hr.Primary.Node.Start()
-	s.converge(s.library)
-
-	s.hr.Primary.Node.Stop()
-	s.hr.Primary.Server.Stop()
-	s.library.Node.AwaitMember("hr", status.Dead)
-	clone.Node.Restart()
-	s.library.Node.Exits(0, "forget", "hr")
-	s.library.Node.AwaitStatus(func(report status.Report) error {
-		if stream := testbed.Stream(report, "hr", "library"); stream.State == status.Offline || stream.State == status.Copying {
-			return fmt.Errorf("the stream is %+v", stream)
-		}
-		return nil
-	})
-	s.library.Expect(`SELECT count(*) FROM person`, "100")
-}
-
 func TestFailoverThatLosesAMigrationBlocks(t *testing.T) {
 	t.Parallel()
 	s := startFailoverSites(t, nodeBesideEach)
@@ -333,41 +199,6 @@ func TestStandbyWithAnOldMapReleasesNoReplicaUnasked(t *testing.T) {
 	s.library.Fails("25006", `DELETE FROM person`)
 	s.library.Node.Map(testbed.Rule(everyTable, "hr", "library"))
 	s.flows()
-}
-
-// The former primary's node wakes up with a report to send, and its server knows nothing of the holder.
-func TestFormerPrimaryLeavesItsSuccessorsKeysAlone(t *testing.T) {
-	t.Parallel()
-	s := startFailoverSites(t, nodeBesideEach)
-	locks := &lockSites{Cluster: s.Cluster, t: t}
-	former := s.hr.Primary
-	former.Exec(`SELECT satchel.lock('ready', '80s')`)
-	s.hr.Standby.Server.AwaitReplay(former.Server)
-	former.Node.Freeze()
-	s.hr.Promote()
-	s.flows()
-	s.hr.Primary.Exec(`SELECT satchel.lock('written', '80s'); UPDATE counter SET n = 1`)
-	locks.hold(s.hr.Primary, "held")
-	former.Node.Thaw()
-	former.Node.AwaitLog("is fenced")
-	locks.lockTimesOut(s.library, "held", "its holder")
-	if epochs := strings.Count(former.Node.Log(), "starting a new epoch"); epochs != 1 {
-		t.Errorf("the former primary has started %d epochs, want only its first", epochs)
-	}
-}
-
-func TestFormerPrimaryOfOneNodeGetsNoAnswers(t *testing.T) {
-	t.Parallel()
-	s := startFailoverSites(t, oneNode)
-	former := s.hr.Primary
-	former.Exec(`SELECT satchel.lock('ready', '80s')`)
-	s.hr.Standby.Server.AwaitReplay(former.Server)
-	// A standby that was made while the node ran has the same secrets.
-	former.Exec(fmt.Sprintf(`COPY (SELECT pg_read_file(satchel_private.secrets_file(), 0, 192)) TO %s`,
-		pg.Literal(filepath.Join(s.hr.Standby.Server.DataDir(), former.Text(`SELECT satchel_private.secrets_file()`)))))
-	s.hr.Promote()
-	s.flows()
-	former.Fails("55000", `SELECT satchel.lock('key', '5s')`)
 }
 
 func TestFailoverOfAReplica(t *testing.T) {

@@ -45,6 +45,8 @@ type checker struct {
 	fix  bool
 
 	problems, fixed int
+	// formerPrimaries has the cause and remedy for each database whose server the running node has fenced.
+	formerPrimaries map[string]string
 }
 
 func (k *checker) run(ctx context.Context) error {
@@ -160,6 +162,10 @@ func (k *checker) database(ctx context.Context, verdict preflight.Verdict) {
 		}
 	}
 	if preflight.AnyFatal(verdict.Findings) {
+		return
+	}
+	if fence, isFenced := k.formerPrimaries[name]; isFenced {
+		k.problem(where + fence)
 		return
 	}
 	if verdict.IsStandby() {

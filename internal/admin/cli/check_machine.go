@@ -46,6 +46,20 @@ func (k *checker) checkMachine(ctx context.Context) {
 			k.checkGuestDatabases(report.Members)
 		}
 		k.missingObjects(report.Streams)
+		k.noteFences(report)
+	}
+}
+
+// noteFences keeps what only the cluster knows: a former primary or a clone has all the right settings.
+func (k *checker) noteFences(report status.Report) {
+	for _, node := range report.Fenced {
+		k.warn(node.Error)
+	}
+	k.formerPrimaries = map[string]string{}
+	for _, d := range report.Databases {
+		if d.Node == k.file.Name && d.State == status.FencedDatabase {
+			k.formerPrimaries[d.Name] = d.Error
+		}
 	}
 }
 
