@@ -35,12 +35,13 @@ func TestSchemaAtTheOrigin(t *testing.T) {
 	m.Start()
 	m.catchUp()
 	for name, play := range map[string]func(*testing.T, *migrating){
-		"owner while the node is down": ownerMigratesAlone,
-		"concurrent migrations":        concurrentMigrations,
-		"opposite orders":              migrationsInOppositeOrders,
-		"old snapshot":                 oldSnapshot,
-		"pg_restore":                   restoreIntoOrigin,
-		"publications":                 publicationsByHand,
+		"owner while the node is down":  ownerMigratesAlone,
+		"concurrent migrations":         concurrentMigrations,
+		"opposite orders":               migrationsInOppositeOrders,
+		"old snapshot":                  oldSnapshot,
+		"two versions of a catalog row": twoVersionsOfACatalogRow,
+		"pg_restore":                    restoreIntoOrigin,
+		"publications":                  publicationsByHand,
 	} {
 		t.Run(name, func(t *testing.T) { play(t, m) })
 		m.node.Wait() // it has the origin look for what was postponed
@@ -137,6 +138,43 @@ func oldSnapshot(t *testing.T, m *migrating) {
 	hr.Exec(`ALTER TYPE c_old.mood ADD VALUE 'b'`)
 	execOn(t, old, `CREATE TABLE c_old.t_three (m c_old.mood); COMMIT`)
 	hr.Exec(`INSERT INTO c_old.t_three VALUES ('b')`)
+}
+
+// An old snapshot sees a catalog row as it was before another's change, and also as its own transaction has since left it.
+// An index shows just one of the two if they share a page and a key, so each case changes a name.
+func twoVersionsOfACatalogRow(t *testing.T, m *migrating) {
+	hr := m.hr.With(t)
+	cases := []struct{ meanwhile, stale string }{
+		{`ALTER TABLE t_a RENAME TO t_b`, `ALTER TABLE t_b ADD z int DEFAULT 1`},
+		{`ALTER TABLE t_a RENAME TO t_b`, `GRANT SELECT ON t_b TO PUBLIC`},
+		{`ALTER TABLE t_a RENAME TO t_b`, `ALTER TABLE t_b DROP CONSTRAINT t_a_pkey; UPDATE t_b SET x = 2`},
+		{`ALTER TABLE t_a SET (fillfactor = 90)`, `ALTER TABLE t_a RENAME TO t_b; UPDATE t_b SET x = 2`},
+		{`ALTER TABLE t_a ALTER y SET STATISTICS 50`, `ALTER TABLE t_a RENAME y TO z; UPDATE t_a SET z = 2`},
+		{`ALTER TABLE t_a RENAME y TO z`, `ALTER TABLE t_a ALTER z TYPE bigint USING z + 1`},
+		{`ALTER INDEX by_y RENAME TO by_z`, `ALTER INDEX by_z RENAME TO by_w`},
+		{`ALTER TABLE t_a RENAME CONSTRAINT positive TO plus`, `ALTER TABLE t_a RENAME CONSTRAINT plus TO natural_y`},
+		{`ALTER TABLE t_a DROP CONSTRAINT t_a_pkey`, `ALTER TABLE t_a ADD PRIMARY KEY (y); UPDATE t_a SET x = 2`},
+		{`ALTER TABLE t_p RENAME TO t_q`, `ALTER TABLE t_q DROP CONSTRAINT t_p_pkey; UPDATE t_q SET x = 2`},
+		{`ALTER TABLE t_p1 RENAME TO t_p2`, `ALTER TABLE t_p DETACH PARTITION t_p2`},
+		{`ALTER TYPE mood RENAME VALUE 'a' TO 'b'`, `ALTER TYPE mood RENAME VALUE 'b' TO 'c'`},
+	}
+	within := func(i int) string { return fmt.Sprintf(`SET LOCAL search_path = c_twice%d; `, i) }
+	for i := range cases {
+		hr.Exec(fmt.Sprintf(`CREATE SCHEMA c_twice%d; `, i) + within(i) + `CREATE TYPE mood AS ENUM ('a');
+			CREATE TABLE t_a (x int PRIMARY KEY, y int CONSTRAINT positive CHECK (y > 0), m mood); CREATE INDEX by_y ON t_a (y);
+			CREATE TABLE t_p (x int PRIMARY KEY) PARTITION BY LIST (x); CREATE TABLE t_p1 PARTITION OF t_p DEFAULT;
+			INSERT INTO t_a VALUES (1, 1, 'a'); INSERT INTO t_p VALUES (1)`)
+	}
+	m.catchUp()
+	old := hr.Connect()
+	for i, c := range cases {
+		execOn(t, old, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
+		hr.Exec(within(i) + c.meanwhile)
+		if _, err := old.Exec(testbed.Context(t), within(i)+c.stale); err != nil {
+			t.Errorf("%s, after %s: %v", c.stale, c.meanwhile, pg.Explain(err))
+		}
+		execOn(t, old, `COMMIT`)
+	}
 }
 
 func publicationsByHand(t *testing.T, m *migrating) {

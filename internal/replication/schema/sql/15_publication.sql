@@ -6,7 +6,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
-        WHERE p.pubname = 'satchel' AND r.prrelid = rel AND r.prqual IS NULL AND r.prattrs IS NULL);
+        WHERE p.pubname = 'satchel' AND r.prrelid = rel AND r.prqual IS NULL AND r.prattrs IS NULL LIMIT 1);
 END $$;
 
 -- ALTER PUBLICATION locks the whole publication until its transaction ends, and has no NOWAIT. This lock comes first, and has.

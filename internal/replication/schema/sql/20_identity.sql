@@ -16,7 +16,7 @@ BEGIN
         SELECT i.indexrelid FROM satchel_private.identity_index noted
         JOIN pg_index i ON i.indrelid = target JOIN pg_class c ON c.oid = i.indexrelid AND c.relname = noted.name
         WHERE noted.rel = target::regclass AND i.indisunique AND i.indimmediate AND i.indpred IS NULL AND i.indexprs IS NULL
-          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = target AND attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]) AND NOT attnotnull));
+          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = target AND attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]) AND NOT attnotnull) LIMIT 1);
 END $$;
 
 -- The columns that identify a row in the log, or NULL if the table's replica
@@ -31,7 +31,7 @@ BEGIN
         SELECT key FROM pg_index i, LATERAL (SELECT ARRAY(SELECT unnest((i.indkey::int2[])[0:i.indnkeyatts - 1]) ORDER BY 1)) AS k(key)
         WHERE i.indrelid = rel AND i.indisvalid AND i.indimmediate AND i.indisunique
           AND coalesce(i.indexrelid = replaced, CASE identity WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END)
-          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attnum = ANY (key) AND attgenerated <> ''));
+          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attnum = ANY (key) AND attgenerated <> '') LIMIT 1);
 END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.is_projected(rel oid) RETURNS boolean

@@ -8,6 +8,8 @@
 CREATE OR REPLACE FUNCTION satchel_private.naps() RETURNS float8[]
 LANGUAGE sql IMMUTABLE AS $$ SELECT '{0, 0.002, 0.004, 0.008, 0.016}'::float8[] || array_fill(0.025::float8, '{9}') $$;
 
+-- An old snapshot can show two versions of a catalog row: the one before another transaction's change, and this
+-- transaction's own. So outside try_describing, an event trigger's lookups of one row need LIMIT 1.
 CREATE OR REPLACE FUNCTION satchel_private.has_old_snapshot() RETURNS boolean
 LANGUAGE sql STABLE AS $$ SELECT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') $$;
 
@@ -66,7 +68,7 @@ BEGIN
     RETURN EXISTS (
         SELECT relation FROM pg_locks
         WHERE granted AND mode = 'AccessExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid()
-          AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+          AND database = (SELECT oid FROM pg_database WHERE datname = current_database() LIMIT 1)
         INTERSECT (SELECT unnest(tables) UNION SELECT pg_partition_ancestors(id)::oid FROM unnest(tables) AS id));
 END $$;
 
@@ -81,8 +83,8 @@ BEGIN
 EXCEPTION
     WHEN lock_not_available OR deadlock_detected THEN
         RETURN 'busy';
-    WHEN serialization_failure THEN
-        RETURN 'failed'; -- an entry is newer than the snapshot
+    WHEN serialization_failure OR cardinality_violation THEN
+        RETURN 'failed'; -- an entry or a catalog row is newer than the snapshot
     WHEN OTHERS THEN
         RAISE WARNING 'Satchel cannot replicate this change yet: %', SQLERRM USING HINT = 'See "satchel status".';
         RETURN 'failed';

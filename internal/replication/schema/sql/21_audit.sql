@@ -18,7 +18,7 @@ BEGIN
                       FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0
             UNION ALL SELECT concat(oid, ' ', xmin, ctid) FROM pg_attrdef WHERE adrelid = ANY (relations)
             UNION ALL SELECT concat(oid, ' ', xmin, ctid) FROM pg_constraint WHERE conrelid = ANY (relations)
-            UNION ALL SELECT concat(indexrelid, ' ', xmin, ctid, ' ', (SELECT relname FROM pg_class WHERE oid = indexrelid))
+            UNION ALL SELECT concat(indexrelid, ' ', xmin, ctid, ' ', (SELECT string_agg(relname, ' ') FROM pg_class WHERE oid = indexrelid))
                       FROM pg_index WHERE indrelid = ANY (relations) AND indisvalid
             UNION ALL SELECT concat(inhparent, ' ', xmin, ctid) FROM pg_inherits WHERE inhrelid = ANY (relations)
             UNION ALL SELECT concat(oid, ' ', xmin, ctid) FROM pg_publication_rel WHERE prrelid = target

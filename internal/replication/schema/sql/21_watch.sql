@@ -12,7 +12,7 @@ BEGIN
             UNION ALL SELECT xmin FROM pg_attrdef WHERE adrelid = rel
             UNION ALL SELECT xmin FROM pg_constraint WHERE conrelid = rel
             UNION ALL SELECT xmin FROM pg_inherits WHERE inhrelid = rel
-            UNION ALL SELECT unnest(ARRAY[xmin, (SELECT xmin FROM pg_class WHERE oid = indexrelid)]) FROM pg_index WHERE indrelid = rel) AS written(xid)
+            UNION ALL SELECT unnest(xmin || ARRAY(SELECT xmin FROM pg_class WHERE oid = indexrelid)) FROM pg_index WHERE indrelid = rel) AS written(xid)
         WHERE age(xid) <= 0);
 END $$;
 
@@ -45,7 +45,7 @@ BEGIN
     SELECT * INTO known FROM satchel_private.audited WHERE rel = target;
     IF FOUND THEN
         RETURN known.checksum <> satchel_private.catalog_checksum(target, known.relations, known.types);
-    ELSIF satchel_private.is_primary(target) OR (SELECT relkind FROM pg_class WHERE oid = target) <> 'p' THEN
+    ELSIF satchel_private.is_primary(target) OR (SELECT relkind FROM pg_class WHERE oid = target LIMIT 1) <> 'p' THEN
         RETURN true;
     END IF;
     RETURN (
@@ -59,10 +59,10 @@ CREATE OR REPLACE FUNCTION satchel_private.table_of(object oid) RETURNS oid
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce(
-        (SELECT oid FROM pg_class WHERE oid = object AND relkind IN ('r', 'p')),
-        (SELECT indrelid FROM pg_index WHERE indexrelid = object),
-        (SELECT prrelid FROM pg_publication_rel WHERE oid = object),
-        (SELECT nullif(conrelid, 0) FROM pg_constraint WHERE oid = object));
+        (SELECT oid FROM pg_class WHERE oid = object AND relkind IN ('r', 'p') LIMIT 1),
+        (SELECT indrelid FROM pg_index WHERE indexrelid = object LIMIT 1),
+        (SELECT prrelid FROM pg_publication_rel WHERE oid = object LIMIT 1),
+        (SELECT nullif(conrelid, 0) FROM pg_constraint WHERE oid = object LIMIT 1));
 END $$;
 
 -- The partitions that a statement may have attached to a parent or its index, or detached.

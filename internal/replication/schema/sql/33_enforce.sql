@@ -22,7 +22,7 @@ CREATE OR REPLACE FUNCTION satchel_private.root_trigger(t pg_trigger) RETURNS pg
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     WHILE t.tgparentid <> 0 LOOP
-        t := (SELECT above FROM pg_trigger above WHERE oid = t.tgparentid);
+        t := (SELECT above FROM pg_trigger above WHERE oid = t.tgparentid LIMIT 1);
     END LOOP;
     RETURN t;
 END $$;
