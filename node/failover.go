@@ -96,7 +96,7 @@ func (db *database) hasLeft(began standing) bool {
 func (db *database) followServer(ctx context.Context, began standing) {
 	var due <-chan time.Time
 	// The session itself notices what becomes of a URL's only server.
-	if len(began.sight.Hosts) == 1 {
+	if !began.hasSeveralHosts() {
 		db.servers.Disconnect()
 	} else {
 		ticker := time.NewTicker(lookEvery)
@@ -144,7 +144,7 @@ func (n *node) servedDatabases(ctx context.Context) []*database {
 	all := n.sorted()
 	var looks sync.WaitGroup
 	for _, db := range all {
-		if !db.isServed() || len(db.currentStanding().sight.Hosts) > 1 {
+		if !db.isServed() || db.currentStanding().hasSeveralHosts() {
 			looks.Go(func() { db.look(ctx) }) // there may have been a promotion a moment ago
 		}
 	}

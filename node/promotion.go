@@ -32,7 +32,7 @@ func (n *node) serveServer(ctx context.Context, database string) (failover.Serve
 // refusePromoted fails if any server of the database that can be asked now has left this node's behind.
 func (db *database) refusePromoted(ctx context.Context) error {
 	began := db.currentStanding()
-	if len(began.sight.Hosts) > 1 {
+	if began.hasSeveralHosts() {
 		db.look(ctx)
 	}
 	if db.hasLeft(began) {

@@ -23,6 +23,9 @@ type standing struct {
 // failure is why the chosen server did not answer, or nil.
 func (s standing) failure() error { return s.sight.Failures[s.Host.Name] }
 
+// hasSeveralHosts reports whether the database's URL names more than one server.
+func (s standing) hasSeveralHosts() bool { return len(s.sight.Hosts) > 1 }
+
 // refusal is why the database is not this node's to serve, or nil.
 func (s standing) refusal(remote []failover.Named) error {
 	switch s.Role {

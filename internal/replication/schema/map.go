@@ -19,11 +19,7 @@ var ErrMapRefused = errors.New("the map is refused")
 
 // CheckMap refuses a map that the database's tables rule out.
 func CheckMap(ctx context.Context, db pg.Querier, name string, next placement.Map) error {
-	var last placement.Map
-	if err := db.QueryRow(ctx, `SELECT map FROM satchel_private.database`).Scan(&last); err != nil {
-		return err
-	}
-	tables, err := Tables(ctx, db)
+	last, tables, err := storedMapAndTables(ctx, db)
 	if err != nil {
 		return err
 	}
@@ -38,11 +34,10 @@ func CheckMap(ctx context.Context, db pg.Querier, name string, next placement.Ma
 // RequireSameReplicas is for a standby's node, whose file may have missed an edit. It refuses a map that would
 // make ordinary tables of some replicas, as those would then count as current.
 func RequireSameReplicas(ctx context.Context, db pg.Querier, name string, next placement.Map) error {
-	var last placement.Map
-	if err := db.QueryRow(ctx, `SELECT map FROM satchel_private.database`).Scan(&last); err != nil {
+	last, tables, err := storedMapAndTables(ctx, db)
+	if err != nil {
 		return err
 	}
-	tables, err := Tables(ctx, db)
 	var left []string
 	for _, t := range tables {
 		isReplicaIn := func(m placement.Map) bool { return slices.Contains(m.Role(name, t.Table).Origins, t.Origin) }
@@ -50,13 +45,22 @@ func RequireSameReplicas(ctx context.Context, db pg.Querier, name string, next p
 			left = append(left, t.Table.Path[0])
 		}
 	}
-	if err != nil || len(left) == 0 {
-		return err
+	if len(left) == 0 {
+		return nil
 	}
 	return &status.Fault{
 		Cause:  fmt.Sprintf("this node's map leaves out %s, which the last primary's node had as replicas, so it does not take the database over", placement.Brief(left)),
 		Remedy: "give it that node's [[tables]] and [[projections]], and reload; or, to make them ordinary tables, reload as it is",
 	}
+}
+
+func storedMapAndTables(ctx context.Context, db pg.Querier) (placement.Map, []Local, error) {
+	var last placement.Map
+	if err := db.QueryRow(ctx, `SELECT map FROM satchel_private.database`).Scan(&last); err != nil {
+		return nil, nil, err
+	}
+	tables, err := Tables(ctx, db)
+	return last, tables, err
 }
 
 func (t Local) check(database string, last, next placement.Map) error {
