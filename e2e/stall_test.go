@@ -38,8 +38,9 @@ func TestBlockedStreamRetriesForAReason(t *testing.T) {
 	}
 
 	t.Log("a new session shows the same failure")
-	k.hr.Node.Restart()
+	k.hr.Node.Stop()
 	k.library.Node.AwaitLog("the stream is offline")
+	k.hr.Node.Start()
 	k.library.Node.AwaitStream("hr", "library", status.Blocked, "loan_person_fkey")
 	k.library.Exec(`DELETE FROM loan`)
 	k.library.Await(`SELECT count(*) FROM room`, fmt.Sprint(commits))
