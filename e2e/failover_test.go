@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"testing"
 
 	"satchel/internal/admin/dashboard/browsertest"
@@ -187,17 +188,34 @@ func TestFailoverThatLosesAMigrationBlocks(t *testing.T) {
 func TestStandbyWithAnOldMapReleasesNoReplicaUnasked(t *testing.T) {
 	t.Parallel()
 	s := newTwoSites(t, testbed.Options{ServerPerNode: true})
+	s.hr.Exec(`CREATE TABLE room (id int PRIMARY KEY)`)
 	library := nodeBesideEach(s.library)
-	library.Standby.Node.Map(testbed.Rule("public.other", "hr", "library"))
+	successor := library.Standby.Node
+	successor.Map(testbed.Rule("public.other", "hr", "library"))
 	s.Start()
 	s.converge()
-	library.Standby.Node.AwaitLog("is a standby")
+	successor.AwaitLog("is a standby")
 	library.Primary.Server.Stop()
 	library.Promote()
 	s.library = library.Primary
-	awaitStatusText(t, s.hr.Node, "leaves out public.person")
+	awaitStatusText(t, s.hr.Node, "leaves out public.person, public.room", `node "library"`)
 	s.library.Fails("25006", `DELETE FROM person`)
-	s.library.Node.Map(testbed.Rule(everyTable, "hr", "library"))
+
+	t.Log("a node that starts after the promotion, and has never seen the standby")
+	successor.Stop()
+	testbed.Must(t, os.RemoveAll(successor.Config.DataDir))
+	successor.Start()
+	awaitStatusText(t, successor, "leaves out public.person, public.room")
+	s.library.Fails("25006", `DELETE FROM person`)
+
+	t.Log("an edit that mends only a part, and then a reload as it is")
+	successor.Map(testbed.Rule("public.person", "hr", "library"))
+	awaitStatusText(t, successor, "leaves out public.room")
+	s.library.Fails("25006", `DELETE FROM room`)
+	successor.Reload()
+	testbed.Eventually(t, func() error { return s.library.Try(`DELETE FROM room`) })
+	s.library.Fails("25006", `DELETE FROM person`)
+	successor.Map(testbed.Rule(everyTable, "hr", "library"))
 	s.flows()
 }
 

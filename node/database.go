@@ -48,8 +48,8 @@ type database struct {
 	// openAtMapChange has the transactions that were open when the map was stored. As they end, it is applied again.
 	openAtMapChange []string
 
-	// standbyConfig is the configuration under which the node has last waited beside a standby, until it has taken over.
-	standbyConfig *config.Config
+	// refused is the map with which the node would last not take the database over.
+	refused refusedMap
 
 	// looking is held while the servers are asked, and until the outcome is in force. decided fires if that is news.
 	looking sync.Mutex
@@ -261,13 +261,13 @@ func (db *database) prepare(ctx context.Context, c *config.Config, at standing) 
 	if err := schema.Install(ctx, conn, db.name); err != nil {
 		return nil, err
 	}
-	if c == db.standbyConfig {
-		if err := schema.RequireSameReplicas(ctx, conn, db.name, c.Tables); err != nil {
-			return nil, err
-		}
+	if err := schema.CheckMap(ctx, conn, db.name, c.Tables); err != nil {
+		return nil, err
 	}
-	db.standbyConfig = nil
-	return conn, schema.CheckMap(ctx, conn, db.name, c.Tables)
+	if err := db.takeOver(ctx, conn, c); err != nil {
+		return nil, err
+	}
+	return conn, nil
 }
 
 func (db *database) health() (fault, pending error) {

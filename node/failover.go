@@ -130,9 +130,7 @@ func (db *database) standAside(s standing) error {
 	}
 	db.applier.Suspend(nil, why)
 	db.closeOrigin()
-	if s.Role == failover.Standby {
-		db.standbyConfig = db.node.currentConfig()
-	}
+	db.refused = refusedMap{}
 	if s.failure() != nil && !errors.Is(s.failure(), servers.ErrSlow) {
 		return s.failure()
 	}

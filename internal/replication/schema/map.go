@@ -31,12 +31,11 @@ func CheckMap(ctx context.Context, db pg.Querier, name string, next placement.Ma
 	return nil
 }
 
-// RequireSameReplicas is for a standby's node, whose file may have missed an edit. It refuses a map that would
-// make ordinary tables of some replicas, as those would then count as current.
-func RequireSameReplicas(ctx context.Context, db pg.Querier, name string, next placement.Map) error {
+// LeftOutReplicas returns the replica tables that the stored map has and the next one would make ordinary tables of.
+func LeftOutReplicas(ctx context.Context, db pg.Querier, name string, next placement.Map) ([]string, error) {
 	last, tables, err := storedMapAndTables(ctx, db)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var left []string
 	for _, t := range tables {
@@ -45,13 +44,20 @@ func RequireSameReplicas(ctx context.Context, db pg.Querier, name string, next p
 			left = append(left, t.Table.Path[0])
 		}
 	}
-	if len(left) == 0 {
-		return nil
-	}
-	return &status.Fault{
-		Cause:  fmt.Sprintf("this node's map leaves out %s, which the last primary's node had as replicas, so it does not take the database over", placement.Brief(left)),
-		Remedy: "give it that node's [[tables]] and [[projections]], and reload; or, to make them ordinary tables, reload as it is",
-	}
+	slices.Sort(left)
+	return left, nil
+}
+
+// LastNode returns the node that last served the database, or "" if none is recorded.
+func LastNode(ctx context.Context, db pg.Querier) (node string, err error) {
+	err = db.QueryRow(ctx, `SELECT coalesce(node, '') FROM satchel_private.database`).Scan(&node)
+	return node, err
+}
+
+// StoreNode records which node serves the database.
+func StoreNode(ctx context.Context, db pg.Querier, node string) error {
+	_, err := db.Exec(ctx, `UPDATE satchel_private.database SET node = $1 WHERE node IS DISTINCT FROM $1`, node)
+	return err
 }
 
 func storedMapAndTables(ctx context.Context, db pg.Querier) (placement.Map, []Local, error) {

@@ -66,6 +66,9 @@ ALTER TABLE satchel_private.database
     ADD COLUMN IF NOT EXISTS timeline bigint,
     ADD COLUMN IF NOT EXISTS ancestors jsonb NOT NULL DEFAULT '{}';
 
+-- The node that last served the database. The map is from its file.
+ALTER TABLE satchel_private.database ADD COLUMN IF NOT EXISTS node text;
+
 -- The rules that concern this database, as LIKE patterns, so that tables find
 -- their role while the node is down.
 CREATE TABLE IF NOT EXISTS satchel_private.rule (
