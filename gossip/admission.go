@@ -113,6 +113,7 @@ func (c *Cluster) handleGreeting(ctx context.Context, g greeting) {
 	if g.Run == c.self {
 		return
 	}
+	defer c.greetAgainIfUndecided(g)
 	found := lookupResults{}
 	for ctx.Err() == nil {
 		var pending []peer.Run
@@ -133,6 +134,16 @@ func (c *Cluster) handleGreeting(ctx context.Context, g greeting) {
 		for _, who := range pending {
 			found[who] = c.lookUp(ctx, who)
 		}
+	}
+}
+
+// greetAgainIfUndecided is for an admitted run that has renewed its claim. As it counts as accepted, it would not ask again.
+func (c *Cluster) greetAgainIfUndecided(g greeting) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	claimed := c.claimOf(g)
+	if c.registry.admitted[g.Run] && claimed.ServersSeen.After(c.registry.owners[claimed.Name()].ServersSeen) {
+		c.contact(g.Run).due = true
 	}
 }
 
@@ -172,8 +183,9 @@ func (c *Cluster) lookUp(ctx context.Context, who peer.Run) lookupResult {
 	const settleWithin, askEvery = time.Second, 100 * time.Millisecond
 	began := time.Now()
 	for {
+		hasSettled := time.Since(began) > settleWithin
 		found := c.askOnce(ctx, who)
-		if !found.inconclusive || time.Since(began) > settleWithin || !wake.After(ctx, askEvery) {
+		if !found.inconclusive || hasSettled || !wake.After(ctx, askEvery) {
 			return found
 		}
 	}

@@ -206,6 +206,8 @@ func (c *Cluster) fetchInfo(target peer.Run) {
 			c.log.Warn("cannot reach a peer; retrying", "address", target.Address(), "error", err)
 		}
 		d.fetching = false
+		// A greeting may have news of servers or fences, which nothing else would bring to a run that stays alive.
+		d.due = d.due || err != nil && r.liveRuns[target] != nil
 		d.responder = reply.Run
 		d.lastErr = err
 		d.fetched = true

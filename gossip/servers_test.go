@@ -1,10 +1,13 @@
 package gossip
 
 import (
+	"fmt"
 	"testing"
 
 	"satchel/internal/model/failover"
 	"satchel/internal/platform/peer"
+	"satchel/internal/testbed/faultnet"
+	"satchel/internal/testbed/testdb"
 )
 
 func beside(run peer.Run, server failover.Server) claim {
@@ -61,4 +64,53 @@ func TestLatestWordOnAServerCountsWhoeverBringsIt(t *testing.T) {
 	r.admit(asStandby)
 	clear(r.hearsay)
 	expect("a greeting that was overtaken", 2)
+}
+
+// startWithStandby starts a node that serves hr, one beside its standby, and a third, behind a network's proxies.
+func startWithStandby(t *testing.T) (network *faultnet.Network, primary, standby, third *node) {
+	t.Parallel()
+	network = newNetwork(t)
+	primary = newNode(t, "a").behind(network, "127.0.0.11")
+	primary.o.Info.Databases = []string{"hr"}
+	primary.o.Servers = map[string]failover.Server{"hr": {System: 7, Timeline: 1, IsUp: true}}
+	standby = newNode(t, "b", primary).behind(network, "127.0.0.12")
+	standby.o.Info = NodeInfo{Name: "b", Waiting: []string{"hr"}}
+	standby.o.Servers = map[string]failover.Server{"hr": {System: 7, Timeline: 1, IsUp: true, IsStandby: true}}
+	third = newNode(t, "c", primary).behind(network, "127.0.0.13")
+	awaitView("a b c", primary.start(), standby.start(), third.start())
+	return network, primary, standby, third
+}
+
+// The standby was never seen streaming, so its claim stays undecided until the primary's node counts as dead.
+func TestSuccessorOfASilentNodeIsAdmittedOnceThatIsDead(t *testing.T) {
+	network, _, standby, third := startWithStandby(t)
+	network.Link("a", "b").Cut()
+	network.Link("a", "c").Cut()
+	standby.SetServers(map[string]failover.Server{"hr": {System: 7, Timeline: 2, IsUp: true}})
+	standby.SetInfo(NodeInfo{Databases: []string{"hr"}})
+	third.awaitHost("hr", standby.Address())
+}
+
+func TestNewsOfAServerOutlastsAFailedGreeting(t *testing.T) {
+	network, primary, standby, _ := startWithStandby(t)
+	network.Link("a", "b").Cut()
+	network.Link("b", "c").Cut()
+	standby.SetServers(map[string]failover.Server{"hr": {System: 7, Timeline: 2, IsUp: true, IsStandby: true}})
+	testdb.Eventually(t, func() error {
+		standby.mu.Lock()
+		defer standby.mu.Unlock()
+		for who := range standby.roster.liveRuns {
+			if d := standby.contacts[who]; d != nil && d.lastErr == nil {
+				return fmt.Errorf("the greeting to %s has not failed yet", who)
+			}
+		}
+		return nil
+	})
+	network.Link("a", "b").Heal()
+	primary.await(func() error {
+		if servers := primary.Servers("hr"); len(servers) != 1 || servers[0].Timeline != 2 {
+			return fmt.Errorf("the servers are %+v", servers)
+		}
+		return nil
+	})
 }
