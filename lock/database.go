@@ -26,6 +26,8 @@ type database struct {
 	pool   *pgxpool.Pool
 	// started is when this run of the node began.
 	started time.Time
+	// historyTried is closed after the first attempt to read the history.
+	historyTried chan struct{}
 	// prepared is signalled whenever the node has installed the schema.
 	prepared chan struct{}
 	// wakeWatcher is signalled when the schedule of polls has changed.
@@ -78,14 +80,15 @@ func newDatabase(name string, target *pg.Target) (*database, error) {
 		return nil, err
 	}
 	return &database{
-		name:        name,
-		target:      target,
-		pool:        pool,
-		started:     time.Now(),
-		prepared:    make(chan struct{}, 1),
-		wakeWatcher: make(chan struct{}, 1),
-		txns:        map[ledger.Txn]*transaction{},
-		byXID:       map[uint32]*transaction{},
+		name:         name,
+		target:       target,
+		pool:         pool,
+		started:      time.Now(),
+		historyTried: make(chan struct{}),
+		prepared:     make(chan struct{}, 1),
+		wakeWatcher:  make(chan struct{}, 1),
+		txns:         map[ledger.Txn]*transaction{},
+		byXID:        map[uint32]*transaction{},
 	}, nil
 }
 

@@ -24,6 +24,7 @@ type history struct {
 // each time it has been prepared. Until the first time, it may be another node's database.
 func (s *Service) announceEndpoint(ctx context.Context, d *database) {
 	isLoaded := d.preloadHistory(ctx)
+	close(d.historyTried)
 	var retry <-chan time.Time
 	for {
 		// A standby's database is never prepared.
@@ -104,6 +105,15 @@ func (d *database) cachedHistory() (h history, writable bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.history, d.writable
+}
+
+func (s *Service) awaitHistory(ctx context.Context) {
+	for _, d := range s.databases {
+		select {
+		case <-d.historyTried:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // history sums up the databases' histories. The node was a member if any of them says so,

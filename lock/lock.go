@@ -112,7 +112,7 @@ func Start(o Options) (*Service, error) {
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.attempts.Store(uint64(time.Now().UnixNano()))
 	s.peers = quorum.NewPeers(quorum.Config{Name: o.Name, Port: o.Port, Members: o.Members, Topology: o.Topology, Admitted: o.Admitted}, o.Voters)
-	server := voter.Start(voter.Options{Peers: s.peers, Dir: filepath.Join(o.DataDir, "raft"), History: s.history, Log: o.Log})
+	server := voter.Start(voter.Options{Peers: s.peers, Dir: filepath.Join(o.DataDir, "raft"), History: s.history, AwaitHistory: s.awaitHistory, Log: o.Log})
 	s.voter = server
 	s.client = quorum.NewClient(s.peers, server)
 

@@ -81,6 +81,7 @@ func (s *Server) bootstrapLoop(ctx context.Context) {
 		if s.peers.Admitted(ctx) != nil {
 			continue
 		}
+		s.o.AwaitHistory(ctx) // it may be the only record of the nodes that hold keys
 		alive := s.peers.Alive()
 		statuses := s.pollPeers(ctx, slices.Concat(voters, alive), func(status quorum.PeerStatus) bool { return status.Elected })
 		decision, problem := decideBootstrap(voters, alive, statuses)

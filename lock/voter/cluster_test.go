@@ -50,6 +50,8 @@ type node struct {
 	port          *peer.Port
 	q             atomic.Pointer[process]
 	history       quorum.History
+	// isHistorySlow keeps the history unknown until the server waits for it.
+	isHistorySlow bool
 
 	mu     sync.Mutex
 	voters []string
@@ -100,7 +102,15 @@ func (c *cluster) start(names ...string) {
 	for _, name := range names {
 		n := c.nodes[name]
 		log := slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", name)
-		history := n.history
+		stored := n.history
+		var isUnread atomic.Bool
+		isUnread.Store(n.isHistorySlow)
+		history := func() (quorum.History, []string) {
+			if isUnread.Load() {
+				return quorum.HistoryUnknown, nil
+			}
+			return stored, nil
+		}
 		var err error
 		n.port, err = peer.Listen(n.listen.String(), []byte("test secret"), peer.Access{}, log)
 		testdb.Must(c.t, err)
@@ -108,7 +118,7 @@ func (c *cluster) start(names ...string) {
 			Name: name, Port: n.port, Members: c.members, ElectionTimeout: c.election,
 			Admitted: func(context.Context) error { return nil },
 		}, n.voters)
-		server := Start(Options{Peers: peers, Dir: n.dir, Log: log, History: func() (quorum.History, []string) { return history, nil }})
+		server := Start(Options{Peers: peers, Dir: n.dir, Log: log, History: history, AwaitHistory: func(context.Context) { isUnread.Store(false) }})
 		n.q.Store(&process{Peers: peers, Client: quorum.NewClient(peers, server), server: server})
 	}
 }

@@ -42,6 +42,18 @@ func TestVotersThatCannotTellTheirHistoryGrantNothingUntilTheyConfirm(t *testing
 	c.nodes["b"].expect("k", ledger.Granted)
 }
 
+func TestLoneVoterReadsItsHistoryBeforeItBegins(t *testing.T) {
+	c := newCluster(t, []string{"a"}, "b")
+	a := c.nodes["a"]
+	a.history = quorum.WasMember
+	a.isHistorySlow = true
+	c.start("a")
+	testdb.Must(t, a.q.Load().Submit(testdb.Context(t), ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: "a"}}))
+	a.expect("k", ledger.Recovering)
+	testdb.Must(t, a.q.Load().Submit(testdb.Context(t), ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: "b"}}))
+	a.expect("k", ledger.Granted)
+}
+
 func TestVoterThatDiscardsItsStateReturnsAsAnother(t *testing.T) {
 	c := newCluster(t, abc)
 	c.start(abc...)

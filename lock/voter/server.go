@@ -27,7 +27,9 @@ type Options struct {
 	// History returns what the node's databases have recorded: whether it was in a lock
 	// cluster before, and which nodes had locks set up.
 	History func() (quorum.History, []string)
-	Log     *slog.Logger
+	// AwaitHistory returns once each database's history has been read, or has failed to be.
+	AwaitHistory func(context.Context)
+	Log          *slog.Logger
 }
 
 // Server is one node's part in the Raft cluster.
