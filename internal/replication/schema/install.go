@@ -70,6 +70,10 @@ func Claim(ctx context.Context, conn *pgx.Conn) error {
 
 // Install creates or updates the satchel schemas.
 func Install(ctx context.Context, conn *pgx.Conn, name string) error {
+	triggers, err := eventTriggers(ctx, conn)
+	if err != nil {
+		return err
+	}
 	if err := refuseDuringRestore(ctx, conn); err != nil {
 		return err
 	}
@@ -114,7 +118,10 @@ func Install(ctx context.Context, conn *pgx.Conn, name string) error {
 		}
 		_, err := tx.Exec(ctx, `INSERT INTO satchel_private.database (name, version, install) VALUES ($1, $2, `+fingerprint+`)
 			ON CONFLICT (name) DO UPDATE SET version = excluded.version, install = excluded.install`, name, Version)
-		return err
+		if err != nil {
+			return err
+		}
+		return refuseIfRestoreHasBegun(ctx, tx, triggers)
 	})
 	if pg.Code(err) == pgerrcode.LockNotAvailable {
 		return &status.Fault{

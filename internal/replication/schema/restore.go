@@ -3,6 +3,7 @@ package schema
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
@@ -33,7 +34,7 @@ const restoreQuery = `
 	WHERE datname = current_database() AND ` + lacksEventTrigger + `
 	  AND (application_name = 'pg_restore' OR application_name = 'psql'
 	       AND (state = 'active' OR state_change > clock_timestamp() - interval '3 s')
-	       AND (to_regnamespace('satchel_private') IS NOT NULL OR query ~ '^(DROP|CREATE) SCHEMA '))`
+	       AND (to_regnamespace('satchel_private') IS NOT NULL OR query ~ '^(DROP|CREATE|ALTER|COMMENT ON) SCHEMA '))`
 
 // refuseDuringRestore keeps the node from creating objects and rows that a restore is
 // about to create too, which would fail the restore.
@@ -56,6 +57,24 @@ func refuseDuringRestore(ctx context.Context, db pg.Querier) error {
 		Cause:  "the database is being restored",
 		Remedy: fmt.Sprintf("let the restore end (see pid %d in pg_stat_activity); the node then takes the database up by itself", pid),
 	}
+}
+
+// eventTriggers returns the OIDs of Satchel's event triggers.
+func eventTriggers(ctx context.Context, db pg.Querier) (oids []uint32, err error) {
+	err = db.QueryRow(ctx, `SELECT ARRAY(SELECT oid FROM pg_event_trigger WHERE `+ownEventTriggers+`)`).Scan(&oids)
+	return oids, err
+}
+
+// refuseIfRestoreHasBegun fails if one of the event triggers has been dropped since they were listed, as a restore does first.
+func refuseIfRestoreHasBegun(ctx context.Context, db pg.Querier, listed []uint32) error {
+	now, err := eventTriggers(ctx, db)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(listed, func(oid uint32) bool { return !slices.Contains(now, oid) }) {
+		return &status.Fault{Cause: "the database is being restored", Remedy: "let the restore end; the node then takes the database up by itself"}
+	}
+	return nil
 }
 
 // RequireWholeRestore fails if a restore has stopped short. It brings the primary keys after all rows, and drops them before any table.

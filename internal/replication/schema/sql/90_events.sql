@@ -7,13 +7,17 @@ BEGIN
         IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'satchel_' || event) THEN
             EXECUTE format('CREATE EVENT TRIGGER %I ON %s EXECUTE FUNCTION satchel_private.on_ddl()', 'satchel_' || event, event);
         END IF;
-        EXECUTE format('ALTER EVENT TRIGGER %I ENABLE ALWAYS', 'satchel_' || event);
     END LOOP;
     IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'satchel_ddl_command_start') THEN
         CREATE EVENT TRIGGER satchel_ddl_command_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE', 'ALTER PUBLICATION')
             EXECUTE FUNCTION satchel_private.before_ddl();
     END IF;
-    ALTER EVENT TRIGGER satchel_ddl_command_start ENABLE ALWAYS;
+    -- Altering one needlessly would fail a restore that drops it meanwhile.
+    FOREACH event IN ARRAY ARRAY['ddl_command_start', 'ddl_command_end', 'sql_drop', 'table_rewrite'] LOOP
+        IF EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'satchel_' || event AND evtenabled <> 'A') THEN
+            EXECUTE format('ALTER EVENT TRIGGER %I ENABLE ALWAYS', 'satchel_' || event);
+        END IF;
+    END LOOP;
 END $$;
 
 -- A dump of version 1 or 2 does not know this trigger, so it must go with the schema when that is restored.
