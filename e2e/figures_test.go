@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
@@ -106,6 +108,7 @@ func TestFiguresOfAnIdleOrigin(t *testing.T) {
 	c, hr, library := tickPair(t, testbed.Options{})
 	c.Start()
 	c.Sync()
+	awaitFresh(t, library) // it takes several heartbeats to relate the two clocks closely
 	commit := commitTimed(hr, library, "", func() {})
 	awaitFresh(t, library)
 	// Heartbeats have come since, and are not the last transaction.
@@ -114,6 +117,38 @@ func TestFiguresOfAnIdleOrigin(t *testing.T) {
 		t.Errorf("after four idle seconds the figures are %+v", f)
 	}
 	library.Await(`SELECT origin, state FROM satchel.streams`, "hr|streaming")
+}
+
+func TestStalenessIsThatOfTheRowsWhichTheQuerySees(t *testing.T) {
+	t.Parallel()
+	c, hr, library := tickPair(t, testbed.Options{})
+	c.Start()
+	c.Sync()
+	holder := library.Connect()
+	execOn(t, holder, `SELECT pg_advisory_lock(1)`)
+	var ticks int
+	var byFunction, byView time.Duration
+	var query errgroup.Group
+	query.Go(func() error {
+		return library.Pool().QueryRow(testbed.Context(t), `
+			SELECT (SELECT count(*) FROM tick), satchel.staleness(name), (SELECT staleness FROM satchel.streams)
+			FROM (SELECT 'tick'::regclass, pg_advisory_xact_lock(1) OFFSET 0) AS held(name)`).Scan(&ticks, &byFunction, &byView)
+	})
+	library.Await(`SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE NOT granted AND datname = current_database() AND locktype = 'advisory'`, "1")
+	hr.Exec(`INSERT INTO tick VALUES (1)`)
+	committed := time.Now()
+	testbed.Eventually(t, func() error {
+		if staleness := figuresInSQL(t, library).staleness; staleness > time.Since(committed).Seconds()-1 {
+			return fmt.Errorf("staleness is %v s, which is not yet well past the tick", staleness)
+		}
+		return nil
+	})
+	missed := time.Since(committed)
+	execOn(t, holder, `SELECT pg_advisory_unlock(1)`)
+	testbed.Must(t, query.Wait())
+	if ticks != 0 || min(byFunction, byView) < missed {
+		t.Errorf("a query that began before a tick of %v ago sees %d ticks, and a staleness of %v and %v", missed, ticks, byFunction, byView)
+	}
 }
 
 func TestFiguresIgnoreWritesThatTheReplicaDoesNotTake(t *testing.T) {

@@ -6,6 +6,7 @@ package checkpoint
 import (
 	"context"
 	"strconv"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -21,6 +22,7 @@ import (
 // Load reads a stream's row, and makes it if there is none. Its commit makes that
 // position durable, as the origin will take it for an acknowledgement.
 func Load(ctx context.Context, db pg.Querier, origin string) (s progress.Stored, err error) {
+	s.Asked = time.Now()
 	err = db.QueryRow(ctx, `
 		INSERT INTO satchel_private.stream (origin) SELECT $1 WHERE satchel_private.is_installed() ON CONFLICT (origin) DO UPDATE SET origin = $1
 		RETURNING batch, epoch, lsn, commit_time, coalesce(written_lsn, lsn), inherited_lsn, extract(epoch FROM latency),

@@ -185,3 +185,13 @@ func TestPositionThatHasFollowedAFailoverCountsOnceItIsAsFarAsTheOrigin(t *testi
 		}
 	}
 }
+
+func TestStoredAgesCountFromWhenTheyWereAsked(t *testing.T) {
+	asked := time.Now().Add(-time.Minute)
+	tracker := NewTracker(slog.New(slog.DiscardHandler))
+	tracker.Load(Stored{Checkpoint: written(10, 1), Staleness: 5, Latency: new(1.0), CommitAge: new(7.0), Asked: asked}, nil)
+	now := tracker.Snapshot()
+	if fresh, committed := asked.Sub(now.FreshAt), asked.Sub(now.CommittedAt); fresh < 5*time.Second || committed != 7*time.Second {
+		t.Errorf("when they were asked, the staleness was %v and the commit's age %v", fresh, committed)
+	}
+}

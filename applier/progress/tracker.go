@@ -44,6 +44,8 @@ type Stored struct {
 	WrittenLSN, InheritedLSN uint64
 	Staleness                float64
 	Latency, CommitAge       *float64
+	// Asked is a time before the ages were measured, so that counting from it errs on the old side.
+	Asked time.Time
 }
 
 // NewTracker returns the progress of a stream that is starting.
@@ -94,10 +96,10 @@ func (t *Tracker) loadFigures(stored Stored) {
 	t.now.Latency = 0
 	t.untimed = appliedCommit{}
 	if staleness := seconds(stored.Staleness); staleness < status.NeverCurrent/2 {
-		t.now.FreshAt = time.Now().Add(-staleness - time.Second) // the answer took time too
+		t.now.FreshAt = stored.Asked.Add(-staleness)
 	}
 	if stored.CommitAge != nil && stored.Latency != nil {
-		t.now.CommittedAt = time.Now().Add(-seconds(*stored.CommitAge))
+		t.now.CommittedAt = stored.Asked.Add(-seconds(*stored.CommitAge))
 		t.now.Latency = seconds(*stored.Latency)
 	}
 }

@@ -1,4 +1,5 @@
--- How old the copies in this database may be.
+-- How old the copies in this database may be. The functions that read tables are STABLE, so that they
+-- answer for the snapshot in which the calling query reads its rows.
 
 -- The seconds since the machine started, or NULL on a system that has no such file.
 -- A standby's say nothing about those that its primary has stored.
@@ -25,7 +26,7 @@ END $$;
 
 -- How old the tables may be that a stream feeds. A table that was lost may have been a partition of any.
 CREATE OR REPLACE FUNCTION satchel_private.stream_age(origin_name text) RETURNS interval
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     fresh record;
 BEGIN
@@ -36,7 +37,7 @@ END $$;
 
 -- A stream is as stale as the stalest table that is guarded for its origin, and that the map does not pass over.
 CREATE OR REPLACE FUNCTION satchel_private.stream_staleness(origin_name text) RETURNS interval
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF EXISTS (SELECT FROM satchel_private.replica WHERE origin = origin_name AND NOT live AND held -> 'passed_over' IS NULL) THEN
         RETURN satchel_private.age(NULL, NULL);
@@ -46,7 +47,7 @@ END $$;
 
 -- While a restore is half done, not even a table's role is known.
 CREATE OR REPLACE FUNCTION satchel.staleness(regclass) RETURNS interval
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT max(CASE
         WHEN NOT satchel_private.is_installed() THEN satchel_private.age(NULL, NULL)
         WHEN r.live THEN satchel_private.stream_age(r.origin)
