@@ -8,13 +8,14 @@ import (
 	"slices"
 	"time"
 
-	"satchel/applier/enforce"
+	"satchel/applier/retry"
 	"satchel/applier/table"
 	"satchel/applier/verify"
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/wake"
 )
 
 // maxPause bounds how long a stream stands still for a comparison to begin.
@@ -22,6 +23,9 @@ const maxPause = 20 * time.Second
 
 // In the background, briefPause bounds that, and briefSnapshot the whole comparison.
 const briefPause, briefSnapshot = 250 * time.Millisecond, time.Second
+
+// contendedPause is the time between two attempts at a batch that has run into a lock.
+const contendedPause = 20 * time.Millisecond
 
 var errBusy = errors.New("the stream is reconnecting or copying; try again")
 
@@ -196,6 +200,7 @@ func (s *stream) takeSnapshots(request snapshotRequest) error {
 
 // applyThrough applies exactly the transactions that a position includes.
 func (s *stream) applyThrough(ctx, applying context.Context, end change.Position) error {
+	began := time.Now()
 	for ctx.Err() == nil {
 		arrivals := s.replay.Inbox.Arrivals()
 		othersCommitted := s.db.committed.Next()
@@ -204,11 +209,15 @@ func (s *stream) applyThrough(ctx, applying context.Context, end change.Position
 		}
 		result, err := s.replay.ApplyBefore(applying, end)
 		s.announce(result)
-		_, isWaiting := errors.AsType[*enforce.Violation](err)
+		failure := s.replay.Classify(err)
+		isWaiting := failure == retry.Violation
+		isContended := failure == retry.LockTimeout || failure == retry.Conflict
 		hasAll := !arrivals.Through.Before(end) || !s.replay.Checkpoint.At.Before(end)
 		switch {
 		case errors.Is(err, catalog.ErrNeedCopy):
 			return errBusy
+		case isContended && time.Since(began) < retry.Grace && wake.After(ctx, contendedPause):
+			continue // nor would the stream itself call that a failure yet
 		case err != nil && !isWaiting:
 			return err
 		case result.Committed:

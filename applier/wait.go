@@ -31,7 +31,7 @@ func (db *Database) Wait(ctx context.Context, watch status.Watcher) error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return db.checkpointer.Write(ctx) // so that the SQL functions know it too
+	return db.checkpointer.Flush(ctx) // so that the SQL functions know it too
 }
 
 // wait asks the origin for a barrier, and returns once the database has reached it, or the stream has left the map.

@@ -56,6 +56,28 @@ func TestVerifyUnderWritesRaisesNoAlarm(t *testing.T) {
 	s.converge()
 }
 
+// A trigger stands in for the holders of locks, as it can let just every other batch pass.
+func TestVerifyOutlastsBriefLocks(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	s.library.Exec(`CREATE SCHEMA own; CREATE SEQUENCE own.attempts;
+		CREATE FUNCTION own.be_busy() RETURNS trigger LANGUAGE plpgsql AS $$
+		BEGIN
+			IF current_setting('own.passed', true) = 'yes' THEN RETURN NULL; END IF;
+			IF nextval('own.attempts') % 2 = 1 THEN RAISE lock_not_available; END IF;
+			PERFORM set_config('own.passed', 'yes', true);
+			RETURN NULL;
+		END $$;
+		CREATE TRIGGER be_busy AFTER UPDATE ON person EXECUTE FUNCTION own.be_busy();
+		ALTER TABLE person ENABLE REPLICA TRIGGER be_busy`)
+	load := s.hr.StartWrites(`UPDATE person SET name = random() WHERE id = 1;`)
+	for range 5 {
+		s.library.Node.Exits(0, "verify")
+	}
+	load.Stop()
+	s.converge()
+}
+
 const damagePeople = `
 	DELETE FROM person WHERE id = 17;
 	UPDATE person SET name = 'edited at library' WHERE id = 42;

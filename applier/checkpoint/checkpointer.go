@@ -5,12 +5,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"satchel/applier/progress"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 	"satchel/internal/replication/replica"
 )
@@ -101,6 +103,16 @@ func (c *Checkpointer) cleanUp(ctx context.Context) {
 	}
 }
 
+// Flush is Write for a caller that can wait until no stream or restore holds the rows.
+func (c *Checkpointer) Flush(ctx context.Context) error {
+	for {
+		err := c.Write(ctx)
+		if pg.Code(err) != pgerrcode.LockNotAvailable {
+			return err
+		}
+	}
+}
+
 // Write writes what has changed, in one statement.
 func (c *Checkpointer) Write(ctx context.Context) error {
 	c.mu.Lock()
@@ -123,6 +135,7 @@ func (c *Checkpointer) Write(ctx context.Context) error {
 		return err
 	})
 	if err != nil {
+		clear(c.last) // so that the rows are due again
 		return err
 	}
 	for _, s := range due {

@@ -1,10 +1,14 @@
 package checkpoint
 
 import (
+	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
+	"satchel/applier/progress"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/schema"
@@ -33,4 +37,37 @@ func TestFiguresAreNotWrittenDuringARestore(t *testing.T) {
 	db.Exec(`DROP EVENT TRIGGER satchel_sql_drop; UPDATE satchel_private.stream SET fresh_in = 1`)
 	writeFresh()
 	db.Expect(isFresh, "f")
+}
+
+// idleStream is a stream from hr that nothing moves.
+type idleStream struct{ tracker *progress.Tracker }
+
+func (s idleStream) Origin() string              { return "hr" }
+func (s idleStream) Progress() *progress.Tracker { return s.tracker }
+func (s idleStream) Restart()                    {}
+func (s idleStream) RecheckTables()              {}
+
+func TestFlushOutwaitsWhoeverHoldsTheRow(t *testing.T) {
+	ctx := testdb.Context(t)
+	db := testdb.New(t)
+	holder, err := pg.Connect(ctx, db.URL, "test", nil)
+	testdb.Must(t, err)
+	defer pg.Close(holder)
+	testdb.Must(t, schema.Install(ctx, holder, "library"))
+	db.Exec(`INSERT INTO satchel_private.stream (origin) VALUES ('hr')`)
+	stream := idleStream{progress.NewTracker(slog.New(slog.DiscardHandler))}
+	stream.tracker.Load(progress.Stored{Asked: time.Now()}, nil)
+	checkpointer := Checkpointer{DB: db.Pool(), Streams: func() []Stream { return []Stream{stream} }}
+	_, err = holder.Exec(ctx, `BEGIN; SELECT FROM satchel_private.stream FOR UPDATE`)
+	testdb.Must(t, err)
+
+	var flushing errgroup.Group
+	flushing.Go(func() error { return checkpointer.Flush(ctx) })
+	const waiting = ` FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`
+	db.Await(`SELECT count(*)`+waiting, "1")
+	db.Await(`SELECT count(*)`+waiting+` AND xact_start > `+pg.Literal(db.Text(`SELECT now()`)), "1")
+	_, err = holder.Exec(ctx, `COMMIT`)
+	testdb.Must(t, err)
+	testdb.Must(t, flushing.Wait())
+	db.Expect(`SELECT satchel_private.stream_age('hr') < '1 day'`, "t")
 }
