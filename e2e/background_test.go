@@ -110,7 +110,8 @@ func TestRandomDifferencesAreFoundUnderWritesAndRepaired(t *testing.T) {
 	}
 	hr.Node.AwaitStatus(func(report status.Report) error {
 		return testbed.Mentions(strings.Join(report.Problems, "\n"),
-			tables[0]+` in "near" differs`, tables[2]+` in "far" differs`, "`satchel verify --repair "+tables[2]+"`")
+			tables[0]+` in "near" differs`, tables[1]+` in "near" differs`, tables[2]+` in "far" differs`, tables[3]+` in "far" differs`,
+			"`satchel verify --repair "+tables[2]+"`")
 	})
 	testbed.Must(t, testbed.Mentions(hr.Node.Exits(1, "status", "--tables"), "4 replica tables found to differ", "DIFFERS"))
 

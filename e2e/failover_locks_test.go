@@ -83,6 +83,7 @@ func TestFormerPrimaryOfOneNodeGetsNoAnswers(t *testing.T) {
 	former.Exec(fmt.Sprintf(`COPY (SELECT pg_read_file(satchel_private.secrets_file(), 0, 192)) TO %s`,
 		pg.Literal(filepath.Join(s.hr.Standby.Server.DataDir(), former.Text(`SELECT satchel_private.secrets_file()`)))))
 	s.hr.Promote()
+	awaitStatusText(t, s.library.Node, "is fenced")
 	s.flows()
 	former.Fails("55000", `SELECT satchel.lock('key', '5s')`)
 }

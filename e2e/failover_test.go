@@ -125,6 +125,7 @@ func TestFailoverWithASynchronisedSlotNeedsNoCopy(t *testing.T) {
 			s.hr.Primary.Server.Stop()
 			s.hr.Promote()
 			s.library.Node.Start()
+			awaitEndpoint(s.library)
 			s.library.Exec(`SELECT satchel.wait_for($1, '80s')`, position)
 			s.hr.Primary.Equal(s.library.DB, everyTable)
 			s.flows()

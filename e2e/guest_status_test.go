@@ -135,6 +135,7 @@ func TestAMemberBecomesAGuestAndIsCloned(t *testing.T) {
 		n.Config.Join = []string{hr.Node.Address()}
 		n.Reload()
 	}
+	witness.AwaitMember("web", status.Dead)
 	hr.Node.Exits(0, "forget", "web")
 	hr.Node.AwaitStatus(hasNoComplaints)
 	if members := hr.Node.Status().Members; len(members) != 2 {

@@ -63,6 +63,7 @@ func TestKeysStoreStartsFromEmptyReplicas(t *testing.T) {
 	sales.Node.Wait()
 	sales.Exec(`INSERT INTO invoice VALUES (1000, 100); INSERT INTO line VALUES (1000, 1000), (1000, 1)`)
 	music.Fails("23503", `SELECT satchel.delete('track', '{"id": 1000}')`)
+	c.Sync() // a child that reaches a parent's database during the cascade would stop that
 	requireWords(t, sales.Node.Exits(0, "delete", "--cascade", "public.album", "id=100"),
 		"2 rows of public.line", "1 row of public.invoice", "1 row of public.customer", "1 row of public.employee", "1 row of public.track", "1 row of public.album")
 	c.Sync()

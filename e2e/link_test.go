@@ -44,6 +44,13 @@ func TestCopyResumes(t *testing.T) {
 				return nil
 			})
 			link.Limit(slow)
+			s.library.Node.AwaitStatus(func(report status.Report) error {
+				// What a busy node has yet to read from its socket would cross again.
+				if copying := testbed.Stream(report, "hr", "library").Copy; copying != nil && copying.Total == size && copying.Done < size*2/5 {
+					return fmt.Errorf("the replica has stored only %d bytes", copying.Done)
+				}
+				return nil
+			})
 			// A slow link holds no snapshot and no lock at the origin.
 			s.hr.Await(`SELECT count(*) FROM pg_locks WHERE relation = 'noise'::regclass AND database = (SELECT oid FROM pg_database WHERE datname = 'hr')`, "0")
 			s.hr.Exec(editPeople)

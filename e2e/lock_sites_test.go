@@ -116,10 +116,15 @@ func (s *lockSites) begin(at testbed.Site) lockSession {
 // hold begins a transaction that holds a key.
 func (s *lockSites) hold(at testbed.Site, key string) lockSession {
 	s.t.Helper()
+	awaitEndpoint(at)
 	session := s.begin(at)
 	session.lock(key)
 	return session
 }
+
+// awaitEndpoint waits until SQL reaches a site's node. One that has just started answers commands first, and
+// SQL gives it only 2 s, whatever the call's time-out.
+func awaitEndpoint(at testbed.Site) { at.Await(`SELECT satchel.wait_for('nobody:1/1')`, "") }
 
 func (s lockSession) exec(sql string) {
 	s.t.Helper()

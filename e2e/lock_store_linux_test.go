@@ -53,6 +53,7 @@ func TestFaultyLockStateCostsOnlyTheVote(t *testing.T) {
 		testbed.Must(t, os.RemoveAll(filepath.Join(node.Config.DataDir, "raft")))
 	}
 	s.Start()
+	awaitEndpoint(s.library)
 	s.library.Fails("55P03", `SELECT satchel.lock('k', '1s')`)
 	_, err = holder.Exec(testbed.Context(t), `INSERT INTO person VALUES (1000, 'holder'); COMMIT`)
 	testbed.Must(t, err)

@@ -44,6 +44,7 @@ func TestMapEditSparesTheCopiesThatItDoesNotConcern(t *testing.T) {
 		return errors.New("there is no copy")
 	})
 	c.Map(testbed.Rule("public.noise public.room", "hr", "library"))
+	library.Await(`SELECT map::text LIKE '%public.room%' AND map::text NOT LIKE '%public.sec%' FROM satchel_private.database`, "t")
 	link.Limit(0)
 	library.Await(`SELECT to_regclass('room') IS NOT NULL`, "t")
 	library.Node.Wait()

@@ -49,7 +49,9 @@ func TestWaitCoversAReloadThatTheOriginIsStillApplying(t *testing.T) {
 	_, err := holder.Exec(testbed.Context(t), `BEGIN; LOCK satchel_private.rule IN SHARE MODE`)
 	testbed.Must(t, err)
 	s.Map(testbed.Rule("public.person public.room", "hr", "library"))
-	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "wait", "--timeout", "2s"), "its map was reloaded"))
+	testbed.Eventually(t, func() error {
+		return testbed.Mentions(s.library.Node.Exits(1, "wait", "--timeout", "2s"), "its map was reloaded")
+	})
 
 	_, err = holder.Exec(testbed.Context(t), `COMMIT`)
 	testbed.Must(t, err)

@@ -122,9 +122,13 @@ func TestRowThatChangesAfterItsPatchIsStillRepaired(t *testing.T) {
 	execOn(t, holder, `BEGIN; LOCK person IN EXCLUSIVE MODE; SET LOCAL session_replication_role = replica`)
 	resync := s.library.Node.Command(testbed.Context(t), "resync")
 	testbed.Must(t, resync.Start())
-	s.library.Node.AwaitLog("only a part of a table was sent")
-	s.library.Await(`SELECT count(*) > 0 FROM pg_locks WHERE relation = 'person'::regclass AND NOT granted`, "t")
-	execOn(t, holder, `UPDATE person SET name = 'late' WHERE id = 2; COMMIT`)
+	// The server does the polling, as the command waits only a few seconds for the lock.
+	execOn(t, holder, `DO $$ BEGIN
+		WHILE NOT EXISTS (SELECT FROM pg_locks WHERE relation = 'person'::regclass AND NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))) LOOP
+			PERFORM pg_sleep(0.01);
+		END LOOP; END $$;
+		UPDATE person SET name = 'late' WHERE id = 2; COMMIT`)
 	testbed.Must(t, resync.Wait())
+	s.library.Node.AwaitLog("only a part of a table was sent")
 	s.converge()
 }

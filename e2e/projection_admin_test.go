@@ -71,12 +71,14 @@ func TestCheckFindsMistakesInProjectionsBeforeTheFirstRun(t *testing.T) {
 		{person("", "name", "phone AS name"), "phone AS name", []string{"item 2", "no name of its own"}},
 		{person("", "id, bio"), "id, bio", []string{"its own quotes"}},
 		{person("", "ROW(id, bio) AS pair"), "AS pair", []string{"item 1", "record"}},
+		{placement.Projection{From: "public.person", LocalColumns: []string{"bio"}}, "local_columns", []string{"bio is in local_columns", "sends a column"}},
+	}
+	inRows := []mistake{
 		{person("1 / (id - 7) < 9", "id + 1 AS next"), "id - 7", []string{"as where fails on a row", "division by zero", "correct that row"}},
 		{person("id > 2", "id + 2 AS later", "9 / (id - 8) AS share"), "AS share", []string{"item 2 of columns fails on a row", "division by zero"}},
 		{person("as_whom(id) = 1"), "as_whom", []string{"run as pg_database_owner"}},
 		{person("closed(id) = 1"), "closed(id)", []string{"permission denied for function closed", "grant that right to pg_database_owner"}},
 		{placement.Projection{From: "public.grade", Where: "mark::int > 0"}, "mark::int", []string{"fails on a row", "absent"}},
-		{placement.Projection{From: "public.person", LocalColumns: []string{"bio"}}, "local_columns", []string{"bio is in local_columns", "sends a column"}},
 	}
 	if hr.Int(`SELECT current_setting('server_version_num')::int`) >= 180000 {
 		hr.Exec(`CREATE TABLE doubled (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * id) VIRTUAL)`)
@@ -88,24 +90,27 @@ func TestCheckFindsMistakesInProjectionsBeforeTheFirstRun(t *testing.T) {
 		testbed.Rule("public.pers*", "hr", "web"),
 		testbed.Rule("public.split_web", "web", "hr"),
 	}
-	rules := slices.Clone(sound)
-	for i, m := range mistakes {
-		rules = append(rules, testbed.Projection(fmt.Sprintf("d.wrong_%d", i), m.projection, "hr", "web"))
-	}
 	before := hr.Text(catalogSize)
-	c.Map(rules...)
-	output := hr.Node.Exits(1, "check")
-	for _, m := range mistakes {
-		requireLine(t, output, "problem: "+lineOf(t, hr.Node, m.at), m.words...)
-	}
-	testbed.Must(t, testbed.Mentions(output, fmt.Sprintf("%d problems found", len(mistakes))))
-	if strings.Contains(output, "gives PostgreSQL's words") {
-		t.Errorf("check refers to itself:\n%s", output)
+	// The projections share the time in which check tries rows, so few of the mistakes that only rows show go together.
+	for _, together := range append(slices.Collect(slices.Chunk(inRows, 3)), mistakes) {
+		rules := slices.Clone(sound)
+		for i, m := range together {
+			rules = append(rules, testbed.Projection(fmt.Sprintf("d.wrong_%d", i), m.projection, "hr", "web"))
+		}
+		c.Map(rules...)
+		output := hr.Node.Exits(1, "check")
+		for _, m := range together {
+			requireLine(t, output, "problem: "+lineOf(t, hr.Node, m.at), m.words...)
+		}
+		testbed.Must(t, testbed.Mentions(output, fmt.Sprintf("%d problems found", len(together))))
+		if strings.Contains(output, "gives PostgreSQL's words") {
+			t.Errorf("check refers to itself:\n%s", output)
+		}
 	}
 
 	hr.Exec(`GRANT EXECUTE ON FUNCTION closed TO pg_database_owner`)
 	c.Map(append(sound, testbed.Projection("d.granted", person("closed(id) = 1"), "hr", "web"))...)
-	output = hr.Node.Exits(0, "check")
+	output := hr.Node.Exits(0, "check")
 	requireLine(t, output, "ok: projection d.staff of public.person in hr: id, guarded\n")
 	requireLine(t, output, "warning: "+lineOf(t, hr.Node, "public.animal"), "inherit", "public.cat")
 	requireLine(t, output, "warning: "+lineOf(t, hr.Node, "public.person"), `also sends public.person whole to "web"`, "exclude")
@@ -245,6 +250,7 @@ func TestStatusShowsProjectionsAndFilesThatDefineThemOtherwise(t *testing.T) {
 	other.LocalColumns = []string{"visits"}
 	s.web.Node.Map(staff(other))
 	shows(1)
+	s.web.Node.AwaitStream("hr", "web", status.Streaming)
 	text = s.web.Node.Exits(0, "status", "--tables") + s.web.Node.Exits(0, "status", "--json")
 	testbed.Must(t, testbed.Mentions(text, "the file at web has another from, columns or where for the projection public.person", "the file at hr, which decides"))
 	if strings.Contains(text, "is_public") || strings.Contains(text, "phone") {

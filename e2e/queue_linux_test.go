@@ -11,7 +11,7 @@ import (
 )
 
 // limitFiles makes a node's writes fail beyond a size in any file, as on a full
-// disk, without the root that mounting a small file system would need.
+// disk, without the root that mounting a small file system would need. Its log is one of the files.
 func limitFiles(t *testing.T, node *testbed.Node, size uint64) (lift func()) {
 	var old unix.Rlimit
 	pid := node.Process().PID()

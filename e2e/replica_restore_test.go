@@ -50,7 +50,9 @@ func TestTableThatTakesAReplicasNameIsNotCalledCurrent(t *testing.T) {
 	t.Parallel()
 	s, dump := lockingSites(t)
 	s.library.Exec(`ALTER TABLE person RENAME TO person_before`)
+	s.library.Node.Freeze() // or it might fill the new table before the restore does
 	s.library.Tool("pg_restore", "--table=person", dump, "--dbname")
+	s.library.Node.Thaw()
 	requireNotCurrent(s)
 	s.library.Exec(`DELETE FROM person_before`)
 }

@@ -118,7 +118,7 @@ func TestNodeLeavesARestoreAlone(t *testing.T) {
 		site.Node.AwaitStatus(func(report status.Report) error {
 			return testbed.Mentions(databaseError(report, site.Name), "is being restored")
 		})
-		site.Expect(`SELECT count(*) FROM pg_replication_slots WHERE database = current_database()`, "0")
+		site.Await(`SELECT count(*) FROM pg_replication_slots WHERE database = current_database()`, "0")
 		s.library.Node.Exits(1, "wait", "--timeout", "300ms")
 
 		_, err = io.WriteString(input, "person 50"+tail)

@@ -156,6 +156,7 @@ func playRandomSchema(t *testing.T, seed uint64) {
 			}
 		}
 		m.Start()
+		m.hr.Await(`SELECT count(*) FROM satchel_private.postponed`, "0") // a table that was busy is described after its migration
 		m.catchUp()
 		sameTables(t, m.hr.DB, m.replicas[0], "c_*.t*", false)
 	}

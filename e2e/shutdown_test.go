@@ -91,6 +91,7 @@ func TestNodesStopBesideAFrozenServer(t *testing.T) {
 	_, err = reader.Exec(testbed.Context(t), `COMMIT`)
 	testbed.Must(t, err)
 	s.Start()
+	awaitEndpoint(s.library)
 	s.library.Expect(`SELECT satchel.try_lock('k')`, "f")
 	_, err = holder.Exec(testbed.Context(t), `COMMIT`)
 	testbed.Must(t, err)

@@ -196,6 +196,7 @@ func TestLockIsKeptWhileItsRowsAreNotCaptured(t *testing.T) {
 
 	execOn(t, writer, `COMMIT`)
 	s.library.Node.Start()
+	awaitEndpoint(s.library)
 	s.library.Exec(`SELECT satchel.lock('hire', '80s')`)
 	s.hr.Equal(s.library.DB, everyTable)
 }

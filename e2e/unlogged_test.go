@@ -25,7 +25,9 @@ func TestTableIsMadeUnloggedAndLoggedAgain(t *testing.T) {
 			s.hr.Exec(`CREATE TABLE needs_copy AS SELECT 1 AS id`)
 		}
 		stopped.Start()
+		awaitEndpoint(s.hr)
 		s.hr.Exec(`SELECT satchel.lock('k')`)
+		awaitEndpoint(s.library)
 		s.library.Exec(`SELECT satchel.lock('k')`)
 		s.library.Node.Wait()
 		s.hr.Equal(s.library.DB, "public.person")

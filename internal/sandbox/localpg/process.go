@@ -20,15 +20,23 @@ type Process struct {
 	result  error
 }
 
-// StartProcess starts cmd, with its output appended to logFile.
+// StartProcess starts cmd, with its output appended to logFile through a pipe. So the log is complete
+// even when the child may write no files, and the process counts as running until its own children have ended.
 func StartProcess(cmd *exec.Cmd, logFile string) (*Process, error) {
+	return start(cmd, logFile, func(log *os.File) io.Writer { return struct{ io.Writer }{log} })
+}
+
+// StartUnpiped has cmd write to logFile itself. So a line is there before anything that the child does next can be seen.
+func StartUnpiped(cmd *exec.Cmd, logFile string) (*Process, error) {
+	return start(cmd, logFile, func(log *os.File) io.Writer { return log })
+}
+
+func start(cmd *exec.Cmd, logFile string, output func(*os.File) io.Writer) (*Process, error) {
 	log, err := os.OpenFile(logFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	// Through a pipe, the log is complete even when the child may write no files,
-	// and Wait also waits for the child's own children.
-	cmd.Stdout = struct{ io.Writer }{log}
+	cmd.Stdout = output(log)
 	cmd.Stderr = cmd.Stdout
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(err, log.Close())

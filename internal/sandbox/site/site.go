@@ -193,7 +193,7 @@ func (n *Node) Start(ctx context.Context) (err error) {
 	if err := n.Write(); err != nil {
 		return err
 	}
-	if n.process, err = localpg.StartProcess(n.Command(context.WithoutCancel(ctx), "run"), n.LogFile()); err != nil {
+	if n.process, err = localpg.StartUnpiped(n.Command(context.WithoutCancel(ctx), "run"), n.LogFile()); err != nil {
 		return err
 	}
 	return n.process.Await(ctx, func() error {
