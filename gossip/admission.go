@@ -142,7 +142,8 @@ func (c *Cluster) greetAgainIfUndecided(g greeting) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	claimed := c.claimOf(g)
-	if c.registry.admitted[g.Run] && claimed.ServersSeen.After(c.registry.owners[claimed.Name()].ServersSeen) {
+	isNewer := claimed.ServersSeen.After(c.registry.owners[claimed.Name()].ServersSeen)
+	if c.registry.admitted[g.Run] && isNewer && !c.registry.isFenced(claimed) {
 		c.contact(g.Run).due = true
 	}
 }

@@ -198,6 +198,7 @@ func TestForget(t *testing.T) {
 	}
 	a.stop()
 	requireError(t, a.start().Forget("c"), "is alive")
+	awaitView("a b c", a)
 	c.stop()
 	awaitView("a b -c", a, b)
 	must(t, a.Forget("c"))

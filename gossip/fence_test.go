@@ -12,6 +12,8 @@ import (
 // copyOf returns a node, not yet started, with a copy of another's data_dir as it is now.
 func copyOf(n *node, join ...*node) *node {
 	clone := newNode(n.t, n.o.Info.Name, join...)
+	n.saving.Lock() // a running node renames files in there
+	defer n.saving.Unlock()
 	must(n.t, os.CopyFS(clone.o.DataDir, os.DirFS(n.o.DataDir)))
 	return clone
 }

@@ -15,9 +15,10 @@ import (
 	"satchel/internal/testbed/testdb"
 )
 
-// Memberlist's Shutdown leaves its probes to run into their time-outs.
+// Memberlist's Shutdown leaves its probes, and those that it makes for others, to run into their time-outs.
 func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/hashicorp/memberlist.(*Memberlist).probeNode"))
+	const memberlist = "github.com/hashicorp/memberlist.(*Memberlist)."
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(memberlist+"probeNode"), goleak.IgnoreAnyFunction(memberlist+"handleIndirectPing.func2"))
 }
 
 var must = testdb.Must

@@ -43,7 +43,8 @@ func (c *Cluster) otherServers(database string) []failover.Named {
 
 // noteServers announces any news of servers in an admitted run's greeting. The caller holds mu.
 func (c *Cluster) noteServers(greeter claim, known []claim, seenBefore time.Time) {
-	isNews := !greeter.ServersSeen.Equal(seenBefore)
+	// A claim that was not admitted comes again and again, and is no news.
+	isNews := !c.registry.owners[greeter.Name()].ServersSeen.Equal(seenBefore)
 	if isNews {
 		c.passOnServers(greeter)
 	}

@@ -114,3 +114,21 @@ func TestNewsOfAServerOutlastsAFailedGreeting(t *testing.T) {
 		return nil
 	})
 }
+
+func TestOnlyAnUndecidedClaimCallsForAnotherGreeting(t *testing.T) {
+	first := beside("a@x@here:1", failover.Server{Timeline: 1, IsUp: true})
+	waiting := beside("b@y@there:1", failover.Server{})
+	renewed := beside(waiting.Run, failover.Server{Timeline: 1, IsUp: true})
+	renewed.ServersSeen = moment(2)
+	for isDecided, found := range map[bool]lookupResult{false: {inconclusive: true}, true: {responder: &first}} {
+		c := &Cluster{registry: newRegistry("c@z@far:1", nil, identity{}, moment(0)), contacts: map[peer.Run]*contact{}}
+		c.registry.admit(first)
+		c.registry.admit(waiting)
+		c.registry.decide(renewed, lookupResults{first.Run: found, renewed.Run: {responder: &renewed}}, moment(3))
+		c.noteServers(renewed, nil, waiting.ServersSeen)
+		c.greetAgainIfUndecided(greeting{Run: renewed.Run, Claim: &renewed})
+		if isDue := c.contact(renewed.Run).due; c.registry.isFenced(renewed) != isDecided || isDue == isDecided || c.unsaved {
+			t.Errorf("decided: %t; fenced: %t, to be greeted: %t, taken for news: %t", isDecided, c.registry.isFenced(renewed), isDue, c.unsaved)
+		}
+	}
+}
