@@ -20,8 +20,8 @@ type refusedMap struct {
 }
 
 // isConfirmedBy reports whether the operator has reloaded since the refusal, and still leaves out the same tables.
-func (r refusedMap) isConfirmedBy(next refusedMap) bool {
-	return r.config != next.config && slices.Equal(r.leftOut, next.leftOut)
+func (r refusedMap) isConfirmedBy(c *config.Config, leftOut []string) bool {
+	return r.config != c && slices.Equal(r.leftOut, leftOut)
 }
 
 // takeOver records this node as the database's. If another one served it last, this node's file may have missed
@@ -36,9 +36,10 @@ func (db *database) takeOver(ctx context.Context, conn *pgx.Conn, c *config.Conf
 		if err != nil {
 			return err
 		}
-		next := refusedMap{c, leftOut}
-		if len(leftOut) > 0 && !db.refused.isConfirmedBy(next) {
-			db.refused = next
+		if len(leftOut) > 0 && !db.refused.isConfirmedBy(c, leftOut) {
+			if !slices.Equal(db.refused.leftOut, leftOut) {
+				db.refused = refusedMap{db.node.currentConfig(), leftOut} // a reload from before the refusal confirms nothing
+			}
 			return &status.Fault{
 				Cause:  fmt.Sprintf("this node's map leaves out %s, which node %q had as replicas, so it does not take the database over", placement.Brief(leftOut), last),
 				Remedy: "give it that node's [[tables]] and [[projections]], and reload; or, to make them ordinary tables, reload as it is",
