@@ -200,7 +200,7 @@ func (s *stream) takeSnapshots(request snapshotRequest) error {
 
 // applyThrough applies exactly the transactions that a position includes.
 func (s *stream) applyThrough(ctx, applying context.Context, end change.Position) error {
-	began := time.Now()
+	var contendedSince time.Time
 	for ctx.Err() == nil {
 		arrivals := s.replay.Inbox.Arrivals()
 		othersCommitted := s.db.committed.Next()
@@ -212,11 +212,16 @@ func (s *stream) applyThrough(ctx, applying context.Context, end change.Position
 		failure := s.replay.Classify(err)
 		isWaiting := failure == retry.Violation
 		isContended := failure == retry.LockTimeout || failure == retry.Conflict
+		if !isContended {
+			contendedSince = time.Time{}
+		} else if contendedSince.IsZero() {
+			contendedSince = time.Now()
+		}
 		hasAll := !arrivals.Through.Before(end) || !s.replay.Checkpoint.At.Before(end)
 		switch {
 		case errors.Is(err, catalog.ErrNeedCopy):
 			return errBusy
-		case isContended && time.Since(began) < retry.Grace && wake.After(ctx, contendedPause):
+		case isContended && time.Since(contendedSince) < retry.Grace && wake.After(ctx, contendedPause):
 			continue // nor would the stream itself call that a failure yet
 		case err != nil && !isWaiting:
 			return err

@@ -9,15 +9,36 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/applier/progress"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
+	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 )
 
 // Wait returns once the database holds all that its origins had committed at the call.
 func (db *Database) Wait(ctx context.Context, watch status.Watcher) error {
+	var busy error
+	for {
+		if err := db.waitForStreams(ctx, watch); err != nil {
+			return errors.Join(err, busy)
+		}
+		err := db.checkpointer.Write(ctx) // so that the SQL functions know it too
+		if err != nil && ctx.Err() != nil && busy != nil {
+			return busy
+		}
+		if pg.Code(err) != pgerrcode.LockNotAvailable {
+			return err
+		}
+		// The lock may be a restore's, so the streams are asked again too.
+		busy = fmt.Errorf("another transaction in %q holds the streams' positions; let it end (see pg_locks): %w", db.Name, err)
+	}
+}
+
+func (db *Database) waitForStreams(ctx context.Context, watch status.Watcher) error {
 	streams := db.list()
 	errs := make([]error, len(streams))
 	var waiting sync.WaitGroup
@@ -28,10 +49,7 @@ func (db *Database) Wait(ctx context.Context, watch status.Watcher) error {
 		})
 	}
 	waiting.Wait()
-	if err := errors.Join(errs...); err != nil {
-		return err
-	}
-	return db.checkpointer.Flush(ctx) // so that the SQL functions know it too
+	return errors.Join(errs...)
 }
 
 // wait asks the origin for a barrier, and returns once the database has reached it, or the stream has left the map.

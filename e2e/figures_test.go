@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 	"satchel/internal/testbed"
 )
 
@@ -149,6 +150,37 @@ func TestStalenessIsThatOfTheRowsWhichTheQuerySees(t *testing.T) {
 	if ticks != 0 || min(byFunction, byView) < missed {
 		t.Errorf("a query that began before a tick of %v ago sees %d ticks, and a staleness of %v and %v", missed, ticks, byFunction, byView)
 	}
+}
+
+func TestTableThatIsNewerThanTheSnapshotIsNotCalledFresh(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	reader := s.library.Connect()
+	execOn(t, reader, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT`)
+	s.hr.Exec(`CREATE TABLE room (id int PRIMARY KEY); INSERT INTO room VALUES (1)`)
+	s.converge()
+	var rooms int
+	var staleness time.Duration
+	testbed.Must(t, reader.QueryRow(testbed.Context(t), `SELECT count(*), satchel.staleness('room') FROM room`).Scan(&rooms, &staleness))
+	if rooms != 0 || staleness < 24*time.Hour {
+		t.Errorf("the old snapshot shows %d rooms, with a staleness of %v", rooms, staleness)
+	}
+}
+
+func TestWaitOutlastsALockOnThePositions(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	holder := s.library.Connect()
+	execOn(t, holder, `BEGIN; SELECT FROM satchel_private.stream FOR UPDATE`)
+	wait := s.library.Node.Command(testbed.Context(t), "wait", "--timeout", "80s")
+	testbed.Must(t, wait.Start())
+	// The command takes turns with the node's regular writes.
+	for range 4 {
+		s.library.Await(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'
+			AND query LIKE '%jsonb_to_recordset%' AND xact_start > `+pg.Literal(s.library.Text(`SELECT now()`)), "1")
+	}
+	execOn(t, holder, `COMMIT`)
+	testbed.Must(t, wait.Wait())
 }
 
 func TestFiguresIgnoreWritesThatTheReplicaDoesNotTake(t *testing.T) {

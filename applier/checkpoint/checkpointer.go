@@ -5,14 +5,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"satchel/applier/progress"
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
-	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
 	"satchel/internal/replication/replica"
 )
@@ -100,16 +98,6 @@ func (c *Checkpointer) cleanUp(ctx context.Context) {
 	})
 	for _, s := range c.Streams() {
 		s.RecheckTables()
-	}
-}
-
-// Flush is Write for a caller that can wait until no stream or restore holds the rows.
-func (c *Checkpointer) Flush(ctx context.Context) error {
-	for {
-		err := c.Write(ctx)
-		if pg.Code(err) != pgerrcode.LockNotAvailable {
-			return err
-		}
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"golang.org/x/sync/errgroup"
 
 	"satchel/applier/progress"
 	"satchel/internal/model/status"
@@ -47,7 +46,7 @@ func (s idleStream) Progress() *progress.Tracker { return s.tracker }
 func (s idleStream) Restart()                    {}
 func (s idleStream) RecheckTables()              {}
 
-func TestFlushOutwaitsWhoeverHoldsTheRow(t *testing.T) {
+func TestFiguresThatWereNotWrittenStayDue(t *testing.T) {
 	ctx := testdb.Context(t)
 	db := testdb.New(t)
 	holder, err := pg.Connect(ctx, db.URL, "test", nil)
@@ -61,13 +60,11 @@ func TestFlushOutwaitsWhoeverHoldsTheRow(t *testing.T) {
 	_, err = holder.Exec(ctx, `BEGIN; SELECT FROM satchel_private.stream FOR UPDATE`)
 	testdb.Must(t, err)
 
-	var flushing errgroup.Group
-	flushing.Go(func() error { return checkpointer.Flush(ctx) })
-	const waiting = ` FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`
-	db.Await(`SELECT count(*)`+waiting, "1")
-	db.Await(`SELECT count(*)`+waiting+` AND xact_start > `+pg.Literal(db.Text(`SELECT now()`)), "1")
+	if err := checkpointer.Write(ctx); pg.Code(err) != "55P03" {
+		t.Fatalf("got %v, want a lock time-out", err)
+	}
 	_, err = holder.Exec(ctx, `COMMIT`)
 	testdb.Must(t, err)
-	testdb.Must(t, flushing.Wait())
+	testdb.Must(t, checkpointer.Write(ctx))
 	db.Expect(`SELECT satchel_private.stream_age('hr') < '1 day'`, "t")
 }

@@ -45,11 +45,12 @@ BEGIN
     RETURN satchel_private.stream_age(origin_name);
 END $$;
 
--- While a restore is half done, not even a table's role is known.
+-- While a restore is half done, not even a table's role is known. Nor is that of a table which is newer than the snapshot.
 CREATE OR REPLACE FUNCTION satchel.staleness(regclass) RETURNS interval
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT max(CASE
         WHEN NOT satchel_private.is_installed() THEN satchel_private.age(NULL, NULL)
+        WHEN NOT EXISTS (SELECT FROM pg_class WHERE oid = $1) THEN satchel_private.age(NULL, NULL)
         WHEN r.live THEN satchel_private.stream_age(r.origin)
         WHEN t.rel IS NULL OR NOT satchel_private.is_primary(t.rel) AND (r.rel IS NOT NULL OR t.leaf) THEN satchel_private.age(NULL, NULL)
         ELSE interval '0' END)
