@@ -176,7 +176,12 @@ func (c *cluster) awaitVoters(want ...string) {
 		members := servers(leader.q.Load().server.node.Load().raft)
 		present := func(s raft.Server) bool {
 			q := c.nodes[nameOf(s.ID)].q.Load()
-			return s.Suffrage == raft.Voter && (q == nil || q.server.Status().ID == s.ID && q.server.Status().LastIndex > 0 && q.server.Status().Elected)
+			if s.Suffrage != raft.Voter || q == nil {
+				return s.Suffrage == raft.Voter
+			}
+			status, node := q.server.Status(), q.server.node.Load()
+			// A voter that lacks the latest configuration would refuse its vote to a new member.
+			return status.ID == s.ID && status.LastIndex > 0 && status.Elected && node != nil && slices.Equal(servers(node.raft), members)
 		}
 		if !slices.Contains(want, leader.name) || !slices.Equal(slices.Sorted(slices.Values(names(members))), want) ||
 			slices.ContainsFunc(members, func(s raft.Server) bool { return !present(s) }) {
@@ -219,9 +224,12 @@ func (c *cluster) isNewAndRunning(names []string) bool {
 func (n *node) expect(key string, want ledger.Verdict) (ledger.Ticket, ledger.Outcome) {
 	n.c.t.Helper()
 	ticket := n.ticket(key)
-	got, err := n.claim(testdb.Context(n.c.t), ledger.Acquire{Ticket: ticket, Try: true})
-	if got.Verdict == ledger.Dropped { // the leader took a slow caller for dead
-		return n.expect(key, want)
+	ctx := testdb.Context(n.c.t)
+	got, err := n.claim(ctx, ledger.Acquire{Ticket: ticket, Try: true})
+	// The leader may take a slow caller for dead. Only the same transaction can take over what that was granted.
+	for err == nil && got.Verdict == ledger.Dropped {
+		ticket.Attempt = n.c.serial.Add(1)
+		got, err = n.claim(ctx, ledger.Acquire{Ticket: ticket, Try: true})
 	}
 	if err != nil || got.Verdict != want {
 		n.c.t.Fatalf("%s asking for %q: %v, %v; want %s", n.name, key, got, err, want)

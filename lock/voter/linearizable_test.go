@@ -141,6 +141,7 @@ func TestHistoriesAreLinearizableUnderLeaderKillsAndPartitions(t *testing.T) {
 	c := newCluster(t, abc, "reader")
 	c.start("a", "b", "c", "reader")
 	c.awaitVoters(abc...)
+	c.nodes["a"].expect("first", ledger.Granted) // it confirms for any node that the new ledger awaits
 	h := &history{began: time.Now()}
 	working, finish := context.WithCancel(t.Context())
 	var clients sync.WaitGroup

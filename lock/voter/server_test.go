@@ -56,6 +56,7 @@ func TestTwoOfThreeBootstrapTheClusterAndTheThirdJoinsLater(t *testing.T) {
 func TestHoldersSurviveARestartOfEveryVoter(t *testing.T) {
 	c := newCluster(t, abc)
 	c.start(abc...)
+	c.awaitVoters(abc...) // Raft takes no snapshot right after a change of members
 	c.nodes["a"].expect("in the snapshot", ledger.Granted)
 	testdb.Must(t, c.leader().q.Load().server.node.Load().raft.Snapshot().Error())
 	c.nodes["a"].expect("in the log", ledger.Granted)
@@ -71,6 +72,7 @@ func TestVoterThatLostItsDiskReturnsAsAnotherVoter(t *testing.T) {
 	c := newCluster(t, abc)
 	c.start(abc...)
 	c.awaitVoters(abc...)
+	c.nodes["a"].expect("first", ledger.Granted) // it confirms for any node that the new ledger awaits
 	// Only a and b know of this holder, so b's empty disk and c must not be a quorum.
 	c.nodes["c"].kill()
 	c.nodes["a"].expect("k", ledger.Granted)
