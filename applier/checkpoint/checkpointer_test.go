@@ -14,14 +14,22 @@ import (
 	"satchel/internal/testbed/testdb"
 )
 
-func TestFiguresAreNotWrittenDuringARestore(t *testing.T) {
+// newReplica returns a database that has a stream from hr, and a connection with the node's settings.
+func newReplica(t *testing.T) (*testdb.DB, *pgx.Conn) {
+	t.Helper()
 	ctx := testdb.Context(t)
 	db := testdb.New(t)
 	conn, err := pg.Connect(ctx, db.URL, "test", nil)
 	testdb.Must(t, err)
-	defer pg.Close(conn)
+	t.Cleanup(func() { pg.Close(conn) })
 	testdb.Must(t, schema.Install(ctx, conn, "library"))
 	db.Exec(`INSERT INTO satchel_private.stream (origin) VALUES ('hr')`)
+	return db, conn
+}
+
+func TestFiguresAreNotWrittenDuringARestore(t *testing.T) {
+	ctx := testdb.Context(t)
+	db, conn := newReplica(t)
 	writeFresh := func() {
 		testdb.Must(t, pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 			_, err := writeFigures(ctx, tx, []figures{{Origin: "hr", State: status.Streaming, Staleness: new(0.0)}})
@@ -48,16 +56,11 @@ func (s idleStream) RecheckTables()              {}
 
 func TestFiguresThatWereNotWrittenStayDue(t *testing.T) {
 	ctx := testdb.Context(t)
-	db := testdb.New(t)
-	holder, err := pg.Connect(ctx, db.URL, "test", nil)
-	testdb.Must(t, err)
-	defer pg.Close(holder)
-	testdb.Must(t, schema.Install(ctx, holder, "library"))
-	db.Exec(`INSERT INTO satchel_private.stream (origin) VALUES ('hr')`)
+	db, holder := newReplica(t)
 	stream := idleStream{progress.NewTracker(slog.New(slog.DiscardHandler))}
 	stream.tracker.Load(progress.Stored{Asked: time.Now()}, nil)
 	checkpointer := Checkpointer{DB: db.Pool(), Streams: func() []Stream { return []Stream{stream} }}
-	_, err = holder.Exec(ctx, `BEGIN; SELECT FROM satchel_private.stream FOR UPDATE`)
+	_, err := holder.Exec(ctx, `BEGIN; SELECT FROM satchel_private.stream FOR UPDATE`)
 	testdb.Must(t, err)
 
 	if err := checkpointer.Write(ctx); pg.Code(err) != "55P03" {

@@ -10,13 +10,20 @@ import (
 	"satchel/internal/testbed/testdb"
 )
 
+// connectAsNode returns a connection with the node's settings, which lasts until the test ends.
+func connectAsNode(t *testing.T, db *testdb.DB) *pgx.Conn {
+	t.Helper()
+	conn, err := pg.Connect(testdb.Context(t), db.URL, "test", nil)
+	testdb.Must(t, err)
+	t.Cleanup(func() { pg.Close(conn) })
+	return conn
+}
+
 // prepare makes a database the origin "hr" under a map, as a node would, and returns the node's connection.
 func prepare(t *testing.T, db *testdb.DB, m placement.Map) *pgx.Conn {
 	t.Helper()
 	ctx := testdb.Context(t)
-	conn, err := pg.Connect(ctx, db.URL, "test", nil)
-	testdb.Must(t, err)
-	t.Cleanup(func() { pg.Close(conn) })
+	conn := connectAsNode(t, db)
 	testdb.Must(t, Install(ctx, conn, "hr"))
 	testdb.Must(t, StoreMap(ctx, conn, "hr", m))
 	testdb.Must(t, BeginEpoch(ctx, conn, 1))

@@ -17,9 +17,7 @@ import (
 func TestNothingIsCreatedOnceARestoreHasBegun(t *testing.T) {
 	ctx := testdb.Context(t)
 	db := testdb.New(t)
-	conn, err := pg.Connect(ctx, db.URL, "test", nil)
-	testdb.Must(t, err)
-	defer pg.Close(conn)
+	conn := connectAsNode(t, db)
 	testdb.Must(t, Install(ctx, conn, "library"))
 	db.Exec(`CREATE TABLE person (id int PRIMARY KEY); DROP EVENT TRIGGER satchel_sql_drop`)
 
@@ -60,12 +58,9 @@ func requireRestoreRefusal(t *testing.T, when string, err error) {
 func TestNoInstallBetweenTheSchemasOfAPlainDump(t *testing.T) {
 	ctx := testdb.Context(t)
 	db := testdb.New(t)
-	conn, err := pg.Connect(ctx, db.URL, "test", nil)
-	testdb.Must(t, err)
-	defer pg.Close(conn)
+	conn := connectAsNode(t, db)
 	psql := db.Connect()
-	_, err = psql.Exec(ctx, `SET application_name = 'psql'`)
-	testdb.Must(t, err)
+	testdb.Must(t, execScript(ctx, psql, `SET application_name = 'psql'`))
 	for _, statement := range []string{`CREATE SCHEMA app`, `ALTER SCHEMA app OWNER TO postgres`, `COMMENT ON SCHEMA app IS 'ours'`, `DROP SCHEMA app`} {
 		pass := closeGate(t, db)
 		var restore errgroup.Group
@@ -83,9 +78,7 @@ func execScript(ctx context.Context, conn *pgx.Conn, script string) error {
 func TestInstallGivesWayToARestoreThatBeginsMeanwhile(t *testing.T) {
 	ctx := testdb.Context(t)
 	db := testdb.New(t)
-	conn, err := pg.Connect(ctx, db.URL, "test", nil)
-	testdb.Must(t, err)
-	defer pg.Close(conn)
+	conn := connectAsNode(t, db)
 	testdb.Must(t, Install(ctx, conn, "library"))
 	db.Exec(`UPDATE satchel_private.database SET install = 'outdated';
 		CREATE FUNCTION gate() RETURNS event_trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); END $$;
