@@ -48,7 +48,11 @@ func removeFrom(ctx context.Context, c *config.Config, name string, out io.Write
 	waiting := func(what string) {
 		_, _ = fmt.Fprintf(out, "database %s: waiting for %s (see pg_locks)\n", name, what)
 	}
-	if err := schema.Remove(ctx, conn, waiting); err != nil {
+	err = schema.Remove(ctx, conn, waiting)
+	if unset, ok := errors.AsType[schema.UnsetSequencesError](err); ok {
+		_, err = fmt.Fprintf(out, "database %s: %v\n", name, unset)
+	}
+	if err != nil {
 		return err
 	}
 	// The secrets ended with the node's last run, so a file that stays does no harm.

@@ -5,18 +5,30 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
+	"satchel/internal/replication/sequence"
 )
 
 // removalRetry is the pause between two tries at tables that are busy.
 const removalRetry = time.Second
 
-// Remove takes everything of Satchel's out of a database, and leaves its tables as they were. It fails,
+// UnsetSequencesError says that a removal is complete, but has left these sequences behind their tables' rows.
+type UnsetSequencesError []string
+
+func (e UnsetSequencesError) Error() string {
+	return "set these sequences with setval before their tables are written: " + strings.Join(e, "; ")
+}
+
+// Remove takes everything of Satchel's out of a database, and leaves its tables as they were. It sets the
+// sequences of each replica table beyond its rows, and ends with an UnsetSequencesError if it cannot. It fails,
 // changing nothing, if a user's object depends on Satchel's. It keeps trying tables that are busy, and tells
 // waiting of them. If it is cut short, it can run again, or a node can take the database up as after the loss
 // of its slot. The roles stay, as they belong to the whole server.
@@ -41,10 +53,15 @@ func Remove(ctx context.Context, conn *pgx.Conn, waiting func(what string)) erro
 		return err
 	}
 	var told string
+	sequences := replicaSequences{passed: map[uint32]bool{}}
 	for {
-		busy, err := tryRemoval(ctx, conn)
+		busy, err := tryRemoval(ctx, conn, &sequences)
 		if err != nil {
 			return errors.New(pg.Explain(err))
+		}
+		if busy == "" && len(sequences.unset) > 0 {
+			slices.Sort(sequences.unset)
+			return slices.Compact(sequences.unset)
 		}
 		if busy == "" {
 			return nil
@@ -57,6 +74,50 @@ func Remove(ctx context.Context, conn *pgx.Conn, waiting func(what string)) erro
 			return ctx.Err()
 		}
 	}
+}
+
+// replicaSequences remembers the tables whose sequences are set, as each try would read their rows again.
+type replicaSequences struct {
+	passed map[uint32]bool
+	unset  UnsetSequencesError
+}
+
+// pass sets the sequences of the replica tables beyond their rows. It returns the tables for which it must be tried again.
+func (s *replicaSequences) pass(ctx context.Context, conn *pgx.Conn) (busy map[uint32]bool, _ error) {
+	var replicas []uint32
+	if err := conn.QueryRow(ctx, `SELECT ARRAY(SELECT rel::oid FROM satchel_private.replica)`).Scan(&replicas); err != nil {
+		return nil, err
+	}
+	tables, err := sequence.TablesToPass(ctx, conn, replicas)
+	if err != nil {
+		return nil, err
+	}
+	// Shuffling gives each table its turn in some round.
+	rand.Shuffle(len(tables), func(a, b int) { tables[a], tables[b] = tables[b], tables[a] })
+	busy = map[uint32]bool{}
+	var waited time.Duration
+	for _, table := range tables {
+		if s.passed[table] {
+			continue
+		}
+		// Many tables may share a busy sequence, and each try at it holds up the application.
+		if waited >= waitingPerRound {
+			busy[table] = true
+			continue
+		}
+		unset, err := sequence.PassRows(ctx, conn, table, 0)
+		if isBusy(err) || errors.Is(err, pg.ErrTableChanged) {
+			busy[table] = true
+			waited += longWait
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		s.passed[table] = true
+		s.unset = append(s.unset, unset...)
+	}
+	return busy, nil
 }
 
 // leftover is what must be undone for one table.
@@ -80,12 +141,21 @@ const leftoversQuery = `
 	WHERE relowner = to_regrole('satchel_owner') AND relkind IN ('r', 'p')`
 
 // tryRemoval frees each table in a transaction of its own, and then drops the rest. It returns what is busy, if anything is.
-func tryRemoval(ctx context.Context, conn *pgx.Conn) (busy string, _ error) {
+func tryRemoval(ctx context.Context, conn *pgx.Conn, sequences *replicaSequences) (busy string, _ error) {
+	behind, err := sequences.pass(ctx, conn)
+	if err != nil {
+		return "", err
+	}
 	rows, _ := conn.Query(ctx, leftoversQuery)
 	leftovers, err := pgx.CollectRows(rows, pgx.RowToStructByPos[leftover])
 	if err != nil {
 		return "", err
 	}
+	// A table keeps its guard until its sequences are set, as an insert would take a key that is in use.
+	if i := slices.IndexFunc(leftovers, func(l leftover) bool { return behind[l.OID] }); i >= 0 {
+		busy = fmt.Sprintf("the transaction that uses %s or one of its sequences", leftovers[i].Name)
+	}
+	leftovers = slices.DeleteFunc(leftovers, func(l leftover) bool { return behind[l.OID] })
 	jobs := make([]tableJob, len(leftovers))
 	for i, l := range leftovers {
 		// The event triggers would put the table back, or take the statement for a change by hand.
@@ -103,6 +173,9 @@ func tryRemoval(ctx context.Context, conn *pgx.Conn) (busy string, _ error) {
 		if failure != nil && (l.Essential || len(failures) > leftoversAtOnce) {
 			return fmt.Sprintf("the transaction or vacuum that uses %s", l.Name), nil
 		}
+	}
+	if busy != "" {
+		return busy, nil
 	}
 	_, err = conn.Exec(ctx, lockTimeout(longWait)+refuseDependents+removal)
 	if isBusy(err) {
