@@ -22,6 +22,7 @@ import (
 	"satchel/applier/progress"
 	"satchel/applier/receive"
 	"satchel/applier/writer"
+	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
@@ -40,6 +41,7 @@ type Options struct {
 	DB *pgxpool.Pool
 	// Source returns the way to an origin.
 	Source func(origin string) receive.Source
+	Moves  Moves
 	// LongJobs bounds the node's connections for copies and large transactions.
 	LongJobs *semaphore.Weighted
 	// QueueLimit returns the node's queue_limit, or 0 if it has none. No inbox takes more, but for one transaction.
@@ -126,7 +128,8 @@ func (db *Database) Declare(m placement.Map) {
 }
 
 // Resume runs the streams of a map. Suspend, Declare and Resume must not overlap.
-func (db *Database) Resume(ctx context.Context, m placement.Map) error {
+func (db *Database) Resume(ctx context.Context, a move.Arrangement) error {
+	m := a.Map
 	db.Declare(m)
 	origins := m.Origins(db.Name)
 	if err := checkpoint.KeepOnly(ctx, db.DB, origins); err != nil {
@@ -137,6 +140,7 @@ func (db *Database) Resume(ctx context.Context, m placement.Map) error {
 		db.pool.Warm(ctx)
 	}
 	for _, s := range db.list() {
+		s.expect(a)
 		s.start(m.Between(s.origin, db.Name))
 	}
 	return nil

@@ -116,7 +116,7 @@ func (s *stream) applyNext(ctx context.Context, arrivals receive.Arrivals) (comm
 		result, err = s.replay.ApplyWhileArriving(ctx)
 	}
 	s.announce(result)
-	return result.Committed, s.orCopy(ctx, err)
+	return result.Committed, s.orRedirect(ctx, s.orCopy(ctx, err))
 }
 
 // skipIdle moves the stream past the commits that have nothing for this replica.
@@ -136,6 +136,7 @@ func (s *stream) announce(result replay.Result) {
 	}
 	if result.Schema.Any {
 		s.noteSchemaChange(result.Schema.Dropped)
+		s.noteMoves(result.Schema.HandedOver)
 	}
 	s.progress.Advance(s.replay.Checkpoint, s.replay.Tables, result.Applied)
 	s.stall = nil

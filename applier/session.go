@@ -57,15 +57,21 @@ func (s *stream) run(ctx context.Context) {
 
 // runSession returns the failure that has ended the session. It returns nil if the stream
 // has ended it itself, to change its phase or to read the database again.
-func (s *stream) runSession(ctx context.Context) error {
+func (s *stream) runSession(ctx context.Context) (err error) {
 	if err := s.readDatabase(ctx); err != nil {
 		return err
+	}
+	expected := s.expected()
+	s.tables.outside, err = replica.Outside(ctx, s.db.DB, s.origin, expected.tables)
+	if err != nil {
+		return s.databaseFault(err)
 	}
 	if s.resync != nil || s.replay.Checkpoint.At.IsZero() || len(s.tables.lost) > 0 {
 		s.phase = fetchingCopy
 	}
 	s.progress.SetCopying(s.phase == fetchingCopy)
 	sub := s.subscription()
+	sub.Moves = &wire.Moves{Opened: expected.opened, Outside: s.tables.outside}
 	if s.phase == fetchingCopy {
 		if err := s.fetchCopy(ctx, sub); err != nil {
 			return err
@@ -145,7 +151,7 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err err
 		return s.databaseFault(err)
 	}
 	download := receive.Download{
-		HasRows:    hasRows,
+		HasRows:    hasRows || len(s.tables.outside) > 0,
 		Own:        &tablesync.OwnRows{Target: s.db.Target, LongJobs: s.db.LongJobs, Known: s.replay.Tables, Epoch: from.At.Epoch, Fault: s.databaseFault},
 		Comparison: &s.comparison,
 		Scratch:    s.db.Scratch,
@@ -159,6 +165,12 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err err
 		Want:       slices.Clone(s.tables.wanted),
 		Values:     s.tables.values,
 		Lost:       s.tables.lost,
+	}
+	if len(s.tables.outside) > 0 && s.resync == nil && len(s.tables.lost) == 0 {
+		download.MayStart, err = replica.HasOnlyStopped(ctx, s.db.DB, s.origin)
+		if err != nil {
+			return s.databaseFault(err)
+		}
 	}
 	job := &tablesync.Job{
 		Replica:  s.db.Name,
@@ -194,6 +206,13 @@ func (s *stream) handleFailure(ctx context.Context, err error) error {
 	if failover, ok := errors.AsType[receive.FailoverError](err); ok {
 		return s.followFailover(ctx, failover.Failover)
 	}
+	if told, ok := errors.AsType[receive.MovesError](err); ok {
+		s.learn(ctx, told.History)
+		return nil
+	}
+	if start, ok := errors.AsType[receive.StartError](err); ok {
+		return s.startAt(ctx, start.Position)
+	}
 	revoked, isRevoked := errors.AsType[receive.RevokedError](err)
 	switch {
 	case errors.Is(err, catalog.ErrNeedCopy):
@@ -211,6 +230,10 @@ func (s *stream) handleFailure(ctx context.Context, err error) error {
 		s.discardCopy()
 		s.replay.Inbox.Clear()
 		return replica.Halt(ctx, s.db.DB, s.origin, revoked)
+	case errors.Is(err, errRedirected):
+		s.callForAttempt()
+		s.Restart()
+		return nil
 	case errors.Is(err, table.ErrDropped), errors.Is(err, replay.ErrOutcomeUnknown):
 		return nil // the database has the answer
 	default:

@@ -67,7 +67,7 @@ func (s *stream) noteFailure(err error, failure retry.Failure, began beginning) 
 	st.due = nil
 	st.chunks = began.chunks
 	st.othersCommitted = nil
-	if s.replay.Retry.ConstraintBlocked || failure == retry.MissingKey {
+	if s.replay.Retry.ConstraintBlocked || failure == retry.MissingKey || failure == retry.EarlyMove {
 		st.othersCommitted = began.othersCommitted
 	}
 	st.nextProbe = time.Now().Add(probeEvery)

@@ -70,8 +70,9 @@ type control struct {
 	// stop is nil while there is no goroutine. Calls of start and stop do not overlap.
 	stop func()
 
-	mu    sync.Mutex
-	rules placement.Map
+	mu       sync.Mutex
+	rules    placement.Map
+	expected expectation
 	// interrupt ends the current session.
 	interrupt context.CancelFunc
 }

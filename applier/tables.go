@@ -29,6 +29,10 @@ type tableNotes struct {
 	values catalog.Values
 	// retired has those that had left the stream before the session began, by the origin's OIDs; see replica.Retired.
 	retired []uint32
+	// outside has the terms of those that may join the stream through a move, by their names.
+	outside map[string]uint64
+	// awaited says since when each has been waited for.
+	awaited map[awaited]time.Time
 	// askedLate is when the origin was last asked about unannounced changes.
 	askedLate time.Time
 }

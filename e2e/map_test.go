@@ -121,35 +121,22 @@ func TestTableFlowsOnlyWhereBothMapsAgree(t *testing.T) {
 	}
 }
 
-func TestPrimaryMovesOnlyTheSafeWay(t *testing.T) {
+func TestPrimaryChangesThroughAMapWithoutTheRule(t *testing.T) {
 	t.Parallel()
 	s := newTwoSites(t, testbed.Options{})
-	forward, backward := testbed.Rule("public.person", "hr", "library"), testbed.Rule("public.person", "library", "hr")
-	s.Map(forward)
+	s.Map(testbed.Rule("public.person", "hr", "library"))
 	s.Start()
 	s.converge()
 
-	s.library.Node.Map(backward)
-	s.library.Node.AwaitLog("public.person", "wait", "sequences")
-	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(1, "check"), "public.person", "sequences"))
-	s.library.Fails("25006", editPeople)
+	s.hr.Node.Map(testbed.Rule("public.person", "archive", "hr", "library"))
+	s.hr.Node.AwaitLog("public.person", "not one of its replicas")
+	testbed.Must(t, testbed.Mentions(s.hr.Node.Exits(1, "check"), "public.person", "not one of its replicas"))
 	s.flows()
-
-	// Nor does a restart get past the refusal, whether or not the node then stays up.
-	s.library.Node.Stop()
-	if s.library.Node.Node.Start(testbed.Context(t)) == nil {
-		s.library.Node.AwaitStatus(func(report status.Report) error { return testbed.Mentions(fmt.Sprint(report), "sequences") })
-	}
-	s.library.Fails("25006", editPeople)
-	s.library.Node.Kill()
-	s.library.Node.Map(forward)
-	s.library.Node.Start()
-	s.converge()
 
 	s.Map()
 	testbed.Eventually(t, func() error { return s.library.Try(`UPDATE person SET name = name WHERE id = 99`) })
 	s.hr.Await(`SELECT count(*) FROM pg_publication_tables WHERE tablename = 'person'`, "0")
-	s.Map(backward)
+	s.Map(testbed.Rule("public.person", "library", "hr"))
 	s.library.Exec(`INSERT INTO person VALUES (500, 'written at library')`)
 	s.library.AwaitEqual(s.hr.DB, everyTable)
 	testbed.Must(t, testbed.Mentions(s.hr.Fails("25006", editPeople).Message, "library"))

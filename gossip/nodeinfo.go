@@ -22,6 +22,8 @@ type NodeInfo struct {
 	Waiting []string `json:"waiting,omitempty"`
 	// GuestDatabases are those that the node's file gives to guests.
 	GuestDatabases []string `json:"guest_databases,omitempty"`
+	// Moves stands for the moves of primaries that the node knows of.
+	Moves string `json:"moves,omitempty"`
 }
 
 // Member is a node as it was last known. Its slices are shared: do not change them.

@@ -84,7 +84,10 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 		d.update(func() { t.phase = t.phase.AfterRefusal(phaseBefore) })
 		return "", refusal(a, outcome)
 	}
-	d.update(func() { t.held[a.Key] = outcome.Token })
+	d.update(func() {
+		t.held[a.Key] = outcome.Token
+		t.opened = outcome.WaitFor[openedPrefix+database].Epoch
+	})
 	return strconv.FormatInt(outcome.Token, 10), nil
 }
 
@@ -133,7 +136,7 @@ func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledge
 	if err := s.o.Replication.AdvancePast(ctx, database, after[database]); err != nil {
 		return timedOut(ticket.Key, fmt.Sprintf("its own database: %v", err))
 	}
-	if err := s.o.Replication.AwaitPositions(ctx, database, after); err != nil {
+	if err := s.awaitWrites(ctx, database, after); err != nil {
 		return timedOut(ticket.Key, fmt.Sprintf("an earlier holder's data: %v", err))
 	}
 	return nil

@@ -46,7 +46,7 @@ type database struct {
 	writable bool
 }
 
-// transaction is one that the node watches. Its database's mutex guards phase, held and commit.
+// transaction is one that the node watches. Its database's mutex guards phase, held, opened and commit.
 type transaction struct {
 	id ledger.Txn
 	// fromLedger is set if the node learnt of it from the ledger, and not from a call.
@@ -54,6 +54,8 @@ type transaction struct {
 	phase      release.Phase
 	// held has the token of each key that this run of the node has given it.
 	held map[string]int64
+	// opened is its database's number in the ledger at its last grant; see openedPrefix.
+	opened uint64
 	// callSlot admits one call at a time. A call that was sent again can overlap its first copy.
 	callSlot chan struct{}
 	// commit is set, and then decoded closed, if capture announces its commit.

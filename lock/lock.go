@@ -42,6 +42,11 @@ type Replication interface {
 	// its position. It ignores origins that it replicates nothing from. If ctx ends
 	// first, the error names a stream that is behind, and says how it is doing.
 	AwaitPositions(ctx context.Context, replica string, positions map[string]change.Position) error
+	// Opened is a number that grows whenever a local database becomes the primary of a table that had another.
+	Opened(database string) uint64
+	// AwaitOpenings returns once a local database has a stream for each table that has moved to some origins,
+	// as far as their numbers from Opened go.
+	AwaitOpenings(ctx context.Context, replica string, opened map[string]uint64) error
 	// AdvancePast returns once all of a local origin's later commits will lie past a position.
 	// A database that was restored to an earlier point gets a new epoch for that.
 	AdvancePast(ctx context.Context, database string, at change.Position) error

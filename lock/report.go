@@ -101,6 +101,9 @@ func (s *Service) confirmDrained(ctx context.Context, confirmed []string) error 
 		if err != nil {
 			return err
 		}
+		if err := s.recordOpened(ctx, name, 0); err != nil {
+			return err
+		}
 		written[name] = at
 	}
 	return s.client.Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: s.o.Name, Written: written}})

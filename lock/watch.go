@@ -96,6 +96,11 @@ func (s *Service) releaseKeys(ctx context.Context, d *database, t *transaction, 
 		if err != nil {
 			return err
 		}
+		var known uint64
+		d.update(func() { known = t.opened })
+		if err := s.recordOpened(ctx, d.name, known); err != nil {
+			return err
+		}
 		command.At = at
 	}
 	return s.client.Submit(ctx, ledger.Command{Release: command})

@@ -68,5 +68,6 @@ func (n *node) statusAsGuest(ctx context.Context, withTables bool) status.Report
 	for _, problem := range append(site.Problems, n.directory.Problems()...) {
 		report.Problems = append(report.Problems, n.name+": "+problem)
 	}
+	noteMoves(&report, site.Moves)
 	return report
 }

@@ -27,12 +27,7 @@ func (n *node) Wait(ctx context.Context, watch status.Watcher) error {
 	errs := make([]error, len(databases))
 	var waiting sync.WaitGroup
 	for i, db := range databases {
-		waiting.Go(func() {
-			errs[i] = db.awaitMap(ctx)
-			if errs[i] == nil {
-				errs[i] = db.applier.Wait(ctx, watch)
-			}
-		})
+		waiting.Go(func() { errs[i] = db.waitForStreams(ctx, watch) })
 	}
 	waiting.Wait()
 	return errors.Join(errs...)
@@ -58,7 +53,9 @@ func (n *node) Verify(ctx context.Context, request control.VerifyRequest, watch 
 // Resync implements control.Node.
 func (n *node) Resync(ctx context.Context, request control.ResyncRequest, watch status.Watcher) (all []status.Repair, err error) {
 	c := n.currentConfig()
-	feeds := func(database string) bool { return slices.Contains(c.Tables.Origins(database), request.Origin) }
+	feeds := func(database string) bool {
+		return slices.Contains(n.databases[database].inForce().Origins(database), request.Origin)
+	}
 	if request.Origin != "" && !slices.ContainsFunc(c.DatabaseNames(), feeds) {
 		return nil, fmt.Errorf("no database beside this node is a replica of %q; `satchel status` lists the streams", request.Origin)
 	}

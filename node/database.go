@@ -20,9 +20,11 @@ import (
 	"satchel/capture"
 	"satchel/internal/admin/config"
 	"satchel/internal/admin/preflight"
+	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
+	"satchel/internal/replication/mover"
 	"satchel/internal/replication/schema"
 	"satchel/internal/replication/servers"
 )
@@ -38,11 +40,12 @@ type database struct {
 	log     *slog.Logger
 	pool    *pgxpool.Pool
 	applier *applier.Database
+	moves   *mover.Database
 	origin  atomic.Pointer[origin]
 	// differing has the tables that were last known to differ, by origin.
 	differing atomic.Pointer[map[string][]string]
-	// remap is signalled when the node's map has changed.
-	remap chan struct{}
+	// remap is signalled when the node's map has changed, and rearrange when tables may have moved.
+	remap, rearrange chan struct{}
 	// warned has the warnings that have been logged.
 	warned map[string]bool
 	// openAtMapChange has the transactions that were open when the map was stored. As they end, it is applied again.
@@ -61,6 +64,8 @@ type database struct {
 	fault, pending error
 	// appliedConfig is the configuration whose map is fully in force here.
 	appliedConfig *config.Config
+	// rules is the file's map with what moves have added to it, as far as that is known.
+	rules placement.Map
 }
 
 const longestRetry = 5 * retryEvery
@@ -78,6 +83,7 @@ func (n *node) findDatabases(ctx context.Context, c *config.Config) error {
 			return err
 		}
 		db := &database{node: n, name: name, target: pg.NewTarget(url), servers: watcher, log: log, remap: make(chan struct{}, 1), fault: errPreparing}
+		db.rearrange = make(chan struct{}, 1)
 		db.warned = map[string]bool{}
 		n.databases[name] = db
 		looks.Go(func() { db.choose(watcher.Look(ctx), nil) })
@@ -90,7 +96,9 @@ func (db *database) open(c *config.Config) (err error) {
 	if db.pool, err = db.target.NewPool("node", 0, 2, nil); err != nil {
 		return fmt.Errorf("%s: %w", c.Where("databases", name), err)
 	}
+	db.addToMoves(c)
 	db.applier, err = applier.New(applier.Options{
+		Moves:      db.moves,
 		Name:       name,
 		Target:     db.target,
 		DB:         db.pool,
@@ -107,9 +115,10 @@ func (db *database) open(c *config.Config) (err error) {
 		db.pool.Close()
 		return err
 	}
-	db.applier.Declare(c.Tables)
+	db.setInForce(db.moves.Unseen(c.Tables))
+	db.applier.Declare(db.inForce())
 	// The queue is opened at once, so that replicas can drain it while the database is down.
-	if c.Tables.IsOrigin(name) && db.isServed() {
+	if db.inForce().IsOrigin(name) && db.isServed() {
 		if err = db.openOrigin(c); err != nil {
 			db.close()
 			return err
@@ -191,10 +200,11 @@ func (db *database) session(ctx context.Context, at standing) (err error) {
 	conn, err := db.prepare(ctx, c, at)
 	if err != nil {
 		db.applier.Suspend(nil, err)
-		db.applier.Declare(c.Tables)
+		db.setInForce(db.moves.Unseen(c.Tables))
+		db.applier.Declare(db.inForce())
 		db.applier.Suspend(nil, err)
 		if o := db.origin.Load(); o != nil && pg.Unreachable(err) {
-			o.SetRules(c.Tables)
+			o.SetRules(db.inForce())
 		}
 		return err
 	}
@@ -202,6 +212,7 @@ func (db *database) session(ctx context.Context, at standing) (err error) {
 	if err := db.applyMap(ctx, c); err != nil {
 		return err
 	}
+	isOrigin := db.inForce().IsOrigin(db.name)
 	db.node.locks.Prepared(db.name)
 
 	ready := func() {
@@ -209,8 +220,8 @@ func (db *database) session(ctx context.Context, at standing) (err error) {
 		db.setFault(nil)
 	}
 	group, running := errgroup.WithContext(ctx)
-	group.Go(func() error { return db.followMap(running, c) })
-	if o := db.origin.Load(); o != nil && c.Tables.IsOrigin(db.name) {
+	group.Go(func() error { return db.followMap(running) })
+	if o := db.origin.Load(); o != nil && isOrigin {
 		defer func() { o.SetFault(err) }()
 		group.Go(func() error { return o.capture.Run(running, conn, ready) })
 	} else {

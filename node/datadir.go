@@ -15,7 +15,7 @@ import (
 	"satchel/internal/platform/disk"
 )
 
-// The folders in data_dir that hold replication's files.
+// Replication's folders and files in data_dir.
 const (
 	queueDir    = "queue"    // <origin>.db
 	outgoingDir = "outgoing" // <origin>/<replica>.*, copies for replicas
@@ -23,6 +23,8 @@ const (
 	verifyDir   = "verify"   // <database>/{rounds,scans}/<origin>.* and <database>/served/<replica>.*
 	grantsDir   = "grants"   // <origin>.json
 	serversDir  = "servers"  // <database>.json
+	mapsDir     = "maps"     // <database>.json
+	movesFile   = "moves.json"
 	scratchDir  = "scratch"
 	savedDir    = "saved"
 )

@@ -16,7 +16,7 @@ func (n *node) startDeletes(c *config.Config) {
 	n.deletes = safedelete.Start(safedelete.Options{
 		Databases: n.targets(), Port: n.port, Endpoint: n.endpoint, Host: n.deleteHost, Log: n.Log,
 		Node: c.Name, SavedDir: filepath.Join(c.DataDir, savedDir),
-		Map: func() placement.Map { return n.currentConfig().Tables.WithoutReplicas(n.guestDatabases()) },
+		Map: func() placement.Map { return n.mapInForce().WithoutReplicas(n.guestDatabases()) },
 	})
 }
 

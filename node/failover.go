@@ -161,7 +161,7 @@ func (n *node) followOrigins(ctx context.Context) {
 	for ctx.Err() == nil {
 		changed := n.membership.Changed()
 		for _, db := range n.databases {
-			for _, origin := range n.currentConfig().Tables.Origins(db.name) {
+			for _, origin := range db.inForce().Origins(db.name) {
 				host, err := n.membership.Host(origin)
 				if err != nil {
 					continue

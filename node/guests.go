@@ -6,16 +6,17 @@ import (
 
 	"satchel/gossip"
 	"satchel/internal/admin/config"
+	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/peer"
 )
 
 // accessOf says whom the port is to trust. Only the members that feed a guest dial it.
-func accessOf(c *config.Config) peer.Access {
+func accessOf(c *config.Config, inForce placement.Map) peer.Access {
 	access := peer.Access{GuestOf: c.GuestOf}
 	isLocal := func(origin string) bool { return c.Databases[origin] != "" }
-	isFedHere := func(replica string) bool { return slices.ContainsFunc(c.Tables.Origins(replica), isLocal) }
+	isFedHere := func(replica string) bool { return slices.ContainsFunc(inForce.Origins(replica), isLocal) }
 	for _, guest := range c.Guests {
 		if !slices.ContainsFunc(guest.Databases, isFedHere) {
 			guest.Address = ""
@@ -23,6 +24,13 @@ func accessOf(c *config.Config) peer.Access {
 		access.Guests = append(access.Guests, guest)
 	}
 	return access
+}
+
+// setAccess follows a change of the file, or of the map in force.
+func (n *node) setAccess() {
+	n.announcing.Lock()
+	defer n.announcing.Unlock()
+	n.port.SetAccess(accessOf(n.currentConfig(), n.mapInForce()))
 }
 
 // rivalOf returns the member that has a database which an entry gives to a guest. A member that has

@@ -25,7 +25,7 @@ func TestOnlyMembersThatFeedAGuestDialIt(t *testing.T) {
 		Tables:    placement.Map{{Primary: "hr", Replicas: []string{"web"}}, {Primary: "finance", Replicas: []string{"shop"}}},
 		Guests:    []peer.Guest{{Databases: []string{"web"}, Address: "w:1"}, {Databases: []string{"shop"}, Address: "s:1"}},
 	}
-	if got := accessOf(c).Guests; got[0].Address != "w:1" || got[1].Address != "" || c.Guests[1].Address == "" {
+	if got := accessOf(c, c.Tables).Guests; got[0].Address != "w:1" || got[1].Address != "" || c.Guests[1].Address == "" {
 		t.Errorf("got %+v from %+v", got, c.Guests)
 	}
 }

@@ -57,6 +57,7 @@ func (n *node) joinAsMember(c *config.Config, secret []byte) (err error) {
 		Databases: func() []string { return n.namesOf(true) },
 		Guests:    n.admittedGuests,
 		Map:       func() placement.Map { return n.currentConfig().Tables },
+		InForce:   n.mapInForce,
 		Host:      n.membership.Host,
 	})
 	n.guests.Serve(n.port)
@@ -66,7 +67,7 @@ func (n *node) joinAsMember(c *config.Config, secret []byte) (err error) {
 func (n *node) nodeInfo(c *config.Config) gossip.NodeInfo {
 	return gossip.NodeInfo{
 		Name: n.name, Version: n.Version, Databases: n.namesOf(true), Waiting: n.namesOf(false),
-		Voters: c.Voters, Tables: c.Tables, GuestDatabases: c.GuestDatabases(),
+		Voters: c.Voters, Tables: c.Tables, GuestDatabases: c.GuestDatabases(), Moves: n.moves.Digest(),
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 	"satchel/internal/platform/peer"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/guest"
+	"satchel/internal/replication/mover"
 	"satchel/internal/replication/publisher"
 	"satchel/internal/replication/safedelete"
 	"satchel/lock"
@@ -57,6 +58,7 @@ type node struct {
 	longJobs   *semaphore.Weighted
 	endpoint   *endpoint.Server
 	locks      *lock.Service
+	moves      *mover.Service
 	deletes    *safedelete.Service
 	databases  map[string]*database
 
@@ -118,10 +120,13 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 			db.servers.Close()
 		}
 	}()
+	if err := n.openMoves(c); err != nil {
+		return err
+	}
 	if err := n.findDatabases(ctx, c); err != nil {
 		return err
 	}
-	if n.port, err = peer.Listen(c.Listen, secret, accessOf(c), o.Log); err != nil {
+	if n.port, err = peer.Listen(c.Listen, secret, accessOf(c, c.Tables), o.Log); err != nil {
 		return err
 	}
 	defer n.port.Close()
@@ -158,6 +163,7 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	n.startDeletes(c)
 	defer n.deletes.Close()
 	n.publishers.Serve(n.port)
+	n.moves.Serve(n.port, moveCluster{n.membership, n})
 	n.servePeers()
 	return n.serve(ctx, c)
 }
@@ -193,6 +199,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	for _, db := range n.databases {
 		workers.Go(func() { db.run(ctx) })
 	}
+	workers.Go(func() { n.moves.Run(ctx) })
 	workers.Go(func() { n.verifyInBackground(ctx) })
 	workers.Go(func() {
 		for {

@@ -32,7 +32,7 @@ type origin struct {
 }
 
 func (n *node) feeds(origin, replica string) bool {
-	return n.databases[origin] != nil && slices.Contains(n.currentConfig().Tables.Replicas(origin), replica)
+	return n.databases[origin] != nil && slices.Contains(n.mapInForce().Replicas(origin), replica)
 }
 
 func queuePath(c *config.Config, database string) string {
@@ -57,10 +57,10 @@ func (db *database) openOrigin(c *config.Config) error {
 		projections.Close()
 		return err
 	}
-	queue.SetReplicas(c.Tables.Replicas(db.name))
+	queue.SetReplicas(db.inForce().Replicas(db.name))
 	o := &origin{queue: queue, stop: func() {}}
 	publish := func(ctx context.Context, conn *pgx.Conn, all bool) error {
-		err := schema.Reconcile(ctx, conn, db.name, db.node.currentConfig().Tables, all)
+		err := db.moves.Hold(func() error { return schema.Reconcile(ctx, conn, db.name, db.inForce(), all) })
 		if errors.Is(err, schema.ErrTablesPending) {
 			return nil // the audit reports those tables and tries them again, while the others flow
 		}
@@ -85,6 +85,7 @@ func (db *database) openOrigin(c *config.Config) error {
 		DB:             db.pool,
 		Projector:      projections,
 		Map:            func() placement.Map { return db.node.currentConfig().Tables },
+		History:        db.node.moves.History,
 		RefusePromoted: db.refusePromoted,
 		SpoolDir:       filepath.Join(c.DataDir, outgoingDir, db.name),
 		ScanDir:        servedScansPath(c, db.name),

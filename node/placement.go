@@ -11,6 +11,7 @@ import (
 
 	"satchel/applier"
 	"satchel/internal/admin/config"
+	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/wake"
@@ -20,8 +21,8 @@ import (
 // errRemapped ends a session when the database starts or stops being an origin.
 var errRemapped = errors.New("the map has changed")
 
-// followMap applies new maps, and retries the tables that were busy or not yet committed.
-func (db *database) followMap(ctx context.Context, applied *config.Config) error {
+// followMap applies new maps and moves, and retries the tables that were busy or not yet committed.
+func (db *database) followMap(ctx context.Context) error {
 	installation, err := schema.Installation(ctx, db.pool)
 	if err != nil {
 		return err
@@ -29,6 +30,7 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 	tried := time.Now()
 	for {
 		var retry <-chan time.Time
+		isMoveOnly := false
 		_, pending := db.health()
 		if pending != nil || len(db.openAtMapChange) > 0 {
 			retry = time.After(time.Until(tried.Add(2 * retryEvery)))
@@ -42,6 +44,8 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 			}
 			continue
 		case <-db.remap:
+		case <-db.rearrange:
+			isMoveOnly = true
 		case <-retry:
 			tried = time.Now()
 			ended, err := db.dropEndedTransactions(ctx)
@@ -52,14 +56,12 @@ func (db *database) followMap(ctx context.Context, applied *config.Config) error
 				continue
 			}
 		}
-		c := db.node.currentConfig()
-		if c.Tables.IsOrigin(db.name) != applied.Tables.IsOrigin(db.name) {
-			return errRemapped
-		}
-		if err := db.applyMap(ctx, c); err != nil {
+		if err := db.reapplyMap(ctx, isMoveOnly); err != nil {
 			return err
 		}
-		tried = time.Now()
+		if !isMoveOnly {
+			tried = time.Now()
+		}
 	}
 }
 
@@ -92,19 +94,54 @@ func (db *database) dropEndedTransactions(ctx context.Context) (bool, error) {
 	return len(db.openAtMapChange) < before, nil
 }
 
-// applyMap puts a map in force, as far as the tables' locks allow.
+func (db *database) inForce() placement.Map {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return db.rules
+}
+
+func (db *database) setInForce(m placement.Map) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.rules = m
+}
+
+// applyMap puts a file's map in force at the start of a session.
 func (db *database) applyMap(ctx context.Context, c *config.Config) error {
-	isOrigin := c.Tables.IsOrigin(db.name)
+	return db.moves.Arrange(ctx, c.Tables, func(a move.Arrangement) error { return db.applyArrangement(ctx, c, a) })
+}
+
+// reapplyMap is applyMap within a session. After a move that leaves the map as it is, it only tells the streams.
+func (db *database) reapplyMap(ctx context.Context, isMoveOnly bool) error {
+	c := db.node.currentConfig()
+	return db.moves.Arrange(ctx, c.Tables, func(a move.Arrangement) error {
+		before := db.inForce()
+		switch {
+		case a.Map.IsOrigin(db.name) != before.IsOrigin(db.name):
+			return errRemapped
+		case isMoveOnly && c == db.appliedConfig && a.Map.Equal(before):
+			return db.applier.Resume(ctx, a)
+		default:
+			return db.applyArrangement(ctx, c, a)
+		}
+	})
+}
+
+// applyArrangement puts a map in force, as far as the tables' locks allow.
+func (db *database) applyArrangement(ctx context.Context, c *config.Config, a move.Arrangement) error {
+	db.setInForce(a.Map)
+	db.node.setAccess()
+	isOrigin := a.Map.IsOrigin(db.name)
 	if isOrigin && db.origin.Load() == nil {
 		if err := db.openOrigin(c); err != nil {
 			return err
 		}
 		db.origin.Load().start()
 	}
-	db.applier.Suspend(append(placement.Map{}, c.Tables...), applier.ErrStarting)
+	db.applier.Suspend(a.Map, applier.ErrStarting)
 	var pending error
 	err := db.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) (err error) {
-		if err := schema.StoreMap(ctx, conn.Conn(), db.name, c.Tables); err != nil {
+		if err := schema.StoreMap(ctx, conn.Conn(), db.name, a.Map); err != nil {
 			return err
 		}
 		if c != db.appliedConfig {
@@ -113,7 +150,7 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 				return err
 			}
 		}
-		pending = schema.Reconcile(ctx, conn.Conn(), db.name, c.Tables, false)
+		pending = schema.Reconcile(ctx, conn.Conn(), db.name, a.Map, false)
 		if status.AsFault(pending) == nil && pending != nil {
 			return pending
 		}
@@ -122,7 +159,7 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 				o.auditBriefly(ctx)
 			}
 			o.SetPending(pending)
-			o.SetRules(c.Tables)
+			o.SetRules(a.Map)
 		}
 		if isOrigin || pending != nil {
 			return nil
@@ -133,7 +170,7 @@ func (db *database) applyMap(ctx context.Context, c *config.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := db.applier.Resume(ctx, c.Tables); err != nil {
+	if err := db.applier.Resume(ctx, a); err != nil {
 		return err
 	}
 	db.mu.Lock()
@@ -155,7 +192,8 @@ func (db *database) awaitMap(ctx context.Context) error {
 		why := errors.Join(db.fault, db.pending)
 		db.mu.Unlock()
 		if applied && why == nil {
-			return nil
+			_, err := db.moves.Current(ctx)
+			return err
 		}
 		if !wake.After(ctx, 20*time.Millisecond) {
 			if why == nil {

@@ -46,7 +46,7 @@ func (n *node) reload(ctx context.Context) {
 		n.Log.Error("the file was refused, and the node goes on with the last one", "error", err)
 		return
 	}
-	n.port.SetAccess(accessOf(c))
+	n.setAccess()
 	n.port.SetSendLimit(c.SendLimit)
 	if n.cluster != nil {
 		n.announce()

@@ -61,6 +61,6 @@ func removeFrom(ctx context.Context, c *config.Config, name string, out io.Write
 			return err
 		}
 	}
-	return errors.Join(removeOriginFiles(c, name), os.RemoveAll(serversPath(c, name)),
+	return errors.Join(removeOriginFiles(c, name), os.RemoveAll(serversPath(c, name)), os.RemoveAll(mapPath(c, name)),
 		os.RemoveAll(filepath.Join(c.DataDir, incomingDir, name)), os.RemoveAll(filepath.Join(c.DataDir, verifyDir, name)))
 }

@@ -25,6 +25,12 @@ func (r replication) AwaitPositions(ctx context.Context, replica string, positio
 	return r.databases[replica].applier.AwaitPositions(ctx, positions)
 }
 
+func (r replication) Opened(database string) uint64 { return r.moves.History().Opened[database] }
+
+func (r replication) AwaitOpenings(ctx context.Context, replica string, opened map[string]uint64) error {
+	return r.databases[replica].moves.AwaitOpenings(ctx, opened)
+}
+
 func (r replication) Acknowledged(database string) change.Position {
 	if o := r.databases[database].origin.Load(); o != nil {
 		// Guests take no locks, so the ledger keeps no position for them.

@@ -39,6 +39,7 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 		report.Guests = append(report.Guests, sites[i].Guests...)
 		report.Disagreements = append(report.Disagreements, sites[i].Disagreements...)
 		report.Tables = append(report.Tables, sites[i].Tables...)
+		report.Moves = append(report.Moves, sites[i].Moves...)
 		for _, problem := range sites[i].Problems {
 			report.Problems = append(report.Problems, m.Name+": "+problem)
 		}
@@ -65,6 +66,7 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 		report.Disagreements = append(report.Disagreements, ignoredDefinitions(m, sites[i].Ignored, members)...)
 	}
 	correctSources(report.Tables)
+	noteMoves(&report, report.Moves)
 	for _, m := range members {
 		for _, key := range streamsOf(m) {
 			if _, known := streams[key]; known || answered[key.replica] {
@@ -79,6 +81,14 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 	}
 	slices.SortFunc(report.Streams, compareStreams)
 	return report
+}
+
+// noteMoves gives a report the moves that wait, once each.
+func noteMoves(report *status.Report, moves []status.Move) {
+	report.Moves = status.MergeMoves(moves)
+	for _, m := range report.Moves {
+		report.Problems = append(report.Problems, m.Waits())
+	}
 }
 
 func compareStreams(a, b status.Stream) int {

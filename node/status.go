@@ -28,6 +28,7 @@ type siteReport struct {
 	Tables    []status.Table    `json:"tables"`
 	Problems  []string          `json:"problems"`
 	Fenced    []status.Fenced   `json:"fenced"`
+	Moves     []status.Move     `json:"moves,omitempty"`
 	// Guests are those that the node feeds. Streams has its streams to them, and Disagreements how their files differ from its own.
 	Guests        []status.Guest `json:"guests,omitempty"`
 	Disagreements []string       `json:"disagreements,omitempty"`
@@ -79,7 +80,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 			report.QueueBytes, stuck = o.queue.Usage()
 			problem = errors.Join(problem, stuck)
 			site.Backlogs[db.name] = map[string]int64{}
-			for _, replica := range n.currentConfig().Tables.Replicas(db.name) {
+			for _, replica := range db.inForce().Replicas(db.name) {
 				site.Backlogs[db.name][replica] = o.queue.Backlog(replica)
 			}
 			site.Ignored[db.name] = o.IgnoredDefinitions()
@@ -91,11 +92,16 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 		if withTables && fault == nil {
 			report.LeftOut, _ = replica.ListLeftOut(ctx, db.pool) // a database that does not answer is reported below
 		}
+		if fault == nil {
+			moves, problems := db.moves.Report()
+			site.Moves = append(site.Moves, moves...)
+			site.Problems = append(site.Problems, problems...)
+		}
 		site.Databases = append(site.Databases, report)
 		site.Streams = append(site.Streams, db.streams(ctx)...)
 		if withTables && fault == nil {
 			tables, err := db.tables(ctx)
-			noteProjections(tables, db.name, n.currentConfig().Tables)
+			noteProjections(tables, db.name, db.inForce())
 			site.Tables = append(site.Tables, tables...)
 			if err != nil {
 				site.Problems = append(site.Problems, fmt.Sprintf("cannot list the tables of %q: %v", db.name, err))

@@ -48,6 +48,13 @@ func (q *Queue) Acknowledge(replica string, at change.Position) {
 	}
 }
 
+// KeptFor returns the position after which the queue has all changes for a replica.
+func (q *Queue) KeptFor(replica string) change.Position {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.MaxFunc([]change.Position{q.acks[replica], q.floor}, change.Position.Compare)
+}
+
 // Release keeps nothing more for a replica, until it acknowledges again.
 func (q *Queue) Release(replica string) { q.Acknowledge(replica, change.Position{}) }
 

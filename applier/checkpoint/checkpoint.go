@@ -76,6 +76,15 @@ func FollowFailover(ctx context.Context, db *pgxpool.Pool, origin string, f wire
 	return followed, err
 }
 
+// StartAt puts a stream that has no tables at a position, unless it has committed since from.
+func StartAt(ctx context.Context, db pg.Querier, origin string, from progress.Checkpoint, at change.Position) error {
+	_, err := db.Exec(ctx, `
+		UPDATE satchel_private.stream
+		SET batch = batch + 1, epoch = $3, lsn = $4, commit_time = $5, written_lsn = $4, inherited_lsn = 0, fresh_at = NULL, fresh_in = NULL
+		WHERE origin = $1 AND batch = $2 AND satchel_private.is_installed()`, origin, from.Commits, at.Epoch, at.LSN, at.Time)
+	return err
+}
+
 func decimal[T int64 | uint64](n T) string { return strconv.FormatInt(int64(n), 10) }
 
 // Visible is what a session that begins now sees of one stream.

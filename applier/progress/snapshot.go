@@ -136,6 +136,12 @@ func StateOf(fault error) status.StreamState {
 	return status.Blocked
 }
 
+// IsOrigins reports whether a fault is the origin's or the link's, and not this database's.
+func IsOrigins(fault error) bool {
+	_, isRefusal := errors.AsType[*wire.Refusal](fault)
+	return isRefusal
+}
+
 // describe gives the state and its reasons.
 func (s Snapshot) describe() status.Stream {
 	report := status.Stream{State: s.State()}

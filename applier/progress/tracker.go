@@ -3,7 +3,6 @@
 package progress
 
 import (
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -169,8 +168,7 @@ func (t *Tracker) Connected(roundTrip time.Duration) {
 		t.clock.roundTrip = roundTrip
 	}
 	fault := t.now.Fault
-	_, isOrigins := errors.AsType[*wire.Refusal](fault)
-	if isOrigins || fault != nil && StateOf(fault) == status.Offline {
+	if IsOrigins(fault) || fault != nil && StateOf(fault) == status.Offline {
 		t.changeState(func() { t.now.Fault = nil })
 	}
 }

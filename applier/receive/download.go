@@ -50,6 +50,8 @@ type Download struct {
 	Lost []string
 	// Resync names the resync that the copy is for, if any.
 	Resync string
+	// MayStart is as in wire.CopyRequest.
+	MayStart bool
 }
 
 // downloadHeader is stored beside a copy's rows.
@@ -84,6 +86,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	}
 	request := wire.CopyRequest{Subscription: d.From, ID: header.RequestID, Want: header.Want, Values: d.Values, Unicode: true, Packed: true, Hashes: d.HasRows}
 	request.WrittenLSN = d.WrittenLSN
+	request.MayStart = d.MayStart
 	manifest, err := d.awaitManifest(ctx, request)
 	if err != nil {
 		return nil, err
@@ -165,6 +168,12 @@ func (d Download) awaitManifest(ctx context.Context, request wire.CopyRequest) (
 		d.Progress.Connected(0)
 		if state.Failover != nil {
 			return nil, FailoverError{*state.Failover}
+		}
+		if state.Start != nil {
+			return nil, StartError{*state.Start}
+		}
+		if state.Moves != nil {
+			return nil, MovesError{*state.Moves}
 		}
 		manifest, err := state.Ready()
 		if manifest != nil || err != nil {

@@ -10,6 +10,7 @@ import (
 	"satchel/applier/table"
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
+	"satchel/internal/model/move"
 	"satchel/internal/model/wire"
 	"satchel/internal/platform/wake"
 )
@@ -25,6 +26,16 @@ func (RevokedError) Error() string { return "tables were revoked" }
 type FailoverError struct{ wire.Failover }
 
 func (FailoverError) Error() string { return "the origin has failed over to a standby" }
+
+// MovesError ends a stream whose rules may not know of a table that has moved to its origin.
+type MovesError struct{ move.History }
+
+func (MovesError) Error() string { return "tables have moved to the origin" }
+
+// StartError ends a download, as the stream can start at a position without a copy.
+type StartError struct{ change.Position }
+
+func (StartError) Error() string { return "the stream needs no copy" }
 
 // Receiver puts a stream's chunks into an inbox, and acknowledges what the replica has on disk.
 type Receiver struct {
@@ -103,6 +114,8 @@ func (r *Receiver) readNotice(body []byte) (wire.Notice, error) {
 		return notice, err
 	case notice.Refusal != nil:
 		return notice, notice.Refusal
+	case notice.Moves != nil:
+		return notice, MovesError{*notice.Moves}
 	case notice.Failover != nil:
 		return notice, FailoverError{*notice.Failover}
 	case notice.Gone:

@@ -15,6 +15,7 @@ import (
 	"satchel/internal/model/change"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/ddlsync"
 )
 
 // longChunks is the size from which a transaction gets a connection of its own, and is applied while it arrives.
@@ -68,6 +69,7 @@ func (s *State) Classify(err error) retry.Failure {
 	code := pg.Code(err)
 	refused, isRefused := errors.AsType[*table.RefusedError](err)
 	_, isViolation := errors.AsType[*enforce.Violation](err)
+	_, isEarly := errors.AsType[*ddlsync.EarlyError](err)
 	isCollision := code == pgerrcode.UniqueViolation || code == pgerrcode.ExclusionViolation
 	switch {
 	case err == nil:
@@ -76,6 +78,8 @@ func (s *State) Classify(err error) retry.Failure {
 		return retry.EndsSession
 	case errors.Is(err, table.ErrSchemaChanged):
 		return retry.SchemaChanged
+	case isEarly:
+		return retry.EarlyMove
 	case isViolation:
 		return retry.Violation
 	case code == pgerrcode.LockNotAvailable:

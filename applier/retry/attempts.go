@@ -22,6 +22,8 @@ const (
 	LockTimeout
 	// Conflict is any other clash with concurrent work, such as a deadlock.
 	Conflict
+	// EarlyMove is a new primary's change that has come before the last ones of the old.
+	EarlyMove
 	// Other is a failure that is not one change's, and that the same session can try again.
 	Other
 	// EndsSession is one that the session cannot get past: a lost connection, or the need for a copy.

@@ -100,5 +100,5 @@ func (b *Backoff) IsOverdue() bool { return b.failedAt.Sub(b.since) >= Grace }
 
 // IsWait reports whether a failure usually ends by itself, and so is not shown until it is overdue. The state is the one that it led to.
 func IsWait(failure Failure, state State) bool {
-	return state.ConstraintBlocked || failure == LockTimeout || failure == Conflict || failure == MissingKey || failure == SchemaChanged
+	return state.ConstraintBlocked || failure == LockTimeout || failure == Conflict || failure == MissingKey || failure == SchemaChanged || failure == EarlyMove
 }

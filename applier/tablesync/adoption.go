@@ -51,10 +51,30 @@ func (t *tableLoad) requireSubset(ctx context.Context) error {
 	if t.loader.LostCommits {
 		advice = fmt.Sprintf("%q went on from a standby or a backup that lacked commits which this replica has, so check whether these rows are needed there", origin)
 	}
+	if t.diverged {
+		advice = fmt.Sprintf("%q was promoted, and may lack commits that this database has, so check whether these rows are needed there", origin)
+	}
 	return &status.Fault{
 		Cause:  fmt.Sprintf("%s has rows that its primary %q does not have, or has otherwise (%d), and nothing is overwritten unasked", t.target.Name, origin, count),
 		Detail: "such as " + strings.Join(samples, ", "),
 		Remedy: fmt.Sprintf("%s; then run `satchel resync --origin %s`, which saves them to a file and makes the replica equal", advice, origin),
+	}
+}
+
+// refuseDivergence blocks a table that only lacks rows, if it may have commits that its new primary never got. Those may have deleted the rows.
+func (t *tableLoad) refuseDivergence(ctx context.Context) error {
+	if !t.diverged {
+		return nil
+	}
+	var missing int64
+	if err := t.conn.Raw().QueryRow(ctx, `SELECT count(theirs) FROM pg_temp.satchel_diff`).Scan(&missing); err != nil || missing == 0 {
+		return err
+	}
+	origin := t.target.Origin
+	return &status.Fault{
+		Cause: fmt.Sprintf("%q was promoted to primary of %s, and may lack commits that this database has, and nothing is overwritten unasked", origin, t.target.Name),
+		Remedy: fmt.Sprintf("it has all of the rows here and %d more, so check whether any of those were deleted here; then run `satchel resync --origin %s`",
+			missing, origin),
 	}
 }
 

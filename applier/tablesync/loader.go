@@ -193,6 +193,7 @@ func (l *Loader) findDestinations(ctx context.Context, migration *ddlsync.Migrat
 			locks:       t.locks,
 			wasEqual:    t.effect == confirms,
 			adopting:    adopting || l.Unrelated,
+			diverged:    migration.HasDiverged(oid),
 			overwrite:   l.mayOverwrite(t.Table.Table),
 			wasUnlogged: before != nil && before.Unlogged,
 			newColumns:  slices.DeleteFunc(catalog.Names(t.Table.Columns), wasHere),

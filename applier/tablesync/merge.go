@@ -102,6 +102,9 @@ func (t *tableLoad) findDifferences(ctx context.Context) error {
 	if err := t.requireSubset(ctx); err != nil {
 		return err
 	}
+	if err := t.refuseDivergence(ctx); err != nil {
+		return err
+	}
 	if len(old) == len(all) {
 		return nil
 	}

@@ -30,6 +30,8 @@ type tableLoad struct {
 	wasEqual bool
 	// adopting is set if the rows here are not known to have come from the origin's table.
 	adopting bool
+	// diverged is set if they are another primary's, and may have commits that the origin lacks.
+	diverged bool
 	// overwrite is set if a resync covers the table. The rows that it replaces are saved first.
 	overwrite bool
 	// wasUnlogged is set if the primary may have lost rows without deleting them. Those that go are saved too.
@@ -59,7 +61,7 @@ func (t *tableLoad) run(ctx context.Context) error {
 	if isEmpty && t.copied.Length == 0 {
 		return nil
 	}
-	if isEmpty && t.takesCopy() {
+	if isEmpty && t.takesCopy() && !t.diverged {
 		// FREEZE spares the table a second write, and is allowed for one made in this transaction.
 		sql := fmt.Sprintf("%s (%s, FREEZE %t)", sqlgen.CopyFrom(t.target), t.copied.Format(), isNew)
 		t.repair.Added, err = t.copyIn(ctx, sql, false)

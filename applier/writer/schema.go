@@ -15,6 +15,8 @@ type SchemaChanges struct {
 	Any bool
 	// Dropped names the tables that went because the origin recorded a DROP of them.
 	Dropped []string
+	// HandedOver is set if the origin has handed a table over.
+	HandedOver bool
 }
 
 // AddLabels adds the enum labels that a description brings. A transaction cannot use a
@@ -68,6 +70,7 @@ func (w *Writer) FinishMigration(ctx context.Context, migration *ddlsync.Migrati
 		return err
 	}
 	w.changes.Dropped = append(w.changes.Dropped, migration.Dropped...)
+	w.changes.HandedOver = w.changes.HandedOver || migration.HandedOver
 	w.Tables = after
 	w.inspected.Clear()
 	return nil

@@ -64,7 +64,7 @@ type BeginTerm struct {
 }
 
 // ConfirmDrained says that no transaction at a node holds a key of a lost ledger any
-// more, and that all they wrote lies within Written.
+// more, and that all they wrote lies within Written. Without a node, it only has every holder wait for Written.
 type ConfirmDrained struct {
 	Node    string    `json:"node"`
 	Written Positions `json:"written"`

@@ -37,6 +37,7 @@ func commands(build Build) []*cli.Command {
 		waitCommand(),
 		verifyCommand(),
 		resyncCommand(),
+		promoteCommand(),
 		deleteCommand(),
 		locksCommand(),
 		forgetCommand(),

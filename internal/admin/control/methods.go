@@ -14,6 +14,7 @@ var (
 	waitMethod      = method[nothing, nothing]("wait")
 	verifyMethod    = method[VerifyRequest, []status.Comparison]("verify")
 	resyncMethod    = method[ResyncRequest, []status.Repair]("resync")
+	promoteMethod   = method[PromoteRequest, status.Promotion]("promote")
 	deleteMethod    = method[DeleteRequest, Deletion]("delete")
 	locksMethod     = method[nothing, []status.Lock]("locks")
 	breakLockMethod = method[string, nothing]("break-lock")
@@ -32,6 +33,7 @@ func routes(node Node) http.Handler {
 	})
 	verifyMethod.serve(mux, node.Verify)
 	resyncMethod.serve(mux, node.Resync)
+	promoteMethod.serve(mux, node.Promote)
 	deleteMethod.serve(mux, node.Delete)
 	locksMethod.serve(mux, func(ctx context.Context, _ nothing, _ status.Watcher) ([]status.Lock, error) {
 		return node.Locks(ctx)
@@ -60,6 +62,10 @@ func (c client) Verify(ctx context.Context, request VerifyRequest, watch status.
 
 func (c client) Resync(ctx context.Context, request ResyncRequest, watch status.Watcher) ([]status.Repair, error) {
 	return resyncMethod.call(ctx, c, request, watch)
+}
+
+func (c client) Promote(ctx context.Context, request PromoteRequest, watch status.Watcher) (status.Promotion, error) {
+	return promoteMethod.call(ctx, c, request, watch)
 }
 
 func (c client) Delete(ctx context.Context, request DeleteRequest, watch status.Watcher) (Deletion, error) {

@@ -17,6 +17,7 @@ type Node interface {
 	Wait(ctx context.Context, watch status.Watcher) error
 	Verify(ctx context.Context, request VerifyRequest, watch status.Watcher) ([]status.Comparison, error)
 	Resync(ctx context.Context, request ResyncRequest, watch status.Watcher) ([]status.Repair, error)
+	Promote(ctx context.Context, request PromoteRequest, watch status.Watcher) (status.Promotion, error)
 	// Delete tells watch of each change as it commits, in a sentence.
 	Delete(ctx context.Context, request DeleteRequest, watch status.Watcher) (Deletion, error)
 	Locks(ctx context.Context) ([]status.Lock, error)
@@ -34,4 +35,11 @@ type VerifyRequest struct {
 type ResyncRequest struct {
 	Origin string   `json:"origin"`
 	Tables []string `json:"tables"`
+}
+
+// PromoteRequest selects the tables whose primary is to move to this node; no names means all that wait.
+type PromoteRequest struct {
+	Tables            []string `json:"tables"`
+	Lost              bool     `json:"lost"`
+	AcceptDifferences bool     `json:"accept_differences"`
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/pg"
 )
@@ -24,6 +25,16 @@ type Entry struct {
 	Gone bool `json:"gone,omitempty"`
 	// Baseline is the digest of the table's rows at the start of the epoch, if another epoch came before.
 	Baseline string `json:"baseline,omitempty"`
+	// HandOver is set if the table has Left for another primary.
+	HandOver *HandOver `json:"hand_over,omitempty"`
+}
+
+// HandOver is a primary's last word on a table. It follows all of the rows that were written there.
+type HandOver struct {
+	To   string `json:"to"`
+	Term uint64 `json:"term"`
+	// Sequences are sent only to the new primary.
+	Sequences []Sequence `json:"sequences,omitempty"`
 }
 
 // Fate says why a table is no longer replicated. It is empty while it still is.
@@ -43,6 +54,7 @@ type Contents string
 const (
 	Empty    Contents = "empty"
 	Unlogged Contents = "unlogged" // they came or changed outside the log: a copy is needed
+	Moved    Contents = "moved"    // they are as at the last of the table's Past
 )
 
 // Table describes a table or a partitioned table. OIDs and column numbers are
@@ -52,6 +64,10 @@ type Table struct {
 	Schema string `json:"schema"`
 	Name   string `json:"name"`
 	placement.Table
+
+	// Term and Past are explained in package move. A projection has those of its table.
+	Term uint64       `json:"term,omitempty"`
+	Past []move.Place `json:"past,omitempty"`
 
 	// Revision is set for a projection. It changes with the description, and with all that decides the rows.
 	Revision uint64 `json:"revision,omitempty"`

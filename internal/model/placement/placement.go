@@ -15,6 +15,13 @@ type Rule struct {
 	Replicas []string `toml:"replicas" json:"replicas"`
 	// Projection is nil for a [[tables]] entry.
 	Projection *Projection `toml:"-" json:"projection,omitempty"`
+
+	// No file has the fields below. Package move adds rules for the tables whose primary is not the file's.
+
+	// Only is set in such a rule, and narrows it to the tables that fit one of these patterns.
+	Only []string `toml:"-" json:"only,omitempty"`
+	// Idle says that Primary does not write the tables. It still sends what its queue has of them, but no projection.
+	Idle bool `toml:"-" json:"idle,omitempty"`
 }
 
 // Map is a node's rules, in file order.
@@ -61,9 +68,17 @@ func (r Rule) Involves(database string) bool {
 	return r.Primary == database || slices.Contains(r.Replicas, database)
 }
 
+// Databases lists the primary and the replicas.
+func (r Rule) Databases() []string { return append([]string{r.Primary}, r.Replicas...) }
+
+// Covers reports whether the rule matches a table, whatever other rules do.
+func (r Rule) Covers(t Table) bool { return r.priority(t) > 0 }
+
 func (r Rule) sends(origin, replica string) bool {
-	return r.Primary == origin && slices.Contains(r.Replicas, replica)
+	return r.Primary == origin && slices.Contains(r.Replicas, replica) && !r.isIdleProjection()
 }
+
+func (r Rule) isIdleProjection() bool { return r.Idle && r.Projection != nil }
 
 // priority is 0 if the rule misses t, 1 for a wildcard, and more for an exact
 // name, the more the nearer that name is to t itself. The SQL function
@@ -72,7 +87,7 @@ func (r Rule) priority(t Table) int {
 	fits := func(pattern string) bool {
 		return slices.ContainsFunc(t.Path, func(name string) bool { return Matches(pattern, name) })
 	}
-	if slices.ContainsFunc(r.Exclude, fits) {
+	if slices.ContainsFunc(r.Exclude, fits) || r.Only != nil && !slices.ContainsFunc(r.Only, fits) {
 		return 0
 	}
 	for depth, name := range t.Path {
@@ -96,24 +111,32 @@ type Role struct {
 	Exact    bool     // decided by name, not by wildcard
 }
 
-// Role returns the role of t in a database.
-func (m Map) Role(database string, t Table) Role {
-	var role Role
+// Deciding returns the rules that give t its role in a database, and whether they name it exactly.
+func (m Map) Deciding(database string, t Table) (rules Map, exact bool) {
 	best := 1
 	for _, rule := range m {
 		if !rule.Involves(database) || rule.Projection != nil && rule.Primary == database {
 			continue
 		}
 		rank := rule.priority(t)
-		if rank < best {
-			continue
-		}
 		if rank > best {
 			best = rank
-			role = Role{Exact: true}
+			rules = nil
 		}
+		if rank == best {
+			rules = append(rules, rule)
+		}
+	}
+	return rules, best > 1
+}
+
+// Role returns the role of t in a database.
+func (m Map) Role(database string, t Table) Role {
+	rules, exact := m.Deciding(database, t)
+	role := Role{Exact: exact}
+	for _, rule := range rules {
 		if rule.Primary == database {
-			role.Primary = true
+			role.Primary = role.Primary || !rule.Idle
 			role.Replicas = append(role.Replicas, rule.Replicas...)
 		} else {
 			role.Origins = append(role.Origins, rule.Primary)
@@ -131,8 +154,8 @@ func (m Map) Role(database string, t Table) Role {
 // Flows reports whether this map sends t from origin to replica.
 func (m Map) Flows(origin, replica string, t Table) bool {
 	for _, name := range t.Path {
-		if rule := m.ProjectionInto(replica, name); rule != nil {
-			return t.Projected && rule.Primary == origin
+		if m.ProjectionInto(replica, name) != nil {
+			return t.Projected && m.projectionsByTarget(origin, replica)[name] != nil
 		}
 	}
 	return !t.Projected && slices.Contains(m.Role(origin, t).Replicas, replica) &&
@@ -170,8 +193,18 @@ func (m Map) Between(origin, replica string) Map {
 func (m Map) Equal(other Map) bool {
 	return slices.EqualFunc(m, other, func(a, b Rule) bool {
 		sameTables := slices.Equal(a.Match, b.Match) && slices.Equal(a.Exclude, b.Exclude) && a.Projection.equal(b.Projection)
-		return sameTables && a.Primary == b.Primary && slices.Equal(a.Replicas, b.Replicas)
+		sameMove := slices.Equal(a.Only, b.Only) && a.Idle == b.Idle
+		return sameTables && sameMove && a.Primary == b.Primary && slices.Equal(a.Replicas, b.Replicas)
 	})
+}
+
+// FromFile returns the map without what moves have added to it.
+func (m Map) FromFile() Map {
+	file := slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return r.Only != nil })
+	for i := range file {
+		file[i].Idle = false
+	}
+	return file
 }
 
 // IsOrigin reports whether any rule makes the database a primary.

@@ -59,7 +59,7 @@ func (m Map) Projections(origin, replica string) Map {
 
 // ProjectionsAt returns the rules that make a projection in a database.
 func (m Map) ProjectionsAt(origin string) Map {
-	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return r.Projection == nil || r.Primary != origin })
+	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return r.Projection == nil || r.Primary != origin || r.Idle })
 }
 
 // ProjectionsInto returns the rules that send a projection to a database.
@@ -100,7 +100,7 @@ func Projected(name string) Table { return Table{Path: []string{name}, Projected
 // projects reports whether a projection in the database reads the table, or one above it.
 func (m Map) projects(database string, t Table) bool {
 	return slices.ContainsFunc(m, func(r Rule) bool {
-		return r.Projection != nil && r.Primary == database && slices.Contains(t.Path, r.Projection.From)
+		return r.Projection != nil && r.Primary == database && !r.Idle && slices.Contains(t.Path, r.Projection.From)
 	})
 }
 

@@ -24,7 +24,7 @@ func (m Map) CheckReceived() error {
 		if len(rule.Match) == 0 {
 			return errors.New("a rule matches nothing")
 		}
-		names := slices.Concat(rule.Match, rule.Exclude, rule.Replicas, []string{rule.Primary})
+		names := slices.Concat(rule.Match, rule.Exclude, rule.Only, rule.Replicas, []string{rule.Primary})
 		if rule.Projection != nil {
 			names = slices.Concat(names, rule.Projection.LocalColumns, []string{rule.Projection.From})
 		}

@@ -35,6 +35,8 @@ func (p *Plan) describe(t *catalog.Table) catalog.Table {
 		Schema:      p.Schema,
 		Name:        p.Name,
 		Table:       placement.Projected(p.Schema + "." + p.Name),
+		Term:        t.Term,
+		Past:        t.Past,
 		Listed:      p.Outputs != nil,
 		Readers:     t.Readers,
 		SchemaUsers: t.SchemaUsers,

@@ -25,6 +25,8 @@ type Report struct {
 	RaftLeader string  `json:"raft_leader"`
 	// Disagreements has one sentence for each way in which two nodes' maps differ.
 	Disagreements []string `json:"disagreements"`
+	// Moves has the tables that wait for `satchel promote`. Problems says so too.
+	Moves []Move `json:"moves,omitempty"`
 	// Problems has the faults that belong to no one database or stream.
 	Problems []string `json:"problems"`
 	// Fenced has the running nodes that are kept out of the cluster. Problems has their errors too.

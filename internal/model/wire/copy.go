@@ -13,6 +13,7 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/copyformat"
+	"satchel/internal/model/move"
 	"satchel/internal/model/ranges"
 	"satchel/internal/model/status"
 )
@@ -33,6 +34,8 @@ type CopyRequest struct {
 	Hashes bool `json:"hashes,omitempty"`
 	// WrittenLSN says that the replica holds no commit past it. The first release sends none, and follows no Failover.
 	WrittenLSN uint64 `json:"written_lsn,omitempty"`
+	// MayStart says that the replica has no table of the stream, and expects some through a move.
+	MayStart bool `json:"may_start,omitempty"`
 }
 
 // CopyState has one of its fields set.
@@ -43,6 +46,10 @@ type CopyState struct {
 	Refusal  *Refusal         `json:"refusal,omitempty"`
 	// Failover is for the replica to follow before it asks again.
 	Failover *Failover `json:"failover,omitempty"`
+	// Moves is as in a Notice.
+	Moves *move.History `json:"moves,omitempty"`
+	// Start answers MayStart with a position to stream from.
+	Start *change.Position `json:"start,omitempty"`
 }
 
 // maxManifest bounds a manifest's JSON.

@@ -7,6 +7,7 @@ import (
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
+	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 )
@@ -64,6 +65,16 @@ type Subscription struct {
 	Part uint32 `json:"part,omitempty"`
 	// Stored is the position in the replica's database. It is not At while a copy waits to be loaded.
 	Stored change.Position `json:"stored"`
+	// Moves is nil from a release that knows of none.
+	Moves *Moves `json:"moves,omitempty"`
+}
+
+// Moves is what a replica knows of the tables that move to its origin.
+type Moves struct {
+	// Opened is the origin's number in the move.History that the replica's rules take account of.
+	Opened uint64 `json:"opened,omitempty"`
+	// Outside has the tables that it holds from another term than the stream's, with that term, by their names.
+	Outside map[string]uint64 `json:"outside,omitempty"`
 }
 
 // Ack lets the origin trim, and tells it the replica's clock.
@@ -82,7 +93,7 @@ type Heartbeat struct {
 	Sent time.Duration   `json:"sent"`
 }
 
-// Notice opens a stream, or ends it if it has Gone, Recopy, Revoked or Refusal.
+// Notice opens a stream, or ends it if it has Gone, Recopy, Revoked, Moves or Refusal.
 type Notice struct {
 	// NeedCopy says that there are tables which the replica lacks, and the stream will not bring.
 	NeedCopy bool `json:"need_copy,omitempty"`
@@ -93,7 +104,9 @@ type Notice struct {
 	Gone bool `json:"gone,omitempty"`
 	// Failover comes with Gone, if one has ended the replica's epoch. The first release ignores it.
 	Failover *Failover `json:"failover,omitempty"`
-	// Recopy is the ID of a projection that the stream cannot carry on from here.
+	// Moves has those that the replica must take account of before it asks again.
+	Moves *move.History `json:"moves,omitempty"`
+	// Recopy is the ID of a projection, or the OID of a table, that the stream cannot carry on from here.
 	Recopy uint32 `json:"recopy,omitempty"`
 	// Revoked lists the replica's tables that the two maps no longer agree on.
 	Revoked []uint32 `json:"revoked,omitempty"`

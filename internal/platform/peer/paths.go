@@ -38,6 +38,12 @@ var Paths = map[string]Rule{
 	"/server":        {},
 	"/forget":        {},
 
+	"/move/history":   {},
+	"/move/tell":      {},
+	"/move/tables":    {},
+	"/move/prepare":   {},
+	"/move/hand-over": {},
+
 	"/lock/1/request":  {},
 	"/lock/1/standing": {},
 	"/lock/1/name":     {Ungated: true},

@@ -22,6 +22,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
 	"satchel/internal/replication/replica"
 )
@@ -59,6 +60,10 @@ type Migration struct {
 	ended []*target
 	// byOID has both lists, by the tables' OIDs at the origin.
 	byOID map[uint32]*target
+	// verdicts has one for each table that has come from another primary, by its OID at the origin.
+	verdicts map[uint32]move.Verdict
+	// HandedOver is set if the origin has handed a table over.
+	HandedOver bool
 	// localColumns has those of each table that this node's map takes as a projection, by its name.
 	localColumns map[string][]string
 	// replaced has the origin's OIDs of the tables that are dropped only to be made anew, as a projection or in place of one.
@@ -86,9 +91,11 @@ type Migration struct {
 // guarded, and has the origin's columns.
 func Begin(ctx context.Context, request Request) (*Migration, error) {
 	m := &Migration{Request: request, byOID: map[uint32]*target{}, added: map[addedColumn]bool{}, readable: map[string]bool{}}
+	m.verdicts = map[uint32]move.Verdict{}
 	m.children = sync.OnceValue(m.findChildren)
 	return m, runSteps(ctx,
 		m.loadProjections,
+		m.judgeArrivals,
 		m.findPredecessors,
 		m.collectTargets,
 		m.parentsFirst(m.protectProjection),
@@ -139,8 +146,10 @@ func (m *Migration) Finish(ctx context.Context) (catalog.ReplicaTables, error) {
 		m.childrenFirst(m.addChecks),
 		m.childrenFirst(m.addIndexes),
 		m.parentsFirst(m.attach),
+		m.parentsFirst(m.inheritSerials),
 		m.runPostponed,
 		m.parentsFirst(m.syncGrants),
+		m.followSequences,
 		func(ctx context.Context) error { return m.save(ctx, tables) },
 		m.parentsFirst(m.renewGuard),
 	)
@@ -151,7 +160,8 @@ func (m *Migration) Finish(ctx context.Context) (catalog.ReplicaTables, error) {
 func (m *Migration) Destination(ctx context.Context, oid uint32) (rt *catalog.ReplicaTable, adopted bool, err error) {
 	t := m.byOID[oid]
 	rt, err = m.replicaTable(ctx, t)
-	return rt, t.replica == nil && !t.created, err
+	descends := m.verdicts[oid] == move.Behind || m.verdicts[oid] == move.Same
+	return rt, t.replica == nil && !t.created && !descends, err
 }
 
 // Added reports whether this migration added the column to the entry's table.
@@ -208,7 +218,7 @@ func (m *Migration) collectTargets(context.Context) error {
 			m.ended = append(m.ended, t)
 		case entry.Fate != "":
 			continue
-		case !m.Copying && t.needsCopy():
+		case !m.Copying && t.needsCopy() && m.verdicts[entry.Table.OID] != move.Same:
 			return catalog.ErrNeedCopy
 		default:
 			m.targets = append(m.targets, t)
@@ -285,6 +295,11 @@ func (m *Migration) save(ctx context.Context, tables catalog.ReplicaTables) erro
 	for _, t := range m.ended {
 		delete(tables, t.now.OID)
 		if t.entry.Fate != catalog.Left {
+			continue
+		}
+		if t.entry.HandOver != nil {
+			m.HandedOver = true
+			replica.NoteHandOver(batch, t.local, *t.entry.HandOver)
 			continue
 		}
 		// While this node's map still takes the table, it stays guarded: it has a writer elsewhere.

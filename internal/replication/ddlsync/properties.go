@@ -2,12 +2,14 @@ package ddlsync
 
 import (
 	"context"
+	"regexp"
 	"strconv"
 	"strings"
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/replica"
 )
 
 // A replica's rows come complete, so defaults, identities and sequences are
@@ -217,3 +219,46 @@ func (m *Migration) addSequence(ctx context.Context, t *target, wanted, column s
 		t.ddl("ALTER SEQUENCE", sequence, "OWNED BY", pg.Ident(t.here.Schema, t.here.Name, column)))
 	return "SET DEFAULT nextval(" + pg.Literal(sequence) + ")", err
 }
+
+// inheritSerials has a new child table draw from its parent's sequences, where it does so at the origin.
+func (m *Migration) inheritSerials(ctx context.Context, t *target) error {
+	if !t.created || len(t.now.Inherits) == 0 || m.localOf(t.now.Inherits[0]) == 0 {
+		return nil
+	}
+	oid := t.now.Inherits[0]
+	var theirs *catalog.Table
+	if parent := m.byOID[oid]; parent != nil {
+		theirs = parent.now
+	} else {
+		theirs = &m.Tables[oid].Table
+	}
+	for _, column := range t.now.Columns {
+		inherited := theirs.ColumnNamed(column.Name)
+		if !strings.HasPrefix(column.Default, "nextval(") || inherited == nil || inherited.Default != column.Default {
+			continue
+		}
+		if err := m.inheritDefault(ctx, t, m.localOf(oid), column.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inheritDefault carries only a default that calls nextval and nothing else.
+func (m *Migration) inheritDefault(ctx context.Context, t *target, parent uint32, column string) error {
+	here, err := m.describe(ctx, t)
+	if err != nil {
+		return err
+	}
+	above, err := replica.Describe(ctx, m.Conn, parent)
+	if err != nil || above == nil {
+		return err
+	}
+	own, inherited := here.ColumnNamed(column), above.ColumnNamed(column)
+	if own == nil || own.Default != "" || own.Identity != "" || inherited == nil || !serialDefault.MatchString(inherited.Default) {
+		return nil
+	}
+	return m.alterColumn(ctx, t, column, []string{"SET DEFAULT " + inherited.Default}, nil)
+}
+
+var serialDefault = regexp.MustCompile(`^nextval\('(?:[^']|'')*'::regclass\)$`)

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/move"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/replication/replica"
@@ -167,7 +168,7 @@ func (m *Migration) findByName(ctx context.Context, t *target) error {
 		return m.conflict(t, "is also a primary here")
 	case origin != "" && origin != m.Origin:
 		return m.conflict(t, fmt.Sprintf("is already a replica of %q here", origin))
-	case !m.Copying && !empty:
+	case !m.Copying && !empty && m.verdicts[t.now.OID] != move.Same:
 		return catalog.ErrNeedCopy
 	}
 	return m.guard(ctx, t)

@@ -28,6 +28,8 @@ type RegisterOptions struct {
 	// Guests and Map return what the member's file says.
 	Guests func() []peer.Guest
 	Map    func() placement.Map
+	// InForce returns that map with the rules that moves have added.
+	InForce func() placement.Map
 	// Host returns the member beside a database.
 	Host func(database string) (peer.Run, error)
 }
@@ -82,7 +84,7 @@ func (r *Register) take(guest peer.Guest, report Report, now time.Time) (Answer,
 		}
 	}
 	own := r.o.Map()
-	routes := r.routesTo(guest, own)
+	routes := r.routesTo(guest, r.o.InForce())
 	next := heard{at: now, streams: map[route]status.Stream{}}
 	for _, s := range report.Streams {
 		key := route{s.Origin, s.Replica}
@@ -96,7 +98,7 @@ func (r *Register) take(guest peer.Guest, report Report, now time.Time) (Answer,
 	if report.Tables != nil && r.mayCompare(guest.Key, now) {
 		next.rules = compare(r.o.Node, guest.Name, own, *report.Tables, routes)
 	}
-	answer := Answer{Origins: r.originsOf(guest, own)}
+	answer := Answer{Origins: r.originsOf(guest, r.o.InForce())}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if last := r.heard[guest.Key].rules; report.Tables == nil && last.holdsFor(own, routes) {

@@ -34,7 +34,7 @@ func (r *Register) View(now time.Time) (v View) {
 				"guest %s has a database %q, which the file at %s does not give it; list it under databases in the [[guests]] entry, or correct its name",
 				guest.Name, last.unlisted, r.o.Node))
 		}
-		routes := r.routesTo(guest, own)
+		routes := r.routesTo(guest, r.o.InForce())
 		if len(routes) == 0 {
 			continue
 		}

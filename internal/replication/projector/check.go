@@ -96,6 +96,10 @@ func (k *Checker) judge(rule placement.Rule, family []Relation) *Mistake {
 		if role := k.rules.Role(rule.Primary, r.Table.Table); m.Origin == "" && role.Exact && !role.Primary {
 			m.Origin = role.Origins[0]
 		}
+		// A table that waits to be promoted here is judged as it will then be.
+		if deciding, _ := k.rules.Deciding(rule.Primary, r.Table.Table); deciding.IsOrigin(rule.Primary) && len(deciding.Origins(rule.Primary)) == 0 {
+			m.Origin = ""
+		}
 		if mistake := m.unfitFor(rule); mistake != nil {
 			return mistake
 		}

@@ -21,6 +21,9 @@ func checkClaims(request wire.CopyRequest) error {
 	if max(len(request.Tables), len(request.Retired), len(request.Want), len(request.Values)) > maxClaimedTables || len(request.ID) > maxClaimedName {
 		return tooMuch(fmt.Sprintf("a guest may name %d tables in a request", maxClaimedTables), "give it fewer tables")
 	}
+	if request.Moves != nil && len(request.Moves.Outside) > maxClaimedTables {
+		return tooMuch(fmt.Sprintf("a guest may name %d tables in a request", maxClaimedTables), "give it fewer tables")
+	}
 	for _, t := range request.Tables {
 		isLong := func(name string) bool { return len(name) > maxClaimedName }
 		if len(t.Path) == 0 || len(t.Path) > maxClaimedDepth || slices.ContainsFunc(t.Path, isLong) {

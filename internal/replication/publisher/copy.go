@@ -119,6 +119,12 @@ func (r *subscription) copy(ctx context.Context, request wire.CopyRequest) (wire
 	if f := r.failoverOf(request.At.Epoch); f != nil && request.WrittenLSN != 0 && request.WrittenLSN <= f.Ended.LSN {
 		return wire.CopyState{Failover: f}, nil
 	}
+	if told := r.untoldMoves(request.Moves); told != nil {
+		return wire.CopyState{Moves: told}, nil
+	}
+	if start, err := r.startFor(ctx, request); start != nil || err != nil {
+		return wire.CopyState{Start: start}, err
+	}
 	// A replica asks again and again while a projection is wrong, which must not cost a snapshot each time.
 	if _, err := r.loadProjections(ctx, r.DB); err != nil {
 		return wire.CopyState{}, err

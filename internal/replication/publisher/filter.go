@@ -23,6 +23,10 @@ type filter struct {
 	sentThrough change.Position
 	// guest is nil in a member's stream.
 	guest *guestView
+	// replica is its name, and outside as in wire.Moves. Unopened has the tables among those whose entries are awaited.
+	replica  string
+	outside  map[string]uint64
+	unopened []uint32
 
 	// feeds are the projections that the replica has.
 	feeds    []*feed
@@ -138,7 +142,8 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 		return nil, err
 	}
 	oid := entry.Table.OID
-	if entry.Fate == "" && f.flows(entry.Table.Table) {
+	if entry.Fate == "" && f.flows(entry.Table.Table) && !f.isOutdated(entry) {
+		f.unopened = slices.DeleteFunc(f.unopened, func(awaited uint32) bool { return awaited == oid })
 		f.tables[oid] = true
 		if f.guest != nil {
 			f.guest.names[oid] = entry.Table.Table
@@ -147,6 +152,12 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 		return body, nil
 	}
 	ended := tombstone(entry)
+	if word := entry.HandOver; word != nil {
+		ended.HandOver = &catalog.HandOver{To: word.To, Term: word.Term}
+		if word.To == f.replica {
+			ended.HandOver = word
+		}
+	}
 	isHeld := f.tables[oid]
 	if f.guest != nil {
 		var known placement.Table
@@ -158,7 +169,7 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 	}
 	if isHeld {
 		delete(f.tables, oid)
-		if entry.Fate != catalog.Dropped {
+		if entry.Fate != catalog.Dropped && entry.HandOver == nil {
 			f.retired = append(f.retired, oid)
 		}
 		return json.Marshal(ended)
@@ -167,6 +178,12 @@ func (f *filter) describe(body []byte) ([]byte, error) {
 		return json.Marshal(goneEntry(entry))
 	}
 	return nil, nil
+}
+
+// isOutdated reports whether an entry is of a term that the replica has behind it.
+func (f *filter) isOutdated(e catalog.Entry) bool {
+	held, isOutside := f.outside[e.Table.Path[0]]
+	return isOutside && !f.tables[e.Table.OID] && e.Table.Term <= held
 }
 
 // goneEntry says no more than that a table which had left the stream has been dropped.

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"satchel/capture"
+	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
@@ -23,8 +24,10 @@ type Options struct {
 	DB      pg.Querier
 	// Projector is closed with the origin.
 	Projector *projector.Projector
-	// Map returns the map that the node has accepted last. SetRules follows once the database has it.
+	// Map returns the map of the file that the node has accepted last. SetRules follows once the database has it.
 	Map func() placement.Map
+	// History returns the moves that the node knows of. It has a term before the commit that opens that.
+	History func() move.History
 	// RefusePromoted fails if a standby turns out to have been promoted.
 	RefusePromoted func(context.Context) error
 	// SpoolDir is this origin's own folder for copies on their way out.
@@ -63,8 +66,9 @@ type Origin struct {
 }
 
 var (
-	errStarting = errors.New("it is starting")
-	errReloaded = errors.New("its map was reloaded, or its node is stopping")
+	errStarting     = errors.New("it is starting")
+	errMovedEarlier = errors.New("the table moved here before the replica's position")
+	errReloaded     = errors.New("its map was reloaded, or its node is stopping")
 )
 
 // Add registers a database as an origin. Its requests are refused until SetRules and SetFault have been
@@ -136,9 +140,14 @@ func (o *Origin) Reloaded() {
 
 // stopIfEdited expects the mutex.
 func (o *Origin) stopIfEdited() {
-	if !o.Map().ProjectionsAt(o.Name).Equal(o.rules.ProjectionsAt(o.Name)) {
+	if !o.Map().Equal(o.rules.FromFile()) && o.hasOtherProjections(o.Map()) {
 		o.cancelRules()
 	}
+}
+
+// hasOtherProjections reports whether a file's projections here are not those that are being sent. It expects the mutex.
+func (o *Origin) hasOtherProjections(file placement.Map) bool {
+	return !file.ProjectionsAt(o.Name).Equal(o.rules.ProjectionsAt(o.Name))
 }
 
 // SetFault says why changes are not being captured, or nil once they are.

@@ -68,7 +68,10 @@ func (s *snapshot) whileLocked(ctx context.Context, tables []*catalog.Table, rea
 // Baselines returns the digests of the projections' rows, in a transaction that has a snapshot and may write. A table's
 // own must not go to their replicas. A projection that cannot be made gets none, and its streams say why.
 func (o *Origin) Baselines(ctx context.Context, tx pgx.Tx) (baselines []schema.Baseline, _ error) {
-	for _, rule := range o.Map().ProjectionsAt(o.Name) {
+	o.mu.Lock()
+	rules := o.rules
+	o.mu.Unlock()
+	for _, rule := range rules.ProjectionsAt(o.Name) {
 		baseline, err := o.baseline(ctx, tx, rule)
 		if projector.AsMistake(err) != nil {
 			continue

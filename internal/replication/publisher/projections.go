@@ -20,7 +20,7 @@ import (
 // a definition that the file no longer has. A stream starts from the revision that the replica has. That must be
 // today's, or one that this node remembers and that makes the same rows. Otherwise the replica takes a copy.
 
-// recopyError ends a stream that cannot carry a projection on.
+// recopyError ends a stream that cannot carry a projection on, or bring a table that has moved.
 type recopyError struct {
 	id  uint32
 	why error

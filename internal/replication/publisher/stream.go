@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +31,10 @@ type sender struct {
 	// from one that a restore has undone.
 	sameHistory atomic.Bool
 
+	// moves is what the replica knows of them, and openedBy a position that follows the openings which the filter awaits.
+	moves    *wire.Moves
+	openedBy change.Position
+
 	idle          *change.Chunk // progress that is not sent yet
 	idleSent      time.Time
 	lastHeartbeat change.Position
@@ -53,6 +56,10 @@ func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscripti
 	}
 	s := &sender{subscription: r, duplex: l, filter: filter{flows: r.flows, tables: map[uint32]bool{}, retired: sub.Retired}}
 	s.filter.shared = r.shared
+	s.filter.replica = r.Replica
+	if s.moves = sub.Moves; s.moves != nil {
+		s.filter.outside = s.moves.Outside
+	}
 	// Other streams may wait for the outcome, so it does not end with this one's request.
 	s.filter.evaluate = func(state *projection.State, inputs []change.Row) ([]change.Row, error) {
 		return r.Projector.Evaluate(r.lifetime, state, inputs)
@@ -61,7 +68,7 @@ func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscripti
 	err := s.run(ctx, sub)
 	s.closeFeeds()
 	if recopy, ok := errors.AsType[*recopyError](err); ok {
-		r.logBounded(func() { r.Log.Info("a projection is copied again", "replica", r.Replica, "reason", recopy) })
+		r.logBounded(func() { r.Log.Info("a table or a projection is copied again", "replica", r.Replica, "reason", recopy) })
 		return reply(l, wire.NoticeFrame, wire.Notice{Recopy: recopy.id})
 	}
 	if errors.Is(err, change.ErrGone) || errors.Is(err, errGuestAhead) {
@@ -75,6 +82,9 @@ func (r *subscription) stream(ctx context.Context, l duplex, sub wire.Subscripti
 }
 
 func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
+	if told := s.untoldMoves(s.moves); told != nil {
+		return reply(s.duplex, wire.NoticeFrame, wire.Notice{Moves: told})
+	}
 	found, inQueue, err := s.checkStart(ctx, sub.At)
 	if err != nil {
 		return err
@@ -147,10 +157,21 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 func (s *sender) lacksTable(ctx context.Context, at change.Position) (bool, error) {
 	tables, err := s.listTables(ctx, s.DB)
 	head, _ := s.Queue.Head()
-	lacks := func(t wire.ReplicaTable) bool {
-		return !s.filter.tables[t.OID] && t.Version <= at.LSN && !s.isWithheld(t.OID)
+	if err != nil || at.Epoch != head.Epoch {
+		return false, err
 	}
-	return at.Epoch == head.Epoch && slices.ContainsFunc(tables, lacks), err
+	for _, t := range tables {
+		if s.filter.tables[t.OID] || t.Version > at.LSN || s.isWithheld(t.OID) {
+			continue
+		}
+		if _, mayMove := s.filter.outside[t.Path[0]]; !mayMove {
+			return true, nil
+		}
+		if err := s.awaitOpening(ctx, t.OID); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
 }
 
 // noteSent records how far the replica was sent. It records nothing while the replica may be on another
@@ -201,11 +222,17 @@ func (s *sender) sendLoop(ctx context.Context, reader *store.Reader, faulted <-c
 		if err := s.recheckFeeds(ctx); err != nil {
 			return err
 		}
+		if told := s.untoldMoves(s.moves); told != nil {
+			return reply(s.duplex, wire.NoticeFrame, wire.Notice{Moves: told})
+		}
 		hadIdle := s.idle != nil
 		ending := readErr != nil || fault != nil
 		err := s.send(ctx, chunks, beat, idleDue || ending)
 		if err != nil || readErr != nil {
 			return errors.Join(err, readErr)
+		}
+		if err := s.checkOpenings(); err != nil {
+			return err
 		}
 		idleDue = false
 		if s.idle != nil && !hadIdle {

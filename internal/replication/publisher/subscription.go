@@ -142,7 +142,7 @@ func (r *subscription) barrier(ctx context.Context, from change.Position) (wire.
 		return wire.Barrier{}, err
 	}
 	// Under the last map, the barrier would leave out the tables that a reload has just added.
-	if !r.Map().Equal(r.originRules) {
+	if !r.Map().Equal(r.originRules.FromFile()) {
 		return wire.Barrier{}, errReloaded
 	}
 	if err := r.RefusePromoted(ctx); err != nil {

@@ -15,7 +15,7 @@ import (
 func Load(ctx context.Context, db pg.Querier, origin string, epoch uint64) (catalog.ReplicaTables, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT rel::oid, live, held FROM satchel_private.replica
-		WHERE origin = $1 AND (held ->> 'epoch')::bigint = $2 AND EXISTS (SELECT FROM pg_class WHERE oid = rel)`, origin, epoch)
+		WHERE origin = $1 AND (held ->> 'epoch')::bigint = $2 AND stopped IS NULL AND EXISTS (SELECT FROM pg_class WHERE oid = rel)`, origin, epoch)
 	list, err := pgx.CollectRows(rows, scanTable)
 	tables := catalog.ReplicaTables{}
 	for _, table := range list {
@@ -43,7 +43,7 @@ func Describe(ctx context.Context, db pg.Querier, oid uint32) (*catalog.Table, e
 
 // Store adds the statement that stores a table to a batch.
 func Store(batch *pgx.Batch, table *catalog.ReplicaTable) {
-	batch.Queue(`UPDATE satchel_private.replica SET live = $2, held = $3 WHERE rel = $1::oid`, table.Local, table.Live, table)
+	batch.Queue(`UPDATE satchel_private.replica SET live = $2, held = $3, stopped = NULL, stopped_at = NULL WHERE rel = $1::oid`, table.Local, table.Live, table)
 }
 
 // Release adds the statement that makes a replica table an ordinary one to a batch.
@@ -52,10 +52,11 @@ func Release(batch *pgx.Batch, local uint32) {
 }
 
 // Halted returns the names of an origin's tables that are guarded and not live, by their OIDs here.
-// One that the map passes over has the empty name. It also counts those that are live.
+// One that the map passes over, or that began to move a moment ago, has the empty name. It also counts those that are live.
 func Halted(ctx context.Context, db pg.Querier, origin string) (names map[uint32]string, live int, err error) {
 	err = db.QueryRow(ctx, `
-		SELECT jsonb_object_agg(c.oid, CASE WHEN held ? 'passed_over' THEN '' ELSE n.nspname || '.' || c.relname END) FILTER (WHERE NOT live),
+		SELECT jsonb_object_agg(c.oid, CASE WHEN held ? 'passed_over' OR stopped_at > now() - interval '5 s' THEN ''
+		                                    ELSE n.nspname || '.' || c.relname END) FILTER (WHERE NOT live),
 		       count(*) FILTER (WHERE live)
 		FROM satchel_private.replica JOIN pg_class c ON c.oid = rel JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE origin = $1`, origin).Scan(&names, &live)

@@ -21,7 +21,7 @@ import (
 )
 
 // Version is the format of the satchel schemas. Install migrates every earlier one.
-const Version = 2
+const Version = 3
 
 //go:embed sql/*.sql
 var files embed.FS

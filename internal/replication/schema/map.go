@@ -39,8 +39,7 @@ func LeftOutReplicas(ctx context.Context, db pg.Querier, name string, next place
 	}
 	var left []string
 	for _, t := range tables {
-		isReplicaIn := func(m placement.Map) bool { return slices.Contains(m.Role(name, t.Table).Origins, t.Origin) }
-		if isReplicaIn(last) && !isReplicaIn(next) {
+		if slices.Contains(last.Role(name, t.Table).Origins, t.Origin) && !t.keepsGuard(name, next) {
 			left = append(left, t.Table.Path[0])
 		}
 	}
@@ -60,9 +59,15 @@ func StoreNode(ctx context.Context, db pg.Querier, node string) error {
 	return err
 }
 
+// StoredMap returns the database's part of the map that was last put in force.
+func StoredMap(ctx context.Context, db pg.Querier) (m placement.Map, err error) {
+	err = db.QueryRow(ctx, `SELECT map FROM satchel_private.database`).Scan(&m)
+	return m, err
+}
+
 func storedMapAndTables(ctx context.Context, db pg.Querier) (placement.Map, []Local, error) {
-	var last placement.Map
-	if err := db.QueryRow(ctx, `SELECT map FROM satchel_private.database`).Scan(&last); err != nil {
+	last, err := StoredMap(ctx, db)
+	if err != nil {
 		return nil, nil, err
 	}
 	tables, err := Tables(ctx, db)
@@ -71,36 +76,46 @@ func storedMapAndTables(ctx context.Context, db pg.Querier) (placement.Map, []Lo
 
 func (t Local) check(database string, last, next placement.Map) error {
 	role := next.Role(database, t.Table)
-	moved := func(from, to string) error {
-		return &status.Fault{
-			Err:   ErrMapRefused,
-			Cause: fmt.Sprintf("the map changes the primary of %s from %q to %q in place, which could give it two writers", t.Table.Path[0], from, to),
-			Remedy: "put the old rule back; then stop writes to the table, run `satchel wait` at its replicas, take its rule out everywhere " +
-				"(exclude it from wildcards), set its sequences at the new primary, and put the new rule in",
-		}
-	}
 	switch {
-	case t.Origin != "" && !slices.Contains(role.Origins, t.Origin):
-		if role.Primary {
-			return moved(t.Origin, database)
-		}
-		if len(role.Origins) > 0 {
-			return moved(t.Origin, role.Origins[0])
-		}
-	case t.Published && !role.Primary:
-		// If the last map's wildcards allowed this origin too, the new map only resolves their overlap.
-		before := last.Role(database, t.Table).Origins
-		for _, origin := range role.Origins {
-			if !slices.Contains(before, origin) {
-				return moved(database, origin)
-			}
-		}
+	case t.Published && t.Origin == "":
+		return t.checkMove(database, last, next)
 	case !t.Logged && role.Primary && role.Exact && !last.Role(database, t.Table).Exact:
 		// A table that the application makes unlogged under a map that is in force must not stop the others.
 		return &status.Fault{
 			Err:    ErrMapRefused,
 			Cause:  fmt.Sprintf("the map names %s, which is unlogged in %q and so cannot be replicated", t.Table.Path[0], database),
 			Remedy: "run ALTER TABLE ... SET LOGGED on it, or take it out of the map",
+		}
+	}
+	return nil
+}
+
+// checkMove refuses another primary for a table that is written here, if `satchel promote` could not move it there.
+func (t Local) checkMove(database string, last, next placement.Map) error {
+	name := t.Table.Path[0]
+	role := next.Role(database, t.Table)
+	before := last.Role(database, t.Table)
+	if role.Primary {
+		for _, replica := range before.Replicas {
+			there := next.Role(replica, t.Table)
+			if there.Exact && there.Primary && !role.Exact && len(there.Origins) == 0 && !last.Role(replica, t.Table).Primary {
+				return &status.Fault{
+					Err:    ErrMapRefused,
+					Cause:  fmt.Sprintf("the map makes %q the primary of %s, and a wildcard keeps it a primary in %q too", replica, name, database),
+					Remedy: fmt.Sprintf("list %q in the replicas of the new rule, or exclude the table from the wildcard", database),
+				}
+			}
+		}
+		return nil
+	}
+	for _, origin := range role.Origins {
+		// If the last map's wildcards allowed this origin too, the new map only resolves their overlap.
+		if !slices.Contains(before.Replicas, origin) && !slices.Contains(before.Origins, origin) {
+			return &status.Fault{
+				Err:    ErrMapRefused,
+				Cause:  fmt.Sprintf("the map moves the primary of %s from %q to %q, which is not one of its replicas", name, database, origin),
+				Remedy: fmt.Sprintf("keep %q as its primary and add %q to its replicas first; change the primary once `satchel wait` has returned there", database, origin),
+			}
 		}
 	}
 	return nil
@@ -113,13 +128,18 @@ func StoreMap(ctx context.Context, conn *pgx.Conn, name string, m placement.Map)
 	batch.Queue(`UPDATE satchel_private.database SET map = $1`, m)
 	batch.Queue(`DELETE FROM satchel_private.rule`)
 	for _, rule := range m {
+		// A rule that a move has added matters here only if it keeps tables primary.
+		if rule.Idle || rule.Only != nil && rule.Primary != name {
+			continue
+		}
 		if rule.Projection != nil {
 			queueProjection(batch, name, rule)
 			continue
 		}
 		names := slices.DeleteFunc(append([]string{}, rule.Match...), placement.IsWildcard)
 		wildcards := slices.DeleteFunc(slices.Clone(rule.Match), func(p string) bool { return !placement.IsWildcard(p) })
-		batch.Queue(`INSERT INTO satchel_private.rule VALUES ($1, $2, $3, $4)`, rule.Primary == name, names, like(wildcards), like(rule.Exclude))
+		batch.Queue(`INSERT INTO satchel_private.rule (is_primary, names, wildcards, excluded, narrowed_to) VALUES ($1, $2, $3, $4, nullif($5::text[], '{}'))`,
+			rule.Primary == name, names, like(wildcards), like(rule.Exclude), like(rule.Only))
 	}
 	batch.Queue(`SELECT satchel_private.require_installed()`)
 	return conn.SendBatch(ctx, batch).Close()

@@ -69,6 +69,9 @@ ALTER TABLE satchel_private.database
 -- The node that last served the database. The map is from its file.
 ALTER TABLE satchel_private.database ADD COLUMN IF NOT EXISTS node text;
 
+-- The latest term of any table that is known here. A table that is new gets a later one, so no earlier move of its name applies to it.
+ALTER TABLE satchel_private.database ADD COLUMN IF NOT EXISTS latest_term bigint NOT NULL DEFAULT 0;
+
 -- The rules that concern this database, as LIKE patterns, so that tables find
 -- their role while the node is down.
 CREATE TABLE IF NOT EXISTS satchel_private.rule (
@@ -82,6 +85,9 @@ CREATE TABLE IF NOT EXISTS satchel_private.rule (
 ALTER TABLE satchel_private.rule
     ADD COLUMN IF NOT EXISTS is_projection boolean NOT NULL DEFAULT false,
     ADD COLUMN IF NOT EXISTS local_columns text[] NOT NULL DEFAULT '{}';
+
+-- Set in a rule that keeps some tables primary here until they are handed over.
+ALTER TABLE satchel_private.rule ADD COLUMN IF NOT EXISTS narrowed_to text[];
 
 -- The projections that have been made here, by their names at replicas. The id stands in for a table's OID, and
 -- no application's table has one so low. The salt keeps a replica from guessing what a revision was made from.
@@ -100,6 +106,11 @@ CREATE TABLE IF NOT EXISTS satchel_private.published (
     acl      text NOT NULL,
     identity "char"          -- the replica identity that FULL stands in for
 );
+
+-- The table's term, and where its earlier ones ended. See package move.
+ALTER TABLE satchel_private.published
+    ADD COLUMN IF NOT EXISTS term bigint NOT NULL DEFAULT 0,
+    ADD COLUMN IF NOT EXISTS past jsonb;
 
 -- What the catalog held when each published table was last described. The audit goes by it.
 CREATE TABLE IF NOT EXISTS satchel_private.audited (
@@ -156,6 +167,10 @@ ALTER TABLE satchel_private.replica
     ADD COLUMN IF NOT EXISTS equal_at   timestamptz,
     ADD COLUMN IF NOT EXISTS equal_as   oid,
     ADD COLUMN IF NOT EXISTS differs_at timestamptz;
+-- Where a table stands that has left its last primary's stream, until it joins its origin's. Held is then that primary's.
+ALTER TABLE satchel_private.replica
+    ADD COLUMN IF NOT EXISTS stopped    jsonb,
+    ADD COLUMN IF NOT EXISTS stopped_at timestamptz;
 CREATE INDEX IF NOT EXISTS replica_differing ON satchel_private.replica (origin) WHERE differs_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS replica_halted ON satchel_private.replica (origin) WHERE NOT live;
 CREATE INDEX IF NOT EXISTS replica_name ON satchel_private.replica ((held #>> '{table,name}')) WHERE live;

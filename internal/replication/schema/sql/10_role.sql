@@ -48,6 +48,7 @@ BEGIN
         FROM satchel_private.rule r, unnest(path) WITH ORDINALITY AS p(name, depth)
         WHERE (p.name = ANY (r.names) OR p.name LIKE ANY (r.wildcards) AND NOT satchel_private.is_shy(target))
           AND NOT EXISTS (SELECT FROM unnest(path) AS q(name) WHERE q.name LIKE ANY (r.excluded))
+          AND (r.narrowed_to IS NULL OR EXISTS (SELECT FROM unnest(path) AS q(name) WHERE q.name LIKE ANY (r.narrowed_to)))
         ORDER BY CASE WHEN p.name = ANY (r.names) THEN p.depth END NULLS LAST, r.is_primary DESC
         LIMIT 1);
 END $$;

@@ -23,7 +23,10 @@ LANGUAGE sql STABLE AS $$
                          AND CASE kind WHEN 'not null' THEN attnotnull ELSE atthasdef END) END
         UNION ALL
         SELECT rel::oid, 0, 'rows', 'since SET UNLOGGED', 'nothing feeds this table until its primary runs SET LOGGED, and wait and locks do not cover it'
-        FROM satchel_private.replica WHERE NOT live AND held ? 'passed_over'
+        FROM satchel_private.replica WHERE NOT live AND held ? 'passed_over' AND stopped IS NULL
+        UNION ALL
+        SELECT rel::oid, 0, 'rows', 'since its primary moved', 'the map does not send it back here; drop it, or list this database in its replicas'
+        FROM satchel_private.replica WHERE held ? 'passed_over' AND stopped IS NOT NULL
         UNION ALL
         SELECT conrelid, contypid, 'check', conname, 'it could refuse rows that the primary has accepted, so here it holds only for other writers'
         FROM pg_constraint WHERE contype = 'c' AND coninhcount = 0 AND satchel_private.is_waived(conbin::text)) AS l

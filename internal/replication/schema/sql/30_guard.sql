@@ -69,7 +69,8 @@ BEGIN
     -- A partitioned table has no rows of its own, and may have a partition that is primary here.
     IF t.relkind = 'p' OR satchel_private.guard_knows_local_columns(target) AND 3 = (
         SELECT count(*) FROM pg_trigger
-        WHERE tgrelid = target AND tgfoid = 'satchel_private.refuse_write'::regproc AND tgenabled = 'O') THEN
+        WHERE tgrelid = target AND tgfoid = 'satchel_private.refuse_write'::regproc AND tgenabled = 'O'
+          AND position(convert_to(origin, getdatabaseencoding()) || '\x00'::bytea IN tgargs) = 1) THEN
         RETURN;
     END IF;
     local := nullif(satchel_private.local_columns(target), '{}');

@@ -20,7 +20,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- A dump of version 1 or 2 does not know this trigger, so it must go with the schema when that is restored.
+-- A dump of an earlier version may not know this trigger, so it must go with the schema when that is restored.
 UPDATE pg_depend SET deptype = 'a'
 WHERE classid = 'pg_event_trigger'::regclass AND refobjid = 'satchel_private.before_ddl'::regproc AND deptype = 'n';
 

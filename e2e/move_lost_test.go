@@ -1,0 +1,125 @@
+package e2e
+
+import (
+	"testing"
+
+	"satchel/internal/model/status"
+	"satchel/internal/testbed"
+)
+
+func TestLostPrimaryIsReplacedByTheFreshestReplica(t *testing.T) {
+	t.Parallel()
+	s := startMoveSites(t, testbed.Options{})
+	s.finance.Node.Stop()
+	s.flowsFrom(s.hr)
+	s.hr.Node.Kill()
+	s.hr.Exec(`INSERT INTO pay.slip (amount) VALUES (4711)`)
+	s.finance.Node.Start()
+
+	s.finance.Node.Map(payrollAt("finance"))
+	s.finance.Node.AwaitMember("library", status.Alive)
+	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote", "--timeout", "1s"), "--lost"))
+	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote", "--lost"), `"library" is further on`, "nothing was changed"))
+	s.finance.Node.Map(payrollAt("library"))
+	s.library.Node.Map(payrollAt("library"))
+	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(0, "promote", "--lost"), "hr could not be asked", "stale", "now library"))
+	if key := s.library.Int(`INSERT INTO pay.slip (amount) VALUES (1) RETURNING id`); key <= s.hr.Int(`SELECT max(id) FROM pay.slip`) {
+		t.Fatalf("the lost primary has given out the key %d too", key)
+	}
+	s.flowsFrom(s.library)
+
+	// Its file still makes it the primary.
+	before := s.hr.Text(`TABLE pay.slip ORDER BY id`)
+	s.hr.Node.Start()
+	s.hr.Node.AwaitStream("library", "hr", status.Blocked, "promoted", "resync")
+	s.hr.Fails("25006", editPayroll)
+	s.hr.Expect(`TABLE pay.slip ORDER BY id`, before)
+	testbed.Must(t, testbed.Mentions(savedRows(t, s.hr.Node, s.hr.Node.Exits(0, "resync", "--origin", "library")), "4711"))
+	s.hr.Node.Map(payrollAt("library"))
+	s.flowsFrom(s.library)
+	awaitHealthy(t, s.hr.Node)
+}
+
+func TestReplicaThatWasFurtherOnOverwritesNothing(t *testing.T) {
+	t.Parallel()
+	s := startMoveSites(t, testbed.Options{})
+	s.finance.Node.Stop()
+	s.hr.Exec(`DELETE FROM pay.slip WHERE id = 30`)
+	s.library.Node.Wait()
+	s.library.Node.Stop()
+	s.hr.Node.Kill()
+	s.Map(payrollAt("finance"))
+	s.finance.Node.Start()
+	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(0, "promote", "--lost"), "hr could not be asked", "library could not be asked"))
+	s.library.Node.Start()
+	s.library.Node.AwaitStream("finance", "library", status.Blocked, "pay.slip", "deleted here", "resync")
+	s.library.Expect(`SELECT count(*), satchel.staleness('pay.slip') > '1 year' FROM pay.slip WHERE id = 30`, "0|t")
+	s.library.Node.Exits(0, "resync")
+	s.flowsFrom(s.finance)
+}
+
+func TestReplicaThatLacksNothingFollowsALossWithoutACopy(t *testing.T) {
+	t.Parallel()
+	s := startMoveSites(t, testbed.Options{ServerPerNode: true})
+	copies := s.copies()
+	s.hr.Node.Server.Crash()
+	s.Map(payrollAt("finance"))
+	s.finance.Node.Exits(0, "promote", "--lost")
+	s.hr.Node.Kill()
+	s.flowsFrom(s.finance)
+	s.requireCopies(copies)
+}
+
+func TestRestoresAfterAMoveMakeNoSecondWriter(t *testing.T) {
+	t.Parallel()
+	s := newMoveSites(t, testbed.Options{})
+	// pg_restore --clean cannot drop a partition's key.
+	s.hr.Exec(`ALTER TABLE pay.entry DROP CONSTRAINT entry_pkey`)
+	s.Start()
+	s.flowsFrom(s.hr)
+	restores := map[testbed.Site]func(){}
+	for _, site := range s.all() {
+		restores[site] = dumpForRestore(t, site.DB, "--if-exists")
+	}
+	s.moveTo(s.finance)
+	s.flowsFrom(s.finance)
+	s.hr.Await(`SELECT count(*) FROM pg_replication_slots WHERE database = current_database()`, "0")
+
+	restores[s.hr]()
+	s.hr.Node.AwaitStream("finance", "hr", status.Blocked, "promoted", "resync")
+	s.hr.Fails("25006", editPayroll)
+	s.hr.Node.Exits(0, "resync")
+	s.flowsFrom(s.finance)
+
+	s.finance.Node.Stop()
+	restores[s.finance]()
+	s.finance.Node.Start()
+	awaitProblem(s.finance.Node, "no database writes", "pay.slip")
+	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote"), "was restored", "--lost"))
+	s.finance.Fails("25006", editPayroll)
+	s.Map(payrollAt("hr"))
+	s.hr.Node.Exits(0, "promote", "--lost")
+	s.flowsFrom(s.hr)
+
+	restores[s.library]()
+	s.flowsFrom(s.hr)
+}
+
+// A copy takes the new primary past the hand-over, which then never arrives.
+func TestPromoteFinishesAfterItsHandOverWasPassedOver(t *testing.T) {
+	t.Parallel()
+	s := startMoveSites(t, testbed.Options{})
+	s.Map(payrollAt("finance"))
+	s.Sync()
+	s.finance.Node.Kill()
+	s.hr.Exec(editPayroll + `; CREATE TABLE pay.loaded AS SELECT 1 AS n; ALTER TABLE pay.loaded ALTER n TYPE bigint`)
+	s.hr.Exec(`SELECT satchel_private.hand_over(
+		jsonb_agg(jsonb_build_object('oid', rel::oid, 'version', entry -> 'version', 'replicas', '{finance,library}'::text[])),
+		'finance', (1000 * extract(epoch FROM now()))::bigint + 2) FROM satchel_private.published WHERE rel <> 'pay.loaded'::regclass`)
+	s.hr.Node.Restart()
+	s.finance.Node.Start()
+	awaitProblem(s.finance.Node, "no database writes", "satchel promote")
+	s.finance.Node.Exits(0, "promote")
+	s.finance.Node.AwaitLog("tables go back to their primary")
+	s.flowsFrom(s.finance)
+}
