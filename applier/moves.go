@@ -93,7 +93,7 @@ func (s *stream) orRedirect(ctx context.Context, failure error) error {
 		}
 		s.tables.awaited[key] = since
 		isOrdered := s.resync != nil && s.resync.Tables.Covers(a.Table)
-		if !a.MayFollow || isOrdered || !s.db.mayBringHandOver(a.Origin, since) {
+		if !a.MayFollow || isOrdered || !s.mayGetHandOver(a.Origin, since) {
 			given[a.Origin] = append(given[a.Origin], a.Local)
 		}
 	}
@@ -112,13 +112,14 @@ func (s *stream) orRedirect(ctx context.Context, failure error) error {
 	return errRedirected
 }
 
-// mayBringHandOver reports whether a stream is worth waiting for. The hand-over was committed before since.
-func (db *Database) mayBringHandOver(origin string, since time.Time) bool {
-	if origin == db.Name {
+// mayGetHandOver reports whether another origin's stream is worth waiting for. The hand-over was committed before since.
+func (s *stream) mayGetHandOver(origin string, since time.Time) bool {
+	if origin == s.db.Name {
 		return false
 	}
-	isPatient := time.Since(since) < handOverPatience
-	other := db.stream(origin)
+	// Waiting for an origin that is offline only serves to spare a copy.
+	isPatient := s.phase == streaming && time.Since(since) < handOverPatience
+	other := s.db.stream(origin)
 	if other == nil {
 		return isPatient
 	}

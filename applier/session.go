@@ -166,7 +166,7 @@ func (s *stream) fetchCopy(ctx context.Context, from wire.Subscription) (err err
 		Values:     s.tables.values,
 		Lost:       s.tables.lost,
 	}
-	if len(s.tables.outside) > 0 && s.resync == nil && len(s.tables.lost) == 0 {
+	if len(s.expected().tables) > 0 && s.resync == nil && len(s.tables.lost) == 0 {
 		download.MayStart, err = replica.HasOnlyStopped(ctx, s.db.DB, s.origin)
 		if err != nil {
 			return s.databaseFault(err)

@@ -85,6 +85,9 @@ func TestRestoresAfterAMoveMakeNoSecondWriter(t *testing.T) {
 	s.flowsFrom(s.finance)
 	s.hr.Await(`SELECT count(*) FROM pg_replication_slots WHERE database = current_database()`, "0")
 
+	restores[s.library]()
+	s.flowsFrom(s.finance)
+
 	restores[s.hr]()
 	s.hr.Node.AwaitStream("finance", "hr", status.Blocked, "promoted", "resync")
 	s.hr.Fails("25006", editPayroll)
@@ -99,9 +102,7 @@ func TestRestoresAfterAMoveMakeNoSecondWriter(t *testing.T) {
 	s.finance.Fails("25006", editPayroll)
 	s.Map(payrollAt("hr"))
 	s.hr.Node.Exits(0, "promote", "--lost")
-	s.flowsFrom(s.hr)
-
-	restores[s.library]()
+	s.finance.Node.Exits(0, "resync")
 	s.flowsFrom(s.hr)
 }
 

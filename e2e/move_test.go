@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"satchel/internal/model/placement"
@@ -97,6 +98,12 @@ func (s moveSites) copies() (count int) {
 func (s moveSites) requireCopies(want int) {
 	s.t.Helper()
 	if got := s.copies(); got != want {
+		for _, site := range s.all() {
+			log := site.Node.Log()
+			for _, at := range copiedTables.FindAllStringIndex(log, -1) {
+				s.t.Logf("before a copy at %s:\n%s", site.Node.Name, log[max(0, at[0]-5000):at[1]])
+			}
+		}
 		s.t.Fatalf("there have been %d copies, want %d", got, want)
 	}
 }
@@ -188,7 +195,8 @@ func TestPromoteListsWhatTheNewPrimaryLacks(t *testing.T) {
 
 	s.finance.Script(refused.Stdout)
 	s.finance.Node.Exits(0, "promote")
-	s.finance.Expect(`SET LOCAL ROLE clerk; INSERT INTO pay.slip (amount) VALUES (1) RETURNING amount`, "1001")
+	s.finance.Exec(`SET LOCAL ROLE clerk; INSERT INTO pay.slip (amount) VALUES (1)`)
+	s.finance.Expect(`SELECT max(amount) FROM pay.slip`, "1001")
 	s.finance.Fails("23503", `INSERT INTO pay.entry (year, slip) VALUES (1, 9999)`)
 
 	s.Map(payrollAt("library"))
@@ -283,6 +291,7 @@ func TestProjectionsAndGuestsFollowAMove(t *testing.T) {
 	s.Map(mapAt("hr", "hr")...)
 	s.Start()
 	follows(s.hr)
+	copies := s.copies()
 	web.Exec(`ALTER TABLE large ADD COLUMN seen int; UPDATE large SET seen = 3 WHERE id = 50`)
 
 	s.Map(mapAt("finance", "hr")...)
@@ -292,6 +301,9 @@ func TestProjectionsAndGuestsFollowAMove(t *testing.T) {
 	follows(s.hr)
 	s.finance.Node.Exits(0, "promote")
 	follows(s.finance)
+	if later := copiedTables.FindAllString(s.library.Node.Log(), -1)[1:]; s.copies() != copies+1 || !strings.HasSuffix(later[0], "tables=1") {
+		t.Fatalf("want one copy, of the projection alone, and got %q", later)
+	}
 
 	web.Node.Kill()
 	s.finance.Exec(editPayroll)
@@ -302,5 +314,4 @@ func TestProjectionsAndGuestsFollowAMove(t *testing.T) {
 	follows(s.hr)
 	web.Expect(`SELECT seen FROM large WHERE id = 50`, "3")
 	awaitHealthy(t, s.hr.Node)
-	t.Log(web.Node.Log())
 }

@@ -171,6 +171,7 @@ func (a *arranger) arrangePrimary(t Table, later []Move) {
 		return
 	}
 	a.leaving[t.Name()] = successor
+	a.expect(t, successor)
 	a.add(t.Table, a.rulesOf(t.Table, successor), a.Database, a.Last.Role(a.Database, t.Table).Replicas, false)
 	if len(later) == 0 {
 		a.result.Waiting = append(a.result.Waiting, Waiting{t, a.Database, successor})

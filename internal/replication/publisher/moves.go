@@ -2,8 +2,10 @@ package publisher
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/change"
 	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
@@ -61,20 +63,31 @@ func (r *subscription) startFor(ctx context.Context, request wire.CopyRequest) (
 	return &kept, nil
 }
 
-// awaitOpening notes a table that the replica has from another primary. The commit that opened its term here
-// may lie ahead of the replica, although its version does not.
-func (s *sender) awaitOpening(ctx context.Context, oid uint32) (err error) {
-	s.filter.unopened = append(s.filter.unopened, oid)
-	if s.openedBy.IsZero() {
-		s.openedBy, err = s.Capture.Mark(ctx)
+// handsOver reports whether some records hand over a table that a projection reads.
+func handsOver(records []byte, f *feed) bool {
+	for len(records) > 0 {
+		r, rest, err := change.Next(records)
+		if err != nil {
+			return false
+		}
+		var e catalog.Entry
+		if r.Kind == change.Describe && json.Unmarshal(r.Body, &e) == nil && e.HandOver != nil && e.Table.Path[0] == f.Rule.Projection.From {
+			return true
+		}
+		records = rest
 	}
-	return err
+	return false
 }
 
-// checkOpenings fails once it is clear that the stream does not bring such a table.
+// checkOpenings fails once the stream has passed the openings that it awaited, if the replica then lacks a table.
 func (s *sender) checkOpenings() error {
-	if len(s.filter.unopened) == 0 || s.filter.sentThrough.Before(s.openedBy) {
+	if s.openedBy.IsZero() || s.filter.sentThrough.Before(s.openedBy) {
 		return nil
 	}
-	return &recopyError{s.filter.unopened[0], errMovedEarlier}
+	for _, oid := range append(s.filter.unopened, s.lacking) {
+		if oid != 0 {
+			return &recopyError{oid, errNotInStream}
+		}
+	}
+	return nil
 }

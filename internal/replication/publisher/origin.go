@@ -66,9 +66,9 @@ type Origin struct {
 }
 
 var (
-	errStarting     = errors.New("it is starting")
-	errMovedEarlier = errors.New("the table moved here before the replica's position")
-	errReloaded     = errors.New("its map was reloaded, or its node is stopping")
+	errStarting    = errors.New("it is starting")
+	errNotInStream = errors.New("the stream does not bring it")
+	errReloaded    = errors.New("its map was reloaded, or its node is stopping")
 )
 
 // Add registers a database as an origin. Its requests are refused until SetRules and SetFault have been

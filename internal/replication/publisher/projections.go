@@ -60,10 +60,11 @@ type feed struct {
 
 // openFeeds finds the projections that a replica has. It fails with a recopyError for one that is outdated there.
 // That holds in an epoch that has ended too: if the other tables drained the queue, they would be of another moment.
-func (s *sender) openFeeds(ctx context.Context, sub wire.Subscription) (lacksOne bool, _ error) {
+// It returns the ID of one that the replica lacks, or 0.
+func (s *sender) openFeeds(ctx context.Context, sub wire.Subscription) (lacking uint32, _ error) {
 	loaded, err := s.loadProjections(ctx, s.DB)
 	if err != nil {
-		return false, err
+		return 0, err
 	}
 	for _, p := range loaded {
 		held := catalog.Find(sub.Tables, func(t wire.ReplicaTable) bool { return t.Projected && t.Path[0] == p.Rule.Target() })
@@ -72,14 +73,14 @@ func (s *sender) openFeeds(ctx context.Context, sub wire.Subscription) (lacksOne
 		}
 		switch {
 		case held == nil:
-			lacksOne = true
+			lacking = p.Table.OID
 		case held.OID == p.Table.OID && held.Revision == p.Table.Revision:
 			s.filter.feeds = append(s.filter.feeds, &feed{Projection: p, from: held.CopiedAt})
 		default:
-			return false, outdated(held.OID, p.Rule)
+			return 0, outdated(held.OID, p.Rule)
 		}
 	}
-	return lacksOne, nil
+	return lacking, nil
 }
 
 // closeFeeds keeps the revisions that the stream has come to, for the replica's next one.
@@ -170,6 +171,10 @@ func (f *filter) project(c change.Chunk, records []byte, feeds []*feed) ([]segme
 		from := slices.MaxFunc([]change.Position{feed.from, f.sentThrough}, change.Position.Compare)
 		build := func() ([]projection.Segment, error) { return feed.Project(records, from.LSN, evaluate) }
 		segments, err := f.shared.segments.get(f.sharedKey(c, nil, feed), build)
+		// The map here is about to lose the projection. A copy would take the replica's other tables past their hand-over.
+		if errors.Is(err, catalog.ErrNeedCopy) && handsOver(records, feed) {
+			return nil, errReloaded
+		}
 		if errors.Is(err, catalog.ErrNeedCopy) {
 			return nil, &recopyError{id, fmt.Errorf("the log does not give the changes of %s: %w", feed.Rule.Target(), err)}
 		}

@@ -34,6 +34,8 @@ type sender struct {
 	// moves is what the replica knows of them, and openedBy a position that follows the openings which the filter awaits.
 	moves    *wire.Moves
 	openedBy change.Position
+	// lacking is a table or a projection that the replica is to copy after those.
+	lacking uint32
 
 	idle          *change.Chunk // progress that is not sent yet
 	idleSent      time.Time
@@ -131,14 +133,14 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 			return err
 		}
 	}
-	lacksProjection, err := s.openFeeds(ctx, sub)
+	lacking, err := s.openFeeds(ctx, sub)
 	if err != nil {
 		return err
 	}
 	// An epoch that has ended is drained first, and a copy follows it anyway.
-	opening := wire.Notice{NeedCopy: lacksProjection && sub.At.Epoch == head.Epoch}
-	if fault == nil && !opening.NeedCopy {
-		if opening.NeedCopy, err = s.lacksTable(ctx, sub.At); err != nil {
+	var opening wire.Notice
+	if fault == nil && sub.At.Epoch == head.Epoch {
+		if opening.NeedCopy, err = s.needsCopy(ctx, sub.At, lacking); err != nil {
 			return err
 		}
 	}
@@ -152,26 +154,30 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	return s.sendLoop(ctx, reader, faulted, fault)
 }
 
-// lacksTable reports whether a table flows that the replica has not got. One that
-// was described after the replica's position will come by in the stream.
-func (s *sender) lacksTable(ctx context.Context, at change.Position) (bool, error) {
+// needsCopy reports whether a table flows that the replica has not got, or lacking names such a projection. A table that
+// was described after the replica's position will come by in the stream. While one is moving here, the copy waits until
+// the stream has brought that, or it would be copied too.
+func (s *sender) needsCopy(ctx context.Context, at change.Position, lacking uint32) (bool, error) {
 	tables, err := s.listTables(ctx, s.DB)
-	head, _ := s.Queue.Head()
-	if err != nil || at.Epoch != head.Epoch {
+	if err != nil {
 		return false, err
 	}
 	for _, t := range tables {
-		if s.filter.tables[t.OID] || t.Version > at.LSN || s.isWithheld(t.OID) {
-			continue
-		}
-		if _, mayMove := s.filter.outside[t.Path[0]]; !mayMove {
-			return true, nil
-		}
-		if err := s.awaitOpening(ctx, t.OID); err != nil {
-			return false, err
+		_, isMoving := s.filter.outside[t.Path[0]]
+		switch {
+		case s.filter.tables[t.OID] || s.isWithheld(t.OID):
+		case isMoving:
+			s.filter.unopened = append(s.filter.unopened, t.OID)
+		case t.Version <= at.LSN:
+			lacking = t.OID
 		}
 	}
-	return false, nil
+	if len(s.filter.unopened) == 0 {
+		return lacking != 0, nil
+	}
+	s.lacking = lacking
+	s.openedBy, err = s.Capture.Mark(ctx)
+	return false, err
 }
 
 // noteSent records how far the replica was sent. It records nothing while the replica may be on another
