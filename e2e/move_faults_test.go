@@ -117,15 +117,22 @@ func TestMovesUnderFaults(t *testing.T) {
 	t.Logf("%d moves, of which %d were cut short, under %d transactions", *moveCount, cutShort, written[0]+written[1])
 }
 
+// isBehind reports whether a site is down, or has not followed the last move.
+func (s moveSites) isBehind(site, primary testbed.Site) bool {
+	const origin = `SELECT string_agg(DISTINCT concat(origin, live, held #> '{table,term}'), ' ') FROM satchel_private.replica`
+	const written = `SELECT string_agg(DISTINCT concat($1::text, true, term), ' ') FROM satchel_private.published`
+	return !site.Node.Running() || site.Text(origin) != primary.Text(written, primary.Node.Name)
+}
+
 // moveDuringFault kills a node or cuts a link at some moment of a move, and then has the move finish. It reports
 // whether the first command did. The third site may stay down into later moves.
 func (s moveSites) moveDuringFault(random *rand.Rand, from, to, third testbed.Site) (wasWhole bool) {
 	s.t.Helper()
 	s.Map(payrollAt(to.Node.Name))
-	for _, site := range []testbed.Site{from, to} {
-		if !site.Node.Running() {
-			site.Node.Start()
-		}
+	// A site that has been down may lack a hand-over from either of the others.
+	wasBehind := s.isBehind(to, from)
+	if wasBehind {
+		s.Start()
 	}
 	// The fault follows one of the move's steps closely, or comes at any time.
 	watched := []*testbed.Node{from.Node, to.Node}[random.IntN(2)]
@@ -149,10 +156,8 @@ func (s moveSites) moveDuringFault(random *rand.Rand, from, to, third testbed.Si
 	}
 	wasWhole = <-ended
 	s.Heal()
-	for _, site := range []testbed.Site{from, to} {
-		if !site.Node.Running() {
-			site.Node.Start()
-		}
+	if !victim.Node.Running() && (victim != third || wasBehind) {
+		victim.Node.Start()
 	}
 	testbed.Eventually(s.t, func() error {
 		if result := to.Node.Run("promote", "--timeout", "20s"); result.Code != 0 {

@@ -1,11 +1,18 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
 	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
+
+func awaitUnwritten(node *testbed.Node) {
+	node.AwaitStatus(func(report status.Report) error {
+		return testbed.Mentions(fmt.Sprint(report.Databases), "no database writes", "pay.slip", "satchel promote")
+	})
+}
 
 func TestLostPrimaryIsReplacedByTheFreshestReplica(t *testing.T) {
 	t.Parallel()
@@ -28,12 +35,18 @@ func TestLostPrimaryIsReplacedByTheFreshestReplica(t *testing.T) {
 	}
 	s.flowsFrom(s.library)
 
-	// Its file still makes it the primary.
+	// Its file still makes it the primary, and its applications go on.
+	s.hr.Exec(`CREATE TABLE pay.entry_next PARTITION OF pay.entry FOR VALUES IN (3)`)
+	_, err := s.hr.Connect().Exec(testbed.Context(t), `BEGIN; DELETE FROM pay.note`)
+	testbed.Must(t, err)
 	before := s.hr.Text(`TABLE pay.slip ORDER BY id`)
 	s.hr.Node.Start()
 	s.hr.Node.AwaitStream("library", "hr", status.Blocked, "promoted", "resync")
-	s.hr.Fails("25006", editPayroll)
+	for _, write := range []string{editPayroll, `DELETE FROM pay.note`, `INSERT INTO pay.entry (year) VALUES (3)`} {
+		s.hr.Fails("25006", write)
+	}
 	s.hr.Expect(`TABLE pay.slip ORDER BY id`, before)
+	s.hr.Exec(`DROP TABLE pay.entry_next`)
 	testbed.Must(t, testbed.Mentions(savedRows(t, s.hr.Node, s.hr.Node.Exits(0, "resync", "--origin", "library")), "4711"))
 	s.hr.Node.Map(payrollAt("library"))
 	s.flowsFrom(s.library)
@@ -97,7 +110,7 @@ func TestRestoresAfterAMoveMakeNoSecondWriter(t *testing.T) {
 	s.finance.Node.Stop()
 	restores[s.finance]()
 	s.finance.Node.Start()
-	awaitProblem(s.finance.Node, "no database writes", "pay.slip")
+	awaitUnwritten(s.finance.Node)
 	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote"), "was restored", "--lost"))
 	s.finance.Fails("25006", editPayroll)
 	s.Map(payrollAt("hr"))
@@ -119,7 +132,7 @@ func TestPromoteFinishesAfterItsHandOverWasPassedOver(t *testing.T) {
 		'finance', (1000 * extract(epoch FROM now()))::bigint + 2) FROM satchel_private.published WHERE rel <> 'pay.loaded'::regclass`)
 	s.hr.Node.Restart()
 	s.finance.Node.Start()
-	awaitProblem(s.finance.Node, "no database writes", "satchel promote")
+	awaitUnwritten(s.finance.Node)
 	s.finance.Node.Exits(0, "promote")
 	s.finance.Node.AwaitLog("tables go back to their primary")
 	s.flowsFrom(s.finance)

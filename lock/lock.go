@@ -44,8 +44,8 @@ type Replication interface {
 	AwaitPositions(ctx context.Context, replica string, positions map[string]change.Position) error
 	// Opened is a number that grows whenever a local database becomes the primary of a table that had another.
 	Opened(database string) uint64
-	// AwaitOpenings returns once a local database has a stream for each table that has moved to some origins,
-	// as far as their numbers from Opened go.
+	// AwaitOpenings returns once no table of a local database is between streams, as far as it has moved to
+	// or from some origins. Those have their numbers from Opened.
 	AwaitOpenings(ctx context.Context, replica string, opened map[string]uint64) error
 	// AdvancePast returns once all of a local origin's later commits will lie past a position.
 	// A database that was restored to an earlier point gets a new epoch for that.

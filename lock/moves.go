@@ -13,16 +13,14 @@ import (
 // that number as the epoch of an origin whose name no database can have, and every grant returns it.
 const openedPrefix = "opened:"
 
-// splitOpened separates those numbers from the positions. It leaves out the databases that have no position.
+// splitOpened separates the positions from those numbers. It returns one for each database that has a position.
 func splitOpened(all ledger.Positions) (positions ledger.Positions, opened map[string]uint64) {
 	positions = ledger.Positions{}
 	opened = map[string]uint64{}
 	for name, at := range all {
-		database, isNumber := strings.CutPrefix(name, openedPrefix)
-		if !isNumber {
+		if !strings.HasPrefix(name, openedPrefix) && !at.IsZero() {
 			positions[name] = at
-		} else if !all[database].IsZero() {
-			opened[database] = at.Epoch
+			opened[name] = all[openedPrefix+name].Epoch
 		}
 	}
 	return positions, opened
@@ -34,7 +32,11 @@ func (s *Service) awaitWrites(ctx context.Context, database string, after ledger
 	if err := s.o.Replication.AwaitOpenings(ctx, database, opened); err != nil {
 		return err
 	}
-	return s.o.Replication.AwaitPositions(ctx, database, positions)
+	if err := s.o.Replication.AwaitPositions(ctx, database, positions); err != nil {
+		return err
+	}
+	// A table may have left its stream meanwhile.
+	return s.o.Replication.AwaitOpenings(ctx, database, opened)
 }
 
 // recordOpened must precede each position of a database in the ledger. Known is the number that the ledger is known to have.

@@ -273,6 +273,9 @@ func (db *database) prepare(ctx context.Context, c *config.Config, at standing) 
 		return nil, err
 	}
 	if err := schema.CheckMap(ctx, conn, db.name, c.Tables); err != nil {
+		if errors.Is(err, schema.ErrMapRefused) {
+			err = errors.Join(err, db.moves.GiveWay(ctx, c.Tables))
+		}
 		return nil, err
 	}
 	if err := db.takeOver(ctx, conn, c); err != nil {

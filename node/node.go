@@ -24,6 +24,7 @@ import (
 	"satchel/internal/replication/mover"
 	"satchel/internal/replication/publisher"
 	"satchel/internal/replication/safedelete"
+	"satchel/internal/replication/schema"
 	"satchel/lock"
 )
 
@@ -112,7 +113,7 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 		return err
 	}
 	defer release()
-	if err := checkMaps(ctx, c); err != nil {
+	if err := checkMaps(ctx, c); err != nil && !errors.Is(err, schema.ErrMoveRefused) {
 		return err
 	}
 	defer func() {

@@ -86,16 +86,16 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 			site.Ignored[db.name] = o.IgnoredDefinitions()
 			report.SlotBytes, _ = schema.SlotBytes(ctx, db.pool) // a database that is down is reported as such
 		}
+		if fault == nil {
+			moves, heldUp := db.moves.Report()
+			site.Moves = append(site.Moves, moves...)
+			problem = errors.Join(problem, heldUp)
+		}
 		if problem != nil {
 			report.Error = problem.Error()
 		}
 		if withTables && fault == nil {
 			report.LeftOut, _ = replica.ListLeftOut(ctx, db.pool) // a database that does not answer is reported below
-		}
-		if fault == nil {
-			moves, problems := db.moves.Report()
-			site.Moves = append(site.Moves, moves...)
-			site.Problems = append(site.Problems, problems...)
 		}
 		site.Databases = append(site.Databases, report)
 		site.Streams = append(site.Streams, db.streams(ctx)...)

@@ -101,6 +101,7 @@ func ReadVisible(ctx context.Context, db pg.Querier) (map[string]Visible, error)
 		SELECT origin, batch, epoch, lsn, coalesce(
 			(SELECT rel::text FROM satchel_private.replica WHERE origin = s.origin AND NOT live AND held -> 'passed_over' IS NULL
 			   AND EXISTS (SELECT FROM pg_class WHERE oid = rel) LIMIT 1),
+			(SELECT rel::text FROM satchel_private.replica WHERE NOT live AND stopped ->> 'primary' = s.origin AND NOT stopped ? 'next' LIMIT 1),
 			(SELECT name FROM satchel_private.lost WHERE origin = s.origin LIMIT 1))
 		FROM satchel_private.stream s WHERE satchel_private.is_installed()`)
 	streams := map[string]Visible{}

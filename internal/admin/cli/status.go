@@ -26,7 +26,7 @@ func statusCommand() *cli.Command {
 		Usage: "show the cluster's members, guests, streams and tables",
 		Description: "Shows the whole cluster as this node sees it, problems first. STALENESS is an upper bound on the\n" +
 			"age of a copy; LATENCY is how long the last transaction took to arrive, COMMIT AGE how long ago\n" +
-			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, a\n" +
+			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, a move is held up, a\n" +
 			"table is known to differ from its primary, a node or former primary is fenced, or a guest is\n" +
 			"cloned. A standby that waits is no fault. " +
 			"A guest shows only its own streams.",
@@ -81,6 +81,7 @@ func withoutNulls(r status.Report) fullReport {
 	r.Databases = orEmpty(r.Databases)
 	r.Streams = orEmpty(r.Streams)
 	r.Disagreements = orEmpty(r.Disagreements)
+	r.Moves = orEmpty(r.Moves)
 	r.Problems = orEmpty(r.Problems)
 	r.Fenced = orEmpty(r.Fenced)
 	for i := range r.Members {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"satchel/internal/model/placement"
 )
@@ -44,6 +45,8 @@ type Arrangement struct {
 	Map     placement.Map
 	Waiting []Waiting
 	Pending []Pending
+	// Unfinished has the tables that have left a stream before its hand-over.
+	Unfinished []Table
 	// Promotable has the guarded tables that the file has written here.
 	Promotable []Table
 	// Expected has the tables that may join each origin's stream through a move, by their OIDs here.
@@ -65,13 +68,42 @@ func (f Facts) Later(t Table) []Move {
 		}
 		name = rule.Projection.From
 	}
-	return f.History.After(name, t.Place.Primary, t.Place.Term)
+	later := f.History.After(name, t.Place.Primary, t.Place.Term)
+	if len(later) == 0 && t.IsWritten() {
+		return f.laterAbove(t)
+	}
+	return later
+}
+
+// laterAbove has a partition follow its parent, if a primary has made it without knowing that it had lost that.
+func (f Facts) laterAbove(t Table) []Move {
+	for _, name := range t.Path[1:] {
+		if len(f.History.Moves[name]) == 0 {
+			continue
+		}
+		i := slices.IndexFunc(f.Tables, func(above Table) bool { return above.Name() == name })
+		if i < 0 || f.Tables[i].Place.Primary != f.Database || f.Tables[i].Place.IsWhole() {
+			continue
+		}
+		later := f.History.After(name, f.Database, f.Tables[i].Place.Term)
+		own, _ := f.File.Deciding(f.Database, t.Table)
+		parents, _ := f.File.Deciding(f.Database, f.Tables[i].Table)
+		if len(later) > 0 && later[len(later)-1].To != f.Database && own.Equal(parents) {
+			return later
+		}
+	}
+	return nil
 }
 
 // Sharing lists the databases that the file gives a table to.
 func (f Facts) Sharing(t placement.Table, successor string) (databases []string) {
 	for _, rule := range f.rulesOf(t, successor) {
-		databases = append(databases, rule.Databases()...)
+		for _, database := range rule.Databases() {
+			// Another rule may give that database a namesake.
+			if deciding, _ := f.File.Deciding(database, t); isPrimaryIn(deciding, rule.Primary) {
+				databases = append(databases, database)
+			}
+		}
 	}
 	return sortedSet(databases)
 }
@@ -160,6 +192,8 @@ type addedKey struct {
 	rule    int
 	primary string
 	idle    bool
+	// exclude has what a kept wildcard leaves out, which must not take a table from another.
+	exclude string
 }
 
 func (a *arranger) arrangePrimary(t Table, later []Move) {
@@ -181,10 +215,14 @@ func (a *arranger) arrangePrimary(t Table, later []Move) {
 // arrangeOpening is for a table that is about to be written here, whatever the file says by now.
 func (a *arranger) arrangeOpening(t Table, later []Move) {
 	a.result.Pending = append(a.result.Pending, Pending{t, later})
-	if rules := a.rulesOf(t.Table, t.Place.Successor); isPrimaryIn(rules, a.Database) {
+	rules := a.rulesOf(t.Table, t.Place.Successor)
+	if isPrimaryIn(rules, a.Database) {
 		a.notePromotable(t)
-	} else {
-		a.add(t.Table, rules, a.Database, nil, false)
+		return
+	}
+	a.add(t.Table, rules, a.Database, nil, false)
+	for _, rule := range rules {
+		a.expect(t, rule.Primary)
 	}
 }
 
@@ -205,6 +243,9 @@ func (a *arranger) arrangeReplica(t Table, later []Move) {
 	}
 	if t.Stopped {
 		a.expect(t, t.Origin)
+	}
+	if t.Stopped && !t.Place.IsWhole() && t.Place.Primary != a.Database {
+		a.result.Unfinished = append(a.result.Unfinished, t)
 	}
 	if len(later) > 0 {
 		a.result.Pending = append(a.result.Pending, Pending{t, later})
@@ -240,10 +281,11 @@ func (a *arranger) add(t placement.Table, rules placement.Map, primary string, o
 		if rule.Primary == primary {
 			continue
 		}
-		key := addedKey{a.indexOf(rule), primary, idle}
+		pattern, exclude := a.patternFor(t, rule, primary, idle)
+		key := addedKey{a.indexOf(rule), primary, idle, strings.Join(exclude, "\x00")}
 		added := a.added[key]
 		if added == nil {
-			added = &placement.Rule{Match: rule.Match, Exclude: rule.Exclude, Primary: primary, Projection: rule.Projection, Idle: idle}
+			added = &placement.Rule{Match: rule.Match, Exclude: exclude, Primary: primary, Projection: rule.Projection, Idle: idle}
 			a.added[key] = added
 		}
 		for _, replica := range a.replicasOf(rule, primary) {
@@ -251,7 +293,7 @@ func (a *arranger) add(t placement.Table, rules placement.Map, primary string, o
 				added.Replicas = append(added.Replicas, replica)
 			}
 		}
-		a.narrow(added, t)
+		added.Only = append(added.Only, pattern)
 	}
 }
 
@@ -269,24 +311,22 @@ func (a *arranger) replicasOf(rule placement.Rule, primary string) []string {
 	return slices.DeleteFunc(rule.Databases(), func(name string) bool { return name == primary })
 }
 
-// narrow adds a table to a rule. A wildcard that the primary had is kept, so that its new tables flow as before.
-// Any other might match tables that the primary never shared.
-func (a *arranger) narrow(added *placement.Rule, t placement.Table) {
+// patternFor returns the pattern under which a table stays in a primary's stream, and what that leaves out. A wildcard that the
+// primary had is kept, so that its new tables flow as before. Any other might match tables that the primary never shared.
+func (a *arranger) patternFor(t placement.Table, rule placement.Rule, primary string, idle bool) (pattern string, exclude []string) {
 	for _, last := range a.Last {
-		if last.Primary != added.Primary || last.Projection != nil || last.Idle && !added.Idle {
+		if last.Primary != primary || last.Projection != nil || last.Idle && !idle {
 			continue
 		}
 		for _, pattern := range last.Match {
 			wasSent := last.Only == nil || slices.Contains(last.Only, pattern)
 			wildcard := placement.Rule{Match: []string{pattern}, Exclude: last.Exclude}
-			if placement.IsWildcard(pattern) && wasSent && slices.Contains(added.Match, pattern) && wildcard.Covers(t) {
-				added.Only = append(added.Only, pattern)
-				added.Exclude = sortedSet(slices.Concat(added.Exclude, last.Exclude))
-				return
+			if placement.IsWildcard(pattern) && wasSent && slices.Contains(rule.Match, pattern) && wildcard.Covers(t) {
+				return pattern, sortedSet(slices.Concat(rule.Exclude, last.Exclude))
 			}
 		}
 	}
-	added.Only = append(added.Only, t.Path[0])
+	return t.Path[0], sortedSet(slices.Clone(rule.Exclude))
 }
 
 func (a *arranger) finish() Arrangement {
@@ -301,7 +341,7 @@ func (a *arranger) finish() Arrangement {
 		}
 	}
 	keys := slices.SortedFunc(maps.Keys(a.added), func(x, y addedKey) int {
-		return cmp.Or(cmp.Compare(x.rule, y.rule), cmp.Compare(x.primary, y.primary), compareFlags(x.idle, y.idle))
+		return cmp.Or(cmp.Compare(x.rule, y.rule), cmp.Compare(x.primary, y.primary), compareFlags(x.idle, y.idle), cmp.Compare(x.exclude, y.exclude))
 	})
 	for _, key := range keys {
 		rule := *a.added[key]

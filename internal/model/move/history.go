@@ -11,13 +11,16 @@ type Move struct {
 	Table string `json:"table"`
 	Term  uint64 `json:"term"`
 	To    string `json:"to"`
-	// Databases are those that shared the table. They tell it from a namesake elsewhere.
+	// Databases are those that shared the table, or anyDatabase. They tell it from a namesake elsewhere.
 	Databases []string `json:"databases"`
 	// Lost is set if there was no hand-over.
 	Lost bool `json:"lost,omitempty"`
 	// Declined is set if To gets the table back, as the hand-over for that term cannot reach its successor.
 	Declined uint64 `json:"declined,omitempty"`
 }
+
+// anyDatabase stands in for the names that a guest is not told.
+const anyDatabase = "*"
 
 // compareMoves decides between two promotions that did not know of each other, in the same way everywhere.
 func compareMoves(a, b Move) int { return cmp.Or(cmp.Compare(a.Term, b.Term), cmp.Compare(a.To, b.To)) }
@@ -78,7 +81,7 @@ func (h History) Opening(database string, term uint64) History {
 
 // After returns the moves of a table that follow a primary's term, oldest first.
 func (h History) After(table, primary string, term uint64) (later []Move) {
-	writers := []string{primary}
+	writers := []string{primary, anyDatabase}
 	for _, m := range h.Moves[table] {
 		isLater := compareMoves(m, Move{Term: term, To: primary}) > 0
 		if isLater && slices.ContainsFunc(writers, func(name string) bool { return slices.Contains(m.Databases, name) }) {
@@ -109,13 +112,14 @@ func (h History) Has(test func(Move) bool) bool {
 	return false
 }
 
-// ForGuest returns what a guest may learn from an origin: the moves of the tables that it gets, among their primaries.
+// ForGuest returns what a guest may learn from an origin: the moves of the tables that it gets, which name only their primaries.
 func (h History) ForGuest(origin string, gets func(table string) bool) History {
 	told := History{Opened: map[string]uint64{origin: h.Opened[origin]}}
 	var moves []Move
 	for table, known := range h.Moves {
 		for _, m := range known {
 			if gets(table) && slices.Contains(m.Databases, origin) {
+				m.Databases = []string{anyDatabase}
 				moves = append(moves, m)
 			}
 		}

@@ -29,7 +29,7 @@ func (p Place) IsWhole() bool { return p.Next != 0 }
 // IsPast reports whether a copy is known to be further on than another.
 func (p Place) IsPast(other Place) bool {
 	switch {
-	case p.Term != other.Term:
+	case !p.isOfTerm(other):
 		return p.Term > other.Term
 	case p.IsWhole() || other.IsWhole():
 		return p.Next > other.Next
@@ -81,7 +81,16 @@ func Judge(p Place, past []Place) Verdict {
 }
 
 func (p Place) indexIn(past []Place) int {
-	return slices.IndexFunc(past, func(end Place) bool { return end.Term == p.Term && end.Primary == p.Primary })
+	i := slices.IndexFunc(past, func(end Place) bool { return end.Term == p.Term && end.Primary == p.Primary })
+	if i < 0 && len(past) > 0 && p.isOfTerm(past[0]) {
+		return 0
+	}
+	return i
+}
+
+// isOfTerm takes a term of 0 for any of that primary's, as a replica of an earlier release stores none.
+func (p Place) isOfTerm(other Place) bool {
+	return p.Primary == other.Primary && (p.Term == other.Term || p.Term == 0 || other.Term == 0)
 }
 
 // WasLost reports whether the copy's term is known to have ended without a hand-over, so that none is worth waiting for.

@@ -26,7 +26,7 @@ type Report struct {
 	// Disagreements has one sentence for each way in which two nodes' maps differ.
 	Disagreements []string `json:"disagreements"`
 	// Moves has the tables that wait for `satchel promote`. Problems says so too.
-	Moves []Move `json:"moves,omitempty"`
+	Moves []Move `json:"moves"`
 	// Problems has the faults that belong to no one database or stream.
 	Problems []string `json:"problems"`
 	// Fenced has the running nodes that are kept out of the cluster. Problems has their errors too.
@@ -107,7 +107,7 @@ type Database struct {
 	Name  string        `json:"name"`
 	Node  string        `json:"node"`
 	State DatabaseState `json:"state,omitempty"`
-	// Error says why the database is not being served, and the remedy.
+	// Error says why the database is not being served, or why a move is held up there, and the remedy.
 	Error string `json:"error"`
 	// QueueBytes is what its queue holds for replicas.
 	QueueBytes int64 `json:"queue_bytes"`

@@ -47,7 +47,7 @@ func (m *Migration) judgeArrivals(ctx context.Context) error {
 	var entries []catalog.Entry
 	var names []string
 	for _, e := range m.Entries {
-		isKnown := m.Tables.IsLive(e.Table.OID) && !(m.Copying && move.HasEnded(m.Tables[e.Table.OID].Table.Term, e.Table.Past))
+		isKnown := m.Tables.IsLive(e.Table.OID) && !(m.Copying && e.Table.FollowsTerm(m.Tables[e.Table.OID].Table.Term))
 		if e.Fate == "" && e.Table.Term != 0 && !isKnown {
 			entries = append(entries, e)
 			names = append(names, e.Table.SQL())
@@ -87,7 +87,7 @@ func (m *Migration) judgeArrivals(ctx context.Context) error {
 
 // judgeArrival returns no verdict if the table has not moved, or if it is too early for one.
 func judgeArrival(origin string, e catalog.Entry, here replica.Namesake) (_ move.Verdict, isEarly bool) {
-	hasMoved := move.HasEnded(here.Place.Term, e.Table.Past)
+	hasMoved := e.Table.FollowsTerm(here.Place.Term)
 	if !here.Stopped {
 		isNew := here.Place.Primary == "" && here.Origin == origin
 		return 0, hasMoved && !isNew

@@ -63,6 +63,8 @@ type Database struct {
 	o       DatabaseOptions
 	service *Service
 
+	// promoting has a token while a command runs.
+	promoting chan struct{}
 	// moving is held while the tables' roles are read or changed. It guards conn and opened.
 	moving sync.Mutex
 	// conn is kept for a while after its last use, as a new session would take several times as long with the writes stopped.
@@ -76,6 +78,8 @@ type Database struct {
 	arrangement         move.Arrangement
 	arranged            wake.Signal
 	handedOver          []move.HandedOver
+	// unfinished is that of an arrangement from before it is applied, which may end those tables' last stream.
+	unfinished []move.Table
 	// trouble is why the last steps that the history called for have failed.
 	trouble error
 	// mayHaveLifted is set while some table may have a guard that was lifted and not dropped.
@@ -84,7 +88,7 @@ type Database struct {
 
 // Add returns a database of the node. Until its first Arrange, its map is the one that data_dir has.
 func (s *Service) Add(o DatabaseOptions) *Database {
-	d := &Database{o: o, service: s, changes: 1, mayHaveLifted: true}
+	d := &Database{o: o, service: s, changes: 1, mayHaveLifted: true, promoting: make(chan struct{}, 1)}
 	if err := disk.ReadJSON(o.Path, &d.arrangement.Map); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		o.Log.Warn("cannot read the map that was last in force", "error", err)
 	}
@@ -167,6 +171,9 @@ func (d *Database) Arrange(ctx context.Context, file placement.Map, apply func(m
 			d.o.Log.Warn("cannot store the map that is in force", "error", err)
 		}
 	}
+	d.mu.Lock()
+	d.unfinished = a.Unfinished
+	d.mu.Unlock()
 	if err := apply(a); err != nil {
 		return err
 	}
@@ -183,6 +190,14 @@ func (d *Database) Arrange(ctx context.Context, file placement.Map, apply func(m
 	return nil
 }
 
+// GiveWay guards the tables that the database has lost. It is for one whose map is refused, and that is not arranged.
+func (d *Database) GiveWay(ctx context.Context, file placement.Map) error {
+	d.moving.Lock()
+	defer d.moving.Unlock()
+	_, trouble, err := d.settle(ctx, file, allTables)
+	return errors.Join(trouble, err)
+}
+
 // Hold runs f while no table moves.
 func (d *Database) Hold(f func() error) error {
 	d.moving.Lock()
@@ -190,13 +205,13 @@ func (d *Database) Hold(f func() error) error {
 	return f()
 }
 
-// AwaitOpenings returns once the tables have followed each of some databases' terms, as far as its number in move.History says.
+// AwaitOpenings returns once the streams stand for all that some databases have written to the tables here. Each has its number in move.History, or 0.
 func (d *Database) AwaitOpenings(ctx context.Context, opened map[string]uint64) error {
 	for {
 		d.mu.Lock()
-		a, next := d.arrangement, d.arranged.Next()
+		a, unfinished, next := d.arrangement, d.unfinished, d.arranged.Next()
 		d.mu.Unlock()
-		obstacle := d.unfollowed(a, opened)
+		obstacle := d.unfollowed(a, unfinished, opened)
 		if obstacle == nil {
 			return nil
 		}
@@ -208,9 +223,14 @@ func (d *Database) AwaitOpenings(ctx context.Context, opened map[string]uint64) 
 	}
 }
 
-func (d *Database) unfollowed(a move.Arrangement, opened map[string]uint64) error {
+func (d *Database) unfollowed(a move.Arrangement, unfinished []move.Table, opened map[string]uint64) error {
+	for _, t := range unfinished {
+		if _, isAwaited := opened[t.Place.Primary]; isAwaited {
+			return errUnfollowed(d.o.Name, t, t.Origin)
+		}
+	}
 	for primary, number := range opened {
-		if primary == d.o.Name {
+		if primary == d.o.Name || number == 0 {
 			continue
 		}
 		if a.Opened[primary] < number {
@@ -237,8 +257,8 @@ func (d *Database) Unfollowed() error {
 	return nil
 }
 
-// Report returns the tables that wait for `satchel promote`, and a sentence for each move that is held up here.
-func (d *Database) Report() (moves []status.Move, problems []string) {
+// Report returns the tables that wait for `satchel promote`, and why a move is held up here, if one is.
+func (d *Database) Report() (moves []status.Move, heldUp error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, w := range d.arrangement.Waiting {
@@ -252,13 +272,13 @@ func (d *Database) Report() (moves []status.Move, problems []string) {
 			unwritten = append(unwritten, p.Table.Name())
 		}
 	}
-	if d.trouble != nil {
-		problems = append(problems, d.trouble.Error())
-	} else if len(unwritten) > 0 {
-		problems = append(problems, fmt.Sprintf("no database writes %s, as the move to %q is not finished; if this stays, run `satchel promote` there again",
-			placement.Brief(unwritten), d.o.Name))
+	if d.trouble != nil || len(unwritten) == 0 {
+		return moves, d.trouble
 	}
-	return status.MergeMoves(moves), problems
+	return moves, &status.Fault{
+		Cause:  fmt.Sprintf("no database writes %s, as the move to %q is not finished", placement.Brief(unwritten), d.o.Name),
+		Remedy: "see to the stream from the old primary; if this stays, run `satchel promote` again",
+	}
 }
 
 // connect returns the connection for a change of roles. It expects moving.

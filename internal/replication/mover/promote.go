@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"satchel/internal/model/move"
@@ -48,6 +49,12 @@ type promotion struct {
 // Promote makes the database the primary of the selected tables that the file has written there.
 // It may be cut short at any moment, and finishes when it is run again.
 func (d *Database) Promote(ctx context.Context, command Promotion) (status.Promotion, error) {
+	select {
+	case d.promoting <- struct{}{}:
+		defer func() { <-d.promoting }()
+	case <-ctx.Done():
+		return status.Promotion{}, fmt.Errorf("another `satchel promote` is running at %q; let it end", d.o.Name)
+	}
 	p := &promotion{Promotion: command, Database: d, chosen: map[string]string{}}
 	err := p.repeat(ctx)
 	unfinished := namesOf(d.Last().Promotable)
@@ -314,8 +321,10 @@ func (p *promotion) finish(ctx context.Context, moving []move.Pending) error {
 			waiting.Remedy = s.Remedy
 		}
 	}
-	if _, problems := p.Report(); p.isOpening(first) && len(problems) > 0 {
-		waiting.Cause = problems[0]
+	if _, heldUp := p.Report(); p.isOpening(first) && status.AsFault(heldUp) != nil {
+		fault := status.AsFault(heldUp)
+		waiting.Cause = strings.TrimSuffix(fault.Cause+": "+fault.Detail, ": ")
+		waiting.Remedy = fault.Remedy
 	}
 	if last.To != p.o.Name || p.isOpening(first) {
 		return waiting

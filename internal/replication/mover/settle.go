@@ -79,10 +79,7 @@ func (d *Database) yield(ctx context.Context, steps []step) error {
 		if s.table.IsWritten() {
 			d.o.Log.Warn("a table is guarded, as another database has become its primary", "table", s.table.Name(), "primary", s.move.To)
 		}
-		failure = errors.Join(failure, d.whileStopped(ctx, []move.Table{s.table}, func(tx pgx.Tx) error {
-			_, err := tx.Exec(ctx, `SELECT satchel_private.guard_primary($1::oid, $2, NULL)`, s.table.OID, s.move.To)
-			return err
-		}))
+		failure = errors.Join(failure, d.guard(ctx, s))
 	}
 	for _, s := range steps {
 		if failure == nil {
@@ -90,6 +87,29 @@ func (d *Database) yield(ctx context.Context, steps []step) error {
 		}
 	}
 	return troubleWith(fmt.Sprintf("%q has lost %%s to another primary, and has yet to give way", d.o.Name), steps, failure)
+}
+
+// guard ends the sessions that keep writing a lost table, as it would otherwise stay open to all for as long as they last.
+func (d *Database) guard(ctx context.Context, s step) error {
+	if !s.table.IsWritten() {
+		return nil
+	}
+	guard := func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `SELECT satchel_private.guard_primary($1::oid, $2, NULL)`, s.table.OID, s.move.To)
+		return err
+	}
+	err := d.whileStopped(ctx, []move.Table{s.table}, guard)
+	if _, isBusy := errors.AsType[*refusal](err); !isBusy {
+		return err
+	}
+	err = d.exec(ctx, `
+		SELECT pg_terminate_backend(pid, 1000) FROM pg_locks JOIN pg_stat_activity a USING (pid)
+		WHERE relation = ANY ($1) AND database = a.datid AND a.datname = current_database() AND granted AND mode = 'RowExclusiveLock'
+		  AND backend_type = 'client backend' AND application_name NOT LIKE 'satchel %'`, s.table.OID)
+	if err != nil {
+		return err
+	}
+	return d.whileStopped(ctx, []move.Table{s.table}, guard)
 }
 
 func (d *Database) stop(ctx context.Context, steps []step) (failure error) {

@@ -66,8 +66,12 @@ func Outside(ctx context.Context, db pg.Querier, origin string, tables []uint32)
 		return nil, nil
 	}
 	err = db.QueryRow(ctx, `
-		SELECT jsonb_object_agg(held #>> '{table,path,0}', satchel_private.place_of(r) -> 'term') FROM satchel_private.replica r
-		WHERE rel = ANY ($2::oid[]::regclass[]) AND (origin <> $1 OR stopped IS NOT NULL) AND held #>> '{table,path,0}' IS NOT NULL`, origin, tables).Scan(&terms)
+		SELECT jsonb_object_agg(name, term) FILTER (WHERE name IS NOT NULL) FROM (
+			SELECT held #>> '{table,path,0}', satchel_private.place_of(r) -> 'term' FROM satchel_private.replica r
+			WHERE rel = ANY ($2::oid[]::regclass[]) AND (origin <> $1 OR stopped IS NOT NULL)
+			UNION ALL
+			SELECT entry #>> '{table,path,0}', to_jsonb(term) FROM satchel_private.published WHERE rel = ANY ($2::oid[]::regclass[])) AS t(name, term)`,
+		origin, tables).Scan(&terms)
 	return terms, err
 }
 

@@ -17,6 +17,9 @@ import (
 // ErrMapRefused is in the errors of CheckMap that are about the map.
 var ErrMapRefused = errors.New("the map is refused")
 
+// ErrMoveRefused is one of those, about a primary that cannot move. It ends by itself if the table turns out to have moved already.
+var ErrMoveRefused = fmt.Errorf("%w", ErrMapRefused)
+
 // CheckMap refuses a map that the database's tables rule out.
 func CheckMap(ctx context.Context, db pg.Querier, name string, next placement.Map) error {
 	last, tables, err := storedMapAndTables(ctx, db)
@@ -112,9 +115,10 @@ func (t Local) checkMove(database string, last, next placement.Map) error {
 		// If the last map's wildcards allowed this origin too, the new map only resolves their overlap.
 		if !slices.Contains(before.Replicas, origin) && !slices.Contains(before.Origins, origin) {
 			return &status.Fault{
-				Err:    ErrMapRefused,
-				Cause:  fmt.Sprintf("the map moves the primary of %s from %q to %q, which is not one of its replicas", name, database, origin),
-				Remedy: fmt.Sprintf("keep %q as its primary and add %q to its replicas first; change the primary once `satchel wait` has returned there", database, origin),
+				Err:   ErrMoveRefused,
+				Cause: fmt.Sprintf("the map moves the primary of %s from %q to %q, which is not one of its replicas", name, database, origin),
+				Remedy: fmt.Sprintf("keep %q as its primary and add %q to its replicas first; change the primary once `satchel wait` has returned there. "+
+					"If the table was promoted while this site was down, start the node, which finds that out", database, origin),
 			}
 		}
 	}

@@ -187,7 +187,7 @@ BEGIN
         DELETE FROM satchel_private.replica WHERE rel = ANY (dropped);
     ELSIF dropped IS NOT NULL THEN
         PERFORM satchel_private.lose(dropped);
-    ELSIF TG_EVENT = 'ddl_command_end' AND EXISTS (SELECT FROM satchel_private.rule WHERE NOT is_primary) THEN
+    ELSIF TG_EVENT = 'ddl_command_end' AND (EXISTS (SELECT FROM satchel_private.rule WHERE NOT is_primary) OR EXISTS (SELECT FROM satchel_private.replica)) THEN
         named := CASE TG_TAG WHEN 'ALTER SCHEMA' THEN ARRAY(SELECT oid FROM pg_class WHERE relnamespace = ANY (objects)) ELSE relations END;
         PERFORM satchel_private.release_displaced(named);
         PERFORM satchel_private.halt_detached(relations);
