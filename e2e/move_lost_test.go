@@ -137,3 +137,47 @@ func TestPromoteFinishesAfterItsHandOverWasPassedOver(t *testing.T) {
 	s.finance.Node.AwaitLog("tables go back to their primary")
 	s.flowsFrom(s.finance)
 }
+
+func TestReplicaIsCopiedIfTheOldPrimaryStaysAway(t *testing.T) {
+	t.Parallel()
+	s := startMoveSites(t, testbed.Options{})
+	s.library.Node.Stop()
+	s.hr.Exec(editPayroll)
+	s.moveTo(s.finance)
+	s.hr.Node.Kill()
+	s.finance.Exec(editPayroll)
+	before := s.library.Text(`TABLE pay.slip ORDER BY id`)
+	s.library.Node.Start()
+	s.library.Node.AwaitStream("finance", "library", status.Blocked, "pay.slip", `last changes from "hr"`)
+	s.library.Expect(`TABLE pay.slip ORDER BY id`, before)
+	s.flowsFrom(s.finance)
+}
+
+func TestFailoversAfterAMove(t *testing.T) {
+	t.Parallel()
+	s := newMoveSites(t, testbed.Options{ServerPerNode: true})
+	hr, finance := s.hr.WithStandbyNode("hr-2"), s.finance.WithStandbyNode("finance-2")
+	s.Start()
+	s.flowsFrom(s.hr)
+	hr.Standby.Server.AwaitReplay(hr.Primary.Server)
+	hr.Standby.Server.Detach()
+	s.moveTo(s.finance)
+	s.flowsFrom(s.finance)
+
+	t.Log("the old primary fails over to a standby that lacks the hand-over")
+	hr.Primary.Server.Crash()
+	hr.Primary.Node.Kill()
+	hr.Promote()
+	s.hr = hr.Primary
+	s.hr.Node.AwaitStream("finance", "hr", status.Blocked, "promoted", "resync")
+	s.hr.Fails("25006", editPayroll)
+	s.hr.Node.Exits(0, "resync")
+
+	t.Log("the new primary switches over")
+	finance.Primary.Server.Stop()
+	finance.Promote()
+	s.finance = finance.Primary
+	s.flowsFrom(s.finance)
+	s.moveTo(s.hr)
+	s.flowsFrom(s.hr)
+}

@@ -73,7 +73,7 @@ func (s moveSites) flowsFrom(primary testbed.Site) {
 		if site != primary && site.Node.Running() {
 			site.Node.Wait()
 			primary.Equal(site.DB, payroll)
-			testbed.Must(s.t, testbed.Mentions(site.Fails("25006", editPayroll).Message, primary.Node.Name))
+			testbed.Must(s.t, testbed.Mentions(site.Fails("25006", editPayroll).Message, primary.Name))
 		}
 	}
 }
@@ -81,8 +81,8 @@ func (s moveSites) flowsFrom(primary testbed.Site) {
 // moveTo edits the files and promotes.
 func (s moveSites) moveTo(site testbed.Site, others ...placement.Rule) {
 	s.t.Helper()
-	s.Map(append(others, payrollAt(site.Node.Name))...)
-	testbed.Must(s.t, testbed.Mentions(site.Node.Exits(0, "promote"), "pay.slip", "now "+site.Node.Name))
+	s.Map(append(others, payrollAt(site.Name))...)
+	testbed.Must(s.t, testbed.Mentions(site.Node.Exits(0, "promote"), "pay.slip", "now "+site.Name))
 }
 
 var copiedTables = regexp.MustCompile(`the copy is in place.* tables=[1-9]`)
@@ -314,4 +314,18 @@ func TestProjectionsAndGuestsFollowAMove(t *testing.T) {
 	follows(s.hr)
 	web.Expect(`SELECT seen FROM large WHERE id = 50`, "3")
 	awaitHealthy(t, s.hr.Node)
+}
+
+func TestMoveWithinOneNode(t *testing.T) {
+	t.Parallel()
+	c := testbed.New(t, testbed.Options{})
+	node := c.Node("campus")
+	site := func(name string) testbed.Site { return testbed.Site{DB: node.Database(name), Node: node} }
+	s := moveSites{Cluster: c, t: t, hr: site("hr"), finance: site("finance"), library: site("library")}
+	s.hr.Exec(createPayroll)
+	s.Map(payrollAt("hr"))
+	s.Start()
+	s.flowsFrom(s.hr)
+	s.moveTo(s.finance)
+	s.flowsFrom(s.finance)
 }

@@ -17,7 +17,8 @@ func TestManualAndCompletionsNameEveryCommandAndFlag(t *testing.T) {
 			names = append(names, flag.Names()[0])
 		}
 	}
-	exits(t, ExitOK, "man", append(names, "1.2.3")...)
+	// A man page escapes its hyphens.
+	exits(t, ExitOK, "man", append(strings.Fields(strings.ReplaceAll(strings.Join(names, " "), "-", `\-`)), "1.2.3")...)
 	for _, shell := range shells {
 		exits(t, ExitOK, "completion "+shell, names...)
 	}

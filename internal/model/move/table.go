@@ -72,42 +72,6 @@ func (t Table) Next(database string, later []Move) (Step, Move) {
 	}
 }
 
-// evident returns the move that the table itself shows, if there is one.
-func (t Table) evident() (m Move, found bool) {
-	switch {
-	case t.Stopped && t.Place.IsWhole():
-		return Move{Table: t.Name(), Term: t.Place.Next, To: t.Place.Successor, Databases: []string{t.Place.Primary, t.Place.Successor}}, true
-	case t.IsWritten() && t.Before.Primary != "":
-		databases := []string{t.Before.Primary, t.Place.Primary}
-		return Move{Table: t.Name(), Term: t.Place.Term, To: t.Place.Primary, Databases: databases, Lost: !t.Before.IsWhole()}, true
-	default:
-		return Move{}, false
-	}
-}
-
-// Unrecorded returns what the tables show and the history lacks. A table that is written here may have been renamed
-// since it came, so it shows a move only if the history has none to this database at all.
-func (f Facts) Unrecorded() History {
-	var moves []Move
-	var opened map[string]uint64
-	hasAnyHere := f.History.Has(func(m Move) bool { return m.To == f.Database })
-	for _, t := range f.Tables {
-		m, found := t.evident()
-		if !found {
-			continue
-		}
-		if t.IsWritten() && f.History.Opened[f.Database] < m.Term {
-			opened = map[string]uint64{f.Database: max(opened[f.Database], m.Term)}
-		}
-		isKnown := slices.ContainsFunc(f.History.Moves[m.Table], func(known Move) bool { return known.To == m.To && known.Term >= m.Term })
-		if !isKnown && !(t.IsWritten() && hasAnyHere) {
-			m.Databases = append(m.Databases, f.Sharing(t.Table, m.To)...)
-			moves = append(moves, m)
-		}
-	}
-	return History{Opened: opened}.With(moves...)
-}
-
 // Decline returns the move that gives a table back to the primary whose hand-over this replica will never get.
 // It fails if the hand-over is here, or may still come.
 func (t Table) Decline(database string, later []Move) (_ Move, ok bool) {

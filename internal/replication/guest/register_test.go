@@ -51,9 +51,10 @@ func newFixture() *fixture {
 	}
 	f.Register = NewRegister(RegisterOptions{
 		Port: f, Node: "north", Databases: func() []string { return []string{"hr", "secret_db"} },
-		Guests: func() []peer.Guest { return []peer.Guest{f.entry} },
-		Map:    func() placement.Map { return f.rules },
-		Host:   func(string) (peer.Run, error) { return south, nil },
+		Guests:  func() []peer.Guest { return []peer.Guest{f.entry} },
+		Map:     func() placement.Map { return f.rules },
+		InForce: func() placement.Map { return f.rules },
+		Host:    func(string) (peer.Run, error) { return south, nil },
 	})
 	return f
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -203,82 +202,6 @@ func (d *Database) Hold(f func() error) error {
 	d.moving.Lock()
 	defer d.moving.Unlock()
 	return f()
-}
-
-// AwaitOpenings returns once the streams stand for all that some databases have written to the tables here. Each has its number in move.History, or 0.
-func (d *Database) AwaitOpenings(ctx context.Context, opened map[string]uint64) error {
-	for {
-		d.mu.Lock()
-		a, unfinished, next := d.arrangement, d.unfinished, d.arranged.Next()
-		d.mu.Unlock()
-		obstacle := d.unfollowed(a, unfinished, opened)
-		if obstacle == nil {
-			return nil
-		}
-		select {
-		case <-next:
-		case <-ctx.Done():
-			return obstacle
-		}
-	}
-}
-
-func (d *Database) unfollowed(a move.Arrangement, unfinished []move.Table, opened map[string]uint64) error {
-	for _, t := range unfinished {
-		if _, isAwaited := opened[t.Place.Primary]; isAwaited {
-			return errUnfollowed(d.o.Name, t, t.Origin)
-		}
-	}
-	for primary, number := range opened {
-		if primary == d.o.Name || number == 0 {
-			continue
-		}
-		if a.Opened[primary] < number {
-			return fmt.Errorf("tables have moved to %q, and %q has not heard which. Remedy: see `satchel status`", primary, d.o.Name)
-		}
-		for _, p := range a.Pending {
-			if slices.ContainsFunc(p.Moves, func(m move.Move) bool { return m.To == primary }) {
-				return errUnfollowed(d.o.Name, p.Table, primary)
-			}
-		}
-	}
-	return nil
-}
-
-func errUnfollowed(database string, t move.Table, primary string) error {
-	return fmt.Errorf("in %q, %s has not followed its move to %q yet. Remedy: see `satchel status`", database, t.Name(), primary)
-}
-
-// Unfollowed names a table that has a move to follow, or returns nil.
-func (d *Database) Unfollowed() error {
-	for _, p := range d.Last().Pending {
-		return errUnfollowed(d.o.Name, p.Table, p.Moves[len(p.Moves)-1].To)
-	}
-	return nil
-}
-
-// Report returns the tables that wait for `satchel promote`, and why a move is held up here, if one is.
-func (d *Database) Report() (moves []status.Move, heldUp error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, w := range d.arrangement.Waiting {
-		if !w.Table.Projected {
-			moves = append(moves, status.Move{From: w.From, To: w.To, Tables: []string{w.Table.Name()}})
-		}
-	}
-	var unwritten []string
-	for _, p := range d.arrangement.Pending {
-		if p.Moves[len(p.Moves)-1].To == d.o.Name && !p.Table.IsWritten() {
-			unwritten = append(unwritten, p.Table.Name())
-		}
-	}
-	if d.trouble != nil || len(unwritten) == 0 {
-		return moves, d.trouble
-	}
-	return moves, &status.Fault{
-		Cause:  fmt.Sprintf("no database writes %s, as the move to %q is not finished", placement.Brief(unwritten), d.o.Name),
-		Remedy: "see to the stream from the old primary; if this stays, run `satchel promote` again",
-	}
 }
 
 // connect returns the connection for a change of roles. It expects moving.

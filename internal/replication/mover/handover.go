@@ -12,6 +12,7 @@ import (
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
+	"satchel/internal/platform/pg"
 	"satchel/internal/replication/differences"
 	"satchel/internal/replication/sequence"
 )
@@ -129,6 +130,9 @@ func (d *Database) handOver(ctx context.Context, r request) (answer, error) {
 		_, err = tx.Exec(ctx, `SELECT satchel_private.hand_over($1, $2, $3)`, handed, r.Successor, term)
 		return err
 	})
+	if pg.Code(err) != "" && !pg.Unreachable(err) { // the server has rolled it back
+		return answer{}, &refusal{Cause: fmt.Sprintf("%q cannot hand the tables over: %s", d.o.Name, pg.Explain(err)), Remedy: remedyFor(err)}
+	}
 	if err == nil {
 		d.o.Log.Info("tables were handed over", "tables", placement.Brief(namesOf(tables)), "to", r.Successor, "term", term)
 	}

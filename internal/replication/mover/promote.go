@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"satchel/internal/model/move"
@@ -14,7 +13,6 @@ import (
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
-	"satchel/internal/replication/differences"
 )
 
 const (
@@ -74,10 +72,10 @@ func (d *Database) Promote(ctx context.Context, command Promotion) (status.Promo
 	}
 }
 
-// errFinal marks a failure that no further attempt would get past.
-var errFinal = errors.New("")
+// finalError is a failure that no further attempt would get past.
+type finalError struct{ error }
 
-func final(err error) error { return fmt.Errorf("%w%w", errFinal, err) }
+func final(err error) error { return finalError{err} }
 
 // repeat makes attempts until all tables are open, or a failure has outlasted its grace.
 func (p *promotion) repeat(ctx context.Context) error {
@@ -100,7 +98,8 @@ func (p *promotion) repeat(ctx context.Context) error {
 			hopeful = time.Now()
 			pause = retryEvery
 		}
-		if errors.Is(err, errFinal) || time.Since(hopeful) > grace || !wake.After(ctx, pause) {
+		_, isFinal := errors.AsType[finalError](err)
+		if isFinal || time.Since(hopeful) > grace || !wake.After(ctx, pause) {
 			return last
 		}
 	}
@@ -154,98 +153,6 @@ func primaryOf(t move.Table) string {
 func (p *promotion) isOpening(pending move.Pending) bool {
 	next, _ := pending.Table.Next(p.o.Name, pending.Moves)
 	return next == move.Open
-}
-
-// check fails if anything speaks against the move of any table, before any of them moves.
-func (p *promotion) check(ctx context.Context, due []move.Table) error {
-	if err := p.checkHere(ctx, due); err != nil {
-		return err
-	}
-	var origins []string
-	for _, t := range due {
-		origins = append(origins, t.Origin)
-	}
-	p.result.Gaps = nil
-	for _, origin := range slices.Compact(slices.Sorted(slices.Values(origins))) {
-		tables := slices.DeleteFunc(slices.Clone(due), func(t move.Table) bool { return t.Origin != origin })
-		if _, err := p.service.askBriefly(ctx, request{Database: origin}); err != nil {
-			return unreachable(origin, err)
-		}
-		theirs, err := p.service.ask(ctx, preparePath, request{Database: origin, Successor: p.o.Name, Versions: versionsOf(tables)})
-		if err != nil {
-			return unreachable(origin, err)
-		}
-		// The tables here must have had the migrations that the answer shows.
-		if err := p.catchUp(ctx, origin); err != nil {
-			return err
-		}
-		if err := p.compare(ctx, theirs.Inventory); err != nil {
-			return err
-		}
-	}
-	return p.acceptGaps()
-}
-
-func unreachable(origin string, err error) error {
-	if _, isRefusal := errors.AsType[*refusal](err); isRefusal {
-		return err
-	}
-	return &status.Fault{
-		Cause: fmt.Sprintf("cannot ask the primary %q", origin), Detail: err.Error(), Err: err,
-		Remedy: "bring it back; or, if it is gone for good, add --lost, which gives up what it has not sent",
-	}
-}
-
-// checkHere fails if this database or the cluster is not ready for the tables.
-func (p *promotion) checkHere(ctx context.Context, due []move.Table) error {
-	f := move.Facts{Database: p.o.Name, File: p.service.o.File()}
-	for _, t := range due {
-		if t.Differs && !p.Lost {
-			return final(fmt.Errorf("%s was found to differ from its primary; run `satchel resync %[1]s` first", t.Name()))
-		}
-		if t.Place.Primary == "" {
-			return final(fmt.Errorf("%s has never been fed from %q; to start from the rows that are here, take its rule out of every file, reload, and put the new rule in",
-				t.Name(), t.Origin))
-		}
-		for _, m := range p.service.cluster.Members() {
-			shares := slices.ContainsFunc(m.Databases, func(name string) bool { return name == t.Origin || slices.Contains(f.Sharing(t.Table, p.o.Name), name) })
-			if m.Alive && m.History == "" && shares {
-				return final(fmt.Errorf("node %q runs a release that cannot follow a move of %s; upgrade it first", m.Name, t.Name()))
-			}
-		}
-	}
-	for _, rule := range f.File.ProjectionsAt(p.o.Name) {
-		if slices.Contains(namesOf(due), rule.Projection.From) {
-			if err := p.o.TryProjection(ctx, rule); err != nil {
-				return final(err)
-			}
-		}
-	}
-	origin := p.o.Origin()
-	if origin == nil {
-		return fmt.Errorf("%q is not capturing its changes yet; see `satchel status`", p.o.Name)
-	}
-	_, err := origin.Mark(ctx)
-	return err
-}
-
-func (p *promotion) compare(ctx context.Context, theirs differences.Inventory) error {
-	conn, err := p.o.Target.Connect(ctx, "move", nil)
-	if err != nil {
-		return err
-	}
-	defer pg.Close(conn)
-	gaps, err := differences.Missing(ctx, conn, theirs)
-	p.result.Gaps = append(p.result.Gaps, gaps...)
-	return err
-}
-
-func (p *promotion) acceptGaps() error {
-	if len(p.result.Gaps) > 0 && !p.AcceptDifferences {
-		return final(fmt.Errorf("%q lacks some of what the old primary has; run the SQL that is listed there, or add --accept-differences", p.o.Name))
-	}
-	p.isChecked = true
-	return nil
 }
 
 // catchUp returns once the stream lags so little that the writes need not pause for it.
@@ -303,84 +210,8 @@ func (p *promotion) rehearse(ctx context.Context, due []move.Table) error {
 	p.moving.Lock()
 	defer p.moving.Unlock()
 	err := p.open(ctx, steps, rehearse)
-	if pg.Hint(err) != "" {
-		return &status.Fault{Cause: fmt.Sprintf("%q could not become the primary", p.o.Name), Detail: pg.Explain(err), Remedy: pg.Hint(err), Err: err}
+	if pg.Code(err) != "" && !pg.Unreachable(err) {
+		return &status.Fault{Cause: fmt.Sprintf("%q could not become the primary", p.o.Name), Detail: pg.Explain(err), Remedy: remedyFor(err), Err: err}
 	}
 	return err
-}
-
-// finish waits for the moves that are under way. It gives the tables back whose hand-over will never arrive, so that they can be moved again.
-func (p *promotion) finish(ctx context.Context, moving []move.Pending) error {
-	first := moving[0]
-	last := first.Moves[len(first.Moves)-1]
-	p.mayHaveMoved = p.mayHaveMoved || last.To == p.o.Name
-	waiting := &refusal{Cause: fmt.Sprintf("%s has not followed its move to %q", first.Table.Name(), last.To), Remedy: "see `satchel status`", Passes: true}
-	for _, s := range p.o.Streams().Streams() {
-		if s.Origin == first.Table.Origin && s.Cause != "" {
-			waiting.Cause += fmt.Sprintf(", as the stream from %q is %s: %s", s.Origin, s.State, s.Cause)
-			waiting.Remedy = s.Remedy
-		}
-	}
-	if _, heldUp := p.Report(); p.isOpening(first) && status.AsFault(heldUp) != nil {
-		fault := status.AsFault(heldUp)
-		waiting.Cause = strings.TrimSuffix(fault.Cause+": "+fault.Detail, ": ")
-		waiting.Remedy = fault.Remedy
-	}
-	if last.To != p.o.Name || p.isOpening(first) {
-		return waiting
-	}
-	if last.Lost {
-		return final(fmt.Errorf("%q was being promoted in place of a lost primary, or was restored since; add --lost", p.o.Name))
-	}
-	if err := p.declineLost(ctx, moving, first.Table.Place.Primary); err != nil {
-		return err
-	}
-	return waiting
-}
-
-// declineLost declines the hand-overs of one primary that cannot arrive, if that still has the rows as it handed them over.
-func (p *promotion) declineLost(ctx context.Context, moving []move.Pending, primary string) error {
-	var tables []move.Table
-	for _, pending := range moving {
-		if pending.Table.Place.Primary == primary {
-			tables = append(tables, pending.Table)
-		}
-	}
-	there, err := p.service.askBriefly(ctx, request{Database: primary, Versions: versionsOf(tables)})
-	if err != nil {
-		return nil //nolint:nilerr // the hand-over may come when that is back
-	}
-	declined, err := p.decline(ctx, there.Tables)
-	if err != nil || len(declined) == 0 {
-		return err
-	}
-	p.o.Log.Warn("tables go back to their primary, as its hand-over cannot arrive", "count", len(declined), "primary", primary)
-	p.isChecked = false
-	return p.service.tell(ctx, declined)
-}
-
-func (p *promotion) decline(ctx context.Context, there map[string]move.Table) (declined []move.Move, _ error) {
-	p.moving.Lock()
-	defer p.moving.Unlock()
-	f, err := p.readFacts(ctx, allTables)
-	if err != nil {
-		return nil, err
-	}
-	for _, t := range f.Tables {
-		theirs, isAsked := there[t.Name()]
-		later := f.Later(t)
-		if !isAsked || len(later) == 0 {
-			continue
-		}
-		if theirs.Place.Term >= later[len(later)-1].Term {
-			return nil, final(fmt.Errorf("%q has been the primary of %s, and was restored to a time before that; its replicas are further on, "+
-				"so make one of them the primary in the files, and run `satchel promote --lost` there", p.o.Name, t.Name()))
-		}
-		if m, ok := t.Decline(p.o.Name, later); ok && theirs.Place.Next == m.Declined {
-			declined = append(declined, m)
-		}
-	}
-	// From here on no hand-over of these terms opens a table.
-	p.service.Learn(move.History{}.With(declined...))
-	return declined, nil
 }

@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -176,4 +177,12 @@ func readOpenings(ctx context.Context, tx pgx.Tx, database string, steps []step)
 		err = &refusal{Cause: fmt.Sprintf("the tables at %q have changed meanwhile", database), Remedy: "run the command again", Passes: true}
 	}
 	return openings, err
+}
+
+// remedyFor is for a change of roles that the server has refused.
+func remedyFor(err error) string {
+	if pg.Code(err) == pgerrcode.OutOfMemory {
+		return "name fewer tables at a time, or raise max_locks_per_transaction there"
+	}
+	return cmp.Or(pg.Hint(err), "mend what PostgreSQL names")
 }
