@@ -21,6 +21,8 @@ const askLateEvery, askLateTimeout = 10 * time.Second, 3 * time.Second
 type tableNotes struct {
 	// halted has the names of those that were guarded and not live when the database was last read, by their OIDs here.
 	halted map[uint32]string
+	// overdue has the names of those among them that are moving here, and are late.
+	overdue []string
 	// lost has the notes of those that were dropped or displaced by hand before the session began.
 	lost []string
 	// wanted has those that the next copy must have although their descriptions have not changed, by the origin's OIDs.
@@ -57,6 +59,12 @@ func (s *stream) checkTables(ctx context.Context) (changed bool, _ error) {
 		return false, err
 	}
 	s.tables.halted = halted
+	s.tables.overdue = nil
+	if len(halted) > 0 {
+		if s.tables.overdue, err = replica.Overdue(ctx, s.db.DB, s.origin); err != nil {
+			return false, err
+		}
+	}
 	s.showUnfed()
 	for _, t := range s.replay.Tables {
 		_, exists := halted[t.Local]
@@ -68,7 +76,7 @@ func (s *stream) checkTables(ctx context.Context) (changed bool, _ error) {
 }
 
 func (s *stream) showUnfed() {
-	s.progress.SetUnfed(progress.FindUnfed(s.origin, s.tables.halted, s.replay.Tables, s.accepts))
+	s.progress.SetUnfed(progress.FindUnfed(s.origin, s.tables.halted, s.replay.Tables, s.accepts).WithMoving(s.origin, s.tables.overdue))
 }
 
 // noteSchemaChange follows a commit that changed the origin's tables here.
@@ -76,6 +84,7 @@ func (s *stream) noteSchemaChange(dropped []string) {
 	for _, name := range dropped {
 		s.log.Info("a table was dropped, as its primary recorded a DROP of it", "table", name)
 	}
+	s.tables.overdue = nil
 	s.showUnfed()
 	s.RecheckTables()
 }

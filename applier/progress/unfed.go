@@ -40,6 +40,18 @@ func FindUnfed(origin string, halted map[uint32]string, tables catalog.ReplicaTa
 	return found
 }
 
+// WithMoving adds the tables that have left their last primary's stream, and that this origin has not brought.
+func (u Unfed) WithMoving(origin string, names []string) Unfed {
+	if u.guarded == nil && len(names) > 0 {
+		u.guarded = &status.Fault{
+			Cause: fmt.Sprintf("nothing feeds %s until %q has taken over as primary, and its stream has come that far; other tables flow", listTables(names), origin),
+			Remedy: fmt.Sprintf("see `satchel status` beside %q. If it has no such table, as that was dropped or renamed there, "+
+				"or was made by the old primary after its loss, save what is needed and drop it here", origin),
+		}
+	}
+	return u
+}
+
 func guardedNames(halted map[uint32]string, tables catalog.ReplicaTables) []string {
 	names := map[uint32]string{}
 	maps.Copy(names, halted)

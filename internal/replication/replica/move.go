@@ -80,3 +80,12 @@ func HasOnlyStopped(ctx context.Context, db pg.Querier, origin string) (only boo
 	err = db.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM satchel_private.replica WHERE origin = $1 AND stopped IS NULL)`, origin).Scan(&only)
 	return only, err
 }
+
+// Overdue names the tables that have waited to join an origin's stream for longer than a move takes.
+func Overdue(ctx context.Context, db pg.Querier, origin string) (names []string, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT ARRAY(
+			SELECT n.nspname || '.' || c.relname FROM satchel_private.replica JOIN pg_class c ON c.oid = rel JOIN pg_namespace n ON n.oid = c.relnamespace
+			WHERE origin = $1 AND NOT live AND stopped_at < now() - interval '5 s' AND NOT held ? 'passed_over')`, origin).Scan(&names)
+	return names, err
+}

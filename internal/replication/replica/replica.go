@@ -52,11 +52,11 @@ func Release(batch *pgx.Batch, local uint32) {
 }
 
 // Halted returns the names of an origin's tables that are guarded and not live, by their OIDs here.
-// One that the map passes over, or that began to move a moment ago, has the empty name. It also counts those that are live.
+// One that the map passes over, or that is between two streams, has the empty name. It also counts those that are live.
 func Halted(ctx context.Context, db pg.Querier, origin string) (names map[uint32]string, live int, err error) {
 	err = db.QueryRow(ctx, `
-		SELECT jsonb_object_agg(c.oid, CASE WHEN held ? 'passed_over' OR stopped_at > now() - interval '5 s' THEN ''
-		                                    ELSE n.nspname || '.' || c.relname END) FILTER (WHERE NOT live),
+		SELECT jsonb_object_agg(c.oid, CASE WHEN held ? 'passed_over' OR stopped IS NOT NULL THEN '' ELSE n.nspname || '.' || c.relname END)
+		           FILTER (WHERE NOT live),
 		       count(*) FILTER (WHERE live)
 		FROM satchel_private.replica JOIN pg_class c ON c.oid = rel JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE origin = $1`, origin).Scan(&names, &live)
