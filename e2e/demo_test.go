@@ -54,6 +54,24 @@ func (d *demoRun) readTo(text string) string {
 	return ""
 }
 
+// showsMove requires that the rows shown after the move are the commits that the writer saw.
+func (d *demoRun) showsMove() {
+	d.t.Helper()
+	d.readTo("public.payslip: written in finance")
+	d.readTo("waits for `satchel promote` beside finance")
+	d.readTo("public.payslip: the primary is now finance, in place of hr")
+	var before, after int
+	_, err := fmt.Sscanf(strings.TrimSpace(d.readTo("The program stops.")), "The program stops. It saw %d commits in hr, and then %d in finance.", &before, &after)
+	testbed.Must(d.t, err)
+	d.readTo(fmt.Sprintf("hr | %d | 1 | %[1]d", before))
+	d.readTo(fmt.Sprintf("finance | %d | %d | %d", after, before+1, before+after))
+	testbed.Must(d.t, testbed.Mentions(d.readTo("ERROR 25006"), "payslip", "finance"))
+	d.readTo("RETURNING id")
+	if key := strings.TrimSpace(d.readTo("")); key != fmt.Sprint(before+after+1) {
+		d.t.Fatalf("the next key is %s, after %d commits", key, before+after)
+	}
+}
+
 // ends requires an exit code, and that nothing is left behind.
 func (d *demoRun) ends(code int) {
 	d.t.Helper()
@@ -77,6 +95,7 @@ func (d *demoRun) ends(code int) {
 func TestDemoPlaysAndKeepsItsSites(t *testing.T) {
 	t.Parallel()
 	d := startDemo(t, "--keep")
+	d.showsMove()
 	d.readTo("scenes were checked")
 	for _, suggestion := range []struct{ program, args, want string }{
 		{"psql ", ` -XAtc 'SELECT name FROM person WHERE id = 3'`, "Carla"},

@@ -34,6 +34,7 @@ var scenes = []scene{
 	schemaScene,
 	keysScene,
 	directoryScene,
+	moveScene,
 }
 
 // stepLimit turns a hang into an error. A step takes seconds.
