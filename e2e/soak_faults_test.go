@@ -18,6 +18,9 @@ type fault struct {
 	inject func(s, peer *soakSite) (undo func())
 }
 
+// restores reports whether the fault takes its site back to a backup.
+func (f fault) restores() bool { return f.name == "restore in place" || f.name == "cold snapshot" }
+
 // machineFaults are what hardware and links do.
 func (k *soak) machineFaults() []fault {
 	c := k.cluster
@@ -54,6 +57,7 @@ func (k *soak) operatorFaults() []fault {
 }
 
 // disturb injects faults at one or two sites, holds them, and undoes them. The first may be an operator's.
+// The ledger may move meanwhile.
 func (k *soak) disturb(left time.Duration) {
 	var undo []func()
 	order := k.random.Perm(len(k.sites))
@@ -64,8 +68,12 @@ func (k *soak) disturb(left time.Duration) {
 			faults = k.operatorFaults()
 		}
 		f, s := faults[k.random.IntN(len(faults))], k.sites[order[i]]
-		k.faults[f.name]++
-		k.recent = append(k.recent[max(0, len(k.recent)-20):], fmt.Sprintf("%s %s at %s", time.Now().Format(time.StampMilli), f.name, s.Name))
+		if i == 0 {
+			if to := k.successor(f, s, left); to != nil {
+				undo = append(undo, k.move(to))
+			}
+		}
+		k.note(f.name, "at "+s.Name)
 		undo = append(undo, f.inject(s, k.sites[order[i+1]]))
 	}
 	hold := k.between(100*time.Millisecond, 2*time.Second)
@@ -79,6 +87,11 @@ func (k *soak) disturb(left time.Duration) {
 	wake.After(k.t.Context(), k.between(0, 3*time.Second))
 }
 
+func (k *soak) note(fault, where string) {
+	k.faults[fault]++
+	k.recent = append(k.recent[max(0, len(k.recent)-20):], fmt.Sprintf("%s %s %s", time.Now().Format(time.StampMilli), fault, where))
+}
+
 func (k *soak) between(least, most time.Duration) time.Duration {
 	return least + time.Duration(k.random.Int64N(int64(most-least)))
 }
@@ -87,7 +100,7 @@ func (k *soak) restoreInPlace(s, _ *soakSite) func() {
 	flags := [][]string{{"--if-exists"}, {"--if-exists", "--jobs=2"}}[k.random.IntN(2)]
 	nodeStopped := k.random.IntN(2) == 0
 	var restore func()
-	witnessed := s.backUp(func() { restore = dumpForRestore(k.t, s.DB, flags...) })
+	witnessed := k.backUp(s, func() { restore = dumpForRestore(k.t, s.DB, flags...) })
 	return func() {
 		s.stopClients()
 		if nodeStopped {
@@ -103,7 +116,7 @@ func (k *soak) restoreInPlace(s, _ *soakSite) func() {
 
 func (k *soak) coldSnapshot(s, _ *soakSite) func() {
 	var snapshot testbed.Snapshot
-	witnessed := s.backUp(func() { snapshot = s.Snapshot() })
+	witnessed := k.backUp(s, func() { snapshot = s.Snapshot() })
 	return func() {
 		s.stopClients()
 		witnessed(func() { s.Restore(snapshot) })
@@ -155,6 +168,9 @@ func (k *soak) rules() (rules placement.Map) {
 		rules = append(rules, rule,
 			testbed.Projection("given_"+accounts.From, accounts, s.Name, rule.Replicas...),
 			testbed.Projection("given_"+tokens.From, tokens, s.Name, rule.Replicas...))
+		if s == k.ledger.primary {
+			rules = append(rules, testbed.Rule(soakLedgerTables, s.Name, rule.Replicas...))
+		}
 	}
 	return rules
 }

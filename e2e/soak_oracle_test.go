@@ -230,6 +230,7 @@ func (k *soak) trustStaleness(ctx context.Context, s *soakSite) {
 func (k *soak) trustWait(ctx context.Context, s *soakSite) {
 	for wake.After(ctx, time.Second) {
 		tables := k.replicaTables(ctx, s.Pool(), s)
+		holdLedger := k.watchLedger(s)
 		asked := time.Now()
 		if result, err := s.Node.Node.Run(ctx, "wait", "--timeout", "3s"); err != nil || result.Code != 0 {
 			continue
@@ -237,6 +238,7 @@ func (k *soak) trustWait(ctx context.Context, s *soakSite) {
 		for _, t := range tables {
 			k.hold(ctx, s.Pool(), s, t, "wait", t.origin.at(asked, false))
 		}
+		holdLedger("wait", asked)
 	}
 }
 

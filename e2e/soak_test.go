@@ -20,6 +20,7 @@ var (
 	soakDuration = flag.Duration("soak.duration", 25*time.Second, "how long TestSoak injects faults")
 	soakFaults   = flag.Int("soak.faults", 0, "how many faults TestSoak injects at least, however long that takes")
 	soakSeed     = flag.Uint64("soak.seed", 1, "the seed of TestSoak's faults; 0 picks one")
+	soakMoves    = flag.Int("soak.moves", 3, "TestSoak moves a primary in one of this many rounds of faults")
 )
 
 const readerPause = 20 * time.Millisecond
@@ -60,11 +61,12 @@ const (
 	soakTickets = `(TABLE north.ticket UNION ALL TABLE south.ticket UNION ALL TABLE west.ticket) tickets`
 )
 
-// soak is three sites that each write their own schema and read the other two.
+// soak is three sites that each write their own schema and read the other two, and take turns to write a ledger.
 type soak struct {
 	t       *testing.T
 	cluster *testbed.Cluster
 	sites   []*soakSite
+	ledger  *soakLedger
 	random  *rand.Rand
 	faults  map[string]int
 	// recent has the latest faults, for a failure's report.
@@ -103,11 +105,12 @@ func TestSoak(t *testing.T) {
 	var observers sync.WaitGroup
 	defer observers.Wait()
 	defer stop()
-	for _, s := range k.sites {
+	for i, s := range k.sites {
 		k.startClients(s)
 		defer func() { s.stopClients() }()
 		observers.Go(func() { k.trustStaleness(ctx, s) })
 		observers.Go(func() { k.trustWait(ctx, s) })
+		observers.Go(func() { k.writeSlips(ctx, i) })
 	}
 	end := time.Now().Add(*soakDuration)
 	for round := 1; (time.Now().Before(end) || k.injected() < *soakFaults) && !t.Failed(); round++ {
@@ -134,6 +137,7 @@ func newSoak(t *testing.T, seed uint64) *soak {
 		s.Node.Config.VerifyEvery = "20s"
 		k.sites = append(k.sites, &soakSite{Site: s, journal: &journal{}})
 	}
+	k.ledger = newSoakLedger(k.sites, seed)
 	c.Voters(names...)
 	c.Map(k.rules()...)
 	c.Start()
@@ -164,6 +168,8 @@ func (k *soak) startClients(s *soakSite) {
 	clients.Go(func() { k.witness(ctx, s) })
 	clients.Go(func() { k.sellTickets(ctx, s) })
 	clients.Go(func() { k.read(ctx, s) })
+	clients.Go(func() { k.serveLedger(ctx, s) })
+	clients.Go(func() { k.readLedger(ctx, s) })
 	s.stopClients = func() {
 		stop()
 		clients.Wait()
@@ -194,10 +200,12 @@ func (k *soak) judge() {
 		sold := s.Int(inSchema(`SELECT count(*) FROM @.ticket`, s.Site))
 		s.Await(inSchema(fmt.Sprintf(`SELECT count(*) > %d FROM @.ticket`, sold), s.Site), "t")
 	}
+	k.awaitSlip(k.ledger.primary)
 	for _, s := range k.sites {
 		s.stopClients()
 	}
 	k.cluster.Sync()
+	k.judgeLedger()
 	first := k.sites[0]
 	var transactions int64
 	for _, s := range k.sites {
@@ -220,7 +228,7 @@ func (k *soak) judge() {
 	first.Expect(`SELECT n FROM `+soakTickets+` GROUP BY n HAVING count(*) > 1`, "")
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, check := range []string{"whole transactions", "projections", "staleness", "a lock"} {
+	for _, check := range []string{"whole transactions", "projections", "staleness", "a lock", "whole ledgers", "the ledger's staleness"} {
 		if transactions == 0 || k.counts[check] == 0 {
 			k.t.Errorf("the clients did no work: %d transactions, and the checks %v", transactions, k.counts)
 		}
