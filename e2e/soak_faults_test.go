@@ -60,6 +60,7 @@ func (k *soak) operatorFaults() []fault {
 // The ledger may move meanwhile.
 func (k *soak) disturb(left time.Duration) {
 	var undo []func()
+	finishMove := func() {}
 	order := k.random.Perm(len(k.sites))
 	byOperator := k.random.IntN(5) < 2
 	for i := range 1 + k.random.IntN(2) {
@@ -70,7 +71,7 @@ func (k *soak) disturb(left time.Duration) {
 		f, s := faults[k.random.IntN(len(faults))], k.sites[order[i]]
 		if i == 0 {
 			if to := k.successor(f, s, left); to != nil {
-				undo = append(undo, k.move(to))
+				finishMove = k.move(to)
 			}
 		}
 		k.note(f.name, "at "+s.Name)
@@ -84,7 +85,10 @@ func (k *soak) disturb(left time.Duration) {
 	for _, f := range slices.Backward(undo) {
 		f()
 	}
-	wake.After(k.t.Context(), k.between(0, 3*time.Second))
+	// A move ends within the pause, as far as it can, and so leaves the other faults their time.
+	next := time.Now().Add(k.between(0, 3*time.Second))
+	finishMove()
+	wake.After(k.t.Context(), time.Until(next))
 }
 
 func (k *soak) note(fault, where string) {

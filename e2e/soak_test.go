@@ -20,7 +20,7 @@ var (
 	soakDuration = flag.Duration("soak.duration", 25*time.Second, "how long TestSoak injects faults")
 	soakFaults   = flag.Int("soak.faults", 0, "how many faults TestSoak injects at least, however long that takes")
 	soakSeed     = flag.Uint64("soak.seed", 1, "the seed of TestSoak's faults; 0 picks one")
-	soakMoves    = flag.Int("soak.moves", 3, "TestSoak moves a primary in one of this many rounds of faults")
+	soakMoves    = flag.Int("soak.moves", 4, "TestSoak moves a primary in one of this many rounds of faults")
 )
 
 const readerPause = 20 * time.Millisecond
