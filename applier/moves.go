@@ -93,7 +93,7 @@ func (s *stream) orRedirect(ctx context.Context, failure error) error {
 		}
 		s.tables.awaited[key] = since
 		isOrdered := s.resync != nil && s.resync.Tables.Covers(a.Table)
-		if !a.MayFollow || isOrdered || !s.mayGetHandOver(a.Origin, since) {
+		if !a.CanWait || isOrdered || !s.mayGetHandOver(a.Origin, since) {
 			given[a.Origin] = append(given[a.Origin], a.Local)
 		}
 	}

@@ -79,9 +79,9 @@ func (s moveSites) flowsFrom(primary testbed.Site) {
 }
 
 // moveTo edits the files and promotes.
-func (s moveSites) moveTo(site testbed.Site, others ...placement.Rule) {
+func (s moveSites) moveTo(site testbed.Site) {
 	s.t.Helper()
-	s.Map(append(others, payrollAt(site.Name))...)
+	s.Map(payrollAt(site.Name))
 	testbed.Must(s.t, testbed.Mentions(site.Node.Exits(0, "promote"), "pay.slip", "now "+site.Name))
 }
 
@@ -155,7 +155,9 @@ func TestPrimaryMoves(t *testing.T) {
 	s.library.Node.Exits(0, "verify")
 
 	s.Map()
-	testbed.Eventually(t, func() error { return s.library.Try(`UPDATE pay.slip SET id = id WHERE false; UPDATE pay.entry SET id = id`) })
+	testbed.Eventually(t, func() error {
+		return s.library.Try(`UPDATE pay.slip SET id = id WHERE false; UPDATE pay.entry SET id = id`)
+	})
 	s.library.Exec(`INSERT INTO pay.slip (amount) VALUES (1); INSERT INTO pay.entry (year) VALUES (1), (2)`)
 	s.library.Expect(`SELECT count(DISTINCT id) = count(*) FROM pay.entry`, "t")
 }

@@ -279,11 +279,6 @@ func (t *Table) SQL() string { return pg.Ident(t.Schema, t.Name) }
 // SQL is the type's quoted name.
 func (t *Type) SQL() string { return pg.Ident(t.Schema, t.Name) }
 
-// FollowsTerm reports whether the table has moved in or after a term. A primary that stored no term as a replica has ended term 0.
-func (t *Table) FollowsTerm(term uint64) bool {
-	return move.HasEnded(term, t.Past) || len(t.Past) == 1 && t.Past[0].Term == 0 && term < t.Term
-}
-
 // Partitioned reports whether the table has partitions instead of rows.
 func (t *Table) Partitioned() bool { return t.PartitionBy != "" }
 

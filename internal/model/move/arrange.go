@@ -88,9 +88,10 @@ type arranger struct {
 
 // addedKey stands for one added rule. Rule is the index of the file's rule that it is made from.
 type addedKey struct {
-	rule    int
-	primary string
-	idle    bool
+	rule     int
+	primary  string
+	idle     bool
+	replicas string
 	// exclude has what a kept wildcard leaves out, which must not take a table from another.
 	exclude string
 }
@@ -181,16 +182,13 @@ func (a *arranger) add(t placement.Table, rules placement.Map, primary string, o
 			continue
 		}
 		pattern, exclude := a.patternFor(t, rule, primary, idle)
-		key := addedKey{a.indexOf(rule), primary, idle, strings.Join(exclude, "\x00")}
+		replicas := slices.DeleteFunc(slices.Clone(a.replicasOf(rule, primary)), func(name string) bool { return only != nil && !slices.Contains(only, name) })
+		replicas = sortedSet(replicas)
+		key := addedKey{a.indexOf(rule), primary, idle, strings.Join(replicas, " "), strings.Join(exclude, "\x00")}
 		added := a.added[key]
 		if added == nil {
-			added = &placement.Rule{Match: rule.Match, Exclude: exclude, Primary: primary, Projection: rule.Projection, Idle: idle}
+			added = &placement.Rule{Match: rule.Match, Exclude: exclude, Primary: primary, Replicas: replicas, Projection: rule.Projection, Idle: idle}
 			a.added[key] = added
-		}
-		for _, replica := range a.replicasOf(rule, primary) {
-			if (only == nil || slices.Contains(only, replica)) && !slices.Contains(added.Replicas, replica) {
-				added.Replicas = append(added.Replicas, replica)
-			}
 		}
 		added.Only = append(added.Only, pattern)
 	}
@@ -240,12 +238,12 @@ func (a *arranger) finish() Arrangement {
 		}
 	}
 	keys := slices.SortedFunc(maps.Keys(a.added), func(x, y addedKey) int {
-		return cmp.Or(cmp.Compare(x.rule, y.rule), cmp.Compare(x.primary, y.primary), compareFlags(x.idle, y.idle), cmp.Compare(x.exclude, y.exclude))
+		return cmp.Or(cmp.Compare(x.rule, y.rule), cmp.Compare(x.primary, y.primary), compareFlags(x.idle, y.idle),
+			cmp.Compare(x.replicas, y.replicas), cmp.Compare(x.exclude, y.exclude))
 	})
 	for _, key := range keys {
 		rule := *a.added[key]
 		rule.Only = sortedSet(rule.Only)
-		rule.Replicas = sortedSet(slices.Clone(rule.Replicas))
 		if len(rule.Replicas) > 0 || !rule.Idle {
 			m = append(m, rule)
 		}

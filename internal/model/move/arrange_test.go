@@ -86,8 +86,6 @@ type arrangeCase struct {
 	notes []string
 	// private has tables that the database must send to nobody.
 	private []string
-	// knownFault says why Arrange fails the case, which is skipped until this is taken out.
-	knownFault string
 }
 
 var arrangeCases = []arrangeCase{
@@ -267,18 +265,14 @@ var arrangeCases = []arrangeCase{
 	{
 		name: "tables that come under one rule keep their own replicas while they wait", database: "a",
 		last: rules(atA[0], rule("s.u", "a", "b")), file: rules(rule("s.t s.u", "b", "a", "c")),
-		tables:     []move.Table{writtenAt("a", "s.t"), writtenAt("a", "s.u")},
-		added:      rules(only(rule("s.t s.u", "a", "b", "c"), "s.t"), only(rule("s.t s.u", "a", "b"), "s.u")),
-		notes:      []string{"s.t waits to go from a to b", "s.u waits to go from a to b", "s.t is expected from b", "s.u is expected from b"},
-		knownFault: "both tables get one rule, which sends s.u to c before the move",
+		tables: []move.Table{writtenAt("a", "s.t"), writtenAt("a", "s.u")},
+		added:  rules(only(rule("s.t s.u", "a", "b"), "s.u"), only(rule("s.t s.u", "a", "b", "c"), "s.t")),
+		notes:  []string{"s.t waits to go from a to b", "s.u waits to go from a to b", "s.t is expected from b", "s.u is expected from b"},
 	},
 }
 
 // facts gives each table its index as its OID.
-func (c arrangeCase) facts(t *testing.T) move.Facts {
-	if c.knownFault != "" {
-		t.Skip(c.knownFault)
-	}
+func (c arrangeCase) facts() move.Facts {
 	tables := slices.Clone(c.tables)
 	for i := range tables {
 		tables[i].OID = uint32(i)
@@ -314,7 +308,7 @@ func requireMap(t *testing.T, got, want placement.Map) {
 func TestArrange(t *testing.T) {
 	for _, c := range arrangeCases {
 		t.Run(c.name, func(t *testing.T) {
-			f := c.facts(t)
+			f := c.facts()
 			got := move.Arrange(f)
 			want := slices.Concat(c.file, c.added)
 			for _, i := range c.idle {
@@ -337,7 +331,7 @@ func TestArrange(t *testing.T) {
 func TestArrangingAgainChangesNothing(t *testing.T) {
 	for _, c := range arrangeCases {
 		t.Run(c.name, func(t *testing.T) {
-			f := c.facts(t)
+			f := c.facts()
 			f.Last = move.Arrange(f).Map
 			again := move.Arrange(f)
 			requireMap(t, again.Map, f.Last)

@@ -135,7 +135,7 @@ func (f Facts) Unrecorded() History {
 			opened = map[string]uint64{f.Database: max(opened[f.Database], m.Term)}
 		}
 		isKnown := slices.ContainsFunc(f.History.Moves[m.Table], func(known Move) bool { return known.To == m.To && known.Term >= m.Term })
-		if !isKnown && !(t.IsWritten() && hasAnyHere) {
+		if !isKnown && (t.Stopped || !hasAnyHere) {
 			m.Databases = append(m.Databases, f.Sharing(t.Table, m.To)...)
 			moves = append(moves, m)
 		}

@@ -87,20 +87,11 @@ func (x *search) checkReplicas(w *world) {
 			d := &w.databases[s]
 			follows := d.live && d.rows == theirs.rows && x.nextEntry(w, s, writer) < 0
 			awaitsResync := !w.isIntact() && d.rows != theirs.rows && (!d.live || d.heldEpoch != w.head(writer).epoch)
-			if isLeftOnFork(w, s, writer) {
-				continue
-			}
 			if d.origin != writer || !follows && !awaitsResync {
 				x.fail("%s never follows %s", s, writer)
 			}
 		}
 	}
-}
-
-// isLeftOnFork is a known fault of the rules: a replica whose term is later than all in the writer's past is never
-// redirected, and reports two primaries for good. Once that is mended, delete this function and its call.
-func isLeftOnFork(w *world, s, writer site) bool {
-	return !w.isIntact() && w.databases[s].origin != writer && !move.HasEnded(w.place(s).Term, w.databases[writer].held.past)
 }
 
 // rescue runs promote --lost at each database that no other is past. Nothing goes wrong after that.

@@ -100,24 +100,20 @@ func (x *search) applyOpening(w world, s, origin site, i int) (needsCopy bool) {
 	return false
 }
 
-// judgeArrival repeats the function of that name in package ddlsync, for a table that has been fed and keeps its columns.
-func (x *search) judgeArrival(w *world, s, origin site, theirs *description) (_ move.Verdict, isEarly bool) {
+// meeting returns what a replica's migration knows, for a table that keeps its columns.
+func meeting(w *world, s, origin site, theirs *description) (move.Copy, move.Term) {
 	d := &w.databases[s]
-	place := w.place(s)
-	hasMoved := move.HasEnded(place.Term, theirs.past)
-	if d.stopped == nil {
-		return 0, hasMoved
+	here := move.Copy{Origin: d.origin.String(), Place: w.place(s), Stopped: d.stopped != nil, Live: d.live, HasMoved: len(d.held.past) > 0}
+	return here, move.Term{Primary: origin.String(), Number: theirs.term, Past: theirs.past, Continues: theirs.isOpening}
+}
+
+func (x *search) judgeArrival(w *world, s, origin site, theirs *description) (_ move.Verdict, isEarly bool) {
+	here, term := meeting(w, s, origin, theirs)
+	verdict, isEarly := here.Meet(term)
+	if verdict != 0 {
+		x.checkVerdict(w, s, verdict, theirs)
 	}
-	verdict := move.Judge(place, theirs.past)
-	switch {
-	case verdict == move.Same && theirs.isOpening:
-	case d.origin != origin && verdict != move.Same:
-		return 0, hasMoved
-	case verdict == move.Same:
-		verdict = move.Behind
-	}
-	x.checkVerdict(w, s, verdict, theirs)
-	return verdict, false
+	return verdict, isEarly
 }
 
 // giveUp stops a table for an origin whose term has come early. It is a fault while the hand-over may still come.
@@ -125,8 +121,8 @@ func (x *search) giveUp(w world, s, origin site, theirs *description) {
 	d := w.databases[s]
 	wasLost := w.place(s).WasLost(theirs.past)
 	x.checkLoss(&w, wasLost)
-	mayFollow := d.origin != origin && (d.stopped != nil || d.live && !wasLost)
-	mayGetHandOver := mayFollow && d.origin != s && x.nextEntry(&w, s, d.origin) >= 0
+	here, term := meeting(&w, s, origin, theirs)
+	mayGetHandOver := here.MayFollow(term) && d.origin != s && x.nextEntry(&w, s, d.origin) >= 0
 	x.stop(&w, s, origin)
 	if mayGetHandOver {
 		x.fault(event{"%[1]s loses patience, and stops for %[2]s", s, origin}, w)

@@ -17,8 +17,8 @@ import (
 type Arrival struct {
 	replica.Namesake
 	Table placement.Table
-	// MayFollow is unset if that stream cannot bring it to the origin's rows.
-	MayFollow bool
+	// CanWait is unset if that stream cannot bring it to the origin's rows.
+	CanWait bool
 }
 
 // EarlyError says that the origin's term has come before the end of the last one. The
@@ -47,8 +47,7 @@ func (m *Migration) judgeArrivals(ctx context.Context) error {
 	var entries []catalog.Entry
 	var names []string
 	for _, e := range m.Entries {
-		isKnown := m.Tables.IsLive(e.Table.OID) && !(m.Copying && e.Table.FollowsTerm(m.Tables[e.Table.OID].Table.Term))
-		if e.Fate == "" && e.Table.Term != 0 && !isKnown {
+		if e.Fate == "" && e.Table.Term != 0 && !m.isInStream(&e.Table) {
 			entries = append(entries, e)
 			names = append(names, e.Table.SQL())
 		}
@@ -66,10 +65,10 @@ func (m *Migration) judgeArrivals(ctx context.Context) error {
 		if !found {
 			continue
 		}
-		verdict, isEarly := judgeArrival(m.Origin, e, here)
+		term := move.Term{Primary: m.Origin, Number: e.Table.Term, Past: e.Table.Past, Continues: continuesRows(e, here)}
+		verdict, isEarly := here.Meet(term)
 		if isEarly {
-			mayFollow := !e.Table.Projected && (here.Stopped || here.Live && !here.Place.WasLost(e.Table.Past))
-			early.Arrivals = append(early.Arrivals, Arrival{Namesake: here, Table: e.Table.Table, MayFollow: mayFollow && here.Origin != m.Origin})
+			early.Arrivals = append(early.Arrivals, Arrival{Namesake: here, Table: e.Table.Table, CanWait: here.MayFollow(term) && !e.Table.Projected})
 			continue
 		}
 		m.verdicts[e.Table.OID] = verdict
@@ -85,24 +84,12 @@ func (m *Migration) judgeArrivals(ctx context.Context) error {
 	return nil
 }
 
-// judgeArrival returns no verdict if the table has not moved, or if it is too early for one.
-func judgeArrival(origin string, e catalog.Entry, here replica.Namesake) (_ move.Verdict, isEarly bool) {
-	hasMoved := e.Table.FollowsTerm(here.Place.Term)
-	if !here.Stopped {
-		isNew := here.Place.Primary == "" && here.Origin == origin
-		return 0, hasMoved && !isNew
+// isInStream reports whether a table is live here, in the term that is described. A copy may pass over its leaving and its return.
+func (m *Migration) isInStream(t *catalog.Table) bool {
+	if !m.Tables.IsLive(t.OID) {
+		return false
 	}
-	verdict := move.Judge(here.Place, e.Table.Past)
-	switch {
-	case verdict == move.Same && continuesRows(e, here):
-		return move.Same, false
-	case here.Origin != origin && verdict != move.Same:
-		return 0, hasMoved
-	case verdict == move.Same:
-		return move.Behind, false
-	default:
-		return verdict, false
-	}
+	return !m.Copying || !move.Term{Number: t.Term, Past: t.Past}.Follows(m.Tables[t.OID].Table.Term)
 }
 
 // continuesRows reports whether an entry opens a term, with no column whose values the table here has never been sent.

@@ -12,12 +12,8 @@ import (
 
 // Namesake is a replica table that has the name of one which a primary describes.
 type Namesake struct {
-	Local  uint32
-	Origin string
-	Live   bool
-	// Place and Stopped are as in move.Table.
-	Place   move.Place
-	Stopped bool
+	move.Copy
+	Local uint32
 	// Columns are those that it was last fed.
 	Columns []catalog.Column
 }
@@ -25,14 +21,15 @@ type Namesake struct {
 // Namesakes returns the replica tables that have some quoted names, by those names.
 func Namesakes(ctx context.Context, db pg.Querier, names []string) (map[string]Namesake, error) {
 	rows, _ := db.Query(ctx, `
-		SELECT name, r.rel::oid, r.origin, r.live, coalesce(satchel_private.place_of(r), '{}'), r.stopped IS NOT NULL, r.held #> '{table,columns}'
+		SELECT name, r.rel::oid, r.origin, r.live, coalesce(satchel_private.place_of(r), '{}'), r.stopped IS NOT NULL,
+		       r.held #> '{table,past}' IS NOT NULL, r.held #> '{table,columns}'
 		FROM unnest($1::text[]) AS name JOIN satchel_private.replica r ON r.rel = to_regclass(name)`, names)
 	defer rows.Close()
 	found := map[string]Namesake{}
 	for rows.Next() {
 		var name string
 		var n Namesake
-		if err := rows.Scan(&name, &n.Local, &n.Origin, &n.Live, &n.Place, &n.Stopped, &n.Columns); err != nil {
+		if err := rows.Scan(&name, &n.Local, &n.Origin, &n.Live, &n.Place, &n.Stopped, &n.HasMoved, &n.Columns); err != nil {
 			return nil, err
 		}
 		found[name] = n

@@ -38,7 +38,7 @@ func deleteSafely(ctx context.Context, s *stage) error {
 	if err := s.refused(ctx, s.hr, `SELECT satchel.delete('person', '{"id": 601}')`, pgerrcode.ForeignKeyViolation, "library"); err != nil {
 		return err
 	}
-	if err := s.command(ctx, s.finance, 0, "delete", "--cascade", "public.person", "id=601"); err != nil {
+	if err := s.command(ctx, s.finance, "delete", "--cascade", "public.person", "id=601"); err != nil {
 		return err
 	}
 	return s.expect(ctx, s.library, "SELECT book FROM loan", "Ubirajara")

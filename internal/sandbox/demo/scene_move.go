@@ -85,7 +85,7 @@ func movePayslips(ctx context.Context, s *stage) error {
 	if err := showWaitingMove(ctx, s); err != nil {
 		return err
 	}
-	if err := s.command(ctx, s.finance, 0, "promote"); err != nil {
+	if err := s.command(ctx, s.finance, "promote"); err != nil {
 		return err
 	}
 	return awaitPayslips(ctx, s.finance)

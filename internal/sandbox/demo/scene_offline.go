@@ -62,13 +62,13 @@ func comeBack(ctx context.Context, s *stage) error {
 	if err := s.library.node.Start(ctx); err != nil {
 		return err
 	}
-	if err := s.command(ctx, s.library, 0, "wait"); err != nil {
+	if err := s.command(ctx, s.library, "wait"); err != nil {
 		return err
 	}
 	if err := s.expect(ctx, s.library, countPeople, allPeople); err != nil {
 		return err
 	}
-	if err := s.command(ctx, s.library, 0, "verify"); err != nil {
+	if err := s.command(ctx, s.library, "verify"); err != nil {
 		return err
 	}
 	return s.sync(ctx)

@@ -94,10 +94,10 @@ func (s *stage) refused(ctx context.Context, c *campus, sql, sqlstate, word stri
 	return nil
 }
 
-// command shows and runs a satchel command that must end with an exit code.
-func (s *stage) command(ctx context.Context, c *campus, code int, command string, args ...string) error {
+// command shows and runs a satchel command that must succeed.
+func (s *stage) command(ctx context.Context, c *campus, command string, args ...string) error {
 	s.say("%s$ satchel %s", c.name, strings.Join(append([]string{command}, args...), " "))
-	output, err := c.satchel(ctx, code, command, args...)
+	output, err := c.satchel(ctx, 0, command, args...)
 	s.answer(output)
 	return err
 }
