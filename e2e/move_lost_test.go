@@ -140,16 +140,26 @@ func TestPromoteFinishesAfterItsHandOverWasPassedOver(t *testing.T) {
 
 func TestReplicaIsCopiedIfTheOldPrimaryStaysAway(t *testing.T) {
 	t.Parallel()
-	s := startMoveSites(t, testbed.Options{})
+	s := newMoveSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE pay.rate (id int PRIMARY KEY, memo text NOT NULL, gross int, bonus int, tax int); INSERT INTO pay.rate VALUES (1, 'm', 100, 5, 9);
+		ALTER TABLE pay.entry ADD site text`)
+	s.Start()
+	s.flowsFrom(s.hr)
+	s.library.Exec(`ALTER TABLE pay.rate ADD own int DEFAULT 3; CREATE VIEW report AS SELECT id, gross, own FROM pay.rate`)
 	s.library.Node.Stop()
-	s.hr.Exec(editPayroll)
+	s.hr.Exec(editPayroll + `; ALTER TABLE pay.rate RENAME gross TO net; ALTER TABLE pay.rate DROP memo; ALTER TABLE pay.entry RENAME site TO place`)
 	s.moveTo(s.finance)
 	s.hr.Node.Kill()
-	s.finance.Exec(editPayroll)
+	s.finance.Exec(editPayroll + `; ALTER TABLE pay.rate RENAME bonus TO gross; ALTER TABLE pay.rate RENAME id TO code; ALTER TABLE pay.rate DROP tax;
+		UPDATE pay.rate SET net = 777`)
 	before := s.library.Text(`TABLE pay.slip ORDER BY id`)
 	s.library.Node.Start()
 	s.library.Node.AwaitStream("finance", "library", status.Blocked, "pay.slip", `last changes from "hr"`)
 	s.library.Expect(`TABLE pay.slip ORDER BY id`, before)
+	s.library.Node.Wait()
+	s.library.Expect(`SELECT to_json(rate) FROM pay.rate`, `{"code":1,"net":777,"gross":5,"own":3}`)
+	s.library.Expect(`TABLE report`, "1|777|3")
+	s.library.Exec(`ALTER TABLE pay.rate DROP own CASCADE`)
 	s.flowsFrom(s.finance)
 }
 
@@ -180,4 +190,22 @@ func TestFailoversAfterAMove(t *testing.T) {
 	s.flowsFrom(s.finance)
 	s.moveTo(s.hr)
 	s.flowsFrom(s.hr)
+}
+
+func TestPrimaryThatWasWithoutItsRuleIsNoSecondWriter(t *testing.T) {
+	t.Parallel()
+	s := startMoveSites(t, testbed.Options{})
+	s.Map(payrollAt("finance"))
+	s.hr.Node.Map()
+	s.hr.Await(`SELECT count(*) FROM satchel_private.published`, "0")
+	s.hr.Node.Map(payrollAt("finance"))
+	s.hr.Exec(editPayroll)
+	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote", "--lost"), "sends them nowhere", "nothing was changed"))
+
+	s.hr.Node.Kill()
+	s.finance.Node.Exits(0, "promote", "--lost")
+	s.hr.Node.Start()
+	s.hr.Node.AwaitStream("finance", "hr", status.Blocked, "resync")
+	s.hr.Await(`SELECT count(*) FROM satchel_private.replica`, "5")
+	s.hr.Fails("25006", editPayroll)
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 
@@ -130,6 +131,12 @@ func TestPrimaryMoves(t *testing.T) {
 	s.hr.Node.Restart()
 	s.hr.Exec(`CREATE TABLE pay.late (id int PRIMARY KEY); INSERT INTO pay.late VALUES (1); ALTER TABLE pay.slip ADD COLUMN paid boolean`)
 	s.flowsFrom(s.hr)
+	s.hr.Exec(`CREATE TABLE pay.brief ()`)
+	awaitProblem(s.library.Node, "pay.brief")
+	s.hr.Exec(`DROP TABLE pay.brief`)
+	s.library.Node.AwaitStatus(func(report status.Report) error {
+		return testbed.Mentions(fmt.Sprint(report.Moves), "[pay.entry pay.entry_new pay.entry_old pay.late pay.note pay.slip]")
+	})
 	testbed.Must(t, testbed.Mentions(s.hr.Node.Exits(1, "promote"), "beside that database"))
 	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote", "--lost"), "leave out --lost"))
 	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote", "pay.typo"), "pay.typo"))
@@ -205,6 +212,9 @@ func TestPromoteListsWhatTheNewPrimaryLacks(t *testing.T) {
 	s.library.Node.Exits(1, "promote")
 	testbed.Must(t, testbed.Mentions(s.library.Node.Exits(0, "promote", "--accept-differences"), "round_up", "now library"))
 	s.flowsFrom(s.library)
+
+	s.Map(payrollAt("hr"))
+	testbed.Must(t, testbed.Mentions(s.hr.Node.Exits(0, "promote"), "Only at hr", "round_up", "clerk"))
 }
 
 func TestPartOfTheTablesMoves(t *testing.T) {
@@ -212,7 +222,7 @@ func TestPartOfTheTablesMoves(t *testing.T) {
 	s := startMoveSites(t, testbed.Options{})
 	copies := s.copies()
 	s.Map(payrollAt("hr"), ruleAt("pay.entry_new pay.note", "finance"))
-	s.finance.Node.Exits(0, "promote", "entry_new")
+	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(0, "promote", "entry_new"), "pay.entry_id_seq", "the same values"))
 	s.hr.Exec(`UPDATE pay.note SET words = 'still here'; INSERT INTO pay.entry VALUES (100, 1)`)
 	s.hr.Fails("25006", `INSERT INTO pay.entry (year) VALUES (2)`)
 	s.finance.Exec(`INSERT INTO pay.entry (year) VALUES (2)`)

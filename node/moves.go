@@ -23,6 +23,9 @@ import (
 // reloadGrace is how long a command waits for a reload that may have been sent just before it.
 const reloadGrace = 3 * time.Second
 
+// servedGrace is how long it waits for a database that is starting, or taking up a map.
+const servedGrace = 15 * time.Second
+
 func (n *node) openMoves(c *config.Config) (err error) {
 	n.moves, err = mover.Open(mover.Options{
 		Path: filepath.Join(c.DataDir, movesFile),
@@ -117,6 +120,7 @@ func (n *node) Promote(ctx context.Context, request control.PromoteRequest, watc
 	for _, db := range databases {
 		done, failure := db.moves.Promote(ctx, command)
 		all.Gaps = append(all.Gaps, done.Gaps...)
+		all.Notes = append(all.Notes, done.Notes...)
 		all.Moved = append(all.Moved, done.Moved...)
 		all.Unasked = append(all.Unasked, done.Unasked...)
 		all.Stale = append(all.Stale, done.Stale...)
@@ -150,6 +154,8 @@ func (n *node) awaitReload(ctx context.Context) error {
 
 // promotable returns the databases where some selected table waits. It fails if a name means no table that waits or is written here.
 func (n *node) promotable(ctx context.Context, names placement.Selection) (databases []*database, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, servedGrace)
+	defer cancel()
 	var known []placement.Table
 	var elsewhere []move.Waiting
 	for _, db := range n.servedDatabases(ctx) {

@@ -37,6 +37,9 @@ func promote(c *cli.Context, node control.Node) error {
 	wipe()
 	out := c.App.Writer
 	printGaps(out, done.Gaps)
+	for _, note := range done.Notes {
+		say(out, "-- %s", oneLine(note))
+	}
 	printLoss(out, done)
 	for _, m := range done.Moved {
 		for _, table := range m.Tables {

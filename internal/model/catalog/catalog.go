@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/pg"
 )
@@ -65,9 +64,9 @@ type Table struct {
 	Name   string `json:"name"`
 	placement.Table
 
-	// Term and Past are explained in package move. A projection has those of its table.
-	Term uint64       `json:"term,omitempty"`
-	Past []move.Place `json:"past,omitempty"`
+	// Term is explained in package move. A projection has that of its table, and its Past.
+	Term uint64 `json:"term,omitempty"`
+	Lineage
 
 	// Revision is set for a projection. It changes with the description, and with all that decides the rows.
 	Revision uint64 `json:"revision,omitempty"`

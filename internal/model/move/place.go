@@ -107,9 +107,9 @@ func HasEnded(term uint64, past []Place) bool {
 // keptTerms bounds a description's past. A copy that is older and cannot follow the streams counts as Diverged.
 const keptTerms = 16
 
-// Extend returns a past with one more term.
-func Extend(past []Place, end Place) []Place {
-	return append(slices.Clone(past[max(0, len(past)+1-keptTerms):]), end)
+// Extend returns a list that has an element for each past term, with one more.
+func Extend[T any](past []T, last T) []T {
+	return append(slices.Clone(past[max(0, len(past)+1-keptTerms):]), last)
 }
 
 // NextTerm returns a term after the given one. It leaves room for the term in which that one is declined.

@@ -36,7 +36,7 @@ func (p *Plan) describe(t *catalog.Table) catalog.Table {
 		Name:        p.Name,
 		Table:       placement.Projected(p.Schema + "." + p.Name),
 		Term:        t.Term,
-		Past:        t.Past,
+		Lineage:     catalog.Lineage{Past: t.Past},
 		Listed:      p.Outputs != nil,
 		Readers:     t.Readers,
 		SchemaUsers: t.SchemaUsers,

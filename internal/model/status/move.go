@@ -40,8 +40,10 @@ func MergeMoves(moves []Move) (merged []Move) {
 // Promotion is what `satchel promote` has found and done.
 type Promotion struct {
 	// Gaps is what the old primaries have and the new one lacks.
-	Gaps  []Gap  `json:"gaps"`
-	Moved []Move `json:"moved"`
+	Gaps []Gap `json:"gaps"`
+	// Notes has a sentence for each thing that deserves a look, and is no reason to refuse.
+	Notes []string `json:"notes"`
+	Moved []Move   `json:"moved"`
 	// The others are for a lost primary. Unset has a phrase for each sequence that could not be set.
 	Unasked []Unasked `json:"unasked"`
 	Stale   []Stale   `json:"stale"`

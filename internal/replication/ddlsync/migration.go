@@ -60,8 +60,8 @@ type Migration struct {
 	ended []*target
 	// byOID has both lists, by the tables' OIDs at the origin.
 	byOID map[uint32]*target
-	// verdicts has one for each table that has come from another primary, by its OID at the origin.
-	verdicts map[uint32]move.Verdict
+	// arrivals goes by the tables' OIDs at the origin.
+	arrivals map[uint32]arrival
 	// HandedOver is set if the origin has handed a table over.
 	HandedOver bool
 	// localColumns has those of each table that this node's map takes as a projection, by its name.
@@ -91,7 +91,7 @@ type Migration struct {
 // guarded, and has the origin's columns.
 func Begin(ctx context.Context, request Request) (*Migration, error) {
 	m := &Migration{Request: request, byOID: map[uint32]*target{}, added: map[addedColumn]bool{}, readable: map[string]bool{}}
-	m.verdicts = map[uint32]move.Verdict{}
+	m.arrivals = map[uint32]arrival{}
 	m.children = sync.OnceValue(m.findChildren)
 	return m, runSteps(ctx,
 		m.loadProjections,
@@ -120,6 +120,7 @@ func Begin(ctx context.Context, request Request) (*Migration, error) {
 
 		// Rename, which frees names for new objects.
 		m.parentsFirst(m.renameColumns),
+		m.followMovedColumns,
 		m.beginTypeRenames,
 		m.renameTables,
 
@@ -160,7 +161,7 @@ func (m *Migration) Finish(ctx context.Context) (catalog.ReplicaTables, error) {
 func (m *Migration) Destination(ctx context.Context, oid uint32) (rt *catalog.ReplicaTable, adopted bool, err error) {
 	t := m.byOID[oid]
 	rt, err = m.replicaTable(ctx, t)
-	descends := m.verdicts[oid] == move.Behind || m.verdicts[oid] == move.Same
+	descends := m.arrivals[oid].verdict == move.Behind || m.arrivals[oid].verdict == move.Same
 	return rt, t.replica == nil && !t.created && !descends, err
 }
 
@@ -218,7 +219,7 @@ func (m *Migration) collectTargets(context.Context) error {
 			m.ended = append(m.ended, t)
 		case entry.Fate != "":
 			continue
-		case !m.Copying && t.needsCopy() && m.verdicts[entry.Table.OID] != move.Same:
+		case !m.Copying && t.needsCopy() && m.arrivals[entry.Table.OID].verdict != move.Same:
 			return catalog.ErrNeedCopy
 		default:
 			m.targets = append(m.targets, t)

@@ -71,8 +71,11 @@ func (m *Migration) judgeArrivals(ctx context.Context) error {
 			early.Arrivals = append(early.Arrivals, Arrival{Namesake: here, Table: e.Table.Table, CanWait: here.MayFollow(term) && !e.Table.Projected})
 			continue
 		}
-		m.verdicts[e.Table.OID] = verdict
-		if verdict != 0 && here.Origin != m.Origin {
+		if verdict == 0 {
+			continue
+		}
+		m.arrivals[e.Table.OID] = arrival{here, verdict}
+		if here.Origin != m.Origin {
 			if err := replica.Redirect(ctx, m.Conn, here.Local, m.Origin); err != nil {
 				return err
 			}
@@ -95,12 +98,12 @@ func (m *Migration) isInStream(t *catalog.Table) bool {
 // continuesRows reports whether an entry opens a term, with no column whose values the table here has never been sent.
 // A projection is always copied, as its functions may differ at the new primary.
 func continuesRows(e catalog.Entry, here replica.Namesake) bool {
-	isNew := func(c catalog.Column) bool { return !slices.Contains(catalog.Names(here.Columns), c.Name) }
+	isNew := func(c catalog.Column) bool { return here.Held == nil || here.Held.ColumnNamed(c.Name) == nil }
 	return e.Contents == catalog.Moved && !e.Table.Projected && !slices.ContainsFunc(e.Table.Columns, isNew)
 }
 
 // HasDiverged reports whether the entry's table has come from another primary, and may hold commits that this one lacks.
-func (m *Migration) HasDiverged(oid uint32) bool { return m.verdicts[oid] == move.Diverged }
+func (m *Migration) HasDiverged(oid uint32) bool { return m.arrivals[oid].verdict == move.Diverged }
 
 // followSequences takes up those that a hand-over brings.
 func (m *Migration) followSequences(ctx context.Context) error {

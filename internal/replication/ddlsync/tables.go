@@ -168,7 +168,7 @@ func (m *Migration) findByName(ctx context.Context, t *target) error {
 		return m.conflict(t, "is also a primary here")
 	case origin != "" && origin != m.Origin:
 		return m.conflict(t, fmt.Sprintf("is already a replica of %q here", origin))
-	case !m.Copying && !empty && m.verdicts[t.now.OID] != move.Same:
+	case !m.Copying && !empty && m.arrivals[t.now.OID].verdict != move.Same:
 		return catalog.ErrNeedCopy
 	}
 	return m.guard(ctx, t)

@@ -165,7 +165,7 @@ var serverCases = []serverCase{
 			CREATE TRIGGER tell AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION "@ Lib".triggered_change_notification()`,
 		replicate: true,
 		gaps:      []string{"t default id", "t default a", "t default b", "t trigger tell"},
-		notes:     []string{"starts anew"},
+		notes:     []string{"is new here"},
 		afterwards: `nextval('"@ Lib"."Tick''et"') = 7 AND (SELECT proowner = '@_author'::regrole AND NOT has_function_privilege('public', oid, 'EXECUTE')
 			AND has_function_privilege('@_caller', oid, 'EXECUTE') FROM pg_proc WHERE oid = '"@ Lib".secret'::regproc)`,
 	},

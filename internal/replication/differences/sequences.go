@@ -8,7 +8,7 @@ import (
 	"satchel/internal/platform/pg"
 )
 
-const newSequenceNote = "The sequence starts anew: set it beyond the values in use."
+const newSequenceNote = "The sequence is new here, and `satchel promote` sets it."
 
 // counterparts returns our sequences by the names of theirs. That of a column is the one which
 // belongs to the same column here, as a replica's may have another name.

@@ -22,15 +22,21 @@ func (p *promotion) check(ctx context.Context, due []move.Table) error {
 		origins = append(origins, t.Origin)
 	}
 	p.result.Gaps = nil
+	p.result.Notes = nil
 	for _, origin := range slices.Compact(slices.Sorted(slices.Values(origins))) {
 		tables := slices.DeleteFunc(slices.Clone(due), func(t move.Table) bool { return t.Origin != origin })
 		if _, err := p.service.askBriefly(ctx, request{Database: origin}); err != nil {
 			return unreachable(origin, err)
 		}
-		theirs, err := p.service.ask(ctx, preparePath, request{Database: origin, Successor: p.o.Name, Versions: versionsOf(tables)})
+		ours, err := p.inspect(ctx, tables)
+		if err != nil {
+			return err
+		}
+		theirs, err := p.service.ask(ctx, preparePath, request{Database: origin, Successor: p.o.Name, Versions: versionsOf(tables), Inventory: ours})
 		if err != nil {
 			return unreachable(origin, err)
 		}
+		p.result.Notes = append(p.result.Notes, theirs.Notes...)
 		// The tables here must have had the migrations that the answer shows.
 		if err := p.catchUp(ctx, origin); err != nil {
 			return err
@@ -83,6 +89,15 @@ func (p *promotion) checkHere(ctx context.Context, due []move.Table) error {
 	}
 	_, err := origin.Mark(ctx)
 	return err
+}
+
+func (p *promotion) inspect(ctx context.Context, tables []move.Table) (differences.Inventory, error) {
+	conn, err := p.o.Target.Connect(ctx, "move", nil)
+	if err != nil {
+		return differences.Inventory{}, err
+	}
+	defer pg.Close(conn)
+	return differences.Inspect(ctx, conn, oidsOf(tables))
 }
 
 func (p *promotion) compare(ctx context.Context, theirs differences.Inventory) error {

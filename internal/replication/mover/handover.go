@@ -32,7 +32,15 @@ func (d *Database) leavingTables(ctx context.Context, r request) (move.Facts, []
 			written[t.Name()] = t
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.Versions)) {
+	names := slices.Sorted(maps.Keys(r.Versions))
+	unshared, err := readUnshared(ctx, d.o.DB, slices.DeleteFunc(slices.Clone(names), func(name string) bool { return written[name].IsWritten() }))
+	if err != nil {
+		return f, nil, err
+	}
+	for _, name := range names {
+		if _, isUnshared := unshared[name]; isUnshared {
+			return f, nil, errUnshared(d.o.Name, name)
+		}
 		if err := refuseHandOver(f, written[name], name, r.Successor); err != nil {
 			return f, nil, err
 		}
@@ -47,6 +55,15 @@ func (d *Database) leavingTables(ctx context.Context, r request) (move.Facts, []
 		}
 	}
 	return f, leaving, nil
+}
+
+// errUnshared is for a primary whose file has been without a table's rule.
+func errUnshared(primary, table string) *refusal {
+	return &refusal{
+		Cause: fmt.Sprintf("%q takes writes to %s and sends them nowhere, as its file has been without that rule", primary, table),
+		Remedy: fmt.Sprintf("make %q the primary in every file again, reload, and let `satchel wait` return; then change the primary. "+
+			"Or, if its rows are of no use, drop the table there and add --lost", primary),
+	}
 }
 
 // refuseHandOver takes the zero Table if none of that name is written here.
@@ -87,7 +104,30 @@ func (d *Database) prepareHandOver(ctx context.Context, r request) (answer, erro
 		return answer{}, err
 	}
 	inventory, err := differences.Inspect(ctx, conn, oidsOf(tables))
-	return answer{Inventory: inventory}, d.orBusy(err, tables)
+	if err != nil {
+		return answer{}, d.orBusy(err, tables)
+	}
+	notes, err := d.notesFor(ctx, conn, r, tables)
+	return answer{Inventory: inventory, Notes: notes}, d.orBusy(err, tables)
+}
+
+// notesFor says what would let writes pass at the successor that are refused here, or act on them otherwise, and which sequences the move splits.
+func (d *Database) notesFor(ctx context.Context, conn *pgx.Conn, r request, tables []move.Table) (notes []string, _ error) {
+	extras, err := differences.Missing(ctx, conn, r.Inventory)
+	if err != nil {
+		return nil, err
+	}
+	kinds := []string{differences.KindGrant, differences.KindTrigger, differences.KindRule, differences.KindPolicy}
+	for _, extra := range extras {
+		if slices.Contains(kinds, extra.Kind) {
+			notes = append(notes, fmt.Sprintf("Only at %s does %s have this %s %s; remove it there if it is out of date.", r.Successor, extra.Table, extra.Kind, extra.Name))
+		}
+	}
+	split, err := sequence.Split(ctx, conn, oidsOf(tables))
+	for _, name := range split {
+		notes = append(notes, fmt.Sprintf("The sequence %s also feeds a table that stays at %s, so both sites will give out the same values unless their ranges differ.", name, d.o.Name))
+	}
+	return notes, err
 }
 
 // handedTable is an element of the argument of satchel_private.hand_over.

@@ -116,15 +116,18 @@ func (p *promotion) askOthers(ctx context.Context, f move.Facts, due []move.Tabl
 			p.result.Unasked = append(p.result.Unasked, status.Unasked{Database: database, Error: failures[i].Error()})
 			continue
 		}
-		obstacles = append(obstacles, obstacle(database, sharing[database], own.Tables, answers[i].Tables))
+		obstacles = append(obstacles, obstacle(database, sharing[database], own.Tables, answers[i]))
 	}
 	return errors.Join(obstacles...)
 }
 
-func obstacle(database string, tables []move.Table, ours, theirs map[string]move.Table) error {
+func obstacle(database string, tables []move.Table, ours map[string]move.Table, theirs answer) error {
 	var ahead []string
 	for _, t := range tables {
-		other := theirs[t.Name()]
+		if _, isUnshared := theirs.Unshared[t.Name()]; isUnshared && database == t.Place.Primary {
+			return final(errUnshared(database, t.Name()))
+		}
+		other := theirs.Tables[t.Name()]
 		if other.IsWritten() {
 			return final(&status.Fault{Cause: fmt.Sprintf("%q can be reached, and writes %s", database, t.Name()), Remedy: "leave out --lost, and nothing is lost"})
 		}

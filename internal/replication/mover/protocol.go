@@ -28,6 +28,8 @@ type request struct {
 	Successor string `json:"successor,omitempty"`
 	// Versions has their names, each with the version of its description at the successor.
 	Versions map[string]uint64 `json:"versions"`
+	// Inventory is the successor's, for the primary to say what only that has.
+	Inventory differences.Inventory `json:"inventory,omitzero"`
 	// WithBehind asks for answer.Behind.
 	WithBehind bool `json:"with_behind,omitempty"`
 }
@@ -35,10 +37,14 @@ type request struct {
 // answer has what its path asks for, or a refusal.
 type answer struct {
 	Tables map[string]move.Table `json:"tables,omitempty"`
+	// Unshared has those of the tables that have no role there, and so take writes.
+	Unshared map[string]move.Table `json:"unshared,omitempty"`
 	// Behind lists the replicas that may not have come to the terms which are open there.
 	Behind    []string              `json:"behind,omitempty"`
 	Inventory differences.Inventory `json:"inventory,omitzero"`
-	Refusal   *refusal              `json:"refusal,omitempty"`
+	// Notes has what the successor should know besides.
+	Notes   []string `json:"notes,omitempty"`
+	Refusal *refusal `json:"refusal,omitempty"`
 }
 
 // refusal says why a database does not go on with a move. It has changed nothing.

@@ -21,9 +21,9 @@ const (
 const tablesQuery = `
 	SELECT rel::oid, satchel_private.path(rel), satchel_private.is_shy(rel), coalesce(r.origin, ''), p.rel IS NOT NULL,
 	       CASE WHEN r.rel IS NULL THEN jsonb_build_object('primary', (SELECT name FROM satchel_private.database), 'term', p.term)
-	            ELSE coalesce(satchel_private.place_of(r), '{}') END,
+	            ELSE coalesce(satchel_private.place_of(rel), '{}') END,
 	       r.stopped IS NOT NULL, r.live IS TRUE, coalesce((coalesce(p.entry, r.held) ->> 'version')::bigint, 0),
-	       coalesce(p.past -> -1, '{}'), r.differs_at IS NOT NULL, r.held #> '{table,projected}' IS NOT NULL
+	       coalesce(p.lineage #> '{past,-1}', '{}'), r.differs_at IS NOT NULL, r.held #> '{table,projected}' IS NOT NULL
 	FROM satchel_private.published p FULL JOIN satchel_private.replica r USING (rel)
 	WHERE `
 
@@ -75,6 +75,26 @@ func readNamed(ctx context.Context, db pg.Querier, names map[string]uint64) (map
 	named := map[string]move.Table{}
 	for _, t := range tables {
 		named[t.Name()] = t
+	}
+	return named, err
+}
+
+// readUnshared returns the tables of some names that are neither published nor guarded, by name.
+func readUnshared(ctx context.Context, db pg.Querier, names []string) (map[string]move.Table, error) {
+	rows, _ := db.Query(ctx, `
+		SELECT c.oid, satchel_private.path(c.oid), satchel_private.is_shy(c.oid) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE c.relkind IN ('r', 'p') AND n.nspname || '.' || c.relname IN (SELECT unnest($1::text[]))
+		  AND NOT EXISTS (SELECT FROM satchel_private.published WHERE rel = c.oid::regclass)
+		  AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE rel = c.oid::regclass)`, names)
+	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (t move.Table, err error) {
+		err = row.Scan(&t.OID, &t.Path, &t.SkipWildcards)
+		return t, err
+	})
+	named := map[string]move.Table{}
+	for _, t := range tables {
+		if len(t.Path) > 0 {
+			named[t.Name()] = t
+		}
 	}
 	return named, err
 }

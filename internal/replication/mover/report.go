@@ -39,8 +39,9 @@ func unopened(database string, a move.Arrangement) error {
 	switch {
 	case len(arriving) > 0:
 		return &status.Fault{
-			Cause:  fmt.Sprintf("no database writes %s, as the move to %q is not finished", placement.Brief(arriving), database),
-			Remedy: "see to the stream from the old primary; if this stays, run `satchel promote` again",
+			Cause: fmt.Sprintf("no database writes %s, as the move to %q is not finished", placement.Brief(arriving), database),
+			Remedy: "see to the stream from the old primary; if this stays, run `satchel promote` again. " +
+				"If this database was restored to before the move, make the freshest replica the primary, and run `satchel promote --lost` there",
 		}
 	case len(leaving) > 0:
 		return &status.Fault{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -28,10 +29,11 @@ func (d *Database) settle(ctx context.Context, file placement.Map, condition str
 			steps[next] = append(steps[next], step{t, m})
 		}
 	}
-	if len(steps) == 0 {
-		return f, nil, nil
+	unguarded, err := d.findUnguarded(ctx, f, condition)
+	if len(steps) == 0 && len(unguarded) == 0 || err != nil {
+		return f, nil, err
 	}
-	trouble = errors.Join(d.openHandedOver(ctx, f, steps[move.Open]), d.yield(ctx, steps[move.Yield]), d.stop(ctx, steps[move.Stop]), d.renew(ctx, steps[move.Renew]))
+	trouble = errors.Join(d.guardUnshared(ctx, unguarded), d.openHandedOver(ctx, f, steps[move.Open]), d.yield(ctx, steps[move.Yield]), d.stop(ctx, steps[move.Stop]), d.renew(ctx, steps[move.Renew]))
 	f, err = d.recall(ctx, file, condition)
 	return f, trouble, err
 }
@@ -110,6 +112,33 @@ func (d *Database) guard(ctx context.Context, s step) error {
 		return err
 	}
 	return d.whileStopped(ctx, []move.Table{s.table}, guard)
+}
+
+// findUnguarded returns the tables without a role that are known to have moved to the primary which the file names. A wildcard
+// would otherwise leave one open to writes until its first copy, which a former primary's rows can keep from ever coming.
+func (d *Database) findUnguarded(ctx context.Context, f move.Facts, condition string) (steps []step, _ error) {
+	if condition != allTables || len(f.History.Moves) == 0 {
+		return nil, nil
+	}
+	unshared, err := readUnshared(ctx, d.o.DB, slices.Collect(maps.Keys(f.History.Moves)))
+	for name, t := range unshared {
+		later := f.History.After(name, d.o.Name, 0)
+		role := f.File.Role(d.o.Name, t.Table)
+		if len(later) > 0 && !role.Primary && !role.Exact && slices.Contains(role.Origins, later[len(later)-1].To) && later[len(later)-1].Lost {
+			steps = append(steps, step{t, later[len(later)-1]})
+		}
+	}
+	return steps, err
+}
+
+func (d *Database) guardUnshared(ctx context.Context, steps []step) (failure error) {
+	for _, s := range steps {
+		failure = errors.Join(failure, d.whileStopped(ctx, []move.Table{s.table}, func(tx pgx.Tx) error {
+			_, err := tx.Exec(ctx, `SELECT satchel_private.guard($1::oid, $2)`, s.table.OID, s.move.To)
+			return err
+		}))
+	}
+	return troubleWith(fmt.Sprintf("%q cannot guard %%s", d.o.Name), steps, failure)
 }
 
 func (d *Database) stop(ctx context.Context, steps []step) (failure error) {

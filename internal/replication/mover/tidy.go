@@ -2,6 +2,7 @@ package mover
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,6 +19,7 @@ const (
 
 // tidy tries again what a move has left undone, and ends what was kept for one, until ctx ends.
 func (d *Database) tidy(ctx context.Context) {
+	var schemaChanges int64
 	for {
 		select {
 		case <-ctx.Done():
@@ -30,20 +32,37 @@ func (d *Database) tidy(ctx context.Context) {
 			continue
 		}
 		d.mu.Lock()
-		isHeldUp, isPending, handedOver, mayHaveLifted := d.trouble != nil, len(d.arrangement.Pending) > 0, d.handedOver, d.mayHaveLifted
+		a := d.arrangement
+		isHeldUp := d.trouble != nil
+		handedOver := d.handedOver
+		mayHaveLifted := d.mayHaveLifted
 		d.mayHaveLifted = false
 		d.mu.Unlock()
 		if isHeldUp {
 			d.o.Rearrange()
 		}
-		if isPending {
+		if len(a.Pending) > 0 {
 			d.o.Streams().RecheckTables()
+		}
+		if len(a.Pending) > 0 || len(a.Waiting) > 0 || len(a.Unfinished) > 0 {
+			schemaChanges = d.followSchema(ctx, schemaChanges)
 		}
 		if mayHaveLifted {
 			d.dropLiftedGuards(ctx)
 		}
 		d.releaseReplicas(ctx, handedOver)
 	}
+}
+
+// followSchema has the tables arranged again if their count of schema changes has moved on, as one that waits may have been dropped.
+func (d *Database) followSchema(ctx context.Context, last int64) (now int64) {
+	if err := d.o.DB.QueryRow(ctx, `SELECT satchel_private.schema_changes()`).Scan(&now); err != nil {
+		return last
+	}
+	if now != last {
+		d.TablesChanged()
+	}
+	return now
 }
 
 func (d *Database) closeIdle(idle time.Duration) {
@@ -125,6 +144,9 @@ func (d *Database) report(ctx context.Context, r request) (answer, error) {
 	mark := d.opened
 	d.moving.Unlock()
 	a := answer{Tables: tables}
+	if err == nil && !r.WithBehind && len(r.Versions) > len(tables) {
+		a.Unshared, err = readUnshared(ctx, d.o.DB, slices.Collect(maps.Keys(r.Versions)))
+	}
 	origin := d.o.Origin()
 	if err != nil || !r.WithBehind || origin == nil {
 		return a, err

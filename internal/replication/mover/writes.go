@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
+	"satchel/internal/model/catalog"
 	"satchel/internal/model/move"
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/pg"
@@ -94,9 +95,9 @@ var errRehearsed = errors.New("the opening was rehearsed")
 
 // opening is an element of the argument of satchel_private.open_term.
 type opening struct {
-	OID  uint32       `json:"oid"`
-	Term uint64       `json:"term"`
-	Past []move.Place `json:"past"`
+	OID     uint32          `json:"oid"`
+	Term    uint64          `json:"term"`
+	Lineage catalog.Lineage `json:"lineage"`
 }
 
 // open makes the database the primary of some replica tables, all at once. It expects moving.
@@ -164,12 +165,17 @@ func readOpenings(ctx context.Context, tx pgx.Tx, database string, steps []step)
 		}
 	}
 	rows, _ := tx.Query(ctx, `
-		SELECT rel::oid, held #> '{table,past}', stopped FROM satchel_private.replica
+		SELECT rel::oid, held, stopped, (
+			SELECT jsonb_agg(jsonb_build_object('num', attnum, 'name', attname)) FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped)
+		FROM satchel_private.replica
 		WHERE rel = ANY ($1::oid[]::regclass[]) AND origin = $2 AND stopped IS NOT NULL ORDER BY array_position($1, rel::oid)`, oids, database)
 	openings, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (o opening, err error) {
 		var end move.Place
-		err = row.Scan(&o.OID, &o.Past, &end)
-		o.Past = move.Extend(o.Past, end)
+		var held catalog.ReplicaTable
+		var local catalog.Table
+		err = row.Scan(&o.OID, &held, &end, &local.Columns)
+		held.Local = o.OID
+		o.Lineage = held.Succeed(end, &local)
 		o.Term = terms[o.OID]
 		return o, err
 	})

@@ -14,22 +14,22 @@ import (
 type Namesake struct {
 	move.Copy
 	Local uint32
-	// Columns are those that it was last fed.
-	Columns []catalog.Column
+	// Held is the description that it was last fed by, or nil.
+	Held *catalog.Table
 }
 
 // Namesakes returns the replica tables that have some quoted names, by those names.
 func Namesakes(ctx context.Context, db pg.Querier, names []string) (map[string]Namesake, error) {
 	rows, _ := db.Query(ctx, `
-		SELECT name, r.rel::oid, r.origin, r.live, coalesce(satchel_private.place_of(r), '{}'), r.stopped IS NOT NULL,
-		       r.held #> '{table,past}' IS NOT NULL, r.held #> '{table,columns}'
+		SELECT name, r.rel::oid, r.origin, r.live, coalesce(satchel_private.place_of(r.rel), '{}'), r.stopped IS NOT NULL,
+		       r.held #> '{table,past}' IS NOT NULL, r.held -> 'table'
 		FROM unnest($1::text[]) AS name JOIN satchel_private.replica r ON r.rel = to_regclass(name)`, names)
 	defer rows.Close()
 	found := map[string]Namesake{}
 	for rows.Next() {
 		var name string
 		var n Namesake
-		if err := rows.Scan(&name, &n.Local, &n.Origin, &n.Live, &n.Place, &n.Stopped, &n.HasMoved, &n.Columns); err != nil {
+		if err := rows.Scan(&name, &n.Local, &n.Origin, &n.Live, &n.Place, &n.Stopped, &n.HasMoved, &n.Held); err != nil {
 			return nil, err
 		}
 		found[name] = n
@@ -47,7 +47,7 @@ func Stop(ctx context.Context, db pg.Querier, tables []uint32, origin, successor
 func NoteHandOver(batch *pgx.Batch, local uint32, word catalog.HandOver) {
 	batch.Queue(`
 		UPDATE satchel_private.replica r
-		SET stopped = satchel_private.place_of(r) || jsonb_build_object('next', $3::bigint, 'successor', $2::text), stopped_at = now(), origin = $2, live = false
+		SET stopped = satchel_private.place_of(r.rel) || jsonb_build_object('next', $3::bigint, 'successor', $2::text), stopped_at = now(), origin = $2, live = false
 		WHERE rel = $1::oid`, local, word.To, word.Term)
 }
 
@@ -64,7 +64,7 @@ func Outside(ctx context.Context, db pg.Querier, origin string, tables []uint32)
 	}
 	err = db.QueryRow(ctx, `
 		SELECT jsonb_object_agg(name, term) FILTER (WHERE name IS NOT NULL) FROM (
-			SELECT held #>> '{table,path,0}', satchel_private.place_of(r) -> 'term' FROM satchel_private.replica r
+			SELECT held #>> '{table,path,0}', satchel_private.place_of(r.rel) -> 'term' FROM satchel_private.replica r
 			WHERE rel = ANY ($2::oid[]::regclass[]) AND (origin <> $1 OR stopped IS NOT NULL)
 			UNION ALL
 			SELECT entry #>> '{table,path,0}', to_jsonb(term) FROM satchel_private.published WHERE rel = ANY ($2::oid[]::regclass[])) AS t(name, term)`,

@@ -30,6 +30,33 @@ func TablesToPass(ctx context.Context, db pg.Querier, tables []uint32) ([]uint32
 	return pgx.CollectRows(rows, pgx.RowTo[uint32])
 }
 
+// Split names the sequences of some tables that also feed another table which is written here.
+func Split(ctx context.Context, db pg.Querier, tables []uint32) (names []string, _ error) {
+	type used struct {
+		OID  uint32
+		Name string
+	}
+	// One that a single column of an ordinary table uses cannot be shared.
+	rows, _ := db.Query(ctx, `
+		SELECT seq, seq::regclass::text FROM (`+uses+`) AS u JOIN pg_class c ON c.oid = u.rel
+		WHERE seq IN (SELECT seq FROM (`+usesOfTables+`) AS moving)
+		GROUP BY seq HAVING count(DISTINCT rel) > 1 OR bool_or(c.relkind = 'p') ORDER BY 2`, tables)
+	candidates, err := pgx.CollectRows(rows, pgx.RowToStructByPos[used])
+	if err != nil {
+		return nil, err
+	}
+	for _, candidate := range candidates {
+		isShared, err := feedsOtherTable(ctx, db, candidate.OID, tables)
+		if err != nil {
+			return nil, err
+		}
+		if isShared {
+			names = append(names, candidate.Name)
+		}
+	}
+	return names, nil
+}
+
 // feedsOtherTable reports whether a table that is written here uses the sequence, apart from those that are
 // moving. A partitioned table never has a guard, so its partitions count in its place.
 func feedsOtherTable(ctx context.Context, db pg.Querier, sequence uint32, moving []uint32) (feeds bool, err error) {

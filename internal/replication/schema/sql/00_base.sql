@@ -107,10 +107,10 @@ CREATE TABLE IF NOT EXISTS satchel_private.published (
     identity "char"          -- the replica identity that FULL stands in for
 );
 
--- The table's term, and where its earlier ones ended. See package move.
+-- The table's term, and what its description says of the earlier ones. See package move.
 ALTER TABLE satchel_private.published
     ADD COLUMN IF NOT EXISTS term bigint NOT NULL DEFAULT 0,
-    ADD COLUMN IF NOT EXISTS past jsonb;
+    ADD COLUMN IF NOT EXISTS lineage jsonb;
 
 -- What the catalog held when each published table was last described. The audit goes by it.
 CREATE TABLE IF NOT EXISTS satchel_private.audited (

@@ -20,20 +20,20 @@ BEGIN
     END LOOP;
 END $$;
 
--- The term of a table that is being described. One that is new under its name gets a term after all moves so far.
-CREATE OR REPLACE FUNCTION satchel_private.term_of(target regclass, known satchel_private.published) RETURNS bigint
+-- The term of a table that is being described, given its last term and name. One that is new under its name gets a term after all moves so far.
+CREATE OR REPLACE FUNCTION satchel_private.term_of(target regclass, term bigint, name text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     latest bigint := (SELECT latest_term FROM satchel_private.database LIMIT 1);
 BEGIN
-    IF known.rel IS NULL OR known.term < latest AND known.entry #>> '{table,path,0}' <> (satchel_private.path(target))[1] THEN
+    IF term IS NULL OR term < latest AND name <> (satchel_private.path(target))[1] THEN
         RETURN greatest(latest + 2, (1000 * extract(epoch FROM clock_timestamp()))::bigint);
     END IF;
-    RETURN known.term;
+    RETURN term;
 END $$;
 
 -- With late, the audit has found a change that no event trigger announced. With a term, the table has just moved here.
-CREATE OR REPLACE FUNCTION satchel_private.publish_in_term(target regclass, version bigint, late boolean, new_term bigint, new_past jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION satchel_private.publish_in_term(target regclass, version bigint, late boolean, new_term bigint, new_lineage jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     known satchel_private.published;
@@ -67,8 +67,8 @@ BEGIN
         contents := CASE WHEN known.rel IS NULL AND pg_relation_size(target) = 0 THEN 'empty' ELSE 'unlogged' END;
     END IF;
     IF new_term IS NULL THEN
-        new_term := satchel_private.term_of(target, known);
-        new_past := known.past;
+        new_term := satchel_private.term_of(target, known.term, known.entry #>> '{table,path,0}');
+        new_lineage := known.lineage;
     ELSE
         contents := 'moved';
     END IF;
@@ -79,7 +79,7 @@ BEGIN
     -- One statement has one snapshot, so no change can get into the checksum and miss the description.
     SELECT described, satchel_private.catalog_state(target, described) AS state INTO seen
     FROM jsonb_concat(satchel_private.describe(target), satchel_private.unlogged_partitions(target)) AS described;
-    description := seen.described || jsonb_strip_nulls(jsonb_build_object('term', nullif(new_term, 0), 'past', new_past));
+    description := seen.described || jsonb_strip_nulls(jsonb_build_object('term', nullif(new_term, 0))) || coalesce(new_lineage, '{}');
     after := seen.state;
     -- An open transaction may have described a new table with a type as it was. Replicas must get that entry
     -- before one that renames or drops a part of the type, or they would take the old names for new ones.
@@ -120,7 +120,7 @@ BEGIN
             UNION ALL SELECT oid::text FROM pg_attrdef WHERE adrelid = target
             UNION ALL SELECT oid::text FROM pg_namespace
                       WHERE to_jsonb(nspname) IN (SELECT jsonb_path_query(description, 'strict $.**.schema', '{}', true))) AS u(id)),
-        satchel_private.acl_of(target), replaced, new_term, new_past)
+        satchel_private.acl_of(target), replaced, new_term, new_lineage)
     ON CONFLICT (rel) DO UPDATE SET entry = excluded.entry, uses = excluded.uses, acl = excluded.acl, identity = excluded.identity, term = excluded.term;
 END $$;
 

@@ -10,15 +10,18 @@ CREATE TABLE IF NOT EXISTS satchel_private.handed_over (
 );
 
 -- How much of its term a replica table holds, or NULL if it has never been fed.
-CREATE OR REPLACE FUNCTION satchel_private.place_of(r satchel_private.replica) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
-    SELECT coalesce(r.stopped, (
-        SELECT jsonb_build_object(
+-- It does not take a row of replica, as the restore of an earlier version's dump could then not drop that table.
+CREATE OR REPLACE FUNCTION satchel_private.place_of(target regclass) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(r.stopped, jsonb_build_object(
             'primary', r.origin, 'term', coalesce(r.held #> '{table,term}', '0'),
             'epoch', CASE WHEN s.epoch = (r.held ->> 'epoch')::bigint THEN s.epoch ELSE 0 END,
-            'lsn', CASE WHEN r.live THEN s.lsn ELSE 0 END, 'written', coalesce(s.written_lsn, s.lsn, 0))
-        FROM (SELECT WHERE r.held IS NOT NULL) AS fed LEFT JOIN satchel_private.stream s ON s.origin = r.origin))
-$$;
+            'lsn', CASE WHEN r.live THEN s.lsn ELSE 0 END, 'written', coalesce(s.written_lsn, s.lsn, 0)))
+        FROM satchel_private.replica r LEFT JOIN satchel_private.stream s ON s.origin = r.origin
+        WHERE r.rel = target AND r.held IS NOT NULL);
+END $$;
 
 -- Takes replica tables out of their stream, to wait for a successor's. Counting a commit makes any attempt fail that
 -- is under way, so the tables stay where they are noted. It passes over those that no longer have that origin.
@@ -27,7 +30,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE satchel_private.stream SET batch = batch + 1
     WHERE origin = origin_name AND EXISTS (SELECT FROM satchel_private.replica WHERE rel = ANY (tables::regclass[]) AND origin = origin_name AND live);
-    UPDATE satchel_private.replica r SET stopped = satchel_private.place_of(r), stopped_at = now(), origin = successor, live = false
+    UPDATE satchel_private.replica r SET stopped = satchel_private.place_of(rel), stopped_at = now(), origin = successor, live = false
     WHERE rel = ANY (tables::regclass[]) AND origin = origin_name;
     INSERT INTO satchel_private.ddl VALUES (1);
 END $$;
@@ -162,7 +165,7 @@ BEGIN
     RETURN are_left;
 END $$;
 
--- Begins a term for replica tables whose writes are stopped. Each element of opening has a table's oid, the term, and its past.
+-- Begins a term for replica tables whose writes are stopped. Each element of opening has a table's oid, the term, and its lineage.
 CREATE OR REPLACE FUNCTION satchel_private.open_term(opening jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET jit = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -176,8 +179,8 @@ BEGIN
     END IF;
     INSERT INTO satchel_private.nested DEFAULT VALUES;
     PERFORM satchel_private.lift_guard((item ->> 'oid')::oid) FROM jsonb_array_elements(opening) AS item;
-    FOR t IN SELECT * FROM jsonb_to_recordset(opening) AS o(oid oid, term bigint, past jsonb) LOOP
-        PERFORM satchel_private.publish_in_term(t.oid, version, false, t.term, t.past);
+    FOR t IN SELECT * FROM jsonb_to_recordset(opening) AS o(oid oid, term bigint, lineage jsonb) LOOP
+        PERFORM satchel_private.publish_in_term(t.oid, version, false, t.term, t.lineage);
         DELETE FROM satchel_private.left_out WHERE rel = t.oid::regclass;
         DELETE FROM satchel_private.handed_over WHERE name = (satchel_private.path(t.oid))[1];
         UPDATE satchel_private.database SET latest_term = t.term WHERE latest_term < t.term;
