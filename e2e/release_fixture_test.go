@@ -15,6 +15,7 @@ import (
 
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 	"satchel/internal/testbed"
 )
 
@@ -40,6 +41,7 @@ func TestReleaseFixtures(t *testing.T) {
 func finishOutage(t *testing.T, s twoSites) {
 	s.library.Fails("25006", `DELETE FROM person`)
 	s.library.Exec(createShelves)
+	s.hr.Exec(createLoans + `; INSERT INTO desk.loan DEFAULT VALUES`)
 	s.hr.Node.Start()
 	s.hr.Node.AwaitMember("library", status.Dead)
 	testbed.Eventually(t, func() error { return testbed.Mentions(s.hr.Node.Run("locks").Stdout, "payroll", "library") })
@@ -53,6 +55,8 @@ func finishOutage(t *testing.T, s twoSites) {
 	s.flows()
 	s.hr.Node.Wait()
 	testbed.Must(t, equalsQuery(s.library.DB, s.hr.DB, shelves))
+	s.library.Expect(`SELECT array_agg(id ORDER BY id) FROM desk.loan`, s.hr.Text(`SELECT array_agg(id ORDER BY id) FROM desk.loan`))
+	s.library.Fails("25006", `DELETE FROM desk.loan`)
 	s.library.Expect(`SELECT satchel.lock('payroll') > (SELECT token FROM last_lock)`, "t")
 	for _, n := range s.Nodes {
 		if problems := n.Status().Problems; len(problems) > 0 || strings.Contains(n.Log(), "starts a new history") {
@@ -69,10 +73,17 @@ var shelves = testbed.Projection("lists.shelves", placement.Projection{
 const createShelves = `CREATE SCHEMA IF NOT EXISTS stock; CREATE TABLE IF NOT EXISTS stock.shelf (id int PRIMARY KEY, name text);
 	INSERT INTO stock.shelf VALUES (1, 'closed'), (2, 'open') ON CONFLICT DO NOTHING`
 
+// In fixtures since version 3, the primary of desk.loan has moved from library to hr.
+const createLoans = `CREATE SCHEMA IF NOT EXISTS desk; CREATE TABLE IF NOT EXISTS desk.loan (id serial PRIMARY KEY)`
+
+func mapFixture(c *testbed.Cluster, loanPrimary, loanReplica string) {
+	c.Map(testbed.Rule(everyTable, "hr", "library"), shelves, testbed.Rule("desk.loan", loanPrimary, loanReplica))
+}
+
 func fixtureSites(t *testing.T) twoSites {
 	c := testbed.New(t, testbed.Options{})
 	s := twoSites{Cluster: c, hr: c.Site("hr"), library: c.Site("library")}
-	c.Map(testbed.Rule(everyTable, "hr", "library"), shelves)
+	mapFixture(c, "hr", "library")
 	c.Voters("hr")
 	return s
 }
@@ -108,8 +119,12 @@ func restoreFixture(t *testing.T, path string) twoSites {
 func saveFixture(t *testing.T, path string) {
 	s := fixtureSites(t)
 	s.hr.Exec(createPeople + `; CREATE TABLE last_lock (token bigint)`)
-	s.library.Exec(createShelves)
+	s.library.Exec(createShelves + `;` + createLoans + `; INSERT INTO desk.loan DEFAULT VALUES`)
+	mapFixture(s.Cluster, "library", "hr")
 	s.Start()
+	s.Sync()
+	mapFixture(s.Cluster, "hr", "library")
+	s.hr.Node.Exits(0, "promote")
 	s.Sync()
 	var token int64
 	holder := s.library.Connect()
@@ -126,6 +141,9 @@ func saveFixture(t *testing.T, path string) {
 	for _, site := range []testbed.Site{s.hr, s.library} {
 		name, dataDir := site.Node.Name, site.Node.Config.DataDir
 		readdress(t, dataDir, s.hr.Node.Address(), standIn(s.hr.Node), s.library.Node.Address(), standIn(s.library.Node))
+		hosts, err := pg.Hosts(site.URL)
+		testbed.Must(t, err)
+		readdress(t, filepath.Join(dataDir, "servers"), hosts[0], name+".invalid:5432")
 		sockets, _ := filepath.Glob(filepath.Join(dataDir, "*.sock"))
 		for _, socket := range sockets {
 			testbed.Must(t, os.Remove(socket))
