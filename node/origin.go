@@ -60,7 +60,7 @@ func (db *database) openOrigin(c *config.Config) error {
 	queue.SetReplicas(db.inForce().Replicas(db.name))
 	o := &origin{queue: queue, stop: func() {}}
 	publish := func(ctx context.Context, conn *pgx.Conn, all bool) error {
-		err := db.moves.Hold(func() error { return schema.Reconcile(ctx, conn, db.name, db.inForce(), all) })
+		err := db.moves.Hold(func() error { return schema.Reconcile(ctx, conn, db.name, db.inForce(), all, db.log) })
 		if errors.Is(err, schema.ErrTablesPending) {
 			return nil // the audit reports those tables and tries them again, while the others flow
 		}

@@ -150,7 +150,7 @@ func (db *database) applyArrangement(ctx context.Context, c *config.Config, a mo
 				return err
 			}
 		}
-		pending = schema.Reconcile(ctx, conn.Conn(), db.name, a.Map, false)
+		pending = schema.Reconcile(ctx, conn.Conn(), db.name, a.Map, false, db.log)
 		if status.AsFault(pending) == nil && pending != nil {
 			return pending
 		}

@@ -8,9 +8,13 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/jackc/pgerrcode"
+
 	"satchel/internal/admin/config"
+	"satchel/internal/model/status"
 	"satchel/internal/platform/endpoint"
 	"satchel/internal/platform/pg"
+	"satchel/internal/replication/replica"
 	"satchel/internal/replication/schema"
 )
 
@@ -45,6 +49,11 @@ func removeFrom(ctx context.Context, c *config.Config, name string, out io.Write
 	if err := schema.Claim(ctx, conn); err != nil {
 		return err
 	}
+	lacking, err := replica.ListLeftOut(ctx, conn)
+	// Satchel may be gone already, or be of a release that kept no such list.
+	if code := pg.Code(err); err != nil && code != pgerrcode.UndefinedFunction && code != pgerrcode.InvalidSchemaName {
+		return err
+	}
 	waiting := func(what string) {
 		_, _ = fmt.Fprintf(out, "database %s: waiting for %s (see pg_locks)\n", name, what)
 	}
@@ -54,6 +63,11 @@ func removeFrom(ctx context.Context, c *config.Config, name string, out io.Write
 	}
 	if err != nil {
 		return err
+	}
+	for _, l := range lacking {
+		if l.Kind == status.Default {
+			_, _ = fmt.Fprintf(out, "database %s: %s lacks its primary's default for %s; add it before the table is written\n", name, l.Owner, l.Name)
+		}
 	}
 	// The secrets ended with the node's last run, so a file that stays does no harm.
 	if err := endpoint.RemoveSecrets(ctx, conn); err != nil {

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"log/slog"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -27,7 +28,7 @@ func prepare(t *testing.T, db *testdb.DB, m placement.Map) *pgx.Conn {
 	testdb.Must(t, Install(ctx, conn, "hr"))
 	testdb.Must(t, StoreMap(ctx, conn, "hr", m))
 	testdb.Must(t, BeginEpoch(ctx, conn, 1))
-	testdb.Must(t, Reconcile(ctx, conn, "hr", m, true))
+	testdb.Must(t, Reconcile(ctx, conn, "hr", m, true, slog.New(slog.DiscardHandler)))
 	return conn
 }
 

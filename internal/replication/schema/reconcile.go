@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -57,7 +58,7 @@ var ErrTablesPending = errors.New("some tables do not have their roles yet")
 // map, which must be m. Each table takes a short lock of its own; one that is
 // busy is passed over and named in the error, so the caller should try again.
 // With all, it also describes afresh the tables that are already published.
-func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map, all bool) error {
+func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map, all bool, log *slog.Logger) error {
 	tables, err := Tables(ctx, conn)
 	if err != nil {
 		return err
@@ -68,7 +69,7 @@ func Reconcile(ctx context.Context, conn *pgx.Conn, name string, m placement.Map
 	if err != nil {
 		return err
 	}
-	unpassed, err := passRowsOfReleased(ctx, conn, name, m, tables)
+	unpassed, err := passRowsOfReleased(ctx, conn, name, m, tables, log)
 	if err != nil {
 		return err
 	}
@@ -131,7 +132,7 @@ func (t Local) step(database string, m placement.Map, afresh bool) string {
 
 // passRowsOfReleased sets the sequences of the tables that are about to become writable. While one is unset, all
 // keep their guards, as partitions share theirs. Its own error means that the connection is of no more use.
-func passRowsOfReleased(ctx context.Context, conn *pgx.Conn, database string, m placement.Map, tables []Local) (unpassed *status.Fault, _ error) {
+func passRowsOfReleased(ctx context.Context, conn *pgx.Conn, database string, m placement.Map, tables []Local, log *slog.Logger) (unpassed *status.Fault, _ error) {
 	names := map[uint32]string{}
 	for _, t := range tables {
 		if t.isReleased(database, m) {
@@ -146,12 +147,15 @@ func passRowsOfReleased(ctx context.Context, conn *pgx.Conn, database string, m 
 		return nil, err
 	}
 	for _, oid := range released {
-		_, err := sequence.PassRows(ctx, conn, oid, 0)
+		unset, err := sequence.PassRows(ctx, conn, oid, 0)
 		if err != nil && (conn.IsClosed() || ctx.Err() != nil) {
 			return nil, err
 		}
 		if err != nil {
 			return tableFault("cannot set the sequences of "+names[oid], err), nil
+		}
+		if len(unset) > 0 {
+			log.Warn("a table becomes writable, and its sequences must be set with setval", "table", names[oid], "sequences", unset)
 		}
 	}
 	return nil, nil

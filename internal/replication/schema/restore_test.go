@@ -2,6 +2,7 @@ package schema
 
 import (
 	"context"
+	"log/slog"
 	"strings"
 	"testing"
 
@@ -25,7 +26,7 @@ func TestNothingIsCreatedOnceARestoreHasBegun(t *testing.T) {
 	for step, err := range map[string]error{
 		"beginning an epoch": BeginEpoch(ctx, conn, 1),
 		"storing the map":    StoreMap(ctx, conn, "library", rules),
-		"guarding a table":   Reconcile(ctx, conn, "library", rules, false),
+		"guarding a table":   Reconcile(ctx, conn, "library", rules, false, slog.New(slog.DiscardHandler)),
 	} {
 		if pg.Code(err) != "55000" {
 			t.Errorf("%s: got %v, want a refusal", step, err)

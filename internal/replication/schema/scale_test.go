@@ -2,6 +2,7 @@ package schema
 
 import (
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 
@@ -83,7 +84,7 @@ func TestNoStepLocksAllTablesAtOnce(t *testing.T) {
 	db.Fails("53200", repeat(tables, `LOCK t#, theirs.t#`))
 	m := append(primaryOf("public.*"), placement.Rule{Match: strings.Split(repeat(tables, "theirs.t#"), ";")[:tables], Primary: "library", Replicas: []string{"hr"}})
 	testdb.Must(t, StoreMap(ctx, conn, "hr", m))
-	testdb.Must(t, Reconcile(ctx, conn, "hr", m, true))
+	testdb.Must(t, Reconcile(ctx, conn, "hr", m, true, slog.New(slog.DiscardHandler)))
 	db.Expect(`SELECT (SELECT count(*) FROM satchel_private.published), count(*) FROM satchel_private.replica`, fmt.Sprintf("%d|%[1]d", tables))
 
 	db.Exec(`UPDATE satchel_private.database SET install = 'an earlier release'`)

@@ -18,6 +18,7 @@ const (
 type keyScanner struct {
 	series series
 	kind   columnKind
+	format keyFormat
 	// last is nil until a key within the bounds has come.
 	last *int64
 }
@@ -65,13 +66,16 @@ func (k *keyScanner) parseNumber(value []byte) (key int64, ok bool) {
 	return upper, true
 }
 
-// parseText takes the last run of digits. COPY writes no escape that has any. A hyphen before them
+// parseText takes the last run of digits, or as many of them as the format has. COPY writes no escape that has any. A hyphen before them
 // is usually no sign, so they count as negative only for a sequence that has no positive values.
 func (k *keyScanner) parseText(value []byte) (key int64, ok bool) {
 	const digits = "0123456789"
 	value = value[:bytes.LastIndexAny(value, digits)+1]
 	prefix := bytes.TrimRight(value, digits)
 	number := string(value[len(prefix):])
+	if width := k.format.width; width > 0 {
+		number = number[max(0, len(number)-width):]
+	}
 	if k.series.max <= 0 {
 		number = "-" + number
 	}

@@ -59,6 +59,48 @@ func TestPassRows(t *testing.T) {
 	}
 }
 
+func TestPassRowsOfTextKeys(t *testing.T) {
+	t.Parallel()
+	const unreadable = `public.s: column "id" is filled by a default whose keys do not end with the sequence's value in decimal digits`
+	s := newSite(t)
+	for _, c := range []struct {
+		expression string
+		margin     int64
+		next       string
+	}{
+		{expression: `nextval('s')`, next: "31"},
+		{expression: `'E-' || nextval('s') || '/x'`, margin: 100_000, next: "E-100031/x"},
+		{expression: `concat('E', nextval('s'))`, next: "E31"},
+		{expression: `'E-' || lpad(nextval('s')::text, 5, '0')`, margin: 100_000, next: "E-01030"},
+		{expression: `'2027' || lpad(nextval('s')::text, 4, '0')`, next: "20270031"},
+		{expression: `'7' || to_char(nextval('s'), 'FM000')`, margin: 100_000, next: "7040"},
+		{expression: `to_hex(nextval('s'))`},
+		{expression: `md5(nextval('s')::text)`},
+		{expression: `nextval('s') || '/2027'`},
+		{expression: `nextval('s') || to_char(now(), '/YY')`},
+	} {
+		for place, create := range map[string]string{
+			"column": `CREATE TABLE t (id varchar(40) PRIMARY KEY DEFAULT %s)`,
+			"domain": `CREATE DOMAIN code AS text DEFAULT %s; CREATE TABLE t (id code PRIMARY KEY)`,
+		} {
+			s.each(place+" "+c.expression, func(s site) {
+				s.Exec(`CREATE SEQUENCE s;` + strings.Replace(create, "%s", c.expression, 1))
+				s.Exec(`INSERT INTO t SELECT FROM generate_series(1, 30); ALTER SEQUENCE s RESTART`)
+				want := ""
+				if c.next == "" {
+					want = unreadable
+				}
+				if unset := s.pass("t", c.margin); unset != want {
+					s.t.Errorf("unset is %q, want %q", unset, want)
+				}
+				if c.next != "" {
+					s.Expect(`INSERT INTO t DEFAULT VALUES RETURNING id`, c.next)
+				}
+			})
+		}
+	}
+}
+
 func TestPassRowsInContext(t *testing.T) {
 	t.Parallel()
 	const filled = `CREATE TABLE t (id serial PRIMARY KEY); INSERT INTO t VALUES (41);`

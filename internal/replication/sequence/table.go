@@ -48,8 +48,9 @@ func openTable(ctx context.Context, conn *pgx.Conn, oid uint32) (openedTable, er
 
 // column is one that uses a sequence.
 type column struct {
-	name string
-	kind columnKind
+	name   string
+	kind   columnKind
+	format keyFormat
 	// bounds are the numbers that fit into it.
 	bounds bounds
 	// description completes "the column is".
@@ -61,21 +62,34 @@ func (t openedTable) column(ctx context.Context, name string) (column, error) {
 	var base uint32
 	var modifier int32
 	var isText, isGenerated bool
+	var expression string
 	err := t.conn.QueryRow(ctx, `
 		WITH RECURSIVE a AS (SELECT * FROM pg_attribute WHERE attrelid = $1 AND attname = $2),
-		types(oid, modifier) AS (
-			SELECT atttypid, atttypmod FROM a
+		types(oid, modifier, depth) AS (
+			SELECT atttypid, atttypmod, 0 FROM a
 			UNION ALL
-			SELECT t.typbasetype, t.typtypmod FROM types JOIN pg_type t USING (oid) WHERE t.typtype = 'd')
-		SELECT t.oid, modifier, t.typcategory = 'S', a.attgenerated <> '', 'of type ' || format_type(a.atttypid, a.atttypmod)
+			SELECT t.typbasetype, t.typtypmod, depth + 1 FROM types JOIN pg_type t USING (oid) WHERE t.typtype = 'd')
+		SELECT t.oid, modifier, t.typcategory = 'S', a.attgenerated <> '', 'of type ' || format_type(a.atttypid, a.atttypmod),
+		       coalesce(
+		           (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = $1 AND adnum = a.attnum AND a.attgenerated = ''),
+		           (SELECT pg_get_expr(d.adbin, 0) FROM pg_partition_ancestors($1::oid) WITH ORDINALITY AS above(rel, depth)
+		            JOIN pg_attribute p ON p.attrelid = rel AND p.attname = $2 AND p.attgenerated = ''
+		            JOIN pg_attrdef d ON d.adrelid = rel AND d.adnum = p.attnum ORDER BY depth LIMIT 1),
+		           (SELECT pg_get_expr(typdefaultbin, 0) FROM types JOIN pg_type USING (oid) WHERE typdefaultbin IS NOT NULL ORDER BY depth LIMIT 1),
+		           '')
 		FROM a, types JOIN pg_type t USING (oid) WHERE t.typtype <> 'd'`,
-		t.oid, name).Scan(&base, &modifier, &isText, &isGenerated, &c.description)
+		t.oid, name).Scan(&base, &modifier, &isText, &isGenerated, &c.description, &expression)
+	format, isReadable := readKeyFormat(expression)
 	switch {
 	case isGenerated:
 		// It can own a sequence, but COPY refuses it.
 		c.description = "generated"
+	case isText && !isReadable:
+		c.description = "filled by a default whose keys do not end with the sequence's value in decimal digits"
 	case isText:
 		c.kind = textKind
+		c.format = format
+		c.bounds = format.bounds()
 	case base == pgtype.Int2OID:
 		c.kind = numberKind
 		c.bounds = bounds{math.MinInt16, math.MaxInt16}
@@ -146,7 +160,7 @@ func (t openedTable) selectLastKey(ctx context.Context, c column, s series) (key
 
 // copyLastKey reads every row, and involves no planner. SQL_ASCII leaves text as it is stored, so none fails to convert.
 func (t openedTable) copyLastKey(ctx context.Context, c column, s series) (*int64, error) {
-	keys := keyScanner{series: s, kind: c.kind}
+	keys := keyScanner{series: s, kind: c.kind, format: c.format}
 	_, err := t.conn.PgConn().CopyTo(ctx, &keys, `COPY `+pg.Columns(t.sql, []string{c.name})+` TO STDOUT (ENCODING 'SQL_ASCII')`)
 	return keys.last, err
 }
