@@ -90,7 +90,7 @@ func (db *Database) Run(ctx context.Context) { db.checkpointer.Run(ctx) }
 // Close stops the streams.
 func (db *Database) Close() {
 	for _, s := range db.list() {
-		s.stop()
+		s.stop(errStopped)
 	}
 	db.pool.Close()
 }
@@ -99,10 +99,18 @@ func (db *Database) Close() {
 // can change the guards under them; nil stops all. Until Resume they show why.
 func (db *Database) Suspend(next placement.Map, why error) {
 	for _, s := range db.list() {
-		if next == nil || !next.Between(s.origin, db.Name).Equal(s.route().Rules) {
-			s.stop()
-			s.progress.SetFault(why)
+		cause := errStopped
+		if next != nil {
+			rules, nextRules := s.route().Rules, next.Between(s.origin, db.Name)
+			if nextRules.Equal(rules) {
+				continue
+			}
+			if nextRules.FromFile().Equal(rules.FromFile()) {
+				cause = errRearranged
+			}
 		}
+		s.stop(cause)
+		s.progress.SetFault(why)
 	}
 }
 

@@ -16,6 +16,12 @@ import (
 // offlinePatience is how long a command waits for an origin that does not answer.
 const offlinePatience = 10 * time.Second
 
+// The causes for which a stream stops. With errRearranged only the rules that moves add have changed, which nobody need have asked for.
+var (
+	errStopped    = errors.New("the stream was stopped; run the command again")
+	errRearranged = errors.New("the stream's tables have changed")
+)
+
 // resyncRequest asks a stream to overwrite some tables with its next copy.
 type resyncRequest struct {
 	tablesync.Resync
@@ -126,12 +132,26 @@ func (s *stream) failResync(err error) {
 	if s.resync == nil {
 		return
 	}
+	s.abandonResyncCopy()
+	s.answerResync(resyncAnswer{err: err})
+}
+
+// postponeResync puts the request back, if there is one, for when the stream runs again.
+func (s *stream) postponeResync() {
+	if s.resync == nil {
+		return
+	}
+	s.abandonResyncCopy()
+	s.requests.resync <- s.resync
+	s.resync = nil
+}
+
+func (s *stream) abandonResyncCopy() {
 	s.discardCopy()
 	// If a copy is needed for another reason, the origin or the next change says so again.
 	if len(s.tables.wanted) == 0 {
 		s.phase = streaming
 	}
-	s.answerResync(resyncAnswer{err: err})
 }
 
 func (s *stream) answerResync(answer resyncAnswer) {

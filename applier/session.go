@@ -52,7 +52,10 @@ func (s *stream) run(ctx context.Context) {
 	s.replay.Inbox.Clear()
 	s.comparison.Clear()
 	s.takeResync()
-	s.failResync(errors.New("the stream was stopped; run the command again"))
+	if errors.Is(context.Cause(ctx), errRearranged) {
+		s.postponeResync()
+	}
+	s.failResync(errStopped)
 }
 
 // runSession returns the failure that has ended the session. It returns nil if the stream

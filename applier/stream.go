@@ -68,7 +68,7 @@ type requests struct {
 // control starts, interrupts and stops a stream's goroutine.
 type control struct {
 	// stop is nil while there is no goroutine. Calls of start and stop do not overlap.
-	stop func()
+	stop func(cause error)
 
 	mu       sync.Mutex
 	rules    placement.Map
@@ -104,18 +104,18 @@ func (s *stream) start(rules placement.Map) {
 	s.control.mu.Unlock()
 	s.stall = nil
 	s.replay.ForgetLocks()
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancelCause(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { s.run(ctx) })
-	s.control.stop = func() {
-		cancel()
+	s.control.stop = func(cause error) {
+		cancel(cause)
 		running.Wait()
 	}
 }
 
-func (s *stream) stop() {
+func (s *stream) stop(cause error) {
 	if s.isRunning() {
-		s.control.stop()
+		s.control.stop(cause)
 		s.control.stop = nil
 	}
 }
