@@ -69,7 +69,7 @@ LINKS = CopyResumes|StallsRepeatNothing|HalfOpen|PartitionHeals|NodeChangesAddre
 GUESTS = FirstMistakesWithAGuest|AMemberBecomesAGuest|GuestsReceive|AGuestsClaims|AGuestThatIsAhead
 CLOCKS = Figures|StalenessNeverUnderstates|StalenessWhenAClock
 NODES = RestoredBackupWithALater|FormerPrimaryLeaves|FormerPrimaryOfOneNode|GuestFollowsAFailover|ClonesOfVoters|VerdictsOutlive
-MOVES = ReplicaIsCopiedIf|MovesUnderFaults|MoveWithinOne|LocksHandOverAcross|ReplicaFollowsTheMoves|ReplicaThatLacksNothing|PromoteFinishes|PrimaryChangesThrough|PrimaryThatWasWithout
+MOVES = NamesakeAtTheNew|ReplicaIsCopiedIf|MovesUnderFaults|MoveWithinOne|LocksHandOverAcross|ReplicaFollowsTheMoves|ReplicaThatLacksNothing|PromoteFinishes|PrimaryChangesThrough|PrimaryThatWasWithout
 test-server:
 	@scripts/need postgresql pgbouncer faketime
 	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m -skip '^Test($(LINKS)|$(GUESTS)|$(CLOCKS)|$(NODES)|$(MOVES)|Dashboard|Demo|InterruptedDemo)' $(TESTFLAGS) $(SERVER)

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"satchel/internal/model/status"
@@ -46,8 +47,22 @@ func TestLostPrimaryIsReplacedByTheFreshestReplica(t *testing.T) {
 		s.hr.Fails("25006", write)
 	}
 	s.hr.Expect(`TABLE pay.slip ORDER BY id`, before)
+
+	// The drop changes the stream's rules under the resync, which a session holds up.
+	holder := s.hr.Connect()
+	execOn(t, holder, `BEGIN; LOCK pay.slip IN EXCLUSIVE MODE`)
+	resync := make(chan string, 1)
+	go func() { resync <- s.hr.Node.Run("resync", "--origin", "library").Output() }()
+	s.hr.Await(`SELECT count(*) > 0 FROM pg_locks WHERE relation = 'pay.slip'::regclass AND NOT granted`, "t")
 	s.hr.Exec(`DROP TABLE pay.entry_next`)
-	testbed.Must(t, testbed.Mentions(savedRows(t, s.hr.Node, s.hr.Node.Exits(0, "resync", "--origin", "library")), "4711"))
+	s.hr.Node.AwaitStatus(func(report status.Report) error {
+		if moves := fmt.Sprint(report.Moves); strings.Contains(moves, "entry_next") {
+			return fmt.Errorf("the dropped table still waits: %s", moves)
+		}
+		return nil
+	})
+	execOn(t, holder, `COMMIT`)
+	testbed.Must(t, testbed.Mentions(savedRows(t, s.hr.Node, <-resync), "4711"))
 	s.hr.Node.Map(payrollAt("library"))
 	s.flowsFrom(s.library)
 	awaitHealthy(t, s.hr.Node)
@@ -142,12 +157,13 @@ func TestReplicaIsCopiedIfTheOldPrimaryStaysAway(t *testing.T) {
 	t.Parallel()
 	s := newMoveSites(t, testbed.Options{})
 	s.hr.Exec(`CREATE TABLE pay.rate (id int PRIMARY KEY, memo text NOT NULL, gross int, bonus int, tax int); INSERT INTO pay.rate VALUES (1, 'm', 100, 5, 9);
-		ALTER TABLE pay.entry ADD site text`)
+		ALTER TABLE pay.entry ADD site text; CREATE TABLE pay.again (id int PRIMARY KEY, secret int); INSERT INTO pay.again VALUES (1, 7)`)
 	s.Start()
 	s.flowsFrom(s.hr)
 	s.library.Exec(`ALTER TABLE pay.rate ADD own int DEFAULT 3; CREATE VIEW report AS SELECT id, gross, own FROM pay.rate`)
 	s.library.Node.Stop()
 	s.hr.Exec(editPayroll + `; ALTER TABLE pay.rate RENAME gross TO net; ALTER TABLE pay.rate DROP memo; ALTER TABLE pay.entry RENAME site TO place`)
+	s.hr.Exec(`DROP TABLE pay.again; CREATE TABLE pay.again (id int PRIMARY KEY, memo text); INSERT INTO pay.again VALUES (1, 'new')`)
 	s.moveTo(s.finance)
 	s.hr.Node.Kill()
 	s.finance.Exec(editPayroll + `; ALTER TABLE pay.rate RENAME bonus TO gross; ALTER TABLE pay.rate RENAME id TO code; ALTER TABLE pay.rate DROP tax;
@@ -156,7 +172,10 @@ func TestReplicaIsCopiedIfTheOldPrimaryStaysAway(t *testing.T) {
 	s.library.Node.Start()
 	s.library.Node.AwaitStream("finance", "library", status.Blocked, "pay.slip", `last changes from "hr"`)
 	s.library.Expect(`TABLE pay.slip ORDER BY id`, before)
+	s.library.Node.AwaitStream("finance", "library", status.Blocked, "pay.again was replaced", "secret", "DROP TABLE")
+	s.library.Exec(`DROP TABLE pay.again`)
 	s.library.Node.Wait()
+	s.library.Expect(`TABLE pay.again`, "1|new")
 	s.library.Expect(`SELECT to_json(rate) FROM pay.rate`, `{"code":1,"net":777,"gross":5,"own":3}`)
 	s.library.Expect(`TABLE report`, "1|777|3")
 	s.library.Exec(`ALTER TABLE pay.rate DROP own CASCADE`)

@@ -341,3 +341,24 @@ func TestMoveWithinOneNode(t *testing.T) {
 	s.moveTo(s.finance)
 	s.flowsFrom(s.finance)
 }
+
+func TestNamesakeAtTheNewPrimaryStopsAMove(t *testing.T) {
+	t.Parallel()
+	s := startMoveSites(t, testbed.Options{})
+	s.finance.Exec(`CREATE TABLE pay.late (id int PRIMARY KEY); INSERT INTO pay.late VALUES (7), (8)`)
+	s.hr.Exec(`CREATE TABLE pay.late (id int PRIMARY KEY); INSERT INTO pay.late VALUES (1)`)
+	s.library.Node.Wait()
+	s.Map(payrollAt("finance"))
+	s.finance.Node.AwaitStream("hr", "finance", status.Blocked, "pay.late has two primaries")
+	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote"), "nothing was changed", "pay.late"))
+	s.finance.Expect(`SELECT sum(id) FROM pay.late`, "15")
+
+	s.finance.Exec(`DROP TABLE pay.late`)
+	for _, site := range s.all() {
+		awaitHealthy(t, site.Node)
+	}
+	s.flowsFrom(s.hr)
+	s.moveTo(s.finance)
+	s.flowsFrom(s.finance)
+	s.library.Expect(`SELECT id FROM pay.late`, "1")
+}

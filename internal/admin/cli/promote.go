@@ -47,7 +47,8 @@ func promote(c *cli.Context, node control.Node) error {
 		}
 	}
 	if err == nil && len(done.Moved) == 0 {
-		say(out, "No table waits to be promoted here.")
+		say(out, "-- No table waits to be promoted here.")
+		say(out, "-- If `satchel status` names one, its primary has dropped or renamed it; drop it at the replicas that still have it.")
 	}
 	return err
 }
@@ -88,7 +89,7 @@ func printLoss(out io.Writer, done status.Promotion) {
 		}
 	}
 	if len(done.Stale) > 0 {
-		say(out, "-- A lost primary's write grants, triggers and policies cannot be compared; check those here yourself.")
+		say(out, "-- A lost primary's write grants, triggers, policies and sequences' steps and bounds cannot be compared; check those here yourself.")
 	}
 	for _, unset := range done.Unset {
 		say(out, "-- Set this sequence yourself: %s", oneLine(unset))

@@ -93,6 +93,11 @@ func (p Place) isOfTerm(other Place) bool {
 	return p.Primary == other.Primary && (p.Term == other.Term || p.Term == 0 || other.Term == 0)
 }
 
+// Precedes reports whether the copy is older than all the terms of a table, as one is of an earlier table with its name.
+func (p Place) Precedes(past []Place) bool {
+	return len(past) > 0 && p.Term != 0 && p.Term < past[0].Term
+}
+
 // WasLost reports whether the copy's term is known to have ended without a hand-over, so that none is worth waiting for.
 func (p Place) WasLost(past []Place) bool {
 	i := p.indexIn(past)

@@ -119,8 +119,8 @@ func (m *Migration) columnTaken(ctx context.Context, t *target, name string) err
 		return err
 	}
 	return &status.Fault{
-		Cause:  fmt.Sprintf("a column of %s was renamed to %s at %q, and another has that name here", t.now, name, m.Origin),
-		Remedy: "drop that one, or run " + s.sql + ";",
+		Cause:  fmt.Sprintf("a column of %s is now named %s at %q, and another has that name here", t.now, name, m.Origin),
+		Remedy: "run " + s.sql + "; or drop that column, if its values are of no use",
 	}
 }
 

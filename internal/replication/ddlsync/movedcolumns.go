@@ -2,10 +2,12 @@ package ddlsync
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"satchel/internal/model/catalog"
 	"satchel/internal/model/move"
+	"satchel/internal/model/status"
 	"satchel/internal/replication/replica"
 )
 
@@ -58,10 +60,15 @@ func (m *Migration) renumbered(ctx context.Context, now *catalog.Table, a arriva
 		if namesake := now.ColumnNamed(old.Name); !isTraced && namesake != nil {
 			number, isKnown = namesake.Num, true
 		}
-		// A column that only this database has may hold values that no other does.
-		isOwn := !isKnown && a.verdict == move.Diverged || slices.Contains(m.localColumns[now.String()], old.Name)
 		local := t.initial.ColumnNamed(old.Name)
-		if isOwn || local == nil {
+		if local == nil || slices.Contains(m.localColumns[now.String()], old.Name) {
+			continue
+		}
+		if !isKnown && !now.Projected && a.Place.Precedes(now.Past) {
+			return nil, errEarlierTable(now, old.Name)
+		}
+		// A column that only this database has may hold values that no other does.
+		if !isKnown && a.verdict == move.Diverged {
 			continue
 		}
 		old.Num = number
@@ -74,4 +81,12 @@ func (m *Migration) renumbered(ctx context.Context, now *catalog.Table, a arriva
 		t.numbers[old.Num] = local.Num
 	}
 	return t, nil
+}
+
+// errEarlierTable keeps the values of a table that is gone from being joined to the rows of its namesake.
+func errEarlierTable(now *catalog.Table, column string) error {
+	return &status.Fault{
+		Cause:  fmt.Sprintf("%s was replaced by another table of that name before its primary moved, and here it still has the first one's column %s", now, column),
+		Remedy: fmt.Sprintf("save its rows if you need them, and run DROP TABLE %s; the new one is then copied", now.SQL()),
+	}
 }

@@ -165,19 +165,19 @@ func (m *Migration) findByName(ctx context.Context, t *target) error {
 	case t.ancestor:
 		return nil
 	case published:
-		return m.conflict(t, "is also a primary here")
+		return m.conflict(t, "is also a primary here", "the one that is not wanted")
 	case origin != "" && origin != m.Origin:
-		return m.conflict(t, fmt.Sprintf("is already a replica of %q here", origin))
+		return m.conflict(t, fmt.Sprintf("is already a replica of %q here", origin), fmt.Sprintf("it here if %q no longer has it", origin))
 	case !m.Copying && !empty && m.arrivals[t.now.OID].verdict != move.Same:
 		return catalog.ErrNeedCopy
 	}
 	return m.guard(ctx, t)
 }
 
-func (m *Migration) conflict(t *target, what string) error {
+func (m *Migration) conflict(t *target, what, drop string) error {
 	return &status.Fault{
 		Cause:  fmt.Sprintf("%s has two primaries: it comes from %q and %s", t.now, m.Origin, what),
-		Remedy: "name the table in one rule, or exclude it from one of the wildcards, in every node's map",
+		Remedy: "name the table in one rule, or exclude it from one of the wildcards, in every node's map; or drop " + drop,
 	}
 }
 
