@@ -104,5 +104,6 @@ func TestAStarInANameNeverBecomesAWildcard(t *testing.T) {
 	usage := read(t, header+shared("s.a*", "s.b", "s.c", "s.d", "s.e")+"s.*,A,a,1,1\n")
 	usage.Complete = true
 	rules, unnameable := Elect(usage).Rules()
-	expect(t, fmt.Sprint(rules, unnameable), "[{[s.b s.c s.d s.e] [] a [b] <nil>}] [s.a*]")
+	want := placement.Map{{Match: []string{"s.b", "s.c", "s.d", "s.e"}, Primary: "a", Replicas: []string{"b"}}}
+	expect(t, fmt.Sprint(rules, unnameable), fmt.Sprint(want, []string{"s.a*"}))
 }

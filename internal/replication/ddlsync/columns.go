@@ -120,7 +120,7 @@ func (m *Migration) columnTaken(ctx context.Context, t *target, name string) err
 	}
 	return &status.Fault{
 		Cause:  fmt.Sprintf("a column of %s is now named %s at %q, and another has that name here", t.now, name, m.Origin),
-		Remedy: "run " + s.sql + "; or drop that column, if its values are of no use",
+		Remedy: "its values may exist only here; to keep them, run " + s.sql + ";",
 	}
 }
 

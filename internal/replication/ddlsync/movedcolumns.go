@@ -87,6 +87,6 @@ func (m *Migration) renumbered(ctx context.Context, now *catalog.Table, a arriva
 func errEarlierTable(now *catalog.Table, column string) error {
 	return &status.Fault{
 		Cause:  fmt.Sprintf("%s was replaced by another table of that name before its primary moved, and here it still has the first one's column %s", now, column),
-		Remedy: fmt.Sprintf("save its rows if you need them, and run DROP TABLE %s; the new one is then copied", now.SQL()),
+		Remedy: fmt.Sprintf("save its rows if you need them; to have the new one copied, run DROP TABLE %s;", now.SQL()),
 	}
 }
