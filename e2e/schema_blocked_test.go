@@ -33,7 +33,7 @@ func TestSchemaBlocked(t *testing.T) {
 		},
 		{
 			name: "policy_on_column", here: `CREATE POLICY few ON @.t_1 USING (a > 1); CREATE INDEX mine ON @.t_1 (id DESC)`,
-			migration: `ALTER TABLE @.t_1 DROP a`, cause: "few", check: `DROP INDEX @.mine`,
+			migration: `ALTER TABLE @.t_1 DROP a`, cause: "LOCK TABLE ONLY c_policy_on_column.t_1; DROP POLICY few", check: `DROP INDEX @.mine`,
 		},
 		{
 			name: "dependents_of_table", here: `CREATE VIEW whole AS TABLE @.t_1; CREATE TABLE loan (id int REFERENCES @.t_1); INSERT INTO loan VALUES (1)`,

@@ -109,12 +109,19 @@ BEGIN
         SELECT string_agg(sql || ';', ' ' ORDER BY depth DESC, sql) FROM (
             SELECT max(depth) AS depth, CASE
                 WHEN r.rulename = '_RETURN' THEN (SELECT format('DROP %s %s', upper(type), identity) FROM pg_identify_object('pg_class'::regclass, r.ev_class, 0))
+                -- These drops take a weak lock and then a strong one, between which the stream's next try would deadlock with them.
+                WHEN owner.rel = ANY (tables)
+                    THEN format('BEGIN; LOCK TABLE ONLY %s; DROP %s %s; COMMIT', owner.rel::regclass, upper(o.type), o.identity)
                 WHEN o.type IN ('rule', 'policy', 'trigger', 'function', 'procedure') THEN format('DROP %s %s', upper(o.type), o.identity)
                 WHEN dropping AND k.contype = 'f' AND k.conparentid = 0 THEN format('ALTER TABLE %s DROP CONSTRAINT %I', k.conrelid::regclass, k.conname)
                 END AS sql
             FROM hit CROSS JOIN pg_identify_object(class, id, 0) AS o
             LEFT JOIN pg_rewrite r ON class = 'pg_rewrite'::regclass AND r.oid = id
             LEFT JOIN pg_constraint k ON class = 'pg_constraint'::regclass AND k.oid = id
+            CROSS JOIN LATERAL coalesce(
+                r.ev_class,
+                (SELECT polrelid FROM pg_policy WHERE class = 'pg_policy'::regclass AND oid = id),
+                (SELECT tgrelid FROM pg_trigger WHERE class = 'pg_trigger'::regclass AND oid = id)) AS owner(rel)
             GROUP BY 2
             UNION ALL -- such a column keeps its values as text
             SELECT 0, format('ALTER TABLE %s ALTER %I TYPE text', attrelid::regclass, attname)
