@@ -125,7 +125,7 @@ func TestPrimaryMoves(t *testing.T) {
 	copies := s.copies()
 
 	s.finance.Node.Map(payrollAt("finance"))
-	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote", "--timeout", "1s"), "nothing was changed", `the file beside "hr"`))
+	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote"), "nothing was changed", `the file beside "hr"`))
 	s.Map(payrollAt("finance"))
 	awaitProblem(s.library.Node, "pay.slip", "satchel promote", "finance")
 	s.hr.Node.Restart()

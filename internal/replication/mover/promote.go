@@ -89,7 +89,8 @@ func (p *promotion) repeat(ctx context.Context) error {
 		if err == nil {
 			continue
 		}
-		if last == nil || !errors.Is(err, ctx.Err()) {
+		// An attempt that the time-out has cut short says less than the one before it.
+		if last == nil || ctx.Err() == nil {
 			last = err
 		}
 		pause := 100 * time.Millisecond
