@@ -152,8 +152,8 @@ func (s *Server) beginTermCommand(ctx context.Context, node *raftNode) ledger.Co
 }
 
 // nodesToAwait lists the nodes that may hold keys of an earlier ledger, which has been lost.
-// If any node has a record of one, that is all of them. Otherwise it is those that have locks
-// set up and cannot say that they are new, because they or their servers are down.
+// If any node has a record of one, that is all of them. Otherwise it is those that have locks set up, unless each
+// says that it is new. One such word is not enough: a node beside a standby may not have seen its primary's record.
 func nodesToAwait(members []string, statuses quorum.Statuses) []string {
 	var nodes []string
 	hadLedger := false
@@ -161,10 +161,11 @@ func nodesToAwait(members []string, statuses quorum.Statuses) []string {
 		nodes = append(nodes, status.LockNodes...)
 		hadLedger = hadLedger || status.History == quorum.WasMember
 	}
+	mayBeOld := func(name string) bool { return statuses[name].History != quorum.NeverMember }
 	if hadLedger {
 		nodes = append(nodes, members...)
-	} else {
-		nodes = slices.DeleteFunc(nodes, func(name string) bool { return statuses[name].History == quorum.NeverMember })
+	} else if !slices.ContainsFunc(nodes, mayBeOld) {
+		return nil
 	}
 	slices.Sort(nodes)
 	return slices.Compact(nodes)

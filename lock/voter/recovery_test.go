@@ -18,9 +18,9 @@ func TestWhoMustConfirmToANewLedger(t *testing.T) {
 		want     []string
 	}{
 		"all are new":                {quorum.Statuses{"a": says(quorum.NeverMember, "a", "b"), "b": says(quorum.NeverMember, "a", "b")}, nil},
-		"a server is down":           {quorum.Statuses{"a": says(quorum.NeverMember, "a", "b"), "b": says(quorum.HistoryUnknown, "a", "b")}, []string{"b"}},
-		"a node is down":             {quorum.Statuses{"a": says(quorum.NeverMember, "a", "b")}, []string{"b"}},
-		"only another voter met it":  {quorum.Statuses{"a": says(quorum.NeverMember, "a"), "b": says(quorum.NeverMember, "b", "far")}, []string{"far"}},
+		"a server is down":           {quorum.Statuses{"a": says(quorum.NeverMember, "a", "b"), "b": says(quorum.HistoryUnknown, "a", "b")}, []string{"a", "b"}},
+		"a node is down":             {quorum.Statuses{"a": says(quorum.NeverMember, "a", "b")}, []string{"a", "b"}},
+		"only another voter met it":  {quorum.Statuses{"a": says(quorum.NeverMember, "a"), "b": says(quorum.NeverMember, "b", "far")}, []string{"a", "b", "far"}},
 		"one remembers an older one": {quorum.Statuses{"a": says(quorum.NeverMember), "b": says(quorum.WasMember, "far")}, []string{"a", "b", "c", "far"}},
 	} {
 		if got := nodesToAwait(abc, c.statuses); !slices.Equal(got, c.want) {
