@@ -55,7 +55,7 @@ func (s *Service) reportOnce(ctx context.Context) error {
 	}
 	s.advanceEpochs(ctx, state.Latest)
 	if state.Awaited {
-		return s.confirmDrained(ctx, state.Confirmed)
+		return s.confirmDrained(ctx, state)
 	}
 	for _, d := range s.databases {
 		if failed := s.recordHistory(ctx, d); failed != nil {
@@ -80,10 +80,10 @@ func (s *Service) advanceEpochs(ctx context.Context, latest ledger.Positions) {
 // confirmDrained waits until this node's holders under a lost ledger have ended, and then
 // tells the new ledger so, and how far they wrote. For a database that it does not serve, it waits until the primary's
 // node has confirmed. If this node were promoted first, nobody would.
-func (s *Service) confirmDrained(ctx context.Context, confirmed []string) error {
+func (s *Service) confirmDrained(ctx context.Context, state quorum.NodeState) error {
 	written := ledger.Positions{}
 	for name, d := range s.databases {
-		if !d.isServed() && slices.Contains(confirmed, name) {
+		if !d.isServed() && slices.Contains(state.Confirmed, name) {
 			continue
 		}
 		h, err := readHistory(ctx, d.pool)
@@ -106,7 +106,7 @@ func (s *Service) confirmDrained(ctx context.Context, confirmed []string) error 
 		}
 		written[name] = at
 	}
-	return s.client.Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Node: s.o.Name, Written: written}})
+	return s.client.Confirm(ctx, state.ClusterID, ledger.ConfirmDrained{Node: s.o.Name, Written: written})
 }
 
 // awaitEarlierHolders waits for every transaction that has an ID now, as nothing

@@ -89,6 +89,13 @@ func (c *Client) Submit(ctx context.Context, command ledger.Command) error {
 	return err
 }
 
+// Confirm commits a confirmation in the ledger that asked for it. A later ledger refuses it, as
+// keys may have been granted since.
+func (c *Client) Confirm(ctx context.Context, clusterID int64, drained ledger.ConfirmDrained) error {
+	_, err := c.send(ctx, Request{Command: &ledger.Command{ConfirmDrained: &drained}, ClusterID: clusterID})
+	return err
+}
+
 // Report tells the leader how far all replicas of each of this node's databases have
 // acknowledged, which is zero where that is not known. The predecessors are as in ReportRequest.
 func (c *Client) Report(ctx context.Context, acknowledged ledger.Positions, predecessors map[string][]string) (NodeState, error) {

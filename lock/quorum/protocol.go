@@ -24,7 +24,7 @@ const (
 	NamePath = "/lock/1/name"
 )
 
-// Request is what a node asks of the leader. Exactly one field is set, apart from Servers.
+// Request is what a node asks of the leader. Exactly one field is set, apart from Servers and ClusterID.
 type Request struct {
 	Claim   *ClaimRequest   `json:"claim,omitempty"`
 	Command *ledger.Command `json:"command,omitempty"`
@@ -34,6 +34,8 @@ type Request struct {
 	Forget  string          `json:"forget,omitempty"`
 	// Servers has those of a claim's database, or of all that a reporting node serves. The first release sends none.
 	Servers map[string]failover.Server `json:"servers,omitempty"`
+	// ClusterID, if set, is that of the only ledger in which the command is true.
+	ClusterID int64 `json:"founded,omitempty"`
 }
 
 // ClaimRequest is a long poll for the outcome of one attempt to take a key.
@@ -67,6 +69,8 @@ type Reply struct {
 
 // NodeState is the part of the ledger that concerns one node.
 type NodeState struct {
+	// ClusterID says which ledger this is.
+	ClusterID int64 `json:"founded,omitempty"`
 	// Txns are its own and its predecessors' transactions that hold a key or wait for one.
 	Txns []ledger.Txn `json:"txns,omitempty"`
 	// Awaited is set if the ledger grants nothing until the node sends ledger.ConfirmDrained.

@@ -54,6 +54,26 @@ func TestLoneVoterReadsItsHistoryBeforeItBegins(t *testing.T) {
 	a.expect("k", ledger.Granted)
 }
 
+func TestConfirmationCountsOnlyInTheLedgerThatAskedForIt(t *testing.T) {
+	c := newCluster(t, []string{"a"})
+	a := c.nodes["a"]
+	beginAnew := func() int64 {
+		a.wipe()
+		c.start("a")
+		state, err := a.q.Load().Report(testdb.Context(t), nil, nil)
+		testdb.Must(t, err)
+		return state.ClusterID
+	}
+	first := beginAnew()
+	second := beginAnew()
+	if err := a.q.Load().Confirm(testdb.Context(t), first, ledger.ConfirmDrained{Node: "a"}); err == nil {
+		t.Error("the second ledger took a confirmation that was meant for the first")
+	}
+	a.expect("k", ledger.Recovering)
+	testdb.Must(t, a.q.Load().Confirm(testdb.Context(t), second, ledger.ConfirmDrained{Node: "a"}))
+	a.expect("k", ledger.Granted)
+}
+
 func TestVoterThatDiscardsItsStateReturnsAsAnother(t *testing.T) {
 	c := newCluster(t, abc)
 	c.start(abc...)

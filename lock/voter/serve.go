@@ -26,6 +26,8 @@ func (s *Server) Serve(ctx context.Context, req quorum.Request) (quorum.Reply, e
 		return quorum.Reply{}, errNotLeader
 	}
 	switch {
+	case req.ClusterID != 0 && req.ClusterID != node.fsm.clusterID():
+		return quorum.Reply{Refusal: "the voters have begun anew since they asked"}, nil
 	case req.Claim != nil:
 		if refusal := t.problems.Load().otherCluster; refusal != "" {
 			return quorum.Reply{Refusal: refusal}, nil
@@ -81,6 +83,7 @@ func (s *Server) report(ctx context.Context, t *leaderTerm, req quorum.ReportReq
 	}
 	var inherited []ledger.Txn
 	t.node.fsm.read(func(l *ledger.Ledger) {
+		reply.ClusterID = l.CreatedAt()
 		reply.Txns = l.Txns(req.Node)
 		inherited = l.InheritedTxns(predecessors)
 		reply.Awaited = l.Awaits(req.Node)
