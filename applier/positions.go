@@ -41,6 +41,20 @@ func (db *Database) AwaitPositions(ctx context.Context, positions map[string]cha
 	}
 }
 
+// HasPositions reports whether AwaitPositions would return at once.
+func (db *Database) HasPositions(ctx context.Context, positions map[string]change.Position) bool {
+	reached := map[*stream]progress.Snapshot{}
+	for origin, at := range positions {
+		if s := db.stream(origin); s != nil && !at.IsZero() {
+			reached[s] = s.progress.Snapshot()
+			if !reached[s].Reached(at) {
+				return false
+			}
+		}
+	}
+	return db.confirmVisible(ctx, reached) == nil
+}
+
 // awaitStream waits until this node has applied a stream through a position. It returns no stream if there is nothing to wait for.
 func (db *Database) awaitStream(ctx context.Context, origin string, at change.Position) (*stream, progress.Snapshot, error) {
 	for {

@@ -41,6 +41,17 @@ func satchelLocks(int) locker {
 	}
 }
 
+func noLocks(int) locker {
+	return func(_ context.Context, _ string, transaction func(string) error) error { return transaction("") }
+}
+
+// homeLocks takes keys whose home is the client's own site.
+func homeLocks(site int) locker {
+	return func(_ context.Context, key string, transaction func(string) error) error {
+		return transaction(fmt.Sprintf(`SELECT satchel.lock('s%d:%s')`, site, key))
+	}
+}
+
 // peers starts the peers' servers, one of each per site.
 type peers struct {
 	b       *testing.B
@@ -133,17 +144,44 @@ func (p peers) redlock() lockers {
 	}
 }
 
+// load is clients that are spread over some sites.
+type load struct {
+	name           string
+	clients, sites int
+	oneKey         bool
+}
+
+var (
+	ordinaryLoads = []load{{"1 client", 1, sites, false}, {"16 clients, own keys", 16, sites, false}, {"8 clients, one key", 8, sites, true}}
+	// One key has one home, so there its clients are all at one site, for the peers too.
+	homeLoads = []load{{"1 client", 1, sites, false}, {"16 clients, own keys", 16, sites, false}, {"8 clients, one key", 8, 1, true}}
+)
+
+// medianRates runs each rival in turn, for several rounds.
+func medianRates(b *testing.B, dbs []*testbed.DB, l load, rivals ...lockers) (medians []float64) {
+	rates := make([][]float64, len(rivals))
+	for range *rounds {
+		for i, rival := range rivals {
+			rates[i] = append(rates[i], throughput(b, dbs, rival, l))
+		}
+	}
+	for _, rate := range rates {
+		medians = append(medians, median(rate))
+	}
+	return medians
+}
+
 // throughput runs clients for a few seconds, and returns locked transactions per
 // second. Each inserts a row into its site's table, which is replicated either way.
-func throughput(b *testing.B, dbs []*testbed.DB, make lockers, clients int, oneKey bool) float64 {
+func throughput(b *testing.B, dbs []*testbed.DB, make lockers, l load) float64 {
 	// A session's first calls compile and plan, which a pooled connection has long done.
 	const warmUp, period = time.Second, 3 * time.Second
 	ctx := long(b)
 	var done atomic.Int64
 	var loops []func(until time.Time) error
-	for client := range clients {
-		site, key := client%sites, fmt.Sprint("key", client)
-		if oneKey {
+	for client := range l.clients {
+		site, key := client%l.sites, fmt.Sprint("key", client)
+		if l.oneKey {
 			key = "shared"
 		}
 		conn, lock := dbs[site].Connect(), make(site)
@@ -192,27 +230,29 @@ func BenchmarkLocks(b *testing.B) {
 			}
 			c.Map(testbed.Rule("public.sale0", "s0", "s1", "s2"), testbed.Rule("public.sale1", "s1", "s0", "s2"), testbed.Rule("public.sale2", "s2", "s0", "s1"))
 			c.Voters("s0", "s1", "s2")
+			c.Locks(testbed.Home("s0", "s0:*"), testbed.Home("s1", "s1:*"), testbed.Home("s2", "s2:*"))
 			c.Start()
 			c.Sync()
+			c.AwaitHomes()
 			p := peers{b, oneWay, faultnet.New()}
 			if b.Cleanup(p.network.Close); oneWay > 0 {
 				c.EachLink(func(link *faultnet.Link) { link.Delay(oneWay) })
 			}
-			rivals := []lockers{satchelLocks, p.etcd(), p.redlock()}
-			for _, load := range []struct {
-				name    string
-				clients int
-				oneKey  bool
-			}{{"1 client", 1, false}, {"16 clients, own keys", 16, false}, {"8 clients, one key", 8, true}} {
-				var rates [3][]float64
-				for range *rounds {
-					for i, rival := range rivals {
-						rates[i] = append(rates[i], throughput(b, dbs, rival, load.clients, load.oneKey))
-					}
+			etcd, redlock := p.etcd(), p.redlock()
+			b.Run("ordinary", func(b *testing.B) {
+				for _, l := range ordinaryLoads {
+					rates := medianRates(b, dbs, l, satchelLocks, etcd, redlock)
+					say(fmt.Sprintf("ordinary keys, %s, %s round trip", l.name, 2*oneWay),
+						fmt.Sprintf("Satchel %.0f/s, etcd %.0f/s, Redlock %.0f/s: %.2f times etcd", rates[0], rates[1], rates[2], rates[0]/rates[1]))
 				}
-				say(fmt.Sprintf("locked transactions, %s, %s round trip", load.name, 2*oneWay), fmt.Sprintf("Satchel %.0f/s, etcd %.0f/s, Redlock %.0f/s: %.2f times etcd",
-					median(rates[0]), median(rates[1]), median(rates[2]), median(rates[0])/median(rates[1])))
-			}
+			})
+			b.Run("home", func(b *testing.B) {
+				for _, l := range homeLoads {
+					rates := medianRates(b, dbs, l, homeLocks, etcd, redlock, noLocks)
+					say(fmt.Sprintf("keys at home, %s, %s round trip", l.name, 2*oneWay), fmt.Sprintf(
+						"Satchel %.0f/s, etcd %.0f/s, Redlock %.0f/s, no lock %.0f/s: %.2f times Redlock", rates[0], rates[1], rates[2], rates[3], rates[0]/rates[2]))
+				}
+			})
 			c.Sync()
 			for _, db := range dbs[1:] {
 				requireEqual(b, dbs[0], db, "sale0", "sale1", "sale2")

@@ -43,10 +43,10 @@ func (c *Capture) Audit(ctx context.Context) error {
 	return err
 }
 
-// PositionCovering takes the position of a commit, and returns a position that a replica reaches only once it
-// has all of that commit's rows. That is a later one if the catalog has changed, since rows that the log
+// PositionCovering returns a position that a replica reaches only once it
+// has all of a commit's rows. That is a later one if the catalog has changed, since rows that the log
 // lacks arrive with a copy after the audit. It fails while a table is not being captured.
-func (c *Capture) PositionCovering(ctx context.Context, commit change.Position) (change.Position, error) {
+func (c *Capture) PositionCovering(ctx context.Context, commit change.LockedCommit) (change.Position, error) {
 	stamp, err := schema.CatalogStamp(ctx, c.DB)
 	if err != nil {
 		return change.Position{}, err
@@ -55,10 +55,10 @@ func (c *Capture) PositionCovering(ctx context.Context, commit change.Position) 
 	if last == nil || last.auditStamp != stamp || last.gap != nil {
 		return c.markWithoutGap(ctx)
 	}
-	if commit.Before(last.beat.At) {
+	if commit.At.Before(last.beat.At) {
 		return last.beat.At, nil
 	}
-	return commit, nil
+	return commit.Needed, nil
 }
 
 // markWithoutGap is like Mark, but fails if a table is not being captured. It is for positions that

@@ -66,7 +66,7 @@ type Capture struct {
 	culprits map[uint32]time.Time
 
 	mu       sync.Mutex
-	onCommit func(xid uint32, at change.Position)
+	onCommit func(change.LockedCommit)
 	// invalidEpoch is the latest epoch that is known not to be this database's history.
 	invalidEpoch uint64
 	// pendingEpoch is the epoch whose slot is being made, or 0.
@@ -182,7 +182,7 @@ func (c *Capture) InvalidateEpoch(epoch uint64) {
 
 // OnCommit names the function to call for each commit that emitted a
 // transactional message with the prefix "satchel.lock". It must not block.
-func (c *Capture) OnCommit(f func(xid uint32, at change.Position)) {
+func (c *Capture) OnCommit(f func(change.LockedCommit)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.onCommit = f
@@ -196,10 +196,10 @@ func (c *Capture) notifyCommits(notices []commitNotice) {
 	c.mu.Unlock()
 	for _, n := range notices {
 		if n.hasLock && committed != nil {
-			committed(n.xid, n.at)
+			committed(n.LockedCommit)
 		}
 		if n.markerToken != "" {
-			c.markers.arrived(n.markerToken, n.at)
+			c.markers.arrived(n.markerToken, n.At)
 		}
 	}
 }

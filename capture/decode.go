@@ -40,12 +40,15 @@ type decoder struct {
 	burst          int               // messages since the last keepalive
 	lastTimedFlush time.Time
 	notices        []commitNotice // for commits that are not yet in the queue
+	// lastDescribed is at or after the last commit that described a table.
+	lastDescribed change.Position
 
 	// These describe the current transaction.
 	txn             change.Transaction
 	inTransaction   bool
 	changes         int // of rows
 	hasRows         bool
+	hasDescription  bool
 	alreadyQueued   bool
 	markerToken     string
 	hasLock         bool
@@ -54,19 +57,19 @@ type decoder struct {
 
 // commitNotice is a commit that somebody waits for: a marker, or a transaction with a lock.
 type commitNotice struct {
-	at          change.Position
-	xid         uint32
+	change.LockedCommit
 	markerToken string
 	hasLock     bool
 }
 
 func newDecoder(ctx context.Context, c *Capture, s startPoint, ready func()) *decoder {
 	d := &decoder{
-		capture:      c,
-		start:        s,
-		compressor:   compressor{queue: c.Queue},
-		ready:        ready,
-		fingerprints: map[uint32]uint32{},
+		capture:       c,
+		start:         s,
+		compressor:    compressor{queue: c.Queue},
+		ready:         ready,
+		lastDescribed: s.head,
+		fingerprints:  map[uint32]uint32{},
 	}
 	d.builder = change.NewBuilder(s.head, func(header change.Chunk, records []byte) error {
 		if err := c.awaitStandbys(ctx, header.Last); err != nil {
@@ -90,7 +93,7 @@ func (d *decoder) headFound() {
 // takeNotices removes and returns the notices of the commits up to a position.
 func (d *decoder) takeNotices(through change.Position) (due []commitNotice) {
 	n := 0
-	for n < len(d.notices) && !through.Before(d.notices[n].at) {
+	for n < len(d.notices) && !through.Before(d.notices[n].At) {
 		n++
 	}
 	due = d.notices[:n]
@@ -166,6 +169,7 @@ func (d *decoder) begin(body []byte) (err error) {
 	}
 	d.changes = 0
 	d.hasRows = false
+	d.hasDescription = false
 	d.inTransaction = true
 	d.alreadyQueued = d.txn.CommitStart < d.start.head.LSN
 	d.markerToken = ""
@@ -194,11 +198,16 @@ func (d *decoder) commit(body []byte) error {
 		}
 		return nil
 	}
+	if d.hasDescription {
+		d.lastDescribed = at
+	}
+	needed := d.lastDescribed
 	if d.hasRows {
+		needed = at
 		d.capture.recent.add(commit{d.txn.XID, at})
 	}
 	if d.hasLock || d.markerToken != "" {
-		d.notices = append(d.notices, commitNotice{at, d.txn.XID, d.markerToken, d.hasLock})
+		d.notices = append(d.notices, commitNotice{change.LockedCommit{XID: d.txn.XID, At: at, Needed: needed}, d.markerToken, d.hasLock})
 	}
 	return d.builder.Commit(at.LSN)
 }
@@ -285,6 +294,7 @@ func (d *decoder) description(record change.Record) error {
 	if len(row) <= entryColumn || row[entryColumn].State != change.Text {
 		return nil
 	}
+	d.hasDescription = true
 	return d.builder.Describe(row[entryColumn].Text)
 }
 

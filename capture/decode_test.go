@@ -50,7 +50,7 @@ func newHarness(t *testing.T, confirmed uint64, head change.Position) *harness {
 	h := &harness{stream: &walStream{socket: &socket{}, statusRequested: make(chan struct{}, 1)}}
 	h.capture = New(Options{Queue: h})
 	h.capture.markers.start()
-	h.capture.OnCommit(func(xid uint32, at change.Position) { h.note("lock of %d at %d", xid, at.LSN) })
+	h.capture.OnCommit(func(c change.LockedCommit) { h.note("lock of %d at %d", c.XID, c.At.LSN) })
 	start := startPoint{history{confirmed: confirmed, descriptionsOID: descriptions}, head}
 	h.decoder = newDecoder(t.Context(), h.capture, start, func() { h.note("ready") })
 	h.decoder.lastTimedFlush = time.Now().Add(time.Hour) // the clock must not decide where a chunk ends

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
+	"satchel/internal/model/homes"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/faultnet"
 )
@@ -45,16 +46,20 @@ func sellUnderLock(ctx context.Context, tx pgx.Tx) error {
 const seatsInTokenOrder = `SELECT count(*), bool_and(n = place) FROM
 	(SELECT n, row_number() OVER (ORDER BY token) AS place FROM seat WHERE n IS NOT NULL) seats`
 
+// slowLinks makes one link slower than the others, so that a key can overtake its data by way of the third site.
+func (s *lockSites) slowLinks(synchronousCommit string) {
+	for _, site := range s.all() {
+		site.Exec(`ALTER DATABASE ` + site.Name + ` SET synchronous_commit = ` + synchronousCommit)
+	}
+	s.EachLink(func(l *faultnet.Link) { l.Delay(2 * time.Millisecond) })
+	s.Link(s.a.Node, s.b.Node).Delay(30 * time.Millisecond)
+}
+
 func TestLockedSeatNumbersNeverRepeat(t *testing.T) {
 	for _, setting := range []string{"on", "off"} {
 		t.Run("synchronous_commit="+setting, func(t *testing.T) {
 			s := startLockSites(t, testbed.Options{Faults: true})
-			for _, site := range s.all() {
-				site.Exec(`ALTER DATABASE ` + site.Name + ` SET synchronous_commit = ` + setting)
-			}
-			// One slow link, so that a key can overtake its data by way of the third site.
-			s.EachLink(func(l *faultnet.Link) { l.Delay(2 * time.Millisecond) })
-			s.Link(s.a.Node, s.b.Node).Delay(30 * time.Millisecond)
+			s.slowLinks(setting)
 			s.sellSeats(10, sellUnderLock)
 			s.c.Expect(seatsInTokenOrder, "60|t")
 			s.awaitLocks(s.a, "")
@@ -81,29 +86,35 @@ func (s *lockSites) stall(at testbed.Site) lockSession {
 }
 
 func TestLockWaitsForTheDataOfEveryEarlierHolder(t *testing.T) {
-	s := startLockSites(t, testbed.Options{})
-	stalled := s.stall(s.c)
-	s.a.Exec(`SELECT satchel.lock('k');` + takeSeat)
-	s.b.Exec(`SELECT satchel.lock('k');` + takeSeat)
-	s.lockTimesOut(s.c, "k", `an earlier holder's data: the stream from "a"`)
-	s.awaitLocks(s.c, "")
-	s.c.Exec(`SELECT satchel.lock('another key')`)
+	forEachGrantor(t, allGrantors, func(t *testing.T, locks ...homes.Rule) {
+		s := startLockSites(t, testbed.Options{}, locks...)
+		stalled := s.stall(s.c)
+		s.a.Exec(`SELECT satchel.lock('k');` + takeSeat)
+		s.b.Exec(`SELECT satchel.lock('k');` + takeSeat)
+		s.lockTimesOut(s.c, "k", `an earlier holder's data: the stream from "a"`)
+		s.awaitLocks(s.c, "")
+		if len(locks) == 0 || locks[0].Home != "a" { // a home does not record under which keys it wrote
+			s.c.Exec(`SELECT satchel.lock('another key')`)
+		}
 
-	next := s.begin(s.c)
-	granted := next.startLock("k")
-	s.awaitLocks(s.c, "k: c")
-	stalled.exec(`ROLLBACK`)
-	testbed.Must(t, <-granted)
-	next.expectSeats(2)
+		next := s.begin(s.c)
+		granted := next.startLock("k")
+		s.awaitLocks(s.c, "k: c")
+		stalled.exec(`ROLLBACK`)
+		testbed.Must(t, <-granted)
+		next.expectSeats(2)
+	})
 }
 
 func TestLockHandsOverWritesWhenItsCallWasRolledBackToASavepoint(t *testing.T) {
-	s := startLockSites(t, testbed.Options{})
-	stalled := s.stall(s.b)
-	s.a.Script(`BEGIN; SAVEPOINT s; SELECT satchel.lock('k'); ROLLBACK TO s; ` + takeSeat + `; COMMIT;`)
-	s.lockTimesOut(s.b, "k", `data: the stream from "a"`)
-	stalled.exec(`ROLLBACK`)
-	s.hold(s.b, "k").expectSeats(1)
+	forEachGrantor(t, bothKinds, func(t *testing.T, locks ...homes.Rule) {
+		s := startLockSites(t, testbed.Options{}, locks...)
+		stalled := s.stall(s.b)
+		s.a.Script(`BEGIN; SAVEPOINT s; SELECT satchel.lock('k'); ROLLBACK TO s; ` + takeSeat + `; COMMIT;`)
+		s.lockTimesOut(s.b, "k", `data: the stream from "a"`)
+		stalled.exec(`ROLLBACK`)
+		s.hold(s.b, "k").expectSeats(1)
+	})
 }
 
 // A slot waits for open transactions, and a lock's waiter is one.
@@ -123,13 +134,15 @@ func TestLockIsPassedOnWhileTheSlotIsBeingMade(t *testing.T) {
 }
 
 func TestLockHoldsBackAReplicaThatWasRestored(t *testing.T) {
-	s := startLockSites(t, testbed.Options{ServerPerNode: true})
-	backup := s.c.Server.Backup()
-	s.a.Exec(`SELECT satchel.lock('k');` + takeSeat)
-	s.Sync()
-	s.c.Server.Restore(backup)
-	testbed.Eventually(t, func() error { return s.c.Try(`SELECT satchel.lock('k')`) })
-	s.hold(s.c, "k").expectSeats(1)
+	forEachGrantor(t, allGrantors, func(t *testing.T, locks ...homes.Rule) {
+		s := startLockSites(t, testbed.Options{ServerPerNode: true}, locks...)
+		backup := s.c.Server.Backup()
+		s.a.Exec(`SELECT satchel.lock('k');` + takeSeat)
+		s.Sync()
+		s.c.Server.Restore(backup)
+		testbed.Eventually(t, func() error { return s.c.Try(`SELECT satchel.lock('k')`) })
+		s.hold(s.c, "k").expectSeats(1)
+	})
 }
 
 func TestWaitForReadsYourOwnWrites(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"satchel/internal/model/homes"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
@@ -51,16 +52,44 @@ func seatRules() []placement.Rule {
 	}
 }
 
-func startLockSites(t *testing.T, o testbed.Options) *lockSites {
+func startLockSites(t *testing.T, o testbed.Options, locks ...homes.Rule) *lockSites {
 	s := newLockSites(t, o)
+	s.Locks(locks...)
 	s.Start()
 	s.Sync()
+	s.AwaitHomes()
 	for _, site := range s.all() {
 		site.Exec(`SELECT satchel.lock('ready', '80s')`)
 	}
 	s.awaitLocks(s.a, "")
 	return s
 }
+
+// The ways in which a test's keys are granted. Most tests have their holder at a.
+const (
+	byVoters     = "voters"
+	byHolderSite = "a"
+	byOtherSite  = "c"
+)
+
+// forEachGrantor runs a test with all keys granted in each of some ways. It gets the [[locks]] for that.
+func forEachGrantor(t *testing.T, grantors []string, test func(t *testing.T, locks ...homes.Rule)) {
+	t.Parallel()
+	for _, grantor := range grantors {
+		t.Run(grantor, func(t *testing.T) {
+			if grantor == byVoters {
+				test(t)
+			} else {
+				test(t, testbed.Home(grantor, "*"))
+			}
+		})
+	}
+}
+
+var (
+	bothKinds   = []string{byVoters, byHolderSite}
+	allGrantors = []string{byVoters, byHolderSite, byOtherSite}
+)
 
 func (s *lockSites) all() []testbed.Site { return []testbed.Site{s.a, s.b, s.c} }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"satchel/internal/model/homes"
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/peer"
 )
@@ -22,6 +23,8 @@ type NodeInfo struct {
 	Waiting []string `json:"waiting,omitempty"`
 	// GuestDatabases are those that the node's file gives to guests.
 	GuestDatabases []string `json:"guest_databases,omitempty"`
+	// Homes is from the file's [[locks]].
+	Homes homes.Map `json:"homes,omitempty"`
 	// Moves stands for the moves of primaries that the node knows of.
 	Moves string `json:"moves,omitempty"`
 }

@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,6 +41,23 @@ type lockArguments struct {
 	XID    uint64 `json:"xid"`
 	PID    int32  `json:"pid"`
 	Began  int64  `json:"began"`
+	// HeldAtHome counts the keys that the transaction has from its own database, and Waited is the seconds that this call has spent there.
+	HeldAtHome int     `json:"held_at_home"`
+	Waited     float64 `json:"waited"`
+}
+
+// call is one of satchel.lock or try_lock.
+type call struct {
+	lockArguments
+	d *database
+	t *transaction
+	// host is the server that the database's connections led to when the call began.
+	host string
+	wait waiting
+	// route and ticket are those of the latest attempt, and awaited says what that waits for.
+	route   route
+	ticket  ledger.Ticket
+	awaited string
 }
 
 // lock serves satchel.lock and try_lock. It answers with the token, or with
@@ -57,26 +75,28 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 	case <-ctx.Done():
 		return "", timedOut(a.Key, "this transaction's earlier request")
 	}
+	c := &call{lockArguments: a, d: d, t: t, host: host}
+	c.wait.Since = time.Now().UnixMicro()
 	var token int64
+	var held int
 	var phaseBefore release.Phase
 	d.update(func() {
 		token = t.held[a.Key]
+		held = len(t.held) + a.HeldAtHome
 		phaseBefore = t.phase
 		t.phase = t.phase.AfterClaim()
 	})
 	if token != 0 {
 		return strconv.FormatInt(token, 10), nil
 	}
-
-	ticket, outcome, err := s.claimWithRetries(ctx, ledger.Acquire{Ticket: ledger.Ticket{Txn: t.id, Key: a.Key}, Try: a.IfHeld != wait})
-	if err == nil && outcome.Verdict == ledger.Granted {
-		err = s.catchUp(ctx, ticket, outcome.WaitFor)
-	}
-	if err == nil && d.target.Host() != host {
-		err = fmt.Errorf("%s has failed over during the wait; connect to its new primary", database)
+	c.wait.MayHold = held > 0 || a.Began <= d.started.UnixMicro()
+	outcome := ledger.Outcome{Verdict: ledger.TooMany}
+	var err error
+	if held < ledger.MaxKeysPerTxn {
+		outcome, err = s.acquire(ctx, c)
 	}
 	if err != nil {
-		s.withdraw(ticket)
+		s.withdraw(c)
 		d.pollSoon() // the error will probably end the transaction
 		return "", err
 	}
@@ -84,45 +104,111 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 		d.update(func() { t.phase = t.phase.AfterRefusal(phaseBefore) })
 		return "", refusal(a, outcome)
 	}
-	d.update(func() {
-		t.held[a.Key] = outcome.Token
-		t.opened = outcome.WaitFor[openedPrefix+database].Epoch
-	})
 	return strconv.FormatInt(outcome.Token, 10), nil
 }
 
-// claimWithRetries makes attempts until one has a final verdict. It returns the last ticket
-// even with an error.
-func (s *Service) claimWithRetries(ctx context.Context, a ledger.Acquire) (ledger.Ticket, ledger.Outcome, error) {
-	awaited := "the voters"
-	checks := 0
+// acquire returns a final verdict. After Granted the database is ready for the new holder, and the node has noted its key.
+func (s *Service) acquire(ctx context.Context, c *call) (ledger.Outcome, error) {
 	for {
-		a.Attempt = s.attempts.Add(1)
-		outcome, err := s.client.Claim(ctx, a, func(holder ledger.Txn) { awaited = "its holder, " + holder.String() })
-		if unreachable, ok := errors.AsType[*quorum.UnreachableError](err); ok {
-			return a.Ticket, outcome, timedOut(a.Key, unreachable.Error())
+		outcome, err := s.claimWithRetries(ctx, c)
+		if err != nil || outcome.Verdict != ledger.Granted {
+			return outcome, err
 		}
-		if err != nil && ctx.Err() != nil {
-			return a.Ticket, outcome, timedOut(a.Key, awaited)
+		if err := s.catchUp(ctx, c.ticket, outcome.WaitFor); err != nil {
+			return outcome, err
 		}
-		if outcome.Verdict == ledger.Busy && checks < busyChecks {
-			checks++
-			released := s.releaseIfEnded(ctx, outcome.Holder)
-			if released {
-				continue
-			}
+		if c.d.target.Host() != c.host {
+			return outcome, fmt.Errorf("%s has failed over during the wait; connect to its new primary", c.d.name)
 		}
-		if outcome.Verdict != ledger.Recovering && outcome.Verdict != ledger.Dropped {
-			return a.Ticket, outcome, err
-		}
-		if outcome.Verdict == ledger.Recovering {
-			awaited = "the nodes " + strings.Join(outcome.Awaited, ", ") + " to confirm that their earlier holders have ended, " +
-				"as the voters are new or have lost their state; start those nodes and their servers, or forget any that is gone for good"
-		}
-		if !wake.After(ctx, 100*time.Millisecond) {
-			return a.Ticket, outcome, timedOut(a.Key, awaited)
+		if s.noteGrant(c, outcome) {
+			return outcome, nil
 		}
 	}
+}
+
+// noteGrant returns false if the key has left the home that granted it. The answer
+// to a recovery may then have been given already, without this holder.
+func (s *Service) noteGrant(c *call, outcome ledger.Outcome) (isValid bool) {
+	c.d.update(func() {
+		isValid = c.route.home == voters || s.routeOf(c.Key) == c.route
+		if isValid {
+			c.t.held[c.Key] = outcome.Token
+		}
+		if c.route.home == voters {
+			c.t.opened = outcome.WaitFor[ledger.OpenedPrefix+c.d.name].Epoch
+		}
+	})
+	return isValid
+}
+
+// claimWithRetries makes attempts until one has a final verdict.
+func (s *Service) claimWithRetries(ctx context.Context, c *call) (ledger.Outcome, error) {
+	defer c.d.setWaiting(c.t, waiting{})
+	checks := 0
+	for {
+		changed := s.directory.Changed()
+		outcome, err := s.claim(ctx, c)
+		unreachable, isUnreachable := errors.AsType[*quorum.UnreachableError](err)
+		switch {
+		case errors.Is(err, errDeadlock):
+			return outcome, deadlock(c.Key, outcome.Holder)
+		case isUnreachable:
+			c.awaited = unreachable.Error()
+		case err != nil && ctx.Err() != nil:
+		case err != nil:
+			return outcome, err
+		case outcome.Verdict == ledger.Busy && checks < busyChecks:
+			checks++
+			if !s.releaseIfEnded(ctx, outcome.Holder, c.route.home) {
+				return outcome, nil
+			}
+			continue
+		case outcome.Verdict == ledger.Recovering:
+			c.awaited = describeRecovery(outcome)
+		case outcome.Verdict == ledger.Elsewhere:
+			c.awaited = "the key's change of home; see `satchel status`"
+			wake.Nudge(s.directory.Outdated)
+		case outcome.Verdict != ledger.Dropped:
+			return outcome, nil
+		}
+		select {
+		case <-changed:
+		case <-time.After(100 * time.Millisecond):
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return outcome, timedOut(c.Key, c.awaited)
+		}
+	}
+}
+
+// claim makes one attempt, at the ledger that has the key as far as this node knows.
+func (s *Service) claim(ctx context.Context, c *call) (ledger.Outcome, error) {
+	c.route = s.routeOf(c.Key)
+	c.ticket = ledger.Ticket{Txn: c.t.id, Key: c.Key, Attempt: s.attempts.Add(1)}
+	c.d.update(func() { c.t.ledgers[c.route.home] = true })
+	c.awaited = cmp.Or(c.awaited, "the voters")
+	a := ledger.Acquire{Ticket: c.ticket, Try: c.IfHeld != wait}
+	if c.route.home != voters {
+		a.Waited = time.Duration(c.Waited * float64(time.Second))
+	}
+	return s.ledgerAt(c.route).Claim(ctx, a, func(holder ledger.Txn) error {
+		c.wait.Holder = holder
+		if holder != (ledger.Txn{}) {
+			c.awaited = "its holder, " + holder.String()
+		}
+		return s.noteHolder(ctx, c.d, c.t, c.wait)
+	})
+}
+
+func describeRecovery(outcome ledger.Outcome) string {
+	awaited := strings.Join(outcome.Awaited, ", ")
+	remedy := "start those nodes and their servers, or forget any that is gone for good"
+	if outcome.Home != "" {
+		return fmt.Sprintf("the databases %s to confirm their holders, as its home, %s, has lost track of them; "+
+			"end their prepared transactions and those from before the loss, %s", awaited, outcome.Home, remedy)
+	}
+	return fmt.Sprintf("the nodes %s to confirm that their earlier holders have ended, as the voters are new or have lost their state; %s", awaited, remedy)
 }
 
 // catchUp makes the database ready for a new holder, which must see what earlier holders wrote.
@@ -144,14 +230,14 @@ func (s *Service) catchUp(ctx context.Context, ticket ledger.Ticket, after ledge
 
 // withdraw undoes an attempt whose call failed. It cannot be left to the release, as the
 // transaction may roll back to a savepoint and go on.
-func (s *Service) withdraw(ticket ledger.Ticket) {
+func (s *Service) withdraw(c *call) {
 	done := make(chan struct{})
 	s.spawn(func(ctx context.Context) {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 		defer cancel()
 		// If this fails, the leader drops the claim as abandoned, or it ends with its transaction.
-		_ = s.client.Submit(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: ticket}})
+		_ = s.ledgerAt(c.route).Submit(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: c.ticket}})
 	})
 	select {
 	case <-done:
@@ -163,13 +249,17 @@ func timedOut(key, awaited string) error {
 	return &endpoint.Error{Code: endpoint.CodeTimeout, Message: fmt.Sprintf("lock %q timed out waiting for %s", key, awaited)}
 }
 
+func deadlock(key string, holder ledger.Txn) error {
+	return &endpoint.Error{Code: codeDeadlock,
+		Message: fmt.Sprintf("deadlock detected: lock %q is held by %s, which waits for this transaction", key, holder),
+		Hint:    "Roll back and retry. Taking keys in the same order everywhere avoids this."}
+}
+
 // refusal is the error for a claim that was not granted. For a try_lock of a held key it is nil.
 func refusal(a lockArguments, outcome ledger.Outcome) error {
 	switch {
 	case outcome.Verdict == ledger.Deadlock:
-		return &endpoint.Error{Code: codeDeadlock,
-			Message: fmt.Sprintf("deadlock detected: lock %q is held by %s, which waits for this transaction", a.Key, outcome.Holder),
-			Hint:    "Roll back and retry. Taking keys in the same order everywhere avoids this."}
+		return deadlock(a.Key, outcome.Holder)
 	case outcome.Verdict == ledger.TooMany:
 		return &endpoint.Error{Code: codeLimit,
 			Message: fmt.Sprintf("a transaction may hold at most %d locks", ledger.MaxKeysPerTxn),

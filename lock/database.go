@@ -13,6 +13,7 @@ import (
 	"satchel/internal/model/change"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
+	"satchel/lock/home"
 	"satchel/lock/ledger"
 	"satchel/lock/release"
 )
@@ -24,6 +25,7 @@ type database struct {
 	name   string
 	target *pg.Target
 	pool   *pgxpool.Pool
+	keeper *home.Keeper
 	// started is when this run of the node began.
 	started time.Time
 	// historyTried is closed after the first attempt to read the history.
@@ -46,7 +48,7 @@ type database struct {
 	writable bool
 }
 
-// transaction is one that the node watches. Its database's mutex guards phase, held, opened and commit.
+// transaction is one that the node watches. Its database's mutex guards phase, held, ledgers, waiting, opened and commit.
 type transaction struct {
 	id ledger.Txn
 	// fromLedger is set if the node learnt of it from the ledger, and not from a call.
@@ -54,25 +56,32 @@ type transaction struct {
 	phase      release.Phase
 	// held has the token of each key that this run of the node has given it.
 	held map[string]int64
-	// opened is its database's number in the ledger at its last grant; see openedPrefix.
+	// ledgers names the homes where it may have claims, and perhaps the voters.
+	ledgers map[string]bool
+	waiting waiting
+	// opened is its database's number in the voters' ledger at its last grant there; see ledger.OpenedPrefix.
 	opened uint64
 	// callSlot admits one call at a time. A call that was sent again can overlap its first copy.
 	callSlot chan struct{}
 	// commit is set, and then decoded closed, if capture announces its commit.
-	commit  change.Position
+	commit  change.LockedCommit
 	decoded chan struct{}
 	// finished closes when its release is over. By then failure is set, if the release failed.
 	failure  error
 	finished chan struct{}
 }
 
-// awaitCommit returns the position of the commit, or zero if it is not decoded in time.
-func (t *transaction) awaitCommit(limit time.Duration) change.Position {
+// awaitCommit returns the commit, or zero if it is not decoded in time.
+func (t *transaction) awaitCommit(limit time.Duration) change.LockedCommit {
+	select {
+	case <-t.decoded:
+	case <-time.After(limit):
+	}
 	select {
 	case <-t.decoded:
 		return t.commit
-	case <-time.After(limit):
-		return change.Position{}
+	default:
+		return change.LockedCommit{}
 	}
 }
 
@@ -107,6 +116,7 @@ func (d *database) track(id ledger.Txn, fromLedger bool) *transaction {
 			id:         id,
 			fromLedger: fromLedger,
 			held:       map[string]int64{},
+			ledgers:    map[string]bool{},
 			callSlot:   make(chan struct{}, 1),
 			decoded:    make(chan struct{}),
 			finished:   make(chan struct{}),
@@ -122,6 +132,15 @@ func (d *database) track(id ledger.Txn, fromLedger bool) *transaction {
 	if fromLedger {
 		t.phase = t.phase.AfterClaim()
 	}
+	return t
+}
+
+// trackClaims is track for a transaction that a ledger has claims of.
+func (d *database) trackClaims(id ledger.Txn, home string) *transaction {
+	t := d.track(id, true)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	t.ledgers[home] = true
 	return t
 }
 
@@ -160,14 +179,14 @@ func (d *database) abandon(txns []*transaction) {
 }
 
 // committed records a commit that capture has decoded, and has the watcher poll at once.
-func (d *database) committed(xid uint32, at change.Position) {
+func (d *database) committed(commit change.LockedCommit) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	t := d.byXID[xid]
-	if t == nil || !t.commit.IsZero() || !release.IsOwnCommit(t.id.Began, at) {
+	t := d.byXID[commit.XID]
+	if t == nil || !t.commit.At.IsZero() || !release.IsOwnCommit(t.id.Began, commit.At) {
 		return
 	}
-	t.commit = at
+	t.commit = commit
 	close(t.decoded)
 	if t.phase != release.Ended {
 		d.commitDecoded = true

@@ -10,13 +10,17 @@
 //
 // Package quorum is the client that reaches the leader, voter is the Raft server,
 // ledger is the state that Raft replicates, and release has the rules for releasing.
+// A key with a home is claimed from that database's own ledger, which package home keeps.
 package lock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +30,7 @@ import (
 	"satchel/internal/platform/peer"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
+	"satchel/lock/home"
 	"satchel/lock/quorum"
 	"satchel/lock/voter"
 )
@@ -35,13 +40,15 @@ type Replication interface {
 	// CommitBarrier returns a position at or after every transaction that a local database
 	// committed before the call. It is zero if the database is not an origin.
 	CommitBarrier(ctx context.Context, database string) (change.Position, error)
-	// PositionCovering takes the position of a decoded commit, and returns one that a replica
+	// PositionCovering takes a decoded commit, and returns a position that a replica
 	// reaches only with all of that commit's rows, even those that the log left out.
-	PositionCovering(ctx context.Context, database string, commit change.Position) (change.Position, error)
+	PositionCovering(ctx context.Context, database string, commit change.LockedCommit) (change.Position, error)
 	// AwaitPositions returns once a local database can read each origin's commits up to
 	// its position. It ignores origins that it replicates nothing from. If ctx ends
 	// first, the error names a stream that is behind, and says how it is doing.
 	AwaitPositions(ctx context.Context, replica string, positions map[string]change.Position) error
+	// HasPositions reports whether AwaitPositions would return at once.
+	HasPositions(ctx context.Context, replica string, positions map[string]change.Position) bool
 	// Opened is a number that grows whenever a local database becomes the primary of a table that had another.
 	Opened(database string) uint64
 	// AwaitOpenings returns once no table of a local database is between streams, as far as it has moved to
@@ -93,6 +100,7 @@ type Service struct {
 	peers     *quorum.Peers
 	client    *quorum.Client
 	voter     localVoter
+	directory *home.Directory
 	// attempts numbers the tickets. It starts from the clock, to stay above an earlier run's numbers.
 	attempts atomic.Uint64
 
@@ -120,16 +128,29 @@ func Start(o Options) (*Service, error) {
 	server := voter.Start(voter.Options{Peers: s.peers, Dir: filepath.Join(o.DataDir, "raft"), History: s.history, AwaitHistory: s.awaitHistory, Log: o.Log})
 	s.voter = server
 	s.client = quorum.NewClient(s.peers, server)
+	homesDir := filepath.Join(o.DataDir, "homes")
+	s.directory = home.OpenDirectory(homesDir+".json", o.Log)
+	for name, d := range s.databases {
+		d.keeper = home.NewKeeper(home.Options{
+			Database: name, Dir: filepath.Join(homesDir, name), Pool: d.pool, Site: site{s, d},
+			Peers: s.peers, Voters: s.client.Caller, Directory: s.directory, Log: o.Log,
+		})
+	}
 
 	endpoint.Handle(o.Endpoint, "lock", s.lock)
 	endpoint.Handle(o.Endpoint, "current_position", s.currentPosition)
 	endpoint.Handle(o.Endpoint, "wait_for", s.waitFor)
 	peer.Serve(o.Port, checkPath, s.check)
+	peer.Serve(o.Port, waitingPath, s.waitingOf)
+	peer.Serve(o.Port, quorum.HomePath, s.serveHome)
 	for _, d := range s.databases {
 		s.spawn(func(ctx context.Context) { s.announceEndpoint(ctx, d) })
 		s.spawn(func(ctx context.Context) { s.watch(ctx, d) })
+		s.spawn(d.keeper.Run)
 	}
 	s.spawn(s.report)
+	s.spawn(s.reportToHomes)
+	s.spawn(s.answerRecoveries)
 	return s, nil
 }
 
@@ -168,20 +189,32 @@ func (s *Service) Prepared(database string) {
 
 // Committed reports, without blocking, a commit that took a lock. It
 // only speeds the release up, so calls may be missed, and be for any transaction.
-func (s *Service) Committed(database string, xid uint32, at change.Position) {
+func (s *Service) Committed(database string, commit change.LockedCommit) {
 	if d := s.databases[database]; d != nil {
-		d.committed(xid, at)
+		d.committed(commit)
 	}
 }
 
 // SetVoters replaces the configured voters, after the file has been reloaded.
 func (s *Service) SetVoters(names []string) { s.peers.SetVoters(names) }
 
-// DiscardVote gives up the Raft state of a data_dir that was restored or copied.
-func (s *Service) DiscardVote() error { return s.voter.Discard() }
+// DiscardState gives up the vote and the homes' ledgers of a data_dir that was restored or copied.
+func (s *Service) DiscardState() error {
+	err := s.voter.Discard()
+	for _, d := range s.databases {
+		err = errors.Join(err, d.keeper.Discard())
+	}
+	return err
+}
 
 // Leader names the voters' leader, or is empty while this node knows of none.
 func (s *Service) Leader() string { return s.client.Leader() }
 
 // Problems has a sentence for each fault that an operator should know of.
-func (s *Service) Problems() []string { return s.voter.Problems() }
+func (s *Service) Problems() []string {
+	problems := s.voter.Problems()
+	for _, name := range slices.Sorted(maps.Keys(s.databases)) {
+		problems = append(problems, s.databases[name].keeper.Problems()...)
+	}
+	return problems
+}

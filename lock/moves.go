@@ -8,19 +8,14 @@ import (
 	"satchel/lock/ledger"
 )
 
-// A replica waits only for the origins that it replicates from, and may not have heard that one of its tables has
-// moved to another. So the ledger also says how many terms each database had opened when it last released a key. It keeps
-// that number as the epoch of an origin whose name no database can have, and every grant returns it.
-const openedPrefix = "opened:"
-
-// splitOpened separates the positions from those numbers. It returns one for each database that has a position.
+// splitOpened separates the positions from the numbers that ledger.OpenedPrefix describes. It returns one for each database that has a position.
 func splitOpened(all ledger.Positions) (positions ledger.Positions, opened map[string]uint64) {
 	positions = ledger.Positions{}
 	opened = map[string]uint64{}
 	for name, at := range all {
-		if !strings.HasPrefix(name, openedPrefix) && !at.IsZero() {
+		if !strings.HasPrefix(name, ledger.OpenedPrefix) && !at.IsZero() {
 			positions[name] = at
-			opened[name] = all[openedPrefix+name].Epoch
+			opened[name] = all[ledger.OpenedPrefix+name].Epoch
 		}
 	}
 	return positions, opened
@@ -39,13 +34,13 @@ func (s *Service) awaitWrites(ctx context.Context, database string, after ledger
 	return s.o.Replication.AwaitOpenings(ctx, database, opened)
 }
 
-// recordOpened must precede each position of a database in the ledger. Known is the number that the ledger is known to have.
-func (s *Service) recordOpened(ctx context.Context, database string, known uint64) error {
+// recordOpened must precede each position of a database in a ledger. Known is the number that the voters' is known to have.
+func (s *Service) recordOpened(ctx context.Context, home, database string, known uint64) error {
 	opened := s.o.Replication.Opened(database)
-	if opened <= known {
+	if opened == 0 || (home == voters && opened <= known) {
 		return nil
 	}
 	// Without a node, the command only raises a floor.
-	written := ledger.Positions{openedPrefix + database: change.Position{Epoch: opened}}
-	return s.client.Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Written: written}})
+	written := ledger.Positions{ledger.OpenedPrefix + database: change.Position{Epoch: opened}}
+	return s.ledgerAt(route{home: home}).Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Written: written}})
 }

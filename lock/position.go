@@ -39,7 +39,7 @@ func (s *Service) waitFor(ctx context.Context, database string, a waitArguments)
 		return "", &endpoint.Error{Code: endpoint.CodeBadArgument, Message: fmt.Sprintf("%q is not a position", a.Position),
 			Hint: "Pass what satchel.current_position() returned at the primary."}
 	}
-	if err := s.awaitWrites(ctx, database, ledger.Positions{origin: at, openedPrefix + origin: {Epoch: opened}}); err != nil {
+	if err := s.awaitWrites(ctx, database, ledger.Positions{origin: at, ledger.OpenedPrefix + origin: {Epoch: opened}}); err != nil {
 		return "", fmt.Errorf("timed out waiting for the data of %s: %w", origin, err)
 	}
 	return "", nil

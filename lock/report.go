@@ -1,12 +1,15 @@
 package lock
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/semaphore"
 
 	"satchel/internal/model/change"
 	"satchel/internal/platform/wake"
@@ -17,6 +20,8 @@ import (
 
 const reportEvery = time.Second
 
+var errUnprepared = errors.New("the database has not been prepared yet")
+
 // report tells the leader periodically how far the replicas are, so that it can compact its
 // positions. The answer lists this node's transactions in the ledger, and all of them get watched,
 // including those from before a restart, those whose release failed, and those whose claim arrived late.
@@ -26,34 +31,72 @@ func (s *Service) report(ctx context.Context) {
 		if err := s.reportOnce(ctx); err != nil {
 			s.o.Log.Debug("cannot report to the lock leader", "error", err)
 		}
-		wake.After(ctx, reportEvery)
+		select {
+		case <-time.After(reportEvery):
+		case <-s.directory.Outdated:
+		case <-ctx.Done():
+		}
 	}
+}
+
+// reportToHomes does the same for each home's ledger. One that does not answer holds no other up.
+func (s *Service) reportToHomes(ctx context.Context) {
+	slots := map[string]*semaphore.Weighted{}
+	for ctx.Err() == nil {
+		changed := s.directory.Changed()
+		for home := range s.directory.Homes().Assignments {
+			slot := cmp.Or(slots[home], semaphore.NewWeighted(1))
+			slots[home] = slot
+			if slot.TryAcquire(1) {
+				s.spawn(func(ctx context.Context) {
+					defer slot.Release(1)
+					_, _ = s.reportTo(ctx, home) // the next one makes up for a failure
+				})
+			}
+		}
+		select {
+		case <-changed:
+		case <-wake.Beat(reportEvery):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// reportTo sends one report, and watches the transactions in the answer.
+func (s *Service) reportTo(ctx context.Context, home string) (quorum.NodeState, error) {
+	report := quorum.ReportRequest{Acknowledged: ledger.Positions{}, Predecessors: map[string][]string{}, HomesVersion: s.directory.Homes().Version}
+	for name, d := range s.databases {
+		if !d.isServed() {
+			continue
+		}
+		report.Acknowledged[name] = s.o.Replication.Acknowledged(name)
+		if nodes := s.o.Replication.Predecessors(name); len(nodes) > 0 {
+			report.Predecessors[name] = nodes
+		}
+	}
+	state, err := s.ledgerAt(route{home: home}).Report(ctx, report)
+	if err != nil {
+		return state, err
+	}
+	for _, txn := range state.Txns {
+		if d := s.databases[txn.Database]; d != nil && d.isServed() {
+			d.trackClaims(txn, home)
+		}
+	}
+	if home == voters {
+		err = s.directory.Update(state)
+	}
+	s.advanceEpochs(ctx, state.Latest)
+	return state, err
 }
 
 func (s *Service) reportOnce(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
-	acknowledged := ledger.Positions{}
-	predecessors := map[string][]string{}
-	for name, d := range s.databases {
-		if !d.isServed() {
-			continue
-		}
-		acknowledged[name] = s.o.Replication.Acknowledged(name)
-		if nodes := s.o.Replication.Predecessors(name); len(nodes) > 0 {
-			predecessors[name] = nodes
-		}
-	}
-	state, err := s.client.Report(ctx, acknowledged, predecessors)
+	state, err := s.reportTo(ctx, voters)
 	if err != nil {
 		return err
 	}
-	for _, txn := range state.Txns {
-		if d := s.databases[txn.Database]; d != nil && d.isServed() {
-			d.track(txn, true)
-		}
-	}
-	s.advanceEpochs(ctx, state.Latest)
 	if state.Awaited {
 		return s.confirmDrained(ctx, state)
 	}
@@ -94,14 +137,14 @@ func (s *Service) confirmDrained(ctx context.Context, state quorum.NodeState) er
 			written[name] = change.Position{} // no key was ever held there
 			continue
 		}
-		if err := d.awaitEarlierHolders(ctx); err != nil {
+		if err := s.awaitEarlierHolders(ctx, d); err != nil {
 			return err
 		}
 		at, err := s.o.Replication.CommitBarrier(ctx, name)
 		if err != nil {
 			return err
 		}
-		if err := s.recordOpened(ctx, name, 0); err != nil {
+		if err := s.recordOpened(ctx, voters, name, 0); err != nil {
 			return err
 		}
 		written[name] = at
@@ -111,12 +154,29 @@ func (s *Service) confirmDrained(ctx context.Context, state quorum.NodeState) er
 
 // awaitEarlierHolders waits for every transaction that has an ID now, as nothing
 // records which of them hold keys of the lost ledger.
-func (d *database) awaitEarlierHolders(ctx context.Context) error {
-	remaining, err := d.runningXIDs(ctx)
+func (s *Service) awaitEarlierHolders(ctx context.Context, d *database) error {
+	if !(site{s, d}).IsPrepared() {
+		return errUnprepared
+	}
+	holders, token, err := d.keeper.Withdraw(ctx)
 	if err != nil {
 		return err
 	}
-	remaining = slices.DeleteFunc(remaining, d.holdsNothing)
+	if token != 0 {
+		if err := s.client.Submit(ctx, ledger.Command{RaiseTokens: token}); err != nil {
+			return err
+		}
+	}
+	running, err := d.runningXIDs(ctx)
+	if err != nil {
+		return err
+	}
+	return d.awaitEnd(ctx, running, func(xid uint32) bool { return d.holdsNothing(xid) && !slices.Contains(holders, xid) })
+}
+
+// awaitEnd waits until each of some transactions has ended, or is exempt.
+func (d *database) awaitEnd(ctx context.Context, remaining []uint32, isExempt func(xid uint32) bool) error {
+	remaining = slices.DeleteFunc(remaining, isExempt)
 	for len(remaining) > 0 {
 		if !wake.After(ctx, release.MaxPollInterval) {
 			return ctx.Err()
@@ -126,7 +186,7 @@ func (d *database) awaitEarlierHolders(ctx context.Context) error {
 			return err
 		}
 		remaining = slices.DeleteFunc(remaining, func(xid uint32) bool {
-			return !slices.Contains(running, xid) || d.holdsNothing(xid)
+			return !slices.Contains(running, xid) || isExempt(xid)
 		})
 	}
 	return nil

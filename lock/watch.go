@@ -2,7 +2,12 @@ package lock
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"satchel/internal/model/change"
 	"satchel/internal/platform/wake"
@@ -90,27 +95,43 @@ func (s *Service) releaseKeys(ctx context.Context, d *database, t *transaction, 
 	}
 	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
-	command := &ledger.Release{Txn: t.id}
-	if action == release.WithPosition {
-		at, err := s.positionAfter(ctx, d, t)
-		if err != nil {
-			return err
-		}
-		var known uint64
-		d.update(func() { known = t.opened })
-		if err := s.recordOpened(ctx, d.name, known); err != nil {
-			return err
-		}
-		command.At = at
+	var ledgers []string
+	var known uint64
+	d.update(func() {
+		ledgers = slices.Collect(maps.Keys(t.ledgers))
+		known = t.opened
+	})
+	position := sync.OnceValues(func() (change.Position, error) { return s.positionAfter(ctx, d, t) })
+	// One ledger that does not answer must not hold up the keys of the others.
+	var releases errgroup.Group
+	for _, home := range ledgers {
+		releases.Go(func() (err error) {
+			at := s.ledgerAt(route{home: home})
+			command := &ledger.Release{Txn: t.id}
+			// A home takes its own position when a key leaves it.
+			if action == release.WithPosition && home != d.name {
+				if command.At, err = position(); err != nil {
+					return err
+				}
+				if err := s.recordOpened(ctx, home, d.name, known); err != nil {
+					return err
+				}
+			}
+			return at.Submit(ctx, ledger.Command{Release: command})
+		})
 	}
-	return s.client.Submit(ctx, ledger.Command{Release: command})
+	return releases.Wait()
 }
 
 // positionAfter returns a position at or after the commit of a transaction that has ended.
 func (s *Service) positionAfter(ctx context.Context, d *database, t *transaction) (change.Position, error) {
 	commit := t.awaitCommit(release.DecoderWait)
-	if release.PositionSource(commit) == release.DecodedCommit {
-		return s.o.Replication.PositionCovering(ctx, d.name, commit)
+	if release.PositionSource(commit.At) == release.Barrier {
+		barrier, err := s.o.Replication.CommitBarrier(ctx, d.name)
+		// The commit's own position is earlier, and by now it is known unless it is not in the log.
+		if commit = t.awaitCommit(0); err != nil || commit.At.IsZero() {
+			return barrier, err
+		}
 	}
-	return s.o.Replication.CommitBarrier(ctx, d.name)
+	return s.o.Replication.PositionCovering(ctx, d.name, commit)
 }

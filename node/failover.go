@@ -11,6 +11,7 @@ import (
 
 	"satchel/internal/admin/config"
 	"satchel/internal/model/failover"
+	"satchel/internal/platform/peer"
 	"satchel/internal/platform/wake"
 	"satchel/internal/replication/servers"
 )
@@ -212,6 +213,8 @@ func (t topology) Servers(database string) []failover.Named {
 	}
 	return all
 }
+
+func (t topology) Host(database string) (peer.Run, error) { return t.membership.Host(database) }
 
 func serversPath(c *config.Config, database string) string {
 	return filepath.Join(c.DataDir, serversDir, database+".json")

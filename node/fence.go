@@ -20,7 +20,7 @@ func (n *node) discardStaleVote(ctx context.Context) {
 		changed := n.cluster.Changed()
 		var retry <-chan time.Time
 		if n.cluster.DataDirStale() {
-			if err := n.locks.DiscardVote(); err != nil {
+			if err := n.locks.DiscardState(); err != nil {
 				n.Log.Error("the node stays out of the cluster", "error", err)
 				retry = time.After(10 * retryEvery)
 			} else {

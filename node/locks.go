@@ -30,7 +30,7 @@ func (n *node) startLocks(c *config.Config) (err error) {
 		Replication: replication{n},
 		Log:         n.Log,
 	})
-	peer.Serve(n.port, forgetPath, func(_ context.Context, name string) (bool, error) { return true, n.forgetHere(name) })
+	peer.Serve(n.port, forgetPath, func(ctx context.Context, name string) (bool, error) { return true, n.forgetHere(ctx, name) })
 	return err
 }
 
@@ -39,15 +39,17 @@ func (n *node) lockMembers() (members []lock.Member) {
 		return nil
 	}
 	for _, m := range n.cluster.Members() {
-		members = append(members, lock.Member{Name: m.Name, Peer: m.Peer(), Alive: m.Alive, Voters: m.Voters})
+		members = append(members, lock.Member{
+			Name: m.Name, Peer: m.Peer(), Alive: m.Alive, Voters: m.Voters, Homes: m.Homes, Databases: slices.Concat(m.Databases, m.Waiting),
+		})
 	}
 	return members
 }
 
 // Locks implements control.Node.
-func (n *node) Locks(ctx context.Context) ([]status.Lock, error) {
+func (n *node) Locks(ctx context.Context) (status.Locks, error) {
 	if err := n.refuseAsGuest(); err != nil {
-		return nil, err
+		return status.Locks{}, err
 	}
 	return n.locks.Locks(ctx)
 }
@@ -91,11 +93,14 @@ func (n *node) Forget(ctx context.Context, name string) error {
 	if !known && !knownToVoters && successor == "" {
 		return errors.Join(failures, n.cluster.Forget(name))
 	}
-	return errors.Join(failures, n.forgetHere(name))
+	return errors.Join(failures, n.forgetHere(ctx, name))
 }
 
-// forgetHere drops a node from this one's gossip and queues.
-func (n *node) forgetHere(name string) error {
+// forgetHere drops a node from this one's homes, gossip and queues.
+func (n *node) forgetHere(ctx context.Context, name string) error {
+	if err := n.locks.ForgetAtHomes(ctx, name); err != nil {
+		return err
+	}
 	member, _ := n.cluster.Member(name)
 	if err := n.cluster.Forget(name); err != nil && !errors.Is(err, gossip.ErrUnknownNode) {
 		return err

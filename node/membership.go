@@ -6,6 +6,7 @@ import (
 	"satchel/gossip"
 	"satchel/internal/admin/config"
 	"satchel/internal/model/failover"
+	"satchel/internal/model/homes"
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/peer"
 	"satchel/internal/replication/guest"
@@ -67,7 +68,7 @@ func (n *node) joinAsMember(c *config.Config, secret []byte) (err error) {
 func (n *node) nodeInfo(c *config.Config) gossip.NodeInfo {
 	return gossip.NodeInfo{
 		Name: n.name, Version: n.Version, Databases: n.namesOf(true), Waiting: n.namesOf(false),
-		Voters: c.Voters, Tables: c.Tables, GuestDatabases: c.GuestDatabases(), Moves: n.moves.Digest(),
+		Voters: c.Voters, Homes: homes.NewMap(c.Locks), Tables: c.Tables, GuestDatabases: c.GuestDatabases(), Moves: n.moves.Digest(),
 	}
 }
 

@@ -77,7 +77,7 @@ func (db *database) openOrigin(c *config.Config) error {
 		Waiting:             db.setFault,
 		ProjectionBaselines: func(ctx context.Context, tx pgx.Tx) ([]schema.Baseline, error) { return o.Baselines(ctx, tx) },
 	})
-	o.capture.OnCommit(func(xid uint32, at change.Position) { db.node.locks.Committed(db.name, xid, at) })
+	o.capture.OnCommit(func(commit change.LockedCommit) { db.node.locks.Committed(db.name, commit) })
 	o.Origin = db.node.publishers.Add(publisher.Options{
 		Name:           db.name,
 		Queue:          queue,

@@ -25,6 +25,10 @@ func (r replication) AwaitPositions(ctx context.Context, replica string, positio
 	return r.databases[replica].applier.AwaitPositions(ctx, positions)
 }
 
+func (r replication) HasPositions(ctx context.Context, replica string, positions map[string]change.Position) bool {
+	return r.databases[replica].applier.HasPositions(ctx, positions)
+}
+
 func (r replication) Opened(database string) uint64 { return r.moves.History().Opened[database] }
 
 func (r replication) AwaitOpenings(ctx context.Context, replica string, opened map[string]uint64) error {
@@ -40,7 +44,7 @@ func (r replication) Acknowledged(database string) change.Position {
 	return change.Position{}
 }
 
-func (r replication) PositionCovering(ctx context.Context, database string, commit change.Position) (change.Position, error) {
+func (r replication) PositionCovering(ctx context.Context, database string, commit change.LockedCommit) (change.Position, error) {
 	if o := r.databases[database].origin.Load(); o != nil {
 		return o.capture.PositionCovering(ctx, commit)
 	}

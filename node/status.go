@@ -167,6 +167,9 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 	}
 	report.Version = n.Version
 	report.RaftLeader = n.locks.Leader()
+	homes, problems := n.locks.Homes()
+	report.Homes = homes
+	report.Problems = append(report.Problems, problems...)
 	return report, nil
 }
 

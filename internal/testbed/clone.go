@@ -64,6 +64,7 @@ func (s Site) twin(server *testdb.Server) Site {
 	n.Env = slices.Clone(original.Env)
 	n.Config.Join = slices.Clone(original.Config.Join)
 	n.Config.Voters = original.Config.Voters
+	n.Config.Locks = original.Config.Locks
 	n.Config.Tables = slices.Clone(original.Config.Tables)
 	n.Config.QueueLimit = original.Config.QueueLimit
 	n.Config.SendLimit = original.Config.SendLimit

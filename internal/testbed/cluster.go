@@ -21,7 +21,9 @@ import (
 	"sync"
 	"testing"
 
+	"satchel/internal/model/homes"
 	"satchel/internal/model/placement"
+	"satchel/internal/model/status"
 	"satchel/internal/sandbox/localpg"
 	"satchel/internal/sandbox/site"
 	"satchel/internal/testbed/faultnet"
@@ -65,6 +67,7 @@ type Cluster struct {
 	host      *netns.Host
 	tables    placement.Map
 	voters    []string
+	locks     []homes.Rule
 	guests    []site.Guest
 	clones    []*Node
 	inspected sync.Once
@@ -112,6 +115,7 @@ func (c *Cluster) nodeBeside(name string, server *testdb.Server) *Node {
 	n.Env = []string{"GORACE=atexit_sleep_ms=0"} // or each command would take a second
 	n.Config.Tables = slices.Clone(c.tables)
 	n.Config.Voters = c.voters
+	n.Config.Locks = c.locks
 	if c.options.Faults {
 		n.Move()
 	}
@@ -161,6 +165,44 @@ func (c *Cluster) Voters(names ...string) {
 	c.voters = names
 	for _, n := range c.Members() {
 		n.Config.Voters = names
+	}
+}
+
+// Home is a [[locks]] entry.
+func Home(database string, match ...homes.Pattern) homes.Rule {
+	return homes.Rule{Match: match, Home: database}
+}
+
+// Locks gives every node these [[locks]] entries, from its next Start or Reload.
+func (c *Cluster) Locks(rules ...homes.Rule) {
+	c.locks = rules
+	for _, n := range c.Members() {
+		n.Config.Locks = rules
+	}
+}
+
+// AwaitHomes waits until each running member has heard that the homes of the last call of Locks, and no others, grant their keys.
+func (c *Cluster) AwaitHomes() {
+	c.t.Helper()
+	var want []string
+	agreed := homes.NewMap(c.locks)
+	for _, home := range agreed.Homes() {
+		want = append(want, fmt.Sprint(home, agreed.KeysOf(home).Texts(), status.Granting))
+	}
+	for _, n := range c.Members() {
+		if !n.Running() {
+			continue
+		}
+		n.AwaitStatus(func(report status.Report) error {
+			var got []string
+			for _, h := range report.Homes {
+				got = append(got, fmt.Sprint(h.Database, h.Keys, h.State))
+			}
+			if !slices.Equal(got, want) {
+				return fmt.Errorf("the homes are %q, want %q", got, want)
+			}
+			return nil
+		})
 	}
 }
 

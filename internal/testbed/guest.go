@@ -24,6 +24,7 @@ func (c *Cluster) Guest(name string, dialing Dialing) Site {
 	n := s.Node
 	n.Config.GuestOf = []string{n.Key()}
 	n.Config.Voters = nil
+	n.Config.Locks = nil
 	n.Config.Guests = nil
 	secret, err := site.Keygen(Context(c.t), n.Binary)
 	Must(c.t, err)

@@ -13,8 +13,12 @@ import (
 	"satchel/internal/model/change"
 )
 
-// Version is the format of commands and snapshots.
-const Version = 1
+// The formats of commands and snapshots. Only what concerns homes is written in the second,
+// so that voters of the first release can stay until a key has a home.
+const (
+	FirstFormat  = 1
+	LatestFormat = 2
+)
 
 // MaxKeysPerTxn bounds what one transaction can make every voter remember.
 const MaxKeysPerTxn = 10_000
@@ -54,6 +58,21 @@ type Command struct {
 	Break            *Break    `json:"break,omitempty"`
 	// Forget names a node whose claims and positions are dropped.
 	Forget string `json:"forget,omitempty"`
+	// RaiseTokens makes every later token larger than this.
+	RaiseTokens int64        `json:"raise_tokens,omitempty"`
+	Homes       *HomeCommand `json:"homes,omitempty"`
+	// Adopt, Issue and Close are for a home's ledger. After Close it grants nothing.
+	Adopt *Adopt `json:"adopt,omitempty"`
+	Issue *Issue `json:"issue,omitempty"`
+	Close bool   `json:"close,omitempty"`
+}
+
+// Format is the earliest that has the command.
+func (c Command) Format() byte {
+	if c.RaiseTokens != 0 || c.Homes != nil || c.Adopt != nil || c.Issue != nil || c.Close {
+		return LatestFormat
+	}
+	return FirstFormat
 }
 
 // BeginTerm begins a leader's term. The first one ever creates the ledger.
@@ -73,10 +92,22 @@ type ConfirmDrained struct {
 // Positions has one position for each origin database.
 type Positions map[string]change.Position
 
+// OpenedPrefix marks a number among Positions. A replica waits only for the origins that it replicates from, and may
+// not have heard that one of its tables has moved to another. So the ledger also says how many terms each database had opened when
+// it last released a key. It keeps that number as the epoch of an origin whose name no database can have, and every grant returns it.
+const OpenedPrefix = "opened:"
+
+// Only returns one position of an origin, with that origin's number of terms.
+func (p Positions) Only(origin string, at change.Position) Positions {
+	return Positions{origin: at, OpenedPrefix + origin: p[OpenedPrefix+origin]}
+}
+
 // Acquire takes a key, or joins its queue unless Try is set.
 type Acquire struct {
 	Ticket
 	Try bool `json:"try,omitempty"`
+	// Waited is how long the call has waited in its home's database. It keeps its place in the queue.
+	Waited time.Duration `json:"waited,omitempty"`
 }
 
 // Withdraw undoes an attempt whose transaction was never told that it holds the key.
@@ -121,8 +152,12 @@ const (
 	Busy     Verdict = "busy"
 	Deadlock Verdict = "deadlock"
 	TooMany  Verdict = "too many"
-	// Recovering means that some nodes have yet to send ConfirmDrained.
+	// Recovering means that some nodes have yet to send ConfirmDrained, or some databases Confirm.
 	Recovering Verdict = "recovering"
+	// Elsewhere means that another ledger grants the key.
+	Elsewhere Verdict = "elsewhere"
+	// First means that the attempt is the first in a home's queue, and awaits Issue. No client is told this.
+	First Verdict = "first"
 	// Dropped means that the attempt was withdrawn, or replaced by a later one.
 	Dropped Verdict = "gone"
 )
@@ -136,6 +171,9 @@ type Outcome struct {
 	WaitFor Positions `json:"after,omitempty"`
 	// Holder is set when Queued, Busy or Deadlock.
 	Holder Txn `json:"holder,omitzero"`
-	// Awaited is set when Recovering.
+	// Awaited is set when Recovering. It has databases if Home names the key's former home, and otherwise nodes.
 	Awaited []string `json:"awaited,omitempty"`
+	Home    string   `json:"home,omitempty"`
+	// Since is when the attempt arrived. It is set when First, and Token then numbers the turn.
+	Since time.Time `json:"-"`
 }

@@ -16,6 +16,8 @@ type Claim struct {
 	// Irrevocable is set when a second attempt finds the key already held. The first may
 	// have been answered, so from then on no withdrawal frees the key.
 	Irrevocable bool `json:"kept,omitempty"`
+	// Issued is the token in a home's ledger, where Token only numbers the turn. See Issue.
+	Issued int64 `json:"issued,omitempty"`
 }
 
 // Ledger is the whole state. It is not safe for concurrent use.
@@ -23,12 +25,19 @@ type Ledger struct {
 	// createdAt is when the ledger began, in Unix microseconds. A token is this plus
 	// a Raft index, so tokens keep growing even if a cluster is bootstrapped again.
 	createdAt int64
-	awaited   []string
+	// tokenOffset lifts the tokens above those that homes have given.
+	tokenOffset int64
+	awaited     []string
 	// queues has each held key's claims in order of arrival; the first holds it.
 	queues  map[string][]Claim
 	origins map[string]*origin
 	// txns is an index of queues.
 	txns map[Txn]*txnClaims
+
+	// homes and offers are the voters' alone. An offer is kept until its assignment is accepted.
+	homes  Homes
+	offers map[int64]*Transfer
+	home   homeState
 
 	// entry and woken belong to the Apply in progress.
 	entry EntryInfo
@@ -45,7 +54,7 @@ type txnClaims struct {
 
 // New returns an empty ledger.
 func New() *Ledger {
-	return &Ledger{queues: map[string][]Claim{}, origins: map[string]*origin{}, txns: map[Txn]*txnClaims{}}
+	return &Ledger{queues: map[string][]Claim{}, origins: map[string]*origin{}, txns: map[Txn]*txnClaims{}, offers: map[int64]*Transfer{}}
 }
 
 // Apply runs one command. It returns the verdict if that was an Acquire, and the
@@ -71,6 +80,16 @@ func (l *Ledger) Apply(entry EntryInfo, c Command) (verdict Outcome, woken []Txn
 		l.breakKey(*c.Break)
 	case c.Forget != "":
 		l.forget(c.Forget)
+	case c.RaiseTokens != 0:
+		l.raiseTokens(c.RaiseTokens)
+	case c.Homes != nil:
+		l.applyToHomes(*c.Homes)
+	case c.Adopt != nil:
+		l.adopt(*c.Adopt)
+	case c.Issue != nil:
+		l.issue(*c.Issue)
+	case c.Close:
+		l.closeHome()
 	}
 	return verdict, l.woken
 }
@@ -78,6 +97,12 @@ func (l *Ledger) Apply(entry EntryInfo, c Command) (verdict Outcome, woken []Txn
 func (l *Ledger) acquire(a Acquire) Outcome {
 	if len(l.awaited) > 0 {
 		return Outcome{Verdict: Recovering, Awaited: slices.Clone(l.awaited)}
+	}
+	if !l.grants(a.Key) {
+		return Outcome{Verdict: Elsewhere}
+	}
+	if r, found := l.homes.RecoveryOf(a.Key); found {
+		return Outcome{Verdict: Recovering, Home: r.Home, Awaited: slices.Sorted(maps.Keys(r.Awaited))}
 	}
 	// The transaction waits for one key at most, so of two attempts on different keys the later stays.
 	if claims := l.txns[a.Txn]; claims != nil && claims.waiting && claims.wanted != a.Key {
@@ -90,7 +115,7 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 	if own := l.find(a.Key, a.Txn); own != nil {
 		if a.Attempt > own.Attempt {
 			own.Attempt = a.Attempt
-			own.Irrevocable = own.Token != 0
+			own.Irrevocable = l.IsGranted(*own)
 		}
 		alreadyHolds := own.Token != 0
 		isStale := a.Attempt < own.Attempt
@@ -109,8 +134,14 @@ func (l *Ledger) acquire(a Acquire) Outcome {
 	case len(queue) > 0 && l.dependsOn(queue[0].Txn, a.Txn):
 		return Outcome{Verdict: Deadlock, Holder: queue[0].Txn}
 	}
-	l.queues[a.Key] = append(queue, Claim{Txn: a.Txn, Attempt: a.Attempt, Since: l.entry.Time})
-	if len(queue) == 0 {
+	claim := Claim{Txn: a.Txn, Attempt: a.Attempt, Since: l.entry.Time}
+	if l.isHome() && a.Waited > 0 {
+		claim.Since = claim.Since.Add(-a.Waited)
+		l.enqueueByArrival(a.Key, claim)
+	} else {
+		l.queues[a.Key] = append(queue, claim)
+	}
+	if l.queues[a.Key][0].Txn == a.Txn {
 		l.grant(a.Key)
 	} else {
 		l.index(a.Key, a.Txn, false)
@@ -150,7 +181,7 @@ func (l *Ledger) release(r Release) {
 		l.remove(claims.wanted, r.Txn)
 	}
 	if !r.At.IsZero() && len(claims.held) > 0 {
-		l.record(r, maps.Keys(claims.held))
+		l.origin(r.Txn.Database, r.Txn.Node).record(maps.Keys(claims.held), r.At)
 	}
 	for key := range claims.held {
 		l.remove(key, r.Txn)
@@ -163,7 +194,7 @@ func (l *Ledger) breakKey(b Break) {
 			o.dropKey(b.Key)
 		}
 	}
-	if queue := l.queues[b.Key]; len(queue) > 0 && queue[0].Token == b.Token {
+	if queue := l.queues[b.Key]; len(queue) > 0 && l.tokenOf(queue[0]) == b.Token {
 		l.removeClaimsOf(b.Key, b.Silent)
 	}
 }
@@ -182,13 +213,17 @@ func (l *Ledger) forget(node string) {
 	for key := range l.queues {
 		l.removeClaimsOf(key, []string{node})
 	}
+	l.forgetInHomes(node)
 }
 
-// removeClaimsOf drops the nodes' claims on a key, the holder's last, so that the key
-// passes to none of them.
 func (l *Ledger) removeClaimsOf(key string, nodes []string) {
+	l.removeClaims(key, func(c Claim) bool { return slices.Contains(nodes, c.Txn.Node) })
+}
+
+// removeClaims drops some claims on a key, the holder's last, so that the key passes to none of them.
+func (l *Ledger) removeClaims(key string, isDropped func(Claim) bool) {
 	for _, c := range slices.Backward(slices.Clone(l.queues[key])) {
-		if slices.Contains(nodes, c.Txn.Node) {
+		if isDropped(c) {
 			l.remove(key, c.Txn)
 		}
 	}
@@ -233,7 +268,9 @@ func (l *Ledger) remove(key string, txn Txn) {
 func (l *Ledger) grant(key string) {
 	first := &l.queues[key][0]
 	first.Token = l.TokenAt(l.entry.Index)
-	first.Since = l.entry.Time
+	if !l.isHome() {
+		first.Since = l.entry.Time
+	}
 	l.index(key, first.Txn, true)
 }
 

@@ -30,7 +30,8 @@ type origin struct {
 	Floor change.Position `json:"floor"`
 }
 
-func hash(key string) uint64 {
+// Hash stands for a key among the positions.
+func Hash(key string) uint64 {
 	h := fnv.New64a()
 	_, _ = h.Write([]byte(key)) // a hash takes every write
 	return h.Sum64()
@@ -51,7 +52,7 @@ func (o *origin) position(key uint64) change.Position {
 
 // dropKey stops a key's next holders from waiting for what the origin wrote under it.
 // Its bucket stays, as other keys depend on that.
-func (o *origin) dropKey(key string) { delete(o.Keys, hash(key)) }
+func (o *origin) dropKey(key string) { delete(o.Keys, Hash(key)) }
 
 // spillToBuckets moves the older half of Keys into buckets. Those are the likeliest
 // to have reached the replicas that are online, which then wait for nothing more.
@@ -75,19 +76,17 @@ func (l *Ledger) origin(database, node string) *origin {
 	return o
 }
 
-func (l *Ledger) record(r Release, keys iter.Seq[string]) {
-	o := l.origin(r.Txn.Database, r.Txn.Node)
+func (o *origin) record(keys iter.Seq[string], at change.Position) {
 	for key := range keys {
-		o.Keys[hash(key)] = later(o.Keys[hash(key)], r.At)
+		o.Keys[Hash(key)] = later(o.Keys[Hash(key)], at)
 	}
 	for len(o.Keys) > maxKeyPositions {
 		o.spillToBuckets()
 	}
 }
 
-func (l *Ledger) after(key string) Positions {
+func (l *Ledger) after(h uint64) Positions {
 	after := Positions{}
-	h := hash(key)
 	for name, o := range l.origins {
 		if at := o.position(h); !at.IsZero() {
 			after[name] = at
@@ -142,6 +141,10 @@ func (l *Ledger) LatestPosition(database string) change.Position {
 	if o == nil {
 		return change.Position{}
 	}
+	return o.latest()
+}
+
+func (o *origin) latest() change.Position {
 	latest := o.Floor
 	for _, level := range o.levels() {
 		for _, at := range level {
@@ -155,7 +158,7 @@ func (l *Ledger) LatestPosition(database string) change.Position {
 func (l *Ledger) Writers(key string) []string {
 	var nodes []string
 	for _, o := range l.origins {
-		if _, pending := o.Keys[hash(key)]; pending {
+		if _, pending := o.Keys[Hash(key)]; pending {
 			nodes = append(nodes, o.Node)
 		}
 	}

@@ -14,7 +14,7 @@ func (l *Ledger) Awaits(node string) bool { return slices.Contains(l.awaited, no
 
 // TokenAt returns the token of a grant made by the entry at a Raft index.
 func (l *Ledger) TokenAt(index uint64) int64 {
-	return l.createdAt + int64(index)
+	return l.createdAt + l.tokenOffset + int64(index)
 }
 
 // Lookup returns the current outcome of an attempt.
@@ -25,8 +25,10 @@ func (l *Ledger) Lookup(t Ticket) Outcome {
 		return Outcome{Verdict: Dropped}
 	case own.Token == 0:
 		return Outcome{Verdict: Queued, Holder: l.queues[t.Key][0].Txn}
+	case !l.IsGranted(*own):
+		return Outcome{Verdict: First, Token: own.Token, Since: own.Since}
 	default:
-		return Outcome{Verdict: Granted, Token: own.Token, WaitFor: l.after(t.Key)}
+		return Outcome{Verdict: Granted, Token: l.tokenOf(*own), WaitFor: l.after(Hash(t.Key))}
 	}
 }
 

@@ -12,19 +12,31 @@ type snapshot struct {
 	Awaited   []string           `json:"awaited,omitempty"`
 	Queues    map[string][]Claim `json:"queues"`
 	Origins   map[string]*origin `json:"origins"`
+
+	TokenOffset int64               `json:"token_offset,omitempty"`
+	Homes       Homes               `json:"homes,omitzero"`
+	Offers      map[int64]*Transfer `json:"offers,omitempty"`
+	Home        homeState           `json:"home,omitzero"`
 }
 
 // Save encodes the ledger. Equal ledgers give equal bytes.
 func (l *Ledger) Save() ([]byte, error) {
-	return json.Marshal(snapshot{Version: Version, CreatedAt: l.createdAt, Awaited: l.awaited, Queues: l.queues, Origins: l.origins})
+	saved := snapshot{
+		Version: FirstFormat, CreatedAt: l.createdAt, Awaited: l.awaited, Queues: l.queues, Origins: l.origins,
+		TokenOffset: l.tokenOffset, Homes: l.homes, Offers: l.offers, Home: l.home,
+	}
+	if l.tokenOffset != 0 || l.homes.Version.Index != 0 || l.isHome() {
+		saved.Version = LatestFormat
+	}
+	return json.Marshal(saved)
 }
 
 // Load reads what Save wrote.
 func Load(r io.Reader) (*Ledger, error) {
 	l := New()
-	saved := snapshot{Queues: l.queues, Origins: l.origins}
+	saved := snapshot{Queues: l.queues, Origins: l.origins, Offers: l.offers}
 	err := json.NewDecoder(r).Decode(&saved)
-	if saved.Version > Version {
+	if saved.Version > LatestFormat {
 		return nil, NewerError(saved.Version)
 	}
 	if err != nil {
@@ -32,6 +44,9 @@ func Load(r io.Reader) (*Ledger, error) {
 	}
 	l.createdAt = saved.CreatedAt
 	l.awaited = saved.Awaited
+	l.tokenOffset = saved.TokenOffset
+	l.homes = saved.Homes
+	l.home = saved.Home
 	for key, queue := range l.queues {
 		for i, c := range queue {
 			l.index(key, c.Txn, i == 0)
@@ -44,5 +59,5 @@ func Load(r io.Reader) (*Ledger, error) {
 type NewerError int
 
 func (e NewerError) Error() string {
-	return fmt.Sprintf("the lock state has format %d and this build reads format %d; upgrade Satchel on this node", int(e), Version)
+	return fmt.Sprintf("the lock state has format %d and this build reads format %d; upgrade Satchel on this node", int(e), LatestFormat)
 }

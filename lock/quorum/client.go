@@ -8,16 +8,14 @@ import (
 	"sync"
 	"time"
 
-	"satchel/internal/model/failover"
 	"satchel/internal/platform/peer"
 	"satchel/internal/platform/wake"
-	"satchel/lock/ledger"
 )
 
 // ErrNoVoters means that locks are not set up.
 var ErrNoVoters = errors.New(`locks are unavailable, as this node's file names no voters; list the same three nodes under "voters" in every file`)
 
-// UnreachableError says why no leader answered in time.
+// UnreachableError says why no leader or home answered in time.
 type UnreachableError struct{ reason string }
 
 func (e *UnreachableError) Error() string { return e.reason }
@@ -37,7 +35,7 @@ type LocalServer interface {
 // retries until the leader has answered, or fails with an *UnreachableError when the
 // context ends. The request may then still take effect.
 type Client struct {
-	peers *Peers
+	Caller
 	local LocalServer
 	// searchSlot admits one search for the leader at a time.
 	searchSlot chan struct{}
@@ -51,77 +49,9 @@ type Client struct {
 
 // NewClient returns a client, which needs no closing.
 func NewClient(peers *Peers, local LocalServer) *Client {
-	return &Client{peers: peers, local: local, searchSlot: make(chan struct{}, 1)}
-}
-
-// Claim makes one attempt to take a key, and waits for its outcome. While the attempt is
-// queued, it calls queued now and then with the holder. If ctx ends during such a wait,
-// the error is ctx's own.
-func (c *Client) Claim(ctx context.Context, a ledger.Acquire, queued func(holder ledger.Txn)) (ledger.Outcome, error) {
-	claim := ClaimRequest{Acquire: a, Propose: true}
-	servers := map[string]failover.Server{a.Txn.Database: c.peers.served()[a.Txn.Database]}
-	for {
-		// Short polls show the leader that the waiter is alive, and the waiter that the
-		// leader is. The first returns well before the deadline, so that the error for
-		// a time-out can name the holder.
-		claim.MaxWait = c.peers.ElectionTimeout / 3
-		if deadline, ok := ctx.Deadline(); ok && claim.Propose {
-			claim.MaxWait = min(claim.MaxWait, time.Until(deadline)/4)
-		}
-		sent := time.Now()
-		reply, err := c.send(ctx, Request{Claim: &claim, Servers: servers})
-		wasQueued := !claim.Propose
-		if wasQueued && ctx.Err() != nil && time.Since(sent) < c.peers.ElectionTimeout {
-			// The leader answered a moment ago, so the time went on waiting for the holder.
-			return ledger.Outcome{}, ctx.Err()
-		}
-		if err != nil || reply.Outcome.Verdict != ledger.Queued {
-			return reply.Outcome, err
-		}
-		queued(reply.Outcome.Holder)
-		claim.Propose = false
-	}
-}
-
-// Submit commits a command.
-func (c *Client) Submit(ctx context.Context, command ledger.Command) error {
-	_, err := c.send(ctx, Request{Command: &command})
-	return err
-}
-
-// Confirm commits a confirmation in the ledger that asked for it. A later ledger refuses it, as
-// keys may have been granted since.
-func (c *Client) Confirm(ctx context.Context, clusterID int64, drained ledger.ConfirmDrained) error {
-	_, err := c.send(ctx, Request{Command: &ledger.Command{ConfirmDrained: &drained}, ClusterID: clusterID})
-	return err
-}
-
-// Report tells the leader how far all replicas of each of this node's databases have
-// acknowledged, which is zero where that is not known. The predecessors are as in ReportRequest.
-func (c *Client) Report(ctx context.Context, acknowledged ledger.Positions, predecessors map[string][]string) (NodeState, error) {
-	report := ReportRequest{Node: c.peers.Name, Acknowledged: acknowledged, Predecessors: predecessors}
-	reply, err := c.send(ctx, Request{Report: &report, Servers: c.peers.served()})
-	return reply.NodeState, err
-}
-
-// Queues returns each held key's claims, the holder's first.
-func (c *Client) Queues(ctx context.Context) (map[string][]ledger.Claim, error) {
-	reply, err := c.send(ctx, Request{List: true})
-	return reply.Queues, err
-}
-
-// Inspect returns one key's claims, and the nodes whose writes under it some
-// replica may still lack.
-func (c *Client) Inspect(ctx context.Context, key string) (queue []ledger.Claim, writers []string, err error) {
-	reply, err := c.send(ctx, Request{Inspect: &key})
-	return reply.Queues[key], reply.Writers, err
-}
-
-// Forget drops the vote, claims and positions of a node that does not answer,
-// and reports whether it had a vote or claims.
-func (c *Client) Forget(ctx context.Context, node string) (known bool, err error) {
-	reply, err := c.send(ctx, Request{Forget: node})
-	return reply.Known, err
+	c := &Client{local: local, searchSlot: make(chan struct{}, 1)}
+	c.Caller = Caller{peers: peers, send: c.sendToLeader}
+	return c
 }
 
 // Leader names the leader, or is empty while this node knows of none.
@@ -134,7 +64,7 @@ func (c *Client) Leader() string {
 	return c.leader
 }
 
-func (c *Client) send(ctx context.Context, req Request) (Reply, error) {
+func (c *Client) sendToLeader(ctx context.Context, req Request) (Reply, error) {
 	began := time.Now()
 	for {
 		if len(c.peers.Voters()) == 0 {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"satchel/internal/model/failover"
+	"satchel/internal/model/homes"
 	"satchel/internal/platform/peer"
 )
 
@@ -21,8 +22,10 @@ type Member struct {
 	Name  string
 	Peer  peer.Run
 	Alive bool
-	// Voters is the list in that node's own configuration file.
-	Voters []string
+	// Voters, Homes and Databases are from that node's own configuration file.
+	Voters    []string
+	Homes     homes.Map
+	Databases []string
 }
 
 // LockNodes names the members that have locks set up.
@@ -55,6 +58,8 @@ type Topology interface {
 	Served() map[string]failover.Server
 	// Servers lists all nodes' servers of one database.
 	Servers(database string) []failover.Named
+	// Host returns the node that serves a database.
+	Host(database string) (peer.Run, error)
 }
 
 // Servers is as Topology's.

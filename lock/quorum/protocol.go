@@ -18,6 +18,8 @@ import (
 const (
 	// RequestPath takes a Request and gives a Reply. It fails at any node but the leader.
 	RequestPath = "/lock/1/request"
+	// HomePath takes a HomeRequest and gives a Reply. It fails at any node but the one beside that home.
+	HomePath = "/lock/1/home"
 	// StatusPath gives a PeerStatus. A node that cannot use its Raft state answers with an error.
 	StatusPath = "/lock/1/standing"
 	// NamePath gives a PeerStatus with only the name, to show that the node is running.
@@ -32,6 +34,7 @@ type Request struct {
 	List    bool            `json:"list,omitempty"`
 	Inspect *string         `json:"inspect,omitempty"`
 	Forget  string          `json:"forget,omitempty"`
+	Revoke  *RevokeRequest  `json:"revoke,omitempty"`
 	// Servers has those of a claim's database, or of all that a reporting node serves. The first release sends none.
 	Servers map[string]failover.Server `json:"servers,omitempty"`
 	// ClusterID, if set, is that of the only ledger in which the command is true.
@@ -48,10 +51,21 @@ type ClaimRequest struct {
 	MaxWait time.Duration `json:"patience"`
 }
 
-// ReportRequest is what every node sends periodically. See Client.Report.
+// RevokeRequest takes an assignment's keys, or only one, back to the voters.
+type RevokeRequest struct {
+	Assignment int64   `json:"assignment"`
+	Only       *string `json:"only,omitempty"`
+	// Silent names the nodes whose holders and writes are not waited for.
+	Silent []string `json:"silent,omitempty"`
+}
+
+// ReportRequest is what every node sends periodically to each ledger.
 type ReportRequest struct {
-	Node         string           `json:"node"`
+	Node string `json:"node"`
+	// Acknowledged says how far all replicas of each database that it serves have acknowledged, or is zero where that is not known.
 	Acknowledged ledger.Positions `json:"acknowledged"`
+	// HomesVersion is that of the homes which the node knows.
+	HomesVersion ledger.Version `json:"homes_version,omitzero"`
 	// Predecessors has, by database, the nodes beside its former primaries. The first release ignores it.
 	Predecessors map[string][]string `json:"predecessors,omitempty"`
 }
@@ -79,6 +93,9 @@ type NodeState struct {
 	Confirmed []string `json:"confirmed,omitempty"`
 	// Latest has, for each of its databases, the latest position that any holder must wait for.
 	Latest ledger.Positions `json:"furthest,omitempty"`
+	// Homes is nil if the node knows that version. Offers are the assignments that its databases have yet to accept.
+	Homes  *ledger.Homes  `json:"homes,omitempty"`
+	Offers []ledger.Adopt `json:"offers,omitempty"`
 }
 
 // PeerStatus is what a node says of itself.

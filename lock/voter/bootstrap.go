@@ -141,7 +141,7 @@ func (s *Server) bootstrapOrJoin(decision bootstrapDecision, voters []string) er
 // ledger, it lists the nodes that the ledger must wait for.
 func (s *Server) beginTermCommand(ctx context.Context, node *raftNode) ledger.Command {
 	begin := &ledger.BeginTerm{}
-	if node.fsm.clusterID() == 0 {
+	if node.fsm.clusterID() == 0 && s.issuer == nil {
 		var everyone []string
 		for _, m := range s.peers.Members() {
 			everyone = append(everyone, m.Name)

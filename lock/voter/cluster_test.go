@@ -197,7 +197,7 @@ func (n *node) ticket(key string) ledger.Ticket {
 }
 
 func (n *node) claim(ctx context.Context, a ledger.Acquire) (ledger.Outcome, error) {
-	outcome, err := n.q.Load().Claim(ctx, a, func(ledger.Txn) {})
+	outcome, err := n.q.Load().Claim(ctx, a, func(ledger.Txn) error { return nil })
 	if err != nil || outcome.Verdict != ledger.Recovering || !n.c.isNewAndRunning(outcome.Awaited) {
 		return outcome, err
 	}

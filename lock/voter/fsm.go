@@ -30,11 +30,11 @@ func newStateMachine() *stateMachine {
 // An entry is the format's version in one byte, then the command as JSON.
 func encode(c ledger.Command) ([]byte, error) {
 	text, err := json.Marshal(c)
-	return append([]byte{ledger.Version}, text...), err
+	return append([]byte{c.Format()}, text...), err
 }
 
 func decode(entry []byte) (c ledger.Command, err error) {
-	if len(entry) > 0 && entry[0] > ledger.Version {
+	if len(entry) > 0 && entry[0] > ledger.LatestFormat {
 		return c, ledger.NewerError(entry[0])
 	}
 	if err := json.Unmarshal(entry[min(1, len(entry)):], &c); err != nil {

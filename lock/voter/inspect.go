@@ -52,7 +52,7 @@ func requireKnownVersion(tx *bbolt.Tx) error {
 		return nil
 	}
 	value := settings.Get([]byte(versionKey))
-	if len(value) == 8 && binary.BigEndian.Uint64(value) > ledger.Version {
+	if len(value) == 8 && binary.BigEndian.Uint64(value) > ledger.LatestFormat {
 		return ledger.NewerError(min(binary.BigEndian.Uint64(value), 1<<16))
 	}
 	return nil

@@ -18,6 +18,8 @@ var errDeposed = errors.New("the leader has changed")
 type leaderTerm struct {
 	node *raftNode
 	term uint64
+	// issuer is set in a home's ledger.
+	issuer Issuer
 	// firstToken is below every token granted in this term, and above all earlier ones.
 	firstToken int64
 	ended      <-chan struct{}
@@ -43,7 +45,7 @@ type waiter struct {
 
 // lead does the leader's work until ctx ends, which it does when the leadership is lost.
 func (s *Server) lead(ctx context.Context, node *raftNode) {
-	t := &leaderTerm{node: node, ended: ctx.Done(), waiters: map[ledger.Ticket]*waiter{}}
+	t := &leaderTerm{node: node, issuer: s.issuer, ended: ctx.Done(), waiters: map[ledger.Ticket]*waiter{}}
 	t.problems.Store(&leaderProblems{})
 	defer t.close()
 	first, ok := s.beginTerm(ctx, t)
@@ -56,7 +58,9 @@ func (s *Server) lead(ctx context.Context, node *raftNode) {
 	defer node.leading.Store(nil)
 
 	var tasks sync.WaitGroup
-	tasks.Go(func() { s.reconcileVoters(ctx, t) })
+	if s.issuer == nil {
+		tasks.Go(func() { s.reconcileVoters(ctx, t) })
+	}
 	for wake.After(ctx, s.peers.ElectionTimeout/4) {
 		for _, ticket := range t.abandoned(time.Now(), 3*s.peers.ElectionTimeout/2) {
 			// If this fails, this leader or the next finds the attempt again.
@@ -132,7 +136,7 @@ func (t *leaderTerm) claim(ctx context.Context, c quorum.ClaimRequest) (ledger.O
 		if err != nil {
 			return result.outcome, err
 		}
-		if verdict := result.outcome.Verdict; verdict != ledger.Granted && verdict != ledger.Queued {
+		if verdict := result.outcome.Verdict; verdict != ledger.Granted && verdict != ledger.Queued && verdict != ledger.First {
 			return result.outcome, nil
 		}
 	}
@@ -146,13 +150,29 @@ func (t *leaderTerm) claim(ctx context.Context, c quorum.ClaimRequest) (ledger.O
 		if outcome.Verdict == ledger.Granted && !t.markTold(w) {
 			return ledger.Outcome{Verdict: ledger.Dropped}, nil
 		}
-		if outcome.Verdict != ledger.Queued {
+		var recheck <-chan time.Time
+		if outcome.Verdict == ledger.First {
+			isIssued, err := t.issue(ctx, c.Ticket, outcome)
+			if err != nil {
+				return ledger.Outcome{}, err
+			}
+			if isIssued {
+				continue
+			}
+			if c.Try {
+				return t.heldInDatabase(ctx, c.Acquire)
+			}
+			recheck = time.After(recheckAfter(outcome.Since))
+		} else if outcome.Verdict != ledger.Queued {
 			return outcome, nil
 		}
 		select {
 		case <-changed:
-			continue
+		case <-recheck:
 		case <-maxWait.C:
+			if outcome.Verdict == ledger.First {
+				return t.heldInDatabase(ctx, c.Acquire)
+			}
 			return outcome, nil
 		case <-t.ended:
 			return ledger.Outcome{}, errDeposed
@@ -202,7 +222,7 @@ func (t *leaderTerm) abandoned(now time.Time, grace time.Duration) []ledger.Tick
 	t.node.fsm.read(func(l *ledger.Ledger) {
 		for key, queue := range l.Queues() {
 			for _, c := range queue {
-				queued := c.Token == 0
+				queued := !l.IsGranted(c)
 				grantedThisTerm := c.Token > t.firstToken
 				if queued || (grantedThisTerm && !c.Irrevocable) {
 					revocable[ledger.Ticket{Txn: c.Txn, Key: key, Attempt: c.Attempt}] = true

@@ -15,6 +15,7 @@ import (
 	"satchel/internal/testbed/faultnet"
 	"satchel/internal/testbed/testdb"
 	"satchel/lock/ledger"
+	"satchel/lock/quorum"
 )
 
 // step is a grant or, without a token, a release. A holder's position is its own
@@ -105,7 +106,7 @@ func (n *node) transact(ctx context.Context, h *history, random *rand.Rand) {
 	limited, cancel := context.WithTimeout(ctx, time.Millisecond<<random.IntN(11))
 	defer cancel()
 	called := time.Now()
-	got, _ := q.Claim(limited, ledger.Acquire{Ticket: ticket, Try: random.IntN(8) == 0}, func(ledger.Txn) {})
+	got, _ := q.Claim(limited, ledger.Acquire{Ticket: ticket, Try: random.IntN(8) == 0}, func(ledger.Txn) error { return nil })
 	if got.Verdict != ledger.Granted {
 		n.submit(ctx, ledger.Command{Withdraw: &ledger.Withdraw{Ticket: ticket}})
 		return
@@ -127,7 +128,7 @@ func (n *node) releaseEnded(ctx context.Context, h *history) {
 			continue
 		}
 		limited, cancel := context.WithTimeout(ctx, 3*quickElection)
-		state, _ := q.Report(limited, nil, nil)
+		state, _ := q.Report(limited, quorum.ReportRequest{})
 		cancel()
 		for _, txn := range state.Txns {
 			if _, ended := h.ended.Load(txn); ended {

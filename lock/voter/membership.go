@@ -175,6 +175,7 @@ func (s *Server) reconcileVoters(ctx context.Context, t *leaderTerm) {
 		}
 		otherCluster := t.otherCluster(m.statuses)
 		t.problems.Store(&leaderProblems{membership: m.problem(), otherCluster: otherCluster})
+		s.agreeOnHomes(ctx, t)
 		interval := s.peers.ElectionTimeout / 3
 		change := m.forLeader(t.node.id, m.nextChange())
 		if change != noChange && otherCluster == "" && ctx.Err() == nil {

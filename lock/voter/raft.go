@@ -1,6 +1,7 @@
 package voter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,8 @@ type raftNode struct {
 	fsm       *stateMachine
 	store     *store
 	snapshots *snapshotStore
-	layer     *streamLayer
+	// cancelCalls ends the transport's calls to other members.
+	cancelCalls func()
 	// leading is set while this voter leads and has applied all earlier entries.
 	leading atomic.Pointer[leaderTerm]
 
@@ -87,7 +89,7 @@ func (s *Server) openAndStart(id raft.ServerID) error {
 
 func (s *Server) loadOrStoreID(store *store, id raft.ServerID) (raft.ServerID, error) {
 	if id != "" {
-		versionErr := store.SetUint64([]byte(versionKey), ledger.Version)
+		versionErr := store.SetUint64([]byte(versionKey), ledger.FirstFormat)
 		idErr := store.Set([]byte(idKey), []byte(id))
 		return id, errors.Join(versionErr, idErr)
 	}
@@ -130,35 +132,47 @@ func (s *Server) raftConfig(id raft.ServerID) *raft.Config {
 
 func (s *Server) startRaft(store *store, id raft.ServerID) error {
 	config := s.raftConfig(id)
-	files, err := raft.NewFileSnapshotStoreWithLogger(s.o.Dir, 2, config.Logger)
-	if err != nil {
-		return err
-	}
-	node := &raftNode{id: id, fsm: newStateMachine(), store: store, snapshots: &snapshotStore{SnapshotStore: files}, layer: s.listener.layerFor(id)}
-	transport := &retryingTransport{layer: node.layer, retryEvery: s.peers.ElectionTimeout / 6}
+	layer := s.listener.layerFor(id)
+	transport := &retryingTransport{layer: layer, retryEvery: s.peers.ElectionTimeout / 6}
 	transport.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: node.layer, Logger: config.Logger, MaxPool: 3, Timeout: ioTimeout, MsgpackUseNewTimeFormat: true,
+		Stream: layer, Logger: config.Logger, MaxPool: 3, Timeout: ioTimeout, MsgpackUseNewTimeFormat: true,
 		// With the default of 2, an entry waits for the round trip of the one before.
 		MaxRPCsInFlight: 128,
 	})
+	node, err := s.newRaftNode(config, store, transport)
+	if err != nil {
+		_ = transport.Close() // cannot fail
+		return err
+	}
+	node.cancelCalls = layer.cancel
+	transport.raft.Store(node.raft)
+	s.run(node)
+	return nil
+}
+
+func (s *Server) newRaftNode(config *raft.Config, store *store, transport raft.Transport) (*raftNode, error) {
+	files, err := raft.NewFileSnapshotStoreWithLogger(s.o.Dir, 2, config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	node := &raftNode{id: config.LocalID, fsm: newStateMachine(), store: store, snapshots: &snapshotStore{SnapshotStore: files}, cancelCalls: func() {}}
 	// Raft panics if the log does not reach back to a snapshot that it can read.
 	err = disk.Survive(func() (err error) {
 		node.raft, err = raft.NewRaft(config, node.fsm, store, store, node.snapshots, transport)
 		return err
 	})
 	if err != nil {
-		_ = transport.Close() // cannot fail
-		if fault := node.fsm.failure(); fault != nil {
-			return fault
-		}
-		return err
+		return nil, cmp.Or(node.fsm.failure(), err)
 	}
-	transport.raft.Store(node.raft)
+	return node, nil
+}
+
+// run makes a node the server's, and has it lead whenever it is elected.
+func (s *Server) run(node *raftNode) {
 	ctx, stop := context.WithCancel(context.Background())
 	node.stop = stop
 	node.tasks.Go(func() { s.followElections(ctx, node) })
 	s.node.Store(node)
-	return nil
 }
 
 // followElections runs lead for each term that this voter wins.
@@ -208,7 +222,7 @@ func (node *raftNode) close() {
 	node.stop()
 	node.tasks.Wait()
 	stopped := node.raft.Shutdown()
-	node.layer.cancel()
+	node.cancelCalls()
 	_ = stopped.Error() // always nil
 	node.store.close()
 }

@@ -60,7 +60,7 @@ func TestConfirmationCountsOnlyInTheLedgerThatAskedForIt(t *testing.T) {
 	beginAnew := func() int64 {
 		a.wipe()
 		c.start("a")
-		state, err := a.q.Load().Report(testdb.Context(t), nil, nil)
+		state, err := a.q.Load().Report(testdb.Context(t), quorum.ReportRequest{})
 		testdb.Must(t, err)
 		return state.ClusterID
 	}

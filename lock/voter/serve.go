@@ -40,6 +40,8 @@ func (s *Server) Serve(ctx context.Context, req quorum.Request) (quorum.Reply, e
 		return s.report(ctx, t, *req.Report, req.Servers)
 	case req.Forget != "":
 		return s.forget(ctx, t, req.Forget)
+	case req.Revoke != nil:
+		return quorum.Reply{}, s.revoke(ctx, t, *req.Revoke)
 	default:
 		return t.list(ctx, req.Inspect)
 	}
@@ -91,6 +93,9 @@ func (s *Server) report(ctx context.Context, t *leaderTerm, req quorum.ReportReq
 		for database := range acknowledged {
 			reply.Latest[database] = l.LatestPosition(database)
 		}
+		if s.issuer == nil {
+			describeHomes(l, req, &reply.NodeState)
+		}
 		if reply.Awaited {
 			reply.Confirmed = l.Databases()
 		}
@@ -134,8 +139,12 @@ func (s *Server) forget(ctx context.Context, t *leaderTerm, name string) (quorum
 		return quorum.Reply{Refusal: refusal}, err
 	}
 	t.primaries.keepOnly(name, nil, nil)
+	wasHome, err := s.revokeFrom(ctx, t, name)
+	if err != nil {
+		return quorum.Reply{}, err
+	}
 	var reply quorum.Reply
-	t.node.fsm.read(func(l *ledger.Ledger) { reply.Known = len(l.Txns(name)) > 0 || l.Awaits(name) })
+	t.node.fsm.read(func(l *ledger.Ledger) { reply.Known = wasHome || len(l.Txns(name)) > 0 || l.Awaits(name) })
 	if _, err := t.apply(ctx, ledger.Command{Forget: name}); err != nil {
 		return quorum.Reply{}, err
 	}

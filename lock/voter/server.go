@@ -37,6 +37,8 @@ type Server struct {
 	o        Options
 	peers    *quorum.Peers
 	listener *raftListener
+	// issuer is set in a Solo's server, which has no listener.
+	issuer Issuer
 	// node is nil until there is Raft state, or the server expects a leader to send some.
 	node atomic.Pointer[raftNode]
 

@@ -198,7 +198,10 @@ func TestKeyDoesNotStayWithAWaiterWhoseNodeDied(t *testing.T) {
 	b.expect("told", ledger.Granted)
 	held, _ := a.expect("k", ledger.Granted)
 	ctx, die := context.WithCancel(t.Context())
-	_, _ = b.q.Load().Claim(ctx, ledger.Acquire{Ticket: b.ticket("k")}, func(ledger.Txn) { die() })
+	_, _ = b.q.Load().Claim(ctx, ledger.Acquire{Ticket: b.ticket("k")}, func(ledger.Txn) error {
+		die()
+		return nil
+	})
 	b.kill()
 	a.release(held.Txn, 1)
 	if got, err := a.claim(testdb.Context(t), ledger.Acquire{Ticket: a.ticket("k")}); got.Verdict != ledger.Granted {
@@ -239,7 +242,7 @@ func TestDamagedStateCostsOnlyTheVote(t *testing.T) {
 func TestEntryOfANewerFormatStopsTheMachine(t *testing.T) {
 	c := newCluster(t, []string{"a"})
 	c.start("a")
-	testdb.Must(t, c.leader().q.Load().server.node.Load().raft.Apply([]byte{ledger.Version + 1, '{', '}'}, 0).Error())
+	testdb.Must(t, c.leader().q.Load().server.node.Load().raft.Apply([]byte{ledger.LatestFormat + 1, '{', '}'}, 0).Error())
 	testdb.Must(t, mentions(c.nodes["a"].refusal(), "upgrade Satchel"))
 }
 

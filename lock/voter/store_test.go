@@ -25,7 +25,7 @@ func TestDamageToAnyPageIsAnErrorOrHarmless(t *testing.T) {
 	testdb.Must(t, err)
 	var entries []*raft.Log
 	for i := range uint64(300) {
-		entries = append(entries, &raft.Log{Index: i + 1, Term: 2, Data: fmt.Appendf([]byte{ledger.Version}, `{"forget": "node %d"}`, i)})
+		entries = append(entries, &raft.Log{Index: i + 1, Term: 2, Data: fmt.Appendf([]byte{ledger.FirstFormat}, `{"forget": "node %d"}`, i)})
 	}
 	testdb.Must(t, s.StoreLogs(entries))
 	s.close()

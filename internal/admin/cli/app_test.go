@@ -41,11 +41,11 @@ func exits(t *testing.T, code int, line string, words ...string) string {
 type scriptedNode struct {
 	control.Node
 	report status.Report
-	locks  []status.Lock
+	locks  status.Locks
 }
 
 func (n scriptedNode) Status(context.Context, bool) (status.Report, error) { return n.report, nil }
-func (n scriptedNode) Locks(context.Context) ([]status.Lock, error)        { return n.locks, nil }
+func (n scriptedNode) Locks(context.Context) (status.Locks, error)         { return n.locks, nil }
 
 func (scriptedNode) BreakLock(_ context.Context, key string) error {
 	return fmt.Errorf("nobody holds %s", key)
@@ -255,7 +255,7 @@ func TestStatusExitCodes(t *testing.T) {
 func TestCommandsOfARunningNode(t *testing.T) {
 	serveScript(t, scriptedNode{
 		report: status.Report{Node: "north", Members: []status.Member{{Name: "north"}}},
-		locks:  []status.Lock{{Key: "seat\n7", Token: 41, Holder: status.Claimer{Node: "south", Since: time.Now()}}},
+		locks:  status.Locks{Held: []status.Lock{{Key: "seat\n7", Token: 41, Holder: status.Claimer{Node: "south", Since: time.Now()}}}},
 	})
 	exits(t, ExitFailure, "wait --timeout 10ms", "satchel: hr is behind")
 	exits(t, ExitOK, "verify s.good", "s.good (hr -> lib): equal, 1,200 rows")

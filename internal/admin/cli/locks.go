@@ -2,8 +2,11 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -38,34 +41,60 @@ func locksCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			if c.Bool("json") {
-				for i := range locks {
-					locks[i].Waiters = orEmpty(locks[i].Waiters)
-				}
-				return printJSON(c.App.Writer, orEmpty(locks))
-			}
-			printLocks(c.App.Writer, locks, time.Now())
-			return nil
+			return showLocks(c, locks)
 		}),
 	}
 }
 
+// showLocks fails after a list that is incomplete, unless that follows a break, which is for just such times.
+func showLocks(c *cli.Context, locks status.Locks) (err error) {
+	switch {
+	case c.Bool("json"):
+		for i := range locks.Held {
+			locks.Held[i].Waiters = orEmpty(locks.Held[i].Waiters)
+		}
+		err = printJSON(c.App.Writer, orEmpty(locks.Held))
+	case len(locks.Held) == 0 && len(locks.Unlisted) == 0:
+		say(c.App.Writer, "No locks are held.")
+	default:
+		printLocks(c.App.Writer, locks.Held, time.Now())
+	}
+	if err == nil && len(locks.Unlisted) > 0 && !c.IsSet("break") {
+		return errors.New(locks.Gaps())
+	}
+	return err
+}
+
+// printLocks has a column for homes only if a key has one.
 func printLocks(w io.Writer, locks []status.Lock, now time.Time) {
-	if len(locks) == 0 {
-		say(w, "No locks are held.")
+	header := "KEY\tSTATE\tTOKEN\tNODE\tDATABASE\tPID\tXID\tFOR"
+	hasHomes := slices.ContainsFunc(locks, func(lock status.Lock) bool { return lock.Home != "" })
+	if hasHomes {
+		header += "\tHOME"
 	}
 	var rows [][]string
-	add := func(key, state, token string, who status.Claimer) {
-		rows = append(rows, []string{
-			key, state, token, who.Node, who.Database,
+	add := func(lock status.Lock, state, token string, who status.Claimer) {
+		row := []string{
+			lock.Key, state, token, who.Node, who.Database,
 			strconv.Itoa(int(who.PID)), strconv.FormatUint(who.XID, 10), span(now.Sub(who.Since)),
-		})
+		}
+		if hasHomes {
+			row = append(row, lock.Home)
+		}
+		rows = append(rows, row)
 	}
 	for _, lock := range locks {
-		add(lock.Key, "holds", strconv.FormatInt(lock.Token, 10), lock.Holder)
+		add(lock, "holds", strconv.FormatInt(lock.Token, 10), lock.Holder)
 		for _, waiter := range lock.Waiters {
-			add(lock.Key, "waits", "", waiter)
+			add(lock, "waits", "", waiter)
 		}
 	}
-	printTable(w, "KEY\tSTATE\tTOKEN\tNODE\tDATABASE\tPID\tXID\tFOR", rows)
+	printTable(w, header, rows)
+}
+
+func homeRows(homes []status.Home) (rows [][]string) {
+	for _, h := range homes {
+		rows = append(rows, []string{h.Database, h.Node, string(h.State), strings.Join(h.Keys, ", ")})
+	}
+	return rows
 }

@@ -82,6 +82,7 @@ func withoutNulls(r status.Report) fullReport {
 	r.Streams = orEmpty(r.Streams)
 	r.Disagreements = orEmpty(r.Disagreements)
 	r.Moves = orEmpty(r.Moves)
+	r.Homes = orEmpty(r.Homes)
 	r.Problems = orEmpty(r.Problems)
 	r.Fenced = orEmpty(r.Fenced)
 	for i := range r.Members {
@@ -133,6 +134,7 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 		printTable(w, "\nGUEST\tSTATE\tLAST SEEN\tADDRESS\tDATABASES\tFED BY\tLINK", guestRows(r.Guests, now))
 	}
 	printTable(w, "\nDATABASE\tNODE\tQUEUE\tWAL HELD\tTABLES", databaseRows(r))
+	printTable(w, "\nHOME\tNODE\tSTATE\tLOCK KEYS", homeRows(r.Homes))
 	printTable(w, "\nLEFT OUT AT\tOF\tPART\tBECAUSE", leftOutRows(r.Databases, listTables))
 	if listTables {
 		printTables(w, r.Tables, now)

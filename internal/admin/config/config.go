@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"satchel/internal/model/homes"
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/peer"
 )
@@ -54,6 +55,7 @@ type Config struct {
 	// Databases maps names to connection strings, which may hold passwords.
 	Databases map[string]string
 	Tables    placement.Map
+	Locks     []homes.Rule
 	// Warnings are about what is legal but probably not meant.
 	Warnings []string
 

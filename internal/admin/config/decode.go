@@ -21,7 +21,7 @@ import (
 var (
 	topKeys = []string{
 		"name", "data_dir", "listen", "advertise", "join", "voters", "secret_file", "dashboard", "queue_limit",
-		"send_limit", "verify_every", "guest_of", "databases", "tables", "projections", "guests",
+		"send_limit", "verify_every", "guest_of", "databases", "tables", "projections", "guests", "locks",
 	}
 	ruleKeys       = []string{"match", "exclude", "primary", "replicas"}
 	projectionKeys = []string{"from", "primary", "replicas", "as", "columns", "where", "local_columns"}
@@ -102,6 +102,7 @@ func (r *reader) decode(text []byte) {
 	c.GuestOf = r.guestOf(top)
 	c.Guests = r.guests(top)
 	c.Databases = r.databases(top)
+	c.Locks = r.lockRules(top)
 	c.Tables = append(r.rules(top, "tables", r.tablesRule), r.rules(top, "projections", r.projectionRule)...)
 }
 
@@ -140,6 +141,12 @@ func (r *reader) onlyKeys(s section, known []string) {
 			remedy = "a guest's secret stays at the guest; write key = what `satchel key` prints there"
 		case slices.Contains(topKeys, key):
 			remedy = "move it above the first [section], where the node's own settings go"
+		case slices.Equal(known, lockKeys) && key == "exclude":
+			remedy = "give those keys another home, with a narrower pattern in an entry of their own"
+		case slices.Equal(known, lockKeys) && s.values["home"] == nil && (key == "primary" || key == "database"):
+			remedy = `the database that grants the keys is home = "..."`
+		case key == "home":
+			remedy = "put a [[locks]] line above it and its match"
 		case key == "match" && slices.Contains(known, "from"):
 			remedy = `a projection has one table; write from = "schema.table"`
 		case key == "exclude" && slices.Contains(known, "from"):
@@ -229,6 +236,8 @@ func (r *reader) databases(top section) map[string]string {
 			r.fail(at.key(name), "%s is inside [databases]; move it above the first [section]", name)
 		case !looksRight && values["from"] != nil && slices.Contains(projectionKeys, name):
 			r.fail(at.key(name), "%s is inside [databases]; put a [[projections]] line above it", name)
+		case !looksRight && values["home"] != nil && slices.Contains(lockKeys, name):
+			r.fail(at.key(name), "%s is inside [databases]; put a [[locks]] line above it", name)
 		case !looksRight && slices.Contains(ruleKeys, name):
 			r.fail(at.key(name), "%s is inside [databases]; put a [[tables]] line above it", name)
 		case !isText || url == "":

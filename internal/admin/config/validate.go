@@ -28,6 +28,7 @@ func (r *reader) validate() {
 	}
 	r.countProjections()
 	r.validateGuests()
+	r.validateLocks()
 	if len(r.mistakes) == 0 {
 		r.conflicts()
 		r.unknownDatabases()

@@ -16,7 +16,7 @@ var (
 	resyncMethod    = method[ResyncRequest, []status.Repair]("resync")
 	promoteMethod   = method[PromoteRequest, status.Promotion]("promote")
 	deleteMethod    = method[DeleteRequest, Deletion]("delete")
-	locksMethod     = method[nothing, []status.Lock]("locks")
+	locksMethod     = method[nothing, status.Locks]("locks")
 	breakLockMethod = method[string, nothing]("break-lock")
 	forgetMethod    = method[string, nothing]("forget")
 )
@@ -35,7 +35,7 @@ func routes(node Node) http.Handler {
 	resyncMethod.serve(mux, node.Resync)
 	promoteMethod.serve(mux, node.Promote)
 	deleteMethod.serve(mux, node.Delete)
-	locksMethod.serve(mux, func(ctx context.Context, _ nothing, _ status.Watcher) ([]status.Lock, error) {
+	locksMethod.serve(mux, func(ctx context.Context, _ nothing, _ status.Watcher) (status.Locks, error) {
 		return node.Locks(ctx)
 	})
 	breakLockMethod.serve(mux, func(ctx context.Context, key string, _ status.Watcher) (nothing, error) {
@@ -72,7 +72,7 @@ func (c client) Delete(ctx context.Context, request DeleteRequest, watch status.
 	return deleteMethod.call(ctx, c, request, watch)
 }
 
-func (c client) Locks(ctx context.Context) ([]status.Lock, error) {
+func (c client) Locks(ctx context.Context) (status.Locks, error) {
 	return locksMethod.call(ctx, c, nothing{}, nil)
 }
 

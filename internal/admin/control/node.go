@@ -20,7 +20,7 @@ type Node interface {
 	Promote(ctx context.Context, request PromoteRequest, watch status.Watcher) (status.Promotion, error)
 	// Delete tells watch of each change as it commits, in a sentence.
 	Delete(ctx context.Context, request DeleteRequest, watch status.Watcher) (Deletion, error)
-	Locks(ctx context.Context) ([]status.Lock, error)
+	Locks(ctx context.Context) (status.Locks, error)
 	BreakLock(ctx context.Context, key string) error
 	Forget(ctx context.Context, node string) error
 }

@@ -25,7 +25,7 @@ import (
 // return when ctx ends, and must not change a result after returning it.
 type Source interface {
 	Status(ctx context.Context, withTables bool) (status.Report, error)
-	Locks(ctx context.Context) ([]status.Lock, error)
+	Locks(ctx context.Context) (status.Locks, error)
 	// VerifiedTables lists the node's own tables that have a Verification.
 	VerifiedTables(ctx context.Context) ([]status.Table, error)
 }
@@ -53,7 +53,7 @@ type Server struct {
 	history  *history
 	report   *cache[status.Report]
 	tables   *cache[matrix]
-	locks    *cache[[]status.Lock]
+	locks    *cache[status.Locks]
 	verified *cache[[]status.Table]
 	stop     context.CancelFunc
 	running  sync.WaitGroup

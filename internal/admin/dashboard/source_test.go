@@ -20,11 +20,12 @@ var quiet = slog.New(slog.DiscardHandler)
 
 // fakeSource is a cluster that tests make up.
 type fakeSource struct {
-	mu     sync.Mutex
-	report status.Report
-	locks  []status.Lock
-	err    error
-	calls  int
+	mu       sync.Mutex
+	report   status.Report
+	locks    []status.Lock
+	unlisted []string
+	err      error
+	calls    int
 }
 
 func (f *fakeSource) Status(_ context.Context, withTables bool) (status.Report, error) {
@@ -41,10 +42,10 @@ func (f *fakeSource) Status(_ context.Context, withTables bool) (status.Report, 
 	return report, f.err
 }
 
-func (f *fakeSource) Locks(context.Context) ([]status.Lock, error) {
+func (f *fakeSource) Locks(context.Context) (status.Locks, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.locks, f.err
+	return status.Locks{Held: f.locks, Unlisted: f.unlisted}, f.err
 }
 
 func (f *fakeSource) VerifiedTables(context.Context) ([]status.Table, error) {

@@ -48,6 +48,15 @@ func ParsePosition(s string) (Position, error) {
 	return Position{Epoch: epoch, LSN: lsn}, nil
 }
 
+// LockedCommit is that of a transaction which took a lock.
+type LockedCommit struct {
+	XID uint32
+	At  Position
+	// Needed is how far a replica must be to show the transaction. It is At, unless the log has no row of it. It is
+	// then where tables were last described, as that may have taken some out of the log.
+	Needed Position
+}
+
 // Heartbeat ties a position to a moment: At includes every commit before Asked.
 type Heartbeat struct {
 	At Position

@@ -27,6 +27,8 @@ type Report struct {
 	Disagreements []string `json:"disagreements"`
 	// Moves has the tables that wait for `satchel promote`. Problems says so too.
 	Moves []Move `json:"moves"`
+	// Homes has the databases with lock keys of their own.
+	Homes []Home `json:"homes"`
 	// Problems has the faults that belong to no one database or stream.
 	Problems []string `json:"problems"`
 	// Fenced has the running nodes that are kept out of the cluster. Problems has their errors too.
@@ -235,21 +237,4 @@ func (t Table) ProjectionNotes() (notes []string) {
 		notes = append(notes, fmt.Sprintf("projected as %s to %s", p.As, cmp.Or(strings.Join(p.Replicas, ", "), "no replica")))
 	}
 	return notes
-}
-
-// Lock is one held key.
-type Lock struct {
-	Key     string    `json:"key"`
-	Token   int64     `json:"token"`
-	Holder  Claimer   `json:"holder"`
-	Waiters []Claimer `json:"waiters"`
-}
-
-// Claimer is a transaction that holds a key or waits for it.
-type Claimer struct {
-	Node     string    `json:"node"`
-	Database string    `json:"database"`
-	XID      uint64    `json:"xid"`
-	PID      int32     `json:"pid"`
-	Since    time.Time `json:"since"`
 }

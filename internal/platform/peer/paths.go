@@ -48,6 +48,8 @@ var Paths = map[string]Rule{
 	"/lock/1/standing": {},
 	"/lock/1/name":     {Ungated: true},
 	"/lock/1/check":    {},
+	"/lock/1/home":     {},
+	"/lock/1/waiting":  {},
 
 	"/delete/locate":            {},
 	"/delete/declare":           {},

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"satchel/internal/model/homes"
 	"satchel/internal/model/placement"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/disk"
@@ -38,6 +39,7 @@ type Config struct {
 	VerifyEvery string            `toml:"verify_every,omitempty"`
 	GuestOf     []string          `toml:"guest_of,omitempty"`
 	Guests      []Guest           `toml:"guests,omitempty"`
+	Locks       []homes.Rule      `toml:"locks,omitempty"`
 	Databases   map[string]string `toml:"databases"`
 	// Tables has the projections too.
 	Tables placement.Map `toml:"-"`

@@ -5,7 +5,7 @@ import { Feed } from './feed.js';
 import { describe, streamID } from './cluster.js';
 import { Summary, Troubles, Copies } from './summary.js';
 import { Picture } from './picture.js';
-import { Streams, Sites, Locks } from './lists.js';
+import { Streams, Sites, Locks, Homes } from './lists.js';
 import { History } from './history.js';
 import { Tables } from './tables.js';
 
@@ -41,6 +41,7 @@ class Overview extends Component {
       ${stream && html`<${History} stream=${stream} />`}
       ${cluster.isGuest ? html`<${Sites} ...${shared} />`
         : html`<div class="pair even"><${Sites} ...${shared} /><${Locks} now=${cluster.now} /></div>`}
+      ${cluster.homes.length > 0 && html`<${Homes} homes=${cluster.homes} />`}
       <${Tables} sites=${cluster.sites} />`;
   }
 }

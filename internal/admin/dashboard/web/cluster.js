@@ -114,5 +114,6 @@ export function describe(report) {
     .sort((a, b) => rank(a) - rank(b) || byName(a.origin, b.origin) || byName(a.replica, b.replica));
   const sites = sitesOf(report, streams);
   const troubles = troublesOf(report, sites, streams);
-  return { now: report.now, leader: report.raft_leader, isGuest: report.is_guest, streams, sites, troubles, verdict: verdictOf(streams, troubles) };
+  const homes = report.homes ?? [];
+  return { now: report.now, leader: report.raft_leader, isGuest: report.is_guest, streams, sites, homes, troubles, verdict: verdictOf(streams, troubles) };
 }

@@ -74,22 +74,39 @@ export class Sites extends Component {
 
 const claimer = (c) => `${c.database} at ${c.node}, pid ${c.pid}`;
 
-const LockRow = ({ lock: { key, holder, waiters }, now }) => html`
+const LockRow = ({ lock: { key, home, holder, waiters }, now }) => html`
   <tr>
-    <td class="key"><${Name} of=${key} /></td>
+    <td class="key"><${Name} of=${key} />${home && html` <span class="muted">home <${Name} of=${home} /></span>`}</td>
     <td title=${claimer(holder)}><${Name} of=${holder.database} /> <span class="muted">pid ${holder.pid}</span></td>
     <td class="figure">${since(holder.since, now)}</td>
     <td class="figure" title=${waiters?.slice(0, 20).map(claimer).join('\n')}>${number(waiters?.length ?? 0)}</td>
   </tr>`;
+
+const homeTones = { granting: 'streaming', offline: 'offline', recovering: 'blocked' };
+
+export const Homes = ({ homes }) => html`
+  <${Panel} id="homes" title="Homes of lock keys">
+    <div class="scroll"><table class="list">
+      <thead><tr><th>Home</th><th>Site</th><th>State</th><th>Keys</th></tr></thead>
+      <tbody>${homes.map(({ database, node, state, keys }) => html`
+        <tr>
+          <td><${Name} of=${database} /></td>
+          <td>${node ? html`<${Name} of=${node} />` : '–'}</td>
+          <td><${Badge} tone=${homeTones[state] ?? 'copying'}>${state}<//></td>
+          <td class="patterns">${keys.join(', ')}</td>
+        </tr>`)}</tbody>
+    </table></div>
+  <//>`;
 
 export class Locks extends Component {
   list({ value, error }) {
     const { query = '', page = 0 } = this.state;
     if (error) return html`<${Empty}>${error}<//>`;
     if (value === undefined) return html`<${Empty}>Asking…<//>`;
-    if (!value?.length) return html`<${Empty}>No lock is held.<//>`;
+    const gaps = (value.unlisted ?? []).map((text) => html`<${Empty}>${text}<//>`);
+    if (!value.held?.length) return gaps.length ? gaps : html`<${Empty}>No lock is held.<//>`;
     const matches = matcher(query);
-    const found = value.filter((l) => matches(`${l.key} ${l.holder.database}`)).sort((a, b) => new Date(a.holder.since) - new Date(b.holder.since));
+    const found = value.held.filter((l) => matches(`${l.key} ${l.holder.database} ${l.home ?? ''}`)).sort((a, b) => new Date(a.holder.since) - new Date(b.holder.since));
     const [shown, pager] = paged(found, 10, page, (page) => this.setState({ page }));
     return html`
       <div class="scroll"><table class="list">
@@ -97,6 +114,7 @@ export class Locks extends Component {
         <tbody>${shown.map((lock) => html`<${LockRow} key=${lock.key} lock=${lock} now=${this.props.now} />`)}</tbody>
       </table></div>
       ${shown.length === 0 && html`<${Empty}>No lock matches.<//>`}
+      ${gaps}
       ${pager}`;
   }
 

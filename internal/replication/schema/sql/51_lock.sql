@@ -24,7 +24,9 @@ $$;
 CREATE OR REPLACE FUNCTION satchel_private.acquire(key text, if_held text, timeout interval) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    token bigint;
+    arrived timestamptz := clock_timestamp();
+    waited  interval;
+    token   bigint;
 BEGIN
     IF key IS NULL THEN
         RAISE null_value_not_allowed USING MESSAGE = 'a lock''s key must not be NULL';
@@ -33,8 +35,20 @@ BEGIN
         RAISE program_limit_exceeded USING MESSAGE = 'a lock''s key may be at most 1024 bytes long',
             HINT = 'Lock a digest of it instead, such as md5(key).';
     END IF;
+    IF timeout >= interval '0' THEN
+        token := satchel_private.acquire_at_home(convert_to(key, 'UTF8'), if_held, timeout);
+        IF token IS NOT NULL THEN
+            RETURN nullif(token, 0);
+        END IF;
+        waited := clock_timestamp() - arrived;
+        -- After a wait in the database, the node gets the rest of the time, and at least enough to name the holder.
+        IF waited > interval '5 ms' THEN
+            timeout := greatest(timeout - waited, least(timeout, interval '0.1 s'));
+        END IF;
+    END IF;
     token := nullif(satchel_private.ask('lock', jsonb_build_object(
         'key', key, 'if_held', if_held,
+        'held_at_home', cardinality(satchel_private.held_at_home()) / 2, 'waited', date_part('epoch', waited),
         'xid', CASE WHEN NOT pg_is_in_recovery() THEN pg_current_xact_id()::text::bigint END,
         'pid', pg_backend_pid(), 'began', (extract(epoch FROM now()) * 1000000)::bigint), timeout), '');
     IF token IS NOT NULL THEN

@@ -1,0 +1,161 @@
+package e2e
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"satchel/internal/model/status"
+	"satchel/internal/testbed"
+)
+
+func TestHomeGoesBackInTime(t *testing.T) {
+	s := newLockSites(t, testbed.Options{ServerPerNode: true})
+	// The home is no origin, so that going back loses nothing but what it knows of its keys.
+	s.Map(testbed.Rule("public.seat_b", "b", "a", "c"))
+	s.Locks(testbed.Home("a", "*"))
+	s.Start()
+	s.Sync()
+	s.AwaitHomes()
+	growing := tokens{t: t}
+	growing.take("the start", s.holdInDatabase(s.a, "own"), "own")
+	dump := s.a.Tool("pg_dump", "--clean", "--if-exists")
+	backup, snapshot := s.a.Server.Backup(), s.a.Snapshot()
+	for i, loss := range []struct {
+		name   string
+		happen func()
+	}{
+		{"a restore in place", func() { s.a.Script(dump) }},
+		{"a restore of the server", func() { s.a.Server.Restore(backup) }},
+		{"a restore of the machine", func() { s.a.Restore(snapshot) }},
+		{"the loss of data_dir", func() {
+			s.a.Node.Kill()
+			testbed.Must(t, os.RemoveAll(s.a.Node.Config.DataDir))
+			s.a.Node.Start()
+		}},
+		{"the loss of the voters' state", func() {
+			for _, site := range s.all() {
+				site.Node.Kill()
+				testbed.Must(t, os.RemoveAll(filepath.Join(site.Node.Config.DataDir, "raft")))
+			}
+			s.Start()
+		}},
+	} {
+		s.b.Exec(`SELECT satchel.lock('written', '80s');` + takeSeat)
+		holder := s.hold(s.b, "held")
+		growing.take("a sale", s.holdInDatabase(s.a, "own"), "own")
+		loss.happen()
+		s.a.Pool().Reset()
+		awaitEndpoint(s.a)
+		s.lockTimesOut(s.a, "held")
+		s.lockTimesOut(s.c, "held")
+		holder.exec(takeSeat + `; COMMIT`)
+		next := s.hold(s.a, "held")
+		next.expectSeats(int64(2 * (i + 1)))
+		next.exec(`COMMIT`)
+		growing.take(loss.name, s.hold(s.c, "own"), "own")
+		s.AwaitHomes()
+	}
+}
+
+func TestHomeFailsOver(t *testing.T) {
+	inBothLayouts(t, func(t *testing.T, l layout) {
+		s := newFailoverSites(t, l)
+		s.Locks(testbed.Home("hr", "*"))
+		s.Start()
+		s.converge(s.library)
+		s.AwaitHomes()
+		s.awaitStandby()
+		locks := &lockSites{Cluster: s.Cluster, t: t}
+		growing := tokens{t: t}
+		former := s.hr.Primary
+		elsewhere := locks.hold(s.library, "elsewhere")
+		locks.holdInDatabase(former, "prepared").exec(`UPDATE counter SET n = 7; PREPARE TRANSACTION 'payroll'`)
+		s.hr.Standby.Server.AwaitReplay(former.Server)
+		growing.next("the start", locks.holdInDatabase(former, "dies").lock("dies"))
+		s.hr.Promote()
+		awaitStatusText(t, s.library.Node, "is fenced")
+		testbed.Eventually(t, func() error {
+			if former.Try(`SELECT satchel.lock('new', '1s')`) == nil {
+				return errors.New("the former primary still grants keys")
+			}
+			return nil
+		})
+
+		awaitEndpoint(s.hr.Primary)
+		locks.lockTimesOut(s.library, "prepared")
+		s.hr.Primary.Exec(`COMMIT PREPARED 'payroll'`)
+		if n := locks.hold(s.library, "prepared").number(`TABLE counter`); n != 7 {
+			t.Fatalf("the next holder sees the counter at %d, want 7", n)
+		}
+		growing.take("the failover", locks.holdInDatabase(s.hr.Primary, "dies"), "dies")
+		locks.lockTimesOut(s.hr.Primary, "elsewhere", "its holder", "node library")
+		elsewhere.exec(`COMMIT`)
+		locks.hold(s.hr.Primary, "elsewhere")
+	})
+}
+
+func TestCloneOfAHomeGrantsNothing(t *testing.T) {
+	s := startLockSites(t, testbed.Options{ServerPerNode: true}, testbed.Home("a", "*"))
+	s.holdInDatabase(s.a, "k").exec(`COMMIT`)
+	clone := s.a.Clone(s.a.Snapshot())
+	s.holdInDatabase(s.a, "k")
+	requireRefusal := func() {
+		t.Helper()
+		if clone.Try(`SELECT satchel.lock('k', '1s')`) == nil {
+			t.Fatal("a clone has granted a key")
+		}
+	}
+	requireRefusal()
+	clone.Node.Start()
+	requireRefusal()
+	awaitFence(t, clone, s.c.Node)
+	requireRefusal()
+	s.lockTimesOut(s.b, "k", "its holder", "node a")
+}
+
+func TestHomeThatIsGoneForGood(t *testing.T) {
+	s := startLockSites(t, testbed.Options{}, testbed.Home("a", "a:*"), testbed.Home("b", "b:*"))
+	growing := tokens{t: t}
+	ended := s.holdInDatabase(s.a, "a:ended")
+	s.b.Node.Exits(0, "locks", "--break", "a:ended")
+	if <-ended.start(`COMMIT`) == nil {
+		t.Fatal("the holder of a broken lock committed")
+	}
+
+	growing.next("the start", s.holdInDatabase(s.a, "a:broken").lock("a:broken"))
+	s.hold(s.a, "b:broken")
+	s.hold(s.a, "b:forgotten")
+	holder := s.hold(s.b, "a:held")
+	s.a.Node.Kill()
+	s.lockTimesOut(s.c, "a:broken", "its home, a")
+	s.c.Node.Exits(0, "locks", "--break", "a:broken")
+	growing.take("the break", s.hold(s.c, "a:broken"), "a:broken")
+	s.lockTimesOut(s.c, "a:other", "its home, a")
+	s.c.Node.Exits(0, "locks", "--break", "b:broken")
+	s.hold(s.c, "b:broken")
+
+	s.b.Node.AwaitMember("a", status.Dead)
+	s.c.Node.AwaitMember("a", status.Dead)
+	s.c.Node.Exits(0, "forget", "a")
+	s.hold(s.c, "a:other")
+	s.hold(s.b, "b:forgotten")
+	s.lockTimesOut(s.c, "a:held", "its holder", "node b")
+	holder.exec(takeSeat + `; COMMIT`)
+	s.hold(s.c, "a:held").expectSeats(1)
+	awaitStatusText(t, s.b.Node, `the voters grant a:*, as no running node with voters has their home, "a"`)
+}
+
+func TestHomeTakesABrokenKeyUpAgain(t *testing.T) {
+	s := startLockSites(t, testbed.Options{}, testbed.Home("a", "*"))
+	s.a.Node.Stop()
+	s.c.Node.Exits(0, "locks", "--break", "k")
+	holder := s.hold(s.c, "k")
+	s.a.Node.Start()
+	awaitEndpoint(s.a)
+	s.lockTimesOut(s.a, "k", "its holder", "node c")
+	s.AwaitHomes()
+	holder.exec(takeSeat + `; COMMIT`)
+	s.holdInDatabase(s.a, "k").expectSeats(1)
+}

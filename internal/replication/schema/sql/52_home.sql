@@ -1,0 +1,186 @@
+-- Keys that have this database as their home. It grants one by itself, as an advisory lock, while the node
+-- allows that. Every other call goes to the node's ledger, which reserves the key here first. Package
+-- lock/home is the other side. Holders keep these tables in use, so no install may wait for them.
+
+-- The patterns of the keys, for LIKE on their UTF-8. The node writes them anew after each start of
+-- the server, and in each copy of the database.
+CREATE UNLOGGED TABLE IF NOT EXISTS satchel_private.home_pattern (
+    pattern     bytea NOT NULL,
+    excepted    bytea[] NOT NULL,
+    assignment  bigint NOT NULL,
+    incarnation text NOT NULL,
+    first_token bigint NOT NULL,
+    is_open     boolean NOT NULL DEFAULT false -- this database has all that others wrote under unreserved keys
+);
+
+-- The Unix time until which the node vouches for the patterns. A row that changed so often would slow every call during
+-- a dump, and on some releases of PostgreSQL an unlogged sequence is unreadable after a standby's promotion.
+CREATE SEQUENCE IF NOT EXISTS satchel_private.home_lease;
+
+-- A crash can make a sequence repeat itself, so the node sets this one ahead whenever it writes the patterns.
+CREATE SEQUENCE IF NOT EXISTS satchel_private.home_token;
+
+-- The keys that the ledger has claims on, or under which something was written that has not arrived.
+CREATE UNLOGGED TABLE IF NOT EXISTS satchel_private.home_reserved (
+    id       bigint NOT NULL,      -- of the advisory lock
+    hash     bigint NOT NULL,      -- of the key, as the ledger has it
+    since    timestamptz NOT NULL, -- calls that arrived earlier keep their turn
+    is_taken boolean NOT NULL,     -- none of those is left
+    version  bigint NOT NULL,
+    is_draining boolean NOT NULL DEFAULT false, -- the reservation is about to end, so calls wait here for that
+    PRIMARY KEY (id, hash)
+);
+
+-- The latest assignment that any node has begun here. A node with an earlier one has missed a failover.
+CREATE TABLE IF NOT EXISTS satchel_private.home_assignment (
+    single boolean PRIMARY KEY DEFAULT true CHECK (single),
+    id     bigint NOT NULL
+);
+
+-- A row for each call, which that call deletes again, so no query and no dump ever shows a key. The node reads
+-- the rows of running transactions from the pages, for `satchel locks`.
+DO $$
+BEGIN
+    IF to_regclass('satchel_private.home_call') IS NULL THEN
+        CREATE TABLE satchel_private.home_call (entry bytea NOT NULL);
+        -- A publication of the DBA's FOR ALL TABLES would otherwise refuse the deletes.
+        ALTER TABLE satchel_private.home_call REPLICA IDENTITY FULL;
+    END IF;
+END $$;
+
+DO $$
+BEGIN
+    CREATE OR REPLACE FUNCTION satchel_private.get_raw_page(text, bigint) RETURNS bytea
+    LANGUAGE c STRICT AS '$libdir/pageinspect', 'get_raw_page_1_9';
+    CREATE OR REPLACE FUNCTION satchel_private.heap_page_items(page bytea, OUT lp smallint, OUT lp_off smallint, OUT lp_flags smallint,
+        OUT lp_len smallint, OUT t_xmin xid, OUT t_xmax xid, OUT t_field3 int, OUT t_ctid tid, OUT t_infomask2 int, OUT t_infomask int,
+        OUT t_hoff smallint, OUT t_bits text, OUT t_oid oid, OUT t_data bytea) RETURNS SETOF record
+    LANGUAGE c STRICT AS '$libdir/pageinspect', 'heap_page_items';
+EXCEPTION WHEN undefined_file THEN
+    NULL; -- it comes with dblink, without which no lock works
+END $$;
+
+-- Differs after a restart, and between a table and every copy of it.
+CREATE OR REPLACE FUNCTION satchel_private.incarnation(rel oid) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT pg_relation_filepath(rel) || ' ' || date_part('epoch', pg_postmaster_start_time() AT TIME ZONE 'UTC')::bigint::text
+$$;
+
+CREATE OR REPLACE FUNCTION satchel_private.has_lease() RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT abs(pg_sequence_last_value('satchel_private.home_lease') - 2 - date_part('epoch', clock_timestamp())) <= 2
+$$;
+
+-- The length comes last, as a reader of the page does not know where the value begins.
+CREATE OR REPLACE FUNCTION satchel_private.call_entry(key bytea, arrived timestamptz, token bigint) RETURNS bytea
+LANGUAGE sql STABLE AS $$
+    SELECT key || int8send((date_part('epoch', arrived) * 1000000)::bigint) || int8send(token) || int4send(length(key))
+$$;
+
+-- Each call has a snapshot of its own. A replica table that is not being fed leaves the decision to the node.
+CREATE OR REPLACE FUNCTION satchel_private.may_grant(key bytea, key_id bigint, arrived timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN satchel_private.has_lease() IS TRUE
+       AND EXISTS (SELECT FROM satchel_private.home_pattern WHERE is_open AND key LIKE pattern AND key NOT LIKE ALL (excepted)
+                   AND incarnation = satchel_private.incarnation(tableoid))
+       AND NOT EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND since <= arrived)
+       AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE NOT live AND (held -> 'passed_over' IS NULL OR stopped IS NOT NULL))
+       AND NOT EXISTS (SELECT FROM satchel_private.lost);
+END $$;
+
+CREATE OR REPLACE FUNCTION satchel_private.is_draining(key_id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND is_draining) AND satchel_private.has_lease();
+END $$;
+
+-- Raises lock_not_available after the time-out. The SET clause puts the caller's setting back.
+CREATE OR REPLACE FUNCTION satchel_private.await_key(key_id bigint, timeout interval) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+DECLARE
+    unused text := set_config('lock_timeout', greatest(ceil(date_part('epoch', timeout) * 1000), 1)::text, true);
+BEGIN
+    unused := pg_advisory_xact_lock(key_id);
+END $$;
+
+-- Returns the token, or 0 if another transaction holds the key and patience is NULL. NULL leaves the call to the node.
+CREATE OR REPLACE FUNCTION satchel_private.take_key(key bytea, key_id bigint, arrived timestamptz, patience interval) RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT pg_try_advisory_xact_lock(key_id) THEN
+        IF patience IS NULL THEN
+            RETURN 0;
+        ELSIF patience <= interval '0' THEN
+            RETURN NULL;
+        END IF;
+        PERFORM satchel_private.await_key(key_id, patience);
+    END IF;
+    -- The node reserves a key while it holds this lock, so either it has seen this call or this call sees its row.
+    WHILE NOT satchel_private.may_grant(key, key_id, arrived) LOOP
+        IF (clock_timestamp() < arrived + patience AND satchel_private.is_draining(key_id)) IS TRUE THEN
+            PERFORM pg_sleep(0.002);
+        -- The reservation may have ended since the last look.
+        ELSIF NOT satchel_private.may_grant(key, key_id, arrived) THEN
+            RAISE lock_not_available;
+        END IF;
+    END LOOP;
+    RETURN nextval('satchel_private.home_token');
+EXCEPTION WHEN lock_not_available THEN
+    RETURN NULL; -- the rollback has released the advisory lock
+END $$;
+
+-- The IDs and tokens, in turn, of the keys that this transaction has from its own database.
+CREATE OR REPLACE FUNCTION satchel_private.held_at_home() RETURNS bigint[]
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(nullif(current_setting('satchel.held', true), ''), '{}')::bigint[]
+$$;
+
+-- Returns as take_key does.
+CREATE OR REPLACE FUNCTION satchel_private.acquire_at_home(key bytea, if_held text, timeout interval) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    arrived  timestamptz := clock_timestamp();
+    key_id   bigint := ('x' || encode(substr(sha256(key), 1, 8), 'hex'))::bit(64)::bigint;
+    held     bigint[] := satchel_private.held_at_home();
+    token    bigint := held[array_position(held, key_id) + 1];
+    patience interval := CASE WHEN if_held <> 'return' THEN interval '0' END;
+    place    tid;
+    writer   xid;
+    unused   text;
+BEGIN
+    -- Any role can change a setting, so it only says what the token was.
+    IF token IS NOT NULL THEN
+        IF pg_try_advisory_xact_lock(key_id) THEN
+            IF NOT EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND is_taken) THEN
+                RETURN token;
+            END IF;
+        END IF;
+    END IF;
+    -- The server's table of locks has room for about 64 for each session.
+    IF cardinality(held) >= 2 * 16 OR current_setting('transaction_read_only') = 'on' THEN
+        RETURN NULL;
+    END IF;
+    IF satchel_private.has_lease() IS NOT TRUE THEN
+        RETURN NULL;
+    END IF;
+    -- Only the node finds deadlocks, so only a transaction without an ID, which holds no key, waits here. It
+    -- goes on waiting at the node after a while, as a backend cannot tell here that its client has gone.
+    IF if_held = 'wait' AND pg_current_xact_id_if_assigned() IS NULL THEN
+        patience := least(timeout, interval '0.9 s');
+    END IF;
+    IF NOT satchel_private.may_grant(key, key_id, arrived) THEN
+        IF (patience > interval '0' AND satchel_private.is_draining(key_id)) IS NOT TRUE THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    INSERT INTO satchel_private.home_call VALUES (satchel_private.call_entry(key, arrived, 0)) RETURNING ctid, xmin INTO place, writer;
+    -- A subtransaction's advisory lock would end with its rollback.
+    token := CASE WHEN writer = xid(pg_current_xact_id()) THEN satchel_private.take_key(key, key_id, arrived, patience) END;
+    IF token > 0 THEN
+        UPDATE satchel_private.home_call SET entry = satchel_private.call_entry(key, clock_timestamp(), token) WHERE ctid = place RETURNING ctid INTO place;
+        unused := set_config('satchel.held', (held || key_id || token)::text, true);
+    END IF;
+    DELETE FROM satchel_private.home_call WHERE ctid = place;
+    RETURN token;
+END $$;

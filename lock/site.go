@@ -1,0 +1,44 @@
+package lock
+
+import (
+	"context"
+
+	"satchel/internal/model/change"
+	"satchel/lock/ledger"
+)
+
+// site is one database, as package home sees it.
+type site struct {
+	s *Service
+	d *database
+}
+
+func (s site) IsServed() bool { return s.d.isServed() }
+
+func (s site) IsPrepared() bool {
+	_, writable := s.d.cachedHistory()
+	return writable
+}
+
+func (s site) RecordHistory(ctx context.Context) error { return s.s.ensureHistory(ctx, s.d) }
+
+func (s site) Written(ctx context.Context) (written, floors ledger.Positions, _ error) {
+	at, err := s.s.o.Replication.CommitBarrier(ctx, s.d.name)
+	if err != nil {
+		return nil, nil, err
+	}
+	if opened := s.s.o.Replication.Opened(s.d.name); opened != 0 {
+		floors = ledger.Positions{ledger.OpenedPrefix + s.d.name: change.Position{Epoch: opened}}
+	}
+	return ledger.Positions{s.d.name: at}, floors, nil
+}
+
+func (s site) HasWrites(ctx context.Context, at ledger.Positions) bool {
+	positions, opened := splitOpened(at)
+	replication := s.s.o.Replication
+	now, cancel := context.WithCancel(ctx)
+	cancel() // a context that has ended makes a wait a question
+	return replication.AwaitOpenings(now, s.d.name, opened) == nil &&
+		replication.HasPositions(ctx, s.d.name, positions) &&
+		replication.AwaitOpenings(now, s.d.name, opened) == nil
+}
