@@ -18,7 +18,7 @@ type advisoryLock struct {
 	ID        int64
 	IsGranted bool
 	XID       uint64
-	// PID and Began are 0 for a prepared transaction.
+	// For a prepared transaction PID is 0, and Began is when it was prepared.
 	PID   int32
 	Began int64
 }
@@ -35,7 +35,8 @@ func (t tables) locks(ctx context.Context) ([]advisoryLock, error) {
 			  AND x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock' AND x.granted
 			ORDER BY virtualtransaction, age(x.transactionid) DESC)
 		SELECT l.classid::bigint << 32 | l.objid::bigint, l.granted, now.xmax + (short_id - now.xmax)::bit(32)::int, coalesce(l.pid, 0),
-		       coalesce((SELECT extract(epoch FROM xact_start) * 1000000 FROM pg_stat_get_activity(l.pid) WHERE l.pid IS NOT NULL), 0)::bigint
+		       (extract(epoch FROM coalesce((SELECT xact_start FROM pg_stat_get_activity(l.pid) WHERE l.pid IS NOT NULL),
+		           (SELECT prepared FROM pg_prepared_xacts WHERE transaction::text::bigint = short_id), now())) * 1000000)::bigint
 		FROM l JOIN caller USING (virtualtransaction), CAST(pg_snapshot_xmax(pg_current_snapshot())::text AS bigint) AS now (xmax)
 		WHERE l.locktype = 'advisory' AND l.objsubid = 1`) // the rows carry the error
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[advisoryLock])
@@ -48,19 +49,18 @@ type call struct {
 	token int64
 }
 
-// parseCall reads what satchel_private.call_entry wrote, from the end of a tuple's data.
+// parseCall reads a tuple's data. The server is on the node's machine, and so has its byte order.
 func parseCall(data []byte) (_ call, isValid bool) {
 	const numbers = 8 + 8 + 4
-	end := len(data) - numbers
-	if end < 0 {
+	if len(data) < numbers {
 		return call{}, false
 	}
-	start := end - int(binary.BigEndian.Uint32(data[end+16:]))
-	if start < 0 {
+	start := len(data) - int(binary.NativeEndian.Uint32(data[16:]))
+	if start < numbers {
 		return call{}, false
 	}
-	since := time.UnixMicro(int64(binary.BigEndian.Uint64(data[end:])))
-	return call{key: string(data[start:end]), since: since.UTC(), token: int64(binary.BigEndian.Uint64(data[end+8:]))}, true
+	since := time.UnixMicro(int64(binary.NativeEndian.Uint64(data)))
+	return call{key: string(data[start:]), since: since.UTC(), token: int64(binary.NativeEndian.Uint64(data[8:]))}, true
 }
 
 // callID names a transaction's calls for one key.
@@ -90,7 +90,7 @@ func (t tables) calls(ctx context.Context, locks []advisoryLock) (map[callID]cal
 		_, err := pgx.ForEachRow(rows, []any{&xid, &data}, func() error {
 			c, isValid := parseCall(data)
 			id := callID{xid, lockID(c.key)}
-			if known := calls[id]; isValid && (c.token > known.token || c.token == known.token && c.since.After(known.since)) {
+			if isValid && c.token > calls[id].token {
 				calls[id] = c
 			}
 			return nil
@@ -104,36 +104,55 @@ func (k *Keeper) txn(lock advisoryLock) ledger.Txn {
 	return ledger.Txn{Node: k.o.Peers.Name, Database: k.o.Database, XID: lock.XID, PID: lock.PID, Began: lock.Began}
 }
 
-// addCallers puts the database's own holders and waiters among the ledger's, and gives each
-// holder the token that it was told. It leaves out keys that are between two holders.
-func (k *Keeper) addCallers(ctx context.Context, queues map[string][]ledger.Claim) error {
-	for _, queue := range queues {
-		for i := range queue {
-			queue[i].Token = queue[i].Issued
-		}
-	}
+// addCallers puts the database's own holders and waiters among the ledger's.
+func (k *Keeper) addCallers(ctx context.Context, queues map[string][]ledger.Claim) (map[string][]ledger.Claim, error) {
 	locks, err := k.db.locks(ctx)
 	var calls map[callID]call
 	if err == nil && len(locks) > 0 {
 		calls, err = k.db.calls(ctx, locks)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot list the holders in its database: %w", err)
+		return nil, fmt.Errorf("cannot list the holders in its database: %w", err)
 	}
-	for _, lock := range locks {
-		if c, isKey := calls[callID{uint32(lock.XID), lock.ID}]; isKey {
-			queues[c.key] = append(queues[c.key], ledger.Claim{Txn: k.txn(lock), Since: c.since, Token: c.token})
-		}
-	}
-	for key, queue := range queues {
-		slices.SortStableFunc(queue, holderFirst)
-		if len(queue) == 0 || queue[0].Token == 0 {
-			delete(queues, key)
-		}
-	}
-	return nil
+	return mergeQueues(queues, locks, calls, k.txn), nil
 }
 
-func holderFirst(a, b ledger.Claim) int {
-	return cmp.Or(cmp.Compare(b.Token, a.Token), a.Since.Compare(b.Since))
+// mergeQueues gives each key's holder, with the token that it was told, and then its
+// waiters as they arrived. It leaves out keys that are between two holders.
+func mergeQueues(queues map[string][]ledger.Claim, locks []advisoryLock, calls map[callID]call, txn func(advisoryLock) ledger.Txn) map[string][]ledger.Claim {
+	holders := map[string]ledger.Claim{}
+	waiters := map[string][]ledger.Claim{}
+	keys := map[int64]string{}
+	for key, queue := range queues {
+		keys[lockID(key)] = key
+		for _, c := range queue {
+			c.Token = c.Issued
+			if c.Token != 0 {
+				holders[key] = c
+			} else {
+				waiters[key] = append(waiters[key], c)
+			}
+		}
+	}
+	for _, lock := range locks {
+		c, isKey := calls[callID{uint32(lock.XID), lock.ID}]
+		// A crash keeps the locks of a prepared transaction, and not its calls.
+		if !isKey && lock.PID == 0 {
+			c.key = cmp.Or(keys[lock.ID], fmt.Sprintf("(name lost in a crash: %016x)", uint64(lock.ID)))
+			c.since = time.UnixMicro(lock.Began).UTC()
+		} else if !isKey {
+			continue
+		}
+		if _, isHeld := holders[c.key]; lock.IsGranted && !isHeld {
+			holders[c.key] = ledger.Claim{Txn: txn(lock), Since: c.since, Token: c.token}
+		} else {
+			waiters[c.key] = append(waiters[c.key], ledger.Claim{Txn: txn(lock), Since: c.since})
+		}
+	}
+	merged := map[string][]ledger.Claim{}
+	for key, holder := range holders {
+		slices.SortStableFunc(waiters[key], func(a, b ledger.Claim) int { return a.Since.Compare(b.Since) })
+		merged[key] = append([]ledger.Claim{holder}, waiters[key]...)
+	}
+	return merged
 }

@@ -27,7 +27,7 @@ func (k *Keeper) Serve(ctx context.Context, req quorum.HomeRequest) (quorum.Repl
 	}
 	reply, err := solo.Serve(ctx, req.Request)
 	if err == nil && reply.Queues != nil {
-		err = k.addCallers(ctx, reply.Queues)
+		reply.Queues, err = k.addCallers(ctx, reply.Queues)
 	}
 	if pg.Unreachable(err) {
 		return quorum.Reply{}, fmt.Errorf("node %s cannot reach its server", f.node)

@@ -22,7 +22,7 @@ var (
 )
 
 // inForce is true of the patterns that were written in this run of the server, and in this copy of the database.
-const inForce = `incarnation = satchel_private.incarnation(tableoid) AND first_token <= pg_sequence_last_value('satchel_private.home_token')`
+const inForce = `incarnation = satchel_private.incarnation() AND first_token <= pg_sequence_last_value('satchel_private.home_token')`
 
 // lockID is the number of a key's advisory lock, as satchel_private.acquire_at_home computes it.
 func lockID(key string) int64 {
@@ -79,7 +79,7 @@ func (t tables) writePatterns(ctx context.Context, a ledger.Assignment, claimed 
 				excepted = append(excepted, []byte(except.Like()))
 			}
 			b.Queue(`INSERT INTO satchel_private.home_pattern (pattern, excepted, assignment, incarnation, first_token)
-				VALUES ($1, $2, $3, satchel_private.incarnation('satchel_private.home_pattern'::regclass), currval('satchel_private.home_token'))`,
+				VALUES ($1, $2, $3, satchel_private.incarnation(), currval('satchel_private.home_token'))`,
 				[]byte(part.Pattern.Like()), excepted, a.ID)
 		}
 		b.Queue(`SELECT satchel_private.require_installed()`)

@@ -25,18 +25,22 @@ CREATE OR REPLACE FUNCTION satchel_private.acquire(key text, if_held text, timeo
 LANGUAGE plpgsql AS $$
 DECLARE
     arrived timestamptz := clock_timestamp();
+    name    bytea := convert_to(key, 'UTF8');
     waited  interval;
     token   bigint;
+    unused  text; -- an assignment costs far less than PERFORM, which starts the executor
 BEGIN
+    unused := satchel_private.require_user();
+    unused := satchel_private.require_read_committed(CASE if_held WHEN 'return' THEN 'satchel.try_lock' ELSE 'satchel.lock' END);
     IF key IS NULL THEN
         RAISE null_value_not_allowed USING MESSAGE = 'a lock''s key must not be NULL';
     END IF;
-    IF length(convert_to(key, 'UTF8')) > 1024 THEN
+    IF length(name) > 1024 THEN
         RAISE program_limit_exceeded USING MESSAGE = 'a lock''s key may be at most 1024 bytes long',
             HINT = 'Lock a digest of it instead, such as md5(key).';
     END IF;
     IF timeout >= interval '0' THEN
-        token := satchel_private.acquire_at_home(convert_to(key, 'UTF8'), if_held, timeout);
+        token := satchel_private.acquire_at_home(name, if_held, timeout, arrived);
         IF token IS NOT NULL THEN
             RETURN nullif(token, 0);
         END IF;
@@ -62,7 +66,6 @@ $$;
 CREATE OR REPLACE FUNCTION satchel.lock(key text, timeout interval DEFAULT '30s') RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM satchel_private.require_user(), satchel_private.require_read_committed('satchel.lock');
     IF timeout = interval '0' THEN
         RETURN satchel_private.acquire(key, 'fail', interval '1s');
     END IF;
@@ -75,7 +78,6 @@ COMMENT ON FUNCTION satchel.lock(text, interval) IS
 CREATE OR REPLACE FUNCTION satchel.try_lock(key text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM satchel_private.require_user(), satchel_private.require_read_committed('satchel.try_lock');
     RETURN satchel_private.acquire(key, 'return', interval '30s') IS NOT NULL;
 END
 $$;

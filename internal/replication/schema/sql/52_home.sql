@@ -8,7 +8,7 @@ CREATE UNLOGGED TABLE IF NOT EXISTS satchel_private.home_pattern (
     pattern     bytea NOT NULL,
     excepted    bytea[] NOT NULL,
     assignment  bigint NOT NULL,
-    incarnation text NOT NULL,
+    incarnation bytea NOT NULL,
     first_token bigint NOT NULL,
     is_open     boolean NOT NULL DEFAULT false -- this database has all that others wrote under unreserved keys
 );
@@ -39,14 +39,12 @@ CREATE TABLE IF NOT EXISTS satchel_private.home_assignment (
 
 -- A row for each call, which that call deletes again, so no query and no dump ever shows a key. The node reads
 -- the rows of running transactions from the pages, for `satchel locks`.
-DO $$
-BEGIN
-    IF to_regclass('satchel_private.home_call') IS NULL THEN
-        CREATE TABLE satchel_private.home_call (entry bytea NOT NULL);
-        -- A publication of the DBA's FOR ALL TABLES would otherwise refuse the deletes.
-        ALTER TABLE satchel_private.home_call REPLICA IDENTITY FULL;
-    END IF;
-END $$;
+CREATE UNLOGGED TABLE IF NOT EXISTS satchel_private.home_call (
+    since  bigint NOT NULL, -- in Unix microseconds
+    token  bigint NOT NULL,
+    length integer NOT NULL,
+    key    bytea NOT NULL
+);
 
 DO $$
 BEGIN
@@ -60,10 +58,10 @@ EXCEPTION WHEN undefined_file THEN
     NULL; -- it comes with dblink, without which no lock works
 END $$;
 
--- Differs after a restart, and between a table and every copy of it.
-CREATE OR REPLACE FUNCTION satchel_private.incarnation(rel oid) RETURNS text
+-- Differs after a restart, and in every copy of the database.
+CREATE OR REPLACE FUNCTION satchel_private.incarnation() RETURNS bytea
 LANGUAGE sql STABLE AS $$
-    SELECT pg_relation_filepath(rel) || ' ' || date_part('epoch', pg_postmaster_start_time() AT TIME ZONE 'UTC')::bigint::text
+    SELECT timestamptz_send(pg_postmaster_start_time()) || textsend(pg_relation_filepath('satchel_private.home_pattern'))
 $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.has_lease() RETURNS boolean
@@ -71,22 +69,18 @@ LANGUAGE sql AS $$
     SELECT abs(pg_sequence_last_value('satchel_private.home_lease') - 2 - date_part('epoch', clock_timestamp())) <= 2
 $$;
 
--- The length comes last, as a reader of the page does not know where the value begins.
-CREATE OR REPLACE FUNCTION satchel_private.call_entry(key bytea, arrived timestamptz, token bigint) RETURNS bytea
-LANGUAGE sql STABLE AS $$
-    SELECT key || int8send((date_part('epoch', arrived) * 1000000)::bigint) || int8send(token) || int4send(length(key))
-$$;
-
 -- Each call has a snapshot of its own. A replica table that is not being fed leaves the decision to the node.
 CREATE OR REPLACE FUNCTION satchel_private.may_grant(key bytea, key_id bigint, arrived timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    written_in bytea;
 BEGIN
-    RETURN satchel_private.has_lease() IS TRUE
-       AND EXISTS (SELECT FROM satchel_private.home_pattern WHERE is_open AND key LIKE pattern AND key NOT LIKE ALL (excepted)
-                   AND incarnation = satchel_private.incarnation(tableoid))
-       AND NOT EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND since <= arrived)
-       AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE NOT live AND (held -> 'passed_over' IS NULL OR stopped IS NOT NULL))
-       AND NOT EXISTS (SELECT FROM satchel_private.lost);
+    SELECT incarnation INTO written_in FROM satchel_private.home_pattern
+    WHERE is_open AND key LIKE pattern AND key NOT LIKE ALL (excepted)
+      AND NOT EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND since <= arrived)
+      AND NOT EXISTS (SELECT FROM satchel_private.replica WHERE NOT live AND (held -> 'passed_over' IS NULL OR stopped IS NOT NULL))
+      AND NOT EXISTS (SELECT FROM satchel_private.lost);
+    RETURN (written_in = satchel_private.incarnation() AND satchel_private.has_lease()) IS TRUE;
 END $$;
 
 CREATE OR REPLACE FUNCTION satchel_private.is_draining(key_id bigint) RETURNS boolean
@@ -95,29 +89,38 @@ BEGIN
     RETURN EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND is_draining) AND satchel_private.has_lease();
 END $$;
 
--- Raises lock_not_available after the time-out. The SET clause puts the caller's setting back.
-CREATE OR REPLACE FUNCTION satchel_private.await_key(key_id bigint, timeout interval) RETURNS void
+-- Takes the advisory lock, which another transaction has, if this call may wait for it. It returns true if it
+-- has the lock, false if the answer is that the key is held, and NULL to leave the call to the node.
+CREATE OR REPLACE FUNCTION satchel_private.contend(key bytea, key_id bigint, arrived timestamptz, patience interval) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 DECLARE
-    unused text := set_config('lock_timeout', greatest(ceil(date_part('epoch', timeout) * 1000), 1)::text, true);
+    unused text;
 BEGIN
-    unused := pg_advisory_xact_lock(key_id);
-END $$;
-
--- Returns the token, or 0 if another transaction holds the key and patience is NULL. NULL leaves the call to the node.
-CREATE OR REPLACE FUNCTION satchel_private.take_key(key bytea, key_id bigint, arrived timestamptz, patience interval) RETURNS bigint
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF NOT pg_try_advisory_xact_lock(key_id) THEN
-        IF patience IS NULL THEN
-            RETURN 0;
-        ELSIF patience <= interval '0' THEN
+    IF NOT satchel_private.may_grant(key, key_id, arrived) THEN
+        IF (patience > interval '0' AND satchel_private.is_draining(key_id)) IS NOT TRUE THEN
             RETURN NULL;
         END IF;
-        PERFORM satchel_private.await_key(key_id, patience);
     END IF;
+    IF patience IS NULL THEN
+        RETURN false;
+    ELSIF patience = interval '0' THEN
+        RETURN NULL;
+    END IF;
+    -- The SET clause puts the caller's setting back.
+    unused := set_config('lock_timeout', ceil(date_part('epoch', patience) * 1000)::text, true);
+    unused := pg_advisory_xact_lock(key_id);
+    RETURN true;
+END $$;
+
+-- Returns as contend does, but true only if the transaction now holds the key. A try_lock has NULL for patience.
+CREATE OR REPLACE FUNCTION satchel_private.take_key(key bytea, key_id bigint, arrived timestamptz, patience interval) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    is_locked boolean;
+BEGIN
+    is_locked := pg_try_advisory_xact_lock(key_id) OR satchel_private.contend(key, key_id, arrived, patience);
     -- The node reserves a key while it holds this lock, so either it has seen this call or this call sees its row.
-    WHILE NOT satchel_private.may_grant(key, key_id, arrived) LOOP
+    WHILE is_locked AND NOT satchel_private.may_grant(key, key_id, arrived) LOOP
         IF (clock_timestamp() < arrived + patience AND satchel_private.is_draining(key_id)) IS TRUE THEN
             PERFORM pg_sleep(0.002);
         -- The reservation may have ended since the last look.
@@ -125,7 +128,7 @@ BEGIN
             RAISE lock_not_available;
         END IF;
     END LOOP;
-    RETURN nextval('satchel_private.home_token');
+    RETURN is_locked;
 EXCEPTION WHEN lock_not_available THEN
     RETURN NULL; -- the rollback has released the advisory lock
 END $$;
@@ -136,51 +139,57 @@ LANGUAGE sql STABLE AS $$
     SELECT coalesce(nullif(current_setting('satchel.held', true), ''), '{}')::bigint[]
 $$;
 
--- Returns as take_key does.
-CREATE OR REPLACE FUNCTION satchel_private.acquire_at_home(key bytea, if_held text, timeout interval) RETURNS bigint
+-- Any role can change a setting, so that says only what the token was. This makes sure of the key.
+CREATE OR REPLACE FUNCTION satchel_private.still_holds(key_id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT pg_try_advisory_xact_lock(key_id) THEN
+        RETURN false;
+    END IF;
+    RETURN NOT EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND is_taken);
+END $$;
+
+-- Returns the token, or 0 if if_held is 'return' and another transaction holds the key. NULL leaves the call to the node.
+CREATE OR REPLACE FUNCTION satchel_private.acquire_at_home(name bytea, if_held text, timeout interval, arrived timestamptz) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    arrived  timestamptz := clock_timestamp();
-    key_id   bigint := ('x' || encode(substr(sha256(key), 1, 8), 'hex'))::bit(64)::bigint;
+    key_id   bigint := ('x' || encode(sha256(name), 'hex'))::bit(64)::bigint;
     held     bigint[] := satchel_private.held_at_home();
-    token    bigint := held[array_position(held, key_id) + 1];
-    patience interval := CASE WHEN if_held <> 'return' THEN interval '0' END;
+    patience interval;
+    is_held  boolean;
+    drawn    bigint;
     place    tid;
     writer   xid;
     unused   text;
 BEGIN
-    -- Any role can change a setting, so it only says what the token was.
-    IF token IS NOT NULL THEN
-        IF pg_try_advisory_xact_lock(key_id) THEN
-            IF NOT EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND is_taken) THEN
-                RETURN token;
-            END IF;
-        END IF;
+    IF key_id = ANY (held) AND satchel_private.still_holds(key_id) THEN
+        RETURN held[array_position(held, key_id) + 1];
     END IF;
     -- The server's table of locks has room for about 64 for each session.
-    IF cardinality(held) >= 2 * 16 OR current_setting('transaction_read_only') = 'on' THEN
-        RETURN NULL;
-    END IF;
-    IF satchel_private.has_lease() IS NOT TRUE THEN
+    IF cardinality(held) >= 2 * 16 OR current_setting('transaction_read_only') = 'on' OR satchel_private.has_lease() IS NOT TRUE THEN
         RETURN NULL;
     END IF;
     -- Only the node finds deadlocks, so only a transaction without an ID, which holds no key, waits here. It
     -- goes on waiting at the node after a while, as a backend cannot tell here that its client has gone.
-    IF if_held = 'wait' AND pg_current_xact_id_if_assigned() IS NULL THEN
-        patience := least(timeout, interval '0.9 s');
+    patience := CASE WHEN if_held = 'wait' AND pg_current_xact_id_if_assigned() IS NULL THEN least(timeout, interval '0.9 s')
+                     WHEN if_held <> 'return' THEN interval '0' END;
+    INSERT INTO satchel_private.home_call SELECT date_part('epoch', arrived) * 1e6::float8, nextval('satchel_private.home_token'), length(name), name
+    FROM satchel_private.home_pattern WHERE is_open AND name LIKE pattern LIMIT 1
+    RETURNING token, ctid, xmin INTO drawn, place, writer;
+    IF NOT FOUND THEN
+        RETURN NULL;
     END IF;
-    IF NOT satchel_private.may_grant(key, key_id, arrived) THEN
-        IF (patience > interval '0' AND satchel_private.is_draining(key_id)) IS NOT TRUE THEN
-            RETURN NULL;
-        END IF;
-    END IF;
-    INSERT INTO satchel_private.home_call VALUES (satchel_private.call_entry(key, arrived, 0)) RETURNING ctid, xmin INTO place, writer;
     -- A subtransaction's advisory lock would end with its rollback.
-    token := CASE WHEN writer = xid(pg_current_xact_id()) THEN satchel_private.take_key(key, key_id, arrived, patience) END;
-    IF token > 0 THEN
-        UPDATE satchel_private.home_call SET entry = satchel_private.call_entry(key, clock_timestamp(), token) WHERE ctid = place RETURNING ctid INTO place;
-        unused := set_config('satchel.held', (held || key_id || token)::text, true);
+    is_held := CASE WHEN writer = xid(pg_current_xact_id()) THEN satchel_private.take_key(name, key_id, arrived, patience) END;
+    -- Another holder may have come between the token and the lock.
+    IF is_held AND drawn <> pg_sequence_last_value('satchel_private.home_token') THEN
+        UPDATE satchel_private.home_call SET token = nextval('satchel_private.home_token'), since = date_part('epoch', clock_timestamp()) * 1e6::float8
+        WHERE ctid = place RETURNING token, ctid INTO drawn, place;
     END IF;
     DELETE FROM satchel_private.home_call WHERE ctid = place;
-    RETURN token;
+    IF is_held THEN
+        unused := set_config('satchel.held', (held || ARRAY[key_id, drawn])::text, true);
+        RETURN drawn;
+    END IF;
+    RETURN CASE WHEN NOT is_held THEN 0 END;
 END $$;
