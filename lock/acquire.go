@@ -54,10 +54,11 @@ type call struct {
 	// host is the server that the database's connections led to when the call began.
 	host string
 	wait waiting
-	// route and ticket are those of the latest attempt, and awaited says what that waits for.
-	route   route
-	ticket  ledger.Ticket
-	awaited string
+	// The rest is of the latest attempt. Awaited says what that waits for.
+	confirmations int
+	route         route
+	ticket        ledger.Ticket
+	awaited       string
 }
 
 // lock serves satchel.lock and try_lock. It answers with the token, or with
@@ -76,12 +77,13 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 		return "", timedOut(a.Key, "this transaction's earlier request")
 	}
 	c := &call{lockArguments: a, d: d, t: t, host: host}
-	c.wait.Since = time.Now().UnixMicro()
+	c.wait = waiting{Key: a.Key, Since: time.Now().UnixMicro()}
 	var token int64
 	var held int
 	var phaseBefore release.Phase
 	d.update(func() {
 		token = t.held[a.Key]
+		delete(t.abandoned, a.Key)
 		held = len(t.held) + a.HeldAtHome
 		phaseBefore = t.phase
 		t.phase = t.phase.AfterClaim()
@@ -96,8 +98,9 @@ func (s *Service) lock(ctx context.Context, database string, a lockArguments) (s
 		outcome, err = s.acquire(ctx, c)
 	}
 	if err != nil {
+		// This also has the watcher poll soon, as the error will probably end the transaction.
+		d.update(func() { t.abandoned[a.Key] = true })
 		s.withdraw(c)
-		d.pollSoon() // the error will probably end the transaction
 		return "", err
 	}
 	if outcome.Verdict != ledger.Granted {
@@ -120,20 +123,21 @@ func (s *Service) acquire(ctx context.Context, c *call) (ledger.Outcome, error) 
 		if c.d.target.Host() != c.host {
 			return outcome, fmt.Errorf("%s has failed over during the wait; connect to its new primary", c.d.name)
 		}
-		if s.noteGrant(c, outcome) {
+		if c.noteGrant(outcome) {
 			return outcome, nil
 		}
 	}
 }
 
-// noteGrant returns false if the key has left the home that granted it. The answer
-// to a recovery may then have been given already, without this holder.
-func (s *Service) noteGrant(c *call, outcome ledger.Outcome) (isValid bool) {
+// noteGrant returns false if the node has told the voters of its holders since the claim. The ledger
+// that granted the key may have been lost, and the voters have not been told of this holder.
+func (c *call) noteGrant(outcome ledger.Outcome) (isValid bool) {
 	c.d.update(func() {
-		isValid = c.route.home == voters || s.routeOf(c.Key) == c.route
-		if isValid {
-			c.t.held[c.Key] = outcome.Token
+		isValid = c.confirmations == c.d.confirmations
+		if !isValid {
+			return
 		}
+		c.t.held[c.Key] = outcome.Token
 		if c.route.home == voters {
 			c.t.opened = outcome.WaitFor[ledger.OpenedPrefix+c.d.name].Epoch
 		}
@@ -184,9 +188,12 @@ func (s *Service) claimWithRetries(ctx context.Context, c *call) (ledger.Outcome
 
 // claim makes one attempt, at the ledger that has the key as far as this node knows.
 func (s *Service) claim(ctx context.Context, c *call) (ledger.Outcome, error) {
-	c.route = s.routeOf(c.Key)
 	c.ticket = ledger.Ticket{Txn: c.t.id, Key: c.Key, Attempt: s.attempts.Add(1)}
-	c.d.update(func() { c.t.ledgers[c.route.home] = true })
+	c.d.update(func() {
+		c.route = s.routeOf(c.Key)
+		c.confirmations = c.d.confirmations
+		c.t.ledgers[c.route.home] = true
+	})
 	c.awaited = cmp.Or(c.awaited, "the voters")
 	a := ledger.Acquire{Ticket: c.ticket, Try: c.IfHeld != wait}
 	if c.route.home != voters {
@@ -206,7 +213,7 @@ func describeRecovery(outcome ledger.Outcome) string {
 	remedy := "start those nodes and their servers, or forget any that is gone for good"
 	if outcome.Home != "" {
 		return fmt.Sprintf("the databases %s to confirm their holders, as its home, %s, has lost track of them; "+
-			"end their prepared transactions and those from before the loss, %s", awaited, outcome.Home, remedy)
+			"end their prepared transactions and those from before the loss, promote a standby whose primary is gone, %s", awaited, outcome.Home, remedy)
 	}
 	return fmt.Sprintf("the nodes %s to confirm that their earlier holders have ended, as the voters are new or have lost their state; %s", awaited, remedy)
 }

@@ -44,11 +44,13 @@ type database struct {
 	commitDecoded bool
 	lastActivity  time.Time
 	history       history
+	// confirmations counts the times that the node has begun to tell the voters who holds keys here.
+	confirmations int
 	// writable is set once the database is known to be this node's to write to.
 	writable bool
 }
 
-// transaction is one that the node watches. Its database's mutex guards phase, held, ledgers, waiting, opened and commit.
+// transaction is one that the node watches. Its database's mutex guards phase, held, ledgers, waiting, abandoned, opened and commit.
 type transaction struct {
 	id ledger.Txn
 	// fromLedger is set if the node learnt of it from the ledger, and not from a call.
@@ -59,6 +61,8 @@ type transaction struct {
 	// ledgers names the homes where it may have claims, and perhaps the voters.
 	ledgers map[string]bool
 	waiting waiting
+	// abandoned has the keys of its calls that failed. Other waiters may still take it for their holder.
+	abandoned map[string]bool
 	// opened is its database's number in the voters' ledger at its last grant there; see ledger.OpenedPrefix.
 	opened uint64
 	// callSlot admits one call at a time. A call that was sent again can overlap its first copy.
@@ -117,6 +121,7 @@ func (d *database) track(id ledger.Txn, fromLedger bool) *transaction {
 			fromLedger: fromLedger,
 			held:       map[string]int64{},
 			ledgers:    map[string]bool{},
+			abandoned:  map[string]bool{},
 			callSlot:   make(chan struct{}, 1),
 			decoded:    make(chan struct{}),
 			finished:   make(chan struct{}),
@@ -270,6 +275,3 @@ func (d *database) xactStatuses(ctx context.Context, txns []*transaction, thorou
 	rows, _ := d.pool.Query(ctx, query, xids, pids) // the rows carry the error
 	return pgx.CollectRows(rows, pgx.RowTo[release.Status])
 }
-
-// pollSoon has the transactions polled more often for a while, as any update does.
-func (d *database) pollSoon() { d.update(func() {}) }

@@ -22,6 +22,7 @@ var errDeadlock = errors.New("deadlock")
 
 // waiting is what a transaction waits for. It is zero if it does not.
 type waiting struct {
+	Key    string     `json:"key"`
 	Holder ledger.Txn `json:"holder,omitzero"`
 	// Since is when the call began, in Unix microseconds.
 	Since int64 `json:"since"`
@@ -37,21 +38,22 @@ type txnID struct {
 
 func idOf(txn ledger.Txn) txnID { return txnID{txn.Database, txn.XID} }
 
-// closesCycle reports whether a waiter is in a cycle, and was the last to join it. So just one of them fails.
-func closesCycle(self ledger.Txn, own waiting, waitOf func(ledger.Txn) waiting) bool {
+// closesCycle reports whether a waiter is in a cycle, and was the last to join it. So just one of them
+// fails. Next returns what the holder in a wait is waiting for, or nothing if it has given that key up.
+func closesCycle(self ledger.Txn, own waiting, next func(waiting) waiting) bool {
 	var passed []txnID
-	for next := own.Holder; idOf(next) != idOf(self); {
-		if next == (ledger.Txn{}) || slices.Contains(passed, idOf(next)) {
-			return false
+	for w := own; w.Holder != (ledger.Txn{}) && !slices.Contains(passed, idOf(w.Holder)); {
+		holder := idOf(w.Holder)
+		passed = append(passed, holder)
+		w = next(w)
+		if holder == idOf(self) {
+			return w != waiting{}
 		}
-		passed = append(passed, idOf(next))
-		w := waitOf(next)
 		if w.MayHold && w.Since > own.Since {
 			return false
 		}
-		next = w.Holder
 	}
-	return true
+	return false
 }
 
 // noteHolder records what a transaction waits for, and returns errDeadlock if it must give up.
@@ -62,27 +64,27 @@ func (s *Service) noteHolder(ctx context.Context, d *database, t *transaction, w
 	}
 	ctx, cancel := context.WithTimeout(ctx, chainTimeout)
 	defer cancel()
-	waitOf := func(txn ledger.Txn) waiting {
-		if !s.isAlive(txn.Node) {
+	next := func(w waiting) waiting {
+		if !s.isAlive(w.Holder.Node) {
 			return waiting{}
 		}
-		found, _ := callNode(ctx, s, txn.Node, waitingPath, txn, s.waitingOf) // a node that does not answer ends the chain
+		found, _ := callNode(ctx, s, w.Holder.Node, waitingPath, w, s.waitOfHolder) // a node that does not answer ends the chain
 		return found
 	}
-	if closesCycle(t.id, w, waitOf) {
+	if closesCycle(t.id, w, next) {
 		return errDeadlock
 	}
 	return nil
 }
 
-func (s *Service) waitingOf(_ context.Context, txn ledger.Txn) (waiting, error) {
-	d := s.databases[txn.Database]
+func (s *Service) waitOfHolder(_ context.Context, w waiting) (waiting, error) {
+	d := s.databases[w.Holder.Database]
 	if d == nil {
 		return waiting{}, nil
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if t := d.byXID[uint32(txn.XID)]; t != nil {
+	if t := d.byXID[uint32(w.Holder.XID)]; t != nil && !t.abandoned[w.Key] {
 		return t.waiting, nil
 	}
 	return waiting{}, nil

@@ -133,7 +133,7 @@ func Start(o Options) (*Service, error) {
 	for name, d := range s.databases {
 		d.keeper = home.NewKeeper(home.Options{
 			Database: name, Dir: filepath.Join(homesDir, name), Pool: d.pool, Site: site{s, d},
-			Peers: s.peers, Voters: s.client.Caller, Directory: s.directory, Log: o.Log,
+			Peers: s.peers, Voters: s.client.For(name), Directory: s.directory, Log: o.Log,
 		})
 	}
 
@@ -141,7 +141,7 @@ func Start(o Options) (*Service, error) {
 	endpoint.Handle(o.Endpoint, "current_position", s.currentPosition)
 	endpoint.Handle(o.Endpoint, "wait_for", s.waitFor)
 	peer.Serve(o.Port, checkPath, s.check)
-	peer.Serve(o.Port, waitingPath, s.waitingOf)
+	peer.Serve(o.Port, waitingPath, s.waitOfHolder)
 	peer.Serve(o.Port, quorum.HomePath, s.serveHome)
 	for _, d := range s.databases {
 		s.spawn(func(ctx context.Context) { s.announceEndpoint(ctx, d) })

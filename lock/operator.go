@@ -94,10 +94,11 @@ func (s *Service) takeFromHome(ctx context.Context, key string, at route, failur
 	return explain(s.client.Revoke(ctx, quorum.RevokeRequest{Assignment: at.assignment, Only: &key, Silent: append(silent, hosts...)}))
 }
 
-// excuse lets a key be granted without the word of databases whose nodes are all silent.
+// excuse lets a key be granted without the word of databases whose nodes are all silent, or beside standbys.
 func (s *Service) excuse(ctx context.Context, key string, r ledger.Recovery) error {
 	for _, database := range slices.Sorted(maps.Keys(r.Awaited)) {
-		if nodes := r.Awaited[database]; len(s.peers.Silent(ctx, nodes)) < len(nodes) || ctx.Err() != nil {
+		nodes := slices.DeleteFunc(slices.Clone(r.Awaited[database]), func(node string) bool { return s.isStandby(node, database) })
+		if len(s.peers.Silent(ctx, nodes)) < len(nodes) || ctx.Err() != nil {
 			return fmt.Errorf("the key %q waits for %s to confirm its holders, and that node answers; "+
 				"start its server, and end its prepared transactions and those from before %s lost track of the key", key, database, r.Home)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
+	"satchel/lock/quorum"
 	"satchel/lock/release"
 )
 
@@ -19,7 +20,14 @@ func (s *Service) answerRecoveries(ctx context.Context) {
 		changed := s.directory.Changed()
 		var retry <-chan time.Time
 		var answers sync.WaitGroup
-		for _, r := range s.directory.Homes().Recoveries {
+		homes := s.directory.Homes()
+		for name, a := range homes.Assignments {
+			if a.Node == s.o.Name && s.databases[name] == nil {
+				retry = time.After(reportEvery)
+				answers.Go(func() { s.revokeUnlisted(ctx, a) })
+			}
+		}
+		for _, r := range homes.Recoveries {
 			retry = time.After(reportEvery)
 			for database := range r.Awaited {
 				answers.Go(func() {
@@ -38,10 +46,19 @@ func (s *Service) answerRecoveries(ctx context.Context) {
 	}
 }
 
+// revokeUnlisted gives up the keys of a home that was taken out of this node's file, as nobody else could.
+func (s *Service) revokeUnlisted(ctx context.Context, a ledger.Assignment) {
+	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
+	defer cancel()
+	if s.client.Revoke(ctx, quorum.RevokeRequest{Assignment: a.ID}) == nil {
+		wake.Nudge(s.directory.Outdated)
+	}
+}
+
 func (s *Service) answerRecovery(ctx context.Context, r ledger.Recovery, database string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
-	confirm := ledger.Confirm{ID: r.ID, Database: database, Node: s.o.Name}
+	confirm := ledger.Confirm{ID: r.ID, Database: database, Node: s.o.Name, Known: s.peers.DatabaseNodes()}
 	d := s.databases[database]
 	switch {
 	case d == nil && !slices.Contains(r.Awaited[database], s.o.Name), d != nil && !d.isServed():
@@ -52,11 +69,10 @@ func (s *Service) answerRecovery(ctx context.Context, r ledger.Recovery, databas
 		}
 	}
 	defer wake.Nudge(s.directory.Outdated)
-	return s.client.Submit(ctx, ledger.Command{Homes: &ledger.HomeCommand{Confirm: &confirm}})
+	return s.client.For(database).Submit(ctx, ledger.Command{Homes: &ledger.HomeCommand{Confirm: &confirm}})
 }
 
-// holdersAndWrites lists the holders that the node knows, once all others have ended. No
-// more can come, as a grant counts only while the directory has its assignment.
+// holdersAndWrites lists the holders that the node knows, once all others have ended.
 func (s *Service) holdersAndWrites(ctx context.Context, d *database, r ledger.Recovery) (*ledger.Transfer, error) {
 	var transfer ledger.Transfer
 	unknown, err := d.olderXIDs(ctx)
@@ -78,9 +94,7 @@ func (s *Service) holdersAndWrites(ctx context.Context, d *database, r ledger.Re
 	for _, holder := range transfer.Holders {
 		transfer.Token = max(transfer.Token, holder.Token)
 	}
-	written, floors, err := site{s, d}.Written(ctx)
-	transfer.AddWrites(s.o.Name, written)
-	transfer.AddWrites("", floors)
+	transfer.Barriers, err = site{s, d}.Barriers(ctx)
 	return &transfer, err
 }
 
@@ -101,9 +115,11 @@ func (d *database) knowsKeysOf(xid uint32) bool {
 }
 
 // passToVoters returns the holders of some keys, and has their releases sent to the voters too.
+// Calls that are under way claim their keys again.
 func (d *database) passToVoters(isWanted func(key string) bool) map[string]ledger.Claim {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.confirmations++
 	holders := map[string]ledger.Claim{}
 	for _, t := range d.txns {
 		for key, token := range t.held {

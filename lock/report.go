@@ -167,6 +167,7 @@ func (s *Service) awaitEarlierHolders(ctx context.Context, d *database) error {
 			return err
 		}
 	}
+	d.update(func() { d.confirmations++ })
 	running, err := d.runningXIDs(ctx)
 	if err != nil {
 		return err

@@ -43,6 +43,10 @@ func (s *Service) isAlive(node string) bool {
 	return slices.ContainsFunc(s.o.Members(), func(m Member) bool { return m.Name == node && m.Alive })
 }
 
+func (s *Service) isStandby(node, database string) bool {
+	return slices.ContainsFunc(s.o.Members(), func(m Member) bool { return m.Name == node && slices.Contains(m.Standby, database) })
+}
+
 // callNode asks a node what it serves at a path. Local is this node's handler.
 func callNode[Req, Res any](ctx context.Context, s *Service, node, path string, req Req, local func(context.Context, Req) (Res, error)) (res Res, _ error) {
 	if node == s.o.Name {

@@ -22,15 +22,16 @@ func (s site) IsPrepared() bool {
 
 func (s site) RecordHistory(ctx context.Context) error { return s.s.ensureHistory(ctx, s.d) }
 
-func (s site) Written(ctx context.Context) (written, floors ledger.Positions, _ error) {
+func (s site) Barriers(ctx context.Context) (ledger.Barriers, error) {
 	at, err := s.s.o.Replication.CommitBarrier(ctx, s.d.name)
 	if err != nil {
-		return nil, nil, err
+		return ledger.Barriers{}, err
 	}
+	barriers := ledger.Barriers{Node: s.s.o.Name, Written: ledger.Positions{s.d.name: at}}
 	if opened := s.s.o.Replication.Opened(s.d.name); opened != 0 {
-		floors = ledger.Positions{ledger.OpenedPrefix + s.d.name: change.Position{Epoch: opened}}
+		barriers.Floors = ledger.Positions{ledger.OpenedPrefix + s.d.name: change.Position{Epoch: opened}}
 	}
-	return ledger.Positions{s.d.name: at}, floors, nil
+	return barriers, nil
 }
 
 func (s site) HasWrites(ctx context.Context, at ledger.Positions) bool {

@@ -40,7 +40,8 @@ func (n *node) lockMembers() (members []lock.Member) {
 	}
 	for _, m := range n.cluster.Members() {
 		members = append(members, lock.Member{
-			Name: m.Name, Peer: m.Peer(), Alive: m.Alive, Voters: m.Voters, Homes: m.Homes, Databases: slices.Concat(m.Databases, m.Waiting),
+			Name: m.Name, Peer: m.Peer(), Alive: m.Alive, Voters: m.Voters, Homes: m.Homes,
+			Databases: slices.Concat(m.Databases, m.Waiting), Standby: m.Waiting,
 		})
 	}
 	return members

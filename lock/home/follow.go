@@ -123,12 +123,11 @@ func (k *Keeper) giveBack(ctx context.Context, id int64, solo *voter.Solo) error
 	}
 	var transfer ledger.Transfer
 	solo.Read(func(l *ledger.Ledger) { transfer = l.Export() })
-	written, floors, err := k.o.Site.Written(ctx)
+	barriers, err := k.o.Site.Barriers(ctx)
 	if err != nil {
 		return err
 	}
-	transfer.AddWrites(k.o.Peers.Name, written)
-	transfer.AddWrites("", floors)
+	transfer.Barriers = barriers
 	return k.tellVoters(ctx, ledger.HomeCommand{Return: &ledger.Return{ID: id, Transfer: transfer}})
 }
 
@@ -139,7 +138,7 @@ func (k *Keeper) stopGranting(ctx context.Context, solo *voter.Solo) error {
 		return nil
 	}
 	// Once closed, the keys are of no use to anybody until the voters have them with a position.
-	if _, _, err := k.o.Site.Written(ctx); err != nil {
+	if _, err := k.o.Site.Barriers(ctx); err != nil {
 		return err
 	}
 	if _, _, err := k.o.Voters.Inspect(ctx, ""); err != nil {

@@ -55,12 +55,11 @@ type issuer struct{ *Keeper }
 // is not told what holders at the home write.
 func (i issuer) Reserve(ctx context.Context, ticket ledger.Ticket, since time.Time) (command ledger.Issue, err error) {
 	f, _ := i.facts()
-	command.Node = f.node
 	command.Token, err = i.db.reserve(ctx, f.stored.assignment, ticket.Key, time.Since(since))
 	if err != nil || command.Token == 0 || ticket.Txn.Database == f.database {
 		return command, err
 	}
-	command.Written, command.Floors, err = i.o.Site.Written(ctx)
+	command.Barriers, err = i.o.Site.Barriers(ctx)
 	return command, err
 }
 

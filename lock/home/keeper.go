@@ -34,9 +34,8 @@ type Site interface {
 	IsPrepared() bool
 	// RecordHistory must succeed before the first grant.
 	RecordHistory(context.Context) error
-	// Written returns a position after all that the database has committed, and what every
-	// holder that waits for that must wait for too.
-	Written(context.Context) (written, floors ledger.Positions, _ error)
+	// Barriers covers all that the database has committed.
+	Barriers(context.Context) (ledger.Barriers, error)
 	// HasWrites reports, without waiting, whether the database can read all that others wrote up to some positions.
 	HasWrites(context.Context, ledger.Positions) bool
 }

@@ -28,11 +28,8 @@ type Issue struct {
 	// Turn is from the outcome First. The command is void if another claim has been first since.
 	Turn  int64 `json:"turn"`
 	Token int64 `json:"token"`
-	// Written has the home's own position after the key's last holder there, and Floors
-	// what every key's next holders must wait for. Node is the home's.
-	Written Positions `json:"written,omitempty"`
-	Floors  Positions `json:"floors,omitempty"`
-	Node    string    `json:"node"`
+	// Barriers has the home's own position after the key's last holder there.
+	Barriers Barriers `json:"barriers,omitzero"`
 }
 
 func (l *Ledger) isHome() bool { return l.home.Assignment != 0 }
@@ -79,10 +76,7 @@ func (l *Ledger) issue(c Issue) {
 	own.Issued = c.Token
 	own.Since = l.entry.Time
 	l.raiseTokens(c.Token)
-	l.confirmDrained(ConfirmDrained{Written: c.Floors})
-	for database, at := range c.Written {
-		l.origin(database, c.Node).record(slices.Values([]string{c.Key}), at)
-	}
+	l.addBarriers(c.Barriers, Scope{}, &c.Key)
 }
 
 // closeHome stops granting, and sends the waiters away.
@@ -137,7 +131,7 @@ func (l *Ledger) Summarize(hashes []uint64) Summary {
 		}
 	}
 	for _, h := range hashes {
-		s.Positions[h] = l.after(h)
+		s.Positions[h] = l.afterHash(h, func(Scope) bool { return true })
 	}
 	return s
 }

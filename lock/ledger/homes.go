@@ -66,6 +66,9 @@ type Recovery struct {
 	Only *string `json:"only,omitempty"`
 	// Awaited has the nodes of each database that has yet to confirm.
 	Awaited map[string][]string `json:"awaited"`
+	// Confirmed lists the databases that have, and Silent the nodes that are not waited for.
+	Confirmed []string `json:"confirmed,omitempty"`
+	Silent    []string `json:"silent,omitempty"`
 }
 
 // Contains reports whether the recovery holds a key back.
@@ -145,11 +148,13 @@ type Return struct {
 	Transfer Transfer `json:"transfer"`
 }
 
-// Revoke takes an assignment's keys, or only one, without a word from its home. The leader sets Awaited.
+// Revoke takes an assignment's keys, or only one, without a word from its home.
 type Revoke struct {
-	ID      int64               `json:"id"`
-	Only    *string             `json:"only,omitempty"`
-	Awaited map[string][]string `json:"awaited"`
+	ID   int64   `json:"id"`
+	Only *string `json:"only,omitempty"`
+	// Known has the nodes of each database, and Silent those that are not to be waited for.
+	Known  map[string][]string `json:"known"`
+	Silent []string            `json:"silent,omitempty"`
 }
 
 // Confirm is a database's answer to a recovery.
@@ -160,6 +165,8 @@ type Confirm struct {
 	// Transfer has the database's holders, and a position after all that earlier ones wrote.
 	// It is nil if the node's file no longer lists the database.
 	Transfer *Transfer `json:"transfer,omitempty"`
+	// Known is as in Revoke. Gossip tells nobody of a node that is away, so each sender may know of others.
+	Known map[string][]string `json:"known"`
 }
 
 // Homes returns who grants which keys.
@@ -251,6 +258,7 @@ func (l *Ledger) takeBack(c Return) {
 	}
 	delete(l.homes.Assignments, home)
 	l.merge(c.Transfer)
+	l.addBarriers(c.Transfer.Barriers, Scope{Keys: a.Keys}, nil)
 	delete(l.offers, a.ID)
 }
 
@@ -265,7 +273,9 @@ func (l *Ledger) revoke(c Revoke) {
 	}
 	// A home's tokens start from its clock whenever its server does.
 	l.raiseTokens(max(a.Token, l.entry.Time.UnixMicro()))
-	l.homes.Recoveries = append(l.homes.Recoveries, Recovery{ID: l.newID(), Home: home, Scope: a.Scope, Only: c.Only, Awaited: c.Awaited})
+	r := Recovery{ID: l.newID(), Home: home, Scope: a.Scope, Only: c.Only, Awaited: map[string][]string{}, Silent: c.Silent}
+	r.await(c.Known)
+	l.homes.Recoveries = append(l.homes.Recoveries, r)
 	if c.Only == nil {
 		delete(l.homes.Assignments, home)
 		return
@@ -275,21 +285,35 @@ func (l *Ledger) revoke(c Revoke) {
 }
 
 func (l *Ledger) confirm(c Confirm) {
-	for _, r := range l.homes.Recoveries {
-		if _, isAwaited := r.Awaited[c.Database]; r.ID != c.ID || !isAwaited {
-			continue
+	i := slices.IndexFunc(l.homes.Recoveries, func(r Recovery) bool { return r.ID == c.ID && r.Awaited[c.Database] != nil })
+	if i < 0 {
+		return
+	}
+	r := &l.homes.Recoveries[i]
+	r.await(c.Known)
+	if c.Transfer == nil {
+		r.stopAwaiting(c.Database, c.Node)
+		return
+	}
+	delete(r.Awaited, c.Database)
+	r.Confirmed = append(slices.Clone(r.Confirmed), c.Database)
+	l.merge(*c.Transfer)
+	l.addBarriers(c.Transfer.Barriers, r.Scope, r.Only)
+}
+
+// await adds the nodes of databases that have not confirmed.
+func (r *Recovery) await(known map[string][]string) {
+	for database, nodes := range known {
+		nodes = slices.DeleteFunc(slices.Concat(r.Awaited[database], nodes), func(node string) bool { return slices.Contains(r.Silent, node) })
+		if len(nodes) > 0 && !slices.Contains(r.Confirmed, database) {
+			slices.Sort(nodes)
+			r.Awaited[database] = slices.Compact(nodes)
 		}
-		if c.Transfer == nil {
-			r.stopAwaiting(c.Database, c.Node)
-			continue
-		}
-		delete(r.Awaited, c.Database)
-		l.merge(*c.Transfer)
 	}
 }
 
 // stopAwaiting takes a node off those that may confirm for a database. A database that has none left is not awaited.
-func (r Recovery) stopAwaiting(database, node string) {
+func (r *Recovery) stopAwaiting(database, node string) {
 	r.Awaited[database] = slices.DeleteFunc(slices.Clone(r.Awaited[database]), func(name string) bool { return name == node })
 	if len(r.Awaited[database]) == 0 {
 		delete(r.Awaited, database)
@@ -310,12 +334,25 @@ func (l *Ledger) forgetInHomes(node string) {
 		return
 	}
 	l.beginHomesChange()
-	for _, r := range l.homes.Recoveries {
+	for i := range l.homes.Recoveries {
+		r := &l.homes.Recoveries[i]
+		r.Silent = append(slices.Clone(r.Silent), node)
 		for database := range r.Awaited {
 			r.stopAwaiting(database, node)
 		}
 	}
 	l.dropFinishedRecoveries()
+}
+
+// withdrawOffers ends the assignments that have not been accepted. Their homes ask again.
+func (l *Ledger) withdrawOffers() {
+	if len(l.offers) == 0 {
+		return
+	}
+	l.beginHomesChange()
+	for _, id := range slices.Sorted(maps.Keys(l.offers)) {
+		l.takeBack(Return{ID: id, Transfer: *l.offers[id]})
+	}
 }
 
 func (l *Ledger) dropFinishedRecoveries() {

@@ -208,6 +208,7 @@ func (l *Ledger) confirmDrained(v ConfirmDrained) {
 }
 
 func (l *Ledger) forget(node string) {
+	l.withdrawOffers() // they may have its claims
 	l.confirmDrained(ConfirmDrained{Node: node})
 	maps.DeleteFunc(l.origins, func(_ string, o *origin) bool { return o.Node == node })
 	for key := range l.queues {

@@ -217,11 +217,11 @@ func TestStateStaysBoundedOverAMillionKeys(t *testing.T) {
 				t.Errorf("largest snapshot %d bytes, %d transactions, %d queues", largest, len(b.txns), len(b.queues))
 			}
 			for i := uint64(1); i <= keys; i += 997 {
-				if got := b.after(Hash(strconv.FormatUint(i, 10)))["a"]; got.Before(at(i)) {
+				if got := b.after(strconv.FormatUint(i, 10))["a"]; got.Before(at(i)) {
 					t.Fatalf("key %d was written at %v, but its next holder waits only for %v", i, at(i), got)
 				}
 			}
-			if got := b.after(Hash("never used"))["a"]; !got.Before(at(keys - 400)) {
+			if got := b.after("never used")["a"]; !got.Before(at(keys - 400)) {
 				t.Errorf("an unrelated key waits for the latest writes, at %v", got)
 			}
 		})
@@ -229,7 +229,7 @@ func TestStateStaysBoundedOverAMillionKeys(t *testing.T) {
 }
 
 func TestNewerSnapshotIsRefused(t *testing.T) {
-	_, err := Load(strings.NewReader(`{"version":2,"queues":[]}`))
+	_, err := Load(strings.NewReader(`{"version":3,"queues":[]}`))
 	if _, ok := errors.AsType[NewerError](err); !ok {
 		t.Errorf("got %v", err)
 	}

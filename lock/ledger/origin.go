@@ -25,9 +25,26 @@ type origin struct {
 	Keys map[uint64]change.Position `json:"marks"`
 	// Buckets takes the older positions from Keys when a replica stays away for long.
 	Buckets map[uint64]change.Position `json:"buckets"`
+	// Scopes has positions that stand for many keys, which have left a home, until every replica has acknowledged them.
+	Scopes []scopePosition `json:"scopes,omitempty"`
 	// Floor covers what every replica acknowledged. Only a replica that was
 	// restored or added since has to wait for it.
 	Floor change.Position `json:"floor"`
+}
+
+type scopePosition struct {
+	Scope
+	At change.Position `json:"at"`
+}
+
+// recordScope keeps one position for the same patterns.
+func (o *origin) recordScope(s scopePosition) {
+	i := slices.IndexFunc(o.Scopes, func(other scopePosition) bool { return other.Keys.Equal(s.Keys) })
+	if i < 0 {
+		o.Scopes = append(o.Scopes, s)
+	} else if o.Scopes[i].At.Before(s.At) {
+		o.Scopes[i] = s
+	}
 }
 
 // Hash stands for a key among the positions.
@@ -46,13 +63,27 @@ func later(p, q change.Position) change.Position {
 	return p
 }
 
-func (o *origin) position(key uint64) change.Position {
-	return later(o.Floor, later(o.Buckets[key%bucketCount], o.Keys[key]))
+// position is what the next holder of a key with some hash waits for. IsIn says which scopes count.
+func (o *origin) position(key uint64, isIn func(Scope) bool) change.Position {
+	at := later(o.Floor, later(o.Buckets[key%bucketCount], o.Keys[key]))
+	for _, s := range o.Scopes {
+		if isIn(s.Scope) {
+			at = later(at, s.At)
+		}
+	}
+	return at
 }
 
 // dropKey stops a key's next holders from waiting for what the origin wrote under it.
 // Its bucket stays, as other keys depend on that.
-func (o *origin) dropKey(key string) { delete(o.Keys, Hash(key)) }
+func (o *origin) dropKey(key string) {
+	delete(o.Keys, Hash(key))
+	for i, s := range o.Scopes {
+		if s.Contains(key) {
+			o.Scopes[i].Broken = append(slices.Clone(s.Broken), key)
+		}
+	}
+}
 
 // spillToBuckets moves the older half of Keys into buckets. Those are the likeliest
 // to have reached the replicas that are online, which then wait for nothing more.
@@ -85,10 +116,14 @@ func (o *origin) record(keys iter.Seq[string], at change.Position) {
 	}
 }
 
-func (l *Ledger) after(h uint64) Positions {
+func (l *Ledger) after(key string) Positions {
+	return l.afterHash(Hash(key), func(s Scope) bool { return s.Contains(key) })
+}
+
+func (l *Ledger) afterHash(h uint64, isIn func(Scope) bool) Positions {
 	after := Positions{}
 	for name, o := range l.origins {
-		if at := o.position(h); !at.IsZero() {
+		if at := o.position(h, isIn); !at.IsZero() {
 			after[name] = at
 		}
 	}
@@ -114,6 +149,12 @@ func (l *Ledger) compactPositions(acknowledged Positions) {
 				}
 			}
 		}
+		for _, s := range o.Scopes {
+			if !through.Before(s.At) {
+				o.Floor = later(o.Floor, s.At)
+			}
+		}
+		o.Scopes = slices.DeleteFunc(o.Scopes, func(s scopePosition) bool { return !through.Before(s.At) })
 	}
 }
 
@@ -124,11 +165,9 @@ func (l *Ledger) CanCompact(acknowledged Positions) bool {
 		if o == nil {
 			continue
 		}
-		for _, level := range o.levels() {
-			for _, at := range level {
-				if !through.Before(at) {
-					return true
-				}
+		for at := range o.unacknowledged() {
+			if !through.Before(at) {
+				return true
 			}
 		}
 	}
@@ -146,19 +185,36 @@ func (l *Ledger) LatestPosition(database string) change.Position {
 
 func (o *origin) latest() change.Position {
 	latest := o.Floor
-	for _, level := range o.levels() {
-		for _, at := range level {
-			latest = later(latest, at)
-		}
+	for at := range o.unacknowledged() {
+		latest = later(latest, at)
 	}
 	return latest
+}
+
+// unacknowledged yields every position but the floor.
+func (o *origin) unacknowledged() iter.Seq[change.Position] {
+	return func(yield func(change.Position) bool) {
+		for _, level := range o.levels() {
+			for _, at := range level {
+				if !yield(at) {
+					return
+				}
+			}
+		}
+		for _, s := range o.Scopes {
+			if !yield(s.At) {
+				return
+			}
+		}
+	}
 }
 
 // Writers lists the nodes whose writes under a key some replica may still lack.
 func (l *Ledger) Writers(key string) []string {
 	var nodes []string
 	for _, o := range l.origins {
-		if _, pending := o.Keys[Hash(key)]; pending {
+		_, isPending := o.Keys[Hash(key)]
+		if isPending || slices.ContainsFunc(o.Scopes, func(s scopePosition) bool { return s.Contains(key) }) {
 			nodes = append(nodes, o.Node)
 		}
 	}

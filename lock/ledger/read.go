@@ -12,6 +12,9 @@ func (l *Ledger) CreatedAt() int64 { return l.createdAt }
 // Awaits reports whether a node has yet to send ConfirmDrained.
 func (l *Ledger) Awaits(node string) bool { return slices.Contains(l.awaited, node) }
 
+// AwaitsAny reports whether any node has.
+func (l *Ledger) AwaitsAny() bool { return len(l.awaited) > 0 }
+
 // TokenAt returns the token of a grant made by the entry at a Raft index.
 func (l *Ledger) TokenAt(index uint64) int64 {
 	return l.createdAt + l.tokenOffset + int64(index)
@@ -28,7 +31,7 @@ func (l *Ledger) Lookup(t Ticket) Outcome {
 	case !l.IsGranted(*own):
 		return Outcome{Verdict: First, Token: own.Token, Since: own.Since}
 	default:
-		return Outcome{Verdict: Granted, Token: l.tokenOf(*own), WaitFor: l.after(Hash(t.Key))}
+		return Outcome{Verdict: Granted, Token: l.tokenOf(*own), WaitFor: l.after(t.Key)}
 	}
 }
 

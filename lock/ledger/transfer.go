@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"maps"
+	"slices"
 
 	"satchel/internal/model/change"
 )
@@ -12,21 +13,29 @@ type Transfer struct {
 	// Holders is by key.
 	Holders map[string]Claim   `json:"holders,omitempty"`
 	Origins map[string]*origin `json:"origins,omitempty"`
+	// Barriers stand for what was written under any of the keys, where that is not known key by key.
+	Barriers Barriers `json:"barriers,omitzero"`
 	// Token is at or above every token that was given for the keys.
 	Token int64 `json:"token,omitempty"`
 }
 
-// AddWrites makes the keys' next holders wait for positions of a node's databases.
-func (t *Transfer) AddWrites(node string, written Positions) {
-	if t.Origins == nil {
-		t.Origins = map[string]*origin{}
-	}
-	for database, at := range written {
-		if t.Origins[database] == nil {
-			t.Origins[database] = &origin{}
+// Barriers has a position of a node's database after all that it has committed.
+type Barriers struct {
+	Node    string    `json:"node"`
+	Written Positions `json:"written,omitempty"`
+	// Floors is what the holders of every key must wait for.
+	Floors Positions `json:"floors,omitempty"`
+}
+
+// addBarriers makes the next holders of some keys wait, or those of only one.
+func (l *Ledger) addBarriers(b Barriers, keys Scope, only *string) {
+	l.confirmDrained(ConfirmDrained{Written: b.Floors})
+	for database, at := range b.Written {
+		if o := l.origin(database, b.Node); only != nil {
+			o.record(slices.Values([]string{*only}), at)
+		} else {
+			o.recordScope(scopePosition{Scope: keys, At: at})
 		}
-		t.Origins[database].Node = node
-		t.Origins[database].Floor = later(t.Origins[database].Floor, at)
 	}
 }
 
@@ -39,7 +48,7 @@ func (l *Ledger) export(isWanted func(key string) bool) Transfer {
 		}
 	}
 	for database, o := range l.origins {
-		t.Origins[database] = &origin{Node: o.Node, Keys: maps.Clone(o.Keys), Buckets: maps.Clone(o.Buckets), Floor: o.Floor}
+		t.Origins[database] = &origin{Node: o.Node, Keys: maps.Clone(o.Keys), Buckets: maps.Clone(o.Buckets), Scopes: slices.Clone(o.Scopes), Floor: o.Floor}
 	}
 	return t
 }
@@ -66,6 +75,9 @@ func (l *Ledger) merge(t Transfer) {
 		o.Floor = later(o.Floor, from.Floor)
 		mergePositions(o.Keys, from.Keys)
 		mergePositions(o.Buckets, from.Buckets)
+		for _, s := range from.Scopes {
+			o.recordScope(s)
+		}
 		for len(o.Keys) > maxKeyPositions {
 			o.spillToBuckets()
 		}

@@ -16,6 +16,16 @@ type Caller struct {
 	send  func(context.Context, Request) (Reply, error)
 }
 
+// For returns a caller whose requests speak for a database that this node serves.
+func (c Caller) For(database string) Caller {
+	send := func(ctx context.Context, req Request) (Reply, error) {
+		req.For = &Speaker{Node: c.peers.Name, Database: database}
+		req.Servers = c.peers.served()
+		return c.send(ctx, req)
+	}
+	return Caller{peers: c.peers, send: send}
+}
+
 // Claim makes one attempt to take a key, and waits for its outcome. While the attempt is
 // queued, it calls queued soon and then now and then, with the holder; an error from that ends the wait.
 // If ctx ends during such a wait, the error is ctx's own.
@@ -89,6 +99,7 @@ func (c Caller) Forget(ctx context.Context, node string) (known bool, err error)
 
 // Revoke takes keys from a home that cannot return them.
 func (c Caller) Revoke(ctx context.Context, req RevokeRequest) error {
+	req.Known = c.peers.DatabaseNodes()
 	_, err := c.send(ctx, Request{Revoke: &req})
 	return err
 }

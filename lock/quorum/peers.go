@@ -26,6 +26,8 @@ type Member struct {
 	Voters    []string
 	Homes     homes.Map
 	Databases []string
+	// Standby has those of its databases that it does not serve.
+	Standby []string
 }
 
 // LockNodes names the members that have locks set up.
@@ -111,6 +113,20 @@ func (p *Peers) Find(name string) (peer.Run, error) {
 		}
 	}
 	return "", errUnknownNode
+}
+
+// DatabaseNodes lists, by database, the nodes with locks that have it in their files.
+func (p *Peers) DatabaseNodes() map[string][]string {
+	nodes := map[string][]string{}
+	for _, m := range p.Members() {
+		if len(m.Voters) == 0 {
+			continue
+		}
+		for _, database := range m.Databases {
+			nodes[database] = append(nodes[database], m.Name)
+		}
+	}
+	return nodes
 }
 
 // Alive names the nodes that gossip takes for alive.

@@ -26,7 +26,7 @@ const (
 	NamePath = "/lock/1/name"
 )
 
-// Request is what a node asks of the leader. Exactly one field is set, apart from Servers and ClusterID.
+// Request is what a node asks of the leader. Exactly one field is set, apart from Servers and those after it.
 type Request struct {
 	Claim   *ClaimRequest   `json:"claim,omitempty"`
 	Command *ledger.Command `json:"command,omitempty"`
@@ -37,8 +37,16 @@ type Request struct {
 	Revoke  *RevokeRequest  `json:"revoke,omitempty"`
 	// Servers has those of a claim's database, or of all that a reporting node serves. The first release sends none.
 	Servers map[string]failover.Server `json:"servers,omitempty"`
+	// For, if set, is the database that a command speaks for. The leader refuses it from a former primary's node.
+	For *Speaker `json:"for,omitempty"`
 	// ClusterID, if set, is that of the only ledger in which the command is true.
 	ClusterID int64 `json:"founded,omitempty"`
+}
+
+// Speaker is a database and the node that serves it.
+type Speaker struct {
+	Node     string `json:"node"`
+	Database string `json:"database"`
 }
 
 // ClaimRequest is a long poll for the outcome of one attempt to take a key.
@@ -57,6 +65,8 @@ type RevokeRequest struct {
 	Only       *string `json:"only,omitempty"`
 	// Silent names the nodes whose holders and writes are not waited for.
 	Silent []string `json:"silent,omitempty"`
+	// Known is from Peers.DatabaseNodes at the sender. The leader may not have met a node that is away.
+	Known map[string][]string `json:"known"`
 }
 
 // ReportRequest is what every node sends periodically to each ledger.

@@ -26,10 +26,12 @@ func commonMap(members []quorum.Member) (common homes.Map, isCommon bool) {
 	return common, isCommon
 }
 
-// agreeOnHomes commits the files' map if it is new. The next call retries a failure.
+// agreeOnHomes commits the files' map if it is new, once voters that began anew have heard from every node. The next call retries a failure.
 func (s *Server) agreeOnHomes(ctx context.Context, t *leaderTerm) {
 	common, isCommon := commonMap(s.peers.Members())
-	if isCommon && !slices.Equal(common, t.homes().Agreed) {
+	var isRecovering bool
+	t.node.fsm.read(func(l *ledger.Ledger) { isRecovering = l.AwaitsAny() })
+	if isCommon && !isRecovering && !slices.Equal(common, t.homes().Agreed) {
 		s.o.Log.Info("the files agree on new homes for lock keys", "homes", list(common.Homes()))
 		_, _ = t.apply(ctx, ledger.Command{Homes: &ledger.HomeCommand{Agree: &ledger.Agree{Map: common}}})
 	}
@@ -40,22 +42,12 @@ func (t *leaderTerm) homes() (h ledger.Homes) {
 	return h
 }
 
-// databasesToAwait lists the nodes of each database that may hold a home's keys, leaving some nodes out.
-func databasesToAwait(members []quorum.Member, leftOut []string) map[string][]string {
-	awaited := map[string][]string{}
-	for _, m := range members {
-		if len(m.Voters) == 0 || slices.Contains(leftOut, m.Name) {
-			continue
-		}
-		for _, database := range m.Databases {
-			awaited[database] = append(awaited[database], m.Name)
-		}
-	}
-	return awaited
-}
-
 func (s *Server) revoke(ctx context.Context, t *leaderTerm, req quorum.RevokeRequest) error {
-	command := ledger.Revoke{ID: req.Assignment, Only: req.Only, Awaited: databasesToAwait(s.peers.Members(), req.Silent)}
+	known := s.peers.DatabaseNodes()
+	for database, nodes := range req.Known {
+		known[database] = append(known[database], nodes...)
+	}
+	command := ledger.Revoke{ID: req.Assignment, Only: req.Only, Known: known, Silent: req.Silent}
 	_, err := t.apply(ctx, ledger.Command{Homes: &ledger.HomeCommand{Revoke: &command}})
 	return err
 }

@@ -25,6 +25,11 @@ func (s *Server) Serve(ctx context.Context, req quorum.Request) (quorum.Reply, e
 	if t == nil {
 		return quorum.Reply{}, errNotLeader
 	}
+	if req.For != nil {
+		if successor := s.successorOf(t, req.For.Node, req.For.Database, req.Servers); successor != "" {
+			return quorum.Reply{Refusal: fencedRefusal(req.For.Database, successor)}, nil
+		}
+	}
 	switch {
 	case req.ClusterID != 0 && req.ClusterID != node.fsm.clusterID():
 		return quorum.Reply{Refusal: "the voters have begun anew since they asked"}, nil
