@@ -63,6 +63,8 @@ type Database struct {
 	searching chan struct{}
 	// committed fires when any stream commits.
 	committed wake.Signal
+	// visible reads the stored checkpoints for all who wait for positions.
+	visible wake.Shared[map[string]checkpoint.Visible]
 
 	mu      sync.Mutex
 	streams map[string]*stream

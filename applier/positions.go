@@ -80,7 +80,9 @@ func (db *Database) confirmVisible(ctx context.Context, reached map[*stream]prog
 	if len(reached) == 0 {
 		return nil
 	}
-	visible, err := checkpoint.ReadVisible(ctx, db.DB)
+	visible, err := db.visible.Do(ctx, func(ctx context.Context) (map[string]checkpoint.Visible, error) {
+		return checkpoint.ReadVisible(ctx, db.DB)
+	})
 	if err != nil {
 		return fmt.Errorf("cannot use the database %q: %w", db.Name, err)
 	}

@@ -47,7 +47,7 @@ func (c *Capture) Audit(ctx context.Context) error {
 // has all of a commit's rows. That is a later one if the catalog has changed, since rows that the log
 // lacks arrive with a copy after the audit. It fails while a table is not being captured.
 func (c *Capture) PositionCovering(ctx context.Context, commit change.LockedCommit) (change.Position, error) {
-	stamp, err := schema.CatalogStamp(ctx, c.DB)
+	stamp, err := c.stamp.Do(ctx, func(ctx context.Context) (string, error) { return schema.CatalogStamp(ctx, c.DB) })
 	if err != nil {
 		return change.Position{}, err
 	}

@@ -60,6 +60,8 @@ type Capture struct {
 	auditor  auditor
 	recent   recentCommits
 	standbys standbyGate
+	// stamp reads the catalog's for all releases of locks.
+	stamp wake.Shared[string]
 	// isHeldUp is set while Waiting has been told of standbys. Only Run uses it.
 	isHeldUp bool
 	// culprits has the tables that have lately stopped the decoding, and when. Only Run uses it.
