@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -41,8 +42,11 @@ func satchelLocks(int) locker {
 	}
 }
 
+// noLocks is the limit for any lock that is a statement of its own.
 func noLocks(int) locker {
-	return func(_ context.Context, _ string, transaction func(string) error) error { return transaction("") }
+	return func(_ context.Context, _ string, transaction func(string) error) error {
+		return transaction(`SELECT 1`)
+	}
 }
 
 // homeLocks takes keys whose home is the client's own site.
@@ -250,7 +254,7 @@ func BenchmarkLocks(b *testing.B) {
 				for _, l := range homeLoads {
 					rates := medianRates(b, dbs, l, homeLocks, etcd, redlock, noLocks)
 					say(fmt.Sprintf("keys at home, %s, %s round trip", l.name, 2*oneWay), fmt.Sprintf(
-						"Satchel %.0f/s, etcd %.0f/s, Redlock %.0f/s, no lock %.0f/s: %.2f times Redlock", rates[0], rates[1], rates[2], rates[3], rates[0]/rates[2]))
+						"Satchel %.0f/s, etcd %.0f/s, Redlock %.0f/s, SELECT 1 %.0f/s: %.2f times Redlock", rates[0], rates[1], rates[2], rates[3], rates[0]/rates[2]))
 				}
 			})
 			c.Sync()
@@ -258,5 +262,36 @@ func BenchmarkLocks(b *testing.B) {
 				requireEqual(b, dbs[0], db, "sale0", "sale1", "sale2")
 			}
 		})
+	}
+}
+
+// BenchmarkMillionKeys locks each key once, at its home, and watches what is kept of them.
+func BenchmarkMillionKeys(b *testing.B) {
+	c := testbed.New(b, testbed.Options{})
+	home := c.Site("hr")
+	c.Voters("hr")
+	c.Locks(testbed.Home("hr", "order:*"))
+	c.Start()
+	c.AwaitHomes()
+	done := make(chan error, 1)
+	conn := home.Connect()
+	began := time.Now()
+	go func() {
+		_, err := conn.Exec(long(b), `DO $$ BEGIN FOR n IN 1..1000000 LOOP PERFORM satchel.lock('order:' || n); COMMIT; END LOOP; END $$`)
+		done <- err
+	}()
+	var largest int64
+	for {
+		largest = max(largest, home.Int(`SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+			WHERE relnamespace = 'satchel_private'::regnamespace AND relname LIKE 'home%' AND relkind = 'r'`))
+		select {
+		case <-time.After(time.Second):
+		case err := <-done:
+			testbed.Must(b, err)
+			log, err := os.Stat(filepath.Join(home.Node.Config.DataDir, "homes", "hr", "raft.db"))
+			testbed.Must(b, err)
+			say("a million keys at home", fmt.Sprintf("%.0f s; tables of at most %d kB, ledger of %d kB", time.Since(began).Seconds(), largest/1000, log.Size()/1000))
+			return
+		}
 	}
 }
