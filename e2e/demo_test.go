@@ -95,6 +95,8 @@ func (d *demoRun) ends(code int) {
 func TestDemoPlaysAndKeepsItsSites(t *testing.T) {
 	t.Parallel()
 	d := startDemo(t, "--keep")
+	d.readTo("with no link and no quorum")
+	d.readTo("hr 1, library 2, library 3, finance 4")
 	d.showsMove()
 	d.readTo("scenes were checked")
 	for _, suggestion := range []struct{ program, args, want string }{

@@ -159,3 +159,39 @@ func TestHomeTakesABrokenKeyUpAgain(t *testing.T) {
 	holder.exec(takeSeat + `; COMMIT`)
 	s.holdInDatabase(s.a, "k").expectSeats(1)
 }
+
+func TestHomeThatLeavesItsNodesFileGivesItsKeysUp(t *testing.T) {
+	s := newLockSites(t, testbed.Options{})
+	s.a.Node.Database("annex")
+	s.Locks(testbed.Home("annex", "k*"))
+	s.Start()
+	s.AwaitHomes()
+	holder := s.hold(s.b, "k:held")
+	delete(s.a.Node.Config.Databases, "annex")
+	s.a.Node.Restart()
+	s.hold(s.c, "k:free")
+	s.lockTimesOut(s.c, "k:held", "its holder", "node b")
+	holder.exec(`COMMIT`)
+	s.hold(s.c, "k:held")
+}
+
+// The ledger that granted the key is lost while the call still waits for data.
+func TestGrantThatIsUnderWayInARecoveryIsClaimedAgain(t *testing.T) {
+	s := startLockSites(t, testbed.Options{})
+	stalled := s.stall(s.c)
+	s.a.Exec(`SELECT satchel.lock('k');` + takeSeat)
+	slow := s.begin(s.c)
+	granted := slow.startLock("k")
+	s.awaitLocks(s.a, "k: c")
+	s.editHomes(testbed.Home("b", "k"))
+	s.AwaitHomes()
+	s.b.Node.Kill()
+	testbed.Must(t, os.RemoveAll(filepath.Join(s.b.Node.Config.DataDir, "homes")))
+	s.b.Node.Start()
+	holder := s.hold(s.b, "k")
+	stalled.exec(`ROLLBACK`)
+	s.awaitLocks(s.a, "k: b c")
+	holder.exec(takeSeat + `; COMMIT`)
+	testbed.Must(t, <-granted)
+	slow.expectSeats(2)
+}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"satchel/internal/model/homes"
 	"satchel/internal/sandbox/localpg"
 	"satchel/internal/testbed"
 	"satchel/internal/testbed/testdb"
@@ -78,7 +79,11 @@ func TestLockRecipeForPgx(t *testing.T) {
 }
 
 func TestLockRecipeThroughPgBouncer(t *testing.T) {
-	s := startLockSites(t, testbed.Options{})
+	forEachGrantor(t, bothKinds, sellThroughPgBouncer)
+}
+
+func sellThroughPgBouncer(t *testing.T, locks ...homes.Rule) {
+	s := startLockSites(t, testbed.Options{}, locks...)
 	port := startPgBouncer(t, s.a.Server)
 	script := writeRecipe(t, "seat.sql", lockRecipe(t, "Locks"))
 	// At each site, four clients share two server connections.

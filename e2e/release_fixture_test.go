@@ -44,7 +44,11 @@ func finishOutage(t *testing.T, s twoSites) {
 	s.hr.Exec(createLoans + `; INSERT INTO desk.loan DEFAULT VALUES`)
 	s.hr.Node.Start()
 	s.hr.Node.AwaitMember("library", status.Dead)
-	testbed.Eventually(t, func() error { return testbed.Mentions(s.hr.Node.Run("locks").Stdout, "payroll", "library") })
+	held := []string{"payroll", "library"}
+	if _, err := os.Stat(filepath.Join(s.hr.Node.Config.DataDir, "homes")); err == nil {
+		held = append(held, "desk:1")
+	}
+	testbed.Eventually(t, func() error { return testbed.Mentions(s.hr.Node.Run("locks").Stdout, held...) })
 	if stream := testbed.Stream(s.hr.Node.Status(), "hr", "library"); stream.QueuedBytes == 0 {
 		t.Fatalf("the backlog is gone: %+v", stream)
 	}
@@ -58,6 +62,8 @@ func finishOutage(t *testing.T, s twoSites) {
 	s.library.Expect(`SELECT array_agg(id ORDER BY id) FROM desk.loan`, s.hr.Text(`SELECT array_agg(id ORDER BY id) FROM desk.loan`))
 	s.library.Fails("25006", `DELETE FROM desk.loan`)
 	s.library.Expect(`SELECT satchel.lock('payroll') > (SELECT token FROM last_lock)`, "t")
+	s.AwaitHomes()
+	s.hr.Expect(`SELECT satchel.lock('desk:1') > (SELECT token FROM last_lock)`, "t")
 	for _, n := range s.Nodes {
 		if problems := n.Status().Problems; len(problems) > 0 || strings.Contains(n.Log(), "starts a new history") {
 			t.Errorf("node %s did not take all of its files: %q", n.Name, problems)
@@ -85,6 +91,7 @@ func fixtureSites(t *testing.T) twoSites {
 	s := twoSites{Cluster: c, hr: c.Site("hr"), library: c.Site("library")}
 	mapFixture(c, "hr", "library")
 	c.Voters("hr")
+	c.Locks(testbed.Home("hr", "desk:*")) // stored in fixtures since version 3
 	return s
 }
 
@@ -130,6 +137,9 @@ func saveFixture(t *testing.T, path string) {
 	holder := s.library.Connect()
 	_, err := holder.Exec(testbed.Context(t), `BEGIN`)
 	testbed.Must(t, errors.Join(err, holder.QueryRow(testbed.Context(t), `SELECT satchel.lock('payroll')`).Scan(&token)))
+	s.AwaitHomes()
+	_, err = holder.Exec(testbed.Context(t), `SELECT satchel.lock('desk:1')`)
+	testbed.Must(t, err)
 	s.library.Node.Kill()
 	s.hr.Exec(editPeople)
 	s.hr.Exec(`ALTER TABLE person ADD COLUMN campus text DEFAULT 'São Carlos'`)

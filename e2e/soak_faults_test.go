@@ -93,6 +93,10 @@ func (k *soak) disturb(left time.Duration) {
 
 func (k *soak) note(fault, where string) {
 	k.faults[fault]++
+	k.remember(fault, where)
+}
+
+func (k *soak) remember(fault, where string) {
 	k.recent = append(k.recent[max(0, len(k.recent)-20):], fmt.Sprintf("%s %s %s", time.Now().Format(time.StampMilli), fault, where))
 }
 

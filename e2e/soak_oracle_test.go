@@ -192,6 +192,9 @@ func (k *soak) witness(ctx context.Context, s *soakSite) {
 // and must see all that earlier holders committed.
 func (k *soak) sellTickets(ctx context.Context, s *soakSite) {
 	for wake.After(ctx, 50*time.Millisecond) {
+		if !k.sellsNow(s) {
+			continue
+		}
 		token := s.nextToken()
 		err := pgx.BeginFunc(ctx, s.Pool(), func(tx pgx.Tx) error {
 			tables := k.replicaTables(ctx, tx, s)

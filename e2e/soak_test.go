@@ -68,7 +68,9 @@ type soak struct {
 	sites   []*soakSite
 	ledger  *soakLedger
 	random  *rand.Rand
-	faults  map[string]int
+	// homeRandom is apart, so that a seed's faults do not depend on the changes of home.
+	homeRandom *rand.Rand
+	faults     map[string]int
 	// recent has the latest faults, for a failure's report.
 	recent []string
 
@@ -118,6 +120,7 @@ func TestSoak(t *testing.T) {
 		if k.injected() < *soakFaults {
 			left = time.Hour
 		}
+		k.changeHome()
 		k.disturb(left)
 		if round%25 == 0 {
 			k.cluster.Sync()
@@ -138,7 +141,9 @@ func newSoak(t *testing.T, seed uint64) *soak {
 		k.sites = append(k.sites, &soakSite{Site: s, journal: &journal{}})
 	}
 	k.ledger = newSoakLedger(k.sites, seed)
+	k.homeRandom = rand.New(rand.NewPCG(seed, 2))
 	c.Voters(names...)
+	c.Locks(testbed.Home(names[0], "ticket"))
 	c.Map(k.rules()...)
 	c.Start()
 	c.Sync()

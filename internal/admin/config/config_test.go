@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"satchel/internal/model/homes"
 	"satchel/internal/model/placement"
 )
 
@@ -70,6 +71,7 @@ func TestExample(t *testing.T) {
 		Voters:     []string{"sao-paulo", "ribeirao", "sao-carlos"},
 		SecretFile: filepath.Join(filepath.Dir(c.Path), "cluster.secret"), Dashboard: "127.0.0.1:7401", QueueLimit: 20e9,
 		VerifyEvery: DefaultVerifyEvery,
+		Locks:       []homes.Rule{{Match: []homes.Pattern{"course:sp:*"}, Home: "hr"}},
 		Databases:   map[string]string{"hr": "postgres:///hr", "finance": "postgres:///finance"},
 		Tables: placement.Map{
 			{Match: []string{"public.person", "structure.*"}, Exclude: []string{"structure.scratch_*"}, Primary: "hr", Replicas: []string{"finance", "library"}},

@@ -56,6 +56,17 @@ func recordHour(t *testing.T, s *Server, stream status.Stream) {
 	}
 }
 
+func TestPageShowsHomesAndTheKeysThatItLacks(t *testing.T) {
+	source := campuses()
+	source.report.Homes = []status.Home{{Database: "courses", Node: "sao-carlos", Keys: []string{"seat:*", "<b>*"}, State: status.Granting}}
+	source.locks[0].Home = "courses"
+	source.unlisted = []string{"keys without a home are not listed"}
+	page := open(t, start(t, source, t.TempDir()))
+	page.Await("#homes tbody", "courses", "sao-carlos", "granting", "seat:*, <b>*")
+	page.Await("#locks", "home courses", "keys without a home are not listed")
+	page.Screenshot("homes")
+}
+
 func TestPageFollowsTheCluster(t *testing.T) {
 	source := campuses()
 	s := start(t, source, t.TempDir())

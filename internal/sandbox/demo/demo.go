@@ -11,6 +11,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"satchel/internal/model/homes"
 	"satchel/internal/model/placement"
 	"satchel/internal/sandbox/localpg"
 )
@@ -20,8 +21,9 @@ type scene struct {
 	title string
 	// schema is SQL by database name, run before the nodes start.
 	schema map[string]string
-	// rules are added to every node's map.
+	// rules and locks are added to every node's map.
 	rules placement.Map
+	locks []homes.Rule
 	play  func(ctx context.Context, s *stage) error
 }
 
@@ -31,6 +33,7 @@ var scenes = []scene{
 	guardScene,
 	offlineScene,
 	lockScene,
+	homeScene,
 	schemaScene,
 	keysScene,
 	directoryScene,

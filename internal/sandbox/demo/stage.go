@@ -105,6 +105,7 @@ func (s *stage) configure(c *campus) {
 	}
 	for _, scene := range scenes {
 		config.Tables = append(config.Tables, scene.rules...)
+		config.Locks = append(config.Locks, scene.locks...)
 	}
 }
 
