@@ -174,7 +174,9 @@ func TestHomeKeepsNothingOfPastKeys(t *testing.T) {
 	s := startLockSites(t, testbed.Options{}, testbed.Home("a", "a:*"))
 	holder := s.holdInDatabase(s.a, "a:1")
 	first := holder.lock("a:1")
-	holder.exec(`SELECT satchel.lock('a:' || n) FROM generate_series(1, 10000) n`)
+	for from := 0; from < 10_000; from += 1000 {
+		holder.number(`SELECT count(satchel.lock('a:' || $1::int + n)) FROM generate_series(1, 1000) n`, from)
+	}
 	if again := holder.lock("a:1"); again != first {
 		t.Errorf("re-entry changed the token from %d to %d", first, again)
 	}
