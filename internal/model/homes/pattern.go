@@ -43,8 +43,8 @@ func (p Pattern) isExact() bool { return !strings.Contains(string(p), "*") }
 
 // ends returns the text before the first star, and that after the last.
 func (p Pattern) ends() (start, end string) {
-	text := string(p)
-	return text[:strings.Index(text, "*")], text[strings.LastIndex(text, "*")+1:]
+	parts := strings.Split(string(p), "*")
+	return parts[0], parts[len(parts)-1]
 }
 
 var toLike = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`, `*`, `%`)

@@ -12,11 +12,11 @@ func TestCallersShareTheNextRunAndNeverAnEarlierOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var shared Shared[int]
 		runs, finish := 0, make(chan struct{})
-		ask := func(context.Context) (int, error) {
+		ask := func(ctx context.Context) (int, error) {
 			runs++
 			run := runs
 			<-finish
-			return run, nil
+			return run, ctx.Err()
 		}
 		var callers sync.WaitGroup
 		for _, want := range []int{1, 2, 2, 2} {
