@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"satchel/internal/model/status"
@@ -119,7 +120,9 @@ func TestHomeThatIsGoneForGood(t *testing.T) {
 	s := startLockSites(t, testbed.Options{}, testbed.Home("a", "a:*"), testbed.Home("b", "b:*"))
 	growing := tokens{t: t}
 	ended := s.holdInDatabase(s.a, "a:ended")
-	s.b.Node.Exits(0, "locks", "--break", "a:ended")
+	if output := s.b.Node.Exits(0, "locks", "--break", "a:ended"); strings.Contains(output, "no answer") {
+		t.Errorf("a break that lost nothing says: %s", output)
+	}
 	if <-ended.start(`COMMIT`) == nil {
 		t.Fatal("the holder of a broken lock committed")
 	}
@@ -130,10 +133,10 @@ func TestHomeThatIsGoneForGood(t *testing.T) {
 	holder := s.hold(s.b, "a:held")
 	s.a.Node.Kill()
 	s.lockTimesOut(s.c, "a:broken", "its home, a")
-	s.c.Node.Exits(0, "locks", "--break", "a:broken")
+	testbed.Must(t, testbed.Mentions(s.c.Node.Exits(0, "locks", "--break", "a:broken"), "away from its home, a", "no answer from a"))
 	growing.take("the break", s.hold(s.c, "a:broken"), "a:broken")
 	s.lockTimesOut(s.c, "a:other", "its home, a")
-	s.c.Node.Exits(0, "locks", "--break", "b:broken")
+	testbed.Must(t, testbed.Mentions(s.c.Node.Exits(0, "locks", "--break", "b:broken"), "no answer from a"))
 	s.hold(s.c, "b:broken")
 
 	s.b.Node.AwaitMember("a", status.Dead)
@@ -194,4 +197,30 @@ func TestGrantThatIsUnderWayInARecoveryIsClaimedAgain(t *testing.T) {
 	holder.exec(takeSeat + `; COMMIT`)
 	testbed.Must(t, <-granted)
 	slow.expectSeats(2)
+}
+
+func TestHomeThatGrantsNothingIsNamed(t *testing.T) {
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE room (id int PRIMARY KEY)`)
+	s.Voters("hr")
+	s.Locks(testbed.Home("library", "k*"), testbed.Home("nowhere", "other"))
+	s.Start()
+	s.converge()
+	awaitStatusText(t, s.hr.Node, `no running node with voters has their home, "nowhere"`, "granting")
+	s.hr.Node.Exits(1, "status")
+	testbed.Must(t, testbed.Mentions(s.hr.Node.Run("check").Stdout, `unknown database "nowhere"`))
+
+	s.hr.Exec(`SELECT satchel.lock('k1', '80s');` + editPeople)
+	// A ledger drops a key's own position a moment after every replica has it. A table that stops flowing then holds all keys up.
+	testbed.Eventually(t, func() error {
+		s.hr.Node.Map(testbed.Rule(everyTable, "hr", "library"))
+		s.converge()
+		s.hr.Node.Map(testbed.Rule("public.room", "hr", "library"))
+		s.library.Node.AwaitStream("hr", "library", status.Blocked)
+		if err := s.library.Try(`SELECT satchel.lock('k2', '1s')`); err != nil {
+			return testbed.Mentions(err.Error(), "an earlier holder's data")
+		}
+		return errors.New("the key waits for nothing")
+	})
+	awaitStatusText(t, s.library.Node, "the home library is held up in granting any of its keys")
 }

@@ -13,11 +13,16 @@ import (
 // Homes says who grants which keys, as this node last heard, and what keeps that from being what the files say.
 func (s *Service) Homes() (_ []status.Home, problems []string) {
 	homes, members := s.directory.Homes(), s.o.Members()
-	rows, problems := describeHomes(homes, members)
+	rows := describeHomes(homes, members)
+	for _, row := range rows {
+		if row.Error != "" {
+			problems = append(problems, row.Error)
+		}
+	}
 	return rows, append(problems, differingFiles(homes, members)...)
 }
 
-func describeHomes(h ledger.Homes, members []Member) (rows []status.Home, problems []string) {
+func describeHomes(h ledger.Homes, members []Member) (rows []status.Home) {
 	for _, name := range slices.Sorted(maps.Keys(h.Assignments)) {
 		a := h.Assignments[name]
 		row := status.Home{Database: name, Node: a.Node, Keys: a.Keys.Texts(), State: status.Granting}
@@ -25,8 +30,8 @@ func describeHomes(h ledger.Homes, members []Member) (rows []status.Home, proble
 		switch {
 		case !isAlive:
 			row.State = status.HomeOffline
-			problems = append(problems, fmt.Sprintf("other sites cannot lock %s, as the node of their home, %s, does not answer; "+
-				"check that node and its link, or run `satchel forget %s` if it is gone for good", a.Keys, name, a.Node))
+			row.Error = fmt.Sprintf("other sites cannot lock %s, as the node of their home, %s, does not answer; "+
+				"check that node and its link, or run `satchel forget %s` if it is gone for good", a.Keys, name, a.Node)
 		case a.Ledger == 0:
 			row.State = status.HomePending
 		case len(a.Broken) > 0 || !a.Keys.Equal(h.Agreed.KeysOf(name)):
@@ -35,26 +40,33 @@ func describeHomes(h ledger.Homes, members []Member) (rows []status.Home, proble
 		rows = append(rows, row)
 	}
 	for _, r := range h.Recoveries {
-		keys := r.Keys.Texts()
+		row := status.Home{Database: r.Home, Keys: r.Keys.Texts(), State: status.Recovering}
 		if r.Only != nil {
-			keys = []string{*r.Only}
+			row.Keys = []string{*r.Only}
 		}
-		rows = append(rows, status.Home{Database: r.Home, Keys: keys, State: status.Recovering})
-		problems = append(problems, fmt.Sprintf("nobody can lock %s, which wait for %s", strings.Join(keys, ", "),
-			describeRecovery(ledger.Outcome{Home: r.Home, Awaited: slices.Sorted(maps.Keys(r.Awaited))})))
+		row.Error = fmt.Sprintf("nobody can lock %s, which wait for %s", strings.Join(row.Keys, ", "),
+			describeRecovery(ledger.Outcome{Home: r.Home, Awaited: slices.Sorted(maps.Keys(r.Awaited))}))
+		rows = append(rows, row)
 	}
 	for _, name := range h.Agreed.Homes() {
-		if slices.ContainsFunc(rows, func(row status.Home) bool { return row.Database == name }) {
-			continue
-		}
-		keys := h.Agreed.KeysOf(name)
-		rows = append(rows, status.Home{Database: name, Keys: keys.Texts(), State: status.HomePending})
-		if !slices.ContainsFunc(members, func(m Member) bool { return m.Alive && len(m.Voters) > 0 && slices.Contains(m.Databases, name) }) {
-			problems = append(problems, fmt.Sprintf("the voters grant %s, as no running node with voters has their home, %q; "+
-				"start that node, or correct the name in [[locks]]", keys, name))
+		if !slices.ContainsFunc(rows, func(row status.Home) bool { return row.Database == name }) {
+			keys := h.Agreed.KeysOf(name)
+			rows = append(rows, status.Home{Database: name, Keys: keys.Texts(), State: status.HomePending, Error: absence(name, keys.String(), members)})
 		}
 	}
-	return rows, problems
+	return rows
+}
+
+// absence says why no node takes a home's keys up, or is empty if one will.
+func absence(home, keys string, members []Member) string {
+	if slices.ContainsFunc(members, func(m Member) bool { return m.Alive && len(m.Voters) > 0 && slices.Contains(m.Databases, home) }) {
+		return ""
+	}
+	if i := slices.IndexFunc(members, func(m Member) bool { return m.Name == home && !slices.Contains(m.Databases, home) }); i >= 0 {
+		return fmt.Sprintf("the voters grant %s, as their home, %q, is a node; in [[locks]], name one of its databases: %s",
+			keys, home, strings.Join(members[i].Databases, ", "))
+	}
+	return fmt.Sprintf("the voters grant %s, as no running node with voters has their home, %q; start that node, or correct the name in [[locks]]", keys, home)
 }
 
 // differingFiles names the running nodes on each side of an edit that has reached only some of them.

@@ -56,9 +56,9 @@ func (n *node) Locks(ctx context.Context) (status.Locks, error) {
 }
 
 // BreakLock implements control.Node.
-func (n *node) BreakLock(ctx context.Context, key string) error {
+func (n *node) BreakLock(ctx context.Context, key string) (status.Break, error) {
 	if err := n.refuseAsGuest(); err != nil {
-		return err
+		return status.Break{}, err
 	}
 	return n.locks.Break(ctx, key)
 }

@@ -27,6 +27,8 @@ type reservation struct {
 type plan struct {
 	// isOpen says whether it may grant keys that are not reserved.
 	isOpen bool
+	// lacksFloors is set if no key can be granted at all, not even by the node.
+	lacksFloors bool
 	// ended are the reservations that can go, once it has been told that.
 	ended []reservation
 	// arrived are those whose keys have all their data, and draining those of them that are to drain.
@@ -57,6 +59,9 @@ func (a *arrivals) round(database string, reserved []reservation, summary ledger
 	}
 	arrived := a.furthestArrived(latest, has)
 	a.earlier = latest
+	floors := maps.Clone(summary.Floors)
+	delete(floors, database)
+	p.lacksFloors = !covers(arrived, floors, database) && !has(floors)
 
 	queues := queuesByHash(summary)
 	var pending []reservation

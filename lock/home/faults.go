@@ -9,18 +9,20 @@ import (
 // faultGrace keeps a change that is under way from showing as a problem.
 const faultGrace = 3 * time.Second
 
-// job names one of a Keeper's loops.
+// job names a part of a Keeper's work.
 type job int
 
 const (
 	following job = iota
 	leasing
+	arriving
+	jobCount
 )
 
 // faults has the latest failure of each job, for as long as that keeps failing.
 type faults struct {
 	mu     sync.Mutex
-	latest [2]fault
+	latest [jobCount]fault
 }
 
 type fault struct {

@@ -18,6 +18,11 @@ func (k *Keeper) Serve(ctx context.Context, req quorum.HomeRequest) (quorum.Repl
 	if !k.o.Site.IsServed() {
 		return quorum.Reply{}, errors.New("its server is not the primary")
 	}
+	select {
+	case <-k.started:
+	case <-ctx.Done():
+		return quorum.Reply{}, errors.New("its node is starting")
+	}
 	f, solo := k.facts()
 	if req.Claim != nil && req.Assignment != f.assignment().ID {
 		return quorum.Reply{Outcome: ledger.Outcome{Verdict: ledger.Elsewhere}}, nil

@@ -61,6 +61,8 @@ type Keeper struct {
 	ledger atomic.Pointer[voter.Solo]
 	// superseded is the ID of an assignment that the database has been found to be past.
 	superseded atomic.Int64
+	// started is closed once the voters have answered, or have had their time to.
+	started chan struct{}
 	// wakeLease is signalled when a renewal is due before its time.
 	wakeLease chan struct{}
 	faults    faults
@@ -76,10 +78,10 @@ type Keeper struct {
 // NewKeeper returns one that does nothing until Run.
 func NewKeeper(o Options) *Keeper {
 	o.Log = o.Log.With("database", o.Database)
-	return &Keeper{o: o, db: tables{o.Pool}, wakeLease: make(chan struct{}, 1)}
+	return &Keeper{o: o, db: tables{o.Pool}, started: make(chan struct{}), wakeLease: make(chan struct{}, 1)}
 }
 
-// Run works until ctx ends. The database then stops granting within the lease.
+// Run works until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { k.follow(ctx) })
@@ -87,6 +89,9 @@ func (k *Keeper) Run(ctx context.Context) {
 	loops.Wait()
 	k.deciding.Lock()
 	defer k.deciding.Unlock()
+	if k.ledger.Load() != nil {
+		k.endLease(ctx)
+	}
 	k.closeLedger()
 }
 

@@ -15,28 +15,33 @@ import (
 )
 
 const (
+	// Lease is the longest that a database grants keys after its node has died. satchel_private.has_lease has it too.
+	Lease      = 4 * time.Second
 	renewEvery = 250 * time.Millisecond
-	// firstAnswerWait is how long a node that starts gives the voters to say that its keys have been revoked.
-	firstAnswerWait = 2500 * time.Millisecond
+	// A node that starts gives the voters firstAnswerWait to say that its keys have
+	// been revoked, and up to quorumAnswerWait while most of them are running.
+	firstAnswerWait  = 2500 * time.Millisecond
+	quorumAnswerWait = 10 * time.Second
 	// tokenReserve is how far the ledger's record stays ahead of the database's tokens. Half of it outlasts any lease.
 	tokenReserve = 1_000_000
 	// vacuumEvery counts tokens. Autovacuum comes once a minute at best, and may be off.
 	vacuumEvery = 20_000
 )
 
+var errLacksWrites = errors.New("granting any of its keys: it lacks what another site wrote under some of them; mend the streams into it")
+
 // renewLeases lets the database grant its keys, for a few seconds at a time, until ctx ends.
 func (k *Keeper) renewLeases(ctx context.Context) {
-	select {
-	case <-k.o.Directory.answered:
-	case <-time.After(firstAnswerWait):
-	case <-ctx.Done():
-	}
+	k.awaitFirstAnswer(ctx)
+	close(k.started)
 	for ctx.Err() == nil {
 		var next <-chan time.Time
 		var err error
 		if f, _ := k.facts(); f.isOwner() {
 			next = wake.Beat(renewEvery)
 			err = k.renew(ctx)
+		} else {
+			k.faults.note(arriving, nil)
 		}
 		if err != nil && !pg.Unreachable(err) {
 			k.faults.note(leasing, fmt.Errorf("granting its keys: %w", err))
@@ -49,6 +54,26 @@ func (k *Keeper) renewLeases(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+func (k *Keeper) awaitFirstAnswer(ctx context.Context) {
+	began := time.Now()
+	for time.Since(began) < firstAnswerWait || (time.Since(began) < quorumAnswerWait && k.o.Peers.AreMostVotersAlive()) {
+		select {
+		case <-k.o.Directory.answered:
+			return
+		case <-ctx.Done():
+			return
+		case <-time.After(renewEvery):
+		}
+	}
+}
+
+// endLease lets the keys be revoked as soon as the node has stopped. If it fails, the lease runs out.
+func (k *Keeper) endLease(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = k.db.shut(ctx)
 }
 
 func (k *Keeper) renew(ctx context.Context) error {
@@ -113,6 +138,11 @@ func (k *Keeper) review(ctx context.Context, f facts, solo *voter.Solo) error {
 	var summary ledger.Summary
 	solo.Read(func(l *ledger.Ledger) { summary = l.Summarize(hashes) })
 	p := k.arrivals.round(k.o.Database, reserved, summary, func(at ledger.Positions) bool { return k.o.Site.HasWrites(ctx, at) })
+	var lack error
+	if p.lacksFloors {
+		lack = errLacksWrites
+	}
+	k.faults.note(arriving, lack)
 	p.isOpen = p.isOpen && !f.isLeaving()
 	if p.isOpen {
 		p.draining = k.drains.round(k.o.Database, p.arrived, queuesByHash(summary), time.Now())

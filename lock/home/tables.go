@@ -113,8 +113,8 @@ func (t tables) renew(ctx context.Context, p plan) error {
 	// A sequence changes before the commit, so this waits until the patterns are right.
 	_, err := t.pool.Exec(ctx, `
 		SELECT setval('satchel_private.home_lease', until), set_config('synchronous_commit', 'off', true)
-		FROM CAST(floor(date_part('epoch', clock_timestamp())) + 4 AS bigint) AS until
-		WHERE until IS DISTINCT FROM pg_sequence_last_value('satchel_private.home_lease')`)
+		FROM CAST(floor(date_part('epoch', clock_timestamp())) + $1 AS bigint) AS until
+		WHERE until IS DISTINCT FROM pg_sequence_last_value('satchel_private.home_lease')`, Lease.Seconds())
 	return err
 }
 

@@ -113,21 +113,22 @@ func (l *Ledger) enqueueByArrival(key string, c Claim) {
 type Summary struct {
 	// Queues is by key.
 	Queues map[string][]Claim
-	// Latest has each origin's latest position.
-	Latest Positions
+	// Latest has each origin's latest position, and Floors what every key's next holder must wait for.
+	Latest, Floors Positions
 	// Positions has, for each hash that was asked for, what the next holder of such a key must wait for.
 	Positions map[uint64]Positions
 }
 
 // Summarize describes the ledger, and the keys with some hashes.
 func (l *Ledger) Summarize(hashes []uint64) Summary {
-	s := Summary{Queues: map[string][]Claim{}, Latest: Positions{}, Positions: map[uint64]Positions{}}
+	s := Summary{Queues: map[string][]Claim{}, Latest: Positions{}, Floors: Positions{}, Positions: map[uint64]Positions{}}
 	for key := range l.queues {
 		s.Queues[key] = l.Queue(key)
 	}
 	for database, o := range l.origins {
 		if at := o.latest(); !at.IsZero() {
 			s.Latest[database] = at
+			s.Floors[database] = o.Floor
 		}
 	}
 	for _, h := range hashes {

@@ -35,6 +35,9 @@ type Txn struct {
 }
 
 func (t Txn) String() string {
+	if t.PID == 0 {
+		return fmt.Sprintf("the prepared transaction %d of database %s at node %s", t.XID, t.Database, t.Node)
+	}
 	return fmt.Sprintf("transaction %d (pid %d) of database %s at node %s", t.XID, t.PID, t.Database, t.Node)
 }
 

@@ -139,6 +139,13 @@ func (p *Peers) Alive() (names []string) {
 	return names
 }
 
+// AreMostVotersAlive goes by gossip.
+func (p *Peers) AreMostVotersAlive() bool {
+	voters := p.Voters()
+	alive := slices.DeleteFunc(p.Alive(), func(name string) bool { return !slices.Contains(voters, name) })
+	return 2*len(alive) > len(voters)
+}
+
 // Statuses has the status of each node that answered a poll, by name.
 type Statuses map[string]PeerStatus
 

@@ -47,8 +47,8 @@ type scriptedNode struct {
 func (n scriptedNode) Status(context.Context, bool) (status.Report, error) { return n.report, nil }
 func (n scriptedNode) Locks(context.Context) (status.Locks, error)         { return n.locks, nil }
 
-func (scriptedNode) BreakLock(_ context.Context, key string) error {
-	return fmt.Errorf("nobody holds %s", key)
+func (scriptedNode) BreakLock(_ context.Context, key string) (status.Break, error) {
+	return status.Break{}, fmt.Errorf("nobody holds %s", key)
 }
 
 func (scriptedNode) Wait(ctx context.Context, watch status.Watcher) error {

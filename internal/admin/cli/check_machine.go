@@ -167,12 +167,18 @@ func (k *checker) warnOfUnknownNames(members []status.Member) {
 			k.warn(fmt.Sprintf("%s: unknown voter %q: no node of that name has joined; start it, or correct the name", k.file.Where("voters"), voter))
 		}
 	}
+	checkDatabase := func(where, name string) {
+		if _, local := k.file.Databases[name]; !local && !databases[name] {
+			databases[name] = true // once is enough
+			k.warn(fmt.Sprintf("%s: unknown database %q: no known node hosts it; start its node, or correct the name", where, name))
+		}
+	}
 	for i, rule := range k.file.Tables {
 		for _, name := range append(slices.Clone(rule.Replicas), rule.Primary) {
-			if _, local := k.file.Databases[name]; !local && !databases[name] {
-				databases[name] = true // once is enough
-				k.warn(fmt.Sprintf("%s: unknown database %q: no known node hosts it; start its node, or correct the name", k.file.Where("tables", fmt.Sprint(i)), name))
-			}
+			checkDatabase(k.file.Where("tables", fmt.Sprint(i)), name)
 		}
+	}
+	for i, rule := range k.file.Locks {
+		checkDatabase(k.file.Where("locks", fmt.Sprint(i), "home"), rule.Home)
 	}
 }

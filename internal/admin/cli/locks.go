@@ -29,11 +29,12 @@ func locksCommand() *cli.Command {
 			ctx, cancel := context.WithTimeout(c.Context, askTimeout)
 			defer cancel()
 			if c.IsSet("break") {
-				if err := node.BreakLock(ctx, c.String("break")); err != nil {
+				result, err := node.BreakLock(ctx, c.String("break"))
+				if err != nil {
 					return err
 				}
 				if !c.Bool("json") { // with --json, the locks that are left follow
-					say(c.App.Writer, "Broke the lock on %q.", c.String("break"))
+					printBreak(c.App.Writer, c.String("break"), result)
 					return nil
 				}
 			}
@@ -43,6 +44,17 @@ func locksCommand() *cli.Command {
 			}
 			return showLocks(c, locks)
 		}),
+	}
+}
+
+func printBreak(w io.Writer, key string, result status.Break) {
+	if result.Home == "" {
+		say(w, "Broke the lock on %q.", key)
+	} else {
+		say(w, "Broke the lock on %q away from its home, %s. The voters grant it now; to end a holder at a site that answers, run this again.", key, result.Home)
+	}
+	if len(result.Silent) > 0 {
+		say(w, "There was no answer from %s. The next holder will not see what was committed there under this key, or still will be.", strings.Join(result.Silent, ", "))
 	}
 }
 

@@ -59,6 +59,9 @@ func showStatus(c *cli.Context, node control.Node) error {
 	if troubles := listFaults(report); err == nil && len(troubles) > 0 {
 		return fmt.Errorf("%s with streams or databases", count(len(troubles), "problem"))
 	}
+	if err == nil && slices.ContainsFunc(report.Homes, func(h status.Home) bool { return h.Error != "" }) {
+		return errors.New("a home does not grant its lock keys to every site")
+	}
 	differing := 0
 	for _, s := range report.Streams {
 		differing += len(s.Differing)

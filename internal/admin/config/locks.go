@@ -70,9 +70,14 @@ func (r *reader) home(at setting, name string) {
 	if _, isLocal := c.Databases[name]; isLocal {
 		return
 	}
+	if name == c.Name && len(c.Databases) > 0 {
+		r.warn(at, "%q is this node's name, and a home is a database; did you mean %s?", name, strings.Join(c.DatabaseNames(), " or "))
+	}
 	for _, known := range c.DatabaseNames() {
 		if respelt(name, known) {
 			r.fail(at, "unknown database name %q; did you mean %q, as in [databases]?", name, known)
+		} else if likelyTypo(name, known) { // two sites may really have databases with such close names
+			r.warn(at, "unknown database name %q; did you mean %q, as in [databases]?", name, known)
 		}
 	}
 }
@@ -88,10 +93,16 @@ func (r *reader) lockPattern(at setting, entry homes.Entry, earlier []homes.Entr
 		r.fail(at, "the pattern %.80q has a space at one end, or a character that cannot be seen; remove that, or write a star in its place", text)
 	case strings.HasSuffix(text, "%"):
 		r.warn(at, "in the pattern %.80q, %% stands for itself; a star stands for any text", text)
+	case strings.HasPrefix(text, "^") || strings.HasSuffix(text, "$") || strings.HasSuffix(text, ":.*"):
+		r.warn(at, "%.80q looks like a regular expression, but only a star has a meaning here: it stands for any text", text)
 	case strings.Contains(text, "*,"):
 		r.warn(at, "%.80q is one pattern, with a comma in it; give each pattern its own quotes", text)
 	}
-	if i := slices.IndexFunc(earlier, entry.Conflicts); i >= 0 {
+	switch i := slices.IndexFunc(earlier, entry.Conflicts); {
+	case i < 0:
+	case earlier[i].Pattern == entry.Pattern:
+		r.fail(at, "%.80q has two homes, %q and %q; take it out of one entry", text, earlier[i].Home, entry.Home)
+	default:
 		r.fail(at, "some keys match both %.80q, whose home is %q, and %.80q, whose home is %q; make one pattern lie within the other, or keep them apart",
 			earlier[i].Pattern, earlier[i].Home, text, entry.Home)
 	}

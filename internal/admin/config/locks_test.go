@@ -42,12 +42,27 @@ func TestLockMistakes(t *testing.T) {
 		{edit("sp:*", "sp:* "), "a space at one end"},
 		{edit("sp:*", "\u00a0sp:*"), "cannot be seen"},
 		{edit(`"course:sp:*"`, strings.Join(many, ",")), "1000 patterns"},
-		{edit("finance", "far") + lockEntry, "some keys match both"},
+		{edit("finance", "far") + lockEntry, "has two homes"},
 		{edit("finance", "far", "course:sp:*", "*:42") + lockEntry, "some keys match both"},
 		{hostSample + strings.Replace(lockEntry, "finance", "library", 1), "a guest's database"},
 		{"name = \"n\"" + lockEntry, "[[locks]] needs voters"},
 	} {
 		_, err := Load(write(t, c.text))
 		requireError(t, err, c.want)
+	}
+}
+
+func TestDoubtfulLocksGetAWarning(t *testing.T) {
+	for _, c := range []struct{ old, with, want string }{
+		{"sp:*", "sp:%", "a star stands for any text"},
+		{"sp:*", "sp:.*", "regular expression"},
+		{"sp:*", "sp:*, seat:*", "its own quotes"},
+		{"finance", "north", "this node's name"},
+		{"finance", "finanse", `did you mean "finance"`},
+	} {
+		file, err := Load(write(t, sample+strings.Replace(lockEntry, c.old, c.with, 1)))
+		if err != nil || !strings.Contains(strings.Join(file.Warnings, "\n"), c.want) {
+			t.Errorf("%s: got %+v and %v, want a warning with %q", c.with, file, err, c.want)
+		}
 	}
 }

@@ -17,7 +17,7 @@ var (
 	promoteMethod   = method[PromoteRequest, status.Promotion]("promote")
 	deleteMethod    = method[DeleteRequest, Deletion]("delete")
 	locksMethod     = method[nothing, status.Locks]("locks")
-	breakLockMethod = method[string, nothing]("break-lock")
+	breakLockMethod = method[string, status.Break]("break-lock")
 	forgetMethod    = method[string, nothing]("forget")
 )
 
@@ -38,8 +38,8 @@ func routes(node Node) http.Handler {
 	locksMethod.serve(mux, func(ctx context.Context, _ nothing, _ status.Watcher) (status.Locks, error) {
 		return node.Locks(ctx)
 	})
-	breakLockMethod.serve(mux, func(ctx context.Context, key string, _ status.Watcher) (nothing, error) {
-		return nothing{}, node.BreakLock(ctx, key)
+	breakLockMethod.serve(mux, func(ctx context.Context, key string, _ status.Watcher) (status.Break, error) {
+		return node.BreakLock(ctx, key)
 	})
 	forgetMethod.serve(mux, func(ctx context.Context, name string, _ status.Watcher) (nothing, error) {
 		return nothing{}, node.Forget(ctx, name)
@@ -76,9 +76,8 @@ func (c client) Locks(ctx context.Context) (status.Locks, error) {
 	return locksMethod.call(ctx, c, nothing{}, nil)
 }
 
-func (c client) BreakLock(ctx context.Context, key string) error {
-	_, err := breakLockMethod.call(ctx, c, key, nil)
-	return err
+func (c client) BreakLock(ctx context.Context, key string) (status.Break, error) {
+	return breakLockMethod.call(ctx, c, key, nil)
 }
 
 func (c client) Forget(ctx context.Context, node string) error {

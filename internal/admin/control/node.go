@@ -21,7 +21,7 @@ type Node interface {
 	// Delete tells watch of each change as it commits, in a sentence.
 	Delete(ctx context.Context, request DeleteRequest, watch status.Watcher) (Deletion, error)
 	Locks(ctx context.Context) (status.Locks, error)
-	BreakLock(ctx context.Context, key string) error
+	BreakLock(ctx context.Context, key string) (status.Break, error)
 	Forget(ctx context.Context, node string) error
 }
 

@@ -34,6 +34,14 @@ type Claimer struct {
 	Since    time.Time `json:"since"`
 }
 
+// Break is what freeing a key took.
+type Break struct {
+	// Silent names the nodes whose holders and writes were given up. Without any, no guarantee is lost.
+	Silent []string `json:"silent,omitempty"`
+	// Home is set if the key has left that home for the voters. Sites that answer have kept their holders.
+	Home string `json:"home,omitempty"`
+}
+
 // Home is a database with lock keys of its own.
 type Home struct {
 	Database string `json:"database"`
@@ -41,6 +49,8 @@ type Home struct {
 	Node  string    `json:"node"`
 	Keys  []string  `json:"keys"`
 	State HomeState `json:"state"`
+	// Error says why the keys cannot be taken as the files say, and the remedy. Problems has it too.
+	Error string `json:"error,omitempty"`
 }
 
 // HomeState says who grants a home's keys.
