@@ -150,8 +150,9 @@ BEGIN
 END $$;
 
 -- Returns the token, or 0 if if_held is 'return' and another transaction holds the key. NULL leaves the call to the node.
+-- A plan that is made while the tables are empty would otherwise go on to read all that they have grown by.
 CREATE OR REPLACE FUNCTION satchel_private.acquire_at_home(name bytea, if_held text, timeout interval, arrived timestamptz) RETURNS bigint
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     key_id   bigint := ('x' || encode(sha256(name), 'hex'))::bit(64)::bigint;
     held     bigint[] := satchel_private.held_at_home();
