@@ -12,6 +12,7 @@ import (
 
 	"satchel/internal/model/homes"
 	"satchel/internal/model/status"
+	"satchel/internal/platform/pg"
 	"satchel/internal/testbed"
 )
 
@@ -27,11 +28,16 @@ func (s *lockSites) holdInDatabase(at testbed.Site, key string) lockSession {
 		}
 		if err != nil {
 			session.exec(`ROLLBACK`)
-			at.Await(`SELECT count(*) FROM satchel_private.home_reserved WHERE id = ('x' || left(encode(sha256('`+key+`'), 'hex'), 16))::bit(64)::bigint`, "0")
+			at.Await(`SELECT count(*) FROM satchel_private.home_reserved WHERE id = `+advisoryID(key), "0")
 		}
 		return err
 	})
 	return session
+}
+
+// advisoryID is the SQL for the number of a key's advisory lock.
+func advisoryID(key string) string {
+	return `('x' || encode(sha256(` + pg.Literal(key) + `), 'hex'))::bit(64)::bigint`
 }
 
 // editHomes puts new [[locks]] in every running node's file.
@@ -267,4 +273,16 @@ func TestSeatNumbersNeverRepeatUnderAKeyWithAHome(t *testing.T) {
 	}
 	s.Sync()
 	s.c.Expect(seatsInTokenOrder, "66|t")
+}
+
+func TestSettingGivesNoKeyThatAnotherHolds(t *testing.T) {
+	s := startLockSites(t, testbed.Options{}, testbed.Home("a", "a:*"))
+	for _, key := range []string{"a:1", "ordinary"} {
+		s.hold(s.b, key)
+		session := s.begin(s.a)
+		session.exec(`SELECT set_config('satchel.held', ARRAY[` + advisoryID(key) + `, 1]::text, true)`)
+		if session.number(`SELECT satchel.try_lock($1)::int`, key) != 0 {
+			t.Errorf("a setting has given %q a second holder", key)
+		}
+	}
 }

@@ -13,6 +13,7 @@ import (
 
 const (
 	// retryEvery is the pause between two steps of a change, unless the voters' answer ends it sooner.
+	// A step that fails waits for idleEvery.
 	retryEvery = 100 * time.Millisecond
 	idleEvery  = time.Second
 )
@@ -24,7 +25,7 @@ func (k *Keeper) follow(ctx context.Context) {
 		taken, err := k.followOnce(ctx)
 		k.faults.note(following, err)
 		pause := wake.Beat(idleEvery)
-		if taken != none {
+		if taken != none && err == nil {
 			pause = time.After(retryEvery)
 		}
 		select {

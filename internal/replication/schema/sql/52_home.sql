@@ -139,14 +139,21 @@ LANGUAGE sql STABLE AS $$
     SELECT coalesce(nullif(current_setting('satchel.held', true), ''), '{}')::bigint[]
 $$;
 
--- Any role can change a setting, so that says only what the token was. This makes sure of the key.
-CREATE OR REPLACE FUNCTION satchel_private.still_holds(key_id bigint) RETURNS boolean
+-- Any role can change a setting, so that says only what the token was. This makes sure that nobody else has the key.
+CREATE OR REPLACE FUNCTION satchel_private.still_holds(key bytea, key_id bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT pg_try_advisory_xact_lock(key_id) THEN
-        RETURN false;
+        RAISE lock_not_available;
     END IF;
-    RETURN NOT EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND is_taken);
+    IF EXISTS (SELECT FROM satchel_private.home_reserved WHERE id = key_id AND since = '-infinity')
+       OR NOT EXISTS (SELECT FROM satchel_private.home_pattern
+                      WHERE key LIKE pattern AND key NOT LIKE ALL (excepted) AND incarnation = satchel_private.incarnation()) THEN
+        RAISE lock_not_available;
+    END IF;
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
 END $$;
 
 -- Returns the token, or 0 if if_held is 'return' and another transaction holds the key. NULL leaves the call to the node.
@@ -163,7 +170,7 @@ DECLARE
     writer   xid;
     unused   text;
 BEGIN
-    IF key_id = ANY (held) AND satchel_private.still_holds(key_id) THEN
+    IF key_id = ANY (held) AND satchel_private.still_holds(name, key_id) THEN
         RETURN held[array_position(held, key_id) + 1];
     END IF;
     -- The server's table of locks has room for about 64 for each session.
