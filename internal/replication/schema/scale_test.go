@@ -69,7 +69,7 @@ func TestWorkOfAStatementDoesNotGrowWithThoseBefore(t *testing.T) {
 
 func TestNoStepLocksAllTablesAtOnce(t *testing.T) {
 	t.Parallel()
-	const tables, freeLocks = 300, 560 // dropping the satchel schemas takes a lock on each of their objects
+	const tables, freeLocks = 360, 660 // dropping the satchel schemas takes a lock on each of their objects
 	db := testdb.NewServer(t, localpg.Options{Settings: localpg.Settings{"max_locks_per_transaction": "10", "autovacuum": "off"}}).Database("hr")
 	db.Script(`CREATE SCHEMA theirs;` + repeat(tables, `CREATE TABLE t# (id int); CREATE TABLE theirs.t# ()`))
 	conn := prepare(t, db, nil)
