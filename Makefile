@@ -90,7 +90,7 @@ test-patroni:
 	$(GO) test -count=1 -tags patroni -timeout 10m -run '^TestPatroni$$' $(TESTFLAGS) ./e2e
 
 # The packages whose tests need no server and no other program.
-UNIT = $(addprefix ./applier/,batch progress receive retry sqlgen table tablesync) ./capture ./store ./lock ./lock/home ./lock/ledger ./lock/release \
+UNIT = $(addprefix ./applier/,batch progress receive retry sqlgen table tablesync) ./capture ./store ./lock ./lock/home ./lock/ledger ./lock/quorum ./lock/release \
 	./internal/model/... ./internal/admin/config $(addprefix ./internal/replication/,ddlsync digest guest publisher safedelete saved)
 test-unit:
 	$(GO) test -count=1 $(TESTFLAGS) $(UNIT)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -33,6 +34,11 @@ func TestHomeGoesBackInTime(t *testing.T) {
 		{"the loss of data_dir", func() {
 			s.a.Node.Kill()
 			testbed.Must(t, os.RemoveAll(s.a.Node.Config.DataDir))
+			s.a.Node.Start()
+		}},
+		{"damage to its ledger", func() {
+			s.a.Node.Kill()
+			testbed.Must(t, os.WriteFile(filepath.Join(s.a.Node.Config.DataDir, "homes", "a", "raft.db"), bytes.Repeat([]byte("damage"), 10_000), 0o600))
 			s.a.Node.Start()
 		}},
 		{"the loss of the voters' state", func() {

@@ -11,6 +11,7 @@ import (
 	"satchel/internal/platform/wake"
 	"satchel/lock/ledger"
 	"satchel/lock/quorum"
+	"satchel/lock/release"
 )
 
 // claimWithRetries makes attempts until one has a final verdict.
@@ -57,8 +58,14 @@ func (s *Service) claimWithRetries(ctx context.Context, c *call) (ledger.Outcome
 // claim makes one attempt, at the ledger that has the key as far as this node knows.
 func (s *Service) claim(ctx context.Context, c *call) (ledger.Outcome, error) {
 	c.ticket = ledger.Ticket{Txn: c.t.id, Key: c.Key, Attempt: s.attempts.Add(1)}
+	var predecessor *transaction
 	c.d.update(func() {
 		c.route = s.routeOf(c.Key)
+		predecessor = c.d.endedHolder(c.Key, c.t)
+		// Capture announces no rollback, and no commit of a database that is no origin.
+		if predecessor != nil && predecessor.phase != release.Ended {
+			c.d.endExpected = true
+		}
 		c.confirmations = c.d.confirmations
 		c.t.ledgers[c.route.home] = true
 	})
@@ -67,7 +74,11 @@ func (s *Service) claim(ctx context.Context, c *call) (ledger.Outcome, error) {
 	if c.route.home != voters {
 		a.Waited = time.Duration(c.Waited * float64(time.Second))
 	}
-	return s.ledgerAt(c.route).Claim(ctx, a, func(holder ledger.Txn) error {
+	at := s.ledgerAt(c.route)
+	if predecessor != nil {
+		at = at.After(quorum.Predecessor{Txn: predecessor.id, Finished: predecessor.finished})
+	}
+	return at.Claim(ctx, a, func(holder ledger.Txn) error {
 		c.wait.Holder = holder
 		if holder != (ledger.Txn{}) {
 			c.awaited = "its holder, " + holder.String()

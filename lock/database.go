@@ -40,10 +40,10 @@ type database struct {
 	// byXID is by the 32 bits of the ID that the WAL has. Where two share an ID, it prefers
 	// the one that has called to one from the ledger.
 	byXID map[uint32]*transaction
-	// commitDecoded and lastActivity are described in release.Schedule.
-	commitDecoded bool
-	lastActivity  time.Time
-	history       history
+	// endExpected and lastActivity are described in release.Schedule.
+	endExpected  bool
+	lastActivity time.Time
+	history      history
 	// confirmations counts the times that the node has begun to tell the voters who holds keys here.
 	confirmations int
 	// writable is set once the database is known to be this node's to write to.
@@ -157,6 +157,21 @@ func (d *database) isXIDReused(t *transaction) bool {
 	return t.fromLedger && other != nil && !other.fromLedger && other.id.XID == t.id.XID
 }
 
+// endedHolder returns a transaction that has a key and has probably ended, as its commit is in
+// the log or its session has begun the next one. The caller must hold the mutex.
+func (d *database) endedHolder(key string, next *transaction) *transaction {
+	var latest *transaction
+	for _, t := range d.txns {
+		if t.held[key] != 0 && (latest == nil || t.held[key] > latest.held[key]) {
+			latest = t
+		}
+	}
+	if latest == nil || (latest.id.PID != next.id.PID && latest.commit.At.IsZero()) {
+		return nil
+	}
+	return latest
+}
+
 // untrack stops watching a transaction whose release is over, or has failed.
 func (d *database) untrack(t *transaction, failure error) {
 	d.mu.Lock()
@@ -194,7 +209,7 @@ func (d *database) committed(commit change.LockedCommit) {
 	t.commit = commit
 	close(t.decoded)
 	if t.phase != release.Ended {
-		d.commitDecoded = true
+		d.endExpected = true
 		d.lastActivity = time.Now()
 		wake.Nudge(d.wakeWatcher)
 	}
@@ -213,10 +228,10 @@ func (d *database) schedule(lastPoll time.Time) release.Schedule {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return release.Schedule{
-		Watched:       len(d.txns),
-		CommitDecoded: d.commitDecoded,
-		LastActivity:  d.lastActivity,
-		LastPoll:      lastPoll,
+		Watched:      len(d.txns),
+		EndExpected:  d.endExpected,
+		LastActivity: d.lastActivity,
+		LastPoll:     lastPoll,
 	}
 }
 
@@ -230,7 +245,7 @@ func (d *database) hasEnded(t *transaction) bool {
 func (d *database) beginPoll() []*transaction {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.commitDecoded = false
+	d.endExpected = false
 	var open []*transaction
 	for _, t := range d.txns {
 		if t.phase != release.Ended {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"satchel/lock/ledger"
+	"satchel/lock/quorum"
 )
 
 // Each ledger refuses a claim that would close a cycle among its own keys. A cycle through a home's keys
@@ -68,7 +69,7 @@ func (s *Service) noteHolder(ctx context.Context, d *database, t *transaction, w
 		if !s.isAlive(w.Holder.Node) {
 			return waiting{}
 		}
-		found, _ := callNode(ctx, s, w.Holder.Node, waitingPath, w, s.waitOfHolder) // a node that does not answer ends the chain
+		found, _ := quorum.Call(ctx, s.peers, w.Holder.Node, waitingPath, w, s.waitOfHolder) // a node that does not answer ends the chain
 		return found
 	}
 	if closesCycle(t.id, w, next) {

@@ -37,6 +37,8 @@ import (
 
 // Replication is what locks need from the rest of the node, which implements it in node/replication.go.
 type Replication interface {
+	// IsOrigin reports whether the commits of a local database are captured.
+	IsOrigin(database string) bool
 	// CommitBarrier returns a position at or after every transaction that a local database
 	// committed before the call. It is zero if the database is not an origin.
 	CommitBarrier(ctx context.Context, database string) (change.Position, error)

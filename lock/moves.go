@@ -36,11 +36,22 @@ func (s *Service) awaitWrites(ctx context.Context, database string, after ledger
 
 // recordOpened must precede each position of a database in a ledger. Known is the number that the voters' is known to have.
 func (s *Service) recordOpened(ctx context.Context, home, database string, known uint64) error {
-	opened := s.o.Replication.Opened(database)
-	if opened == 0 || (home == voters && opened <= known) {
+	if home != voters {
+		known = 0
+	}
+	floor := s.openedFloor(database, known)
+	if floor == nil {
 		return nil
 	}
 	// Without a node, the command only raises a floor.
-	written := ledger.Positions{ledger.OpenedPrefix + database: change.Position{Epoch: opened}}
-	return s.ledgerAt(route{home: home}).Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Written: written}})
+	return s.ledgerAt(route{home: home}).Submit(ctx, ledger.Command{ConfirmDrained: &ledger.ConfirmDrained{Written: floor}})
+}
+
+// openedFloor is a database's number as a ledger keeps it, or nil if that is no more than known.
+func (s *Service) openedFloor(database string, known uint64) ledger.Positions {
+	opened := s.o.Replication.Opened(database)
+	if opened <= known {
+		return nil
+	}
+	return ledger.Positions{ledger.OpenedPrefix + database: change.Position{Epoch: opened}}
 }

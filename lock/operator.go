@@ -72,7 +72,7 @@ func (s *Service) releaseIfEnded(ctx context.Context, holder ledger.Txn, home st
 func (s *Service) checkAt(ctx context.Context, limit time.Duration, req checkRequest) (ended bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	return callNode(ctx, s, req.Txn.Node, checkPath, req, s.check)
+	return quorum.Call(ctx, s.peers, req.Txn.Node, checkPath, req, s.check)
 }
 
 // check reports whether a local transaction has ended. If it has, check first waits for its release.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"satchel/internal/platform/peer"
 	"satchel/lock/quorum"
 )
 
@@ -45,16 +44,4 @@ func (s *Service) isAlive(node string) bool {
 
 func (s *Service) isStandby(node, database string) bool {
 	return slices.ContainsFunc(s.o.Members(), func(m Member) bool { return m.Name == node && slices.Contains(m.Standby, database) })
-}
-
-// callNode asks a node what it serves at a path. Local is this node's handler.
-func callNode[Req, Res any](ctx context.Context, s *Service, node, path string, req Req, local func(context.Context, Req) (Res, error)) (res Res, _ error) {
-	if node == s.o.Name {
-		return local(ctx, req)
-	}
-	target, err := s.peers.Find(node)
-	if err != nil {
-		return res, fmt.Errorf("node %s: %w", node, err)
-	}
-	return peer.Call[Req, Res](ctx, s.o.Port, target, path, req)
 }

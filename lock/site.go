@@ -3,7 +3,6 @@ package lock
 import (
 	"context"
 
-	"satchel/internal/model/change"
 	"satchel/lock/ledger"
 )
 
@@ -27,11 +26,7 @@ func (s site) Barriers(ctx context.Context) (ledger.Barriers, error) {
 	if err != nil {
 		return ledger.Barriers{}, err
 	}
-	barriers := ledger.Barriers{Node: s.s.o.Name, Written: ledger.Positions{s.d.name: at}}
-	if opened := s.s.o.Replication.Opened(s.d.name); opened != 0 {
-		barriers.Floors = ledger.Positions{ledger.OpenedPrefix + s.d.name: change.Position{Epoch: opened}}
-	}
-	return barriers, nil
+	return ledger.Barriers{Node: s.s.o.Name, Written: ledger.Positions{s.d.name: at}, Floors: s.s.openedFloor(s.d.name, 0)}, nil
 }
 
 func (s site) HasWrites(ctx context.Context, at ledger.Positions) bool {

@@ -95,12 +95,10 @@ func (s *Service) releaseKeys(ctx context.Context, d *database, t *transaction, 
 	}
 	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
-	var ledgers []string
-	var known uint64
-	d.update(func() {
-		ledgers = slices.Collect(maps.Keys(t.ledgers))
-		known = t.opened
-	})
+	d.mu.Lock()
+	ledgers := slices.Collect(maps.Keys(t.ledgers))
+	known := t.opened
+	d.mu.Unlock()
 	position := sync.OnceValues(func() (change.Position, error) { return s.positionAfter(ctx, d, t) })
 	// One ledger that does not answer must not hold up the keys of the others.
 	var releases errgroup.Group
@@ -125,6 +123,9 @@ func (s *Service) releaseKeys(ctx context.Context, d *database, t *transaction, 
 
 // positionAfter returns a position at or after the commit of a transaction that has ended.
 func (s *Service) positionAfter(ctx context.Context, d *database, t *transaction) (change.Position, error) {
+	if !s.o.Replication.IsOrigin(d.name) {
+		return s.o.Replication.CommitBarrier(ctx, d.name)
+	}
 	commit := t.awaitCommit(release.DecoderWait)
 	if release.PositionSource(commit.At) == release.Barrier {
 		barrier, err := s.o.Replication.CommitBarrier(ctx, d.name)

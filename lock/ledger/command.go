@@ -180,3 +180,8 @@ type Outcome struct {
 	// Since is when the attempt arrived. It is set when First, and Token then numbers the turn.
 	Since time.Time `json:"-"`
 }
+
+// HasClaim reports whether the attempt is in its key's queue, as the holder or not.
+func (o Outcome) HasClaim() bool {
+	return o.Verdict == Granted || o.Verdict == Queued || o.Verdict == First
+}

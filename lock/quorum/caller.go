@@ -26,6 +26,15 @@ func (c Caller) For(database string) Caller {
 	return Caller{peers: c.peers, send: send}
 }
 
+// After returns a caller for a claim on a key that a predecessor still has in the ledger.
+func (c Caller) After(predecessor Predecessor) Caller {
+	send := func(ctx context.Context, req Request) (Reply, error) {
+		req.predecessor = &predecessor
+		return c.send(ctx, req)
+	}
+	return Caller{peers: c.peers, send: send}
+}
+
 // Claim makes one attempt to take a key, and waits for its outcome. While the attempt is
 // queued, it calls queued soon and then now and then, with the holder; an error from that ends the wait.
 // If ctx ends during such a wait, the error is ctx's own.

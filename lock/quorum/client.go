@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"satchel/internal/platform/peer"
 	"satchel/internal/platform/wake"
+	"satchel/lock/ledger"
 )
 
 // ErrNoVoters means that locks are not set up.
@@ -22,8 +22,9 @@ func (e *UnreachableError) Error() string { return e.reason }
 
 // LocalServer is the server in the client's own process, which it calls without the network.
 type LocalServer interface {
-	// Serve fails unless this node is the leader.
+	// Serve and ServeBatch fail unless this node is the leader.
 	Serve(context.Context, Request) (Reply, error)
+	ServeBatch(context.Context, []Request) ([]Reply, error)
 	Status() PeerStatus
 	// Leader is empty unless this node runs Raft and knows of a leader.
 	Leader() string
@@ -36,7 +37,8 @@ type LocalServer interface {
 // context ends. The request may then still take effect.
 type Client struct {
 	Caller
-	local LocalServer
+	local   LocalServer
+	batches *batcher
 	// searchSlot admits one search for the leader at a time.
 	searchSlot chan struct{}
 
@@ -51,6 +53,7 @@ type Client struct {
 func NewClient(peers *Peers, local LocalServer) *Client {
 	c := &Client{local: local, searchSlot: make(chan struct{}, 1)}
 	c.Caller = Caller{peers: peers, send: c.sendToLeader}
+	c.batches = newBatcher(c.sendBatch)
 	return c
 }
 
@@ -96,14 +99,22 @@ func (c *Client) sendTo(ctx context.Context, leader string, req Request) (Reply,
 	// Within this time the other voters have replaced a leader that stopped answering.
 	ctx, cancel := context.WithTimeout(ctx, 2*c.peers.ElectionTimeout)
 	defer cancel()
-	if leader == c.peers.Name {
-		return c.local.Serve(ctx, req)
+	if req.MayBeBatched() {
+		if reply := c.batches.do(ctx, req); reply != nil {
+			if reply.Outcome.Verdict != ledger.Queued {
+				return *reply, nil
+			}
+			req.Claim = &ClaimRequest{Acquire: req.Claim.Acquire, MaxWait: req.Claim.MaxWait}
+		}
+		if ctx.Err() != nil {
+			return Reply{}, ctx.Err()
+		}
 	}
-	target, err := c.peers.Find(leader)
-	if err != nil {
-		return Reply{}, err
-	}
-	return peer.Call[Request, Reply](ctx, c.peers.Port, target, RequestPath, req)
+	return Call(ctx, c.peers, leader, RequestPath, req, c.local.Serve)
+}
+
+func (c *Client) sendBatch(ctx context.Context, batch []Request) ([]Reply, error) {
+	return Call(ctx, c.peers, c.Leader(), BatchPath, batch, c.local.ServeBatch)
 }
 
 func (c *Client) forgetLeader(leader string) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -113,6 +114,18 @@ func (p *Peers) Find(name string) (peer.Run, error) {
 		}
 	}
 	return "", errUnknownNode
+}
+
+// Call asks a node what it serves at a path. Local is this node's handler.
+func Call[Req, Res any](ctx context.Context, p *Peers, node, path string, req Req, local func(context.Context, Req) (Res, error)) (none Res, _ error) {
+	if node == p.Name {
+		return local(ctx, req)
+	}
+	target, err := p.Find(node)
+	if err != nil {
+		return none, fmt.Errorf("node %s: %w", node, err)
+	}
+	return peer.Call[Req, Res](ctx, p.Port, target, path, req)
 }
 
 // DatabaseNodes lists, by database, the nodes with locks that have it in their files.

@@ -18,6 +18,8 @@ import (
 const (
 	// RequestPath takes a Request and gives a Reply. It fails at any node but the leader.
 	RequestPath = "/lock/1/request"
+	// BatchPath takes a list of requests that MayBeBatched, and gives a Reply for each. The first release does not serve it.
+	BatchPath = "/lock/1/batch"
 	// HomePath takes a HomeRequest and gives a Reply. It fails at any node but the one beside that home.
 	HomePath = "/lock/1/home"
 	// StatusPath gives a PeerStatus. A node that cannot use its Raft state answers with an error.
@@ -41,6 +43,19 @@ type Request struct {
 	For *Speaker `json:"for,omitempty"`
 	// ClusterID, if set, is that of the only ledger in which the command is true.
 	ClusterID int64 `json:"founded,omitempty"`
+
+	predecessor *Predecessor
+}
+
+// MayBeBatched is true for a new claim and for a release.
+func (r Request) MayBeBatched() bool {
+	if r.For != nil || r.ClusterID != 0 {
+		return false
+	}
+	if r.Claim != nil {
+		return r.Claim.Propose
+	}
+	return r.Command != nil && r.Command.Release != nil
 }
 
 // Speaker is a database and the node that serves it.

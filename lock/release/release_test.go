@@ -106,7 +106,7 @@ func TestNextPoll(t *testing.T) {
 		idle     bool
 	}{
 		"nothing to watch":               {Schedule{LastPoll: ago(time.Hour)}, 0, true},
-		"a commit was decoded":           {Schedule{Watched: 1, CommitDecoded: true, LastActivity: now, LastPoll: now}, 0, false},
+		"a commit was decoded":           {Schedule{Watched: 1, EndExpected: true, LastActivity: now, LastPoll: now}, 0, false},
 		"never polled":                   {Schedule{Watched: 1}, 0, false},
 		"just after activity":            {Schedule{Watched: 1, LastActivity: ago(ms), LastPoll: now}, MinPollInterval, false},
 		"a quarter of the quiet time":    {Schedule{Watched: 1, LastActivity: ago(80 * ms), LastPoll: now}, 20 * ms, false},

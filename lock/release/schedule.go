@@ -18,8 +18,8 @@ const (
 type Schedule struct {
 	// Watched counts the transactions that the node watches there.
 	Watched int
-	// CommitDecoded is set if capture has announced the commit of one since the last poll began.
-	CommitDecoded bool
+	// EndExpected is set if, since the last poll began, capture has announced the commit of one, or its session has asked for its key again.
+	EndExpected bool
 	// LastActivity is when a transaction last did something that its end may soon follow.
 	LastActivity time.Time
 	LastPoll     time.Time
@@ -28,7 +28,7 @@ type Schedule struct {
 // NextPoll says how long after now the next poll is due, which is zero if it is due already.
 // If idle is set, none is needed until the schedule changes.
 func (s Schedule) NextPoll(now time.Time) (wait time.Duration, idle bool) {
-	if s.CommitDecoded {
+	if s.EndExpected {
 		return 0, false
 	}
 	if s.Watched == 0 {

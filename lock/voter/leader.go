@@ -96,31 +96,40 @@ func (t *leaderTerm) close() {
 
 // apply commits a command. After an error it may still be committed.
 func (t *leaderTerm) apply(ctx context.Context, c ledger.Command) (applyResult, error) {
-	entry, err := encode(c)
+	results, err := t.applyAll(ctx, []ledger.Command{c})
 	if err != nil {
 		return applyResult{}, err
 	}
-	done := make(chan applyResult, 1)
+	return results[0], nil
+}
+
+// applyAll commits commands in their order. After an error any of them may still be committed.
+func (t *leaderTerm) applyAll(ctx context.Context, commands []ledger.Command) ([]applyResult, error) {
+	entries := make([][]byte, len(commands))
+	for i, c := range commands {
+		var err error
+		if entries[i], err = encode(c); err != nil {
+			return nil, err
+		}
+	}
+	var results []applyResult
+	done := make(chan error, 1)
 	t.mu.Lock()
 	if t.closed {
 		t.mu.Unlock()
-		return applyResult{}, errDeposed
+		return nil, errDeposed
 	}
 	t.proposals.Go(func() {
-		future := t.node.raft.Apply(entry, ioTimeout)
-		if err := future.Error(); err != nil {
-			done <- applyResult{err: err}
-			return
-		}
-		result, _ := future.Response().(applyResult)
-		done <- result
+		var err error
+		results, err = t.node.commit(entries)
+		done <- err
 	})
 	t.mu.Unlock()
 	select {
-	case result := <-done:
-		return result, result.err
+	case err := <-done:
+		return results, err
 	case <-ctx.Done():
-		return applyResult{}, ctx.Err()
+		return nil, ctx.Err()
 	}
 }
 
@@ -133,11 +142,8 @@ func (t *leaderTerm) claim(ctx context.Context, c quorum.ClaimRequest) (ledger.O
 	defer maxWait.Stop()
 	if c.Propose {
 		result, err := t.apply(ctx, ledger.Command{Acquire: &c.Acquire})
-		if err != nil {
+		if err != nil || !result.outcome.HasClaim() {
 			return result.outcome, err
-		}
-		if verdict := result.outcome.Verdict; verdict != ledger.Granted && verdict != ledger.Queued && verdict != ledger.First {
-			return result.outcome, nil
 		}
 	}
 	for {

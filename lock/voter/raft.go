@@ -50,6 +50,21 @@ func (node *raftNode) leaderName() string {
 	return nameOf(id)
 }
 
+// commit hands Raft all entries before it waits for any, so that they share a write to disk.
+func (node *raftNode) commit(entries [][]byte) (results []applyResult, err error) {
+	futures := make([]raft.ApplyFuture, len(entries))
+	for i, entry := range entries {
+		futures[i] = node.raft.Apply(entry, ioTimeout)
+	}
+	for _, future := range futures {
+		failure := future.Error()
+		result, _ := future.Response().(applyResult)
+		results = append(results, result)
+		err = cmp.Or(err, failure, result.err)
+	}
+	return results, err
+}
+
 // resume starts Raft if an earlier run left state.
 func (s *Server) resume() error {
 	if _, err := os.Stat(filepath.Join(s.o.Dir, logFile)); errors.Is(err, fs.ErrNotExist) {

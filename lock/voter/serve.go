@@ -15,15 +15,24 @@ import (
 
 var errNotLeader = errors.New("that node does not lead")
 
-// Serve answers a client's request, or fails if this node is not the leader.
-func (s *Server) Serve(ctx context.Context, req quorum.Request) (quorum.Reply, error) {
+// currentTerm fails if this node is not the leader.
+func (s *Server) currentTerm() (*leaderTerm, error) {
 	node := s.node.Load()
 	if node == nil {
-		return quorum.Reply{}, errNotLeader
+		return nil, errNotLeader
 	}
 	t := node.leading.Load()
 	if t == nil {
-		return quorum.Reply{}, errNotLeader
+		return nil, errNotLeader
+	}
+	return t, nil
+}
+
+// Serve answers a client's request, or fails if this node is not the leader.
+func (s *Server) Serve(ctx context.Context, req quorum.Request) (quorum.Reply, error) {
+	t, err := s.currentTerm()
+	if err != nil {
+		return quorum.Reply{}, err
 	}
 	if req.For != nil {
 		if successor := s.successorOf(t, req.For.Node, req.For.Database, req.Servers); successor != "" {
@@ -31,13 +40,10 @@ func (s *Server) Serve(ctx context.Context, req quorum.Request) (quorum.Reply, e
 		}
 	}
 	switch {
-	case req.ClusterID != 0 && req.ClusterID != node.fsm.clusterID():
+	case req.ClusterID != 0 && req.ClusterID != t.node.fsm.clusterID():
 		return quorum.Reply{Refusal: "the voters have begun anew since they asked"}, nil
 	case req.Claim != nil:
-		if refusal := t.problems.Load().otherCluster; refusal != "" {
-			return quorum.Reply{Refusal: refusal}, nil
-		}
-		return s.claim(ctx, t, *req.Claim, req.Servers)
+		return s.claim(ctx, t, req)
 	case req.Command != nil:
 		_, err := t.apply(ctx, *req.Command)
 		return quorum.Reply{}, err
@@ -53,17 +59,27 @@ func (s *Server) Serve(ctx context.Context, req quorum.Request) (quorum.Reply, e
 }
 
 // claim looks for a failover again after the wait. The client withdraws a claim that is refused.
-func (s *Server) claim(ctx context.Context, t *leaderTerm, req quorum.ClaimRequest, servers map[string]failover.Server) (reply quorum.Reply, err error) {
-	txn := req.Txn
-	successor := s.successorOf(t, txn.Node, txn.Database, servers)
-	if successor == "" {
-		reply.Outcome, err = t.claim(ctx, req)
-		successor = s.successorOf(t, txn.Node, txn.Database, servers)
+func (s *Server) claim(ctx context.Context, t *leaderTerm, req quorum.Request) (quorum.Reply, error) {
+	if refusal := s.refuseClaim(t, req); refusal != "" {
+		return quorum.Reply{Refusal: refusal}, nil
 	}
-	if successor != "" {
-		return quorum.Reply{Refusal: fencedRefusal(txn.Database, successor)}, nil
+	outcome, err := t.claim(ctx, *req.Claim)
+	if refusal := s.refuseClaim(t, req); refusal != "" {
+		return quorum.Reply{Refusal: refusal}, nil
 	}
-	return reply, err
+	return quorum.Reply{Outcome: outcome}, err
+}
+
+// refuseClaim says why no key may be granted to the sender, or returns nothing.
+func (s *Server) refuseClaim(t *leaderTerm, req quorum.Request) string {
+	if refusal := t.problems.Load().otherCluster; refusal != "" {
+		return refusal
+	}
+	txn := req.Claim.Txn
+	if successor := s.successorOf(t, txn.Node, txn.Database, req.Servers); successor != "" {
+		return fencedRefusal(txn.Database, successor)
+	}
+	return ""
 }
 
 // report compacts the positions that a node's replicas have acknowledged, and returns

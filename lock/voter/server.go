@@ -65,6 +65,7 @@ func Start(o Options) *Server {
 	s.listener = newRaftListener(port, s.peers.Find)
 	s.setStateFailure(s.resume())
 	peer.Serve(port, quorum.RequestPath, s.Serve)
+	peer.Serve(port, quorum.BatchPath, s.ServeBatch)
 	peer.Serve(port, quorum.NamePath, func(context.Context, struct{}) (quorum.PeerStatus, error) {
 		return quorum.PeerStatus{Name: s.peers.Name}, nil
 	})

@@ -45,6 +45,7 @@ var Paths = map[string]Rule{
 	"/move/hand-over": {},
 
 	"/lock/1/request":  {},
+	"/lock/1/batch":    {},
 	"/lock/1/standing": {},
 	"/lock/1/name":     {Ungated: true},
 	"/lock/1/check":    {},
