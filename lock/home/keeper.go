@@ -132,6 +132,9 @@ func (k *Keeper) resume(ctx context.Context) error {
 
 func (k *Keeper) openLedger(ctx context.Context) error {
 	solo, err := voter.OpenSolo(ctx, k.o.Dir, k.o.Peers, issuer{k}, k.o.Log)
+	if _, isNewer := errors.AsType[ledger.NewerError](err); isNewer {
+		return fmt.Errorf("%s: %w", k.o.Dir, err)
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w; check the disk's free space and the permissions", k.o.Dir, err)
 	}

@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
+	berrors "go.etcd.io/bbolt/errors"
 
 	"satchel/internal/platform/disk"
 	"satchel/lock/ledger"
@@ -27,7 +30,7 @@ func inspectFile(path string) (indexes []uint64, _ error) {
 	err = disk.Survive(func() error {
 		db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
 		if err != nil {
-			return err
+			return markDamage(err)
 		}
 		defer func() { _ = db.Close() }() // only read
 		return db.View(func(tx *bbolt.Tx) error {
@@ -44,6 +47,16 @@ func inspectFile(path string) (indexes []uint64, _ error) {
 		})
 	})
 	return indexes, err
+}
+
+// markDamage wraps disk.ErrBroken around a failure to read the state, unless its cause is known to be something else.
+func markDamage(err error) error {
+	_, isFromSystem := errors.AsType[syscall.Errno](err)
+	_, isNewer := errors.AsType[ledger.NewerError](err)
+	if isFromSystem || isNewer || errors.Is(err, berrors.ErrTimeout) || errors.Is(err, disk.ErrBroken) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", disk.ErrBroken, err)
 }
 
 func requireKnownVersion(tx *bbolt.Tx) error {

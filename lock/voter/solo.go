@@ -63,7 +63,7 @@ func (s *Server) startSolo(store *store) (*raftNode, error) {
 	address, transport := raft.NewInmemTransport(soloID)
 	node, err := s.newRaftNode(config, store, transport)
 	if err != nil {
-		return nil, err
+		return nil, markDamage(err)
 	}
 	if !node.hasLog() {
 		members := raft.Configuration{Servers: []raft.Server{{ID: soloID, Address: address}}}
