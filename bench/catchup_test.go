@@ -18,56 +18,85 @@ type outage struct {
 	report bool
 }
 
-// catchUp times both sides from the command that starts them until the last row is visible.
-func (d *duel) catchUp(w workload, o outage) (ours, theirs time.Duration) {
+// catchUp times each replica from the command that starts it until the last row is visible. It adds built-in's times to theirs.
+func (d *duel) catchUp(w workload, o outage, theirs timesByTuning) (ours time.Duration) {
 	away := d.replica
 	if o.fromWAL {
 		away = d.origin.Node
 	}
 	away.Stop()
-	d.enableBuiltin(false)
+	d.disable(d.theirs...)
 	w.write(d.b, d.origin.DB)
 	d.mark()
 	if !o.fromWAL {
 		awaitQueued(d.b, d.origin.DB)
 	}
-	side := func(replicas []*testbed.DB, start func()) time.Duration {
-		d.settle()
+	side := func(replica *testbed.DB, start func()) time.Duration {
+		d.settle(replica)
 		if o.report {
-			conn := replicas[0].Connect()
+			conn := replica.Connect()
 			defer conn.Close(long(d.b))
 			_, err := conn.Exec(long(d.b), `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM sentinel`)
 			testbed.Must(d.b, err)
 		}
 		return timed(func() {
 			start()
-			d.reach(replicas)
+			d.reach(replica)
 		})
 	}
-	return side(d.ours, away.Start), side(d.theirs, func() { d.enableBuiltin(true) })
+	ours = side(d.ours[0], away.Start)
+	for _, s := range d.theirs {
+		theirs[s.tuning.name] = append(theirs[s.tuning.name], side(s.DB, s.enable))
+	}
+	return ours
 }
 
+// race takes built-in's time from all outages, which are the same work for it.
 func (d *duel) race(w workload, outages ...outage) {
-	for _, o := range outages {
-		var ours, theirs []time.Duration
-		for range *rounds {
-			a, b := d.catchUp(w, o)
-			ours, theirs = append(ours, a), append(theirs, b)
+	ours := make([][]time.Duration, len(outages))
+	theirs := timesByTuning{}
+	for range *rounds {
+		for i, o := range outages {
+			ours[i] = append(ours[i], d.catchUp(w, o, theirs))
 		}
-		d.requireEqual()
-		sayTimes(w.name+", "+o.name, ours, theirs)
 	}
+	d.requireEqual()
+	fastest, all := theirs.fastest()
+	say(w.name+", built-in", all)
+	for i, o := range outages {
+		sayTimes(w.name+", "+o.name, ours[i], fastest)
+	}
+}
+
+// sayCopyLimit times a binary COPY of a million events from a file, which no replication can beat with one session.
+func (d *duel) sayCopyLimit() {
+	file := d.origin.Text(`SHOW data_directory`) + "/events.copy"
+	plain := d.replica.Server.Database("plain")
+	createEvents(plain)
+	var times []time.Duration
+	for round := range *rounds {
+		exec(d.b, d.origin.DB, fmt.Sprintf(`COPY (SELECT * FROM event WHERE (id - 1) / 1000000 = %d) TO '%s' (FORMAT binary)`, round, file))
+		d.settle(plain)
+		times = append(times, timed(func() { exec(d.b, plain, `COPY event FROM '`+file+`' (FORMAT binary)`) }))
+	}
+	say("1,000,000 rows by binary COPY", fmt.Sprintf("%.2f s", median(times).Seconds()))
 }
 
 var fromQueue, fromWAL = outage{name: "from the queue"}, outage{name: "from WAL", fromWAL: true}
 
 func BenchmarkCatchUp(b *testing.B) {
-	b.Run("tpcb", func(b *testing.B) { tpcb.duel(b, 1, false).race(tpcb, fromQueue, fromWAL) })
-	b.Run("report", func(b *testing.B) { tpcb.duel(b, 1, false).race(tpcb, outage{name: "report open", report: true}) })
-	b.Run("scattered", func(b *testing.B) { scattered.duel(b, 1, false).race(scattered, fromQueue, fromWAL) })
-	b.Run("inserts", func(b *testing.B) { inserts.duel(b, 1, false).race(inserts, fromQueue, fromWAL) })
+	b.Run("tpcb", func(b *testing.B) { tpcb.duel(b, againstEveryTuning).race(tpcb, fromQueue, fromWAL) })
+	b.Run("report", func(b *testing.B) { tpcb.duel(b, oneOnOne).race(tpcb, outage{name: "report open", report: true}) })
+	b.Run("scattered", func(b *testing.B) { scattered.duel(b, againstEveryTuning).race(scattered, fromQueue, fromWAL) })
+	for name, w := range map[string]workload{"inserts": inserts, "parts": insertsInParts} {
+		b.Run(name, func(b *testing.B) {
+			d := w.duel(b, againstEveryTuning)
+			d.race(w, fromQueue, fromWAL)
+			d.sayCopyLimit()
+		})
+	}
 	b.Run("far", func(b *testing.B) {
-		d := tpcb.duel(b, 1, true)
+		d := tpcb.duel(b, oneOnOne.overProxy())
 		d.delay()
 		d.race(tpcb, outage{name: "30 ms round trip"})
 	})
@@ -81,14 +110,15 @@ func (d *duel) delay() {
 // BenchmarkFirstCopy copies into a table that exists, as built-in replication must,
 // and then has Satchel create it, which lets it build the index afterwards.
 func BenchmarkFirstCopy(b *testing.B) {
-	d := newDuel(b, 1, false, createEvents, "event")
+	d := newDuel(b, lineUp{replicas: 1, tunings: everyTuning[:2]}, createEvents, "event")
 	addEvents(b, d.origin.DB, 4_000_000, 200)
 	size := d.origin.Text(`SELECT pg_size_pretty(pg_table_size('event'))`)
 	d.origin.Node.Start()
 	wait(b, d.origin.Node)
-	var spooling, existing, created, theirs []time.Duration
+	var spooling, existing, created []time.Duration
+	theirs := timesByTuning{}
 	copyOurs := func(then string) time.Duration {
-		d.settle()
+		d.settle(d.ours[0])
 		copies := strings.Count(d.replica.Log(), "receiving a copy")
 		took := timed(func() {
 			spooling = append(spooling, timed(func() {
@@ -106,12 +136,16 @@ func BenchmarkFirstCopy(b *testing.B) {
 	}
 	for range *rounds {
 		existing, created = append(existing, copyOurs(`DROP TABLE event`)), append(created, copyOurs(`TRUNCATE event`))
-		d.settle()
-		theirs = append(theirs, timed(d.subscribe))
-		requireEqual(b, d.origin.DB, d.theirs[0], "event")
-		exec(b, d.theirs[0], `DROP SUBSCRIPTION theirs0`, `TRUNCATE event`)
+		for _, s := range d.theirs {
+			d.settle(s.DB)
+			theirs[s.tuning.name] = append(theirs[s.tuning.name], timed(func() { d.subscribe(s) }))
+			requireEqual(b, d.origin.DB, s.DB, "event")
+			exec(b, s.DB, `DROP SUBSCRIPTION `+s.Name, `TRUNCATE event`)
+		}
 	}
-	sayTimes("first copy of "+size+", into a table that exists", existing, theirs)
-	sayTimes("first copy of "+size+", creating the table", created, theirs)
+	fastest, all := theirs.fastest()
+	say("first copy of "+size+", built-in", all)
+	sayTimes("first copy of "+size+", into a table that exists", existing, fastest)
+	sayTimes("first copy of "+size+", creating the table", created, fastest)
 	say("of which spooling at the origin", fmt.Sprintf("%.2f s", median(spooling).Seconds()))
 }

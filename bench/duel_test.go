@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -23,36 +24,58 @@ var tuned = localpg.Options{Durable: true, Settings: localpg.Settings{
 // duel is one origin that both Satchel and built-in replication copy, each into
 // its own databases on a second server.
 type duel struct {
-	b            *testing.B
-	cluster      *testbed.Cluster
-	origin       testbed.Site
-	replica      *testbed.Node
-	ours, theirs []*testbed.DB
-	tables       []string
+	b       *testing.B
+	cluster *testbed.Cluster
+	origin  testbed.Site
+	replica *testbed.Node
+	ours    []*testbed.DB
+	theirs  []subscriber
+	tables  []string
 	// With a proxied duel, these are the two links.
 	ourLink, theirLink *faultnet.Link
 	source             string
 	sentinel           int
 }
 
-// newDuel creates the schema everywhere, and starts neither side. Without a proxy
-// the two servers talk directly over loopback.
-func newDuel(b *testing.B, replicas int, proxied bool, schema func(*testbed.DB), tables ...string) *duel {
-	c := testbed.New(b, testbed.Options{ServerPerNode: true, Server: tuned, Faults: proxied})
+// lineUp says who takes part in a duel.
+type lineUp struct {
+	// replicas counts Satchel's. Built-in replication gets one for each tuning.
+	replicas int
+	tunings  []tuning
+	// Without a proxy the two servers talk directly over loopback.
+	proxied bool
+}
+
+var (
+	againstEveryTuning = lineUp{replicas: 1, tunings: everyTuning}
+	oneOnOne           = lineUp{replicas: 1, tunings: []tuning{binary}}
+)
+
+func (l lineUp) overProxy() lineUp {
+	l.proxied = true
+	return l
+}
+
+// newDuel creates the schema everywhere, and starts neither side.
+func newDuel(b *testing.B, l lineUp, schema func(*testbed.DB), tables ...string) *duel {
+	c := testbed.New(b, testbed.Options{ServerPerNode: true, Server: tuned, Faults: l.proxied})
 	d := &duel{b: b, cluster: c, origin: c.Site("origin"), replica: c.Node("replica"), tables: append(tables, "sentinel")}
 	var names []string
-	for i := range replicas {
+	for i := range l.replicas {
 		names = append(names, fmt.Sprint("ours", i))
-		d.ours, d.theirs = append(d.ours, d.replica.Database(names[i])), append(d.theirs, d.replica.Server.Database(fmt.Sprint("theirs", i)))
+		d.ours = append(d.ours, d.replica.Database(names[i]))
 	}
-	for _, db := range append(append([]*testbed.DB{d.origin.DB}, d.ours...), d.theirs...) {
+	for i, t := range l.tunings {
+		d.theirs = append(d.theirs, subscriber{d.replica.Server.Database(fmt.Sprint("theirs", i)), t})
+	}
+	for _, db := range append(d.replicas(), d.origin.DB) {
 		schema(db)
 		db.Exec(`CREATE TABLE sentinel (n int PRIMARY KEY)`)
 	}
 	c.Map(testbed.Rule("public.*", "origin", names...))
 	d.origin.Exec(`CREATE PUBLICATION builtin FOR TABLE ` + strings.Join(d.tables, ", "))
 	d.source = d.origin.Server.TCPURL("origin")
-	if proxied {
+	if l.proxied {
 		d.ourLink, d.theirLink = c.Link(d.origin.Node, d.replica), d.proxyServer()
 	}
 	return d
@@ -76,32 +99,18 @@ func (d *duel) proxyServer() *faultnet.Link {
 	return network.Link("server", "server") // the subscriber connects from the server's own address
 }
 
-func (d *duel) subscribe() {
-	for _, db := range d.theirs {
-		db.Exec(fmt.Sprintf(`CREATE SUBSCRIPTION %s CONNECTION '%s' PUBLICATION builtin WITH (binary = true, streaming = on, synchronous_commit = off)`, db.Name, d.source))
-	}
-	for _, db := range d.theirs {
-		await(d.b, db, 10*time.Millisecond, `SELECT bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel`)
-	}
-}
+func (d *duel) replicas() []*testbed.DB { return slices.Concat(d.ours, d.theirDatabases()) }
 
 // start brings both sides up to date.
 func (d *duel) start() *duel {
 	d.cluster.Start()
 	wait(d.b, d.replica)
-	d.subscribe()
+	for _, s := range d.theirs {
+		d.subscribe(s)
+	}
 	d.mark()
-	d.reach(d.theirs)
+	d.reach(d.replicas()...)
 	return d
-}
-
-func (d *duel) enableBuiltin(on bool) {
-	for _, db := range d.theirs {
-		db.Exec(`ALTER SUBSCRIPTION ` + db.Name + map[bool]string{true: ` ENABLE`, false: ` DISABLE`}[on])
-	}
-	if !on {
-		await(d.b, d.origin.DB, 10*time.Millisecond, `SELECT NOT bool_or(active) FROM pg_replication_slots WHERE slot_name LIKE 'theirs%'`)
-	}
 }
 
 // mark commits a row whose arrival shows that all before it has arrived.
@@ -110,21 +119,21 @@ func (d *duel) mark() {
 	d.origin.Exec(`INSERT INTO sentinel VALUES ($1)`, d.sentinel)
 }
 
-func (d *duel) reach(replicas []*testbed.DB) {
+func (d *duel) reach(replicas ...*testbed.DB) {
 	for _, db := range replicas {
 		await(d.b, db, 5*time.Millisecond, fmt.Sprintf(`SELECT EXISTS (SELECT FROM sentinel WHERE n = %d)`, d.sentinel))
 	}
 }
 
 // settle keeps one side's clean-up out of the other's time.
-func (d *duel) settle() {
-	for _, db := range []*testbed.DB{d.origin.DB, d.ours[0], d.theirs[0]} {
+func (d *duel) settle(next *testbed.DB) {
+	for _, db := range []*testbed.DB{d.origin.DB, next} {
 		exec(d.b, db, `VACUUM ANALYZE`, `CHECKPOINT`)
 	}
 }
 
 func (d *duel) requireEqual() {
-	for _, db := range append(d.ours, d.theirs...) {
+	for _, db := range d.replicas() {
 		requireEqual(d.b, d.origin.DB, db, d.tables...)
 	}
 }

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -13,18 +14,19 @@ import (
 func (d *duel) only(satchel bool, f func(replicas []*testbed.DB)) {
 	replicas := d.ours
 	if satchel {
-		d.enableBuiltin(false)
+		d.disable(d.theirs...)
 	} else {
-		replicas = d.theirs
+		replicas = d.theirDatabases()
 		d.replica.Stop()
 		d.origin.Node.Stop()
 	}
 	f(replicas)
 	d.mark()
-	if d.cluster.Start(); satchel {
-		d.enableBuiltin(true)
+	d.cluster.Start()
+	for _, s := range d.theirs {
+		s.enable()
 	}
-	d.reach(append(d.ours, d.theirs...))
+	d.reach(d.replicas()...)
 }
 
 // latencies commits 500 rows a second, and returns the time from each COMMIT's
@@ -91,7 +93,7 @@ func (d *duel) raceLatency(work string) {
 func BenchmarkLatency(b *testing.B) {
 	for _, link := range []string{"loopback", "30 ms round trip"} {
 		b.Run(link, func(b *testing.B) {
-			d := newDuel(b, 1, link != "loopback", createPings, "ping").start()
+			d := newDuel(b, lineUp{replicas: 1, tunings: []tuning{binary}, proxied: link != "loopback"}, createPings, "ping").start()
 			if link != "loopback" {
 				d.delay()
 			}
@@ -114,7 +116,7 @@ func (d *duel) steadyLoad() {
 // senders, and for Satchel also its node and its sessions. The application's own
 // sessions cost the same either way.
 func BenchmarkOriginCPU(b *testing.B) {
-	d := small.duel(b, 8, false)
+	d := small.duel(b, lineUp{replicas: 8, tunings: slices.Repeat([]tuning{binary}, 8)})
 	used := map[bool][]time.Duration{}
 	for range *rounds {
 		for _, satchel := range []bool{true, false} {
@@ -125,7 +127,7 @@ func BenchmarkOriginCPU(b *testing.B) {
 				}
 				before := cpu(b, pids...)
 				d.steadyLoad()
-				d.reach(replicas)
+				d.reach(replicas...)
 				used[satchel] = append(used[satchel], cpu(b, pids...)-before)
 			})
 		}
@@ -137,7 +139,7 @@ func BenchmarkOriginCPU(b *testing.B) {
 
 // BenchmarkWireBytes counts both directions. Satchel's include TLS and gossip; built-in runs without TLS.
 func BenchmarkWireBytes(b *testing.B) {
-	d := tpcb.duel(b, 1, true)
+	d := tpcb.duel(b, oneOnOne.overProxy())
 	count := func(work string, f func()) {
 		ours, theirs := d.ourLink.Bytes(), d.theirLink.Bytes()
 		f()
@@ -145,9 +147,9 @@ func BenchmarkWireBytes(b *testing.B) {
 		d.requireEqual()
 		say("bytes on the wire, "+work, fmt.Sprintf("Satchel %.2f MB, built-in %.2f MB: %.2f times as many", float64(ours)/1e6, float64(theirs)/1e6, float64(ours)/float64(theirs)))
 	}
-	count("TPC-B backlog", func() { d.catchUp(tpcb, fromQueue) })
+	count("TPC-B backlog", func() { d.catchUp(tpcb, fromQueue, timesByTuning{}) })
 	count("TPC-B live at 500/s", func() {
 		d.steadyLoad()
-		d.reach(append(d.ours, d.theirs...))
+		d.reach(d.replicas()...)
 	})
 }

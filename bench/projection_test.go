@@ -221,7 +221,7 @@ func BenchmarkProjectionFirstCopy(b *testing.B) {
 // Satchel would refuse a column list beside it, so built-in has the filter alone.
 func BenchmarkProjectionLatency(b *testing.B) {
 	const where = "n >= 0"
-	d := newDuel(b, 1, false, createPings, "ping")
+	d := newDuel(b, oneOnOne, createPings, "ping")
 	d.cluster.Map(testbed.Rule("public.sentinel", "origin", "ours0"),
 		testbed.Projection("public.ping", placement.Projection{From: "public.ping", Where: where}, "origin", "ours0"))
 	d.origin.Exec(`ALTER PUBLICATION builtin SET TABLE sentinel, ping WHERE (` + where + `)`)

@@ -66,8 +66,17 @@ var inserts = workload{
 	write: func(b *testing.B, db *testbed.DB) { addEvents(b, db, 1_000_000, 48) },
 }
 
-func (w workload) duel(b *testing.B, replicas int, proxied bool) *duel {
-	d := newDuel(b, replicas, proxied, w.schema, w.tables...)
+var insertsInParts = workload{
+	name: "1,000,000 rows in 100 transactions", tables: inserts.tables, schema: inserts.schema, fill: inserts.fill,
+	write: func(b *testing.B, db *testbed.DB) {
+		for range 100 {
+			addEvents(b, db, 10_000, 48)
+		}
+	},
+}
+
+func (w workload) duel(b *testing.B, l lineUp) *duel {
+	d := newDuel(b, l, w.schema, w.tables...)
 	w.fill(b, d.origin.DB)
 	return d.start()
 }
