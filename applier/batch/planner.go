@@ -15,6 +15,11 @@ import (
 const (
 	// maxSize bounds the memory of the changes that are compacted together.
 	maxSize = 12 << 20
+	// fullSize is where a batch ends its plan between two transactions, so that maxSize seldom ends one within.
+	fullSize = maxSize * 3 / 4
+	// A long batch has several plans. The first is small, as the server is idle until it is made.
+	firstPlanSize = 1 << 20
+	longBatchSize = 4 * fullSize
 	// maxTables bounds the tables that a batch of several transactions locks, as PostgreSQL's lock table has a fixed size.
 	maxTables = 200
 	// bulkAfter is how many inserts in a row show that a transaction is a bulk load.
@@ -35,7 +40,18 @@ type Plan struct {
 	EndsTransaction bool
 	// Changed is set in that plan if the transaction had anything for this replica.
 	Changed bool
+	// size estimates the memory of the writes.
+	size int
 }
+
+// IsEmpty reports whether the plan needs nothing of the database.
+func (p Plan) IsEmpty() bool { return len(p.Writes) == 0 && p.hasOnlyWrites() }
+
+// MayOverlap reports whether the next plan can be made while this one is carried out. That is
+// so if the planner needs no answer, and memory has room for both.
+func (p Plan) MayOverlap() bool { return p.hasOnlyWrites() && p.size <= 2*maxSize }
+
+func (p Plan) hasOnlyWrites() bool { return p.Bulk.Table == nil && len(p.Schema) == 0 && p.NeedTable == 0 }
 
 // Bulk is some rows of a long run of inserts. The whole run goes into one COPY, so that the
 // server loads while the node decodes, and no row is kept.
@@ -75,6 +91,10 @@ type Planner struct {
 	bulk    bulkLoad
 	hadBulk bool
 
+	// planned is the size of the changes that plans have taken.
+	planned int
+	isLong  bool
+
 	// plan is the next one, and ready is set once it cannot wait for more records.
 	plan  Plan
 	ready bool
@@ -100,6 +120,9 @@ func NewPlanner(order Order, sequential map[uint32]bool) *Planner {
 // Only has the planner pass over descriptions, and over the rows of all but some tables, as a
 // copy has their outcome. Nil ends that.
 func (p *Planner) Only(tables map[uint32]bool) { p.only = tables }
+
+// Lengthen lets the batch go on for several plans, each of which ends with a transaction.
+func (p *Planner) Lengthen() { p.isLong = true }
 
 // Next reads records until something must be done in the database, or the transaction ends.
 func (p *Planner) Next(records Records) (Plan, error) {
@@ -131,7 +154,8 @@ func (p *Planner) Use(t *table.Target) error {
 
 // IsFull reports whether the batch should take no further transaction.
 func (p *Planner) IsFull() bool {
-	return p.hadBulk || p.changes.size >= maxSize*3/4 || len(p.targets) >= maxTables
+	isLarge := p.changes.size >= fullSize || p.isLong && p.planned >= longBatchSize
+	return p.hadBulk || isLarge || len(p.targets) >= maxTables
 }
 
 // Tables counts the tables that the batch has written since its last schema change.
@@ -165,6 +189,10 @@ func (p *Planner) add(record change.Record) error {
 func (p *Planner) commit() Plan {
 	p.endInserts()
 	p.endStatement()
+	// The server takes several times as long as the planner, so each plan can be that much larger than the last.
+	if p.isLong && p.changes.size >= min(firstPlanSize+3*p.planned, fullSize) {
+		p.planWrites()
+	}
 	p.current = nil
 	p.plan.EndsTransaction = true
 	p.plan.Changed = p.changed
@@ -239,6 +267,8 @@ func (p *Planner) endStatement() {
 }
 
 func (p *Planner) planWrites() {
+	p.planned += p.changes.size
+	p.plan.size += p.changes.size
 	p.plan.Writes = append(p.plan.Writes, p.changes.take()...)
 	p.ready = true
 }

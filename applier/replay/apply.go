@@ -133,7 +133,11 @@ func (s *State) applyOnce(ctx context.Context, end change.Position) (_ Result, t
 	}
 	defer tx.End()
 	a := s.newAttempt(tx, s.order())
-	if err := a.applyBatch(ctx, txn, isWanted); err != nil {
+	// A long batch would lose more to a failure, and hold its locks for longer.
+	if s.Retry.Limit == 0 && !s.contention.wait.HasFailed() {
+		a.planner.Lengthen()
+	}
+	if err := a.overlap(func() error { return a.applyBatch(ctx, txn, isWanted) }); err != nil {
 		return Result{}, a.count, err
 	}
 	result, err := a.checkAndCommit(ctx)

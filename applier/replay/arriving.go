@@ -36,7 +36,7 @@ func (a *attempt) applyAsItArrives(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if err := a.applyTransaction(ctx, txn); err != nil {
+	if err := a.overlap(func() error { return a.applyTransaction(ctx, txn) }); err != nil {
 		return Result{}, err
 	}
 	stop()

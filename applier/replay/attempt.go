@@ -24,6 +24,9 @@ type attempt struct {
 	writer  *writer.Writer
 	// loader is set once the attempt has begun to load the stream's copy.
 	loader *tablesync.Loader
+	// mayOverlap is set within overlap, and written gives the outcome of a plan in the background, if there is one.
+	mayOverlap bool
+	written    chan error
 
 	// count is how many of the origin's transactions it has taken on.
 	count int
@@ -64,6 +67,16 @@ func (a *attempt) applyTransaction(ctx context.Context, txn change.Transaction) 
 }
 
 func (a *attempt) applyPlan(ctx context.Context, plan batch.Plan) error {
+	if plan.IsEmpty() {
+		return nil
+	}
+	if err := a.awaitWrite(); err != nil {
+		return err
+	}
+	if a.mayOverlap && plan.MayOverlap() {
+		a.startWrite(ctx, plan)
+		return nil
+	}
 	err := a.writer.Apply(ctx, plan, a.txn)
 	// Under a shared parent the DBA runs migrations here whole, so the states between
 	// their statements may never come about. A copy goes straight to the last.
