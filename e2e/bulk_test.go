@@ -24,6 +24,46 @@ func TestBulkInsertsKeepTheirPlaceAmongOtherChanges(t *testing.T) {
 	s.converge()
 }
 
+// The node converts these values to COPY's binary format, and leaves the unusual ones to the server.
+func TestBulkInsertsKeepEveryValue(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE reading (id int8 PRIMARY KEY, small int2, medium int4, exact numeric, cents numeric(12, 2), rate float8, flag bool,
+		day date, local timestamp, instant timestamptz, coarse timestamptz(0), key uuid, note text, code varchar(40), tag char(4), raw json, parsed jsonb)`)
+	s.Start()
+	s.converge()
+	s.hr.Exec(`SELECT setseed(0.5);
+		INSERT INTO reading SELECT n * 1000003::int8 - 5e9, n * 7 - 32768, (random() * 4294967295 - 2147483648)::int,
+			round((random()::numeric - 0.5) * 10::numeric ^ (n % 41 - 20), n % 23), (random() - 0.5) * 1e9, (random() - 0.5) * 10 ^ (n % 600 - 300),
+			CASE WHEN n % 3 > 0 THEN n % 3 = 1 END, at, at, at, at, md5(n::text)::uuid, E'é\\N\t\n' || n, left(md5(n::text), n % 3), n % 100,
+			('{"b": 1,  "a": ' || n || '}')::json, ('{"b": "é", "a": ' || n || '.50}')::jsonb
+		FROM generate_series(1, 9000) n, LATERAL (SELECT timestamptz '0001-01-02' + n * interval '405 days' + random() * interval '1 day') AS made (at);
+		INSERT INTO reading (id, exact, rate, instant) VALUES (1, 0, '-0', '1999-12-31 23:59:59.999999+00'), (2, 0.000, 5e-324, '2000-01-01+00'),
+			(9223372036854775807, 10000, 'Infinity', NULL), (-9223372036854775808, -0.00001, '-Infinity', NULL)`)
+	s.hr.Exec(`INSERT INTO reading (id, exact, rate, day, instant)
+		SELECT n, CASE n WHEN 1500 THEN 'NaN'::numeric END, CASE n WHEN 1600 THEN 'NaN'::float8 END,
+		       CASE n WHEN 1700 THEN date '0044-03-15 BC' END, CASE n WHEN 1800 THEN timestamptz 'infinity' END
+		FROM generate_series(10, 2000) n`)
+	s.converge()
+}
+
+func TestLongBatchIsNarrowedDownToTheRowThatIsRefused(t *testing.T) {
+	t.Parallel()
+	s := startTwoSites(t, testbed.Options{})
+	s.library.Exec(`ALTER TABLE person ADD CONSTRAINT unlucky CHECK (id <> 20050)`)
+	s.library.Node.Stop()
+	s.hr.Exec(`DO $$ BEGIN FOR t IN 1..400 LOOP
+		INSERT INTO person SELECT 100 * t + n, md5(n::text) FROM generate_series(1, 100) n;
+		UPDATE person SET name = t WHERE id = 1;
+		COMMIT;
+	END LOOP; END $$`)
+	s.library.Node.Start()
+	s.blocked("unlucky", "(id)=(20050)")
+	s.library.Expect(`SELECT count(*), min(name) FILTER (WHERE id = 1) FROM person`, "20000|199")
+	s.library.Exec(`ALTER TABLE person DROP CONSTRAINT unlucky`)
+	s.converge()
+}
+
 func TestBulkInsertThatIsRefusedNamesItsRow(t *testing.T) {
 	t.Parallel()
 	s := startTwoSites(t, testbed.Options{})

@@ -22,8 +22,9 @@ const (
 	longBatchSize = 4 * fullSize
 	// maxTables bounds the tables that a batch of several transactions locks, as PostgreSQL's lock table has a fixed size.
 	maxTables = 200
-	// bulkAfter is how many inserts in a row show that a transaction is a bulk load.
-	bulkAfter = 5000
+	// bulkAfter is how many inserts in a row show that a transaction is a bulk load. That ends its
+	// batch, so fewer are enough only in a transaction that goes alone.
+	bulkAfter, bulkAfterIfAlone = 5000, 300
 	// bulkSize is how many bytes of a bulk load go into one plan.
 	bulkSize = 64 << 10
 )
@@ -94,6 +95,7 @@ type Planner struct {
 	// planned is the size of the changes that plans have taken.
 	planned int
 	isLong  bool
+	isAlone bool
 
 	// plan is the next one, and ready is set once it cannot wait for more records.
 	plan  Plan
@@ -123,6 +125,9 @@ func (p *Planner) Only(tables map[uint32]bool) { p.only = tables }
 
 // Lengthen lets the batch go on for several plans, each of which ends with a transaction.
 func (p *Planner) Lengthen() { p.isLong = true }
+
+// GoAlone says that the batch is one transaction.
+func (p *Planner) GoAlone() { p.isAlone = true }
 
 // Next reads records until something must be done in the database, or the transaction ends.
 func (p *Planner) Next(records Records) (Plan, error) {
@@ -331,7 +336,8 @@ func (p *Planner) insert(record change.Record) error {
 		return err
 	}
 	p.inserts++
-	if p.inserts == bulkAfter && p.mayLoadInBulk() {
+	isBulk := p.inserts == bulkAfter || p.isAlone && p.inserts == bulkAfterIfAlone
+	if isBulk && p.mayLoadInBulk() {
 		p.planWrites()
 		p.bulk.active = true
 	}

@@ -194,6 +194,46 @@ func TestLongRunOfInsertsGoesInBoundedBulkPlans(t *testing.T) {
 	}
 }
 
+func TestTransactionThatGoesAloneIsLoadedInBulkSooner(t *testing.T) {
+	p := NewPlanner(Compacted, nil)
+	p.GoAlone()
+	lines, err := run(p, append([]change.Record{in(plain)}, slices.Repeat([]change.Record{insert("1", "a")}, bulkAfterIfAlone+7)...))
+	if want := []string{"need 1", "I 1 300 rows", "bulk 7 last=true"}; err != nil || !slices.Equal(lines, want) {
+		t.Errorf("got %q, %v\nwant %q", lines, err, want)
+	}
+}
+
+func TestLongBatchHasGrowingPlansThatEndWithTransactions(t *testing.T) {
+	p := NewPlanner(Compacted, nil)
+	p.Lengthen()
+	_, err := run(p, []change.Record{in(plain)})
+	// With its overhead, each transaction is a little over a quarter of the first plan.
+	half := strings.Repeat("x", firstPlanSize/8)
+	var ends []int
+	for n := 1; err == nil && !p.IsFull(); n++ {
+		var plan Plan
+		plan, err = p.Next(records.Transaction(in(plain), update("1", half), update("2", half)))
+		if !plan.EndsTransaction || !plan.MayOverlap() {
+			t.Fatalf("transaction %d has several plans, or one that must run by itself", n)
+		}
+		if !plan.IsEmpty() {
+			ends = append(ends, n)
+		}
+	}
+	if want := []int{4, 20, 56, 92, 128, 164}; err != nil || !slices.Equal(ends, want) {
+		t.Errorf("the plans end with the transactions %v (%v), want %v", ends, err, want)
+	}
+}
+
+func TestHugeValueIsWrittenBeforeTheNextIsRead(t *testing.T) {
+	p := NewPlanner(Compacted, nil)
+	_, err := run(p, []change.Record{in(plain)})
+	plan, next := p.Next(records.Transaction(in(plain), update("1", strings.Repeat("x", 2*maxSize))))
+	if err != nil || next != nil || plan.IsEmpty() || plan.MayOverlap() {
+		t.Errorf("the plan has %d writes and may overlap: %t (%v, %v)", len(plan.Writes), plan.MayOverlap(), err, next)
+	}
+}
+
 func TestLargeTransactionIsPlannedInParts(t *testing.T) {
 	large := update("1", strings.Repeat("x", maxSize/2))
 	lines, err := run(NewPlanner(Compacted, nil), []change.Record{in(plain), large, large, update("1", "a")})

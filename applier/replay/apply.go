@@ -148,6 +148,7 @@ func (s *State) applyOnce(ctx context.Context, end change.Position) (_ Result, t
 // after it. It never waits for more. A large transaction or a schema change goes alone.
 func (a *attempt) applyBatch(ctx context.Context, txn change.Transaction, isWanted func(change.Transaction) bool) error {
 	if a.mustGoAlone() {
+		a.planner.GoAlone()
 		return a.prepareAndApply(ctx, txn)
 	}
 	for {

@@ -31,6 +31,7 @@ func (s *State) ApplyWhileArriving(ctx context.Context) (Result, error) {
 }
 
 func (a *attempt) applyAsItArrives(ctx context.Context) (Result, error) {
+	a.planner.GoAlone()
 	stop := a.reader.ReadAsItArrives(ctx)
 	txn, _, err := a.reader.Peek()
 	if err != nil {

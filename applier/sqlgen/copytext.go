@@ -10,39 +10,23 @@ import (
 // CopyNull is NULL in COPY's text format.
 const CopyNull = `\N`
 
-// CopyReader encodes rows as they are read, while the server loads the earlier ones.
-type CopyReader struct {
+// copyPiece is how much text is encoded at once.
+const copyPiece = 256 << 10
+
+// TextRows is rows in COPY's text format.
+type TextRows struct {
 	Columns []table.Column
 	Rows    []change.Row
-	// unread is the end of buffer.
-	buffer, unread []byte
+	buffer  []byte
 	// column and offset are how far the first row has been encoded.
 	column, offset int
 }
 
-// copyPiece is how much of a long value is encoded at once.
-const copyPiece = 256 << 10
-
-func (r *CopyReader) Read(p []byte) (int, error) {
-	if len(r.unread) == 0 {
-		r.encode(len(p)*7/8 + 1)
-	}
-	if len(r.unread) == 0 {
-		return 0, io.EOF
-	}
-	n := copy(p, r.unread)
-	r.unread = r.unread[n:]
-	return n, nil
-}
-
-// WriteTo writes all rows, in large pieces.
-func (r *CopyReader) WriteTo(w io.Writer) (written int64, _ error) {
-	for len(r.Rows) > 0 || len(r.unread) > 0 {
-		if len(r.unread) == 0 {
-			r.encode(copyPiece)
-		}
-		n, err := w.Write(r.unread)
-		r.unread = r.unread[n:]
+// WriteTo writes all rows in pieces, so that a long value is never in memory twice.
+func (r *TextRows) WriteTo(w io.Writer) (written int64, _ error) {
+	for len(r.Rows) > 0 {
+		r.fillBuffer()
+		n, err := w.Write(r.buffer)
 		written += int64(n)
 		if err != nil {
 			return written, err
@@ -51,10 +35,9 @@ func (r *CopyReader) WriteTo(w io.Writer) (written int64, _ error) {
 	return written, nil
 }
 
-// encode fills the buffer until it has the given size.
-func (r *CopyReader) encode(size int) {
+func (r *TextRows) fillBuffer() {
 	r.buffer = r.buffer[:0]
-	for len(r.Rows) > 0 && len(r.buffer) < size {
+	for len(r.Rows) > 0 && len(r.buffer) < copyPiece {
 		if r.column < len(r.Columns) {
 			r.encodePiece()
 			continue
@@ -63,11 +46,10 @@ func (r *CopyReader) encode(size int) {
 		r.Rows = r.Rows[1:]
 		r.column = 0
 	}
-	r.unread = r.buffer
 }
 
 // encodePiece adds the next field of the first row, or the next piece of a long one.
-func (r *CopyReader) encodePiece() {
+func (r *TextRows) encodePiece() {
 	if r.column > 0 && r.offset == 0 {
 		r.buffer = append(r.buffer, '\t')
 	}

@@ -2,7 +2,6 @@ package sqlgen
 
 import (
 	"bytes"
-	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -21,12 +20,8 @@ func TestLongValuesAreEncodedInPieces(t *testing.T) {
 	want := escape(long) + "\t\\N\n\t" + escape(long[:copyPiece]) + "\n"
 	columns := []table.Column{{Place: 0}, {Place: 1}}
 
-	read, err := io.ReadAll(&CopyReader{Columns: columns, Rows: rows})
-	if err != nil || string(read) != want {
-		t.Errorf("reading gives %d bytes (%v), want %d", len(read), err, len(want))
-	}
 	var written strings.Builder
-	if _, err := io.Copy(&written, &CopyReader{Columns: columns, Rows: rows}); err != nil || written.String() != want {
+	if _, err := (&TextRows{Columns: columns, Rows: rows}).WriteTo(&written); err != nil || written.String() != want {
 		t.Errorf("writing gives %d bytes (%v), want %d", written.Len(), err, len(want))
 	}
 

@@ -1,11 +1,9 @@
 package sqlgen
 
 import (
-	"io"
 	"reflect"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"satchel/applier/batch"
 	"satchel/applier/table"
@@ -133,9 +131,10 @@ func TestArrayComesBack(t *testing.T) {
 func TestCopyText(t *testing.T) {
 	rows := []change.Row{records.Row("1", "tab\there\nand \\N\r"), records.Row("2", records.Null)}
 	const want = "1\ttab\\there\\nand \\\\N\\r\n2\t\\N\n"
-	got, err := io.ReadAll(iotest.OneByteReader(&CopyReader{Columns: person().Columns, Rows: rows}))
-	if err != nil || string(got) != want {
-		t.Errorf("got %q, %v, want %q", got, err, want)
+	var got strings.Builder
+	_, err := (&TextRows{Columns: person().Columns, Rows: rows}).WriteTo(&got)
+	if err != nil || got.String() != want {
+		t.Errorf("got %q, %v, want %q", got.String(), err, want)
 	}
 	text := rows[0][1].Text
 	if back := ParseCopyText(AppendCopyText(nil, text)); string(back) != string(text) || ParseCopyText([]byte(CopyNull)) != nil {

@@ -51,7 +51,7 @@ func AnyRow(t *table.Target) Query {
 	return Query{SQL: "SELECT NULL::text[] FROM ONLY " + t.SQL + " LIMIT 1", Runner: t.Runner, Returns: true}
 }
 
-// CopyFrom is the COPY that takes what a CopyReader gives.
+// CopyFrom is the COPY of a table's columns, without its options.
 func CopyFrom(t *table.Target) string {
 	return "COPY " + pg.Columns(t.SQL, table.Names(t.Columns)) + " FROM STDIN"
 }

@@ -55,6 +55,8 @@ type Column struct {
 	// Place is its number in a row of the stream.
 	Place int
 	Name  string
+	// TypeOID is that of its type here.
+	TypeOID uint32
 	// Cast follows "::" to read a text as the column's type.
 	Cast string
 	// Always is set for GENERATED ALWAYS AS IDENTITY, which UPDATE cannot set.
@@ -107,7 +109,7 @@ func (t *Target) pairColumns() error {
 			continue
 		}
 		input := t.Inputs[ours.Name]
-		c := Column{Place: place, Name: ours.Name, Cast: input.cast(t.Casts[ours.Name]), Always: ours.Identity == "a", XML: input.XML, Sorted: input.Sorted}
+		c := Column{Place: place, Name: ours.Name, TypeOID: ours.TypeOID, Cast: input.cast(t.Casts[ours.Name]), Always: ours.Identity == "a", XML: input.XML, Sorted: input.Sorted}
 		t.Columns = append(t.Columns, c)
 		if t.Keyless || slices.Contains(t.Replica.Table.Key, theirs.Num) {
 			t.Identity = append(t.Identity, c)

@@ -115,19 +115,15 @@ func (w *Writer) write(ctx context.Context, write batch.Write, txn change.Transa
 	if err := w.Tx.Checker.BeforeWrite(ctx, t); err != nil {
 		return err
 	}
+	if write.Kind == change.Insert && len(write.New) >= copyFromRows && t.TakesCopy() {
+		return w.copyIn(ctx, write, write.New, true, txn)
+	}
 	done := func(count int64, err error) error {
 		want, isKnown := write.RowCount()
 		if err == nil && isKnown && count != want {
 			err = errNoRow
 		}
 		return writeFault(err, write, txn)
-	}
-	if write.Kind == change.Insert && len(write.New) >= copyFromRows && t.TakesCopy() {
-		if err := conn.Flush(ctx); err != nil {
-			return err
-		}
-		tag, err := conn.Raw().PgConn().CopyFrom(ctx, &sqlgen.CopyReader{Columns: t.Columns, Rows: write.New}, sqlgen.CopyFrom(t))
-		return done(tag.RowsAffected(), err)
 	}
 	if len(t.Returning) == 0 {
 		return conn.QueueQuery(ctx, sqlgen.Write(write), dbconn.Handler{Done: done})
