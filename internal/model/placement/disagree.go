@@ -17,6 +17,9 @@ type Site struct {
 // that concerns a stream from a database of one to a database of the other. The
 // order of the arguments, of rules and of names does not matter.
 func Disagreements(a, b Site) []string {
+	if a.Tables.Equal(b.Tables) {
+		return nil
+	}
 	return sortedSet(append(disagreements(a, b), disagreements(b, a)...))
 }
 

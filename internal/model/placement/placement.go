@@ -162,9 +162,20 @@ func (m Map) Flows(origin, replica string, t Table) bool {
 		slices.Contains(m.Role(replica, t).Origins, origin)
 }
 
+// without copies only the rules that stay, as a map has thousands and is searched for each stream.
+func (m Map) without(isDropped func(Rule) bool) Map {
+	kept := m[:0:0]
+	for _, rule := range m {
+		if !isDropped(rule) {
+			kept = append(kept, rule)
+		}
+	}
+	return kept
+}
+
 // For returns the rules that give any of the databases a role.
 func (m Map) For(databases ...string) Map {
-	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return !slices.ContainsFunc(databases, r.Involves) })
+	return m.without(func(r Rule) bool { return !slices.ContainsFunc(databases, r.Involves) })
 }
 
 // Between returns as much of the map as can decide whether a table flows from origin to replica. A rule for
@@ -200,7 +211,7 @@ func (m Map) Equal(other Map) bool {
 
 // FromFile returns the map without what moves have added to it.
 func (m Map) FromFile() Map {
-	file := slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return r.Only != nil })
+	file := m.without(func(r Rule) bool { return r.Only != nil })
 	for i := range file {
 		file[i].Idle = false
 	}

@@ -54,17 +54,17 @@ func (r Rule) Target() string { return r.Match[0] }
 
 // Projections returns the rules that send a projection from origin to replica.
 func (m Map) Projections(origin, replica string) Map {
-	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return r.Projection == nil || !r.sends(origin, replica) })
+	return m.without(func(r Rule) bool { return r.Projection == nil || !r.sends(origin, replica) })
 }
 
 // ProjectionsAt returns the rules that make a projection in a database.
 func (m Map) ProjectionsAt(origin string) Map {
-	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return r.Projection == nil || r.Primary != origin || r.Idle })
+	return m.without(func(r Rule) bool { return r.Projection == nil || r.Primary != origin || r.Idle })
 }
 
 // ProjectionsInto returns the rules that send a projection to a database.
 func (m Map) ProjectionsInto(replica string) Map {
-	return slices.DeleteFunc(slices.Clone(m), func(r Rule) bool { return r.Projection == nil || !slices.Contains(r.Replicas, replica) })
+	return m.without(func(r Rule) bool { return r.Projection == nil || !slices.Contains(r.Replicas, replica) })
 }
 
 // projectionsByTarget has those that go from origin to replica. A map without conflicts has one for each name.
