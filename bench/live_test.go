@@ -137,6 +137,33 @@ func BenchmarkOriginCPU(b *testing.B) {
 	say("origin CPU, 8 replicas, 5,000 TPC-B at 500/s", fmt.Sprintf("Satchel %.2f s, built-in %.2f s: %.2f times as much", ours, theirs, ours/theirs))
 }
 
+// BenchmarkCostToThePrimary runs pgbench at full speed, by turns with Satchel, built-in replication and neither.
+// The replica shares the cores, so its work counts too, as far as it keeps up.
+func BenchmarkCostToThePrimary(b *testing.B) {
+	const turn = 5 * time.Second
+	d := tpcb.duel(b, oneOnOne)
+	rate := func(replica *testbed.DB) float64 {
+		d.settle(replica)
+		before := d.origin.Int(`SELECT count(*) FROM pgbench_history`)
+		pgbench(b, d.origin.DB, "--client=4", fmt.Sprint("--time=", turn.Seconds()))
+		return float64(d.origin.Int(`SELECT count(*) FROM pgbench_history`)-before) / turn.Seconds()
+	}
+	var ours, theirs, alone []float64
+	for range *rounds {
+		d.only(true, func(replicas []*testbed.DB) { ours = append(ours, rate(replicas[0])) })
+		d.only(false, func(replicas []*testbed.DB) {
+			theirs = append(theirs, rate(replicas[0]))
+			d.mark()
+			d.reach(replicas...)
+			d.disable(d.theirs...)
+			alone = append(alone, rate(replicas[0]))
+		})
+	}
+	d.requireEqual()
+	cost := func(rates []float64) float64 { return 100 * (1 - median(rates)/median(alone)) }
+	say("what one replica costs pgbench at the primary", fmt.Sprintf("Satchel %.0f%%, built-in %.0f%%, of %.0f/s", cost(ours), cost(theirs), median(alone)))
+}
+
 // BenchmarkWireBytes counts both directions. Satchel's include TLS and gossip; built-in runs without TLS.
 func BenchmarkWireBytes(b *testing.B) {
 	d := tpcb.duel(b, oneOnOne.overProxy())

@@ -22,7 +22,7 @@ import (
 var rounds = flag.Int("rounds", 3, "how often each measurement is repeated for its median")
 
 // deadline bounds every wait. The harness's own is too short for gigabytes.
-const deadline = 15 * time.Minute
+const deadline = time.Hour
 
 func long(b *testing.B) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), deadline)
