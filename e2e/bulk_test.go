@@ -75,6 +75,17 @@ func TestBulkInsertThatIsRefusedNamesItsRow(t *testing.T) {
 	s.converge()
 }
 
+func TestRewrittenTableKeepsTheOrderOfItsRows(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE fee AS SELECT n AS id, n AS cents FROM generate_series(1, 5000) n; ALTER TABLE fee ADD PRIMARY KEY (id)`)
+	s.Start()
+	s.converge()
+	s.hr.Exec(`ALTER TABLE fee ALTER cents TYPE int USING cents * 100`)
+	s.converge()
+	s.library.Expect(`SELECT count(*) FROM (SELECT id - lag(id) OVER (ORDER BY ctid) AS step FROM fee) AS stored WHERE step <> 1`, "0")
+}
+
 // Rows in COPY's binary format could be misread by a column of another type.
 func TestCopyIntoWiderTypes(t *testing.T) {
 	t.Parallel()

@@ -20,12 +20,18 @@ import (
 // A merge changes only the rows that differ, so readers never see the table empty. The copy goes into
 // the temporary table satchel_rows, and satchel_diff then lists the rows that only one side has.
 // Every statement joins those tables, so that PostgreSQL can spill to disk however many rows differ.
-const (
+var (
 	// surplusRows follows a table's name, and picks the rows that the copy does not have as they are.
-	surplusRows = " t WHERE t.ctid IN (SELECT ours FROM pg_temp.satchel_diff)"
+	surplusRows = " t WHERE t.ctid" + amongPlaces("satchel_diff", "ours")
 	// onlyMissing picks the rows of satchel_rows that are not in the table.
-	onlyMissing = " WHERE ctid IN (SELECT theirs FROM pg_temp.satchel_diff)"
+	onlyMissing = " WHERE ctid" + amongPlaces("satchel_diff", "theirs")
 )
+
+// amongPlaces follows a row's address, and picks those in a column of a temporary table. The rows then come in the order in
+// which they are stored. In that of their hashes, each would be a read of another page, and the table would lose its order.
+func amongPlaces(temporary, column string) string {
+	return fmt.Sprintf(" IN (SELECT DISTINCT ON (%[1]s) %[1]s FROM pg_temp.%[2]s WHERE %[1]s IS NOT NULL ORDER BY %[1]s)", column, temporary)
+}
 
 func (t *tableLoad) merge(ctx context.Context) error {
 	if err := t.recogniseBaseline(ctx); err != nil {

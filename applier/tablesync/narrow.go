@@ -21,7 +21,7 @@ import (
 const mostPlaces = 24 << 20
 
 // inPatchedRanges follows a table's name, and picks those rows.
-const inPatchedRanges = " t WHERE t.ctid IN (SELECT place FROM pg_temp.satchel_places)"
+var inPatchedRanges = " t WHERE t.ctid" + amongPlaces("satchel_places", "place")
 
 // narrowToPatch returns the patch, and the addresses of the rows in its ranges as COPY reads them. It returns
 // no patch unless the table's other rows are the copy's, which it checks as they are now.

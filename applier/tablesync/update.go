@@ -65,7 +65,7 @@ func (t *tableLoad) pairRows(ctx context.Context, columns []table.Column) (int64
 
 // updatePairs gives the paired rows the copy's values in some columns. Each counts as removed and added.
 func (t *tableLoad) updatePairs(ctx context.Context, columns []table.Column, pairs int64) error {
-	old := "SELECT " + t.removalColumns() + " FROM ONLY " + t.target.SQL + " t WHERE t.ctid IN (SELECT ours FROM pg_temp.satchel_pairs)"
+	old := "SELECT " + t.removalColumns() + " FROM ONLY " + t.target.SQL + " t WHERE t.ctid" + amongPlaces("satchel_pairs", "ours")
 	if _, err := t.query(ctx, old, t.noteRemoved); err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (t *tableLoad) updatePairs(ctx context.Context, columns []table.Column, pai
 	updated, err := t.exec(ctx, fmt.Sprintf(`UPDATE ONLY %s t SET %s
 		FROM (SELECT p.ours, %s FROM pg_temp.satchel_pairs p JOIN %s ON t.place = p.theirs) AS u(place, %s) WHERE t.ctid = u.place`,
 		t.target.SQL, strings.Join(sets, ", "), strings.Join(values, ", "),
-		t.stagedRows(" WHERE ctid IN (SELECT theirs FROM pg_temp.satchel_pairs)"), strings.Join(names, ", ")))
+		t.stagedRows(" WHERE ctid"+amongPlaces("satchel_pairs", "theirs")), strings.Join(names, ", ")))
 	if err != nil {
 		return err
 	}
