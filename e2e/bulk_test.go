@@ -86,6 +86,28 @@ func TestRewrittenTableKeepsTheOrderOfItsRows(t *testing.T) {
 	s.library.Expect(`SELECT count(*) FROM (SELECT id - lag(id) OVER (ORDER BY ctid) AS step FROM fee) AS stored WHERE step <> 1`, "0")
 }
 
+func TestLargeRewriteReplacesAllRowsUnlessThatCouldBeSeen(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE fee AS SELECT n AS id, n AS cents FROM generate_series(1, 100000) n; ALTER TABLE fee ADD PRIMARY KEY (id)`)
+	s.Start()
+	s.converge()
+	// Half of the rows stay as they are. It returns how many transactions have written the replica's rows.
+	rewrite := func() int64 {
+		s.hr.Exec(`ALTER TABLE fee ALTER cents TYPE int USING cents + id % 2`)
+		s.library.Node.Wait()
+		return s.library.Int(`SELECT count(DISTINCT xmin::text) FROM fee`)
+	}
+	if writers := rewrite(); writers != 1 {
+		t.Errorf("the rows are from %d transactions, so the table was merged", writers)
+	}
+	s.library.Exec(`ALTER TABLE fee ADD CHECK (id <> 2) NOT VALID`)
+	if writers := rewrite(); writers != 2 {
+		t.Errorf("the rows are from %d transactions, want the equal ones left alone", writers)
+	}
+	s.converge()
+}
+
 // Rows in COPY's binary format could be misread by a column of another type.
 func TestCopyIntoWiderTypes(t *testing.T) {
 	t.Parallel()

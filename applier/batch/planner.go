@@ -52,7 +52,9 @@ func (p Plan) IsEmpty() bool { return len(p.Writes) == 0 && p.hasOnlyWrites() }
 // so if the planner needs no answer, and memory has room for both.
 func (p Plan) MayOverlap() bool { return p.hasOnlyWrites() && p.size <= 2*maxSize }
 
-func (p Plan) hasOnlyWrites() bool { return p.Bulk.Table == nil && len(p.Schema) == 0 && p.NeedTable == 0 }
+func (p Plan) hasOnlyWrites() bool {
+	return p.Bulk.Table == nil && len(p.Schema) == 0 && p.NeedTable == 0
+}
 
 // Bulk is some rows of a long run of inserts. The whole run goes into one COPY, so that the
 // server loads while the node decodes, and no row is kept.

@@ -25,10 +25,14 @@ type Copy struct {
 	path    string
 	expires time.Time
 	patches map[uint32]*Patch
+	dense   []uint32
 }
 
 // Patch returns that of a table, or nil if it has none that is worth merging by itself.
 func (c *Copy) Patch(oid uint32) *Patch { return c.patches[oid] }
+
+// IsDense reports whether a table was found to differ in too many rows for a patch. It then has a Total.
+func (c *Copy) IsDense(oid uint32) bool { return slices.Contains(c.dense, oid) }
 
 // HasExpired reports whether the copy has waited so long, compared with what it cost, that making it again is cheap.
 func (c *Copy) HasExpired() bool { return time.Now().After(c.expires) }

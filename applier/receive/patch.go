@@ -120,6 +120,7 @@ func (p *patcher) patchOrLeave(ctx context.Context, t wire.Copied) error {
 		p.Log.Warn("a table is sent whole", "table", t.Table.String(), "reason", err)
 		return p.file.Truncate(p.end())
 	case errors.Is(err, errDense):
+		p.dense = append(p.dense, t.Table.OID)
 		return nil
 	case p.Arriving == nil:
 		return errors.Join(err, p.file.Truncate(p.end()))

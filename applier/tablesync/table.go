@@ -63,10 +63,9 @@ func (t *tableLoad) run(ctx context.Context) error {
 	}
 	if isEmpty && t.takesCopy() && !t.diverged {
 		// FREEZE spares the table a second write, and is allowed for one made in this transaction.
-		sql := fmt.Sprintf("%s (%s, FREEZE %t)", sqlgen.CopyFrom(t.target), t.copied.Format(), isNew)
-		t.repair.Added, err = t.copyIn(ctx, sql, false)
+		err = t.loadAll(ctx, isNew)
 	} else {
-		err = t.mergeUnlessEqual(ctx)
+		err = t.makeEqual(ctx)
 	}
 	if err != nil {
 		return err
@@ -77,13 +76,27 @@ func (t *tableLoad) run(ctx context.Context) error {
 	return t.recordAdded(ctx)
 }
 
-// mergeUnlessEqual looks again at a table that was equal, which costs less than a merge.
-func (t *tableLoad) mergeUnlessEqual(ctx context.Context) error {
+// loadAll is for a table that takesCopy, and has no rows.
+func (t *tableLoad) loadAll(ctx context.Context, freeze bool) (err error) {
+	sql := fmt.Sprintf("%s (%s, FREEZE %t)", sqlgen.CopyFrom(t.target), t.copied.Format(), freeze)
+	t.repair.Added, err = t.copyIn(ctx, sql, false)
+	return err
+}
+
+// makeEqual looks again at a table that was equal, which costs less than a merge.
+func (t *tableLoad) makeEqual(ctx context.Context) error {
 	if t.wasEqual && !t.stashed {
 		isEqual, err := t.loader.hasSameRows(ctx, t.copied, t.target.SQL, table.Names(t.target.Columns))
 		if err != nil || isEqual {
 			return err
 		}
+	}
+	mayReplace, err := t.mayReplace(ctx)
+	if err != nil {
+		return err
+	}
+	if mayReplace {
+		return t.replace(ctx)
 	}
 	return t.merge(ctx)
 }
