@@ -108,6 +108,7 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	}
 	defer source.socket.release()
 	group, running := errgroup.WithContext(ctx)
+	source.allowSilence(running, c.DB)
 	c.recent.reset()
 	c.isHeldUp = false
 	c.standbys.reset()
@@ -117,6 +118,11 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	d := newDecoder(running, c, start, func() {
 		limit.noteHead()
 		ready()
+	})
+	group.Go(func() error {
+		<-running.Done()
+		source.socket.interrupt()
+		return nil
 	})
 	group.Go(func() error { return source.sendStatuses(running, c.Queue, limit) })
 	group.Go(func() error {

@@ -26,6 +26,9 @@ type socket struct {
 	burst bool
 	// beforeWait is called when a Read may have to wait for long.
 	beforeWait func() error
+	// A Read fails after so long a silence, unless isServerBusy says that the server is still working for this connection.
+	longestSilence time.Duration
+	isServerBusy   func() bool
 }
 
 // burstPause lets messages gather during a burst. A Unix socket holds about a millisecond's worth.
@@ -89,10 +92,15 @@ func (s *socket) Read(p []byte) (int, error) {
 		}
 		s.polled = os.NewFile(uintptr(fd), "replication")
 	}
-	if err := s.polled.SetReadDeadline(time.Now().Add(readTimeout)); err != nil {
-		return 0, err
+	for {
+		if err := s.polled.SetReadDeadline(time.Now().Add(s.longestSilence)); err != nil {
+			return 0, err
+		}
+		n, err := s.polled.Read(p)
+		if !errors.Is(err, os.ErrDeadlineExceeded) || !s.isServerBusy() {
+			return n, err
+		}
 	}
-	return s.polled.Read(p)
 }
 
 func (s *socket) leavePoller() {
@@ -102,19 +110,25 @@ func (s *socket) leavePoller() {
 	}
 }
 
-// Write never waits once detached: a server that lets short status messages pile up is gone.
-func (s *socket) Write(p []byte) (int, error) {
+// Write waits while the server is too busy to read.
+func (s *socket) Write(p []byte) (written int, _ error) {
 	if !s.detached {
 		return s.Conn.Write(p)
 	}
-	n, err := unix.Write(s.fd, p)
-	if err == nil && n < len(p) {
-		err = io.ErrShortWrite
+	for written < len(p) {
+		n, err := unix.Write(s.fd, p[written:])
+		if errors.Is(err, unix.EAGAIN) {
+			_, err = unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLOUT}}, -1)
+		}
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return written, err
+		}
+		written += max(n, 0)
 	}
-	return max(n, 0), err
+	return written, nil
 }
 
-// interrupt ends a Read, from any goroutine.
+// interrupt ends a Read and a Write, from any goroutine.
 func (s *socket) interrupt() { _ = unix.Shutdown(s.fd, unix.SHUT_RDWR) } // fails if it has ended already
 
 // release frees a detached socket that is out of use.

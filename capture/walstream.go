@@ -16,10 +16,13 @@ import (
 
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
+	"satchel/internal/replication/schema"
 )
 
 const (
-	// The server is asked for a reply every statusEvery. The connection fails if nothing arrives for readTimeout.
+	// The server is asked for a reply every statusEvery. It neither reads nor writes while it goes through a transaction that
+	// has nothing to send, which takes minutes for the rewrite of a large table, and would start over with each new connection.
+	// So after readTimeout the connection fails only if the server does not confirm that it is still decoding.
 	statusEvery = 5 * time.Second
 	readTimeout = 90 * time.Second
 	bufferSize  = 256 << 10
@@ -29,6 +32,7 @@ const (
 // per message is as much as all the rest of capture.
 type walStream struct {
 	conn            net.Conn // the socket, or TLS over it
+	pid             uint32   // of the WAL sender
 	socket          *socket
 	in              *bufio.Reader
 	statusRequested chan struct{} // the server wants a status now
@@ -63,6 +67,7 @@ func openWALStream(ctx context.Context, target *pg.Target, s startPoint) (*walSt
 	}
 	command := &pgproto3.Query{String: fmt.Sprintf(
 		`START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names 'satchel', messages 'true')`, s.slot, pglogrepl.LSN(s.confirmed))}
+	src.pid = raw.PID
 	src.conn = raw.Conn
 	src.in = bufio.NewReaderSize(raw.Conn, bufferSize)
 	if err = src.send(command); err == nil {
@@ -72,6 +77,17 @@ func openWALStream(ctx context.Context, target *pg.Target, s startPoint) (*walSt
 		return nil, errors.Join(err, raw.Conn.Close())
 	}
 	return src, nil
+}
+
+// allowSilence lets a read go on for as long as the WAL sender has the slot.
+func (s *walStream) allowSilence(ctx context.Context, db pg.Querier) {
+	s.socket.longestSilence = readTimeout
+	s.socket.isServerBusy = func() bool {
+		ctx, cancel := context.WithTimeout(ctx, readTimeout/3)
+		defer cancel()
+		isDecoding, _ := schema.IsSlotInUseBy(ctx, db, s.pid) // a server that does not answer is taken for lost
+		return isDecoding
+	}
 }
 
 // send writes the messages at once.
@@ -87,10 +103,8 @@ func (s *walStream) send(messages ...pgproto3.FrontendMessage) (err error) {
 }
 
 // sendStatuses confirms to the server what the queue has on disk, up to the limit. It runs apart from the
-// reader, which a full queue can block, because the server hangs up on a silent client. When it returns,
-// it interrupts the reader.
+// reader, which a full queue can block, because the server hangs up on a silent client.
 func (s *walStream) sendStatuses(ctx context.Context, queue Queue, limit *confirmLimit) error {
-	defer s.socket.interrupt()
 	ticker := time.NewTicker(statusEvery)
 	defer ticker.Stop()
 	_, raised := limit.get()

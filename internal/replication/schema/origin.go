@@ -119,3 +119,9 @@ func SlotBytes(ctx context.Context, db pg.Querier) (n int64, err error) {
 		SELECT coalesce(max(pg_current_wal_lsn() - restart_lsn), 0)::bigint FROM pg_replication_slots WHERE slot_name = `+SlotName).Scan(&n)
 	return n, err
 }
+
+// IsSlotInUseBy reports whether the server process with that ID is decoding from the database's slot.
+func IsSlotInUseBy(ctx context.Context, db pg.Querier, pid uint32) (isInUse bool, _ error) {
+	err := db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = `+SlotName+` AND active_pid = $1::bigint)`, int64(pid)).Scan(&isInUse)
+	return isInUse, err
+}
