@@ -29,7 +29,7 @@ type batcher struct {
 	send func(context.Context, []Request) ([]Reply, error)
 
 	mu sync.Mutex
-	// pending is the next batch. The caller that adds its first request sends it.
+	// pending is the next batch. Its first request starts the goroutine that sends it, which ends once any caller in it gives up.
 	pending []*batchedRequest
 	// lastSent is when the latest batch left, and lastAnswered closes when that is over.
 	lastSent     time.Time
@@ -55,7 +55,7 @@ func newBatcher(send func(context.Context, []Request) ([]Reply, error)) *batcher
 func (b *batcher) do(ctx context.Context, req Request) *Reply {
 	r := &batchedRequest{Request: req, ctx: ctx, reply: make(chan *Reply, 1)}
 	if !b.joinRelease(r) && b.add(r) {
-		b.sendPending()
+		go b.sendPending()
 	}
 	select {
 	case reply := <-r.reply:

@@ -99,21 +99,36 @@ func (c *Client) sendTo(ctx context.Context, leader string, req Request) (Reply,
 	// Within this time the other voters have replaced a leader that stopped answering.
 	ctx, cancel := context.WithTimeout(ctx, 2*c.peers.ElectionTimeout)
 	defer cancel()
-	if req.MayBeBatched() {
-		if reply := c.batches.do(ctx, req); reply != nil {
-			if reply.Outcome.Verdict != ledger.Queued {
-				return *reply, nil
-			}
-			req.Claim = &ClaimRequest{Acquire: req.Claim.Acquire, MaxWait: req.Claim.MaxWait}
-		}
-		if ctx.Err() != nil {
-			return Reply{}, ctx.Err()
-		}
+	if !req.MayBeBatched() {
+		return c.sendAlone(ctx, leader, req)
 	}
+	reply := c.batches.do(ctx, req)
+	switch {
+	case reply == nil && ctx.Err() != nil:
+		return Reply{}, ctx.Err()
+	case reply == nil:
+		return c.sendAlone(ctx, leader, req)
+	case reply.Outcome.Verdict != ledger.Queued:
+		return *reply, nil
+	}
+	// A batch does not wait for keys. If this wait runs out of time, the caller can still name the holder.
+	req.Claim = &ClaimRequest{Acquire: req.Claim.Acquire, MaxWait: req.Claim.MaxWait}
+	later, err := c.sendAlone(ctx, leader, req)
+	if err != nil && ctx.Err() != nil {
+		return *reply, nil
+	}
+	return later, err
+}
+
+func (c *Client) sendAlone(ctx context.Context, leader string, req Request) (Reply, error) {
 	return Call(ctx, c.peers, leader, RequestPath, req, c.local.Serve)
 }
 
 func (c *Client) sendBatch(ctx context.Context, batch []Request) ([]Reply, error) {
+	if len(batch) == 1 {
+		reply, err := c.sendAlone(ctx, c.Leader(), batch[0])
+		return []Reply{reply}, err
+	}
 	return Call(ctx, c.peers, c.Leader(), BatchPath, batch, c.local.ServeBatch)
 }
 

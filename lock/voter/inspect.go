@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -57,6 +58,16 @@ func markDamage(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w: %w", disk.ErrBroken, err)
+}
+
+// requireReadable returns the system's error, if it cannot read every file under a folder.
+func requireReadable(dir string) error {
+	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			_, err = os.ReadFile(path)
+		}
+		return err
+	})
 }
 
 func requireKnownVersion(tx *bbolt.Tx) error {

@@ -177,7 +177,8 @@ func (s *Server) newRaftNode(config *raft.Config, store *store, transport raft.T
 		return err
 	})
 	if err != nil {
-		return nil, cmp.Or(node.fsm.failure(), err)
+		// Raft does not say why it could not read a snapshot.
+		return nil, cmp.Or(requireReadable(filepath.Join(s.o.Dir, "snapshots")), markDamage(cmp.Or(node.fsm.failure(), err)))
 	}
 	return node, nil
 }

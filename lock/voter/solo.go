@@ -1,6 +1,7 @@
 package voter
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -63,13 +64,13 @@ func (s *Server) startSolo(store *store) (*raftNode, error) {
 	address, transport := raft.NewInmemTransport(soloID)
 	node, err := s.newRaftNode(config, store, transport)
 	if err != nil {
-		return nil, markDamage(err)
+		return nil, err
 	}
 	if !node.hasLog() {
 		members := raft.Configuration{Servers: []raft.Server{{ID: soloID, Address: address}}}
 		if err := node.raft.BootstrapCluster(members).Error(); err != nil {
 			_ = node.raft.Shutdown().Error() // always nil
-			return nil, fmt.Errorf("%w: %w", disk.ErrBroken, err)
+			return nil, cmp.Or(store.failure(), requireReadable(s.o.Dir), fmt.Errorf("%w: %w", disk.ErrBroken, err))
 		}
 	}
 	s.run(node)

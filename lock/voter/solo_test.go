@@ -54,6 +54,21 @@ func TestDamageToAHomesLedgerIsCalledDamage(t *testing.T) {
 	}
 }
 
+func TestLedgerThatTheSystemCannotReadIsNotDamaged(t *testing.T) {
+	t.Parallel()
+	for _, files := range []string{"snapshots", "snapshots/*/state.bin", "snapshots/*/meta.json"} {
+		dir := savedSolo(t)
+		paths, err := filepath.Glob(filepath.Join(dir, files))
+		testdb.Must(t, err)
+		// A link to itself stops root too.
+		testdb.Must(t, os.RemoveAll(paths[0]))
+		testdb.Must(t, os.Symlink(paths[0], paths[0]))
+		if _, err := openSolo(t, dir); err == nil || errors.Is(err, disk.ErrBroken) {
+			t.Errorf("without access to %s: %v", files, err)
+		}
+	}
+}
+
 func TestLedgerThatIsInUseOrOfALaterReleaseIsNotDamaged(t *testing.T) {
 	t.Parallel()
 	dir := savedSolo(t)
