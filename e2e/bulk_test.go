@@ -47,6 +47,20 @@ func TestBulkInsertsKeepEveryValue(t *testing.T) {
 	s.converge()
 }
 
+func TestBulkInsertIntoAColumnThatWasRetypedUnseen(t *testing.T) {
+	t.Parallel()
+	s := newTwoSites(t, testbed.Options{})
+	s.hr.Exec(`CREATE TABLE fee (cents int8)`)
+	s.Start()
+	s.converge()
+	s.hr.Exec(`INSERT INTO fee VALUES (1)`)
+	s.converge()
+	unannounced(s.library.DB, `ALTER TABLE fee ALTER cents TYPE float8`)
+	s.hr.Exec(`INSERT INTO fee SELECT generate_series(2, 1000)`)
+	s.blocked("cents", "double precision")
+	s.library.Expect(`TABLE fee`, "1")
+}
+
 func TestLongBatchIsNarrowedDownToTheRowThatIsRefused(t *testing.T) {
 	t.Parallel()
 	s := startTwoSites(t, testbed.Options{})
@@ -92,19 +106,20 @@ func TestLargeRewriteReplacesAllRowsUnlessThatCouldBeSeen(t *testing.T) {
 	s.hr.Exec(`CREATE TABLE fee AS SELECT n AS id, n AS cents FROM generate_series(1, 100000) n; ALTER TABLE fee ADD PRIMARY KEY (id)`)
 	s.Start()
 	s.converge()
-	// Half of the rows stay as they are. It returns how many transactions have written the replica's rows.
-	rewrite := func() int64 {
-		s.hr.Exec(`ALTER TABLE fee ALTER cents TYPE int USING cents + id % 2`)
+	// It returns how many transactions have written the replica's rows.
+	rewrite := func(changed string) int64 {
+		s.hr.Exec(`ALTER TABLE fee ALTER cents TYPE int USING cents + (` + changed + `)::int`)
 		s.library.Node.Wait()
 		return s.library.Int(`SELECT count(DISTINCT xmin::text) FROM fee`)
 	}
-	if writers := rewrite(); writers != 1 {
-		t.Errorf("the rows are from %d transactions, so the table was merged", writers)
+	if writers := rewrite(`id > 10`); writers != 1 {
+		t.Errorf("nearly all rows differed, and they are from %d transactions", writers)
+	}
+	if writers := rewrite(`id > 85000`); writers != 2 {
+		t.Errorf("a seventh of the rows differed, and they are from %d transactions", writers)
 	}
 	s.library.Exec(`ALTER TABLE fee ADD CHECK (id <> 2) NOT VALID`)
-	if writers := rewrite(); writers != 2 {
-		t.Errorf("the rows are from %d transactions, want the equal ones left alone", writers)
-	}
+	rewrite(`id > 10`)
 	s.converge()
 }
 

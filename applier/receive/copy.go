@@ -22,17 +22,17 @@ var ErrUnusableCopy = errors.New("the copy must be made again")
 // Copy is a copy that has arrived in full.
 type Copy struct {
 	wire.Manifest
-	path    string
-	expires time.Time
-	patches map[uint32]*Patch
-	dense   []uint32
+	path      string
+	expires   time.Time
+	patches   map[uint32]*Patch
+	rewritten []uint32
 }
 
 // Patch returns that of a table, or nil if it has none that is worth merging by itself.
 func (c *Copy) Patch(oid uint32) *Patch { return c.patches[oid] }
 
-// IsDense reports whether a table was found to differ in too many rows for a patch. It then has a Total.
-func (c *Copy) IsDense(oid uint32) bool { return slices.Contains(c.dense, oid) }
+// IsRewritten reports whether a table is large, and most of its rows were found to differ.
+func (c *Copy) IsRewritten(oid uint32) bool { return slices.Contains(c.rewritten, oid) }
 
 // HasExpired reports whether the copy has waited so long, compared with what it cost, that making it again is cheap.
 func (c *Copy) HasExpired() bool { return time.Now().After(c.expires) }

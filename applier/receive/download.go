@@ -106,7 +106,7 @@ func (d Download) Run(ctx context.Context) (*Copy, error) {
 	}
 	d.Progress.SetCopyProgress(&status.Progress{Step: "waiting to load the copy"})
 	expires := time.Now().Add(max(leastLifetime, 20*time.Since(began)))
-	return &Copy{Manifest: *manifest, path: d.Files.Rows(), expires: expires, patches: header.Patching.patches(), dense: header.Patching.dense}, nil
+	return &Copy{Manifest: *manifest, path: d.Files.Rows(), expires: expires, patches: header.Patching.patches(), rewritten: header.Patching.rewritten}, nil
 }
 
 // IsUnfinished reports whether the stream has committed since a copy arrived in the files, and still lacks some of its tables.

@@ -2,6 +2,7 @@ package receive
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -55,6 +56,9 @@ func (c *Comparison) Clear() {
 
 // The progress is stored after saveEvery, and before a patch that is expected to be larger than largePatch.
 const saveEvery, largePatch = 2 * time.Second, 256 << 10
+
+// fewestRewritten is the size from which it is worth a round trip to find out whether most of a table's rows differ.
+const fewestRewritten = 100_000
 
 // patcher appends tables to a file of rows.
 type patcher struct {
@@ -120,7 +124,6 @@ func (p *patcher) patchOrLeave(ctx context.Context, t wire.Copied) error {
 		p.Log.Warn("a table is sent whole", "table", t.Table.String(), "reason", err)
 		return p.file.Truncate(p.end())
 	case errors.Is(err, errDense):
-		p.dense = append(p.dense, t.Table.OID)
 		return nil
 	case p.Arriving == nil:
 		return errors.Join(err, p.file.Truncate(p.end()))
@@ -201,11 +204,19 @@ func (p *patcher) findDiffering(ctx context.Context, t wire.Copied) (ranges.Set,
 		p.Own.Release()
 		return p.Source.Sums(ctx, wire.SumsRequest{Route: p.From.Route, ID: p.manifest.ID, OID: t.Table.OID, Question: q})
 	}
-	differing, isWorthIt, err := c.search.Run(ctx, ranges.Ends{Here: c.hashes.Answer, There: askOrigin})
-	if err == nil && !isWorthIt {
+	ends := ranges.Ends{Here: c.hashes.Answer, There: askOrigin}
+	differing, isWorthIt, err := c.search.Run(ctx, ends)
+	if err != nil || isWorthIt {
+		return differing, err
+	}
+	if t.Total.Rows < fewestRewritten {
 		return differing, errDense
 	}
-	return differing, err
+	isRewritten, err := c.search.MostRowsDiffer(ctx, ends)
+	if isRewritten {
+		p.rewritten = append(p.rewritten, t.Table.OID)
+	}
+	return differing, cmp.Or(err, errDense)
 }
 
 func (p *patcher) writeOwnRows(ctx context.Context, t wire.Copied, except ranges.Set, w io.Writer) error {

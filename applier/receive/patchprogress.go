@@ -12,8 +12,8 @@ type patchProgress struct {
 	Next int `json:"next,omitempty"`
 	// Arriving is set while the next table's patch is being appended.
 	Arriving *arrivingPatch `json:"arriving,omitempty"`
-	// dense has the tables of which too many rows differ. It is not stored, as it only makes the load faster.
-	dense []uint32
+	// rewritten has the large tables of which most rows differ. It is not stored, as it only makes the load faster.
+	rewritten []uint32
 }
 
 type section struct {

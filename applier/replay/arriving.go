@@ -37,7 +37,8 @@ func (a *attempt) applyAsItArrives(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if err := a.overlap(func() error { return a.applyTransaction(ctx, txn) }); err != nil {
+	// Its plans do not overlap, as the reader tells a slow link by how long it waits beside the server's work.
+	if err := a.applyTransaction(ctx, txn); err != nil {
 		return Result{}, err
 	}
 	stop()

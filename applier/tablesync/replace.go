@@ -2,22 +2,25 @@ package tablesync
 
 import "context"
 
-// Finding the rows that differ takes longer than writing them all. So a large table of which too many differ
-// for a patch, as after a rewrite, is emptied and loaded, if nothing could tell that from a merge.
-
-// fewestToReplace spares a smaller table the dead rows, as its merge is quick.
-const fewestToReplace = 100_000
+// Finding the rows that differ takes longer than writing them all. So a large table of which most differ, as
+// after a rewrite, is emptied and loaded, if nothing needs to know which they are.
 
 func (t *tableLoad) mayReplace(ctx context.Context) (bool, error) {
 	needsDifferences := t.adopting || t.diverged || t.savesRows() || t.target.HasOwnColumns || len(t.target.Checks) > 0
-	if needsDifferences || !t.takesCopy() || !t.loader.IsDense(t.copied.Table.OID) || t.copied.Total.Rows < fewestToReplace {
+	if needsDifferences || !t.takesCopy() || !t.loader.IsRewritten(t.copied.Table.OID) {
 		return false, nil
 	}
-	// A NOT VALID check lets an old row stay, and would refuse it as a new one.
-	var areChecksValid bool
-	err := t.conn.Raw().QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1 AND NOT convalidated)`,
-		t.target.Replica.Local).Scan(&areChecksValid)
-	return areChecksValid, err
+	theirChecks := []string{}
+	for _, check := range t.copied.Table.Checks {
+		theirChecks = append(theirChecks, check.Name)
+	}
+	// A check that is NOT VALID, or that only this database has, may refuse a row that it has let stay.
+	var takesOldRows bool
+	err := t.conn.Raw().QueryRow(ctx, `
+		SELECT NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1 AND (NOT convalidated OR contype = 'c' AND conname <> ALL ($2::text[])))
+		   AND NOT EXISTS (SELECT FROM pg_constraint WHERE contypid <> 0 AND NOT convalidated)`,
+		t.target.Replica.Local, theirChecks).Scan(&takesOldRows)
+	return takesOldRows, err
 }
 
 // replace does not truncate, which would wait for every reader and show older snapshots an empty table.

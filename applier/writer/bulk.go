@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"io"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"satchel/applier/batch"
+	"satchel/applier/dbconn"
 	"satchel/applier/sqlgen"
 	"satchel/applier/table"
 	"satchel/internal/model/change"
@@ -49,6 +51,9 @@ func (w *Writer) loadInBulk(ctx context.Context, part batch.Bulk, txn change.Tra
 func (w *Writer) copyIn(ctx context.Context, write batch.Write, rows []change.Row, isLast bool, txn change.Transaction) error {
 	tx := w.Tx
 	if tx.bulk == nil {
+		if err := tx.confirmTypes(ctx, write.Table); err != nil {
+			return err
+		}
 		if err := tx.Conn.Flush(ctx); err != nil {
 			return err
 		}
@@ -61,6 +66,24 @@ func (w *Writer) copyIn(ctx context.Context, write batch.Write, rows []change.Ro
 	err = cmp.Or(tx.bulk.end(), err)
 	tx.bulk = nil
 	return writeFault(err, write, txn)
+}
+
+// confirmTypes queues a check that a table's columns have the types that they were inspected with. Had one changed
+// without firing an event trigger, binary values of the same width would be misread without an error.
+func (tx *Tx) confirmTypes(ctx context.Context, t *table.Target) error {
+	types := map[string]uint32{}
+	for _, c := range t.Columns {
+		types[c.Name] = c.TypeOID
+	}
+	expected, _ := json.Marshal(types) // cannot fail
+	requireAll := dbconn.Handler{Done: func(count int64, err error) error {
+		if err == nil && count != int64(len(types)) {
+			return table.ErrSchemaChanged
+		}
+		return err
+	}}
+	return tx.Conn.QueuePrepared(ctx, requireAll, `SELECT FROM pg_attribute WHERE attrelid = to_regclass($1) AND $2::jsonb ->> attname = atttypid::text`,
+		t.SQL, string(expected))
 }
 
 // send fails if the COPY has, and end then says why.

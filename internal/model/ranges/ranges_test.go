@@ -133,6 +133,18 @@ func TestWhatASearchCosts(t *testing.T) {
 	}
 }
 
+func TestWhetherMostRowsDiffer(t *testing.T) {
+	const rows = 20_000
+	h := NewHasher(copyformat.Text, []int{0}, "salt")
+	origin := numbered(rows, "a")
+	for changed, want := range map[int]bool{0: false, rows / 4: false, rows * 4 / 5: true, rows: true} {
+		l := &link{here: hashesOf(t, h, slices.Concat(numbered(changed, "b"), origin[changed:])), there: hashesOf(t, h, origin)}
+		if got, err := (&Search{Rows: rows}).MostRowsDiffer(t.Context(), l.ends()); err != nil || got != want {
+			t.Errorf("with %d of %d rows changed: %t, %v", changed, rows, got, err)
+		}
+	}
+}
+
 func TestLocateSaysWhenItHasOnlySome(t *testing.T) {
 	h := NewHasher(copyformat.Text, []int{0}, "salt")
 	origin := numbered(5000, "a")

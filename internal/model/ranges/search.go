@@ -57,24 +57,39 @@ func (s *Search) depth() int {
 	return min(DepthFor(max(s.Bytes, smallestRow*s.Rows), smallestRange), DepthFor(32*s.Rows, 1))
 }
 
-// isDense takes a sample. The first ranges will do, as places are hashes.
+// isDense takes a sample.
 func (s *Search) isDense(ctx context.Context, ends Ends) (bool, error) {
 	if s.Bytes <= smallestTable {
 		return true, nil
 	}
-	sample := Set{Depth: min(DepthFor(s.Bytes, sampledRange), DepthFor(s.Rows, sampledRows))}
-	if countAt(sample.Depth) < sampleSize {
+	depth := min(DepthFor(s.Bytes, sampledRange), DepthFor(s.Rows, sampledRows))
+	if countAt(depth) < sampleSize {
 		return false, nil // its rows are few and large, so narrowing costs next to nothing
 	}
-	for number := range uint32(sampleSize) {
+	rows, err := estimateDiffering(ctx, ends, depth, sampleSize)
+	costOfPatch := rows * (perDifference + scattering*float64(s.Bytes)/float64(s.Rows))
+	return costOfPatch > worthwhile*float64(s.Bytes), err
+}
+
+// MostRowsDiffer takes a finer sample than Run does. It is false for a table that is too small for that.
+func (s *Search) MostRowsDiffer(ctx context.Context, ends Ends) (bool, error) {
+	const size, rowsInRange = 256, 2
+	depth := DepthFor(s.Rows, rowsInRange)
+	if countAt(depth) < size {
+		return false, nil
+	}
+	rows, err := estimateDiffering(ctx, ends, depth, size)
+	return rows > float64(s.Rows)/2, err
+}
+
+// estimateDiffering estimates the rows that differ from some ranges at a depth. The first will do, as places are hashes.
+// The estimate is infinite if all of those differ.
+func estimateDiffering(ctx context.Context, ends Ends, depth int, size uint32) (rows float64, _ error) {
+	sample := Set{Depth: depth}
+	for number := range size {
 		sample.Numbers = append(sample.Numbers, number)
 	}
 	differing, err := ends.differing(ctx, sample)
-	return s.costOfPatch(float64(len(differing))/sampleSize, sample.Depth) > worthwhile*float64(s.Bytes), err
-}
-
-// costOfPatch estimates its bytes from the share of the ranges that differ at a depth. That is infinite if all do.
-func (s *Search) costOfPatch(share float64, depth int) float64 {
-	rows := -math.Log(1-share) * float64(countAt(depth)) // rows fall into ranges at random
-	return rows * (perDifference + scattering*float64(s.Bytes)/float64(s.Rows))
+	share := float64(len(differing)) / float64(size)
+	return -math.Log(1-share) * float64(countAt(depth)), err // rows fall into ranges at random
 }
