@@ -21,7 +21,9 @@ func (r replication) CommitBarrier(ctx context.Context, database string) (change
 	return change.Position{Epoch: epoch}, err
 }
 
-func (r replication) IsOrigin(database string) bool { return r.databases[database].origin.Load() != nil }
+func (r replication) IsOrigin(database string) bool {
+	return r.databases[database].origin.Load() != nil
+}
 
 func (r replication) AwaitPositions(ctx context.Context, replica string, positions map[string]change.Position) error {
 	return r.databases[replica].applier.AwaitPositions(ctx, positions)
