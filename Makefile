@@ -105,7 +105,7 @@ fixture:
 	$(if $(NAME),,$(error name the fixture, as in: make fixture NAME=v1))
 	$(GO) test ./e2e -count=1 -run '^TestReleaseFixtures$$' -release.save $(NAME)
 
-# BENCH=CatchUp picks some; all of them take about an hour.
+# BENCH=CatchUp picks some; all of them take about an hour and a half.
 BENCH ?= .
 bench:
 	@scripts/need postgresql etcd redis-server
