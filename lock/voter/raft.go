@@ -57,10 +57,13 @@ func (node *raftNode) commit(entries [][]byte) (results []applyResult, err error
 		futures[i] = node.raft.Apply(entry, ioTimeout)
 	}
 	for _, future := range futures {
-		failure := future.Error()
-		result, _ := future.Response().(applyResult)
+		// After a failure Raft may still be setting the response.
+		result := applyResult{err: future.Error()}
+		if result.err == nil {
+			result, _ = future.Response().(applyResult)
+		}
 		results = append(results, result)
-		err = cmp.Or(err, failure, result.err)
+		err = cmp.Or(err, result.err)
 	}
 	return results, err
 }
