@@ -127,10 +127,7 @@ func (b *bulkCopy) start(ctx context.Context) {
 	b.sent = 0
 	b.done = make(chan error, 1)
 	input := io.MultiReader(strings.NewReader(b.format.Header()), in, strings.NewReader(b.format.Trailer()))
-	sql := sqlgen.CopyFrom(b.table)
-	if b.format == copyformat.Binary {
-		sql += " (FORMAT binary)"
-	}
+	sql := sqlgen.CopyFrom(b.table) + " (" + b.format.Option() + ")"
 	go func() {
 		tag, err := b.conn.CopyFrom(ctx, input, sql)
 		b.loaded = tag.RowsAffected()

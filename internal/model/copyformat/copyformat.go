@@ -26,6 +26,14 @@ const (
 	lengthSize    = 4
 )
 
+// Option names the format to COPY.
+func (f Format) Option() string {
+	if f == Binary {
+		return "FORMAT binary"
+	}
+	return "FORMAT text"
+}
+
 // Header is what comes before the rows.
 func (f Format) Header() string {
 	if f == Binary {

@@ -166,12 +166,7 @@ func (c Copied) Hasher(salt string) *ranges.Hasher {
 }
 
 // Format is COPY's option for the rows.
-func (c Copied) Format() string {
-	if c.Binary {
-		return "FORMAT binary"
-	}
-	return "FORMAT text"
-}
+func (c Copied) Format() string { return c.CopyFormat().Option() }
 
 // SpoolRequest asks for a copy's bytes from an offset on.
 type SpoolRequest struct {
