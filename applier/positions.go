@@ -32,7 +32,7 @@ func (db *Database) AwaitPositions(ctx context.Context, positions map[string]cha
 		if err == nil {
 			return nil
 		}
-		if obstacle == nil || ctx.Err() == nil {
+		if obstacle == nil || !wake.HasEnded(ctx) {
 			obstacle = err
 		}
 		if !wake.After(ctx, 50*time.Millisecond) {

@@ -60,7 +60,7 @@ func (s *stream) wait(ctx context.Context) error {
 		asked := time.Now()
 		from := s.progress.Snapshot()
 		barrier, err := s.source.Barrier(ctx, wire.Subscription{Route: s.route(), At: from.At})
-		if ctx.Err() == nil {
+		if !wake.HasEnded(ctx) {
 			refusal = err
 		}
 		if err == nil && from.CheckpointReads > 0 {

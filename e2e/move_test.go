@@ -307,7 +307,7 @@ func TestProjectionsAndGuestsFollowAMove(t *testing.T) {
 	web.Exec(`ALTER TABLE large ADD COLUMN seen int; UPDATE large SET seen = 3 WHERE id = 50`)
 
 	s.Map(mapAt("finance", "hr")...)
-	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote", "--timeout", "2s"), "public.large", "[[projections]]"))
+	testbed.Must(t, testbed.Mentions(s.finance.Node.Exits(1, "promote"), "public.large", "[[projections]]"))
 	s.Map(mapAt("finance", "finance")...)
 	s.finance.Node.Exits(0, "check")
 	follows(s.hr)
@@ -326,6 +326,30 @@ func TestProjectionsAndGuestsFollowAMove(t *testing.T) {
 	follows(s.hr)
 	web.Expect(`SELECT seen FROM large WHERE id = 50`, "3")
 	awaitHealthy(t, s.hr.Node)
+}
+
+// A projection gives its table another replica identity. After a move, that follows the opening of the term.
+func TestNewProjectionDoesNotCopyItsTableAgain(t *testing.T) {
+	t.Parallel()
+	c := testbed.New(t, testbed.Options{})
+	hr, library := c.Site("hr"), c.Site("library")
+	hr.Exec(createPayroll)
+	whole := testbed.Rule(payroll, "hr", "library")
+	c.Map(whole)
+	c.Start()
+	c.Sync()
+
+	library.Node.Stop()
+	c.Map(whole, testbed.Projection("public.large", placement.Projection{From: "pay.slip", Where: "id > 40"}, "hr", "library"))
+	hr.Await(`SELECT relreplident FROM pg_class WHERE oid = 'pay.slip'::regclass`, "f")
+	hr.Exec(editPayroll)
+	library.Node.Start()
+	c.Sync()
+	hr.Equal(library.DB, payroll)
+	library.Expect(`SELECT count(*) FROM large`, "11")
+	if later := copiedTables.FindAllString(library.Node.Log(), -1)[1:]; len(later) != 1 || !strings.HasSuffix(later[0], "tables=1") {
+		t.Fatalf("want one copy, of the projection alone, and got %q", later)
+	}
 }
 
 func TestMoveWithinOneNode(t *testing.T) {

@@ -18,6 +18,12 @@ func After(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
+// HasEnded reports whether ctx has ended or is past its deadline. A connection can time out on that a moment before ctx says so.
+func HasEnded(ctx context.Context) bool {
+	deadline, hasDeadline := ctx.Deadline()
+	return ctx.Err() != nil || hasDeadline && !time.Now().Before(deadline)
+}
+
 var started = time.Now()
 
 // Beat returns a channel that fires at the next multiple of period since the

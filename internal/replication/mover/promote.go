@@ -90,7 +90,7 @@ func (p *promotion) repeat(ctx context.Context) error {
 			continue
 		}
 		// An attempt that the time-out has cut short says less than the one before it.
-		if last == nil || ctx.Err() == nil {
+		if last == nil || !wake.HasEnded(ctx) {
 			last = err
 		}
 		pause := 100 * time.Millisecond

@@ -55,10 +55,7 @@ func (r *subscription) buildManifest(ctx context.Context, s *snapshot, request w
 // that was altered in any way since that position is copied too, so that the replica can skip
 // every description on its way to the snapshot.
 func chooseTables(described []catalog.Entry, request wire.CopyRequest, continues bool) []wire.Copied {
-	versions := map[uint32]uint64{}
-	for _, t := range request.Tables {
-		versions[t.OID] = t.Version
-	}
+	versions := versionsOf(request.Tables)
 	wanted := setOf(request.Want)
 	var tables []wire.Copied
 	for _, e := range described {
@@ -70,6 +67,14 @@ func chooseTables(described []catalog.Entry, request wire.CopyRequest, continues
 	}
 	recopyDefaults(tables, request.Tables)
 	return tables
+}
+
+func versionsOf(tables []wire.ReplicaTable) map[uint32]uint64 {
+	versions := make(map[uint32]uint64, len(tables))
+	for _, t := range tables {
+		versions[t.OID] = t.Version
+	}
+	return versions
 }
 
 func setOf(tables []uint32) map[uint32]bool {

@@ -79,7 +79,7 @@ func handsOver(records []byte, f *feed) bool {
 	return false
 }
 
-// checkOpenings fails once the stream has passed the openings that it awaited, if the replica then lacks a table.
+// checkOpenings fails once the stream has passed the descriptions that it awaited, if the replica then lacks a table.
 func (s *sender) checkOpenings() error {
 	if s.openedBy.IsZero() || s.filter.sentThrough.Before(s.openedBy) {
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -31,7 +32,7 @@ type sender struct {
 	// from one that a restore has undone.
 	sameHistory atomic.Bool
 
-	// moves is what the replica knows of them, and openedBy a position that follows the openings which the filter awaits.
+	// moves is what the replica knows of them, and openedBy a position that follows the descriptions which a copy waits for.
 	moves    *wire.Moves
 	openedBy change.Position
 	// lacking is a table or a projection that the replica is to copy after those.
@@ -140,7 +141,7 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 	// An epoch that has ended is drained first, and a copy follows it anyway.
 	var opening wire.Notice
 	if fault == nil && sub.At.Epoch == head.Epoch {
-		if opening.NeedCopy, err = s.needsCopy(ctx, sub.At, lacking); err != nil {
+		if opening.NeedCopy, err = s.needsCopy(ctx, sub, lacking); err != nil {
 			return err
 		}
 	}
@@ -156,23 +157,27 @@ func (s *sender) run(ctx context.Context, sub wire.Subscription) error {
 
 // needsCopy reports whether a table flows that the replica has not got, or lacking names such a projection. A table that
 // was described after the replica's position will come by in the stream. While one is moving here, the copy waits until
-// the stream has brought that, or it would be copied too.
-func (s *sender) needsCopy(ctx context.Context, at change.Position, lacking uint32) (bool, error) {
+// the stream has brought that, or it would be copied too. So would a table whose new projection has just changed its description.
+func (s *sender) needsCopy(ctx context.Context, sub wire.Subscription, lacking uint32) (bool, error) {
 	tables, err := s.listTables(ctx, s.DB)
 	if err != nil {
 		return false, err
 	}
+	versions := versionsOf(sub.Tables)
+	awaitsSource := lacking != 0 && slices.ContainsFunc(tables, func(t wire.ReplicaTable) bool {
+		return s.filter.tables[t.OID] && versions[t.OID] < t.Version && s.projects(t.Table)
+	})
 	for _, t := range tables {
 		_, isMoving := s.filter.outside[t.Path[0]]
 		switch {
 		case s.filter.tables[t.OID] || s.isWithheld(t.OID):
 		case isMoving:
 			s.filter.unopened = append(s.filter.unopened, t.OID)
-		case t.Version <= at.LSN:
+		case t.Version <= sub.At.LSN:
 			lacking = t.OID
 		}
 	}
-	if len(s.filter.unopened) == 0 {
+	if len(s.filter.unopened) == 0 && !awaitsSource {
 		return lacking != 0, nil
 	}
 	s.lacking = lacking
