@@ -24,7 +24,7 @@ TARGETS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 NFPM = bin/nfpm-v2.48.0/nfpm
 GOVULNCHECK = golang.org/x/vuln/cmd/govulncheck@v1.10.0
 
-.PHONY: install dist vuln fixture build demo test test-server test-netns test-patroni test-unit lint soak bench clean
+.PHONY: install install-manual dist vuln fixture build demo test test-server test-netns test-patroni test-unit lint soak bench clean
 
 # `build` always runs Go. `satchel` does so only after a change, so that
 # `make && sudo make install` works where root has no Go.
@@ -32,11 +32,10 @@ build satchel:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(STAMP)' -o satchel .
 satchel: go.mod main.go $(shell find applier capture gossip internal lock node store -type f)
 
-install: satchel
+install: satchel install-manual
 	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)/bin" && mkdir -p "$(SHARE)" && cd "$(SHARE)" && \
-		mkdir -p doc/satchel man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d
+		mkdir -p man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d
 	install -m 755 satchel "$(DESTDIR)$(PREFIX)/bin"
-	install -m 644 CHANGELOG.md config.example.toml packaging/alerts.yml $(wildcard docs/*.*) "$(SHARE)/doc/satchel"
 	umask 022 && ./satchel man | gzip -9n >"$(SHARE)/man/man1/satchel.1.gz"
 	umask 022 && ./satchel completion bash >"$(SHARE)/bash-completion/completions/satchel"
 	umask 022 && ./satchel completion zsh >"$(SHARE)/zsh/site-functions/_satchel"
@@ -45,6 +44,12 @@ ifeq ($(SYSTEM),Linux)
 	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)/lib/systemd/system" && \
 		sed 's|=/usr/bin/satchel|=$(PREFIX)/bin/satchel|' packaging/satchel.service >"$(DESTDIR)$(PREFIX)/lib/systemd/system/satchel.service"
 endif
+
+# The files keep their folders, so that the links between them work.
+MANUAL = README.md CHANGELOG.md CONTRIBUTING.md config.example.toml packaging/alerts.yml $(wildcard docs/*.*)
+install-manual:
+	umask 022 && mkdir -p "$(SHARE)/doc/satchel/docs" "$(SHARE)/doc/satchel/packaging"
+	for file in $(MANUAL); do install -m 644 $$file "$(SHARE)/doc/satchel/$$file" || exit; done
 
 dist: build $(NFPM)
 	MAKE='$(MAKE)' NFPM=$(NFPM) TARGETS='$(TARGETS)' VERSION='$(VERSION)' STAMP='$(STAMP)' MAINTAINER='$(MAINTAINER)' packaging/dist
@@ -72,7 +77,7 @@ CLOCKS = Figures|StalenessNeverUnderstates|StalenessWhenAClock
 NODES = RestoredBackupWithALater|FormerPrimaryLeaves|FormerPrimaryOfOneNode|GuestFollowsAFailover|ClonesOfVoters|VerdictsOutlive
 HOMES = HomeThat|HomeTakesABroken|HomeKeepsNothing|HomeGrantsItsKeys|GrantThatIsUnderWay|OtherSitesAsk|HomesChangeUnder|BusyHome|SeatNumbers
 VOTERS = Forget|LockWithoutAQuorum|LockWithoutVoters|LockVotersChange|LockOutlastsTheLoss|LockOutlastsItsNode|VoterWithAnEmpty|RestoredVoter|LocksWorkAfter|KeyStaysHeld
-FILES = DamagedChunk|DiskSpaceReturns|ReleaseRefusesALater|FaultyLockState|QueueLimitCuts|FullDiskLoses|ResyncDestroysNothing|StreamResumesWhenDataDir
+FILES = DamagedChunk|DiskSpaceReturns|ReleaseRefusesALater|FaultyLockState|QueueLimitCuts|FullDiskLoses|ResyncDestroysNothing|StreamResumesWhenDataDir|OneMapFile|SecretIsChanged
 RANDOM = RandomDifferences|RandomLoadOnACycle
 MOVES = NamesakeAtTheNew|ReplicaIsCopiedIf|MovesUnderFaults|MoveWithinOne|LocksHandOverAcross|ReplicaFollowsTheMoves|ReplicaThatLacksNothing|PromoteFinishes|PrimaryChangesThrough|PrimaryThatWasWithout
 test-server:

@@ -30,8 +30,9 @@ type Options struct {
 	Advertise string
 	DataDir   string
 	Join      []string
-	Secret    []byte
 	Info      NodeInfo
+	// Secrets is as for SetSecrets.
+	Secrets [][]byte
 	// Servers is as for SetServers.
 	Servers map[string]failover.Server
 	Log     *slog.Logger
@@ -39,12 +40,13 @@ type Options struct {
 
 // Cluster is this node's view of the others. It is safe for concurrent use.
 type Cluster struct {
-	self peer.Run
-	port *peer.Port
-	list *memberlist.Memberlist
-	log  *slog.Logger
-	dir  string
-	wake chan struct{}
+	self    peer.Run
+	port    *peer.Port
+	list    *memberlist.Memberlist
+	keyring *memberlist.Keyring
+	log     *slog.Logger
+	dir     string
+	wake    chan struct{}
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc

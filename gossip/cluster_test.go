@@ -135,7 +135,7 @@ func TestAnotherSecretLearnsNothing(t *testing.T) {
 	a := newNode(t, "a").start()
 	b := newNode(t, "b", a).start()
 	stranger := newNode(t, "x", a)
-	stranger.o.Secret = []byte("another secret")
+	stranger.o.Secrets = [][]byte{[]byte("another secret")}
 	stranger.start().awaitProblem("same secret_file")
 	a.SetJoin([]string{stranger.Address()})
 	a.awaitProblem("same secret_file")

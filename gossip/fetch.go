@@ -231,15 +231,17 @@ func (c *Cluster) fetchInfo(target peer.Run) {
 	})
 }
 
+var misconfigurations = []error{peer.ErrSecret, peer.ErrOwnSecret, peer.ErrVersion}
+
 // misconfigured tells a peer that is set up wrongly from one that is merely away.
 func misconfigured(err error) bool {
-	return errors.Is(err, peer.ErrSecret) || errors.Is(err, peer.ErrVersion)
+	return slices.ContainsFunc(misconfigurations, func(reason error) bool { return errors.Is(err, reason) })
 }
 
 func (c *Cluster) misconfiguredPeers() []string {
 	var problems []string
 	for target, d := range c.contacts {
-		for _, reason := range []error{peer.ErrSecret, peer.ErrVersion} {
+		for _, reason := range misconfigurations {
 			if errors.Is(d.lastErr, reason) {
 				problems = append(problems, fmt.Sprintf("cannot join %s: %v", target.Address(), reason))
 			}

@@ -38,7 +38,7 @@ func freePort(t *testing.T, ip string) netip.AddrPort {
 
 func newNode(t *testing.T, name string, join ...*node) *node {
 	n := &node{t: t, o: Options{
-		Listen: freePort(t, "127.0.0.1").String(), DataDir: t.TempDir(), Secret: []byte("the secret of these tests"),
+		Listen: freePort(t, "127.0.0.1").String(), DataDir: t.TempDir(), Secrets: [][]byte{[]byte("the secret of these tests")},
 		Info: NodeInfo{Name: name, Databases: []string{name}},
 		Log:  slog.New(slog.NewTextHandler(t.Output(), nil)).With("node", name),
 	}}
@@ -73,7 +73,7 @@ func (n *node) Address() string {
 }
 
 func (n *node) tryStart() (err error) {
-	if n.o.Port, err = peer.Listen(n.o.Listen, n.o.Secret, peer.Access{}, n.o.Log); err == nil {
+	if n.o.Port, err = peer.Listen(n.o.Listen, n.o.Secrets[0], peer.Access{}, n.o.Log); err == nil {
 		n.Cluster, err = Start(n.o)
 	}
 	return err

@@ -1,7 +1,9 @@
 package gossip
 
 import (
+	"bytes"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -13,8 +15,8 @@ import (
 // startMemberlist tunes the WAN profile to see a failure in 10 to 15 seconds. A
 // wrong verdict is cheap here: it frees no lock and drops no data.
 func (c *Cluster) startMemberlist(o Options) error {
-	key, err := peer.DeriveKey(o.Secret, "gossip")
-	if err != nil {
+	c.keyring = new(memberlist.Keyring)
+	if err := c.SetSecrets(o.Secrets); err != nil {
 		return err
 	}
 	link, err := newTransport(o.Port)
@@ -24,7 +26,7 @@ func (c *Cluster) startMemberlist(o Options) error {
 	config := memberlist.DefaultWANConfig()
 	config.Name = string(c.self)
 	config.Transport = link
-	config.SecretKey = key
+	config.Keyring = c.keyring
 	config.RequireNodeNames = true
 	config.Delegate = delegate{c}
 	config.Events = delegate{c}
@@ -42,6 +44,34 @@ func (c *Cluster) startMemberlist(o Options) error {
 		_ = link.Shutdown()
 	}
 	return err
+}
+
+// SetSecrets has gossip encrypt with the first secret, and read what any of them has encrypted. Calls must not overlap.
+func (c *Cluster) SetSecrets(secrets [][]byte) error {
+	var keys [][]byte
+	for _, secret := range secrets {
+		key, err := peer.DeriveKey(secret, "gossip")
+		if err != nil {
+			return err
+		}
+		if err := c.keyring.AddKey(key); err != nil {
+			return err
+		}
+		keys = append(keys, key)
+	}
+	if err := c.keyring.UseKey(keys[0]); err != nil {
+		return err
+	}
+	// From the end, as the keyring shifts its list in place, under the eyes of readers.
+	for _, key := range slices.Backward(slices.Clone(c.keyring.GetKeys())) {
+		if slices.ContainsFunc(keys, func(kept []byte) bool { return bytes.Equal(kept, key) }) {
+			continue
+		}
+		if err := c.keyring.RemoveKey(key); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // delegate runs under memberlist's lock, so the cluster's lock must never be

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"satchel/internal/model/files"
 	"satchel/internal/model/homes"
 	"satchel/internal/model/placement"
 	"satchel/internal/platform/peer"
@@ -27,6 +28,9 @@ type NodeInfo struct {
 	Homes homes.Map `json:"homes,omitempty"`
 	// Moves stands for the moves of primaries that the node knows of.
 	Moves string `json:"moves,omitempty"`
+	// Sums and Keys stand for the node's map and its secret file.
+	Sums files.Sums `json:"sums,omitzero"`
+	Keys files.Keys `json:"keys,omitzero"`
 }
 
 // Member is a node as it was last known. Its slices are shared: do not change them.

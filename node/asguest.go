@@ -30,6 +30,7 @@ func (n *node) joinAsGuest(c *config.Config) error {
 		Join:    func() []string { return n.currentConfig().Join },
 		Map:     func() placement.Map { return n.currentConfig().Tables.For(c.DatabaseNames()...) },
 		Streams: n.localStreams,
+		GuestOf: func() []string { return keyTexts(n.currentConfig().GuestOf) },
 		Interrupt: func(origin string) {
 			for _, db := range n.databases {
 				db.applier.Interrupt(origin)

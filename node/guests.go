@@ -12,7 +12,16 @@ import (
 	"satchel/internal/platform/peer"
 )
 
-// accessOf says whom the port is to trust. Only the members that feed a guest dial it.
+// access says whom the port is to trust.
+func (n *node) access(inForce placement.Map) peer.Access {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	access := accessOf(n.config, inForce)
+	access.Own = n.ownKeys
+	return access
+}
+
+// accessOf has only the members that feed a guest dial it.
 func accessOf(c *config.Config, inForce placement.Map) peer.Access {
 	access := peer.Access{GuestOf: c.GuestOf}
 	isLocal := func(origin string) bool { return c.Databases[origin] != "" }
@@ -30,7 +39,7 @@ func accessOf(c *config.Config, inForce placement.Map) peer.Access {
 func (n *node) setAccess() {
 	n.announcing.Lock()
 	defer n.announcing.Unlock()
-	n.port.SetAccess(accessOf(n.currentConfig(), n.mapInForce()))
+	n.port.SetAccess(n.access(n.mapInForce()))
 }
 
 // rivalOf returns the member that has a database which an entry gives to a guest. A member that has

@@ -43,9 +43,9 @@ func (asGuest) Admission() error { return nil }
 func (asGuest) AwaitAdmission(context.Context) error { return nil }
 
 // joinAsMember starts gossip, and takes the reports of guests.
-func (n *node) joinAsMember(c *config.Config, secret []byte) (err error) {
+func (n *node) joinAsMember(c *config.Config, secrets config.Secrets) (err error) {
 	n.cluster, err = gossip.Start(gossip.Options{
-		Port: n.port, Listen: c.Listen, Advertise: c.Advertise, DataDir: c.DataDir, Join: c.Join, Secret: secret,
+		Port: n.port, Listen: c.Listen, Advertise: c.Advertise, DataDir: c.DataDir, Join: c.Join, Secrets: secrets.Lines,
 		Info: n.nodeInfo(c), Servers: n.ownServers(), Log: n.Log,
 	})
 	if err != nil {
@@ -69,6 +69,7 @@ func (n *node) nodeInfo(c *config.Config) gossip.NodeInfo {
 	return gossip.NodeInfo{
 		Name: n.name, Version: n.Version, Databases: n.namesOf(true), Waiting: n.namesOf(false),
 		Voters: c.Voters, Homes: homes.NewMap(c.Locks), Tables: c.Tables, GuestDatabases: c.GuestDatabases(), Moves: n.moves.Digest(),
+		Sums: c.Sums(), Keys: n.currentKeys(),
 	}
 }
 

@@ -147,7 +147,7 @@ func (n *node) awaitReload(ctx context.Context) error {
 		if n.refused != nil {
 			return fmt.Errorf("the edited file was refused: %w", n.refused)
 		}
-		return fmt.Errorf("the map in %s is not the one in force; send the node SIGHUP first", edited.Path)
+		return fmt.Errorf("the map in %s is not the one in force; run `satchel reload` first", edited.Path)
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"satchel/internal/admin/config"
 	"satchel/internal/admin/control"
 	"satchel/internal/admin/dashboard"
+	"satchel/internal/model/files"
 	"satchel/internal/platform/endpoint"
 	"satchel/internal/platform/peer"
 	"satchel/internal/platform/pg"
@@ -38,8 +39,8 @@ const stopWithin = 7 * time.Second
 type Options struct {
 	Version string
 	Log     *slog.Logger
-	// Reload asks for the file to be read again.
-	Reload <-chan os.Signal
+	// Hangups asks for the files to be read again.
+	Hangups <-chan os.Signal
 	// Ready, if set, is called once commands can reach the node.
 	Ready func()
 }
@@ -48,7 +49,6 @@ type Options struct {
 type node struct {
 	Options
 	name       string
-	key        peer.Key
 	port       *peer.Port
 	membership membership
 	// A member has cluster and guests, and a guest has directory.
@@ -65,6 +65,9 @@ type node struct {
 
 	mu     sync.Mutex
 	config *config.Config
+	// ownKeys are those of the secrets in force, and keys what the node tells its peers of them.
+	ownKeys []peer.Key
+	keys    files.Keys
 	// refused is why the file, as it was last read, is not in force.
 	refused     error
 	lastReports map[streamKey]streamReport
@@ -72,6 +75,8 @@ type node struct {
 	unusedCache unusedCache
 	// announcing keeps an earlier announcement from overtaking a later one.
 	announcing sync.Mutex
+	// reloading lets one reload run at a time.
+	reloading sync.Mutex
 }
 
 // Run runs a node until ctx ends. A database that is down or misconfigured is
@@ -98,14 +103,8 @@ func Run(ctx context.Context, c *config.Config, o Options) error {
 
 func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	n := &node{Options: o, name: c.Name, config: c, longJobs: semaphore.NewWeighted(longJobs), databases: map[string]*database{}}
-	secret, err := c.Secret()
+	secrets, err := c.Secrets()
 	if err != nil {
-		return err
-	}
-	if n.key, err = peer.PublicKey(secret); err != nil {
-		return err
-	}
-	if err := c.CheckOwnKey(n.key); err != nil {
 		return err
 	}
 	release, err := claimDataDir(c)
@@ -113,6 +112,8 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 		return err
 	}
 	defer release()
+	n.ownKeys = secrets.Keys
+	n.keys = n.nextKeys(c, storedKeys(c), secrets)
 	if err := checkMaps(ctx, c); err != nil && !errors.Is(err, schema.ErrMoveRefused) {
 		return err
 	}
@@ -127,7 +128,7 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	if err := n.findDatabases(ctx, c); err != nil {
 		return err
 	}
-	if n.port, err = peer.Listen(c.Listen, secret, accessOf(c, c.Tables), o.Log); err != nil {
+	if n.port, err = peer.Listen(c.Listen, secrets.Lines[0], n.access(c.Tables), o.Log); err != nil {
 		return err
 	}
 	defer n.port.Close()
@@ -137,7 +138,7 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 			return err
 		}
 	} else {
-		if err := n.joinAsMember(c, secret); err != nil {
+		if err := n.joinAsMember(c, secrets); err != nil {
 			return err
 		}
 		defer n.cluster.Close()
@@ -207,8 +208,8 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 			select {
 			case <-ctx.Done():
 				return
-			case <-n.Reload:
-				n.reload(ctx)
+			case <-n.Hangups:
+				_, _ = n.reload(ctx) // it logs the outcome
 			}
 		}
 	})

@@ -165,6 +165,7 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 			report.Members[i].Via = relay
 		}
 	}
+	noteFiles(&report, members)
 	report.Version = n.Version
 	report.RaftLeader = n.locks.Leader()
 	homes, problems := n.locks.Homes()

@@ -9,7 +9,7 @@ if getent passwd postgres >/dev/null; then
 	[ -e /etc/satchel/satchel.toml ] ||
 		echo "satchel: next, run: sudo satchel init -c /etc/satchel/satchel.toml"
 else
-	echo "satchel: the service runs as the user postgres, and there is none; see /usr/share/doc/satchel/install.md"
+	echo "satchel: the service runs as the user postgres, and there is none; see /usr/share/doc/satchel/docs/install.md"
 fi
 
 if [ -d /run/systemd/system ]; then

@@ -47,10 +47,10 @@ func (c *Cluster) Members() []*Node {
 	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return len(n.Config.GuestOf) > 0 })
 }
 
-// Key is the public key of the node's secret.
+// Key is the public key of the secret that the node uses.
 func (n *Node) Key() string {
 	n.t.Helper()
-	key, err := peer.PublicKey([]byte(strings.TrimSpace(n.Secret)))
+	key, err := peer.PublicKey([]byte(strings.Fields(n.Secret)[0]))
 	Must(n.t, err)
 	return key.String()
 }

@@ -33,6 +33,7 @@ func commands(build Build) []*cli.Command {
 		initCommand(),
 		checkCommand(),
 		runCommand(build),
+		reloadCommand(),
 		statusCommand(),
 		waitCommand(),
 		verifyCommand(),

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -46,6 +47,8 @@ type scriptedNode struct {
 
 func (n scriptedNode) Status(context.Context, bool) (status.Report, error) { return n.report, nil }
 func (n scriptedNode) Locks(context.Context) (status.Locks, error)         { return n.locks, nil }
+
+func (scriptedNode) File(context.Context) (string, error) { return filepath.Abs(localFile) }
 
 func (scriptedNode) BreakLock(_ context.Context, key string) (status.Break, error) {
 	return status.Break{}, fmt.Errorf("nobody holds %s", key)
@@ -134,7 +137,7 @@ func TestInitOverwritesNothing(t *testing.T) {
 	exits(t, ExitOK, "init -c new/a.toml")
 	first, err := config.Load("new/a.toml")
 	testdb.Must(t, err)
-	secret, err := first.Secret()
+	secrets, err := first.Secrets()
 	testdb.Must(t, err)
 	exits(t, ExitFailure, "status -c new/a.toml", "not running", "satchel run")
 
@@ -142,12 +145,12 @@ func TestInitOverwritesNothing(t *testing.T) {
 	exits(t, ExitFailure, "init -c new/a.toml", "already exists")
 	exits(t, ExitOK, "init -c new/b.toml", "Kept the secret")
 	text, _ := os.ReadFile("new/a.toml")
-	if again, _ := first.Secret(); string(text) != "edited" || !bytes.Equal(again, secret) {
+	if again, _ := first.Secrets(); string(text) != "edited" || !slices.Equal(again.Keys, secrets.Keys) {
 		t.Fatal("a file was overwritten")
 	}
 	a := exits(t, ExitOK, "keygen")
 	b := exits(t, ExitOK, "keygen")
-	if a == b || len(a) != len(secret)+1 {
+	if a == b || len(a) != len(secrets.Lines[0])+1 {
 		t.Fatalf("keygen gave %q and %q", a, b)
 	}
 }
@@ -298,5 +301,18 @@ func TestProgressShowsEachStepWithItsOwnFigure(t *testing.T) {
 		if !strings.Contains(out.String(), step.want) {
 			t.Errorf("got %q, want %q", out.String(), step.want)
 		}
+	}
+}
+
+func TestCommandsFindOnlyTheirOwnNodeThroughABrokenFile(t *testing.T) {
+	serveScript(t, scriptedNode{report: status.Report{Node: "north"}})
+	broken := []byte("name = 'north\ndata_dir = '.' # here\n[[tables]\n")
+	testdb.Must(t, os.WriteFile(localFile, broken, 0o600))
+	if out := exits(t, ExitOK, "status --json", "satchel.toml:1: not valid TOML", "would not start again"); !json.Valid([]byte(out)) {
+		t.Errorf("the warning is in the report: %s", out)
+	}
+	testdb.Must(t, os.WriteFile("other.toml", broken, 0o600))
+	if out := exits(t, ExitFailure, "status -c other.toml", "other.toml:1: not valid TOML"); out != "" {
+		t.Errorf("another file's node has answered: %s", out)
 	}
 }

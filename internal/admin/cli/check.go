@@ -96,11 +96,7 @@ func summary(file *config.Config) string {
 }
 
 func (k *checker) checkSecret() {
-	key, err := k.file.Key()
-	if err == nil {
-		err = k.file.CheckOwnKey(key)
-	}
-	if err != nil {
+	if _, err := k.file.Secrets(); err != nil {
 		k.problem(err.Error())
 	}
 }

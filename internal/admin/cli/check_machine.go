@@ -175,7 +175,7 @@ func (k *checker) warnOfUnknownNames(members []status.Member) {
 	}
 	for i, rule := range k.file.Tables {
 		for _, name := range append(slices.Clone(rule.Replicas), rule.Primary) {
-			checkDatabase(k.file.Where("tables", fmt.Sprint(i)), name)
+			checkDatabase(k.file.WhereRule(i), name)
 		}
 	}
 	for i, rule := range k.file.Locks {

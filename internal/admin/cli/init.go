@@ -72,7 +72,7 @@ func initializeGuest(out io.Writer, path string) error {
 	if err := writeSecret(out, secret, "It stays on this machine."); err != nil {
 		return err
 	}
-	key, err := config.LoadKey(path)
+	keys, err := config.LoadKeys(path)
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ key = %q
 databases = ["..."]
 # address = "this-server.example.edu:7400" # if members are to dial the guest
 
-`, hostName(), key)
+`, hostName(), keys[0])
 	say(out, "Next, fill in guest_of, the databases and their rules in %s, then run `satchel check`.", path)
 	return nil
 }

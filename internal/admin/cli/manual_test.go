@@ -28,7 +28,7 @@ func TestManualAndCompletionsNameEveryCommandAndFlag(t *testing.T) {
 func TestBashCompletes(t *testing.T) {
 	script := exits(t, ExitOK, "completion bash") + `COMP_WORDS=("$0" "$@"); COMP_CWORD=$#; _satchel; echo "${COMPREPLY[@]}"`
 	for typed, want := range map[string][]string{
-		"re":           {"resync", "remove"},
+		"re":           {"reload", "resync", "remove"},
 		"check --f":    {"--fix"},
 		"wait --":      {"--help", "--config", "--timeout"},
 		"check -c sat": nil, // so bash offers files

@@ -16,7 +16,7 @@ func runCommand(build Build) *cli.Command {
 	return &cli.Command{
 		Name:  "run",
 		Usage: "run the node in the foreground",
-		Description: "Prepares this node's databases and replicates, logging to standard error. SIGHUP reloads the map.\n" +
+		Description: "Prepares this node's databases and replicates, logging to standard error. SIGHUP reloads the files.\n" +
 			"SIGINT or SIGTERM stops the node cleanly; a second one stops it at once, which loses nothing.",
 		Flags: []cli.Flag{
 			configFlag(),
@@ -44,7 +44,7 @@ func runCommand(build Build) *cli.Command {
 					log.Warn("cannot tell systemd that the node is running", "error", err)
 				}
 			}
-			return node.Run(c.Context, file, node.Options{Version: build.Version, Log: log, Reload: reload, Ready: ready})
+			return node.Run(c.Context, file, node.Options{Version: build.Version, Log: log, Hangups: reload, Ready: ready})
 		},
 	}
 }

@@ -84,6 +84,7 @@ func withoutNulls(r status.Report) fullReport {
 	r.Databases = orEmpty(r.Databases)
 	r.Streams = orEmpty(r.Streams)
 	r.Disagreements = orEmpty(r.Disagreements)
+	r.Notes = orEmpty(r.Notes)
 	r.Moves = orEmpty(r.Moves)
 	r.Homes = orEmpty(r.Homes)
 	r.Problems = orEmpty(r.Problems)
@@ -131,8 +132,9 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 	}
 	list("PROBLEMS", append(slices.Clone(r.Problems), listFaults(r)...))
 	list("MAP DISAGREEMENTS", r.Disagreements)
+	list("NOTES", r.Notes)
 	printTable(w, "\nORIGIN\tREPLICA\tSTATE\tSTALENESS\tLATENCY\tCOMMIT AGE\tQUEUED", streamRows(r.Streams))
-	printTable(w, "\nMEMBER\tSTATE\tLAST SEEN\tADDRESS\tDATABASES\tLINK", memberRows(r.Members, now))
+	printMembers(w, r.Members, now)
 	if !r.IsGuest {
 		printTable(w, "\nGUEST\tSTATE\tLAST SEEN\tADDRESS\tDATABASES\tFED BY\tLINK", guestRows(r.Guests, now))
 	}
@@ -225,7 +227,13 @@ func streamRows(streams []status.Stream) [][]string {
 	return rows
 }
 
-func memberRows(members []status.Member, now time.Time) [][]string {
+// printMembers has a column for notes only if some member's files differ.
+func printMembers(w io.Writer, members []status.Member, now time.Time) {
+	header := "\nMEMBER\tSTATE\tLAST SEEN\tADDRESS\tDATABASES\tLINK"
+	hasNotes := slices.ContainsFunc(members, func(m status.Member) bool { return m.FileNotes() != nil })
+	if hasNotes {
+		header += "\tNOTE"
+	}
 	var dead, alive [][]string
 	for _, m := range members {
 		link := string(m.Link)
@@ -237,13 +245,16 @@ func memberRows(members []status.Member, now time.Time) [][]string {
 			databases = append(databases, name+" (standby)")
 		}
 		row := []string{m.Name, string(m.State), lastSeen(m.State, m.LastSeen, now), m.Address, strings.Join(databases, ", "), link}
+		if hasNotes {
+			row = append(row, strings.Join(m.FileNotes(), ", "))
+		}
 		if m.State == status.Alive {
 			alive = append(alive, row)
 		} else {
 			dead = append(dead, row)
 		}
 	}
-	return append(dead, alive...)
+	printTable(w, header, append(dead, alive...))
 }
 
 func guestRows(guests []status.Guest, now time.Time) (rows [][]string) {

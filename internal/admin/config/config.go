@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -60,19 +61,22 @@ type Config struct {
 	Warnings []string
 
 	lines lines
+	// entries says where each rule of Tables is written.
+	entries []setting
 }
 
-// Load reads and validates a file. The error has a line for each mistake.
+// Load reads and validates a file, with those that it includes. The error has a line for each mistake.
 func Load(path string) (*Config, error) { return loadWith(path, parse) }
 
-// LoadKey returns the public key of the secret that a file names. The file may be unfinished, as
+// LoadKeys returns the public keys of the secrets that a file names. The file may be unfinished, as
 // a guest's and a member's each need the other's key.
-func LoadKey(path string) (peer.Key, error) {
+func LoadKeys(path string) ([]peer.Key, error) {
 	c, err := loadWith(path, parseDraft)
 	if err != nil {
-		return peer.Key{}, err
+		return nil, err
 	}
-	return c.Key()
+	secrets, err := c.readSecrets()
+	return secrets.Keys, err
 }
 
 func loadWith(path string, parse func(string, []byte) (*Config, error)) (*Config, error) {
@@ -85,12 +89,19 @@ func loadWith(path string, parse func(string, []byte) (*Config, error)) (*Config
 		return nil, fmt.Errorf("%w; name the configuration file with -c, or write one with `satchel init`", err)
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		return nil, fmt.Errorf("%w; run as the node's user (the service's is postgres), or give that user the file with chown", err)
+		return nil, withAccessRemedy(err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the configuration file: %w", err)
 	}
 	return parse(path, text)
+}
+
+func withAccessRemedy(err error) error {
+	if !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return fmt.Errorf("%w; run as the node's user (the service's is postgres), or give that user the file with chown", err)
 }
 
 func parse(path string, text []byte) (*Config, error) {
@@ -107,7 +118,7 @@ func parseDraft(path string, text []byte) (*Config, error) {
 	r := &reader{config: &Config{Path: path}, isDraft: true}
 	r.decode(text)
 	if len(r.mistakes) == 0 {
-		r.path("secret_file", r.config.SecretFile)
+		r.path(setting{"secret_file"}, r.config.SecretFile)
 	}
 	return r.finish()
 }
@@ -129,11 +140,35 @@ func (c *Config) DatabaseNames() []string { return slices.Sorted(maps.Keys(c.Dat
 // as Where("listen") or Where("databases", "hr").
 func (c *Config) Where(setting ...string) string { return c.at(c.lines.of(setting)) }
 
-func (c *Config) at(line int) string {
-	if line == 0 {
+// WhereRule is Where for one of Tables. It gives the file alone for an index of -1.
+func (c *Config) WhereRule(i int) string {
+	if i < 0 {
 		return c.Path
 	}
-	return fmt.Sprintf("%s:%d", c.Path, line)
+	return c.Where(c.entries[i]...)
+}
+
+// WhereTable is Where for the rule that names a table, or else for the first that matches it.
+func (c *Config) WhereTable(t placement.Table) string {
+	find := func(fits func(pattern, name string) bool) int {
+		return slices.IndexFunc(c.Tables, func(rule placement.Rule) bool {
+			return slices.ContainsFunc(rule.Match, func(pattern string) bool {
+				return slices.ContainsFunc(t.Path, func(name string) bool { return fits(pattern, name) })
+			})
+		})
+	}
+	if i := find(func(pattern, name string) bool { return pattern == name }); i >= 0 {
+		return c.WhereRule(i)
+	}
+	return c.WhereRule(find(placement.Matches))
+}
+
+func (c *Config) at(p place) string {
+	file := cmp.Or(p.file, c.Path)
+	if p.line == 0 {
+		return file
+	}
+	return fmt.Sprintf("%s:%d", file, p.line)
 }
 
 func (c *Config) resolve(path string) string {

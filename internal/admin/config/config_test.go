@@ -64,6 +64,7 @@ func requireError(t *testing.T, err error, words ...string) {
 func TestExample(t *testing.T) {
 	c := load(t, examplePath)
 	c.lines = nil
+	c.entries = nil
 	c.Tables[2].Projection.Lines = placement.Lines{}
 	want := &Config{
 		Path: c.Path, Name: "sao-paulo", DataDir: "/var/lib/satchel", Listen: "0.0.0.0:7400", Advertise: "sp.example.edu:7400",
@@ -187,7 +188,7 @@ func TestMistakes(t *testing.T) {
 		t.Run(c.words, func(t *testing.T) {
 			path := write(t, strings.Replace(sample, c.old, c.new, 1))
 			_, err := Load(path)
-			requireError(t, err, (&Config{Path: path}).at(c.line)+": ", c.words)
+			requireError(t, err, (&Config{Path: path}).at(place{line: c.line})+": ", c.words)
 		})
 	}
 }
@@ -241,35 +242,6 @@ func TestLimits(t *testing.T) {
 	requireError(t, err, "and 80 more mistakes")
 	_, err = Load(filepath.Join(t.TempDir(), "absent.toml"))
 	requireError(t, err, "absent.toml", "satchel init")
-}
-
-func TestSecret(t *testing.T) {
-	c := load(t, write(t, "name = 'a'\nsecret_file = 'key'"))
-	put := func(text string, mode os.FileMode) ([]byte, error) {
-		if err := os.WriteFile(c.SecretFile, []byte(text), mode); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.Chmod(c.SecretFile, mode); err != nil {
-			t.Fatal(err)
-		}
-		return c.Secret()
-	}
-	_, err := c.Secret()
-	requireError(t, err, ":2: secret_file", "satchel keygen")
-	secret := NewSecret()
-	for name, variant := range encodings(secret + "\n") {
-		if got, err := put(variant, 0o600); err != nil || string(got) != secret {
-			t.Errorf("%s: got %q, %v", name, got, err)
-		}
-	}
-	for _, mode := range []os.FileMode{0o644, 0o604, 0o620} {
-		_, err = put(secret, mode)
-		requireError(t, err, "chmod 600 "+c.SecretFile)
-	}
-	_, err = put("hunter2\n", 0o600)
-	requireError(t, err, "too short")
-	_, err = put("# ours\n"+secret, 0o600)
-	requireError(t, err, "more than one line")
 }
 
 func FuzzParse(f *testing.F) {

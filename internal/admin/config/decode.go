@@ -21,7 +21,7 @@ import (
 var (
 	topKeys = []string{
 		"name", "data_dir", "listen", "advertise", "join", "voters", "secret_file", "dashboard", "queue_limit",
-		"send_limit", "verify_every", "guest_of", "databases", "tables", "projections", "guests", "locks",
+		"send_limit", "verify_every", "guest_of", "include", "databases", "tables", "projections", "guests", "locks",
 	}
 	ruleKeys       = []string{"match", "exclude", "primary", "replicas"}
 	projectionKeys = []string{"from", "primary", "replicas", "as", "columns", "where", "local_columns"}
@@ -38,14 +38,12 @@ const (
 type reader struct {
 	config   *Config
 	mistakes []mistake
-	// entries says where each rule of the map is written.
-	entries []setting
-	// isDraft lets anything stand where another node's key belongs.
+	// isDraft lets anything stand where another node's key belongs, and passes over the included files.
 	isDraft bool
 }
 
 type mistake struct {
-	line int
+	place
 	text string
 }
 
@@ -64,26 +62,30 @@ func (r *reader) warn(s setting, format string, args ...any) {
 }
 
 func (r *reader) err() error {
-	slices.SortStableFunc(r.mistakes, func(a, b mistake) int { return cmp.Compare(a.line, b.line) })
+	slices.SortStableFunc(r.mistakes, func(a, b mistake) int { return cmp.Or(cmp.Compare(a.file, b.file), cmp.Compare(a.line, b.line)) })
 	var errs []error
 	for i, m := range r.mistakes {
 		if i == maxMistakes {
 			errs = append(errs, fmt.Errorf("%s: and %d more mistakes", r.config.Path, len(r.mistakes)-i))
 			break
 		}
-		errs = append(errs, fmt.Errorf("%s: %s", r.config.at(m.line), m.text))
+		errs = append(errs, fmt.Errorf("%s: %s", r.config.at(m.place), m.text))
 	}
 	return errors.Join(errs...)
 }
 
 func (r *reader) decode(text []byte) {
+	c := r.config
 	var top section
 	if err := toml.Unmarshal(text, &top.values); err != nil {
-		r.mistakes = append(r.mistakes, syntaxMistake(text, err))
+		r.mistakes = append(r.mistakes, syntaxMistake(c.Path, text, err))
 		return
 	}
-	c := r.config
-	c.lines = indexLines(text)
+	c.lines = indexLines(c.Path, text)
+	c.SecretFile = r.text(top, "secret_file", DefaultSecretFile)
+	if !r.isDraft {
+		r.include(top)
+	}
 	r.onlyKeys(top, topKeys)
 	c.Name = r.text(top, "name", "")
 	c.DataDir = r.text(top, "data_dir", DefaultDataDir)
@@ -91,7 +93,6 @@ func (r *reader) decode(text []byte) {
 	c.Advertise = r.text(top, "advertise", "")
 	c.Join = r.list(top, "join")
 	c.Voters = r.list(top, "voters")
-	c.SecretFile = r.text(top, "secret_file", DefaultSecretFile)
 	c.Dashboard = r.text(top, "dashboard", DefaultDashboard)
 	if strings.EqualFold(c.Dashboard, "off") {
 		c.Dashboard = ""
@@ -107,8 +108,8 @@ func (r *reader) decode(text []byte) {
 }
 
 // syntaxMistake never quotes the line, which may hold a password.
-func syntaxMistake(text []byte, err error) mistake {
-	var m mistake
+func syntaxMistake(file string, text []byte, err error) mistake {
+	m := mistake{place: place{file: file}}
 	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		m.line, _ = syntax.Position()
 	}
@@ -124,47 +125,52 @@ func syntaxMistake(text []byte, err error) mistake {
 }
 
 func (r *reader) onlyKeys(s section, known []string) {
-	isGuestEntry := slices.Equal(known, guestKeys)
 	for _, key := range slices.Sorted(maps.Keys(s.values)) {
-		if slices.Contains(known, key) {
-			continue
+		if !slices.Contains(known, key) {
+			r.unknownKey(s, key, known)
 		}
-		remedy := "remove it, or use one of " + strings.Join(known, ", ")
-		switch near := nearest(key, known); {
-		case !isGuestEntry && s.hasGuestKey() && slices.Contains(guestKeys, key):
-			remedy = "put a [[guests]] line above the guest's settings"
-		case isGuestEntry && (key == "listen" || key == "advertise"):
-			remedy = `where members dial a guest is address = "host:port"; this node's own settings go above the first [section]`
-		case isGuestEntry && key == "guest_of":
-			remedy = "it belongs in the guest's own file, above the first [section]"
-		case isGuestEntry && key == "secret":
-			remedy = "a guest's secret stays at the guest; write key = what `satchel key` prints there"
-		case slices.Contains(topKeys, key):
-			remedy = "move it above the first [section], where the node's own settings go"
-		case slices.Equal(known, lockKeys) && key == "exclude":
-			remedy = "give those keys another home, with a narrower pattern in an entry of their own"
-		case slices.Equal(known, lockKeys) && s.values["home"] == nil && (key == "primary" || key == "database"):
-			remedy = `the database that grants the keys is home = "..."`
-		case key == "home":
-			remedy = "put a [[locks]] line above it and its match"
-		case key == "match" && slices.Contains(known, "from"):
-			remedy = `a projection has one table; write from = "schema.table"`
-		case key == "exclude" && slices.Contains(known, "from"):
-			remedy = "a projection leaves out what columns and where do not give; list the columns to send, or move it below a [[tables]] line"
-		case slices.Contains(ruleKeys, key):
-			remedy = "move it below a [[tables]] line"
-			if slices.Contains(projectionKeys, key) {
-				remedy += ", or a [[projections]] line"
-			}
-		case slices.Contains(projectionKeys, key):
-			remedy = "move it below a [[projections]] line"
-		case slices.Contains(guestKeys, key):
-			remedy = "move it below a [[guests]] line"
-		case near != "":
-			remedy = fmt.Sprintf("did you mean %q?", near)
-		}
-		r.fail(s.at.key(key), "unknown key %.80q; %s", key, remedy)
 	}
+}
+
+func (r *reader) unknownKey(s section, key string, known []string) {
+	isGuestEntry := slices.Equal(known, guestKeys)
+	remedy := "remove it, or use one of " + strings.Join(known, ", ")
+	switch near := nearest(key, known); {
+	case !isGuestEntry && s.hasGuestKey() && slices.Contains(guestKeys, key):
+		remedy = "put a [[guests]] line above the guest's settings"
+	case isGuestEntry && (key == "listen" || key == "advertise"):
+		remedy = `where members dial a guest is address = "host:port"; this node's own settings go above the first [section]`
+	case isGuestEntry && key == "guest_of":
+		remedy = "it belongs in the guest's own file, above the first [section]"
+	case isGuestEntry && key == "secret":
+		remedy = "a guest's secret stays at the guest; write key = what `satchel key` prints there"
+	case slices.Contains(topKeys, key) && !slices.Contains(sharedKeys, key) && r.config.isIncluded(s.at):
+		remedy = "move it to " + r.config.Path + ", where the node's own settings go"
+	case slices.Contains(topKeys, key):
+		remedy = "move it above the first [section], where the node's own settings go"
+	case slices.Equal(known, lockKeys) && key == "exclude":
+		remedy = "give those keys another home, with a narrower pattern in an entry of their own"
+	case slices.Equal(known, lockKeys) && s.values["home"] == nil && (key == "primary" || key == "database"):
+		remedy = `the database that grants the keys is home = "..."`
+	case key == "home":
+		remedy = "put a [[locks]] line above it and its match"
+	case key == "match" && slices.Contains(known, "from"):
+		remedy = `a projection has one table; write from = "schema.table"`
+	case key == "exclude" && slices.Contains(known, "from"):
+		remedy = "a projection leaves out what columns and where do not give; list the columns to send, or move it below a [[tables]] line"
+	case slices.Contains(ruleKeys, key):
+		remedy = "move it below a [[tables]] line"
+		if slices.Contains(projectionKeys, key) {
+			remedy += ", or a [[projections]] line"
+		}
+	case slices.Contains(projectionKeys, key):
+		remedy = "move it below a [[projections]] line"
+	case slices.Contains(guestKeys, key):
+		remedy = "move it below a [[guests]] line"
+	case near != "":
+		remedy = fmt.Sprintf("did you mean %q?", near)
+	}
+	r.fail(s.at.key(key), "unknown key %.80q; %s", key, remedy)
 }
 
 func (r *reader) text(s section, key, fallback string) string {
@@ -252,7 +258,7 @@ func (r *reader) databases(top section) map[string]string {
 func (r *reader) sections(top section, kind string) (found []section) {
 	value, given := top.values[kind]
 	entries, ok := value.([]any)
-	at := setting{kind}
+	at := top.at.key(kind)
 	for i := 0; ok && i < len(entries); i++ {
 		s := section{at: at.item(i)}
 		s.values, ok = entries[i].(map[string]any)
@@ -267,7 +273,7 @@ func (r *reader) sections(top section, kind string) (found []section) {
 func (r *reader) rules(top section, kind string, read func(section) placement.Rule) (rules placement.Map) {
 	for _, s := range r.sections(top, kind) {
 		rules = append(rules, read(s))
-		r.entries = append(r.entries, s.at)
+		r.config.entries = append(r.config.entries, s.at)
 	}
 	return rules
 }

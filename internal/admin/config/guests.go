@@ -22,8 +22,8 @@ func (c *Config) GuestDatabases() (names []string) {
 	return names
 }
 
-// CheckOwnKey refuses a file in which a guest and the members have one secret.
-func (c *Config) CheckOwnKey(own peer.Key) error {
+// checkOwnKey refuses a file in which a guest and the members have one secret.
+func (c *Config) checkOwnKey(own peer.Key) error {
 	if i := slices.Index(c.GuestOf, own); i >= 0 {
 		return fmt.Errorf("%s: guest_of has this node's own key; put there what `satchel key` prints at a member. "+
 			"A guest must not hold the cluster's secret: give it one of its own, from `satchel keygen`", c.Where(setting{"guest_of"}.item(i)...))
@@ -143,23 +143,30 @@ func (r *reader) distinctGuests(at setting, earlier, guest peer.Guest) {
 	}
 }
 
+// warnUnlessIncluded is for what a guest has no use for. It may include the very file that the members do.
+func (r *reader) warnUnlessIncluded(at setting, text string) {
+	if !r.config.isIncluded(at) {
+		r.warn(at, "%s", text)
+	}
+}
+
 // validateAsGuest drops what only members use, so that a guest's file can be made from a member's.
 func (r *reader) validateAsGuest() {
 	c := r.config
 	if len(c.Voters) > 0 {
-		r.warn(setting{"voters"}, "a guest takes no locks, so voters does nothing here; remove the line")
+		r.warnUnlessIncluded(setting{"voters"}, "a guest takes no locks, so voters does nothing here; remove the line")
 		c.Voters = nil
 	}
 	if c.Advertise != "" {
 		r.warn(setting{"advertise"}, "a guest announces no address; remove the line, and give it as address in the members' [[guests]] entry")
 	}
 	if len(c.Guests) > 0 {
-		r.warn(setting{"guests"}.item(0), "a guest has no guests, so [[guests]] does nothing here; remove it")
+		r.warnUnlessIncluded(setting{"guests"}.item(0), "a guest has no guests, so [[guests]] does nothing here; remove it")
 		c.Guests = nil
 	}
 	for i, rule := range c.Tables {
 		if _, isLocal := c.Databases[rule.Primary]; isLocal {
-			r.fail(r.entries[i].key("primary"), "%q is beside this node, which is a guest and cannot be a primary; remove the rule", rule.Primary)
+			r.fail(r.config.entries[i].key("primary"), "%q is beside this node, which is a guest and cannot be a primary; remove the rule", rule.Primary)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -82,19 +83,19 @@ func TestSendLimits(t *testing.T) {
 func TestKeyOfAnUnfinishedFile(t *testing.T) {
 	secret := NewSecret()
 	want, _ := peer.PublicKey([]byte(secret))
-	keyOf := func(text, secret string) (peer.Key, error) {
+	keyOf := func(text, secret string) ([]peer.Key, error) {
 		path := write(t, "secret_file = \"own\"\n"+text)
 		if err := os.WriteFile(filepath.Join(filepath.Dir(path), "own"), []byte(secret), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		return LoadKey(path)
+		return LoadKeys(path)
 	}
 	for _, text := range []string{"", "guest_of = []", `guest_of = ["..."]`, "[[guests]]\nkey = \"\"", "[[guests]]", hostSample} {
-		if got, err := keyOf(text, secret); got != want {
+		if got, err := keyOf(text, secret); !slices.Equal(got, []peer.Key{want}) {
 			t.Errorf("%q gives %v, %v", text, got, err)
 		}
 	}
-	_, err := LoadKey(write(t, `secretfile = "own"`))
+	_, err := LoadKeys(write(t, `secretfile = "own"`))
 	requireError(t, err, `did you mean "secret_file"`)
 	_, err = keyOf(guestFile, "hunter2")
 	requireError(t, err, "never the cluster's")

@@ -35,7 +35,7 @@ func (r *reader) validateLocks() {
 	}
 	first := setting{"locks"}.item(0)
 	if c.IsGuest() {
-		r.warn(first, "a guest takes no locks, so [[locks]] does nothing here; remove it")
+		r.warnUnlessIncluded(first, "a guest takes no locks, so [[locks]] does nothing here; remove it")
 		c.Locks = nil
 		return
 	}

@@ -105,7 +105,7 @@ func (r *reader) countProjections() {
 		}
 		counts[rule.Primary]++
 		if counts[rule.Primary] == maxProjections+1 {
-			r.fail(r.entries[i], "%q has more projections than the limit of %d; take some out", rule.Primary, maxProjections)
+			r.fail(r.config.entries[i], "%q has more projections than the limit of %d; take some out", rule.Primary, maxProjections)
 		}
 	}
 }

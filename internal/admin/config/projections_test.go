@@ -44,7 +44,7 @@ func TestProjectionIsReadWithItsLines(t *testing.T) {
 				Columns:      []string{"id", "name\n    AS full_name", `left(phone, 2) AS "Área"`},
 				Where:        "is_public\n  AND NOT minor",
 				LocalColumns: []string{"visits"},
-				Lines:        placement.Lines{From: c.at(6), Columns: []string{c.at(11), c.at(12), c.at(15)}, Where: c.at(17), LocalColumns: c.at(21)},
+				Lines:        placement.Lines{From: c.at(place{line: 6}), Columns: []string{c.at(place{line: 11}), c.at(place{line: 12}), c.at(place{line: 15})}, Where: c.at(place{line: 17}), LocalColumns: c.at(place{line: 21})},
 			},
 		}}
 		if !reflect.DeepEqual(c.Tables, want) || c.Warnings != nil {
@@ -60,7 +60,7 @@ func TestInlineProjectionsHaveDefaultsAndLines(t *testing.T) {
 	if first.Target() != "s.t" || first.Projection.Columns != nil || first.Projection.Where != "" {
 		t.Errorf("the defaults are %+v", first.Projection)
 	}
-	if got := c.Tables[1].Projection.Lines; got.From != c.at(4) || got.Columns[0] != c.at(5) {
+	if got := c.Tables[1].Projection.Lines; got.From != c.at(place{line: 4}) || got.Columns[0] != c.at(place{line: 5}) {
 		t.Errorf("the lines are %+v", got)
 	}
 }
@@ -112,7 +112,7 @@ func TestProjectionMistakes(t *testing.T) {
 		t.Run(c.words, func(t *testing.T) {
 			path := write(t, strings.Replace(projectionSample, c.old, c.new, 1))
 			_, err := Load(path)
-			requireError(t, err, (&Config{Path: path}).at(c.line)+": ", c.words)
+			requireError(t, err, (&Config{Path: path}).at(place{line: c.line})+": ", c.words)
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -62,8 +63,13 @@ func (r *reader) pattern(at setting, pattern string) {
 
 func (r *reader) conflicts() {
 	for _, conflict := range r.config.Tables.Conflicts() {
-		r.fail(r.entries[conflict.Later], "%s (the other rule is at line %d); %s",
-			conflict.Problem, r.config.lines.of(r.entries[conflict.Earlier]), conflict.Remedy)
+		later := r.config.entries[conflict.Later]
+		earlier := r.config.lines.of(r.config.entries[conflict.Earlier])
+		other := fmt.Sprintf("line %d", earlier.line)
+		if earlier.file != r.config.lines.of(later).file {
+			other = r.config.at(earlier)
+		}
+		r.fail(later, "%s (the other rule is at %s); %s", conflict.Problem, other, conflict.Remedy)
 	}
 }
 
@@ -80,7 +86,7 @@ func (r *reader) unknownDatabases() {
 		}
 	}
 	for i, rule := range c.Tables {
-		at := r.entries[i]
+		at := r.config.entries[i]
 		use(at.key("primary"), rule.Primary)
 		for j, replica := range rule.Replicas {
 			use(at.key("replicas").item(j), replica)

@@ -1,13 +1,17 @@
 package config
 
 import (
-	"bytes"
 	"crypto/rand"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
+	"slices"
+	"strings"
 	"syscall"
+	"unicode"
 
 	"satchel/internal/platform/peer"
 )
@@ -24,31 +28,42 @@ func NewSecret() string {
 	return base64.StdEncoding.EncodeToString(key)
 }
 
-// Secret reads the cluster secret. Line ends and a byte order mark are not part
-// of it, so a copy that went through another system's editor is the same secret.
-func (c *Config) Secret() ([]byte, error) {
+// Secrets are the lines of the secret file. The node uses the first, and accepts them all.
+type Secrets struct {
+	Lines [][]byte
+	// Keys has the public key of each.
+	Keys []peer.Key
+}
+
+// Secrets reads the secret file. Line ends, empty lines and a byte order mark are not part of a
+// secret, so a copy that went through another system's editor is the same.
+func (c *Config) Secrets() (Secrets, error) {
+	secrets, err := c.readSecrets()
+	if err != nil {
+		return Secrets{}, err
+	}
+	for _, key := range secrets.Keys {
+		if err := c.checkOwnKey(key); err != nil {
+			return Secrets{}, err
+		}
+	}
+	return secrets, nil
+}
+
+func (c *Config) readSecrets() (Secrets, error) {
 	obtain := "copy the cluster's secret there from another node, or start a new cluster with `satchel keygen`"
 	if c.IsGuest() {
 		obtain = "a guest needs a secret of its own, and never the cluster's: put there what `satchel keygen` prints"
 	}
-	secret, err := readSecret(c.SecretFile, obtain)
+	text, err := readSecretFile(c.SecretFile, obtain)
 	if err != nil {
-		return nil, fmt.Errorf("%s: secret_file: %w", c.Where("secret_file"), err)
+		return Secrets{}, fmt.Errorf("%s: secret_file: %w", c.Where("secret_file"), err)
 	}
-	return secret, nil
+	return parseSecrets(c.SecretFile, string(text), obtain)
 }
 
-// Key returns the public key of the node's secret.
-func (c *Config) Key() (peer.Key, error) {
-	secret, err := c.Secret()
-	if err != nil {
-		return peer.Key{}, err
-	}
-	return peer.PublicKey(secret)
-}
-
-// readSecret's obtain says how to come by one.
-func readSecret(path, obtain string) ([]byte, error) {
+// readSecretFile's obtain says how to come by one.
+func readSecretFile(path, obtain string) ([]byte, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, obtain)
@@ -60,23 +75,58 @@ func readSecret(path, obtain string) ([]byte, error) {
 		return nil, fmt.Errorf("others have permission to read or change %s (mode %04o); run: chmod 600 %s", path, info.Mode().Perm(), path)
 	}
 	text, err := readText(path, maxSecretBytes)
-	if os.IsPermission(err) {
-		return nil, fmt.Errorf("%w; run as the node's user, or give that user the file with chown", err)
+	return text, withAccessRemedy(err)
+}
+
+var lineEnd = regexp.MustCompile(`\r\n?|\n`)
+
+// parseSecrets never quotes the text.
+func parseSecrets(path, text, obtain string) (secrets Secrets, _ error) {
+	hasSeveral := lineEnd.MatchString(strings.TrimSpace(text))
+	for i, line := range lineEnd.Split(text, -1) {
+		line = strings.TrimSpace(line)
+		if line == "" {
+			continue
+		}
+		if err := checkSecret(line, hasSeveral, obtain); err != nil {
+			return Secrets{}, fmt.Errorf("%s:%d: %w", path, i+1, err)
+		}
+		key, err := peer.PublicKey([]byte(line))
+		if err != nil {
+			return Secrets{}, err
+		}
+		if !slices.Contains(secrets.Keys, key) {
+			secrets.Lines = append(secrets.Lines, []byte(line))
+			secrets.Keys = append(secrets.Keys, key)
+		}
 	}
-	if err != nil {
-		return nil, err
+	switch {
+	case len(secrets.Keys) == 0:
+		return Secrets{}, fmt.Errorf("%s is empty; %s", path, obtain)
+	case len(secrets.Keys) > peer.MaxSecrets:
+		return Secrets{}, fmt.Errorf("%s has more secrets than the limit of %d; take the old ones out", path, peer.MaxSecrets)
 	}
-	secret := bytes.TrimSpace(text)
-	if bytes.ContainsAny(secret, "\r\n") {
-		return nil, fmt.Errorf("%s has more than one line; leave only the secret in it", path)
+	return secrets, nil
+}
+
+// runTogether is what two outputs of NewSecret give when one is appended to a file without a last line end.
+var runTogether = regexp.MustCompile(`^([A-Za-z0-9+/]{43}=){2,}$`)
+
+// checkSecret refuses a remark among several lines, which would otherwise be a secret that anyone could guess.
+func checkSecret(line string, hasSeveral bool, obtain string) error {
+	isBreak := func(c rune) bool { return unicode.IsSpace(c) || unicode.Is(unicode.Cf, c) }
+	if _, err := peer.ParseKey(line); err == nil {
+		return fmt.Errorf("this line holds a public key, which is no secret; %s", obtain)
 	}
-	if _, err := peer.ParseKey(string(secret)); err == nil {
-		return nil, fmt.Errorf("%s holds a public key, which is no secret; %s", path, obtain)
+	switch {
+	case hasSeveral && (strings.HasPrefix(line, "#") || strings.ContainsFunc(line, isBreak)):
+		return errors.New("this line has a comment, a space or an invisible character; a file of several lines may have only secrets, one on each")
+	case runTogether.MatchString(line):
+		return errors.New("this line has two secrets run together; start a new line after the first =")
+	case len(line) < minSecretBytes:
+		return fmt.Errorf("this secret is too short (%d characters, at least %d needed); %s", len(line), minSecretBytes, obtain)
 	}
-	if len(secret) < minSecretBytes {
-		return nil, fmt.Errorf("the secret in %s is too short (%d characters, at least %d needed); %s", path, len(secret), minSecretBytes, obtain)
-	}
-	return secret, nil
+	return nil
 }
 
 // exposed follows PostgreSQL's rule for key files: a group may read one that root owns.

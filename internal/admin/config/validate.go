@@ -14,16 +14,16 @@ import (
 func (r *reader) validate() {
 	c := r.config
 	r.name(setting{"name"}, "name", c.Name)
-	r.path("data_dir", c.DataDir)
-	r.path("secret_file", c.SecretFile)
+	r.path(setting{"data_dir"}, c.DataDir)
+	r.path(setting{"secret_file"}, c.SecretFile)
 	r.addresses()
 	r.voters()
 	r.databaseNames()
 	for i, rule := range c.Tables {
 		if rule.Projection != nil {
-			r.projection(r.entries[i], rule)
+			r.projection(r.config.entries[i], rule)
 		} else {
-			r.rule(r.entries[i], rule)
+			r.rule(r.config.entries[i], rule)
 		}
 	}
 	r.countProjections()
@@ -58,15 +58,20 @@ func (r *reader) names(at setting, key string, names []string) {
 	}
 }
 
-func (r *reader) path(key, path string) {
+// path reports whether it has found no mistake.
+func (r *reader) path(at setting, path string) bool {
+	key := at[0]
 	switch {
 	case strings.TrimSpace(path) == "":
-		r.fail(setting{key}, "%s is empty; give a path, or remove the line for the default", key)
+		r.fail(at, "%s is empty; give a path, or remove the line for the default", key)
 	case strings.HasPrefix(path, "~"), strings.HasPrefix(path, "$"):
-		r.fail(setting{key}, "%s starts with %q, which only a shell expands; write the path in full", key, path[:1])
+		r.fail(at, "%s starts with %q, which only a shell expands; write the path in full", key, path[:1])
 	case path != strings.TrimSpace(path):
-		r.fail(setting{key}, "%s starts or ends with a space; remove the space", key)
+		r.fail(at, "%s starts or ends with a space; remove the space", key)
+	default:
+		return true
 	}
+	return false
 }
 
 func (r *reader) addresses() {

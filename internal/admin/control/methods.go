@@ -11,6 +11,8 @@ import (
 // line in routes, and a line in the client.
 var (
 	statusMethod    = method[bool, status.Report]("status")
+	fileMethod      = method[nothing, string]("file")
+	reloadMethod    = method[nothing, Reloaded]("reload")
 	waitMethod      = method[nothing, nothing]("wait")
 	verifyMethod    = method[VerifyRequest, []status.Comparison]("verify")
 	resyncMethod    = method[ResyncRequest, []status.Repair]("resync")
@@ -27,6 +29,12 @@ func routes(node Node) http.Handler {
 	mux := http.NewServeMux()
 	statusMethod.serve(mux, func(ctx context.Context, withTables bool, _ status.Watcher) (status.Report, error) {
 		return node.Status(ctx, withTables)
+	})
+	fileMethod.serve(mux, func(ctx context.Context, _ nothing, _ status.Watcher) (string, error) {
+		return node.File(ctx)
+	})
+	reloadMethod.serve(mux, func(ctx context.Context, _ nothing, _ status.Watcher) (Reloaded, error) {
+		return node.Reload(ctx)
 	})
 	waitMethod.serve(mux, func(ctx context.Context, _ nothing, watch status.Watcher) (nothing, error) {
 		return nothing{}, node.Wait(ctx, watch)
@@ -49,6 +57,14 @@ func routes(node Node) http.Handler {
 
 func (c client) Status(ctx context.Context, withTables bool) (status.Report, error) {
 	return statusMethod.call(ctx, c, withTables, nil)
+}
+
+func (c client) File(ctx context.Context) (string, error) {
+	return fileMethod.call(ctx, c, nothing{}, nil)
+}
+
+func (c client) Reload(ctx context.Context) (Reloaded, error) {
+	return reloadMethod.call(ctx, c, nothing{}, nil)
 }
 
 func (c client) Wait(ctx context.Context, watch status.Watcher) error {

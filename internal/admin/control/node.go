@@ -12,6 +12,10 @@ import (
 // before the error, and is shown as well.
 type Node interface {
 	Status(ctx context.Context, withTables bool) (status.Report, error)
+	// File returns the path of the node's configuration file.
+	File(ctx context.Context) (string, error)
+	// Reload fails if the node refuses its files.
+	Reload(ctx context.Context) (Reloaded, error)
 	// Wait returns when the node's replicas are current. When ctx reaches its
 	// deadline first, the error names the streams that are behind, and why.
 	Wait(ctx context.Context, watch status.Watcher) error
@@ -23,6 +27,12 @@ type Node interface {
 	Locks(ctx context.Context) (status.Locks, error)
 	BreakLock(ctx context.Context, key string) (status.Break, error)
 	Forget(ctx context.Context, node string) error
+}
+
+// Reloaded names the file that a node has taken up.
+type Reloaded struct {
+	File     string   `json:"file"`
+	Warnings []string `json:"warnings"`
 }
 
 // VerifyRequest selects the replica tables to compare; no names means all.

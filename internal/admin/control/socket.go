@@ -78,7 +78,7 @@ func connect(ctx context.Context, dataDir string) (net.Conn, error) {
 	})
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOTSOCK):
-		return nil, fmt.Errorf("%w (nothing answers in data_dir %s); start it with `satchel run` or `systemctl start satchel`, or name its file with -c", ErrNotRunning, dataDir)
+		return nil, fmt.Errorf("%w (nothing answers in data_dir %s); start it with `satchel run` or `systemctl start satchel`, or name its file with -c; a node keeps its data_dir until it is restarted", ErrNotRunning, dataDir)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("%w; only the node's user may open its socket, so run this as the owner of %s (sudo -u)", err, dataDir)
 	}

@@ -25,6 +25,8 @@ type Report struct {
 	RaftLeader string  `json:"raft_leader"`
 	// Disagreements has one sentence for each way in which two nodes' maps differ.
 	Disagreements []string `json:"disagreements"`
+	// Notes say which members have another map than the reporting one, and how far a change of secret has come.
+	Notes []string `json:"notes"`
 	// Moves has the tables that wait for `satchel promote`. Problems says so too.
 	Moves []Move `json:"moves"`
 	// Homes has the databases with lock keys of their own.
@@ -65,6 +67,22 @@ type Member struct {
 	Link Link `json:"link,omitempty"`
 	// Via names the member that a relayed link goes through.
 	Via string `json:"via,omitempty"`
+	// Map is a checksum of its map, or empty if it runs an earlier release. HasOtherMap compares that with the reporting node's.
+	Map         string `json:"map,omitempty"`
+	HasOtherMap bool   `json:"other_map,omitempty"`
+	// UsesOldSecret is set while the first line of its secret file is not the cluster's newest secret.
+	UsesOldSecret bool `json:"old_secret,omitempty"`
+}
+
+// FileNotes words how the member's files differ, or returns nil.
+func (m Member) FileNotes() (notes []string) {
+	if m.HasOtherMap {
+		notes = append(notes, "another map")
+	}
+	if m.UsesOldSecret {
+		notes = append(notes, "old secret")
+	}
+	return notes
 }
 
 // Link says how one node reaches another.
@@ -92,6 +110,8 @@ type Guest struct {
 	Databases []string  `json:"databases"`
 	// Clone is the address of a second node with the guest's secret, which is not served.
 	Clone string `json:"clone,omitempty"`
+	// GuestOf has the keys that it has last said it trusts.
+	GuestOf []string `json:"guest_of,omitempty"`
 }
 
 // DatabaseState says why a node leaves one of its databases alone.

@@ -2,12 +2,18 @@ package peer
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/tls"
 	"slices"
+
+	"satchel/internal/platform/wake"
 )
 
-// Access says whom a port trusts. A member's trusts its own key, and its guests as far as Paths allows.
+// Access says whom a port trusts. A member's trusts its own keys, and its guests as far as Paths allows.
 // A guest's trusts the keys in GuestOf alone, and serves nothing.
 type Access struct {
+	// Own has the keys of the node's secrets. That of the secret in use need not be listed.
+	Own     []Key
 	Guests  []Guest
 	GuestOf []Key
 }
@@ -40,7 +46,7 @@ func CallerOf(ctx context.Context) Caller { return connOf(ctx).caller() }
 
 func connOf(ctx context.Context) *conn { return ctx.Value(connKey{}).(*conn) }
 
-// SetAccess replaces the guests, or the keys that a guest trusts. It ends the connections of those
+// SetAccess replaces the guests and the keys that are trusted. It ends the connections of those
 // whose key has gone or whose entry has changed.
 func (p *Port) SetAccess(access Access) {
 	p.mu.Lock()
@@ -55,12 +61,39 @@ func (p *Port) SetAccess(access Access) {
 	}
 	p.guests = guests
 	p.guestOf = access.GuestOf
+	p.ownKeys = access.Own
+	p.cutUntrusted()
+	p.reconcileDialers()
+}
+
+// UseSecret has new connections show another secret's key. Those that are open stay, for as long as both ends trust theirs.
+func (p *Port) UseSecret(secret []byte) error {
+	private, err := privateKey(secret)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	next := *p.guard.Load()
+	if next.certificate, err = certificateFor(tls.Certificate{PrivateKey: private}, next.run); err != nil {
+		return err
+	}
+	p.guard.Store(&next)
+	p.key = Key(private.Public().(ed25519.PublicKey))
+	p.cutUntrusted()
+	for _, d := range p.dialers {
+		wake.Nudge(d.wake)
+	}
+	return nil
+}
+
+// cutUntrusted expects the mutex.
+func (p *Port) cutUntrusted() {
 	for c := range p.conns {
 		if guest, err := p.identify(c.key); err != nil || guest != c.guest {
 			c.cut()
 		}
 	}
-	p.reconcileDialers()
 }
 
 // identify returns the guest that has a key, or nil for a member's key. The caller holds mu.
@@ -70,7 +103,7 @@ func (p *Port) identify(key Key) (*guestState, error) {
 		return nil, nil
 	case p.isGuest:
 		return nil, ErrNotHost
-	case key == p.key:
+	case key == p.key, slices.Contains(p.ownKeys, key):
 		return nil, nil
 	case p.guests[key] != nil:
 		return p.guests[key], nil

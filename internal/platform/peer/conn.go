@@ -77,7 +77,7 @@ func (c *conn) Read(b []byte) (int, error) {
 	case c.guest != nil:
 		return n, ErrNotHost
 	default:
-		return n, err
+		return n, ErrOwnSecret
 	}
 }
 

@@ -65,6 +65,10 @@ func (p *Port) noteRoute(c *conn, r route) *conn {
 
 // dialUnlinked tries the target's address, until a route to it is found.
 func (p *Port) dialUnlinked(ctx context.Context, protocol Protocol, target Run) (*conn, error) {
+	// That refusal comes after the handshake, where a request may see no more than a reset.
+	if err := p.LinkError(target.Address()); errors.Is(err, ErrOwnSecret) {
+		return nil, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() { // ends with ctx

@@ -22,13 +22,13 @@ type guard struct {
 // connections in either direction work only while the gate admits this run. Incoming ones also need it to
 // admit the caller's run, if that is a member. Links, gossip and ungated paths are not checked.
 func (p *Port) Guard(run Run, gate Gate) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	certificate, err := certificateFor(p.guard.Load().certificate, run)
 	if err != nil {
 		return err
 	}
 	p.guard.Store(&guard{run: run, certificate: certificate, gate: gate})
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.reconcileDialers()
 	return nil
 }

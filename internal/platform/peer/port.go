@@ -27,7 +27,6 @@ type Port struct {
 	log        *slog.Logger
 	socket     net.Listener
 	addr       netip.AddrPort
-	key        Key
 	isGuest    bool
 	tlsConfig  *tls.Config
 	serving    *tls.Config
@@ -56,6 +55,8 @@ type Port struct {
 	listeners map[Protocol]*listener
 	conns     map[*conn]bool
 	guests    map[Key]*guestState
+	key       Key // of the secret in use
+	ownKeys   []Key
 	guestOf   []Key
 	peers     []string
 	dialers   map[dialTarget]*dialer

@@ -33,6 +33,8 @@ const (
 var (
 	ErrSecret = errors.New("the peer does not hold this cluster's secret; give every node the same secret_file, " +
 		"or, if it is a guest, give it a [[guests]] entry with what `satchel key` prints there, and keep its address out of join")
+	// ErrOwnSecret is the refusal of a member whose own secret this node accepts, as one that has missed a change of secret may.
+	ErrOwnSecret = errors.New("the peer does not accept this node's secret; give every node the same secret_file, and run `satchel reload`")
 	ErrVersion   = errors.New("the peer speaks a wire version that this Satchel does not know; upgrade the older of the two")
 	ErrOtherNode = errors.New("another node is at that address")
 	// ErrNotHost is a guest's refusal of a member.
@@ -40,6 +42,9 @@ var (
 	// ErrNotGuest is a member's refusal of a guest.
 	ErrNotGuest = errors.New("no [[guests]] entry in the member's file has the guest's key; put in one what `satchel key` prints at the guest, and reload")
 )
+
+// MaxSecrets is how many a node may accept at once.
+const MaxSecrets = 16
 
 // Key is the public key of a secret.
 type Key [ed25519.PublicKeySize]byte

@@ -23,6 +23,8 @@ type DirectoryOptions struct {
 	Join    func() []string
 	Map     func() placement.Map
 	Streams func() []status.Stream
+	// GuestOf returns the keys that it trusts.
+	GuestOf func() []string
 	// Interrupt ends the open streams from an origin, which then ask for its Host again.
 	Interrupt func(origin string)
 }
@@ -111,7 +113,7 @@ func (d *Directory) reportTo(ctx context.Context, run peer.Run, m *member) {
 	var told *placement.Map
 	for ctx.Err() == nil {
 		rules := append(placement.Map{}, d.o.Map()...)
-		report := Report{Streams: shortened(d.o.Streams())}
+		report := Report{Streams: shortened(d.o.Streams()), GuestOf: d.o.GuestOf()}
 		if told == nil || !told.Equal(rules) {
 			report.Tables = &rules
 		}

@@ -51,6 +51,7 @@ type heard struct {
 	at      time.Time
 	streams map[route]status.Stream
 	rules   *comparison
+	guestOf []string
 	// unlisted is one database that the guest wants fed from here, and that its entry does not give it.
 	unlisted string
 }
@@ -85,7 +86,7 @@ func (r *Register) take(guest peer.Guest, report Report, now time.Time) (Answer,
 	}
 	own := r.o.Map()
 	routes := r.routesTo(guest, r.o.InForce())
-	next := heard{at: now, streams: map[route]status.Stream{}}
+	next := heard{at: now, streams: map[route]status.Stream{}, guestOf: cleanKeys(report.GuestOf)}
 	for _, s := range report.Streams {
 		key := route{s.Origin, s.Replica}
 		if _, isRepeated := next.streams[key]; !isRepeated && slices.Contains(routes, key) {

@@ -36,6 +36,8 @@ type Report struct {
 	Streams []status.Stream `json:"streams"`
 	// Tables are the guest's rules. They are sent when they have changed, and when a member asks.
 	Tables *placement.Map `json:"tables,omitempty"`
+	// GuestOf has the keys that it trusts.
+	GuestOf []string `json:"guest_of,omitempty"`
 }
 
 // UnmarshalJSON counts the values by their commas before it makes room for them.
@@ -79,6 +81,16 @@ func clean(s status.Stream) status.Stream {
 		}
 	}
 	return kept
+}
+
+// cleanKeys keeps the first few texts that are keys.
+func cleanKeys(texts []string) (keys []string) {
+	for _, text := range texts {
+		if key, err := peer.ParseKey(text); err == nil && len(keys) < peer.MaxSecrets {
+			keys = append(keys, key.String())
+		}
+	}
+	return keys
 }
 
 func plausible(seconds float64) float64 { return min(max(0, seconds), status.NeverCurrent.Seconds()) }

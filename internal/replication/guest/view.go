@@ -40,6 +40,7 @@ func (r *Register) View(now time.Time) (v View) {
 		}
 		seen := status.Guest{
 			Name: guest.Name, State: status.Dead, Node: r.o.Node, Address: guest.Address, LastSeen: last.at, Databases: guest.Databases, Clone: link.Clone,
+			GuestOf: last.guestOf,
 		}
 		var absent *status.Fault
 		if isAlive {

@@ -28,11 +28,19 @@ func CheckMap(ctx context.Context, db pg.Querier, name string, next placement.Ma
 	}
 	for _, t := range tables {
 		if err := t.check(name, last, next); err != nil {
-			return err
+			return TableError{t.Table, err}
 		}
 	}
 	return nil
 }
+
+// TableError is a refusal of the map, with the table that it is about.
+type TableError struct {
+	Table placement.Table
+	error
+}
+
+func (e TableError) Unwrap() error { return e.error }
 
 // LeftOutReplicas returns the replica tables that the stored map has and the next one would make ordinary tables of.
 func LeftOutReplicas(ctx context.Context, db pg.Querier, name string, next placement.Map) ([]string, error) {

@@ -38,6 +38,7 @@ type Config struct {
 	SendLimit   string            `toml:"send_limit,omitempty"`
 	VerifyEvery string            `toml:"verify_every,omitempty"`
 	GuestOf     []string          `toml:"guest_of,omitempty"`
+	Include     []string          `toml:"include,omitempty"`
 	Guests      []Guest           `toml:"guests,omitempty"`
 	Locks       []homes.Rule      `toml:"locks,omitempty"`
 	Databases   map[string]string `toml:"databases"`

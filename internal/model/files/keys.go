@@ -1,0 +1,121 @@
+package files
+
+import (
+	"fmt"
+	"slices"
+
+	"satchel/internal/model/placement"
+)
+
+// Keys stands for a secret file, by the public keys of its lines.
+type Keys struct {
+	// Accepted has them all, with the one in use first.
+	Accepted []string `json:"accepted"`
+	// Newest is the one that was added last. It is empty if they all came together.
+	Newest string `json:"newest,omitempty"`
+}
+
+// Then returns the keys of the file's next version. The order of its lines cannot tell which secret is the new one,
+// as that is at first the last line and then the first.
+func (k Keys) Then(accepted []string) Keys {
+	next := Keys{Accepted: accepted}
+	added := slices.DeleteFunc(slices.Clone(accepted), k.accepts)
+	switch {
+	case len(added) == len(accepted):
+	case len(added) > 0:
+		next.Newest = added[0]
+	case next.accepts(k.Newest):
+		next.Newest = k.Newest
+	}
+	return next
+}
+
+// Used returns the key that the node shows, or "" if that is not known.
+func (k Keys) Used() string {
+	if len(k.Accepted) == 0 {
+		return ""
+	}
+	return k.Accepted[0]
+}
+
+func (k Keys) accepts(key string) bool { return slices.Contains(k.Accepted, key) }
+
+// Guest is one that a member feeds, with the keys that it has last said it trusts.
+type Guest struct {
+	Name    string
+	GuestOf []string
+}
+
+// Change is the cluster's way to one secret. It is complete if every node has that one alone.
+type Change struct {
+	nodes []Node
+	// target is the key of that secret.
+	target string
+}
+
+// ChangeOf takes the secret for the new one that most nodes with several have added last, or else the one that this node uses.
+// Nodes that are away have a say only if this one is alone, as it is after it has missed a change.
+func ChangeOf(self Node, nodes []Node) Change {
+	isAlone := !slices.ContainsFunc(nodes, func(n Node) bool { return n.IsAlive && n.Name != self.Name })
+	c := Change{nodes: nodes, target: self.Keys.Used()}
+	votes := map[string]int{}
+	for _, n := range nodes {
+		if len(n.Keys.Accepted) < 2 || n.Keys.Newest == "" || !n.IsAlive && !isAlone {
+			continue
+		}
+		votes[n.Keys.Newest]++
+		if votes[n.Keys.Newest] > votes[c.target] {
+			c.target = n.Keys.Newest
+		}
+	}
+	return c
+}
+
+// UsesOld reports whether a node is known to use another secret than the new one.
+func (c Change) UsesOld(n Node) bool { return n.Keys.Used() != "" && n.Keys.Used() != c.target }
+
+func (c Change) acceptsOld(n Node) bool { return c.UsesOld(n) || len(n.Keys.Accepted) > 1 }
+
+// Notes say which nodes are behind, and what is to be done next. There are none if the change is complete.
+func (c Change) Notes(guests []Guest) (notes []string) {
+	accepting := labels(c.nodes, c.acceptsOld)
+	if accepting == nil {
+		return nil
+	}
+	lacking := labels(c.nodes, func(n Node) bool { return n.Keys.Used() != "" && !n.Keys.accepts(c.target) })
+	if lacking != nil {
+		notes = append(notes, fmt.Sprintf("the new secret is missing at %s; add it to the secret file there as the last line, and run `satchel reload`", placement.Brief(lacking)))
+	}
+	if earlier := labels(c.nodes, func(n Node) bool { return n.Keys.Used() == "" }); earlier != nil {
+		notes = append(notes, fmt.Sprintf("the release at %s takes only one secret; upgrade it before any node uses the new one", placement.Brief(earlier)))
+	}
+	if wary := c.guestsWithout(guests); wary != nil {
+		notes = append(notes, fmt.Sprintf("the new secret's key is not known to be in guest_of at %s; add %s there, and run `satchel reload`", placement.Brief(wary), c.target))
+	}
+	using := labels(c.nodes, c.UsesOld)
+	switch {
+	case using != nil && notes != nil:
+		return append(notes, fmt.Sprintf("an old secret is still in use at %s; leave it the first line until every node has the new one", placement.Brief(using)))
+	case using != nil:
+		return append(notes, fmt.Sprintf("an old secret is still in use at %s; make the new one the first line there, and run `satchel reload`", placement.Brief(using)))
+	default:
+		return append(notes, fmt.Sprintf("an old secret is still accepted at %s; keep only the first line of the secret file there, and run `satchel reload`", placement.Brief(accepting)))
+	}
+}
+
+func (c Change) guestsWithout(guests []Guest) (names []string) {
+	for _, g := range guests {
+		if !slices.Contains(g.GuestOf, c.target) && !slices.Contains(names, g.Name) {
+			names = append(names, g.Name)
+		}
+	}
+	return names
+}
+
+// CutOff lists the running nodes with which one that has some keys can no longer speak.
+func CutOff(self Node, nodes []Node) []string {
+	return labels(nodes, func(n Node) bool {
+		isMutual := self.Keys.accepts(n.Keys.Used()) && n.Keys.accepts(self.Keys.Used())
+		return n.IsAlive && n.Name != self.Name && n.Keys.Used() != "" && !isMutual
+	})
+}
