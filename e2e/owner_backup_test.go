@@ -13,7 +13,7 @@ import (
 // restoreAsOwner follows the manual's steps for a restore without a superuser.
 func restoreAsOwner(t *testing.T, owner *testbed.DB, dump string, flags ...string) {
 	t.Helper()
-	manual, err := os.ReadFile("../docs/operations.md")
+	manual, err := os.ReadFile("../docs/backups.md")
 	testbed.Must(t, err)
 	filter := regexp.MustCompile(`pg_restore --list hr.dump \| grep -Ev '(.+)' > own.list`).FindSubmatch(manual)
 	if filter == nil {

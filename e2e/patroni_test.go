@@ -70,9 +70,9 @@ func startEtcd(t *testing.T) (address string) {
 
 // manualsPatroniSettings returns those in the manual, indented for patroniConfig.
 func manualsPatroniSettings(t *testing.T) string {
-	page, err := os.ReadFile("../docs/operations.md")
+	page, err := os.ReadFile("../docs/standbys.md")
 	testbed.Must(t, err)
-	block := regexp.MustCompile("(?s)### With Patroni.*?```yaml\n(.*?)\n```").FindSubmatch(page)
+	block := regexp.MustCompile("(?s)## With Patroni.*?```yaml\n(.*?)\n```").FindSubmatch(page)
 	if block == nil {
 		t.Fatal("the manual has no settings for Patroni")
 	}

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"satchel/internal/model/placement"
 )
 
 var (
@@ -64,5 +66,32 @@ func checkLink(t *testing.T, manual fs.FS, from, target string) {
 		t.Errorf("%s links to %s: %v", from, target, err)
 	} else if hasAnchor && !slices.Contains(anchorsOf(page), anchor) {
 		t.Errorf("%s links to %s, which has no such heading", from, target)
+	}
+}
+
+func readPage(t *testing.T, name string) string {
+	t.Helper()
+	page, err := os.ReadFile(filepath.Join("..", "docs", name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(page)
+}
+
+func TestManualNamesTheTablesThatWildcardsSkip(t *testing.T) {
+	page := strings.ToLower(readPage(t, "applications.md"))
+	for _, name := range placement.HistoryTables {
+		if !strings.Contains(page, "`"+name+"`") {
+			t.Errorf("the manual does not name %s", name)
+		}
+	}
+}
+
+// The filter in backups.md is the one that a test runs on real dumps.
+func TestManualHasOneFilterForDumps(t *testing.T) {
+	filter := regexp.MustCompile(`(?m)^pg_restore --list .*$`)
+	tested := filter.FindString(readPage(t, "backups.md"))
+	if other := filter.FindString(readPage(t, "applications.md")); tested == "" || other != tested {
+		t.Errorf("the pages have %q and %q", tested, other)
 	}
 }
