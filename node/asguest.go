@@ -13,7 +13,7 @@ import (
 	"satchel/internal/replication/guest"
 )
 
-var errGuest = errors.New("this node is a guest, which cannot lock, delete safely or forget; do that at a member")
+var errGuest = errors.New("this node is a guest, where locks, `delete` and `forget` do not work; use them at a member")
 
 // refuseAsGuest fails what only a member may do.
 func (n *node) refuseAsGuest() error {

@@ -181,6 +181,7 @@ func TestMistakes(t *testing.T) {
 		{`primary = "finance"`, `primary = "finanse"`, 10, `unknown database name "finanse"; did you mean "finance"`},
 		{`"library"`, `"Finance"`, 12, `unknown database name "Finance"`},
 		{`"library"`, `"ｆinance"`, 12, `did you mean "finance"`},
+		{"\n", "\r", 1, "Windows line ends"},
 		{"name = ", "name =\u00a0", 1, "no-break spaces"},
 		{`"library"`, `"finance"`, 12, "take it out of replicas"},
 		{"\n]\n", "\n]\n[[tables]]\nmatch = ['public.*']\nprimary = 'library'\nreplicas = ['finance']", 14, "two primaries, finance and library, which feed each other (the other rule is at line 8)"},

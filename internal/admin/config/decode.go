@@ -117,6 +117,8 @@ func syntaxMistake(file string, text []byte, err error) mistake {
 	switch {
 	case !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0:
 		remedy = "save the file as UTF-8"
+	case bytes.Count(text, []byte("\r")) > bytes.Count(text, []byte("\r\n")):
+		remedy = "save the file with Unix or Windows line ends"
 	case bytes.ContainsRune(text, '\u00a0'):
 		remedy = "retype any no-break spaces, which come with text pasted from a page, and " + remedy
 	}
