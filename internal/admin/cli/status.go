@@ -27,8 +27,8 @@ func statusCommand() *cli.Command {
 		Description: "Shows the whole cluster as this node sees it, problems first. STALENESS is an upper bound on the\n" +
 			"age of a copy; LATENCY is how long the last transaction took to arrive, COMMIT AGE how long ago\n" +
 			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, a move is held up, a\n" +
-			"table is known to differ from its primary, a node or former primary is fenced, or a guest is\n" +
-			"cloned. A standby that waits is no fault. " +
+			"table is known to differ from its primary, a node or former primary is fenced, a guest is\n" +
+			"cloned, or a home of lock keys is out of reach. A standby that waits, another map and an old secret are no faults.\n" +
 			"A guest shows only its own streams.",
 		Flags: []cli.Flag{
 			configFlag(), jsonFlag(),
