@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -60,6 +61,8 @@ type Capture struct {
 	auditor  auditor
 	recent   recentCommits
 	standbys standbyGate
+	// socket is that of the latest run.
+	socket atomic.Pointer[socket]
 	// stamp reads the catalog's for all releases of locks.
 	stamp wake.Shared[string]
 	// isHeldUp is set while Waiting has been told of standbys. Only Run uses it.
@@ -82,6 +85,12 @@ type Capture struct {
 // New returns a Capture that has not started.
 func New(o Options) *Capture {
 	return &Capture{Options: o, markers: newMarkerQueue(), auditor: auditor{log: o.Log}, culprits: map[uint32]time.Time{}}
+}
+
+// IsServerBusy reports whether the WAL sender has long been silent, and is still at work.
+func (c *Capture) IsServerBusy() bool {
+	s := c.socket.Load()
+	return s != nil && s.isOverdue.Load()
 }
 
 // ErrRewound ends a run that found the database to be an earlier state of itself.
@@ -109,6 +118,7 @@ func (c *Capture) Run(ctx context.Context, conn *pgx.Conn, ready func()) error {
 	defer source.socket.release()
 	group, running := errgroup.WithContext(ctx)
 	source.allowSilence(running, c.DB)
+	c.socket.Store(source.socket)
 	c.recent.reset()
 	c.isHeldUp = false
 	c.standbys.reset()

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -29,6 +30,8 @@ type socket struct {
 	// A Read fails after so long a silence, unless isServerBusy says that the server is still working for this connection.
 	longestSilence time.Duration
 	isServerBusy   func() bool
+	// isOverdue is set while a Read has outlasted that silence.
+	isOverdue atomic.Bool
 }
 
 // burstPause lets messages gather during a burst. A Unix socket holds about a millisecond's worth.
@@ -98,8 +101,10 @@ func (s *socket) Read(p []byte) (int, error) {
 		}
 		n, err := s.polled.Read(p)
 		if !errors.Is(err, os.ErrDeadlineExceeded) || !s.isServerBusy() {
+			s.isOverdue.Store(false)
 			return n, err
 		}
+		s.isOverdue.Store(true)
 	}
 }
 

@@ -31,13 +31,16 @@ func TestSilenceIsAFailureOnlyIfTheServerIsNotBusy(t *testing.T) {
 	s, server := socketPair(t)
 	silences := 0
 	s.isServerBusy = func() bool {
+		if s.isOverdue.Load() != (silences > 0) {
+			t.Errorf("after %d silences, overdue is %t", silences, s.isOverdue.Load())
+		}
 		if silences++; silences == 3 {
 			_, _ = server.WriteString("commit") // the read shows whether it arrived
 		}
 		return true
 	}
 	got := make([]byte, 16)
-	if n, err := s.Read(got); err != nil || string(got[:n]) != "commit" {
+	if n, err := s.Read(got); err != nil || string(got[:n]) != "commit" || s.isOverdue.Load() {
 		t.Errorf("from a busy server: %q, %v", got[:n], err)
 	}
 	s.isServerBusy = func() bool { return false }

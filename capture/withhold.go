@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"satchel/internal/model/catalog"
+	"satchel/internal/model/copyformat"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/pg"
 	"satchel/internal/platform/wake"
@@ -123,10 +124,11 @@ func (c *Capture) noteCulprit(ctx context.Context, table uint32, cause error) er
 		return err
 	}
 	t := &entry.Table
-	read := "COPY " + pg.Columns(t.SQL(), catalog.Names(t.Stored())) + " TO STDOUT"
-	if !slices.ContainsFunc(t.Stored(), func(c catalog.Column) bool { return !c.Portable() }) {
-		read += " (FORMAT binary)"
+	format := copyformat.Binary
+	if slices.ContainsFunc(t.Stored(), func(c catalog.Column) bool { return !c.Portable() }) {
+		format = copyformat.Text
 	}
+	read := "COPY " + pg.Columns(t.SQL(), catalog.Names(t.Stored())) + " TO STDOUT (" + format.Option() + ")"
 	c.auditor.withheld.add(t, read, cause)
 	return suspend(ctx, c.DB, table)
 }

@@ -83,6 +83,10 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 			for _, replica := range db.inForce().Replicas(db.name) {
 				site.Backlogs[db.name][replica] = o.queue.Backlog(replica)
 			}
+			if o.capture.IsServerBusy() {
+				site.Problems = append(site.Problems, fmt.Sprintf("the streams from %q wait while PostgreSQL decodes a large transaction, "+
+					"such as a table's rewrite; let it finish, as a restart of the node would begin that work anew", db.name))
+			}
 			site.Ignored[db.name] = o.IgnoredDefinitions()
 			report.SlotBytes, _ = schema.SlotBytes(ctx, db.pool) // a database that is down is reported as such
 		}
