@@ -69,20 +69,23 @@ test:
 	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m $(TESTFLAGS) ./...
 
 # What is worth running again on another version of PostgreSQL: not the tests of links, guests' access, clocks,
-# what nodes and voters settle among themselves, the order of moves, changes among homes, files in data_dir, long random loads, and pages.
+# what nodes and voters settle among themselves, the order of moves, changes among homes, files in data_dir, a node's settings,
+# its starts and stops, long random loads, and pages.
 SERVER = ./e2e ./applier/... ./node ./internal/replication/... ./internal/admin/plan ./internal/admin/preflight ./internal/platform/pg
 LINKS = CopyResumes|StallsRepeatNothing|HalfOpen|PartitionHeals|NodeChangesAddress|LargeTransactionResumes|LockHistory|KeysNoOrphansWhileLinksFail|LocksPassACopy|AnotherSecret
-GUESTS = FirstMistakesWithAGuest|AMemberBecomesAGuest|GuestsReceive|AGuestsClaims|AGuestThatIsAhead
-CLOCKS = Figures|StalenessNeverUnderstates|StalenessWhenAClock
-NODES = RestoredBackupWithALater|FormerPrimaryLeaves|FormerPrimaryOfOneNode|GuestFollowsAFailover|ClonesOfVoters|VerdictsOutlive
+GUESTS = FirstMistakesWithAGuest|AMemberBecomesAGuest|GuestsReceive|AGuestsClaims|AGuestThatIsAhead|AMemberSaysWhy
+CLOCKS = Figures|StalenessNeverUnderstates|StalenessWhenAClock|StalenessWhenTheClock
+NODES = RestoredBackupWithALater|FormerPrimaryLeaves|FormerPrimaryOfOneNode|GuestFollowsAFailover|ClonesOfVoters|VerdictsOutlive|CloneOfAReplicaUnder
 HOMES = HomeThat|HomeTakesABroken|HomeKeepsNothing|HomeGrantsItsKeys|GrantThatIsUnderWay|OtherSitesAsk|HomesChangeUnder|BusyHome|SeatNumbers
-VOTERS = Forget|LockWithoutAQuorum|LockWithoutVoters|LockVotersChange|LockOutlastsTheLoss|LockOutlastsItsNode|VoterWithAnEmpty|RestoredVoter|LocksWorkAfter|KeyStaysHeld
-FILES = DamagedChunk|DiskSpaceReturns|ReleaseRefusesALater|FaultyLockState|QueueLimitCuts|FullDiskLoses|ResyncDestroysNothing|StreamResumesWhenDataDir|OneMapFile|SecretIsChanged
+VOTERS = Forget|LockWithoutAQuorum|LockWithoutVoters|LockVotersChange|LockOutlastsTheLoss|LockOutlastsItsNode|VoterWithAnEmpty|RestoredVoter|LocksWorkAfter|KeyStaysHeld|LockIsFirstCome|LockStaysHeldWhenTheVoters|BreakDoesNotForce
+FILES = DamagedChunk|DiskSpaceReturns|ReleaseRefusesALater|FaultyLockState|QueueLimitCuts|FullDiskLoses|ResyncDestroysNothing|StreamResumesWhenDataDir|LostDataDir|TransactionLargerThanQueue|BlockedStreamTakesNoMore|ReleaseReplicatesBeside
+SETTINGS = OneMapFile|SecretIsChanged|Config(Mistake|Secret|Port|DataDir|Saved|Init)|MapEditSpares|WaitCoversAReload|TableFlowsOnlyWhere|StatusShowsProjections|StandbyWithAnOldMap
+STARTS = AnyStartOrder|SecondSignal|OriginStopsWhile|NodesStopBeside|ReleaseTellsSystemd|WaitFailsWhile|OfflineSiteSlows
 RANDOM = RandomDifferences|RandomLoadOnACycle
 MOVES = NamesakeAtTheNew|ReplicaIsCopiedIf|MovesUnderFaults|MoveWithinOne|LocksHandOverAcross|ReplicaFollowsTheMoves|ReplicaThatLacksNothing|PromoteFinishes|PrimaryChangesThrough|PrimaryThatWasWithout
 test-server:
 	@scripts/need postgresql pgbouncer faketime
-	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m -skip '^Test($(LINKS)|$(GUESTS)|$(CLOCKS)|$(NODES)|$(MOVES)|$(HOMES)|$(VOTERS)|$(FILES)|$(RANDOM)|Dashboard|Demo|InterruptedDemo)' $(TESTFLAGS) $(SERVER)
+	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m -skip '^Test($(LINKS)|$(GUESTS)|$(CLOCKS)|$(NODES)|$(MOVES)|$(HOMES)|$(VOTERS)|$(FILES)|$(SETTINGS)|$(STARTS)|$(RANDOM)|Dashboard|Demo|InterruptedDemo)' $(TESTFLAGS) $(SERVER)
 
 # Sites behind NAT and firewalls, in network namespaces. It needs Linux and root.
 test-netns:
