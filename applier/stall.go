@@ -71,8 +71,8 @@ func (s *stream) noteFailure(err error, failure retry.Failure, began beginning) 
 		st.othersCommitted = began.othersCommitted
 	}
 	st.nextProbe = time.Now().Add(probeEvery)
-	if blockers := s.replay.Blockers(); failure == retry.LockTimeout && blockers != nil {
-		st.err = withRemedy(err, "In the way: "+blockers.String())
+	if failure == retry.LockTimeout {
+		st.err = s.replay.LockFault(err)
 	}
 	if s.replay.Retry.ConstraintBlocked && s.replay.Inbox.IsAtLookAheadLimit() {
 		st.err = withRemedy(err, "So many changes wait that the stream takes no more; after a repair at its origin, run `satchel resync --origin "+s.origin+"`")

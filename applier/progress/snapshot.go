@@ -151,6 +151,10 @@ func (s Snapshot) describe() status.Stream {
 		report.Cause = fault.Cause
 		report.Remedy = fault.Remedy
 		report.Missing = fault.Missing
+		// Error has PostgreSQL's own words, which may quote row data and so are not in Cause.
+		if summary := pg.Summarize(problem); summary != "" && report.State == status.Blocked {
+			report.Cause += " (" + summary + ")"
+		}
 	}
 	return report
 }

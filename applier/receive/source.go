@@ -126,7 +126,7 @@ func (p Peer) Moved() <-chan struct{} { return p.HostsChanged() }
 func call[Request, Result any](ctx context.Context, p Peer, path string, request Request) (result Result, _ error) {
 	host, err := p.Host(p.Origin)
 	if err != nil {
-		return result, unreachable(p.Origin, err)
+		return result, withoutHost(p.Origin, err)
 	}
 	result, err = peer.Call[Request, Result](ctx, p.Port, host, path, request)
 	return result, unreachable(p.Origin, err)
@@ -136,7 +136,7 @@ func call[Request, Result any](ctx context.Context, p Peer, path string, request
 func open[Request any](ctx context.Context, p Peer, path string, request Request) (*Conn, error) {
 	host, err := p.Host(p.Origin)
 	if err != nil {
-		return nil, unreachable(p.Origin, err)
+		return nil, withoutHost(p.Origin, err)
 	}
 	body, out := io.Pipe()
 	var sending sync.WaitGroup
@@ -181,7 +181,17 @@ func unreachable(origin string, err error) error {
 		State:  status.Offline,
 		Cause:  fmt.Sprintf("cannot reach the node beside %q", origin),
 		Detail: err.Error(),
-		Remedy: "check that node, the link, and the spelling of the name; changes wait there, and the stream resumes by itself",
+		Remedy: "check that node and the link; changes wait there, and the stream resumes by itself",
+	}
+}
+
+// withoutHost words a failure to tell which node is the origin's. Only then may its name be wrong.
+func withoutHost(origin string, err error) error {
+	return &wire.Refusal{
+		State:  status.Offline,
+		Cause:  fmt.Sprintf("cannot reach the node beside %q", origin),
+		Detail: err.Error(),
+		Remedy: "start that node, or correct the name in the map if no node has such a database; the stream resumes by itself",
 	}
 }
 

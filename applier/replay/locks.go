@@ -21,6 +21,8 @@ type contention struct {
 	wait retry.LockWait
 	// blockers outlasted the longest wait so far.
 	blockers writer.Blockers
+	// awaited names what the stream was last seen to wait for.
+	awaited string
 	// watch is that of the latest attempt, if it had one.
 	watch *writer.LockWatch
 	// waited is how long that attempt waited for locks.
@@ -59,6 +61,7 @@ func (c *contention) note(err error) error {
 		c.wait.Deadlock(writer.DeadlockedTable(err))
 	case code == pgerrcode.LockNotAvailable:
 		c.wait.Fail()
+		c.awaited = cmp.Or(watch.Awaited, c.awaited)
 		if c.blockers == nil {
 			c.blockers = watch.Blockers
 		}
@@ -72,8 +75,26 @@ func (s *State) ForgetLocks() { s.contention = contention{} }
 // LockWaited returns how long the last attempt waited for locks, as far as that is known.
 func (s *State) LockWaited() time.Duration { return s.contention.waited }
 
-// Blockers returns the transactions whose locks are in the way, as far as they are known.
-func (s *State) Blockers() writer.Blockers { return s.contention.blockers }
+// LockFault words an attempt's failure to get a lock in time. PostgreSQL's error does not say which lock that was.
+func (s *State) LockFault(err error) error {
+	fault := status.Fault{
+		Cause:  "cannot apply changes",
+		Detail: pg.Explain(err),
+		Remedy: "let the transaction that holds the lock here end (see pg_locks); the stream retries by itself",
+	}
+	if worded := status.AsFault(err); worded != nil {
+		fault = *worded
+	}
+	fault.Cause += ", as another transaction holds a lock"
+	if s.contention.awaited != "" {
+		fault.Cause += " on " + s.contention.awaited
+	}
+	if blockers := s.contention.blockers; blockers != nil {
+		fault.Remedy += ". In the way: " + blockers.String()
+	}
+	fault.Err = err
+	return &fault
+}
 
 // BlockersHaveEnded looks whether the next attempt may do better, and then lets it wait longer.
 func (s *State) BlockersHaveEnded(ctx context.Context, db pg.Querier) (bool, error) {

@@ -25,12 +25,12 @@ func (t *Target) ExplainRefusal(err error) (reason, remedy string) {
 	case isOwnTable && server.Code == pgerrcode.CheckViolation && server.ConstraintName == "":
 		misfit := t.Replica.Table.Misfit(t.Origin)
 		return misfit.Cause, misfit.Remedy
-	case pgerrcode.IsIntegrityConstraintViolation(server.Code):
+	case pgerrcode.IsIntegrityConstraintViolation(server.Code) && !pg.IsRaisedByFunction(err):
 		return t.explainConstraint(server)
 	case server.Code == pgerrcode.UntranslatableCharacter:
 		return "this database's encoding lacks one of its characters", fmt.Sprintf(
 			"change the value at %q, and then use `satchel resync %s`; or make this database anew in UTF8", t.Origin, t.Name)
-	case strings.Contains(server.Where, " function ") || server.Code == pgerrcode.InsufficientPrivilege:
+	case pg.IsRaisedByFunction(err) || strings.Contains(server.Where, " function ") || server.Code == pgerrcode.InsufficientPrivilege:
 		return "a trigger, rule or function here fails on it", "correct or disable the trigger, check or index whose code fails"
 	case slices.Contains(undefinedCodes, server.Code):
 		return "a value names an object that this database lacks, as one of type regclass, regproc or regrole does",

@@ -60,6 +60,8 @@ type LockWatch struct {
 
 	// Blockers are those of the last wait that was seen. The fields may be read once the transaction has ended.
 	Blockers Blockers
+	// Awaited names the table or index of that wait, if it was for one or for one of its rows.
+	Awaited string
 	// Waited is about how long it has waited in all.
 	Waited time.Duration
 	// Cancelled is set if the watch has ended a deadlock, and Table is then the one that was to be locked exclusively, if any.
@@ -73,7 +75,10 @@ const watchQuery = `
 	SELECT (SELECT jsonb_agg(jsonb_build_object('pid', pid, 'began', xact_start, 'application', application_name) ORDER BY xact_start)
 	        FROM pg_stat_get_activity(NULL) WHERE pid = ANY (pg_blocking_pids($1)) AND xact_start IS NOT NULL),
 	       CASE WHEN $1 IN (TABLE awaited) THEN coalesce((
-	           SELECT relation FROM pg_locks WHERE pid = $1 AND NOT granted AND mode = 'AccessExclusiveLock' AND locktype = 'relation'), 0) END
+	           SELECT relation FROM pg_locks WHERE pid = $1 AND NOT granted AND mode = 'AccessExclusiveLock' AND locktype = 'relation'), 0) END,
+	       coalesce((SELECT n.nspname || '.' || c.relname
+	                 FROM pg_locks l JOIN pg_class c ON c.oid = l.relation JOIN pg_namespace n ON n.oid = c.relnamespace
+	                 WHERE l.pid = $1 AND (NOT l.granted OR l.locktype = 'tuple') LIMIT 1), '')
 	WHERE (SELECT wait_event_type FROM pg_stat_get_activity($1)) = 'Lock'`
 
 // startLockWatch calls release when it no longer uses outside.
@@ -101,11 +106,13 @@ func (w *LockWatch) look(ctx context.Context, outside pg.Querier, pid uint32) bo
 	defer cancel()
 	var blockers Blockers
 	var deadlockedOn *uint32
-	if outside.QueryRow(ctx, watchQuery, pid).Scan(&blockers, &deadlockedOn) != nil {
+	var awaited string
+	if outside.QueryRow(ctx, watchQuery, pid).Scan(&blockers, &deadlockedOn, &awaited) != nil {
 		return false
 	}
 	if len(blockers) > 0 {
 		w.Blockers = blockers
+		w.Awaited = awaited
 	}
 	if deadlockedOn != nil {
 		w.Table = *deadlockedOn
