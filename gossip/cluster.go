@@ -163,6 +163,13 @@ func (c *Cluster) Member(name string) (Member, bool) {
 	return Member{}, false
 }
 
+// NoteHeard notes that a member has just answered.
+func (c *Cluster) NoteHeard(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.roster.noteHeard(name, time.Now())
+}
+
 // Host returns the node that hosts a database. Of those whose servers no failover has left behind, that is the live one, or else the one
 // seen last. It fails if none is known. A fenced node hosts nothing for the others.
 func (c *Cluster) Host(database string) (Member, error) {

@@ -28,6 +28,7 @@ func (c *Cluster) startMemberlist(o Options) error {
 	config.RequireNodeNames = true
 	config.Delegate = delegate{c}
 	config.Events = delegate{c}
+	config.Ping = delegate{c}
 	config.Logger = slog.NewLogLogger(c.log.Handler(), slog.LevelDebug)
 	config.TCPTimeout = 10 * time.Second
 	config.ProbeInterval = 2 * time.Second
@@ -72,6 +73,11 @@ func (d delegate) NotifyLeave(node *memberlist.Node) {
 	})
 }
 
+func (d delegate) NotifyPingComplete(node *memberlist.Node, _ time.Duration, _ []byte) {
+	d.c.NoteHeard(peer.Run(node.Name).Name())
+}
+
+func (delegate) AckPayload() []byte              { return nil }
 func (delegate) NotifyMsg([]byte)                {}
 func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
 func (delegate) LocalState(bool) []byte          { return nil }

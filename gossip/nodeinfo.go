@@ -32,8 +32,9 @@ type NodeInfo struct {
 // Member is a node as it was last known. Its slices are shared: do not change them.
 type Member struct {
 	NodeInfo
-	Address  string    `json:"address"`
-	Alive    bool      `json:"-"`
+	Address string `json:"address"`
+	Alive   bool   `json:"-"`
+	// LastSeen is when it last answered this node.
 	LastSeen time.Time `json:"last_seen"`
 	// run is empty unless the member is alive.
 	run peer.Run

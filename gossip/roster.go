@@ -154,13 +154,16 @@ func (r *roster) reconcile(now time.Time) (moved []Member) {
 		if member.Alive && !live[name].Alive {
 			member.Alive = false
 			member.run = ""
-			member.LastSeen = now
 			r.members[name] = member
 			moved = append(moved, member)
 		}
 	}
 	for name, member := range live {
-		if old := r.members[name]; !old.Alive || old.Address != member.Address {
+		old := r.members[name]
+		if old.run == member.run {
+			member.LastSeen = old.LastSeen
+		}
+		if !old.Alive || old.Address != member.Address {
 			moved = append(moved, member)
 		}
 		r.members[name] = member
@@ -169,14 +172,18 @@ func (r *roster) reconcile(now time.Time) (moved []Member) {
 	return moved
 }
 
+// noteHeard notes a sign of life from a live member. Memberlist finds a member dead only some
+// 10 seconds after the last one, so the time of that verdict is not when it was last seen.
+func (r *roster) noteHeard(name string, now time.Time) {
+	if member := r.members[name]; member.Alive {
+		member.LastSeen = now
+		r.members[name] = member
+	}
+}
+
 // list returns every member and this node, by name.
 func (r *roster) list(now time.Time) []Member {
 	members := slices.AppendSeq([]Member{{r.info, r.self.Address(), true, now, r.self}}, maps.Values(r.members))
-	for i := range members {
-		if members[i].Alive {
-			members[i].LastSeen = now
-		}
-	}
 	slices.SortFunc(members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	return members
 }
