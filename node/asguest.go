@@ -52,6 +52,7 @@ func (n *node) localStreams() (streams []status.Stream) {
 // statusAsGuest has the guest's own databases and streams, and the members that feed them.
 func (n *node) statusAsGuest(ctx context.Context, withTables bool) status.Report {
 	c := n.currentConfig()
+	asked := time.Now()
 	site := n.localReport(ctx, withTables)
 	self := status.Guest{Name: n.name, State: status.Alive, Node: n.name, Address: c.Listen, LastSeen: time.Now(), Databases: c.DatabaseNames()}
 	report := status.Report{
@@ -64,6 +65,9 @@ func (n *node) statusAsGuest(ctx context.Context, withTables bool) status.Report
 		Databases:     site.Databases,
 		Streams:       slices.SortedFunc(slices.Values(site.Streams), compareStreams),
 		Tables:        site.Tables,
+	}
+	if withTables {
+		report.Tables = append(report.Tables, n.lastKnown.tables.update(c.DatabaseNames(), []siteReport{site}, asked)...)
 	}
 	for _, problem := range append(site.Problems, n.directory.Problems()...) {
 		report.Problems = append(report.Problems, n.name+": "+problem)

@@ -25,6 +25,7 @@ const (
 	serversDir  = "servers"  // <database>.json
 	mapsDir     = "maps"     // <database>.json
 	movesFile   = "moves.json"
+	tablesFile  = "tables.json"
 	scratchDir  = "scratch"
 	savedDir    = "saved"
 )

@@ -66,9 +66,9 @@ type node struct {
 	mu     sync.Mutex
 	config *config.Config
 	// refused is why the file, as it was last read, is not in force.
-	refused     error
-	lastReports map[streamKey]streamReport
+	refused error
 
+	lastKnown   lastKnown
 	unusedCache unusedCache
 	// announcing keeps an earlier announcement from overtaking a later one.
 	announcing sync.Mutex
@@ -165,6 +165,7 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	defer n.deletes.Close()
 	n.publishers.Serve(n.port)
 	n.moves.Serve(n.port, moveCluster{n.membership, n})
+	n.loadKnownTables()
 	n.servePeers()
 	return n.serve(ctx, c)
 }
@@ -202,6 +203,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	}
 	workers.Go(func() { n.moves.Run(ctx) })
 	workers.Go(func() { n.verifyInBackground(ctx) })
+	workers.Go(func() { n.rememberSites(ctx) })
 	workers.Go(func() {
 		for {
 			select {

@@ -10,17 +10,14 @@ import (
 	"satchel/internal/model/status"
 )
 
-// streamReport is a stream's last report, and when it came.
-type streamReport struct {
-	status.Stream
-	when time.Time
-}
-
 type streamKey struct{ origin, replica string }
+
+// lastFigures looks up what a stream's figures are at some time, if it has stood still since its last report.
+type lastFigures func(streamKey, time.Time) (figures, bool)
 
 // mergeReports puts the sites' reports together. The streams that the maps call for
 // and that no site reported are offline.
-func mergeReports(self string, members []gossip.Member, sites []siteReport, errs []error, last func(streamKey) (streamReport, bool)) status.Report {
+func mergeReports(self string, members []gossip.Member, sites []siteReport, errs []error, last lastFigures) status.Report {
 	report := status.Report{Node: self}
 	streams := map[streamKey]status.Stream{}
 	backlogs := map[string]map[string]int64{}
@@ -30,6 +27,7 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 		member := status.Member{Name: m.Name, State: status.Dead, Address: m.Address, LastSeen: m.LastSeen, Databases: m.Databases}
 		if m.Alive {
 			member.State = status.Alive
+			member.IsSilent = errs[i] != nil
 		}
 		member.Standby = slices.DeleteFunc(slices.Clone(m.Waiting), func(name string) bool {
 			return slices.ContainsFunc(sites[i].Databases, func(d status.Database) bool { return d.Name == name && d.State == status.FencedDatabase })
@@ -81,6 +79,27 @@ func mergeReports(self string, members []gossip.Member, sites []siteReport, errs
 	}
 	slices.SortFunc(report.Streams, compareStreams)
 	return report
+}
+
+// takeLaterSightings gives each dead member the latest time at which any site has heard from it.
+func takeLaterSightings(members []gossip.Member, sites []siteReport, asked time.Time) {
+	for i, m := range members {
+		for _, site := range sites {
+			seconds, isAway := site.AwayMembers[m.Name]
+			seen := asked.Add(-time.Duration(seconds * float64(time.Second)))
+			if isAway && seen.After(members[i].LastSeen) {
+				members[i].LastSeen = seen
+			}
+		}
+	}
+}
+
+// databasesOf includes those on standbys, as nobody serves a database in the midst of a failover.
+func databasesOf(members []gossip.Member) (names []string) {
+	for _, m := range members {
+		names = append(names, siteOf(m).Databases...)
+	}
+	return names
 }
 
 // noteMoves gives a report the moves that wait, once each.
@@ -146,18 +165,15 @@ func whyUnreported(key streamKey, members []gossip.Member, silent map[string]str
 }
 
 // offlineStream stands in for a report that has not come.
-func offlineStream(key streamKey, fault *status.Fault, last func(streamKey) (streamReport, bool)) status.Stream {
+func offlineStream(key streamKey, fault *status.Fault, last lastFigures) status.Stream {
 	s := status.Stream{
 		Origin: key.origin, Replica: key.replica, State: status.Offline, Error: fault.Error(), Cause: fault.Cause, Remedy: fault.Remedy,
 		StalenessSeconds: status.NeverCurrent.Seconds(),
 	}
-	if report, ok := last(key); ok {
-		since := time.Since(report.when).Seconds()
-		s.LatencySeconds = report.LatencySeconds
-		s.StalenessSeconds = report.StalenessSeconds + since + statusTimeout(true).Seconds()
-		if report.HasApplied() {
-			s.CommitAgeSeconds = report.CommitAgeSeconds + since
-		}
+	if known, isKnown := last(key, time.Now()); isKnown {
+		s.LatencySeconds = known.Latency
+		s.CommitAgeSeconds = known.CommitAge
+		s.StalenessSeconds = known.Staleness
 	}
 	return s
 }

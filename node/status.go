@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"satchel/gossip"
 	"satchel/internal/model/status"
 	"satchel/internal/platform/peer"
+	"satchel/internal/platform/pg"
 	"satchel/internal/replication/replica"
 	"satchel/internal/replication/schema"
 )
@@ -36,6 +36,11 @@ type siteReport struct {
 	Backlogs map[string]map[string]int64 `json:"backlogs"`
 	// Ignored has the projections that a replica's file defines otherwise, by origin, then by replica.
 	Ignored map[string]map[string][]string `json:"ignored,omitempty"`
+	// Unlisted has the databases whose tables were asked for, and could not be listed.
+	Unlisted []string `json:"unlisted,omitempty"`
+	// AwayMembers has the seconds since the node last heard from each dead member, and AwayStreams what it knows of their streams.
+	AwayMembers map[string]float64 `json:"away_members,omitempty"`
+	AwayStreams []figures          `json:"away_streams,omitempty"`
 }
 
 func statusTimeout(withTables bool) time.Duration {
@@ -48,7 +53,11 @@ func statusTimeout(withTables bool) time.Duration {
 func (n *node) servePeers() {
 	peer.Serve(n.port, serverPath, n.serveServer)
 	peer.Serve(n.port, sitePath, func(ctx context.Context, withTables bool) (siteReport, error) {
-		return n.localReport(ctx, withTables), nil
+		site := n.localReport(ctx, withTables)
+		if n.cluster != nil {
+			n.noteAway(&site, time.Now())
+		}
+		return site, nil
 	})
 }
 
@@ -75,6 +84,8 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 		report := status.Database{Name: db.name, Node: n.name}
 		problem := errors.Join(fault, pending)
 		report.State, problem = db.currentStanding().describe(problem)
+		report.IsDown = report.State == "" && pg.Unreachable(fault)
+		report.IsSlotUnknown = report.IsDown
 		if o := db.origin.Load(); o != nil {
 			var stuck error
 			report.QueueBytes, stuck = o.queue.Usage()
@@ -84,7 +95,9 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 				site.Backlogs[db.name][replica] = o.queue.Backlog(replica)
 			}
 			site.Ignored[db.name] = o.IgnoredDefinitions()
-			report.SlotBytes, _ = schema.SlotBytes(ctx, db.pool) // a database that is down is reported as such
+			var err error
+			report.SlotBytes, err = schema.SlotBytes(ctx, db.pool)
+			report.IsSlotUnknown = err != nil && report.State != status.Standby
 		}
 		if fault == nil {
 			moves, heldUp := db.moves.Report()
@@ -104,6 +117,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 			noteProjections(tables, db.name, db.inForce())
 			site.Tables = append(site.Tables, tables...)
 			if err != nil {
+				site.Unlisted = append(site.Unlisted, db.name)
 				site.Problems = append(site.Problems, fmt.Sprintf("cannot list the tables of %q: %v", db.name, err))
 			}
 		}
@@ -115,29 +129,12 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 	return site
 }
 
-func (db *database) tables(ctx context.Context) (tables []status.Table, _ error) {
-	locals, err := schema.Tables(ctx, db.pool)
-	if err != nil {
-		return nil, err
-	}
-	verified, err := db.verifiedTables(ctx)
-	for _, local := range locals {
-		t := status.Table{Name: local.Table.Path[0], Database: db.name, Role: status.Unique, Origin: local.Origin, Verification: verified[local.OID].Verification}
-		if local.Published {
-			t.Role = status.Primary
-		} else if local.Origin != "" {
-			t.Role = status.Replica
-		}
-		tables = append(tables, t)
-	}
-	return tables, err
-}
-
 // Status implements control.Node.
 func (n *node) Status(ctx context.Context, withTables bool) (status.Report, error) {
 	if n.directory != nil {
 		return n.statusAsGuest(ctx, withTables), nil
 	}
+	asked := time.Now()
 	members := n.cluster.Members()
 	sites := make([]siteReport, len(members))
 	errs := make([]error, len(members))
@@ -154,10 +151,19 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 			default:
 				errs[i] = errors.New("gossip has lost it")
 			}
+			if errs[i] == nil {
+				members[i].LastSeen = time.Now()
+				n.cluster.NoteHeard(m.Name)
+				n.lastKnown.streams.note(sites[i], asked)
+			}
 		})
 	}
 	asking.Wait()
-	report := mergeReports(n.name, members, sites, errs, n.rememberReports(members, sites, errs))
+	takeLaterSightings(members, sites, asked)
+	report := mergeReports(n.name, members, sites, errs, n.lastKnown.streams.lookUp)
+	if withTables {
+		report.Tables = append(report.Tables, n.lastKnown.tables.update(databasesOf(members), sites, asked)...)
+	}
 	for i, m := range members {
 		if m.Alive && m.Name != n.name {
 			way, relay := n.port.WayTo(m.Peer())
@@ -173,25 +179,18 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 	return report, nil
 }
 
-// rememberReports stores each stream's last report, for when its node cannot be asked.
-// It returns a function that looks one up.
-func (n *node) rememberReports(members []gossip.Member, sites []siteReport, errs []error) func(streamKey) (streamReport, bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.lastReports == nil {
-		n.lastReports = map[streamKey]streamReport{}
-	}
-	for i := range members {
-		for _, s := range sites[i].Streams {
-			if errs[i] == nil {
-				n.lastReports[streamKey{s.Origin, s.Replica}] = streamReport{s, time.Now()}
+// noteAway tells the asker what this node knows of the members that gossip has lost, as the asker may have started since.
+func (n *node) noteAway(site *siteReport, now time.Time) {
+	site.AwayMembers = map[string]float64{}
+	for _, m := range n.cluster.Members() {
+		if m.Alive || m.LastSeen.IsZero() {
+			continue
+		}
+		site.AwayMembers[m.Name] = now.Sub(m.LastSeen).Seconds()
+		for _, key := range streamsOf(m) {
+			if known, isKnown := n.lastKnown.streams.lookUp(key, now); isKnown {
+				site.AwayStreams = append(site.AwayStreams, known)
 			}
 		}
-	}
-	return func(key streamKey) (streamReport, bool) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		last, ok := n.lastReports[key]
-		return last, ok
 	}
 }

@@ -183,7 +183,7 @@ func TestStarterWorksUncommented(t *testing.T) {
 }
 
 func TestStatusLayout(t *testing.T) {
-	now := time.Now()
+	now := time.Date(2026, 3, 2, 12, 0, 0, 0, time.Local)
 	var out bytes.Buffer
 	printStatus(&out, status.Report{
 		Node: "north", Version: "1.2.3", RaftLeader: "north",
@@ -195,7 +195,8 @@ func TestStatusLayout(t *testing.T) {
 		Streams: []status.Stream{
 			{Origin: "fin", Replica: "hr", State: status.Streaming, StalenessSeconds: 1.25, LatencySeconds: 0.004, CommitAgeSeconds: 75},
 			{Origin: "hr", Replica: "fin", State: status.Copying, StalenessSeconds: status.NeverCurrent.Seconds(), Copy: &status.Progress{Step: "receiving", Done: 1, Total: 4}},
-			{Origin: "hr", Replica: "lib", State: status.Offline, Error: "south is\n\x1b[2Jdown\u202e", StalenessSeconds: 93600, QueuedBytes: 25e8},
+			{Origin: "hr", Replica: "lib", State: status.Offline, Error: "south is away", StalenessSeconds: 93600, QueuedBytes: 25e8},
+			{Origin: "hr", Replica: "web", State: status.Offline, Error: "west is\n\x1b[2Jdown\u202e", StalenessSeconds: 93600},
 		},
 		Tables:        []status.Table{{Name: "s.t\tx", Database: "hr", Role: status.Primary}},
 		Disagreements: []string{"the maps differ"},
@@ -203,19 +204,21 @@ func TestStatusLayout(t *testing.T) {
 	const want = `Node north, version 1.2.3. Raft leader: north.
 
 PROBLEMS
-  hr -> lib is offline: south is\n\x1b[2Jdown\u202e
+  node "south" does not answer. Remedy: check that node and the link; changes wait in the origins' queues, and the streams resume by themselves. Offline: hr -> lib
+  hr -> web is offline: west is\n\x1b[2Jdown\u202e
 
 MAP DISAGREEMENTS
   the maps differ
 
 ORIGIN  REPLICA  STATE                     STALENESS  LATENCY  COMMIT AGE  QUEUED
 hr      lib      offline                   1d02h      -        -           2.5 GB
+hr      web      offline                   1d02h      -        -           0 B
 hr      fin      copying (receiving, 25%)  unknown    -        -           0 B
-fin     hr       streaming                 1.2s       4ms      1m15s       0 B
+fin     hr       streaming                 1.2s       4ms      1m15s       unknown
 
-MEMBER  STATE  LAST SEEN  ADDRESS  DATABASES  LINK
-south   dead   1d02h ago  s:7400   lib        -
-north   alive  now        n:7400   fin, hr    -
+MEMBER  STATE  LAST SEEN                          ADDRESS  DATABASES  LINK
+south   dead   1d02h ago, at 2026-03-01 10:00:00  s:7400   lib        -
+north   alive  now                                n:7400   fin, hr    -
 
 DATABASE  NODE   QUEUE   WAL HELD  TABLES
 hr        north  2.5 GB  4.0 kB    1 primary

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -99,15 +98,15 @@ func withoutNulls(r status.Report) fullReport {
 
 // listFaults lists the faults of databases and streams, which make the command fail.
 func listFaults(r status.Report) []string {
-	var lines []string
+	lines, explained := listOutages(r)
 	for _, d := range r.Databases {
-		if d.Error != "" {
+		if d.Error != "" && !d.IsDown {
 			lines = append(lines, fmt.Sprintf("database %s at %s: %s", d.Name, d.Node, d.Error))
 		}
 	}
 	for _, state := range []status.StreamState{status.Blocked, status.Offline} {
 		for _, s := range r.Streams {
-			if s.State == state {
+			if s.State == state && !explained[status.Route{Origin: s.Origin, Replica: s.Replica}] {
 				lines = append(lines, strings.TrimSuffix(fmt.Sprintf("%s -> %s is %s: %s", s.Origin, s.Replica, s.State, s.Error), ": "))
 			}
 		}
@@ -131,7 +130,7 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 	}
 	list("PROBLEMS", append(slices.Clone(r.Problems), listFaults(r)...))
 	list("MAP DISAGREEMENTS", r.Disagreements)
-	printTable(w, "\nORIGIN\tREPLICA\tSTATE\tSTALENESS\tLATENCY\tCOMMIT AGE\tQUEUED", streamRows(r.Streams))
+	printTable(w, "\nORIGIN\tREPLICA\tSTATE\tSTALENESS\tLATENCY\tCOMMIT AGE\tQUEUED", streamRows(r.Streams, r.Answered()))
 	printTable(w, "\nMEMBER\tSTATE\tLAST SEEN\tADDRESS\tDATABASES\tLINK", memberRows(r.Members, now))
 	if !r.IsGuest {
 		printTable(w, "\nGUEST\tSTATE\tLAST SEEN\tADDRESS\tDATABASES\tFED BY\tLINK", guestRows(r.Guests, now))
@@ -144,18 +143,18 @@ func printStatus(w io.Writer, r status.Report, listTables bool, now time.Time) {
 	}
 }
 
-// printTables has a column for notes only if there are projections.
+// printTables has a column for notes only if some table has one.
 func printTables(w io.Writer, tables []status.Table, now time.Time) {
 	header := "\nTABLE\tDATABASE\tROLE\tORIGIN\tFOUND EQUAL"
-	hasNotes := slices.ContainsFunc(tables, func(t status.Table) bool { return t.ProjectionNotes() != nil })
+	hasNotes := slices.ContainsFunc(tables, func(t status.Table) bool { return tableNotes(t) != nil })
 	if hasNotes {
 		header += "\tNOTE"
 	}
 	var rows [][]string
 	for _, t := range tables {
-		row := []string{t.Name, t.Database, string(t.Role), t.Origin, foundEqual(t.Verification, now)}
+		row := []string{t.Name, t.Database, roleText(t), t.Origin, foundEqual(t.Verification, now)}
 		if hasNotes {
-			row = append(row, strings.Join(t.ProjectionNotes(), "; "))
+			row = append(row, strings.Join(tableNotes(t), "; "))
 		}
 		rows = append(rows, row)
 	}
@@ -195,7 +194,7 @@ func leftOutRows(databases []status.Database, all bool) (rows [][]string) {
 	return rows
 }
 
-func streamRows(streams []status.Stream) [][]string {
+func streamRows(streams []status.Stream, answered map[string]bool) [][]string {
 	urgency := []status.StreamState{status.Blocked, status.Offline, status.Copying, status.Streaming}
 	streams = slices.SortedFunc(slices.Values(streams), func(a, b status.Stream) int {
 		return cmp.Or(slices.Index(urgency, a.State)-slices.Index(urgency, b.State),
@@ -220,7 +219,8 @@ func streamRows(streams []status.Stream) [][]string {
 			latency = seconds(s.LatencySeconds)
 			age = seconds(s.CommitAgeSeconds)
 		}
-		rows = append(rows, []string{s.Origin, s.Replica, state, staleness, latency, age, size(s.QueuedBytes)})
+		queued := sizeIf(answered[s.Origin] || s.QueuedBytes > 0, s.QueuedBytes)
+		rows = append(rows, []string{s.Origin, s.Replica, state, staleness, latency, age, queued})
 	}
 	return rows
 }
@@ -237,6 +237,10 @@ func memberRows(members []status.Member, now time.Time) [][]string {
 			databases = append(databases, name+" (standby)")
 		}
 		row := []string{m.Name, string(m.State), lastSeen(m.State, m.LastSeen, now), m.Address, strings.Join(databases, ", "), link}
+		if m.IsSilent {
+			row[1] += ", no answer"
+			row[2] = lastSeen(status.Dead, m.LastSeen, now)
+		}
 		if m.State == status.Alive {
 			alive = append(alive, row)
 		} else {
@@ -263,32 +267,18 @@ func lastSeen(state status.MemberState, at, now time.Time) string {
 	case at.IsZero():
 		return "never"
 	default:
-		return span(now.Sub(at)) + " ago"
+		return span(now.Sub(at)) + " ago, at " + clockTime(at)
 	}
 }
 
 func databaseRows(r status.Report) [][]string {
-	type place struct {
-		database string
-		role     status.Role
-	}
-	tables := map[place]int{}
-	for _, t := range r.Tables {
-		tables[place{t.Database, t.Role}]++
-	}
 	var rows [][]string
 	for _, d := range r.Databases {
-		var roles []string
-		for _, role := range []status.Role{status.Primary, status.Replica, status.Unique} {
-			if n := tables[place{d.Name, role}]; n > 0 {
-				roles = append(roles, strconv.Itoa(n)+" "+string(role))
-			}
-		}
 		if d.State != "" {
 			rows = append(rows, []string{d.Name, d.Node, "", "", string(d.State)})
 			continue
 		}
-		rows = append(rows, []string{d.Name, d.Node, size(d.QueueBytes), size(d.SlotBytes), strings.Join(roles, ", ")})
+		rows = append(rows, []string{d.Name, d.Node, size(d.QueueBytes), sizeIf(!d.IsSlotUnknown, d.SlotBytes), countRoles(r.Tables, d.Name)})
 	}
 	return rows
 }

@@ -13,12 +13,14 @@ type Fault struct {
 	Missing []string
 }
 
+const remedyMark = ". Remedy: "
+
 func (f *Fault) Error() string {
 	text := f.Cause
 	if f.Detail != "" {
 		text += ": " + f.Detail
 	}
-	return text + ". Remedy: " + f.Remedy
+	return text + remedyMark + f.Remedy
 }
 
 func (f *Fault) Unwrap() error { return f.Err }

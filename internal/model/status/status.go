@@ -59,6 +59,8 @@ type Member struct {
 	Address   string      `json:"address"`
 	LastSeen  time.Time   `json:"last_seen"`
 	Databases []string    `json:"databases"`
+	// IsSilent says that it has not answered for this report, although gossip has yet to find it dead.
+	IsSilent bool `json:"silent,omitempty"`
 	// Standby has the databases that it does not serve, and would take over if its server were promoted.
 	Standby []string `json:"standby,omitempty"`
 	// Link is how the reporting node reaches it. It is empty for that node itself, and for one that is dead.
@@ -111,10 +113,14 @@ type Database struct {
 	State DatabaseState `json:"state,omitempty"`
 	// Error says why the database is not being served, or why a move is held up there, and the remedy.
 	Error string `json:"error"`
+	// IsDown says that the node is to serve it, and cannot connect to it.
+	IsDown bool `json:"down,omitempty"`
 	// QueueBytes is what its queue holds for replicas.
 	QueueBytes int64 `json:"queue_bytes"`
 	// SlotBytes is the WAL that its replication slot keeps.
 	SlotBytes int64 `json:"slot_bytes"`
+	// IsSlotUnknown says that the server could not be asked for SlotBytes, which is then 0.
+	IsSlotUnknown bool `json:"slot_unknown,omitempty"`
 	// LeftOut is filled only when Tables is.
 	LeftOut []LeftOut `json:"left_out,omitempty"`
 }
@@ -216,6 +222,10 @@ type Table struct {
 	Projections []Projection `json:"projections,omitempty"`
 	// Verification is set for a replica that is being fed, unless its partitions hold its rows.
 	Verification *Verification `json:"verification,omitempty"`
+	// Partitions is set for a partitioned table whose partitions do not all have its role.
+	Partitions RoleCounts `json:"partitions,omitempty"`
+	// LastKnownAt is set if the database cannot be asked now. All else is as it was at that time.
+	LastKnownAt *time.Time `json:"last_known_at,omitempty"`
 }
 
 // Projection says where one goes. It has nothing of its columns or its filter, as any node may ask for it.
