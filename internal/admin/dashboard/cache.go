@@ -46,6 +46,13 @@ func (c *cache[T]) get() (T, time.Duration, error) {
 	return c.value, time.Since(c.asked), c.err
 }
 
+// expire makes the next get ask again.
+func (c *cache[T]) expire() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.fetched = time.Time{}
+}
+
 // wait waits for a running call to end.
 func (c *cache[T]) wait() {
 	c.mu.Lock()

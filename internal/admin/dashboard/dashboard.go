@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"satchel/internal/model/status"
@@ -55,6 +56,8 @@ type Server struct {
 	tables   *cache[matrix]
 	locks    *cache[status.Locks]
 	verified *cache[[]status.Table]
+	// listable names the databases that could be listed when the tables were last asked for.
+	listable atomic.Pointer[[]string]
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 }
@@ -144,6 +147,25 @@ func (s *Server) keepHistory(ctx context.Context) {
 func (s *Server) currentReport() (status.Report, error) {
 	report, age, err := s.report.get()
 	return presentable(report, age), err
+}
+
+// currentTables lists the tables again at once when a database has gone or come back, and otherwise seldom.
+func (s *Server) currentTables() (matrix, error) {
+	report, err := s.currentReport()
+	if err != nil {
+		return matrix{}, err
+	}
+	var listable []string
+	for _, database := range report.Databases {
+		if database.State == "" && database.Error == "" {
+			listable = append(listable, database.Name)
+		}
+	}
+	if before := s.listable.Swap(&listable); before != nil && !slices.Equal(*before, listable) {
+		s.tables.expire()
+	}
+	tables, _, err := s.tables.get()
+	return tables, err
 }
 
 // presentable returns a report without the errors that may quote row data, and

@@ -134,6 +134,30 @@ func TestUnwatchedDashboardSamplesEveryStepOnce(t *testing.T) {
 	})
 }
 
+func TestTablesAreListedAgainWhenADatabaseGoesOrComesBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := campuses()
+		listings := 0
+		s := Server{
+			report: newCache(t.Context(), reportLife, func(ctx context.Context) (status.Report, error) { return source.Status(ctx, false) }),
+			tables: newCache(t.Context(), tablesLife, func(context.Context) (matrix, error) {
+				listings++
+				return matrix{}, nil
+			}),
+		}
+		for _, step := range []struct {
+			fault string
+			want  int
+		}{{"", 1}, {"", 1}, {"stopped", 2}, {"stopped", 2}, {"", 3}} {
+			source.report.Databases[0].Error = step.fault
+			time.Sleep(reportLife)
+			if _, err := s.currentTables(); err != nil || listings != step.want {
+				t.Fatalf("after %+v there were %d listings: %v", step, listings, err)
+			}
+		}
+	})
+}
+
 // silentSource is a node whose peers never answer.
 type silentSource struct {
 	Source

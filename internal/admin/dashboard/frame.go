@@ -43,10 +43,7 @@ func streamID(origin, replica string) uint64 {
 
 // pointsOf takes a sample. A queue's size is known only if its origin was asked.
 func pointsOf(report status.Report) []point {
-	asked := map[string]bool{}
-	for _, database := range report.Databases {
-		asked[database.Name] = asked[database.Name] || database.State == ""
-	}
+	asked := report.Answered()
 	points := make([]point, len(report.Streams))
 	for i, stream := range report.Streams {
 		points[i] = newPoint(stream)

@@ -13,6 +13,8 @@ import (
 type matrix struct {
 	Databases []string    `json:"databases"`
 	Rows      []matrixRow `json:"rows"`
+	// LastKnown has, by their indexes, the databases that cannot be asked now, and when they last were.
+	LastKnown map[int]time.Time `json:"last_known,omitempty"`
 }
 
 type matrixRow struct {
@@ -21,8 +23,10 @@ type matrixRow struct {
 	// the index of its origin.
 	Cells []int `json:"cells"`
 	// Projected has the indexes of the databases in which the table is a projection.
-	Projected []int        `json:"projected,omitempty"`
-	Notes     []matrixNote `json:"notes,omitempty"`
+	Projected []int `json:"projected,omitempty"`
+	// ByPartition has those in which the table is unique itself, and has partitions that replicate.
+	ByPartition []int        `json:"by_partition,omitempty"`
+	Notes       []matrixNote `json:"notes,omitempty"`
 	// Verified has the replicas that can be compared, by their indexes.
 	Verified map[int]matrixVerdict `json:"verified,omitempty"`
 }
@@ -42,7 +46,7 @@ func newMatrixVerdict(v *status.Verification, now time.Time) matrixVerdict {
 	return verdict
 }
 
-// matrixNote is what some databases say alike of a table's projections.
+// matrixNote is what some databases say alike of a table's projections or partitions.
 type matrixNote struct {
 	Databases []string `json:"databases"`
 	Text      string   `json:"text"`
@@ -76,7 +80,7 @@ func newMatrix(report status.Report) matrix {
 			columns[table.Origin] = 0
 		}
 	}
-	m := matrix{Databases: slices.Sorted(maps.Keys(columns))}
+	m := matrix{Databases: slices.Sorted(maps.Keys(columns)), LastKnown: map[int]time.Time{}}
 	for i, database := range m.Databases {
 		columns[database] = i
 	}
@@ -90,10 +94,16 @@ func newMatrix(report status.Report) matrix {
 		if table.ProjectionOf != "" {
 			row.Projected = append(row.Projected, columns[table.Database])
 		}
+		if table.ReplicatesByPartition() {
+			row.ByPartition = append(row.ByPartition, columns[table.Database])
+		}
+		if table.LastKnownAt != nil {
+			m.LastKnown[columns[table.Database]] = *table.LastKnownAt
+		}
 		if table.Verification != nil {
 			row.Verified[columns[table.Database]] = newMatrixVerdict(table.Verification, time.Now())
 		}
-		for _, text := range table.ProjectionNotes() {
+		for _, text := range table.Notes() {
 			row.note(table.Database, text)
 		}
 		cell := &row.Cells[columns[table.Database]]

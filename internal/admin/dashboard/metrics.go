@@ -38,7 +38,7 @@ var (
 	databaseUp      = describe("database_up", "Whether the node is serving the database, or waits beside a standby that is up.", "database")
 	databaseStandby = describe("database_standby", "Whether the database is on a standby server, and waits for its promotion.", "database")
 	queueBytes      = describe("database_queue_bytes", "What the database's queue holds for its replicas.", "database")
-	slotBytes       = describe("database_slot_bytes", "WAL that the database's replication slot keeps.", "database")
+	slotBytes       = describe("database_slot_bytes", "WAL that the database's replication slot keeps. It is missing while the server cannot be asked.", "database")
 
 	guestUp        = describe("guest_up", "Whether a guest that this node feeds is connected and reports.", "guest")
 	guestState     = describe("guest_stream_state", "1 for the state that a guest's stream is in, 0 for the others.", "origin", "replica", "state")
@@ -100,7 +100,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			g.flag(databaseStandby, database.State == status.Standby, database.Name)
 			g.flag(databaseUp, database.Error == "", database.Name)
 			g.set(queueBytes, float64(database.QueueBytes), database.Name)
-			g.set(slotBytes, float64(database.SlotBytes), database.Name)
+			if !database.IsSlotUnknown {
+				g.set(slotBytes, float64(database.SlotBytes), database.Name)
+			}
 		}
 	}
 	for _, stream := range report.Streams {

@@ -68,6 +68,15 @@ func TestScrapingEveryNodeCountsEachSeriesOnce(t *testing.T) {
 	}
 }
 
+func TestWALOfAStoppedServerIsNotExportedAsZero(t *testing.T) {
+	source := campuses()
+	source.report.Databases[0] = status.Database{Name: "hr", Node: "sao-paulo", IsSlotUnknown: true}
+	text := scrape(t, source)
+	if strings.Contains(text, `slot_bytes{database="hr"}`) || !strings.Contains(text, `slot_bytes{database="finance"} 56000`) {
+		t.Errorf("got:\n%s", text)
+	}
+}
+
 func TestFailedReportLeavesNoFigures(t *testing.T) {
 	source := campuses()
 	source.err = errors.New("stopping")

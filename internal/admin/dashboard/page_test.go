@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/chromedp/kb"
+
 	"satchel/internal/admin/dashboard/browsertest"
 	"satchel/internal/model/status"
 )
@@ -17,7 +19,7 @@ func open(t *testing.T, s *Server) *browsertest.Page {
 	return browsertest.Open(t, "http://"+s.Address())
 }
 
-// inEveryLook checks that the page fits the window, wide and narrow.
+// inEveryLook checks that the page fits the window and can be read, wide and narrow.
 func inEveryLook(t *testing.T, page *browsertest.Page) {
 	t.Helper()
 	for _, look := range []struct {
@@ -30,6 +32,7 @@ func inEveryLook(t *testing.T, page *browsertest.Page) {
 		if width := browsertest.Eval[int64](page, "document.documentElement.scrollWidth"); width > look.width {
 			t.Errorf("the page is %d wide in a window of %d", width, look.width)
 		}
+		page.CheckLegible()
 	}
 }
 
@@ -133,6 +136,7 @@ func TestPageFollowsTheCluster(t *testing.T) {
 func TestPageAtThirtyTwoDatabases(t *testing.T) {
 	source := university()
 	source.report.Members[5].State = status.Dead
+	source.report.Databases = slices.DeleteFunc(source.report.Databases, func(d status.Database) bool { return d.Node == "campus-5" })
 	for i := range source.report.Streams {
 		if s := &source.report.Streams[i]; slices.Contains(source.report.Members[5].Databases, s.Origin) || slices.Contains(source.report.Members[5].Databases, s.Replica) {
 			s.State = status.Offline
@@ -144,7 +148,8 @@ func TestPageAtThirtyTwoDatabases(t *testing.T) {
 	page := open(t, start(t, source, t.TempDir()))
 	page.Await("h1", "237 of 992 streams are not current")
 	page.AwaitCount("#picture .stream", 992)
-	page.AwaitCount("#troubles .trouble", 3)
+	page.AwaitCount("#troubles .trouble", 2)
+	page.Await("#troubles .trouble:last-child", "site down", "campus-5", "and 232 more")
 	page.Await("#troubles .trouble:first-child", "unit_30 → unit_02")
 	page.Await("#tables", "1,500 tables", "1–20 of 1,500")
 	inEveryLook(t, page)
@@ -156,6 +161,10 @@ func TestPageAtThirtyTwoDatabases(t *testing.T) {
 	page.Type("#tables input", "table_1499")
 	page.AwaitCount("#tables tbody tr", 1)
 	page.Await("#tables tbody th", "area_1.table_1499")
+	page.Focus("#tables summary")
+	page.Press(kb.Enter)
+	page.Await("#tables details[open]", "unit_27: primary", "unit_19: replica of unit_27")
+	page.Screenshot("opened")
 	page.Type("#streams input", "unit_07 offline")
 	page.AwaitCount("#streams tbody tr", 8)
 }

@@ -28,8 +28,8 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 func (s *Server) routes() http.Handler {
 	page := http.NewServeMux()
 	page.HandleFunc("/api/status", s.serveStatus)
-	page.HandleFunc("/api/tables", serveCached(s.tables))
-	page.HandleFunc("/api/locks", serveCached(s.locks))
+	page.HandleFunc("/api/tables", s.serveTables)
+	page.HandleFunc("/api/locks", s.serveLocks)
 	page.HandleFunc("/api/history", s.serveHistory)
 	page.HandleFunc("/{$}", serveFile)
 	page.HandleFunc("/{file}", serveFile)
@@ -90,15 +90,19 @@ func (s *Server) serveStatus(w http.ResponseWriter, _ *http.Request) {
 	// The node's time lets the page tell ages without trusting the browser's clock.
 	reply(w, struct {
 		status.Report
-		Now time.Time `json:"now"`
-	}{report, time.Now()}, err)
+		Outages []status.Outage `json:"outages"`
+		Now     time.Time       `json:"now"`
+	}{report, report.Outages(), time.Now()}, err)
 }
 
-func serveCached[T any](c *cache[T]) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		value, _, err := c.get()
-		reply(w, value, err)
-	}
+func (s *Server) serveTables(w http.ResponseWriter, _ *http.Request) {
+	tables, err := s.currentTables()
+	reply(w, tables, err)
+}
+
+func (s *Server) serveLocks(w http.ResponseWriter, _ *http.Request) {
+	locks, _, err := s.locks.get()
+	reply(w, locks, err)
 }
 
 func (s *Server) serveHistory(w http.ResponseWriter, r *http.Request) {

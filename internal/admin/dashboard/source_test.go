@@ -112,7 +112,7 @@ func campuses() *fakeSource {
 	f.locks = []status.Lock{{
 		Key:     "seat:MAC0110",
 		Holder:  status.Claimer{Node: "sao-carlos", Database: "courses", PID: 4242, Since: time.Now()},
-		Waiters: []status.Claimer{{Node: "ribeirao", Database: "library"}},
+		Waiters: []status.Claimer{{Node: "ribeirao", Database: "library", PID: 77, Since: time.Now()}},
 	}}
 	return f
 }

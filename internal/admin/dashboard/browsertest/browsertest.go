@@ -141,6 +141,31 @@ func (p *Page) Type(selector, keys string) {
 	run(p, chromedp.SendKeys(chromedp.CSS(selector), keys))
 }
 
+// Press presses keys wherever the focus is. Package kb names those that are no letters.
+func (p *Page) Press(keys string) {
+	p.t.Helper()
+	run(p, chromedp.KeyEvent(keys))
+}
+
+// Focus gives an element the focus.
+func (p *Page) Focus(selector string) {
+	p.t.Helper()
+	run(p, chromedp.Focus(chromedp.CSS(selector)))
+}
+
+// AwaitTrue waits until a JavaScript expression is true.
+func (p *Page) AwaitTrue(expression string) {
+	p.t.Helper()
+	p.Until(expression, func() bool { return Eval[bool](p, "Boolean("+expression+")") })
+}
+
+// Visit loads an address afresh, as a new tab would.
+func (p *Page) Visit(url string) {
+	p.t.Helper()
+	run(p, chromedp.Navigate("about:blank"))
+	run(p, chromedp.Navigate(url))
+}
+
 // Reload loads the page again.
 func (p *Page) Reload() {
 	p.t.Helper()

@@ -1,55 +1,81 @@
-// The page: asks for the report, and keeps the chosen stream in the address.
+// The page: asks for the report, and keeps the view in the address.
 import { render } from './lib/preact/preact.module.js';
 import { html, Component, Name, clock } from './ui.js';
+import { addressOf, viewInAddress } from './address.js';
 import { Feed } from './feed.js';
 import { describe, streamID } from './cluster.js';
 import { Summary, Troubles, Copies } from './summary.js';
 import { Picture } from './picture.js';
-import { Streams, Sites, Locks, Homes } from './lists.js';
-import { History } from './history.js';
+import { Streams, Sites, Homes } from './lists.js';
+import { Locks } from './locks.js';
+import { History, NoSuchStream } from './history.js';
 import { Tables } from './tables.js';
 
-function streamInAddress() {
-  const query = new URLSearchParams(location.hash.slice(1));
-  return streamID(query.get('origin'), query.get('replica'));
-}
+const namesStream = (view) => view.origin !== '' || view.replica !== '';
 
 class Overview extends Component {
-  state = { chosen: streamInAddress() };
+  state = { view: viewInAddress() };
 
   componentDidMount() {
-    addEventListener('hashchange', () => this.setState({ chosen: streamInAddress() }));
+    history.scrollRestoration = 'manual';
+    addEventListener('hashchange', this.followAddress);
+    this.followAddress();
   }
 
-  choose = ({ id, origin, replica }) => {
-    history.replaceState(null, '', `#${new URLSearchParams({ origin, replica })}`);
-    this.setState({ chosen: id }, () => document.getElementById('history').scrollIntoView({ block: 'nearest' }));
+  followAddress = () => this.setState({ view: viewInAddress() }, this.revealGraphs);
+
+  // The picture above the graphs gets its height after the first rendering.
+  revealGraphs = () => requestAnimationFrame(() => {
+    if (namesStream(this.state.view)) document.getElementById('history').scrollIntoView({ block: 'nearest' });
+  });
+
+  addressOfStream = ({ origin, replica }) => addressOf({ ...this.state.view, origin, replica });
+
+  // Only the choice of a stream is a step for Back.
+  choose = (stream) => {
+    const address = this.addressOfStream(stream);
+    if (address !== location.hash) history.pushState(null, '', address);
+    this.followAddress();
   };
 
-  render({ cluster }, { chosen }) {
-    // Until the user picks a stream, the graphs stay with the one that was worst
-    // at first, rather than jump about as the order changes.
-    const find = (id) => cluster.streams.find((s) => s.id === id);
-    const stream = find(chosen) ?? find(this.shown) ?? cluster.streams[0];
-    this.shown = stream?.id;
-    const shared = { cluster, chosen: stream?.id, choose: this.choose };
+  changeView = (changes) => {
+    const view = { ...this.state.view, ...changes };
+    this.setState({ view });
+    history.replaceState(null, '', addressOf(view));
+  };
+
+  // Until the user picks a stream, the graphs stay with the one that was worst
+  // at first, rather than jump about as the order changes.
+  shownStream(streams, view) {
+    const find = (id) => streams.find((s) => s.id === id);
+    if (namesStream(view)) return find(streamID(view.origin, view.replica));
+    const stream = find(this.firstShown) ?? streams[0];
+    this.firstShown = stream?.id;
+    return stream;
+  }
+
+  render({ cluster }, { view }) {
+    const stream = this.shownStream(cluster.streams, view);
+    const links = { chosen: stream?.id, addressOf: this.addressOfStream, choose: this.choose };
+    const shared = { cluster, links, view, changeView: this.changeView };
     return html`
       <${Summary} ...${shared} />
       <${Troubles} ...${shared} />
       <${Copies} ...${shared} />
       <div class="pair"><${Picture} ...${shared} /><${Streams} ...${shared} /></div>
-      ${stream && html`<${History} stream=${stream} />`}
+      ${stream ? html`<${History} stream=${stream} ...${shared} />` : namesStream(view) && html`<${NoSuchStream} stream=${view} />`}
       ${cluster.isGuest ? html`<${Sites} ...${shared} />`
-        : html`<div class="pair even"><${Sites} ...${shared} /><${Locks} now=${cluster.now} /></div>`}
+        : html`<div class="pair even"><${Sites} ...${shared} /><${Locks} ...${shared} /></div>`}
       ${cluster.homes.length > 0 && html`<${Homes} homes=${cluster.homes} />`}
-      <${Tables} sites=${cluster.sites} />`;
+      <${Tables} ...${shared} />`;
   }
 }
 
-function Page({ value: report, error, at }) {
+function Page({ value: report, error, late, at }) {
   const cluster = report && describe(report);
+  const lost = late && at ? `The node does not answer. It last did at ${clock(at)}.` : error;
   // Old figures must never pass for good news.
-  if (cluster && error) cluster.verdict = { tone: 'idle', text: 'State unknown', detail: `The figures below are from ${clock(at)}.` };
+  if (cluster && lost) cluster.verdict = { tone: 'idle', text: 'State unknown', detail: `The figures below are from ${clock(at)}.` };
   document.title = [cluster?.verdict.text, 'Satchel', report?.node].filter(Boolean).join(' · ');
   return html`
     <header class="top">
@@ -57,9 +83,9 @@ function Page({ value: report, error, at }) {
       ${report && html`<span class="muted">seen from ${report.is_guest && 'the guest '}<${Name} of=${report.node} /></span>`}
       <span class="muted updated">${at && `Updated ${clock(at)}`}</span>
     </header>
-    ${error && html`<p id="lost" role="alert"><strong>${error}</strong> Check that <code>satchel run</code> is running there. This page keeps trying.</p>`}
-    <main class=${error ? 'outdated' : ''}>
-      ${cluster ? html`<${Overview} cluster=${cluster} />` : !error && html`<p class="empty">Asking the cluster…</p>`}
+    ${lost && html`<p id="lost" role="alert"><strong>${lost}</strong> Check that <code>satchel run</code> is running there. This page keeps trying.</p>`}
+    <main class=${lost ? 'outdated' : ''} tabindex="-1">
+      ${cluster ? html`<${Overview} cluster=${cluster} />` : !lost && html`<p class="empty">Asking the cluster…</p>`}
     </main>
     <footer class="muted">Satchel ${report?.version} · read-only · <a href="metrics">metrics</a> · <a href="healthz">healthz</a></footer>`;
 }

@@ -23,7 +23,7 @@ function describeStream(s, served) {
     tone: s.state === 'streaming' && s.staleness_seconds > behindAfter ? 'behind' : s.state,
     latency: applied ? duration(s.latency_seconds) : '–',
     commitAge: applied ? duration(s.commit_age_seconds) : '–',
-    queued: served.has(s.origin) || s.queued_bytes > 0 ? bytes(s.queued_bytes) : '–',
+    queued: served.has(s.origin) || s.queued_bytes > 0 ? bytes(s.queued_bytes) : 'unknown',
     staleness: stalenessText(s.staleness_seconds),
   };
 }
@@ -43,7 +43,8 @@ function guestsOf(report) {
   });
 }
 
-const servedIn = (report) => (report.databases ?? []).filter((d) => !d.state);
+const servedIn = (report) => (report.databases ?? []).filter((d) => !d.state).map((d) => (d.slot_unknown ? { ...d, slot_bytes: undefined } : d));
+const answers = (member) => member.state === 'alive' && !member.silent;
 
 // waitingAt lists the databases whose servers beside a member are standbys or fenced.
 function waitingAt(report, member) {
@@ -64,8 +65,8 @@ function sitesOf(report, streams) {
   // Guests choose first, as one may have been a member that is not yet forgotten.
   const guests = guestsOf(report).map((g) => ({ ...g, databases: place(g.databases) }));
   // Live members choose next, as one that died in a failover still lists its databases.
-  const members = (report.members ?? []).toSorted((a, b) => (b.state === 'alive') - (a.state === 'alive')).map((m) => ({
-    ...m, alive: m.state === 'alive', leader: m.name === report.raft_leader, link: linkText(m), databases: place(m.databases ?? []),
+  const members = (report.members ?? []).toSorted((a, b) => answers(b) - answers(a)).map((m) => ({
+    ...m, alive: answers(m), leader: m.name === report.raft_leader, link: linkText(m), databases: place(m.databases ?? []),
     waiting: waitingAt(report, m),
   })).sort((a, b) => byName(a.name, b.name));
   const sites = [...members, ...guests];
@@ -73,22 +74,42 @@ function sitesOf(report, streams) {
   return strays.length ? [...sites, { name: 'not yet seen', stray: true, databases: strays }] : sites;
 }
 
-// troublesOf lists what needs attention, worst first. Streams with the same
-// cause share an entry, so that one outage reads as one.
+// faultIn splits the text of an error that has one remedy.
+function faultIn(text) {
+  const [cause, remedy, ...more] = text.split('. Remedy: ');
+  return more.length ? { cause: text } : { cause, remedy };
+}
+
+function outageTrouble(outage, streams) {
+  const routes = new Set((outage.streams ?? []).map((s) => streamID(s.origin, s.replica)));
+  const trouble = { id: `${outage.kind} ${outage.node} ${outage.databases}`, ...faultIn(outage.error), streams: streams.filter((s) => routes.has(s.id)) };
+  if (outage.kind === 'server') return { ...trouble, tone: 'blocked', label: 'database', subject: `${outage.databases.join(', ')} at ${outage.node}` };
+  return { ...trouble, tone: 'offline', label: outage.kind === 'guest' ? 'guest down' : 'site down', subject: outage.node, seen: outage.last_seen };
+}
+
+// streamTroubles gives streams with the same cause one entry. A blocked one says at which site to ask for more.
+function streamTroubles(streams, sites) {
+  const siteOf = (s) => sites.find((site) => !site.stray && site.databases.some((d) => d.name === s.replica))?.name;
+  const groups = Map.groupBy(streams, (s) => JSON.stringify([s.state, s.cause, s.remedy]));
+  return [...groups.values()].map((group) => {
+    const [{ id, state, cause, remedy }] = group;
+    const askAt = state === 'blocked' && siteOf(group[0]);
+    return { id: `streams ${id}`, tone: state, label: state, cause: cause || 'Run `satchel status` for the cause.', remedy, askAt, streams: group };
+  });
+}
+
+// troublesOf lists what needs attention, worst first. An outage takes in the streams that it explains.
 function troublesOf(report, sites, streams) {
-  const groups = new Map();
-  for (const s of streams.filter((s) => s.state === 'blocked' || s.state === 'offline')) {
-    const key = JSON.stringify([s.state, s.cause, s.remedy]);
-    const cause = s.cause || 'Run `satchel status` for the cause.';
-    if (!groups.has(key)) groups.set(key, { tone: s.state, label: s.state, cause, remedy: s.remedy, streams: [] });
-    groups.get(key).streams.push(s);
-  }
+  const outages = (report.outages ?? []).map((outage) => outageTrouble(outage, streams));
+  const explained = new Set(outages.flatMap((outage) => outage.streams));
+  const stuck = streams.filter((s) => (s.state === 'blocked' || s.state === 'offline') && !explained.has(s));
+  const faulty = (report.databases ?? []).filter((d) => d.error && !d.down);
   return [
-    ...(report.databases ?? []).filter((d) => d.error).map((d) => ({ tone: 'blocked', label: 'database', subject: d.name, cause: d.error })),
-    ...(report.problems ?? []).map((cause) => ({ tone: 'blocked', label: 'fault', cause })),
-    ...sites.filter((s) => !s.alive && !s.stray).map((s) => ({ tone: 'offline', label: s.guest ? 'guest down' : 'site down', subject: s.name, site: s })),
-    ...groups.values(),
-    ...(report.disagreements ?? []).map((cause) => ({ tone: 'behind', label: 'maps differ', cause })),
+    ...outages,
+    ...faulty.map((d) => ({ id: `database ${d.node} ${d.name}`, tone: 'blocked', label: 'database', subject: d.name, ...faultIn(d.error) })),
+    ...(report.problems ?? []).map((text, i) => ({ id: `fault ${i}`, tone: 'blocked', label: 'fault', ...faultIn(text) })),
+    ...streamTroubles(stuck, sites),
+    ...(report.disagreements ?? []).map((cause, i) => ({ id: `maps ${i}`, tone: 'behind', label: 'maps differ', cause })),
   ].sort((a, b) => rank(a) - rank(b));
 }
 
@@ -115,5 +136,6 @@ export function describe(report) {
   const sites = sitesOf(report, streams);
   const troubles = troublesOf(report, sites, streams);
   const homes = report.homes ?? [];
-  return { now: report.now, leader: report.raft_leader, isGuest: report.is_guest, streams, sites, homes, troubles, verdict: verdictOf(streams, troubles) };
+  const silentDatabases = sites.flatMap((site) => site.databases.filter((d) => !site.alive || d.error).map((d) => d.name));
+  return { now: report.now, leader: report.raft_leader, isGuest: report.is_guest, streams, sites, silentDatabases, homes, troubles, verdict: verdictOf(streams, troubles) };
 }

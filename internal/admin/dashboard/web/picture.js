@@ -1,25 +1,43 @@
 // Sites and streams as a picture: cards and arrows while those can be told
 // apart, and beyond that a grid of origins by replicas.
-import { html, Empty, Measured, Name, Panel } from './ui.js';
+import { html, Empty, Measured, Name, Panel, textWidth } from './ui.js';
 import { streamID, tones } from './cluster.js';
 
 const mostCardDatabases = 12;
 const mostArrows = 30;
-const card = { head: 30, row: 42, gap: 22 };
+// These go with the cards' styles.
+const card = { head: 30, row: 42, line: 18, gap: 22, padding: 20, dot: 15, headFont: '12px', rowFont: '600 14px' };
 
+// The list of streams says the same, for those who cannot point.
 const tooltip = (s) => `${s.origin} → ${s.replica}\n${s.tone}, staleness ${s.staleness}`;
 const siteTone = (site) => (site.alive ? 'streaming' : 'offline');
+
+const siteFlags = (site) => [site.guest && 'guest', !site.alive && !site.stray && 'down'].filter(Boolean).join(', ');
+
+// linesOf errs on the high side, as each line may end up to a letter short.
+function linesOf(name, font, room) {
+  const width = textWidth(name, font);
+  return width < room ? 1 : Math.ceil(width / (room - textWidth('W', font)));
+}
+
+// measure returns the heights of a card's head and rows, in which the names have room to wrap.
+function measure(site, cardWidth) {
+  const room = cardWidth - card.padding;
+  const headLines = linesOf(site.name, card.headFont, room - card.dot) + (siteFlags(site) ? 1 : 0);
+  const head = card.head + card.line * (headLines - 1);
+  const rows = site.databases.map(({ name }) => card.row + card.line * (linesOf(name, card.rowFont, room) - 1));
+  return { site, head, rows, height: rows.reduce((sum, row) => sum + row, head) };
+}
 
 // layOut stacks the sites in two columns that face each other, so that no arrow
 // passes under a card. It returns each site's box and each database's anchor.
 function layOut({ sites, streams }, width) {
   const cardWidth = Math.min(160, width * 0.32);
-  const heightOf = (site) => card.head + card.row * site.databases.length;
   const columns = [{ x: 0, side: 1, sites: [], height: 0 }, { x: width - cardWidth, side: -1, sites: [], height: 0 }];
-  for (const site of sites) {
+  for (const measured of sites.map((site) => measure(site, cardWidth))) {
     const column = columns[columns[1].height < columns[0].height ? 1 : 0];
-    column.sites.push(site);
-    column.height += heightOf(site);
+    column.sites.push(measured);
+    column.height += measured.height;
   }
   const height = Math.max(streams.length > 2 ? 220 : 100, ...columns.map((c) => c.height + card.gap * (c.sites.length - 1)));
   const boxes = [];
@@ -27,11 +45,14 @@ function layOut({ sites, streams }, width) {
   for (const { x, side, sites, height: used } of columns) {
     const spare = height - used;
     let y = sites.length === 1 ? spare / 2 : 0;
-    for (const site of sites) {
-      boxes.push({ site, style: { left: `${x}px`, top: `${y}px`, width: `${cardWidth}px` } });
-      site.databases.forEach(({ name }, i) =>
-        anchors.set(name, { x: side > 0 ? cardWidth : x, y: y + card.head + card.row * (i + 0.5), side, ends: [] }));
-      y += heightOf(site) + spare / (sites.length - 1);
+    for (const { site, head, rows } of sites) {
+      boxes.push({ site, head, rows, style: { left: `${x}px`, top: `${y}px`, width: `${cardWidth}px` } });
+      y += head;
+      site.databases.forEach(({ name }, i) => {
+        anchors.set(name, { x: side > 0 ? cardWidth : x, y: y + rows[i] / 2, side, ends: [] });
+        y += rows[i];
+      });
+      y += spare / (sites.length - 1);
     }
   }
   return { boxes, anchors, height, middle: width - 2 * cardWidth };
@@ -67,13 +88,13 @@ function arrows(streams, { anchors, height, middle }) {
   });
 }
 
-const Card = ({ site, style }) => html`
-  <div class="site ${siteTone(site)} ${site.guest ? 'guest' : ''}" style=${style} title=${site.link}>
-    <div class="site-name" style=${{ height: `${card.head}px` }}><i class="dot"></i><${Name} of=${site.name} />${site.guest && html`<span class="muted">guest</span>`}${!site.alive && !site.stray && html`<em>down</em>`}</div>
-    ${site.databases.map((d) => html`<div class="database ${d.error ? 'blocked' : ''}" style=${{ height: `${card.row}px` }}><${Name} of=${d.name} /></div>`)}
+const Card = ({ site, head, rows, style }) => html`
+  <div class="site ${siteTone(site)} ${site.guest ? 'guest' : ''}" style=${style}>
+    <div class="site-name" style=${{ height: `${head}px` }}><i class="dot"></i><div><bdi>${site.name}</bdi><em>${siteFlags(site)}</em></div></div>
+    ${site.databases.map((d, i) => html`<div class="database ${d.error ? 'blocked' : ''}" style=${{ height: `${rows[i]}px` }}><bdi>${d.name}</bdi></div>`)}
   </div>`;
 
-function Cards({ cluster, chosen, choose, width }) {
+function Cards({ cluster, links: { chosen, choose }, width }) {
   const layout = layOut(cluster, width);
   return html`
     <div class="cards">
@@ -88,7 +109,7 @@ function Cards({ cluster, chosen, choose, width }) {
     </div>`;
 }
 
-function Grid({ cluster, chosen, choose }) {
+function Grid({ cluster, links: { chosen, choose } }) {
   const streams = new Map(cluster.streams.map((s) => [s.id, s]));
   const sites = cluster.sites.filter((site) => site.databases.length);
   const databases = sites.flatMap((site) => site.databases.map(({ name }, i) => ({ name, site, first: i === 0 })));

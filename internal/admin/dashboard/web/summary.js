@@ -1,14 +1,23 @@
 // The top of the page: the verdict, what needs attention, and running copies.
-import { html, Component, Badge, Name, Panel, Route, bytes, number, paged, since } from './ui.js';
+import { html, Badge, Name, Panel, Route, StreamLink, bytes, lastSeen, number } from './ui.js';
 import { stalenessText } from './cluster.js';
+import { Paged } from './paged.js';
 
 const marks = { streaming: '✓', copying: '↓', idle: '?' };
 
 const Tile = ({ label, children }) => html`<div class="tile"><dt>${label}</dt><dd>${children}</dd></div>`;
 
+// total adds up a size of the members' databases, and says so if some of them could not be measured.
+function total(members, field) {
+  const sizes = members.filter((site) => !site.guest).flatMap((site) => site.databases).map((d) => d[field]);
+  const known = sizes.filter((size) => size !== undefined);
+  const sum = known.reduce((a, b) => a + b, 0);
+  if (known.length === sizes.length) return bytes(sum);
+  return sum > 0 ? `at least ${bytes(sum)}` : 'unknown';
+}
+
 export function Summary({ cluster: { verdict, streams, sites, leader, isGuest } }) {
   const members = sites.filter((s) => !s.stray);
-  const total = (field) => bytes(sites.flatMap((s) => s.databases).reduce((sum, d) => sum + (d[field] ?? 0), 0));
   const stalest = streams.reduce((worst, s) => Math.max(worst, s.staleness_seconds), 0);
   return html`
     <section class="panel summary">
@@ -20,8 +29,8 @@ export function Summary({ cluster: { verdict, streams, sites, leader, isGuest } 
         <${Tile} label="Stalest copy">${streams.length ? stalenessText(stalest) : '–'}<//>
         <${Tile} label="Sites up">${members.filter((s) => s.alive).length} of ${members.length}<//>
         ${!isGuest && html`
-          <${Tile} label="In queues">${total('queue_bytes')}<//>
-          <${Tile} label="WAL held">${total('slot_bytes')}<//>
+          <${Tile} label="In queues">${total(members, 'queue_bytes')}<//>
+          <${Tile} label="WAL held">${total(members, 'slot_bytes')}<//>
           <${Tile} label="Raft leader">${leader ? html`<${Name} of=${leader} />` : 'none'}<//>`}
       </dl>
     </section>`;
@@ -30,34 +39,34 @@ export function Summary({ cluster: { verdict, streams, sites, leader, isGuest } 
 // Prose sets what a message has between backticks as code.
 const Prose = ({ text }) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? html`<code>${part}</code>` : part));
 
-export const lastSeen = (site, now) => (new Date(site.last_seen) > 0 ? `${since(site.last_seen, now)} ago` : 'never');
-
 const routesShown = 4;
 
-const Trouble = ({ trouble: { tone, label, subject, streams = [], site, cause, remedy }, now, choose }) => html`
-  <li class="trouble">
+function Routes({ streams, links }) {
+  const link = (s) => html`<${StreamLink} key=${s.id} stream=${s} links=${links} />`;
+  const rest = streams.slice(routesShown);
+  return html`
+    <div class="subjects">${streams.slice(0, routesShown).map(link)}</div>
+    ${rest.length > 0 && html`<details><summary class="muted">and ${number(rest.length)} more</summary><div class="subjects">${rest.map(link)}</div></details>`}`;
+}
+
+const Trouble = ({ trouble: { id, tone, label, subject, seen, streams = [], cause, remedy, askAt }, now, links }) => html`
+  <li class="trouble" data-id=${id}>
     <${Badge} tone=${tone}>${label}<//>
     <div>
-      <div class="subjects">
-        ${subject && html`<${Name} of=${subject} />`}
-        ${streams.slice(0, routesShown).map((s) => html`<button class="link" onClick=${() => choose(s)}><${Route} stream=${s} /></button>`)}
-        ${streams.length > routesShown && html`<span class="muted">and ${number(streams.length - routesShown)} more</span>`}
-        ${site && html`<span class="muted">last seen ${lastSeen(site, now)}</span>`}
-      </div>
-      ${cause && html`<p class="cause"><${Prose} text=${cause} /></p>`}
+      ${subject && html`<div class="subjects"><bdi>${subject}</bdi> ${seen && html`<span class="muted">last seen ${lastSeen(seen, now)}</span>`}</div>`}
+      <${Routes} streams=${streams} links=${links} />
+      <p class="cause"><${Prose} text=${cause} /></p>
       ${remedy && html`<p class="remedy"><span class="muted">Remedy: </span><${Prose} text=${remedy} /></p>`}
+      ${askAt && html`<p class="muted">This page shows no row data. For the full error and any row's key, run <code>satchel status</code> at <${Name} of=${askAt} />.</p>`}
     </div>
   </li>`;
 
-export class Troubles extends Component {
-  render({ cluster, choose }, { page = 0 }) {
-    const [shown, pager] = paged(cluster.troubles, 5, page, (page) => this.setState({ page }));
-    return shown.length > 0 && html`
-      <${Panel} id="troubles" title="Needs attention" tools=${pager}>
-        <ul>${shown.map((trouble) => html`<${Trouble} trouble=${trouble} now=${cluster.now} choose=${choose} />`)}</ul>
-      <//>`;
-  }
-}
+export const Troubles = ({ cluster, links }) => cluster.troubles.length > 0 && html`
+  <${Paged} items=${cluster.troubles} size=${5}>${(shown, pager) => html`
+    <${Panel} id="troubles" title="Needs attention" tools=${pager}>
+      <ul>${shown.map((trouble) => html`<${Trouble} key=${trouble.id} trouble=${trouble} now=${cluster.now} links=${links} />`)}</ul>
+    <//>`}
+  <//>`;
 
 function Copy({ stream }) {
   const { step = 'waiting to start', done = 0, total = 0 } = stream.copy ?? {};
@@ -70,11 +79,10 @@ function Copy({ stream }) {
     </li>`;
 }
 
-export class Copies extends Component {
-  render({ cluster }, { page = 0 }) {
-    const copies = cluster.streams.filter((s) => s.copy || s.state === 'copying').sort((a, b) => !a.copy - !b.copy);
-    const [shown, pager] = paged(copies, 5, page, (page) => this.setState({ page }));
-    return shown.length > 0 && html`
-      <${Panel} id="copies" title="Copying" tools=${pager}><ul>${shown.map((s) => html`<${Copy} key=${s.id} stream=${s} />`)}</ul><//>`;
-  }
+export function Copies({ cluster }) {
+  const copies = cluster.streams.filter((s) => s.copy || s.state === 'copying').sort((a, b) => !a.copy - !b.copy);
+  return copies.length > 0 && html`
+    <${Paged} items=${copies} size=${5}>${(shown, pager) => html`
+      <${Panel} id="copies" title="Copying" tools=${pager}><ul>${shown.map((s) => html`<${Copy} key=${s.id} stream=${s} />`)}</ul><//>`}
+    <//>`;
 }

@@ -29,7 +29,24 @@ export function bytes(n) {
 }
 
 export const since = (time, now) => duration(Math.max(1, Math.round((new Date(now) - new Date(time)) / 1000)));
-export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: 'h23' });
+export const stamp = (time, parts) => new Date(time).toLocaleString([], { hourCycle: 'h23', ...parts });
+export const clock = (time) => stamp(time, { timeStyle: 'medium' });
+
+// moment is the time on the clock, with the date unless that is today's.
+export function moment(time, now) {
+  const isToday = new Date(time).toDateString() === new Date(now).toDateString();
+  return isToday ? clock(time) : stamp(time, { dateStyle: 'medium', timeStyle: 'medium' });
+}
+
+export const lastSeen = (time, now) => (new Date(time) > 0 ? `${since(time, now)} ago, at ${moment(time, now)}` : 'never');
+
+const ruler = document.createElement('canvas').getContext('2d');
+
+// textWidth takes a weight and a size such as "600 14px", and measures in the page's font.
+export function textWidth(text, style) {
+  ruler.font = `${style} ${getComputedStyle(document.body).fontFamily}`;
+  return ruler.measureText(text).width;
+}
 
 // matcher returns a test for texts that contain every word of the query, in
 // whatever case and with or without accents.
@@ -39,16 +56,26 @@ export function matcher(query) {
   return (text) => words.every((word) => fold(text).includes(word));
 }
 
-// Name keeps a name from reordering or widening what is around it.
-export const Name = ({ of }) => html`<bdi class="name" title=${of}>${of}</bdi>`;
+// Name keeps a name from reordering or widening what is around it. A long one wraps, as its end may be all that tells it from another.
+export const Name = ({ of }) => html`<bdi class="name">${of}</bdi>`;
 
 export const Route = ({ stream }) =>
   html`<span class="route"><${Name} of=${stream.origin} /><span class="to"> → </span><${Name} of=${stream.replica} /></span>`;
 
+// A click with a modifier is left to the browser, which opens a tab or a window.
+export function StreamLink({ stream, links }) {
+  const follow = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+    event.preventDefault();
+    links.choose(stream);
+  };
+  return html`<a class="link" href=${links.addressOf(stream)} aria-current=${stream.id === links.chosen} onClick=${follow}><${Route} stream=${stream} /></a>`;
+}
+
 export const Badge = ({ tone, children }) => html`<span class="badge ${tone}">${children ?? tone}</span>`;
 
 export const Panel = ({ id, title, tools, children }) => html`
-  <section class="panel" id=${id}>
+  <section class="panel" id=${id} tabindex="-1">
     <header><h2>${title}</h2>${tools}</header>
     ${children}
   </section>`;
@@ -64,25 +91,16 @@ export const Choice = ({ label, options, value, onChange }) => html`
       html`<button value=${option} aria-pressed=${option === value} onClick=${() => onChange(option)}>${text}</button>`)}
   </div>`;
 
-// paged returns one page of items, and the controls that lead to the others.
-export function paged(items, size, wanted, onChange) {
-  const last = Math.max(0, Math.ceil(items.length / size) - 1);
-  const page = Math.min(wanted, last);
-  const shown = items.slice(page * size, (page + 1) * size);
-  const pager = last > 0 && html`
-    <nav class="pager">
-      <span>${number(page * size + 1)}–${number(page * size + shown.length)} of ${number(items.length)}</span>
-      <button disabled=${page === 0} onClick=${() => onChange(page - 1)}>Previous</button>
-      <button disabled=${page === last} onClick=${() => onChange(page + 1)}>Next</button>
-    </nav>`;
-  return [shown, pager];
-}
-
 // Measured passes its own width to its child, a function.
 export class Measured extends Component {
   box = createRef();
   observer = new ResizeObserver(([entry]) => this.setState({ width: Math.floor(entry.contentRect.width) }));
-  componentDidMount() { this.observer.observe(this.box.current); }
+
+  componentDidMount() {
+    this.setState({ width: Math.floor(this.box.current.getBoundingClientRect().width) });
+    this.observer.observe(this.box.current);
+  }
+
   componentWillUnmount() { this.observer.disconnect(); }
   render({ children }, { width }) { return html`<div ref=${this.box}>${width > 0 && children(width)}</div>`; }
 }
