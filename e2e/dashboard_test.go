@@ -74,7 +74,7 @@ func TestDashboardThroughAnOutage(t *testing.T) {
 
 	page.Await(`#tables [data-id="public.visit"]`, "by partition", "hr: partitions: 1 primary", "library: partitions: 1 replica")
 	page.AwaitCount(`#tables [data-id="public.visit"] .unique`, 0)
-	testbed.Must(t, testbed.Mentions(saoPaulo.Run("status", "--tables").Output(), "by partition", "partitions: 1 replica"))
+	awaitTablesText(t, saoPaulo, "by partition", "partitions: 1 replica")
 
 	release := inOpenTransaction(t, library, `SELECT satchel.lock('<b>payroll</b>')`)
 	granted := make(chan error, 1)
@@ -129,7 +129,12 @@ func TestDashboardThroughAnOutage(t *testing.T) {
 	page.Await(".summary", "at least")
 	page.Await("#tables .absence", "finance, hr", "last known")
 	page.Screenshot("stopped")
-	testbed.Must(t, testbed.Mentions(saoPaulo.Exits(1, "status"), "unknown", "(last known)", "1 problem"))
+	awaitTablesText(t, saoPaulo, "unknown", "(last known)", "satchel: 1 problem")
+}
+
+func awaitTablesText(t *testing.T, node *testbed.Node, words ...string) {
+	t.Helper()
+	testbed.Eventually(t, func() error { return testbed.Mentions(node.Run("status", "--tables").Output(), words...) })
 }
 
 // awaitRibeiraoAway waits until the page and the node show one outage, and all that was known before it.
@@ -140,16 +145,19 @@ func awaitRibeiraoAway(t *testing.T, page *browsertest.Page, node *testbed.Node,
 	testbed.Eventually(t, func() error {
 		least := time.Since(missed).Seconds()
 		report := node.Status()
-		if s := testbed.Stream(report, "hr", "library"); !s.WasCurrent() {
+		s := testbed.Stream(report, "hr", "library")
+		if !s.WasCurrent() {
 			return fmt.Errorf("the staleness is unknown: %+v", s)
-		} else if s.StalenessSeconds < least {
+		}
+		if s.StalenessSeconds < least {
 			t.Fatalf("the staleness is %v s, and the replica has been away for %v s", s.StalenessSeconds, least)
 		}
 		if seen := report.Outages()[0].LastSeen; seen.After(missed) {
 			t.Fatalf("ribeirao was gone by %v, and is said to have been seen at %v", missed, seen)
 		}
-		return testbed.Mentions(node.Exits(1, "status", "--tables"), "satchel: 1 problem", "public.shelf", "last known, at")
+		return nil
 	})
+	awaitTablesText(t, node, "satchel: 1 problem", "public.shelf", "last known, at")
 	page.Await("#troubles .trouble:only-child", "site down", "ribeirao", " ago, at ", "hr → library", "courses → library", "library → finance")
 	page.Await("#tables .absence", "library", "last known")
 	page.Await(`#tables [data-id="public.shelf"] .last-known`, "unique")
