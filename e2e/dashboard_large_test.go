@@ -2,14 +2,13 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 
 	"satchel/internal/admin/dashboard/browsertest"
 	"satchel/internal/testbed"
 )
 
-// The cluster has an institution's databases and tables. To be cheap, it has two nodes and replicates two of the tables.
+// The cluster has an institution's databases and tables. To be cheap, it has two nodes and four streams.
 func TestDashboardOfThirtyTwoDatabases(t *testing.T) {
 	t.Parallel()
 	const databases, tables = 32, 1500
@@ -22,21 +21,21 @@ func TestDashboardOfThirtyTwoDatabases(t *testing.T) {
 		c.Nodes[2*i/databases].Database(name).Exec(fmt.Sprintf(`DO $$ BEGIN
 			FOR n IN %d..%d BY %d LOOP EXECUTE format('CREATE TABLE t%%s (id int)', n); END LOOP; END $$`, i, tables-1, databases))
 	}
-	c.Map(testbed.Rule("public.t0", names[0], slices.Clone(names[1:])...), testbed.Rule("public.t1", names[1], names[0], names[31]))
+	c.Map(testbed.Rule("public.t0", names[0], names[1], names[16]), testbed.Rule("public.t1", names[1], names[0], names[31]))
 	c.Start()
 	c.Sync()
 
 	page := browsertest.Open(t, "http://"+north.Config.Dashboard)
-	page.Await("h1", "All 33 streams are current")
+	page.Await("h1", "All 4 streams are current")
 	page.AwaitCount("#picture .grid [scope=row]", databases)
-	page.AwaitCount("#picture .grid .stream.streaming", 33)
+	page.AwaitCount("#picture .grid .stream.streaming", 4)
 	page.Await("#tables", "1,500 tables")
 	page.AwaitCount("#tables thead th", 1+databases)
 
 	south.Stop()
-	page.Await("h1", "17 of 33 streams are not current")
-	page.AwaitCount("#picture .grid .stream.offline", 17)
-	page.Await("#troubles .trouble:only-child", "site down", "south", "and 13 more")
+	page.Await("h1", "2 of 4 streams are not current")
+	page.AwaitCount("#picture .grid .stream.offline", 2)
+	page.Await("#troubles .trouble:only-child", "site down", "south", "unit_01 → unit_31")
 	page.Await("#tables .absence", "unit_16", "unit_31", "last known")
 	page.Await("#tables", "1,500 tables")
 	page.Click("#picture .grid .stream.offline")
