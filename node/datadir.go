@@ -26,6 +26,7 @@ const (
 	mapsDir     = "maps"     // <database>.json
 	movesFile   = "moves.json"
 	keysFile    = "keys.json"
+	tablesFile  = "tables.json"
 	scratchDir  = "scratch"
 	savedDir    = "saved"
 )

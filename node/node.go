@@ -69,9 +69,9 @@ type node struct {
 	ownKeys []peer.Key
 	keys    files.Keys
 	// refused is why the file, as it was last read, is not in force.
-	refused     error
-	lastReports map[streamKey]streamReport
+	refused error
 
+	lastKnown   lastKnown
 	unusedCache unusedCache
 	// announcing keeps an earlier announcement from overtaking a later one.
 	announcing sync.Mutex
@@ -166,6 +166,7 @@ func run(ctx context.Context, c *config.Config, o Options) (err error) {
 	defer n.deletes.Close()
 	n.publishers.Serve(n.port)
 	n.moves.Serve(n.port, moveCluster{n.membership, n})
+	n.loadKnownTables()
 	n.servePeers()
 	return n.serve(ctx, c)
 }
@@ -203,6 +204,7 @@ func (n *node) serve(ctx context.Context, c *config.Config) error {
 	}
 	workers.Go(func() { n.moves.Run(ctx) })
 	workers.Go(func() { n.verifyInBackground(ctx) })
+	workers.Go(func() { n.rememberSites(ctx) })
 	workers.Go(func() {
 		for {
 			select {
