@@ -44,7 +44,7 @@ func TestOneMapFileIsReloadedWithAnAnswer(t *testing.T) {
 	for match, line := range map[string]string{`'public.person`: "map.toml:4: ", `'person'`: "map.toml:4: ", `'public.cache'`: "map.toml:3: "} {
 		putMap(hr, match)
 		testbed.Must(t, testbed.Mentions(hr.Exits(1, "reload"), line, "nothing was reloaded"))
-		testbed.Must(t, testbed.Mentions(hr.Exits(0, "status"), "the edited file was refused", line, "streaming"))
+		testbed.Must(t, testbed.Mentions(hr.Run("status").Stdout, "the edited file was refused", line, "streaming"))
 	}
 	testbed.Must(t, os.Remove(filepath.Join(hr.Dir, "map.toml")))
 	testbed.Must(t, testbed.Mentions(hr.Exits(1, "reload"), "satchel.toml:", "map.toml"))
@@ -120,10 +120,13 @@ func TestSecretIsChangedUnderWritesAndLocks(t *testing.T) {
 	awaitNotes(finance.Node, "in use at finance; make")
 	s.Sync()
 
-	testbed.Must(t, testbed.Mentions(reloadWith(hr, newer), "cuts the node off from finance,"))
+	testbed.Must(t, testbed.Mentions(reloadWith(hr, newer), "is cut off from finance,"))
 	reloadWith(library, newer)
 	finance.Node.AwaitStream("hr", "finance", status.Offline, "secret")
 	reloadWith(finance.Node, newer)
+	awaitNotes(hr, "guest_of at web has a key that no member uses")
+	web.Node.Config.GuestOf = []string{hr.Key()}
+	reloadWith(web.Node, web.Node.Secret)
 	awaitNotes(hr)
 	writes.Stop()
 	locks.Stop()
@@ -135,4 +138,9 @@ func TestSecretIsChangedUnderWritesAndLocks(t *testing.T) {
 	_, err = holder.Exec(testbed.Context(t), `COMMIT`)
 	testbed.Must(t, err)
 	s.hr.Exec(`SELECT satchel.lock('payroll', '60s')`)
+
+	// After a theft the secret is replaced at once. A guest that still trusts the stolen one must not look well.
+	reloadWith(hr, older)
+	hr.AwaitStream("hr", "web", status.Offline)
+	web.Node.AwaitStream("hr", "web", status.Offline, "guest_of")
 }

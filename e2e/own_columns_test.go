@@ -28,8 +28,13 @@ func TestCopyKeepsTheReplicasOwnColumns(t *testing.T) {
 		s.library.Expect(notes, step.want)
 		s.library.Expect(people, seen)
 	}
+	// Under this type the keys print otherwise, so the rows cannot be matched until the key is converted here too.
+	s.hr.Exec(`ALTER TABLE fee ALTER id TYPE numeric(10, 2) USING id::int, ALTER luck TYPE int`)
+	pasteRemedy(t, s.library.Node, "hr", s.library.DB, "the key of public.fee has another type", "in note")
+	s.library.Node.Wait()
+	s.library.Expect(notes, "1.00mine 3.00new")
 	tamper(s.library.DB, `UPDATE fee SET luck = 2`)
 	s.library.Node.Exits(0, "verify", "--repair")
-	s.library.Expect(notes, "1mine 3new")
+	s.library.Expect(notes, "1.00mine 3.00new")
 	s.library.Node.Exits(0, "verify")
 }

@@ -71,6 +71,15 @@ func noteFiles(report *status.Report, members []gossip.Member) {
 	report.Notes = append(files.MapNotes(self, nodes), change.Notes(guests)...)
 }
 
+// warnOfSecrets says what may not be meant in a secret file that is about to replace the one in force.
+func (n *node) warnOfSecrets(next files.Keys) []string {
+	warnings := n.warnOfSplit(next)
+	if n.currentKeys().DropsUnused(next) {
+		warnings = append(warnings, "the secret that was added last is gone without having been used; to change to it, add it again, and make it the first line")
+	}
+	return warnings
+}
+
 // warnOfSplit names the nodes with which the node's keys are about to leave it no secret in common.
 func (n *node) warnOfSplit(keys files.Keys) []string {
 	if n.cluster == nil {
@@ -85,6 +94,6 @@ func (n *node) warnOfSplit(keys files.Keys) []string {
 	if cut == nil {
 		return nil
 	}
-	return []string{fmt.Sprintf("this secret file cuts the node off from %s, as each end must accept the secret that the other uses; "+
-		"if that is not meant, put the file back as it was, and reload", placement.Brief(cut))}
+	return []string{fmt.Sprintf("with this secret file the node is cut off from %s, unless the secret has just been changed there too; "+
+		"each end must accept the one that the other uses", placement.Brief(cut))}
 }

@@ -74,7 +74,7 @@ func (n *node) reload(ctx context.Context) (warnings []string, _ error) {
 		return nil, err
 	}
 	keys := n.nextKeys(c, n.currentKeys(), secrets)
-	warnings = slices.Concat(c.Warnings, n.warnOfSplit(keys))
+	warnings = slices.Concat(c.Warnings, n.warnOfSecrets(keys))
 	n.mu.Lock()
 	n.refused = nil
 	n.config = c

@@ -76,7 +76,7 @@ func (n *node) localReport(ctx context.Context, withTables bool) siteReport {
 	}
 	n.mu.Lock()
 	if n.refused != nil {
-		site.Problems = append(site.Problems, "the edited file was refused, and the last one is still in force: "+n.refused.Error())
+		site.Problems = append(site.Problems, "the edited file was refused, and the last one is still in force until the next `satchel reload`: "+n.refused.Error())
 	}
 	n.mu.Unlock()
 	for _, db := range n.sorted() {
@@ -178,6 +178,10 @@ func (n *node) Status(ctx context.Context, withTables bool) (status.Report, erro
 	noteFiles(&report, members)
 	report.Version = n.Version
 	report.RaftLeader = n.locks.Leader()
+	if report.RaftLeader == "" && len(n.currentConfig().Voters) > 0 {
+		report.Notes = append(report.Notes, "the voters have no leader in this node's reach, so locks through them wait; "+
+			"if that lasts, start a majority of the voters, or see \"Losing most voters\" in the manual")
+	}
 	homes, problems := n.locks.Homes()
 	report.Homes = homes
 	report.Problems = append(report.Problems, problems...)

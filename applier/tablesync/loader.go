@@ -198,6 +198,7 @@ func (l *Loader) findDestinations(ctx context.Context, migration *ddlsync.Migrat
 			wasUnlogged: before != nil && before.Unlogged,
 			newColumns:  slices.DeleteFunc(catalog.Names(t.Table.Columns), wasHere),
 			stashed:     migration.Stashed(oid),
+			keyRetyping: migration.KeyRetyping(oid),
 			repair:      status.Repair{Origin: l.writer.Origin, Replica: l.Replica, Table: t.Table.String()},
 		})
 	}

@@ -205,6 +205,9 @@ func (t *tableLoad) addMissing(ctx context.Context, own *ddlsync.Own) error {
 	}
 	_, key := t.rowTexts(identity)
 	sameKey := "kept.key = " + key
+	if err := t.requireSameKeys(ctx, own, sameKey); err != nil {
+		return err
+	}
 	err := t.insertStaged(ctx, own.Columns, "JOIN (SELECT DISTINCT ON (key) * FROM "+own.Stash()+") kept ON "+sameKey)
 	if err != nil {
 		return err
@@ -218,6 +221,27 @@ func (t *tableLoad) addMissing(ctx context.Context, own *ddlsync.Own) error {
 	}
 	t.conn.Queue("DROP TABLE " + own.Stash())
 	return nil
+}
+
+// requireSameKeys fails if a migration has retyped the key, and rows may have lost their own columns to that: some old keys
+// are gone, and some new ones have come. The origin's conversion is not known here, and a guess could give a row another's values.
+// A resync has saved the rows, and a projection saves its local values.
+func (t *tableLoad) requireSameKeys(ctx context.Context, own *ddlsync.Own, sameKey string) error {
+	if t.keyRetyping == "" || t.overwrite || t.copied.Table.Projected {
+		return nil
+	}
+	sql := fmt.Sprintf(`SELECT ARRAY[]::pg_catalog.text[]
+		WHERE EXISTS (SELECT FROM %[1]s kept WHERE NOT EXISTS (SELECT FROM %[2]s WHERE %[3]s))
+		  AND EXISTS (SELECT FROM %[2]s WHERE NOT EXISTS (SELECT FROM %[1]s kept WHERE %[3]s))`, own.Stash(), t.stagedRows(onlyMissing), sameKey)
+	unmatched, err := t.query(ctx, sql, func(change.Row) error { return nil })
+	if err != nil || unmatched == 0 {
+		return err
+	}
+	return &status.Fault{
+		Cause: fmt.Sprintf("the key of %s has another type at %q, so its rows cannot be matched with the values that only this replica has, in %s",
+			t.target.Name, t.target.Origin, strings.Join(catalog.Names(own.Columns), ", ")),
+		Remedy: "convert the key here as the origin did, with its time zone and any USING of its own; for a plain conversion, run " + t.keyRetyping + ";",
+	}
 }
 
 // saveLocalValues saves those of the rows that the copy has no key for, which is an expression of a staged row. Such

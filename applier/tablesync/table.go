@@ -40,6 +40,8 @@ type tableLoad struct {
 	newColumns []string
 	// stashed is set if the table was emptied, and the values of its own columns wait to return.
 	stashed bool
+	// keyRetyping is as from ddlsync.Migration.KeyRetyping.
+	keyRetyping string
 
 	// patch is set if only that part of the copy is merged.
 	patch *receive.Patch

@@ -180,6 +180,7 @@ func TestStarterWorksUncommented(t *testing.T) {
 	}
 	path := filepath.Join(t.TempDir(), localFile)
 	testdb.Must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
+	testdb.Must(t, os.WriteFile(filepath.Join(filepath.Dir(path), "map.toml"), []byte("# Shared settings."), 0o600))
 	if c, err := config.Load(path); err != nil || len(c.Tables) != 2 || len(c.Warnings) > 0 {
 		t.Fatalf("got %+v, %v", c, err)
 	}
@@ -311,9 +312,10 @@ func TestCommandsFindOnlyTheirOwnNodeThroughABrokenFile(t *testing.T) {
 	serveScript(t, scriptedNode{report: status.Report{Node: "north"}})
 	broken := []byte("name = 'north\ndata_dir = '.' # here\n[[tables]\n")
 	testdb.Must(t, os.WriteFile(localFile, broken, 0o600))
-	if out := exits(t, ExitOK, "status --json", "satchel.toml:1: not valid TOML", "would not start again"); !json.Valid([]byte(out)) {
+	if out := exits(t, ExitFailure, "status --json", "satchel.toml:1: not valid TOML", "would not start again"); !json.Valid([]byte(out)) {
 		t.Errorf("the warning is in the report: %s", out)
 	}
+	exits(t, ExitOK, "locks", "warning: the node is running", "satchel.toml:1: ")
 	testdb.Must(t, os.WriteFile("other.toml", broken, 0o600))
 	if out := exits(t, ExitFailure, "status -c other.toml", "other.toml:1: not valid TOML"); out != "" {
 		t.Errorf("another file's node has answered: %s", out)

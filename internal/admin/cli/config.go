@@ -56,6 +56,8 @@ func isFolderUnreadable(path string, err error) bool {
 	return path == localFile && errors.Is(err, fs.ErrPermission)
 }
 
+const wouldNotStart = "the node is running, but would not start again until its file is mended:"
+
 // withNode makes an action of one that talks to the running node. Mistakes in the file are only warned of, as the node has its last good one.
 func withNode(action func(*cli.Context, control.Node) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
@@ -64,7 +66,7 @@ func withNode(action func(*cli.Context, control.Node) error) cli.ActionFunc {
 			return err
 		}
 		if mistakes != "" {
-			say(c.App.ErrWriter, "satchel: warning: the node is running, but would not start again until its file is mended:")
+			say(c.App.ErrWriter, "satchel: warning: %s", wouldNotStart)
 		}
 		for line := range strings.Lines(mistakes) {
 			say(c.App.ErrWriter, "satchel: %s", strings.TrimSuffix(line, "\n"))

@@ -27,13 +27,23 @@ func statusCommand() *cli.Command {
 			"age of a copy; LATENCY is how long the last transaction took to arrive, COMMIT AGE how long ago\n" +
 			"it committed. Exit 1 if a stream is offline or blocked, a database is not being served, a move is held up, a\n" +
 			"table is known to differ from its primary, a node or former primary is fenced, a guest is\n" +
-			"cloned, or a home of lock keys is out of reach. A standby that waits, another map and an old secret are no faults.\n" +
+			"cloned, a home of lock keys is out of reach, or the file has mistakes.\nA standby that waits, another map and an old secret are no faults.\n" +
 			"A guest shows only its own streams.",
 		Flags: []cli.Flag{
 			configFlag(), jsonFlag(),
 			&cli.BoolFlag{Name: "tables", Usage: "list every table with its role, projections and last verification, and all that replicas leave out", DisableDefaultText: true},
 		},
-		Action: withNode(showStatus),
+		Action: func(c *cli.Context) error {
+			node, mistakes, err := findNode(c)
+			if err != nil {
+				return err
+			}
+			err = showStatus(c, node)
+			if mistakes != "" {
+				err = errors.Join(err, fmt.Errorf("%s\n%s", wouldNotStart, mistakes))
+			}
+			return err
+		},
 	}
 }
 

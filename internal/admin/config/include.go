@@ -80,7 +80,7 @@ func (r *reader) includeFile(top section, named setting, path string) {
 		return
 	}
 	if strings.TrimSpace(string(text)) == "" {
-		r.warn(named, "%s is empty; if a copy of it was cut short, copy it again", path)
+		r.fail(named, "%s is empty, as a copy that was cut short may be; copy it again, or put a comment in it if it is meant to have nothing", path)
 	}
 	written := indexLines(path, text)
 	r.config.lines.nest(written, file.at)

@@ -129,7 +129,7 @@ func TestFilesThatCannotBeIncluded(t *testing.T) {
 		`["map.toml", "./map.toml"]`: "named twice",
 		"[" + strings.Repeat(`"map.toml",`, maxIncludes+1) + "]": "limit of 100",
 	} {
-		own, _ := writeBoth(t, strings.Replace(including, `["map.toml"]`, list, 1), "")
+		own, _ := writeBoth(t, strings.Replace(including, `["map.toml"]`, list, 1), sharedSettings)
 		dir := filepath.Dir(own)
 		if err := syscall.Mkfifo(filepath.Join(dir, "pipe"), 0o600); err != nil {
 			t.Fatal(err)
@@ -152,11 +152,12 @@ func TestVotersInTwoFilesMustAgree(t *testing.T) {
 	requireError(t, err, shared+":2: these are other voters than at "+own+":1")
 }
 
-func TestAnEmptyIncludedFileIsWarnedOf(t *testing.T) {
-	own, _ := writeBoth(t, including, "")
-	if got := load(t, own).Warnings; len(got) != 1 || !strings.Contains(got[0], "map.toml is empty") {
-		t.Errorf("got the warnings %q", got)
-	}
+func TestAnIncludedFileMustNotBeEmpty(t *testing.T) {
+	own, _ := writeBoth(t, including, "\n")
+	_, err := Load(own)
+	requireError(t, err, own+":2: ", "map.toml is empty")
+	own, _ = writeBoth(t, including, "# No rules yet.")
+	load(t, own)
 }
 
 func TestAGuestMayIncludeTheMembersMap(t *testing.T) {

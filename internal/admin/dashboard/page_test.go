@@ -97,9 +97,11 @@ func TestPageFollowsTheCluster(t *testing.T) {
 			Copy: &status.Progress{Step: "receiving hr to courses", Done: 42, Total: 100},
 		}
 		source.report.Disagreements = []string{"ribeirao sends public.loan to hr, but sao-paulo does not expect it"}
+		source.report.Notes = []string{"an old secret is still in use at ribeirao"}
 	})
 	page.Await("h1", "3 of 7 streams are not current")
 	page.Await("#troubles", "hr → library", "lacks a row", "satchel resync public.person", "does not expect it")
+	page.Await("#notes", "an old secret is still in use at ribeirao")
 	page.Await("#copies", "hr → courses", "42%")
 	page.Await("#streams tbody tr:nth-child(1)", "hr → library", "blocked", "1 h 6 min", "3.5 MB")
 	page.Await("#streams tbody tr:nth-child(2)", "library → finance", "behind")

@@ -55,9 +55,9 @@ func TestEveryNodeTellsTheSameOfAChange(t *testing.T) {
 func TestNodesThatAreAwayDuringAChange(t *testing.T) {
 	a, b := after("a", "x"), after("b", "x")
 	stale := away(after("c", "o", "on"))
-	requireNotes(t, ChangeOf(a, []Node{a, b, stale}).Notes(nil), "missing at c (when last seen)", "in use at c (when last seen)")
-	alone := after("d", "o")
-	requireNotes(t, ChangeOf(alone, []Node{alone, stale}).Notes(nil), "missing at d;", "in use at d, c")
+	requireNotes(t, ChangeOf(a, []Node{a, b, stale}).Notes(nil), "missing at c (when last seen); copy the secret file")
+	behind, ahead := after("d", "o"), away(after("e", "o", "no"))
+	requireNotes(t, ChangeOf(behind, []Node{behind, after("f", "o"), ahead}).Notes(nil), "missing at d, f; copy the secret file")
 }
 
 func TestAChangeWaitsForGuestsAndEarlierReleases(t *testing.T) {
@@ -65,7 +65,14 @@ func TestAChangeWaitsForGuestsAndEarlierReleases(t *testing.T) {
 	guests := []Guest{{"dmz", []string{"o"}}, {"dmz", nil}, {"shop", []string{"o", "n"}}}
 	requireNotes(t, ChangeOf(a, []Node{a, earlier}).Notes(guests), "release at b ", "guest_of at dmz; add n ", "in use at a; leave")
 	a = after("a", "o")
-	requireNotes(t, ChangeOf(a, []Node{a, earlier}).Notes(guests))
+	requireNotes(t, ChangeOf(a, []Node{a, earlier}).Notes(guests), "guest_of at shop has a key that no member uses; leave only o ")
+}
+
+func TestSkippingARoundDropsAnUnusedSecret(t *testing.T) {
+	added, used := after("a", "o", "on").Keys, after("a", "o", "on", "no").Keys
+	if !added.DropsUnused(after("a", "o").Keys) || added.DropsUnused(used) || used.DropsUnused(after("a", "n").Keys) {
+		t.Error("want only the first of these")
+	}
 }
 
 func TestCutOffNeedsBothEndsToAccept(t *testing.T) {

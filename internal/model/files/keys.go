@@ -30,6 +30,11 @@ func (k Keys) Then(accepted []string) Keys {
 	return next
 }
 
+// DropsUnused reports whether the next version lacks the secret that was added last and has not been used.
+func (k Keys) DropsUnused(next Keys) bool {
+	return k.Newest != "" && k.Newest != k.Used() && !next.accepts(k.Newest)
+}
+
 // Used returns the key that the node shows, or "" if that is not known.
 func (k Keys) Used() string {
 	if len(k.Accepted) == 0 {
@@ -54,13 +59,12 @@ type Change struct {
 }
 
 // ChangeOf takes the secret for the new one that most nodes with several have added last, or else the one that this node uses.
-// Nodes that are away have a say only if this one is alone, as it is after it has missed a change.
+// A node that is away has a say only if it accepted this node's secret. Otherwise it tells of an earlier change.
 func ChangeOf(self Node, nodes []Node) Change {
-	isAlone := !slices.ContainsFunc(nodes, func(n Node) bool { return n.IsAlive && n.Name != self.Name })
 	c := Change{nodes: nodes, target: self.Keys.Used()}
 	votes := map[string]int{}
 	for _, n := range nodes {
-		if len(n.Keys.Accepted) < 2 || n.Keys.Newest == "" || !n.IsAlive && !isAlone {
+		if len(n.Keys.Accepted) < 2 || n.Keys.Newest == "" || !n.IsAlive && !n.Keys.accepts(self.Keys.Used()) {
 			continue
 		}
 		votes[n.Keys.Newest]++
@@ -77,35 +81,58 @@ func (c Change) UsesOld(n Node) bool { return n.Keys.Used() != "" && n.Keys.Used
 func (c Change) acceptsOld(n Node) bool { return c.UsesOld(n) || len(n.Keys.Accepted) > 1 }
 
 // Notes say which nodes are behind, and what is to be done next. There are none if the change is complete.
-func (c Change) Notes(guests []Guest) (notes []string) {
+func (c Change) Notes(guests []Guest) []string {
 	accepting := labels(c.nodes, c.acceptsOld)
 	if accepting == nil {
-		return nil
+		return c.guestNotes(guests)
 	}
-	lacking := labels(c.nodes, func(n Node) bool { return n.Keys.Used() != "" && !n.Keys.accepts(c.target) })
-	if lacking != nil {
-		notes = append(notes, fmt.Sprintf("the new secret is missing at %s; add it to the secret file there as the last line, and run `satchel reload`", placement.Brief(lacking)))
+	isInUse := slices.ContainsFunc(c.nodes, func(n Node) bool { return n.Keys.Used() == c.target })
+	notes := c.unpreparedNotes(guests, isInUse)
+	using := labels(c.nodes, c.UsesOld)
+	switch {
+	case notes != nil && isInUse:
+		return notes
+	case notes != nil:
+		return append(notes, fmt.Sprintf("an old secret is still in use at %s; leave it the first line until every node has the new one", placement.Brief(using)))
+	case using != nil:
+		return []string{fmt.Sprintf("an old secret is still in use at %s; make the new one the first line there, and run `satchel reload`", placement.Brief(using))}
+	default:
+		return []string{fmt.Sprintf("an old secret is still accepted at %s; keep only the first line of the secret file there, and run `satchel reload`", placement.Brief(accepting))}
+	}
+}
+
+// unpreparedNotes name the nodes that do not accept the new secret. Once it is in use, they are cut off.
+func (c Change) unpreparedNotes(guests []Guest, isInUse bool) (notes []string) {
+	remedy := "add it to the secret file there as the last line"
+	if isInUse {
+		remedy = "copy the secret file there from a node that uses it"
+	}
+	if lacking := labels(c.nodes, func(n Node) bool { return n.Keys.Used() != "" && !n.Keys.accepts(c.target) }); lacking != nil {
+		notes = append(notes, fmt.Sprintf("the new secret is missing at %s; %s, and run `satchel reload`", placement.Brief(lacking), remedy))
 	}
 	if earlier := labels(c.nodes, func(n Node) bool { return n.Keys.Used() == "" }); earlier != nil {
 		notes = append(notes, fmt.Sprintf("the release at %s takes only one secret; upgrade it before any node uses the new one", placement.Brief(earlier)))
 	}
-	if wary := c.guestsWithout(guests); wary != nil {
+	if wary := guestNames(guests, func(g Guest) bool { return !slices.Contains(g.GuestOf, c.target) }); wary != nil {
 		notes = append(notes, fmt.Sprintf("the new secret's key is not known to be in guest_of at %s; add %s there, and run `satchel reload`", placement.Brief(wary), c.target))
 	}
-	using := labels(c.nodes, c.UsesOld)
-	switch {
-	case using != nil && notes != nil:
-		return append(notes, fmt.Sprintf("an old secret is still in use at %s; leave it the first line until every node has the new one", placement.Brief(using)))
-	case using != nil:
-		return append(notes, fmt.Sprintf("an old secret is still in use at %s; make the new one the first line there, and run `satchel reload`", placement.Brief(using)))
-	default:
-		return append(notes, fmt.Sprintf("an old secret is still accepted at %s; keep only the first line of the secret file there, and run `satchel reload`", placement.Brief(accepting)))
-	}
+	return notes
 }
 
-func (c Change) guestsWithout(guests []Guest) (names []string) {
+// guestNotes name the guests that trust a key which no member has. Whoever holds its secret could feed them.
+func (c Change) guestNotes(guests []Guest) []string {
+	trusting := guestNames(guests, func(g Guest) bool {
+		return slices.ContainsFunc(g.GuestOf, func(key string) bool { return key != c.target })
+	})
+	if trusting == nil {
+		return nil
+	}
+	return []string{fmt.Sprintf("guest_of at %s has a key that no member uses; leave only %s in it, and run `satchel reload` there", placement.Brief(trusting), c.target)}
+}
+
+func guestNames(guests []Guest, isListed func(Guest) bool) (names []string) {
 	for _, g := range guests {
-		if !slices.Contains(g.GuestOf, c.target) && !slices.Contains(names, g.Name) {
+		if isListed(g) && !slices.Contains(names, g.Name) {
 			names = append(names, g.Name)
 		}
 	}

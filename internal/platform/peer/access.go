@@ -66,7 +66,7 @@ func (p *Port) SetAccess(access Access) {
 	p.reconcileDialers()
 }
 
-// UseSecret has new connections show another secret's key. Those that are open stay, for as long as both ends trust theirs.
+// UseSecret has new connections show another secret's key. Those that are open stay, for as long as both ends accept the keys that they have shown.
 func (p *Port) UseSecret(secret []byte) error {
 	private, err := privateKey(secret)
 	if err != nil {
@@ -87,10 +87,14 @@ func (p *Port) UseSecret(secret []byte) error {
 	return nil
 }
 
-// cutUntrusted expects the mutex.
+// isOwn expects the mutex.
+func (p *Port) isOwn(key Key) bool { return key == p.key || slices.Contains(p.ownKeys, key) }
+
+// cutUntrusted also ends the connections on which this node has shown a key that it has given up. They would hide that
+// the other end trusts only that key. It expects the mutex.
 func (p *Port) cutUntrusted() {
 	for c := range p.conns {
-		if guest, err := p.identify(c.key); err != nil || guest != c.guest {
+		if guest, err := p.identify(c.key); err != nil || guest != c.guest || !p.isOwn(c.shownKey) {
 			c.cut()
 		}
 	}
@@ -103,7 +107,7 @@ func (p *Port) identify(key Key) (*guestState, error) {
 		return nil, nil
 	case p.isGuest:
 		return nil, ErrNotHost
-	case key == p.key, slices.Contains(p.ownKeys, key):
+	case p.isOwn(key):
 		return nil, nil
 	case p.guests[key] != nil:
 		return p.guests[key], nil

@@ -16,7 +16,8 @@ type conn struct {
 	port     *Port
 	raw      net.Conn
 	protocol Protocol
-	key      Key
+	// key is the other end's, and shownKey the one that this end has shown.
+	key, shownKey Key
 	// run names the other end, or is empty. Guest is nil if that is a member.
 	run    Run
 	guest  *guestState
@@ -34,9 +35,9 @@ type conn struct {
 var errTooManyConnections = fmt.Errorf("a guest may have %d connections", maxGuestConnections)
 
 // track registers a connection after its handshake, so that Drop, SetAccess and Close can end it.
-func (p *Port) track(secured *tls.Conn, dialed bool) (*conn, error) {
+func (p *Port) track(secured *tls.Conn, dialed bool, shownKey Key) (*conn, error) {
 	state := secured.ConnectionState()
-	c := &conn{Conn: secured, port: p, raw: secured.NetConn(), protocol: Protocol(state.NegotiatedProtocol), dialed: dialed, opened: time.Now()}
+	c := &conn{Conn: secured, port: p, raw: secured.NetConn(), protocol: Protocol(state.NegotiatedProtocol), dialed: dialed, shownKey: shownKey, opened: time.Now()}
 	c.key, _ = keyOf(state) // the handshake has found one
 	c.run = Run(state.PeerCertificates[0].Subject.CommonName)
 	p.mu.Lock()
@@ -45,6 +46,9 @@ func (p *Port) track(secured *tls.Conn, dialed bool) (*conn, error) {
 	guest, err := p.identify(c.key)
 	if err != nil {
 		return nil, err
+	}
+	if !p.isOwn(shownKey) {
+		return nil, net.ErrClosed
 	}
 	if guest != nil && len(p.connsOf(guest)) >= maxGuestConnections {
 		return nil, errTooManyConnections

@@ -178,12 +178,16 @@ func (p *Port) secure(ctx context.Context, raw net.Conn, guest *guestState, prot
 
 // handshake closes the connection if it fails.
 func (p *Port) handshake(ctx context.Context, secured *tls.Conn, dialed bool) (c *conn, err error) {
+	// If the secret changes meanwhile, the handshake may show a later key. The connection then only ends earlier than it need.
+	p.mu.Lock()
+	shownKey := p.key
+	p.mu.Unlock()
 	err = secured.HandshakeContext(ctx)
 	if err == nil && secured.ConnectionState().NegotiatedProtocol == "" {
 		err = ErrVersion
 	}
 	if err == nil {
-		c, err = p.track(secured, dialed)
+		c, err = p.track(secured, dialed, shownKey)
 	}
 	if err != nil {
 		_ = secured.NetConn().Close()

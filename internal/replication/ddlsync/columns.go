@@ -135,7 +135,7 @@ func typeClause(c catalog.Column) string {
 func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 	var clauses, manual, types, retyped []string
 	var dropDependents string
-	converts := true
+	blanked := map[string]string{}
 	err := m.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) (err error) {
 		unchanged := old.TypeOID == now.TypeOID && old.TypeMod == now.TypeMod && old.Collation == now.Collation
 		retypedByHand := t.shared && typeClause(local) != typeClause(old)
@@ -149,7 +149,9 @@ func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 		clauses = append(clauses, clause)
 		manual = append(manual, manualClause)
 		types = append(types, now.Type)
-		converts = converts && !blank
+		if blank {
+			blanked[local.Name] = manualClause
+		}
 		retyped = append(retyped, local.Name)
 		if dropDependents == "" {
 			dropDependents, err = m.dropDependentsSQL(ctx, []uint32{t.local}, local.Name, false)
@@ -167,8 +169,11 @@ func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 	s.sql = alter + strings.Join(clauses, ", ")
 	s.manual = alter + strings.Join(manual, ", ")
 	s.dropDependents = dropDependents
-	if !converts && !t.shared {
+	if len(blanked) > 0 && !t.shared {
 		if err := m.truncate(ctx, t, s); err != nil {
+			return err
+		}
+		if err := m.noteRetypedKeys(ctx, s.table, blanked); err != nil {
 			return err
 		}
 	}

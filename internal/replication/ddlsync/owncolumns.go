@@ -96,7 +96,7 @@ func (m *Migration) prepareTruncate(ctx context.Context, root uint32) error {
 		if own == nil {
 			continue
 		}
-		t.stashed = true
+		t.stashedBy = own.Key
 		create := statement{sql: own.Create(), about: t.name(), skipEventTriggers: true}
 		if err := m.exec(ctx, t.ddl(HoldLocalWrites(t.local)), create, t.ddl(own.Keep()).evaluating()); err != nil {
 			return err
@@ -107,4 +107,30 @@ func (m *Migration) prepareTruncate(ctx context.Context, root uint32) error {
 
 // Stashed reports whether the entry's table was truncated, and the copy must restore its replica-only
 // columns.
-func (m *Migration) Stashed(oid uint32) bool { return m.byOID[oid].stashed }
+func (m *Migration) Stashed(oid uint32) bool { return m.byOID[oid].stashedBy != nil }
+
+// noteRetypedKeys follows the truncation of the tables under a root. Clauses has the manual ALTER COLUMN of each column that gets another type.
+func (m *Migration) noteRetypedKeys(ctx context.Context, root uint32, clauses map[string]string) error {
+	for _, t := range m.targets {
+		var ofKey []string
+		for _, name := range t.stashedBy {
+			if clause := clauses[name]; clause != "" {
+				ofKey = append(ofKey, clause)
+			}
+		}
+		if ofKey == nil {
+			continue
+		}
+		s, err := m.alterRoot(ctx, t, strings.Join(ofKey, ", "))
+		if err != nil {
+			return err
+		}
+		if s.table == root {
+			t.keyRetyping = s.sql
+		}
+	}
+	return nil
+}
+
+// KeyRetyping returns the statement that converts the key of a stashed table by hand, or "" if the key has kept its type.
+func (m *Migration) KeyRetyping(oid uint32) string { return m.byOID[oid].keyRetyping }

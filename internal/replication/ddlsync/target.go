@@ -27,8 +27,10 @@ type target struct {
 	created, detached bool
 	// adoption is set if the table was here before its first copy.
 	adoption *catalog.Adoption
-	// stashed is set once the values of its replica-only columns have been saved. See Own.
-	stashed bool
+	// stashedBy has the key under which the values of its replica-only columns have been saved, if they have. See Own.
+	stashedBy []string
+	// keyRetyping is the statement with which a DBA can convert that key, if the migration has given it another type.
+	keyRetyping string
 	// initial describes the table here before any step. It is nil unless both it and was exist.
 	initial *catalog.Table
 	// here caches the result of describe, which was read when statementCount was describedAt.

@@ -4,7 +4,7 @@ import { html, Component, Name, clock } from './ui.js';
 import { addressOf, viewInAddress } from './address.js';
 import { Feed } from './feed.js';
 import { describe, streamID } from './cluster.js';
-import { Summary, Troubles, Copies } from './summary.js';
+import { Summary, Troubles, Notes, Copies } from './summary.js';
 import { Picture } from './picture.js';
 import { Streams, Sites, Homes } from './lists.js';
 import { Locks } from './locks.js';
@@ -61,6 +61,7 @@ class Overview extends Component {
     return html`
       <${Summary} ...${shared} />
       <${Troubles} ...${shared} />
+      <${Notes} ...${shared} />
       <${Copies} ...${shared} />
       <div class="pair"><${Picture} ...${shared} /><${Streams} ...${shared} /></div>
       ${stream ? html`<${History} stream=${stream} ...${shared} />` : namesStream(view) && html`<${NoSuchStream} stream=${view} />`}

@@ -136,6 +136,7 @@ export function describe(report) {
   const sites = sitesOf(report, streams);
   const troubles = troublesOf(report, sites, streams);
   const homes = report.homes ?? [];
+  const notes = report.notes ?? [];
   const silentDatabases = sites.flatMap((site) => site.databases.filter((d) => !site.alive || d.error).map((d) => d.name));
-  return { now: report.now, leader: report.raft_leader, isGuest: report.is_guest, streams, sites, silentDatabases, homes, troubles, verdict: verdictOf(streams, troubles) };
+  return { now: report.now, leader: report.raft_leader, isGuest: report.is_guest, streams, sites, silentDatabases, homes, troubles, notes, verdict: verdictOf(streams, troubles) };
 }

@@ -86,3 +86,9 @@ export function Copies({ cluster }) {
       <${Panel} id="copies" title="Copying" tools=${pager}><ul>${shown.map((s) => html`<${Copy} key=${s.id} stream=${s} />`)}</ul><//>`}
     <//>`;
 }
+
+// Notes are no faults, so they leave the verdict alone.
+export const Notes = ({ cluster: { notes } }) => notes.length > 0 && html`
+  <${Panel} id="notes" title="Notes">
+    <ul>${notes.map((text) => html`<li key=${text} class="trouble"><${Badge} tone="idle">note<//><p class="cause"><${Prose} text=${text} /></p></li>`)}</ul>
+  <//>`;
