@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
+	"satchel/internal/model/status"
 	"satchel/internal/testbed"
 )
 
@@ -37,4 +39,16 @@ func TestCopyKeepsTheReplicasOwnColumns(t *testing.T) {
 	s.library.Node.Exits(0, "verify", "--repair")
 	s.library.Expect(notes, "1.00mine 3.00new")
 	s.library.Node.Exits(0, "verify")
+
+	// A conversion that depends on the time zone cannot be pasted before that is filled in.
+	s.hr.Exec(`CREATE TABLE shift (at timestamp PRIMARY KEY); INSERT INTO shift VALUES ('2027-01-01 01:00'), ('2027-01-01 04:00')`)
+	s.library.Node.Wait()
+	s.library.Exec(`ALTER TABLE shift ADD hour int`)
+	tamper(s.library.DB, `UPDATE shift SET hour = extract(hour FROM at)`)
+	s.hr.Exec(`SET LOCAL timezone = 'America/Sao_Paulo'; ALTER TABLE shift ALTER at TYPE timestamptz`)
+	_, remedy, _ := strings.Cut(s.library.Node.AwaitStream("hr", "library", status.Blocked, "the key of public.shift").Remedy, "and run ")
+	s.library.Fails("22023", remedy)
+	s.library.Exec(strings.Replace(remedy, "ZONE OF THE MIGRATION", "America/Sao_Paulo", 1))
+	s.library.Node.Wait()
+	s.library.Expect(`SELECT hour FROM shift ORDER BY at`, "1\n4")
 }

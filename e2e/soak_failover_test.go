@@ -15,6 +15,7 @@ func (k *soak) failOver(s, _ *soakSite) func() {
 	pair := s.WithStandbyNode(fmt.Sprintf("%s-standby%d", s.Name, k.injected()))
 	standIn := &soakSite{Site: pair.Standby, journal: s.journal}
 	standIn.Node.Config.VerifyEvery = s.Node.Config.VerifyEvery
+	standIn.Node.Map(s.Node.Config.Tables...) // the map may have been edited since the cluster was made
 	standIn.Node.Start()
 	for _, other := range k.sites {
 		other.Node.AwaitMember(standIn.Node.Name, status.Alive)

@@ -240,7 +240,7 @@ func (t *tableLoad) requireSameKeys(ctx context.Context, own *ddlsync.Own, sameK
 	return &status.Fault{
 		Cause: fmt.Sprintf("the key of %s has another type at %q, so its rows cannot be matched with the values that only this replica has, in %s",
 			t.target.Name, t.target.Origin, strings.Join(catalog.Names(own.Columns), ", ")),
-		Remedy: "convert the key here as the origin did, with its time zone and any USING of its own; for a plain conversion, run " + t.keyRetyping + ";",
+		Remedy: "convert the key at the replica exactly as the origin did, or those values may go to other rows; put in the migration's own USING if it had one, and run " + t.keyRetyping + ";",
 	}
 }
 

@@ -143,8 +143,12 @@ func (o operator) findsWhoHoldsALock() {
 			stranded.Waiters = append(stranded.Waiters, status.Claimer{Node: "sao-paulo", Database: "finance", PID: 900 + pid, Since: time.Now().Add(-3 * time.Hour)})
 		}
 		o.source.locks = append(slices.Clone(o.source.locks), stranded)
-		o.source.report.Members[1].IsSilent = true
+		for i, d := range o.source.report.Databases {
+			o.source.report.Databases[i].IsDown = d.Name == "library"
+		}
 	})
+	page.Await("#locks tbody:first-of-type.stranded", "payroll", "server down")
+	o.source.change(func() { o.source.report.Members[1].IsSilent = true })
 	page.Await("#locks tbody:first-of-type.stranded", "payroll", "library at ribeirao pid 25118", "site down", "All 5 waiters")
 	page.Await("#locks .stranded .waits", "finance at sao-paulo pid 900", "3 h")
 	page.AwaitCount("#locks .stranded", 1)

@@ -135,7 +135,7 @@ func typeClause(c catalog.Column) string {
 func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 	var clauses, manual, types, retyped []string
 	var dropDependents string
-	blanked := map[string]string{}
+	blanked := map[string]retyping{}
 	err := m.eachKeptColumn(ctx, t, func(old, now, local catalog.Column) (err error) {
 		unchanged := old.TypeOID == now.TypeOID && old.TypeMod == now.TypeMod && old.Collation == now.Collation
 		retypedByHand := t.shared && typeClause(local) != typeClause(old)
@@ -150,7 +150,7 @@ func (m *Migration) retypeColumns(ctx context.Context, t *target) error {
 		manual = append(manual, manualClause)
 		types = append(types, now.Type)
 		if blank {
-			blanked[local.Name] = manualClause
+			blanked[local.Name] = retyping{manualClause, strings.Contains(old.Type+now.Type, "with time zone")}
 		}
 		retyped = append(retyped, local.Name)
 		if dropDependents == "" {

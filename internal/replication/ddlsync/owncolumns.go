@@ -109,13 +109,22 @@ func (m *Migration) prepareTruncate(ctx context.Context, root uint32) error {
 // columns.
 func (m *Migration) Stashed(oid uint32) bool { return m.byOID[oid].stashedBy != nil }
 
-// noteRetypedKeys follows the truncation of the tables under a root. Clauses has the manual ALTER COLUMN of each column that gets another type.
-func (m *Migration) noteRetypedKeys(ctx context.Context, root uint32, clauses map[string]string) error {
+// retyping is how a DBA can give a column the origin's new type.
+type retyping struct {
+	clause string
+	// usesZone is set if the result may depend on the session's time zone.
+	usesZone bool
+}
+
+// noteRetypedKeys follows the truncation of the tables under a root, whose columns get other types.
+func (m *Migration) noteRetypedKeys(ctx context.Context, root uint32, columns map[string]retyping) error {
 	for _, t := range m.targets {
 		var ofKey []string
+		usesZone := false
 		for _, name := range t.stashedBy {
-			if clause := clauses[name]; clause != "" {
-				ofKey = append(ofKey, clause)
+			if r, isRetyped := columns[name]; isRetyped {
+				ofKey = append(ofKey, r.clause)
+				usesZone = usesZone || r.usesZone
 			}
 		}
 		if ofKey == nil {
@@ -125,8 +134,13 @@ func (m *Migration) noteRetypedKeys(ctx context.Context, root uint32, clauses ma
 		if err != nil {
 			return err
 		}
-		if s.table == root {
-			t.keyRetyping = s.sql
+		if s.table != root {
+			continue
+		}
+		t.keyRetyping = s.sql
+		// In another zone the keys would become those of other rows, so the statement must fail until the zone is filled in.
+		if usesZone {
+			t.keyRetyping = "BEGIN; SET LOCAL timezone = 'ZONE OF THE MIGRATION'; " + s.sql + "; COMMIT"
 		}
 	}
 	return nil

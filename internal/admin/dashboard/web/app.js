@@ -77,7 +77,7 @@ function Page({ value: report, error, late, at }) {
   const lost = late && at ? `The node does not answer. It last did at ${clock(at)}.` : error;
   // Old figures must never pass for good news.
   if (cluster && lost) cluster.verdict = { tone: 'idle', text: 'State unknown', detail: `The figures below are from ${clock(at)}.` };
-  document.title = [cluster?.verdict.text, 'Satchel', report?.node].filter(Boolean).join(' · ');
+  document.title = [cluster?.troubles.length > 0 && 'Needs attention', cluster?.verdict.text, 'Satchel', report?.node].filter(Boolean).join(' · ');
   return html`
     <header class="top">
       <img src="icon.svg" alt="" width="26" height="26" /><strong>Satchel</strong>

@@ -87,13 +87,13 @@ function outageTrouble(outage, streams) {
   return { ...trouble, tone: 'offline', label: outage.kind === 'guest' ? 'guest down' : 'site down', subject: outage.node, seen: outage.last_seen };
 }
 
-// streamTroubles gives streams with the same cause one entry. A blocked one says at which site to ask for more.
+// streamTroubles gives streams with the same cause one entry. A blocked one says at which sites to ask for more.
 function streamTroubles(streams, sites) {
   const siteOf = (s) => sites.find((site) => !site.stray && site.databases.some((d) => d.name === s.replica))?.name;
   const groups = Map.groupBy(streams, (s) => JSON.stringify([s.state, s.cause, s.remedy]));
   return [...groups.values()].map((group) => {
     const [{ id, state, cause, remedy }] = group;
-    const askAt = state === 'blocked' && siteOf(group[0]);
+    const askAt = state === 'blocked' && [...new Set(group.map(siteOf).filter(Boolean))].join(', ');
     return { id: `streams ${id}`, tone: state, label: state, cause: cause || 'Run `satchel status` for the cause.', remedy, askAt, streams: group };
   });
 }

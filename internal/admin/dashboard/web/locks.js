@@ -5,9 +5,17 @@ import { Paged } from './paged.js';
 
 const waitersShown = 3;
 
-// describeLock gives each claimer its part, and says whether its site is down.
-function describeLock({ key, home, holder, waiters }, downSites) {
-  const describeClaimer = (claimer, part) => ({ ...claimer, part, isDown: downSites.has(claimer.node) });
+function outageOf(claimer, site) {
+  if (site && !site.alive) return 'site down';
+  return site?.databases.some((d) => d.name === claimer.database && d.down) ? 'server down' : '';
+}
+
+// describeLock gives each claimer its part, and says whether its site or its server is down.
+function describeLock({ key, home, holder, waiters }, sites) {
+  const describeClaimer = (claimer, part) => {
+    const outage = outageOf(claimer, sites.find((site) => site.name === claimer.node));
+    return { ...claimer, part, outage, isDown: outage !== '' };
+  };
   return {
     id: JSON.stringify([key, home]), key, home,
     holder: describeClaimer(holder, 'holds'),
@@ -15,7 +23,7 @@ function describeLock({ key, home, holder, waiters }, downSites) {
   };
 }
 
-const claimerText = (c) => `${c.part} ${c.database} at ${c.node} pid ${c.pid} ${c.isDown ? 'site down' : ''}`;
+const claimerText = (c) => `${c.part} ${c.database} at ${c.node} pid ${c.pid} ${c.outage}`;
 const lockText = (lock) => [lock.key, lock.home, ...[lock.holder, ...lock.waiters].map(claimerText)].join(' ');
 const byUrgency = (a, b) => b.holder.isDown - a.holder.isDown || new Date(a.holder.since) - new Date(b.holder.since);
 
@@ -23,7 +31,7 @@ const Claimer = ({ claimer: c, now }) => html`
   <tr class=${c.part}>
     <td class="muted">${c.part}</td>
     <td class="claimer">
-      <${Name} of=${c.database} /> at <${Name} of=${c.node} /> <span class="muted pid">pid ${c.pid}</span> ${c.isDown && html`<${Badge} tone="offline">site down<//>`}
+      <${Name} of=${c.database} /> at <${Name} of=${c.node} /> <span class="muted pid">pid ${c.pid}</span> ${c.isDown && html`<${Badge} tone="offline">${c.outage}<//>`}
     </td>
     <td class="figure">${since(c.since, now)}</td>
   </tr>`;
@@ -53,9 +61,8 @@ function LockList({ feed: { value, error, late, at }, cluster: { sites, now }, q
   const caveats = [...value.unlisted ?? [], ...late ? [`No answer since ${clock(at)}, so the locks may have changed.`] : []];
   const notes = caveats.map((text) => html`<${Empty}>${text}<//>`);
   if (!value.held?.length) return notes.length ? notes : html`<${Empty}>No lock is held.<//>`;
-  const downSites = new Set(sites.filter((site) => !site.alive).map((site) => site.name));
   const matches = matcher(query);
-  const found = value.held.map((lock) => describeLock(lock, downSites)).filter((lock) => matches(lockText(lock))).sort(byUrgency);
+  const found = value.held.map((lock) => describeLock(lock, sites)).filter((lock) => matches(lockText(lock))).sort(byUrgency);
   return html`
     <${Paged} items=${found} size=${10} filter=${query}>${(shown, pager) => html`
       <div class="scroll"><table class="list">
