@@ -2,6 +2,7 @@ package gossip
 
 import (
 	"bytes"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -55,20 +56,22 @@ func (c *Cluster) SetSecrets(secrets [][]byte) error {
 		if err != nil {
 			return err
 		}
-		if err := c.keyring.AddKey(key); err != nil {
-			return err
-		}
 		keys = append(keys, key)
 	}
-	if err := c.keyring.UseKey(keys[0]); err != nil {
+	if err := errors.Join(c.keyring.AddKey(keys[0]), c.keyring.UseKey(keys[0])); err != nil {
 		return err
 	}
-	// From the end, as the keyring shifts its list in place, under the eyes of readers.
-	for _, key := range slices.Backward(slices.Clone(c.keyring.GetKeys())) {
-		if slices.ContainsFunc(keys, func(kept []byte) bool { return bytes.Equal(kept, key) }) {
-			continue
+	isDropped := func(key []byte) bool {
+		return !slices.ContainsFunc(keys, func(kept []byte) bool { return bytes.Equal(kept, key) })
+	}
+	// Only the last key can be removed safely. For any other, the keyring shifts the list that its readers hold.
+	for ring := c.keyring.GetKeys(); slices.ContainsFunc(ring, isDropped); ring = c.keyring.GetKeys() {
+		if err := c.keyring.RemoveKey(ring[len(ring)-1]); err != nil {
+			return err
 		}
-		if err := c.keyring.RemoveKey(key); err != nil {
+	}
+	for _, key := range keys[1:] {
+		if err := c.keyring.AddKey(key); err != nil {
 			return err
 		}
 	}

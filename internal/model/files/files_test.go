@@ -42,6 +42,7 @@ func TestEveryNodeTellsTheSameOfAChange(t *testing.T) {
 		"complete": {[]Node{after("a", "o", "on", "no", "n"), after("b", "n")}, nil},
 		"again":    {[]Node{after("a", "o", "on", "n"), after("b", "o", "on", "n", "nx")}, []string{"missing at a;", "in use at a, b;"}},
 		"joined":   {[]Node{after("a", "on"), after("b", "o", "no")}, []string{"in use at a; make"}},
+		"put back": {[]Node{after("a", "o", "on", "no", "n", "no"), after("b", "n")}, []string{"accepted at a;"}},
 		"mended":   {[]Node{after("a", "o", "n", "no"), after("b", "o", "no"), after("c", "o", "no")}, []string{"accepted at a, b, c;"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -56,6 +57,8 @@ func TestNodesThatAreAwayDuringAChange(t *testing.T) {
 	a, b := after("a", "x"), after("b", "x")
 	stale := away(after("c", "o", "on"))
 	requireNotes(t, ChangeOf(a, []Node{a, b, stale}).Notes(nil), "missing at c (when last seen); copy the secret file")
+	last, again := away(after("a", "o", "on", "no")), after("b", "o", "on", "no", "n", "nx")
+	requireNotes(t, ChangeOf(again, []Node{last, again}).Notes(nil), "missing at a (when last seen); add", "in use at a (when last seen), b;")
 	behind, ahead := after("d", "o"), away(after("e", "o", "no"))
 	requireNotes(t, ChangeOf(behind, []Node{behind, after("f", "o"), ahead}).Notes(nil), "missing at d, f; copy the secret file")
 }

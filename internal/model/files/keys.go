@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -13,13 +14,20 @@ type Keys struct {
 	Accepted []string `json:"accepted"`
 	// Newest is the one that was added last. It is empty if they all came together.
 	Newest string `json:"newest,omitempty"`
+	// Retired has the last few that the node has stopped using. One that comes back is not new.
+	Retired []string `json:"retired,omitempty"`
 }
+
+const keptRetired = 8
 
 // Then returns the keys of the file's next version. The order of its lines cannot tell which secret is the new one,
 // as that is at first the last line and then the first.
 func (k Keys) Then(accepted []string) Keys {
-	next := Keys{Accepted: accepted}
-	added := slices.DeleteFunc(slices.Clone(accepted), k.accepts)
+	next := Keys{Accepted: accepted, Retired: k.Retired}
+	if k.Used() != "" && k.Used() != next.Used() {
+		next.Retired = append(slices.Clone(k.Retired[max(0, len(k.Retired)+1-keptRetired):]), k.Used())
+	}
+	added := slices.DeleteFunc(slices.Clone(accepted), func(key string) bool { return k.accepts(key) || slices.Contains(k.Retired, key) })
 	switch {
 	case len(added) == len(accepted):
 	case len(added) > 0:
@@ -59,20 +67,25 @@ type Change struct {
 }
 
 // ChangeOf takes the secret for the new one that most nodes with several have added last, or else the one that this node uses.
-// A node that is away has a say only if it accepted this node's secret. Otherwise it tells of an earlier change.
+// Nodes that are away have a say only if no other has, and if they accepted this node's secret. Otherwise they tell of an earlier change.
 func ChangeOf(self Node, nodes []Node) Change {
-	c := Change{nodes: nodes, target: self.Keys.Used()}
+	amongRunning := newestAmong(nodes, func(n Node) bool { return n.IsAlive })
+	amongAbsent := newestAmong(nodes, func(n Node) bool { return !n.IsAlive && n.Keys.accepts(self.Keys.Used()) })
+	return Change{nodes: nodes, target: cmp.Or(amongRunning, amongAbsent, self.Keys.Used())}
+}
+
+func newestAmong(nodes []Node, hasSay func(Node) bool) (newest string) {
 	votes := map[string]int{}
 	for _, n := range nodes {
-		if len(n.Keys.Accepted) < 2 || n.Keys.Newest == "" || !n.IsAlive && !n.Keys.accepts(self.Keys.Used()) {
+		if len(n.Keys.Accepted) < 2 || n.Keys.Newest == "" || !hasSay(n) {
 			continue
 		}
 		votes[n.Keys.Newest]++
-		if votes[n.Keys.Newest] > votes[c.target] {
-			c.target = n.Keys.Newest
+		if votes[n.Keys.Newest] > votes[newest] {
+			newest = n.Keys.Newest
 		}
 	}
-	return c
+	return newest
 }
 
 // UsesOld reports whether a node is known to use another secret than the new one.
