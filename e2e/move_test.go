@@ -54,6 +54,9 @@ func startMoveSites(t *testing.T, o testbed.Options) moveSites {
 	t.Helper()
 	s := newMoveSites(t, o)
 	s.Start()
+	// With a commit after both copies, neither replica is further on for having been copied later.
+	s.finance.Node.Wait()
+	s.library.Node.Wait()
 	s.flowsFrom(s.hr)
 	return s
 }

@@ -25,7 +25,7 @@ type knownTables struct {
 	changed wake.Signal
 }
 
-// listingsOf returns a site's tables by database. It leaves out the databases that could not be listed.
+// listingsOf returns a site's tables by database. A database with no tables counts only if it was listed without an error.
 func listingsOf(site siteReport, asked time.Time) map[string]listing {
 	listings := map[string]listing{}
 	for _, d := range site.Databases {
