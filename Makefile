@@ -68,24 +68,20 @@ test:
 	@scripts/need postgresql chromium pgbouncer faketime
 	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m $(TESTFLAGS) ./...
 
-# What is worth running again on another version of PostgreSQL: not the tests of links, guests' access, clocks,
-# what nodes and voters settle among themselves, the order of moves, changes among homes, files in data_dir, a node's settings,
-# its starts and stops, long random loads, and pages.
-SERVER = ./e2e ./applier/... ./node ./internal/replication/... ./internal/admin/plan ./internal/admin/preflight ./internal/platform/pg
-LINKS = CopyResumes|StallsRepeatNothing|HalfOpen|PartitionHeals|NodeChangesAddress|LargeTransactionResumes|LockHistory|KeysNoOrphansWhileLinksFail|LocksPassACopy|AnotherSecret
-GUESTS = FirstMistakesWithAGuest|AMemberBecomesAGuest|GuestsReceive|AGuestsClaims|AGuestThatIsAhead|AMemberSaysWhy
-CLOCKS = Figures|StalenessNeverUnderstates|StalenessWhenAClock|StalenessWhenTheClock
-NODES = RestoredBackupWithALater|FormerPrimaryLeaves|FormerPrimaryOfOneNode|GuestFollowsAFailover|ClonesOfVoters|VerdictsOutlive|CloneOfAReplicaUnder
-HOMES = HomeThat|HomeTakesABroken|HomeKeepsNothing|HomeGrantsItsKeys|GrantThatIsUnderWay|OtherSitesAsk|HomesChangeUnder|BusyHome|SeatNumbers
-VOTERS = Forget|LockWithoutAQuorum|LockWithoutVoters|LockVotersChange|LockOutlastsTheLoss|LockOutlastsItsNode|VoterWithAnEmpty|RestoredVoter|LocksWorkAfter|KeyStaysHeld|LockIsFirstCome|LockStaysHeldWhenTheVoters|BreakDoesNotForce
-FILES = DamagedChunk|DiskSpaceReturns|ReleaseRefusesALater|FaultyLockState|QueueLimitCuts|FullDiskLoses|ResyncDestroysNothing|StreamResumesWhenDataDir|LostDataDir|TransactionLargerThanQueue|BlockedStreamTakesNoMore|ReleaseReplicatesBeside
-SETTINGS = OneMapFile|SecretIsChanged|Config(Mistake|Secret|Port|DataDir|Saved|Init)|MapEditSpares|WaitCoversAReload|TableFlowsOnlyWhere|StatusShowsProjections|StandbyWithAnOldMap
-STARTS = AnyStartOrder|SecondSignal|OriginStopsWhile|NodesStopBeside|ReleaseTellsSystemd|WaitFailsWhile|OfflineSiteSlows
-RANDOM = RandomDifferences|RandomLoadOnACycle
-MOVES = NamesakeAtTheNew|ReplicaIsCopiedIf|MovesUnderFaults|MoveWithinOne|LocksHandOverAcross|ReplicaFollowsTheMoves|ReplicaThatLacksNothing|PromoteFinishes|PrimaryChangesThrough|PrimaryThatWasWithout
+# What is worth running again on another version of PostgreSQL: the packages that hold SQL, and the end-to-end
+# tests whose names say that they depend on the server. A test that branches on the version must be among them.
+SERVER = ./applier/... ./node ./internal/replication/... ./internal/admin/plan ./internal/admin/preflight ./internal/platform/pg
+CATALOG = Schema(Migrations|Property|AtThe|Blocked|Leaves)|Unannounced|Generated|Virtual|Column|Partition(s|ed|That|Of|Is)[A-Z]|Unlogged|Swap|Guard|Extensions|Remedies
+DECODING = Slot|Publication|Failover(Of|Loses|Frees)|SynchronousStandby|StoppingServer|CannotBeSent|Maintenance
+BACKUPS = Dump|Upgrade|ReleaseFixtures|RestoredInPlace
+ROWS = Cases|Bulk|ValuesSurvive|CopiesMeet|ACopyInto|RowsCompare|Verify|WideTables|Projection(Follows|IsHarmless)|RandomProjections
+KEYS = Keys(Actions|Cascade|Delete(Agrees|WithThe)|InCopies|Local|OfTriggers|Restrict|Use|ThatTheOrigin)
+LOCKS = Lock(Ends|Arguments|OutlastsASavepoint|WaiterLeaves|WithoutItsNode)|DeadlockThrough
+ADMIN = Superuser|Owners|TestCheck|ConfigFix|PrimaryMoves|RemoveLeaves|Soak
 test-server:
-	@scripts/need postgresql pgbouncer faketime
-	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m -skip '^Test($(LINKS)|$(GUESTS)|$(CLOCKS)|$(NODES)|$(MOVES)|$(HOMES)|$(VOTERS)|$(FILES)|$(SETTINGS)|$(STARTS)|$(RANDOM)|Dashboard|Demo|InterruptedDemo)' $(TESTFLAGS) $(SERVER)
+	@scripts/need postgresql
+	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m $(TESTFLAGS) $(SERVER)
+	$(GO) test -count=1 -parallel $(PARALLEL) -timeout 30m -run '$(CATALOG)|$(DECODING)|$(BACKUPS)|$(ROWS)|$(KEYS)|$(LOCKS)|$(ADMIN)' $(TESTFLAGS) ./e2e
 
 # Sites behind NAT and firewalls, in network namespaces. It needs Linux and root.
 test-netns:
