@@ -15,7 +15,7 @@ func TestCopyResumes(t *testing.T) {
 	const slow = 100 << 10
 	for name, interrupt := range map[string]func(twoSites){
 		"cut link":        func(s twoSites) { s.Isolate(s.hr.Node); s.Heal() },
-		"origin killed":   func(s twoSites) { s.hr.Node.Kill(); s.Start() },
+		"origin killed":   func(s twoSites) { s.Crash(s.hr.Node); s.Start() },
 		"replica killed":  func(s twoSites) { s.library.Node.Kill(); s.Start() },
 		"replica stopped": func(s twoSites) { s.library.Node.Restart() },
 	} {
@@ -44,9 +44,10 @@ func TestCopyResumes(t *testing.T) {
 				return nil
 			})
 			link.Limit(slow)
+			crossed := link.Bytes()
 			s.library.Node.AwaitStatus(func(report status.Report) error {
 				// What a busy node has yet to read from its socket would cross again.
-				if copying := testbed.Stream(report, "hr", "library").Copy; copying != nil && copying.Total == size && copying.Done < size*2/5 {
+				if copying := testbed.Stream(report, "hr", "library").Copy; copying != nil && copying.Total == size && copying.Done < crossed {
 					return fmt.Errorf("the replica has stored only %d bytes", copying.Done)
 				}
 				return nil
@@ -135,7 +136,7 @@ func TestLargeTransactionResumes(t *testing.T) {
 	t.Parallel()
 	for name, interrupt := range map[string]func(twoSites){
 		"cut link":      func(s twoSites) { s.Isolate(s.hr.Node); s.Heal() },
-		"origin killed": func(s twoSites) { s.hr.Node.Kill(); s.Start() },
+		"origin killed": func(s twoSites) { s.Crash(s.hr.Node); s.Start() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

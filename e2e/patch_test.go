@@ -86,7 +86,7 @@ func TestCopyResumesInAPatch(t *testing.T) {
 	for i, interrupt := range []func(){
 		func() { s.library.Node.Kill(); s.Start() },
 		func() { s.Isolate(s.hr.Node); s.Heal() },
-		func() { s.hr.Node.Kill(); s.Start() },
+		func() { s.Crash(s.hr.Node); s.Start() },
 	} {
 		s.library.Node.AwaitStatus(func(report status.Report) error {
 			stream := testbed.Stream(report, "hr", "library")

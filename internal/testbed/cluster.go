@@ -255,6 +255,17 @@ func (c *Cluster) Isolate(n *Node) {
 	}
 }
 
+// Crash kills a node and resets its connections. After a plain Kill, the kernel goes on sending what the
+// process had written, which on a limited link can be megabytes.
+func (c *Cluster) Crash(n *Node) {
+	c.t.Helper()
+	n.Kill()
+	for _, link := range c.Links(n) {
+		link.Cut()
+		link.Heal()
+	}
+}
+
 // Blackhole makes all of a node's links silent.
 func (c *Cluster) Blackhole(n *Node) {
 	c.t.Helper()
