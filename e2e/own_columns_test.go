@@ -52,3 +52,50 @@ func TestCopyKeepsTheReplicasOwnColumns(t *testing.T) {
 	s.library.Node.Wait()
 	s.library.Expect(`SELECT hour FROM shift ORDER BY at`, "1\n4")
 }
+
+// A copy cannot tell a row that has a new key from one that was deleted.
+func TestCopySavesTheOwnColumnsOfKeysThatAreGone(t *testing.T) {
+	t.Parallel()
+	for name, migration := range map[string]string{
+		"same type":     `ALTER id TYPE int USING id + 1`,
+		"wider type":    `ALTER id TYPE bigint USING id + 1`,
+		"emptied first": `ALTER id TYPE int USING id + 1, ALTER cents TYPE money USING cents / 100.0`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			hr, library := hrAndLibrary(t, "public.fee", `CREATE TABLE fee (id int PRIMARY KEY, cents int); INSERT INTO fee VALUES (1, 10), (2, 20)`,
+				`ALTER TABLE fee ADD note text DEFAULT 'it''s new', ADD seen int GENERATED ALWAYS AS IDENTITY`)
+			tamper(library.DB, `UPDATE fee SET note = 'O''Hara ' || id`)
+			const own = `SELECT string_agg(concat_ws(':', id, note, seen), ', ' ORDER BY id) FROM fee`
+
+			hr.Exec(`ALTER TABLE fee ADD luck float DEFAULT random()`)
+			library.Node.Wait()
+			if text := savedText(t, library); text != "" {
+				t.Errorf("a rewrite that kept every key has saved %s", text)
+			}
+
+			hr.Exec(`ALTER TABLE fee ` + migration)
+			library.Node.Wait()
+			library.Expect(own, "2:O'Hara 2:2, 3:it's new:3")
+			library.Node.AwaitLog("saving the local values of the rows that a copy removes")
+
+			scratch := library.Server.Database("scratch")
+			scratch.Exec(`CREATE TABLE fee (id int, note text, seen int); INSERT INTO fee VALUES (1), (2)`)
+			scratch.Script(savedText(t, library))
+			scratch.Expect(own, "1:O'Hara 1:1, 2")
+		})
+	}
+}
+
+// Where triggers write tables that have foreign keys, a copy updates the rows that keep their key.
+func TestCopySavesNoOwnColumnsOfRowsThatItUpdates(t *testing.T) {
+	t.Parallel()
+	hr, library := hrAndLibrary(t, "public.person", mirroredPeople,
+		customers+mirrorTrigger("person", "AFTER", "ROW", "REPLICA")+`ALTER TABLE person ADD mark text DEFAULT 'mine'`)
+	hr.Exec(`ALTER TABLE person ADD luck float DEFAULT random()`)
+	library.Node.Wait()
+	library.Expect(`SELECT count(luck) FROM person WHERE mark = 'mine'`, "2")
+	if text := savedText(t, library); text != "" {
+		t.Errorf("a rewrite that kept every key has saved %s", text)
+	}
+}

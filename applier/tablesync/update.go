@@ -79,7 +79,7 @@ func (t *tableLoad) updatePairs(ctx context.Context, columns []table.Column, pai
 	updated, err := t.exec(ctx, fmt.Sprintf(`UPDATE ONLY %s t SET %s
 		FROM (SELECT p.ours, %s FROM pg_temp.satchel_pairs p JOIN %s ON t.place = p.theirs) AS u(place, %s) WHERE t.ctid = u.place`,
 		t.target.SQL, strings.Join(sets, ", "), strings.Join(values, ", "),
-		t.stagedRows(" WHERE ctid"+amongPlaces("satchel_pairs", "theirs")), strings.Join(names, ", ")))
+		t.stagedRows(onlyPaired), strings.Join(names, ", ")))
 	if err != nil {
 		return err
 	}
