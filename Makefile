@@ -95,7 +95,7 @@ test-patroni:
 
 # The packages whose tests need no server and no other program.
 UNIT = $(addprefix ./applier/,batch progress receive retry sqlgen table tablesync) ./capture ./store ./lock ./lock/home ./lock/ledger ./lock/quorum ./lock/release \
-	./internal/model/... ./internal/admin/config $(addprefix ./internal/replication/,ddlsync digest guest publisher safedelete saved)
+	./internal/model/... ./internal/admin/config $(addprefix ./internal/replication/,ddlsync digest guest mover publisher safedelete saved)
 test-unit:
 	$(GO) test -count=1 $(TESTFLAGS) $(UNIT)
 

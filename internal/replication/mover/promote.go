@@ -77,11 +77,24 @@ type finalError struct{ error }
 
 func final(err error) error { return finalError{err} }
 
+// streamError is a failure to catch up with a stream that is blocked, offline or copying.
+type streamError struct{ error }
+
+func (e streamError) Unwrap() error { return e.error }
+
+// explainsTimeout reports whether the error of an attempt that the time-out has cut short says what held the command
+// up. If not, the time-out only happened to fall into that attempt, and the one before it has the cause.
+func explainsTimeout(err error, lasted time.Duration) bool {
+	_, isStream := errors.AsType[streamError](err)
+	return isStream || lasted > grace
+}
+
 // repeat makes attempts until all tables are open, or a failure has outlasted its grace.
 func (p *promotion) repeat(ctx context.Context) error {
 	var last error
 	hopeful := time.Now()
 	for {
+		began := time.Now()
 		isDone, err := p.attempt(ctx)
 		if isDone {
 			return nil
@@ -89,8 +102,7 @@ func (p *promotion) repeat(ctx context.Context) error {
 		if err == nil {
 			continue
 		}
-		// An attempt that the time-out has cut short says less than the one before it.
-		if last == nil || !wake.HasEnded(ctx) {
+		if last == nil || !wake.HasEnded(ctx) || explainsTimeout(err, time.Since(began)) {
 			last = err
 		}
 		pause := 100 * time.Millisecond
@@ -162,13 +174,23 @@ func (p *promotion) catchUp(ctx context.Context, origin string) error {
 	for range catchUps {
 		began := time.Now()
 		if err := p.o.Streams().CatchUp(ctx, origin, p.Watch); err != nil {
-			return err
+			return p.blameStream(origin, err)
 		}
 		if time.Since(began) < quickCatchUp {
 			break
 		}
 	}
 	return nil
+}
+
+// blameStream marks a failure to catch up as a streamError, unless the stream flows.
+func (p *promotion) blameStream(origin string, err error) error {
+	for _, s := range p.o.Streams().Streams() {
+		if s.Origin == origin && s.State != status.Streaming {
+			return streamError{err}
+		}
+	}
+	return err
 }
 
 // takeOver has one primary hand over all of its tables that are due.
